@@ -1,0 +1,215 @@
+//! Resolves a pod's claims into what it needs from a node.
+
+use crate::VolumeIndex;
+use crate::matching::suits_reservation;
+use bellows_model::{
+    AccessMode, Claim, ClaimSpec, DiskId, ObjectKey, Pod, PodCode, Snapshot, StorageClass, Str, Volume,
+};
+use std::sync::Arc;
+
+/// How a pod comes to need a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    Pending,
+    /// Pending, and its unbound `Immediate` claims will be provisioned wherever it goes.
+    FirstOfItsDriver,
+    /// A successor to an evicted pod: it keeps its claims and gets fresh ephemeral volumes.
+    Moved {
+        /// Local claims of a disposable class are made anew too.
+        releasing_disposable: bool,
+    },
+}
+
+/// Why no node at all can take a pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodFault {
+    pub code: PodCode,
+    pub message: String,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct VolumeNeeds {
+    pub bound: Vec<BoundClaim>,
+    /// Smallest request first, which is how the scheduler matches them.
+    pub waiting: Vec<WaitingClaim>,
+    /// What counts against attach limits, sorted and without repeats.
+    pub disks: Vec<DiskId>,
+    pub single_pod_claims: Vec<ObjectKey>,
+}
+
+#[derive(Debug)]
+pub(crate) struct BoundClaim {
+    pub key: ObjectKey,
+    pub volume: Arc<Volume>,
+    pub ephemeral: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct WaitingClaim {
+    pub key: ObjectKey,
+    pub spec: Arc<ClaimSpec>,
+    pub class: Arc<StorageClass>,
+    pub driver: Str,
+    pub selected_node: Option<Str>,
+    pub reserved: Option<Arc<Volume>>,
+}
+
+fn fault<T>(code: PodCode, message: String) -> Result<T, PodFault> {
+    Err(PodFault { code, message })
+}
+
+pub(crate) struct Resolver<'a> {
+    pub snapshot: &'a Snapshot,
+    pub volumes: &'a VolumeIndex,
+}
+
+impl Resolver<'_> {
+    pub fn needs(&self, pod: &Pod, arrival: Arrival) -> Result<VolumeNeeds, PodFault> {
+        let mut needs = VolumeNeeds::default();
+        let mut claims: Vec<_> = pod.claim_keys().collect();
+        claims.sort_by(|a, b| a.0.cmp(&b.0));
+        claims.dedup_by(|a, b| a.0 == b.0);
+        let mut faults = Vec::new();
+        for (key, template) in claims {
+            faults.extend(self.add_claim(&mut needs, pod, arrival, key, template).err());
+        }
+        // An unbound claim may yet bind by itself, so any other fault is the one to report.
+        if let Some(fault) = faults.into_iter().min_by_key(|fault| fault.code == PodCode::ClaimUnbound) {
+            return Err(fault);
+        }
+        needs.waiting.sort_by_key(|claim| claim.spec.size);
+        needs.disks.extend(pod.shape.inline_disks.iter().map(|disk| disk.id.clone()));
+        needs.disks.extend(needs.bound.iter().filter_map(|claim| claim.volume.disk.clone()));
+        needs.disks.extend(needs.waiting.iter().map(|claim| future_disk(&claim.key, claim.driver.clone())));
+        needs.disks.sort();
+        needs.disks.dedup();
+        Ok(needs)
+    }
+
+    fn add_claim(
+        &self,
+        needs: &mut VolumeNeeds,
+        pod: &Pod,
+        arrival: Arrival,
+        key: ObjectKey,
+        template: Option<&Arc<ClaimSpec>>,
+    ) -> Result<(), PodFault> {
+        let claim = self.snapshot.claims.get(&key);
+        if let Arrival::Moved { releasing_disposable } = arrival {
+            // The existing claim shows the class that admission filled in.
+            let spec = claim.map(|claim| &claim.spec).or(template);
+            let released = releasing_disposable && claim.is_some_and(|claim| self.is_released_with_node(pod, claim));
+            if let Some(spec) = spec.filter(|_| template.is_some() || released) {
+                needs.waiting.push(self.fresh_claim(key, spec)?);
+                return Ok(());
+            }
+        }
+        let claim = usable(&key, claim, template.map(|_| pod))?;
+        if claim.spec.access_modes.contains(&AccessMode::ReadWriteOncePod) {
+            needs.single_pod_claims.push(key.clone());
+        }
+        match claim.bound_volume() {
+            Some(name) => {
+                let volume = self.bound_volume(&key, name)?;
+                needs.bound.push(BoundClaim { key, volume, ephemeral: template.is_some() });
+            }
+            None => needs.waiting.push(self.waiting_claim(claim, arrival)?),
+        }
+        Ok(())
+    }
+
+    fn is_released_with_node(&self, pod: &Pod, claim: &Claim) -> bool {
+        let volume = claim.bound_volume().and_then(|name| self.snapshot.volumes.get(name));
+        pod.recreates_claim(&claim.key.name)
+            && volume.is_some_and(|volume| {
+                self.snapshot.is_disposable(volume) && self.volumes.homes(volume).is_some_and(|homes| homes.len() == 1)
+            })
+    }
+
+    fn bound_volume(&self, claim: &ObjectKey, name: &Str) -> Result<Arc<Volume>, PodFault> {
+        let Some(volume) = self.snapshot.volumes.get(name) else {
+            return fault(PodCode::ClaimMissing, format!("claim {claim} is bound to {name}, which does not exist"));
+        };
+        if self.volumes.homes(volume).is_some_and(<[Str]>::is_empty) {
+            let message = format!("claim {claim} is bound to {name}, whose node no longer exists");
+            return fault(PodCode::VolumeNodeGone, message);
+        }
+        Ok(volume.clone())
+    }
+
+    fn waiting_claim(&self, claim: &Claim, arrival: Arrival) -> Result<WaitingClaim, PodFault> {
+        let key = &claim.key;
+        if let Some(node) = claim.selected_node.as_ref().filter(|node| !self.snapshot.nodes.contains_key(*node)) {
+            let message = format!(
+                "claim {key} selects node {node}, which no longer exists; remove its annotation {}",
+                bellows_model::keys::SELECTED_NODE
+            );
+            return fault(PodCode::VolumeNodeGone, message);
+        }
+        if let Some(volume) = &claim.volume {
+            return fault(PodCode::ClaimUnbound, format!("claim {key} names {volume} but is not bound to it yet"));
+        }
+        let class = self.class(key, claim.spec.class.as_ref())?;
+        if !class.waits_for_consumer && arrival != Arrival::FirstOfItsDriver {
+            let message = format!("claim {key} is not bound yet, and class {} binds without a pod", class.name);
+            return fault(PodCode::ClaimUnbound, message);
+        }
+        let reserved = self.volumes.reserved_for(claim).find(|volume| suits_reservation(volume, &claim.spec));
+        Ok(WaitingClaim {
+            key: key.clone(),
+            spec: claim.spec.clone(),
+            driver: class.driver(),
+            class,
+            selected_node: claim.selected_node.clone(),
+            reserved: reserved.cloned(),
+        })
+    }
+
+    fn fresh_claim(&self, key: ObjectKey, spec: &Arc<ClaimSpec>) -> Result<WaitingClaim, PodFault> {
+        let default = || self.snapshot.storage_classes.values().find(|class| class.is_default).map(|class| &class.name);
+        let class = self.class(&key, spec.class.as_ref().or_else(default))?;
+        Ok(WaitingClaim { key, spec: spec.clone(), driver: class.driver(), class, selected_node: None, reserved: None })
+    }
+
+    fn class(&self, claim: &ObjectKey, name: Option<&Str>) -> Result<Arc<StorageClass>, PodFault> {
+        let Some(name) = name.filter(|name| !name.is_empty()) else {
+            return fault(PodCode::ClaimUnbound, format!("claim {claim} is not bound and has no storage class"));
+        };
+        match self.snapshot.storage_classes.get(name) {
+            Some(class) => Ok(class.clone()),
+            None => fault(PodCode::ClaimUnbound, format!("claim {claim} names class {name}, which does not exist")),
+        }
+    }
+
+    /// What a placed pod counts against attach limits. A claim that cannot be resolved counts for nothing.
+    pub fn disks_of(&self, pod: &Pod) -> Vec<DiskId> {
+        let claimed = pod.claim_keys().filter_map(|(key, template)| {
+            let claim = self.snapshot.claims.get(&key);
+            if let Some(volume) = claim.and_then(|claim| self.snapshot.volumes.get(claim.volume.as_ref()?)) {
+                return volume.disk.clone();
+            }
+            let fresh = self.fresh_claim(key, claim.map(|claim| &claim.spec).or(template)?).ok()?;
+            Some(future_disk(&fresh.key, fresh.driver))
+        });
+        claimed.chain(pod.shape.inline_disks.iter().map(|disk| disk.id.clone())).collect()
+    }
+}
+
+/// `owner` is the pod that must own the claim, if it is a generic ephemeral volume's.
+fn usable<'a>(key: &ObjectKey, claim: Option<&'a Arc<Claim>>, owner: Option<&Pod>) -> Result<&'a Claim, PodFault> {
+    let problem = match claim {
+        None => "does not exist",
+        Some(claim) if claim.deleting => "is being deleted",
+        Some(claim) if claim.lost => "has lost its volume",
+        Some(claim) if owner.is_some_and(|pod| claim.owner_uid.as_ref() != Some(&pod.uid)) => {
+            "was not created for this pod"
+        }
+        Some(claim) => return Ok(claim),
+    };
+    fault(PodCode::ClaimMissing, format!("claim {key} {problem}"))
+}
+
+/// An unbound claim counts as one volume of its class's provisioner.
+fn future_disk(claim: &ObjectKey, driver: Str) -> DiskId {
+    DiskId { driver, handle: format!("claim {claim}").into() }
+}

@@ -1,0 +1,25 @@
+//! Label, annotation and taint keys that more than one crate needs.
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const OS: &str = "kubernetes.io/os";
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const REGION: &str = "topology.kubernetes.io/region";
+pub const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
+pub const BETA_REGION: &str = "failure-domain.beta.kubernetes.io/region";
+pub const ZONE_AND_REGION: [&str; 4] = [ZONE, REGION, BETA_ZONE, BETA_REGION];
+pub const ACCELERATOR: &str = "k8s.amazonaws.com/accelerator";
+pub const NODE_GROUP: &str = "bellows.dev/node-group";
+
+pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
+pub const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+pub const CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
+
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub const DISPOSABLE_DATA: &str = "bellows.dev/disposable-data";
+pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+
+pub const PRIORITY_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
+
+pub const GPU_RESOURCES: [&str; 5] =
+    ["nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "gpu.intel.com/xe", "microsoft.com/directx"];

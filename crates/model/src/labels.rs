@@ -1,0 +1,140 @@
+use crate::Str;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// An immutable label set, sorted by key. Clones share it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "BTreeMap<Str, Str>", into = "BTreeMap<Str, Str>")]
+pub struct Labels(pub(crate) Arc<[(Str, Str)]>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&Str> {
+        self.0.iter().find(|(k, _)| k == key).map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> std::slice::Iter<'_, (Str, Str)> {
+        self.0.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A copy with `changes` added or replaced.
+    pub fn with(&self, changes: impl IntoIterator<Item = (Str, Str)>) -> Self {
+        self.iter().cloned().chain(changes).collect()
+    }
+
+    /// The same for label sets that share their storage, for as long as they live.
+    pub fn identity(&self) -> usize {
+        self.0.as_ptr() as usize
+    }
+}
+
+/// Of two values for one key, the later wins.
+impl<K: Into<Str>, V: Into<Str>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut pairs: Vec<(Str, Str)> = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        pairs.reverse();
+        pairs.sort_by(|a, b| a.0.cmp(&b.0));
+        pairs.dedup_by(|a, b| a.0 == b.0);
+        Self(pairs.into())
+    }
+}
+
+impl From<BTreeMap<Str, Str>> for Labels {
+    fn from(map: BTreeMap<Str, Str>) -> Self {
+        map.into_iter().collect()
+    }
+}
+
+impl From<Labels> for BTreeMap<Str, Str> {
+    fn from(labels: Labels) -> Self {
+        labels.iter().cloned().collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Requirement {
+    pub key: Str,
+    pub operator: Operator,
+    pub values: Vec<Str>,
+}
+
+impl Requirement {
+    pub fn equals(key: Str, value: Str) -> Self {
+        Self { key, operator: Operator::In, values: vec![value] }
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.accepts(labels.get(&self.key))
+    }
+
+    fn accepts(&self, value: Option<&Str>) -> bool {
+        let numbers = || match self.values.as_slice() {
+            [bound] => Some((value?.parse::<i64>().ok()?, bound.parse::<i64>().ok()?)),
+            _ => None,
+        };
+        match self.operator {
+            Operator::In => value.is_some_and(|value| self.values.contains(value)),
+            Operator::NotIn => value.is_none_or(|value| !self.values.contains(value)),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Gt => numbers().is_some_and(|(value, bound)| value > bound),
+            Operator::Lt => numbers().is_some_and(|(value, bound)| value < bound),
+        }
+    }
+}
+
+/// Requirements that must all hold. With none, it matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct LabelSelector(pub Vec<Requirement>);
+
+impl LabelSelector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|requirement| requirement.matches(labels))
+    }
+
+    /// The requirements that list the values a key may have.
+    pub fn enumerations(&self) -> impl Iterator<Item = &Requirement> {
+        self.0.iter().filter(|requirement| requirement.operator == Operator::In)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeSelectorTerm {
+    pub labels: LabelSelector,
+    /// `matchFields`, which can only test the node's name.
+    pub name: Vec<Requirement>,
+}
+
+/// Terms of which one must hold. An empty term matches nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeSelector(pub Vec<NodeSelectorTerm>);
+
+impl NodeSelector {
+    pub fn matches(&self, name: &Str, labels: &Labels) -> bool {
+        self.any_term(labels, |term| term.name.iter().all(|field| field.accepts(Some(name))))
+    }
+
+    /// As the scheduler reads a volume's affinity: it ignores `matchFields` there.
+    pub fn matches_labels(&self, labels: &Labels) -> bool {
+        self.any_term(labels, |_| true)
+    }
+
+    fn any_term(&self, labels: &Labels, also: impl Fn(&NodeSelectorTerm) -> bool) -> bool {
+        let is_empty = |term: &NodeSelectorTerm| term.labels.0.is_empty() && term.name.is_empty();
+        self.0.iter().any(|term| !is_empty(term) && term.labels.matches(labels) && also(term))
+    }
+}

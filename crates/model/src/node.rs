@@ -1,0 +1,29 @@
+use crate::{Labels, Resources, Str, Taint, Timestamp, keys};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: Str,
+    pub uid: Str,
+    pub provider_id: Str,
+    pub created: Option<Timestamp>,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub allocatable: Resources,
+    pub capacity: Resources,
+    /// `Ready` is true, and neither `DiskPressure` nor `NetworkUnavailable` is.
+    pub ready: bool,
+    pub scale_down_disabled: bool,
+    /// It carries a `delay-deletion` annotation.
+    pub deletion_delayed: bool,
+}
+
+impl Node {
+    pub fn zone(&self) -> Option<&Str> {
+        self.labels.get(keys::ZONE).or_else(|| self.labels.get(keys::BETA_ZONE))
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+}

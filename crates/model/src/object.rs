@@ -1,0 +1,112 @@
+use crate::{
+    Budget, Claim, Controller, CsiDriver, CsiNode, DaemonSet, LimitRange, Namespace, Node, Pod, PriorityConfig,
+    RuntimeClass, StorageCapacity, StorageClass, Str, Volume, VolumeAttachment,
+};
+use serde::{Serialize, Serializer};
+use std::fmt;
+
+/// A namespace and a name. The namespace is empty for objects that have none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectKey {
+    pub namespace: Str,
+    pub name: Str,
+}
+
+impl ObjectKey {
+    pub fn new(namespace: impl Into<Str>, name: impl Into<Str>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn global(name: impl Into<Str>) -> Self {
+        Self::new("", name)
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.namespace.is_empty() { f.write_str(&self.name) } else { write!(f, "{}/{}", self.namespace, self.name) }
+    }
+}
+
+impl Serialize for ObjectKey {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// Where a kind lives in the Kubernetes API.
+#[derive(Clone, Copy, Debug)]
+pub struct ApiResource {
+    pub kind: &'static str,
+    pub group: &'static str,
+    pub plural: &'static str,
+    pub namespaced: bool,
+}
+
+macro_rules! kinds {
+    ($($kind:ident $group:literal $plural:literal $namespaced:literal,)*) => {
+        /// The kinds that play a part in a plan.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind { $($kind),* }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+
+            pub const fn api(self) -> ApiResource {
+                match self {
+                    $(Self::$kind => ApiResource {
+                        kind: stringify!($kind), group: $group, plural: $plural, namespaced: $namespaced,
+                    }),*
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    Pod "" "pods" true,
+    Node "" "nodes" false,
+    Namespace "" "namespaces" false,
+    PersistentVolumeClaim "" "persistentvolumeclaims" true,
+    PersistentVolume "" "persistentvolumes" false,
+    ReplicationController "" "replicationcontrollers" true,
+    ConfigMap "" "configmaps" true,
+    LimitRange "" "limitranges" true,
+    DaemonSet "apps" "daemonsets" true,
+    ReplicaSet "apps" "replicasets" true,
+    StatefulSet "apps" "statefulsets" true,
+    Job "batch" "jobs" true,
+    PodDisruptionBudget "policy" "poddisruptionbudgets" true,
+    RuntimeClass "node.k8s.io" "runtimeclasses" false,
+    StorageClass "storage.k8s.io" "storageclasses" false,
+    CSINode "storage.k8s.io" "csinodes" false,
+    CSIDriver "storage.k8s.io" "csidrivers" false,
+    CSIStorageCapacity "storage.k8s.io" "csistoragecapacities" true,
+    VolumeAttachment "storage.k8s.io" "volumeattachments" false,
+}
+
+impl Kind {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|kind| kind.api().kind == name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Object {
+    Pod(Pod),
+    Node(Node),
+    Namespace(Namespace),
+    Claim(Claim),
+    Volume(Volume),
+    PriorityConfig(PriorityConfig),
+    LimitRange(LimitRange),
+    DaemonSet(Box<DaemonSet>),
+    Controller(Kind, Controller),
+    Budget(Budget),
+    RuntimeClass(RuntimeClass),
+    StorageClass(StorageClass),
+    CsiNode(CsiNode),
+    CsiDriver(CsiDriver),
+    StorageCapacity(StorageCapacity),
+    VolumeAttachment(VolumeAttachment),
+}

@@ -1,0 +1,153 @@
+//! The one value that every run produces and every output renders. Its JSON form is a public format.
+
+use crate::{ObjectKey, Str, Timestamp};
+use serde::Serialize;
+use std::sync::Arc;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    #[serde(flatten)]
+    pub format: PlanFormat,
+    pub scale_up: Vec<ScaleUp>,
+    pub waiting: Vec<Waiting>,
+    pub unschedulable: Vec<Unschedulable>,
+    pub scale_down: Vec<ScaleDown>,
+    pub kept: Vec<Kept>,
+    pub warnings: Vec<String>,
+    pub stats: Stats,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PlanFormat {
+    api_version: &'static str,
+    kind: &'static str,
+}
+
+impl Default for PlanFormat {
+    fn default() -> Self {
+        Self { api_version: "bellows.dev/v1", kind: "Plan" }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ScaleUp {
+    pub node_group: Str,
+    pub delta: u32,
+    pub nodes: Vec<NewNode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct NewNode {
+    /// `None` where the cloud picks.
+    pub zone: Option<Str>,
+    pub pods: Vec<ObjectKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Waiting {
+    pub pod: ObjectKey,
+    /// `None` for a node that has not registered.
+    pub node: Option<Str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Unschedulable {
+    pub pod: ObjectKey,
+    /// Shared by like pods.
+    pub reasons: Arc<[Reason]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reason {
+    /// `None` where the cause lies with the pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_group: Option<Str>,
+    pub code: PodCode,
+    pub message: String,
+}
+
+/// Why a pending pod gets no node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub enum PodCode {
+    InsufficientResources,
+    NodeAffinity,
+    Taint,
+    HostPort,
+    PodAffinity,
+    TopologySpread,
+    VolumeZone,
+    VolumeLimit,
+    CsiDriverMissing,
+    NoLocalVolume,
+    StorageCapacity,
+    ClaimMissing,
+    ClaimUnbound,
+    ClaimInUse,
+    VolumeNodeGone,
+    Expendable,
+    ScaleUpDelayed,
+    NoNodeGroup,
+    TemplateUnknown,
+    GroupAtMax,
+    GroupBackedOff,
+    GroupUnhealthy,
+    ClusterLimit,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ScaleDown {
+    pub node: Str,
+    pub node_group: Str,
+    pub moves: Vec<Move>,
+    /// Claims of disposable local data that are deleted with the node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub released_claims: Vec<ObjectKey>,
+    /// When its unneeded time and the cooldowns will have passed, if they have not yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Move {
+    pub pod: ObjectKey,
+    pub to: Str,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Kept {
+    pub node: Str,
+    pub code: NodeCode,
+    pub message: String,
+}
+
+/// Why a node stays. The first that applies is given, in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub enum NodeCode {
+    NotManaged,
+    Disabled,
+    Starting,
+    InFlightPod,
+    LocalVolume,
+    Utilization,
+    MinSize,
+    ClusterLimit,
+    NotSafeToEvict,
+    NotReplicated,
+    SystemPod,
+    LocalStorage,
+    DisruptionBudget,
+    NoPlaceToMove,
+    NeededAsTarget,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stats {
+    pub load_ms: f64,
+    pub plan_ms: f64,
+}

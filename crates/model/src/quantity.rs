@@ -1,0 +1,124 @@
+//! Kubernetes quantities, parsed exactly and rounded up as the scheduler rounds them.
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not a quantity: {cause}")]
+pub struct QuantityError {
+    text: String,
+    cause: &'static str,
+}
+
+/// Thousandths of a unit, as CPU is counted.
+pub fn parse_milli(text: &str) -> Result<i64, QuantityError> {
+    parse_scaled(text, 3)
+}
+
+/// Whole units, as everything but CPU is counted.
+pub fn parse_units(text: &str) -> Result<i64, QuantityError> {
+    parse_scaled(text, 0)
+}
+
+/// Digits past these only decide the rounding. With a suffix up to `Ei` they still fit a `u128`.
+const SIGNIFICANT_DIGITS: usize = 19;
+
+fn parse_scaled(text: &str, scale: i64) -> Result<i64, QuantityError> {
+    let fail = |cause| QuantityError { text: text.chars().take(40).collect(), cause };
+    let trimmed = text.trim();
+    let unsigned = trimmed.strip_prefix(['+', '-']).unwrap_or(trimmed);
+    let (number, suffix) =
+        unsigned.split_at(unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len()));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    if fraction.contains('.') || whole.len() + fraction.len() == 0 {
+        return Err(fail("expected a number such as 250m, 1.5 or 16Gi"));
+    }
+    let (binary_shift, suffix_exponent) =
+        parse_suffix(suffix).ok_or_else(|| fail("the suffix must be one of n u m k M G T P E Ki Mi Gi Ti Pi Ei"))?;
+
+    let mut exponent = scale + suffix_exponent - fraction.len() as i64;
+    let (mut mantissa, mut truncated) = (0u128, false);
+    for (index, digit) in whole.bytes().chain(fraction.bytes()).skip_while(|&d| d == b'0').enumerate() {
+        if index < SIGNIFICANT_DIGITS {
+            mantissa = mantissa * 10 + u128::from(digit - b'0');
+        } else {
+            exponent += 1;
+            truncated |= digit != b'0';
+        }
+    }
+    if mantissa == 0 {
+        return Ok(0);
+    }
+    if trimmed.starts_with('-') {
+        return Err(fail("it is negative"));
+    }
+    let mantissa = (mantissa + u128::from(truncated)) << binary_shift;
+    let power = u32::try_from(exponent.abs()).ok().and_then(|e| 10u128.checked_pow(e)).unwrap_or(u128::MAX);
+    let value = if exponent < 0 { mantissa.div_ceil(power) } else { mantissa.saturating_mul(power) };
+    Ok(i64::try_from(value).unwrap_or(i64::MAX))
+}
+
+/// The powers of two and of ten that a suffix stands for.
+fn parse_suffix(suffix: &str) -> Option<(u32, i64)> {
+    const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
+    if let Some(index) = DECIMAL.iter().position(|&s| s == suffix) {
+        return Some((0, index as i64 * 3 - 9));
+    }
+    if let Some(index) = BINARY.iter().position(|&s| s == suffix) {
+        return Some((10 * (index as u32 + 1), 0));
+    }
+    Some((0, suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into()))
+}
+
+const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+
+pub fn format_milli(milli: i64) -> String {
+    if milli % 1000 == 0 { (milli / 1000).to_string() } else { format!("{milli}m") }
+}
+
+/// Bytes in the largest binary unit that is exact.
+pub fn format_bytes(bytes: i64) -> String {
+    let exact = BINARY.iter().enumerate().rev().map(|(index, unit)| (1i64 << (10 * (index + 1)), unit));
+    match exact.into_iter().find(|(size, _)| bytes != 0 && bytes % size == 0) {
+        Some((size, unit)) => format!("{}{unit}", bytes / size),
+        None => bytes.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_is_exact() {
+        for (text, milli) in [("1", 1000), ("0.1", 100), (".5", 500), ("2.", 2000), ("+250m", 250), ("100u", 1)] {
+            assert_eq!(parse_milli(text), Ok(milli), "{text}");
+        }
+        for (text, units) in [
+            ("400G", 400_000_000_000),
+            ("400Gi", 400 << 30),
+            ("1.5Ki", 1536),
+            ("129e6", 129_000_000),
+            ("1E3", 1000),
+            ("1E", 1_000_000_000_000_000_000),
+            ("12e-1", 2),
+            ("1288490188800m", 1_288_490_189),
+            ("1.00000000000000000000000001", 2),
+            ("-0", 0),
+            ("1e-999999", 1),
+            ("9999Ei", i64::MAX),
+            ("1e2000000000", i64::MAX),
+        ] {
+            assert_eq!(parse_units(text), Ok(units), "{text}");
+        }
+    }
+
+    #[test]
+    fn refuses_what_kubernetes_refuses() {
+        for text in ["", "Gi", "1GB", "1K", "1.2.3", "-1", "1 Gi", "1e", "1,5", "٣"] {
+            assert!(parse_units(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn formats_without_loss() {
+        assert_eq!([format_bytes(3 << 29), format_bytes(1000), format_milli(3920)], ["1536Mi", "1000", "3920m"]);
+    }
+}

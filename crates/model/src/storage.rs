@@ -1,0 +1,199 @@
+use crate::{LabelSelector, Labels, NodeSelector, ObjectKey, Str, keys};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum VolumeMode {
+    #[default]
+    Filesystem,
+    Block,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum AccessMode {
+    ReadWriteOnce,
+    ReadOnlyMany,
+    ReadWriteMany,
+    ReadWriteOncePod,
+}
+
+/// A volume as attach limits count it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DiskId {
+    pub driver: Str,
+    pub handle: Str,
+}
+
+/// What a claim asks for. Claims of one template share it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ClaimSpec {
+    /// `None` where the claim names no class, which admission replaces with the default.
+    pub class: Option<Str>,
+    pub size: i64,
+    pub access_modes: Vec<AccessMode>,
+    pub volume_mode: VolumeMode,
+    pub attributes_class: Str,
+    pub selector: Option<LabelSelector>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Claim {
+    pub key: ObjectKey,
+    pub uid: Str,
+    pub spec: Arc<ClaimSpec>,
+    pub volume: Option<Str>,
+    pub bind_completed: bool,
+    pub selected_node: Option<Str>,
+    pub lost: bool,
+    pub deleting: bool,
+    /// The uid of its controller, which for a generic ephemeral volume is the pod.
+    pub owner_uid: Option<Str>,
+}
+
+impl Claim {
+    /// The volume's name, once the binding is complete.
+    pub fn bound_volume(&self) -> Option<&Str> {
+        self.volume.as_ref().filter(|_| self.bind_completed)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum VolumePhase {
+    #[default]
+    Pending,
+    Available,
+    Bound,
+    /// `Released` or `Failed`: its claim is gone.
+    Released,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClaimRef {
+    pub key: ObjectKey,
+    pub uid: Str,
+}
+
+impl ClaimRef {
+    pub fn names(&self, claim: &Claim) -> bool {
+        self.key == claim.key && (self.uid.is_empty() || self.uid == claim.uid)
+    }
+}
+
+/// A PersistentVolume.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Volume {
+    pub name: Str,
+    pub uid: Str,
+    pub labels: Labels,
+    pub class: Str,
+    pub size: i64,
+    pub access_modes: Vec<AccessMode>,
+    pub volume_mode: VolumeMode,
+    pub attributes_class: Str,
+    pub affinity: Option<Arc<NodeSelector>>,
+    pub claim: Option<ClaimRef>,
+    pub phase: VolumePhase,
+    pub deleting: bool,
+    /// Set for CSI volumes, and for in-tree ones that count against a CSI driver.
+    pub disk: Option<DiskId>,
+    pub in_tree: Option<&'static InTreePlugin>,
+}
+
+/// An in-tree volume plugin whose work a CSI driver has taken over.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct InTreePlugin {
+    pub name: &'static str,
+    pub driver: &'static str,
+    /// The key that replaces the zone in a migrated volume's affinity.
+    pub zone_key: Option<&'static str>,
+}
+
+impl InTreePlugin {
+    pub const EBS: Self = Self {
+        name: "kubernetes.io/aws-ebs",
+        driver: "ebs.csi.aws.com",
+        zone_key: Some("topology.ebs.csi.aws.com/zone"),
+    };
+    pub const GCE: Self =
+        Self { name: "kubernetes.io/gce-pd", driver: "pd.csi.storage.gke.io", zone_key: Some("topology.gke.io/zone") };
+    pub const AZURE: Self = Self { name: "kubernetes.io/azure-disk", driver: "disk.csi.azure.com", zone_key: None };
+    pub const CINDER: Self = Self {
+        name: "kubernetes.io/cinder",
+        driver: "cinder.csi.openstack.org",
+        zone_key: Some("topology.cinder.csi.openstack.org/zone"),
+    };
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        [&Self::EBS, &Self::GCE, &Self::AZURE, &Self::CINDER].into_iter().find(|plugin| plugin.name == name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StorageClass {
+    pub name: Str,
+    pub provisioner: Str,
+    pub waits_for_consumer: bool,
+    pub allowed_topologies: Option<NodeSelector>,
+    pub is_default: bool,
+    /// Its owner has declared that local data of this class may be lost.
+    pub disposable: bool,
+}
+
+impl StorageClass {
+    pub fn is_static(&self) -> bool {
+        self.provisioner == keys::NO_PROVISIONER
+    }
+
+    /// The provisioner, or the CSI driver that stands in for it.
+    pub fn driver(&self) -> Str {
+        InTreePlugin::named(&self.provisioner).map_or_else(|| self.provisioner.clone(), |plugin| plugin.driver.into())
+    }
+}
+
+/// A CSI driver as one node runs it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeDriver {
+    pub name: Str,
+    pub attach_limit: Option<u32>,
+    pub topology_keys: Vec<Str>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CsiNode {
+    pub name: Str,
+    pub drivers: Vec<NodeDriver>,
+    /// What the drivers call this node.
+    pub node_ids: Vec<Str>,
+    pub migrated_plugins: Vec<Str>,
+}
+
+impl CsiNode {
+    pub fn driver(&self, name: &str) -> Option<&NodeDriver> {
+        self.drivers.iter().find(|driver| driver.name == name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CsiDriver {
+    pub name: Str,
+    pub tracks_capacity: bool,
+}
+
+/// A CSIStorageCapacity.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StorageCapacity {
+    pub key: ObjectKey,
+    pub class: Str,
+    /// `None` selects no node.
+    pub topology: Option<LabelSelector>,
+    pub largest_volume: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct VolumeAttachment {
+    pub name: Str,
+    pub node: Str,
+    pub attacher: Str,
+    pub volume: Option<Str>,
+}

@@ -1,0 +1,80 @@
+use crate::{AccessMode, Labels, NodeDriver, Resources, Str, Taint, Volume, VolumeMode, VolumePhase, keys};
+use serde::{Deserialize, Serialize};
+
+/// What a group's new nodes will be like. `None` means unknown, and is learned from members.
+///
+/// Its JSON form is stored in the cluster, so a new field must be optional and left out when unset.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodeTemplate {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocatable: Option<Resources>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<Resources>,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<Taint>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub csi_drivers: Option<Vec<NodeDriver>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub local_volumes: Option<Vec<LocalVolumes>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage_capacity: Option<Vec<ClassCapacity>>,
+}
+
+impl NodeTemplate {
+    /// The labels that a new node has before any CSI driver registers, its hostname aside.
+    pub fn node_labels(&self, zone: Option<&Str>) -> Labels {
+        let defaults = [(keys::OS, "linux"), (keys::ARCH, "amd64")].map(|(key, value)| (key.into(), value.into()));
+        let zone = zone.map(|zone| (keys::ZONE.into(), zone.clone()));
+        defaults.into_iter().chain(self.labels.iter().cloned()).chain(zone).collect::<Labels>()
+    }
+
+    pub fn drivers(&self) -> &[NodeDriver] {
+        self.csi_drivers.as_deref().unwrap_or_default()
+    }
+
+    pub fn disks(&self) -> &[LocalVolumes] {
+        self.local_volumes.as_deref().unwrap_or_default()
+    }
+
+    pub fn capacities(&self) -> &[ClassCapacity] {
+        self.storage_capacity.as_deref().unwrap_or_default()
+    }
+}
+
+/// Equal PersistentVolumes that a static provisioner publishes on each node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LocalVolumes {
+    pub storage_class: Str,
+    pub count: u32,
+    pub size: i64,
+    pub volume_mode: VolumeMode,
+    pub access_modes: Vec<AccessMode>,
+    pub labels: Labels,
+}
+
+impl LocalVolumes {
+    /// One of them as it will be published, but for its name and affinity.
+    pub fn volume(&self) -> Volume {
+        Volume {
+            labels: self.labels.clone(),
+            class: self.storage_class.clone(),
+            size: self.size,
+            access_modes: self.access_modes.clone(),
+            volume_mode: self.volume_mode,
+            phase: VolumePhase::Available,
+            ..Volume::default()
+        }
+    }
+}
+
+/// The largest volume of a class that a driver can carve from a node's own disks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClassCapacity {
+    pub storage_class: Str,
+    pub size: i64,
+}

@@ -1,0 +1,118 @@
+//! Scale-down: which nodes can all go together, and why each of the others stays.
+
+mod anchors;
+mod budgets;
+mod candidates;
+mod drain_rules;
+mod floors;
+mod graph;
+mod inspection;
+mod moves;
+mod utilization;
+
+pub use graph::DrainGraph;
+pub use inspection::{Inspection, inspect};
+
+use crate::Estimate;
+use crate::stage::Stage;
+use bellows_fit::PodId;
+use bellows_model::{Kept, Move, NodeCode, ObjectKey, Plan, ScaleDown, Str, Timestamp, Waiting};
+use candidates::Candidate;
+use moves::Mover;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+/// Why a node stays.
+type Stay = (NodeCode, String);
+
+/// Which nodes get the first turn, so that a plan does not change its mind while timers run.
+#[derive(Clone, Debug, Default)]
+pub struct Seniority {
+    pub unneeded_since: BTreeMap<Str, Timestamp>,
+    /// Nodes whose removal failed lately. They go last, so as not to hold a place that another could use.
+    pub deferred: BTreeSet<Str>,
+}
+
+/// A whole plan, with what carrying it out needs.
+#[derive(Debug)]
+pub struct Decision {
+    pub plan: Plan,
+    /// One for each of the plan's `scale_down`, in the order in which they should start.
+    pub removals: Vec<Removal>,
+    pub graph: DrainGraph,
+    /// An order in which the scheduler could do what the plan says: the pending pods that have room
+    /// now, those that have it once the new nodes exist, and the moved pods.
+    pub order: [Vec<ObjectKey>; 3],
+}
+
+/// A node to remove, and the facts that the choice rests on.
+#[derive(Clone, Debug, Default)]
+pub struct Removal {
+    pub node: Str,
+    pub uid: Str,
+    pub group: Str,
+    pub ready: bool,
+    /// The pods to evict, with their uids. Any other that turns up undoes the removal.
+    pub pods: BTreeMap<ObjectKey, Str>,
+    /// Bound local volumes that belong to those pods alone and end with them.
+    pub ephemeral_volumes: BTreeSet<Str>,
+    pub per_node_keys: Arc<BTreeSet<Str>>,
+}
+
+impl Estimate {
+    pub fn shrink(self, seniority: &Seniority) -> Decision {
+        let Self { mut stage, scale_up, unschedulable, bindings, in_flight, waiting, order, .. } = self;
+        let (candidates, mut stays) = candidates::survey(&stage, &bindings, seniority);
+        let mut mover = Mover::new(&mut stage, &candidates);
+        mover.remove_all_that_can_go();
+        let outcome = mover.finish();
+        stays.extend(outcome.stays);
+
+        let keys = |pods: &[PodId]| pods.iter().map(|&pod| stage.sim.pod(pod).key.clone()).collect();
+        let name_of_host = |pod: PodId| Some(stage.seats.get(stage.sim.node_of(pod)?.index())?.node.name.clone());
+        let waiting = in_flight.iter().chain(&waiting);
+        let mut waiting: Vec<_> = waiting.map(|&pod| Waiting { pod: stage.sim.pod(pod).key.clone(), node: name_of_host(pod) }).collect();
+        waiting.sort_by(|a, b| a.pod.cmp(&b.pod));
+        stays.sort_by_key(|(node, _)| *node);
+        let kept = stays.into_iter().map(|(id, (code, message))| Kept { node: stage.seats[id.index()].node.name.clone(), code, message });
+
+        let removed = || outcome.removed.iter().map(|(index, moved)| (&candidates[*index], moved.as_slice()));
+        let mut scale_down: Vec<ScaleDown> = removed()
+            .map(|(candidate, moved)| {
+                let moves = moved.iter().filter_map(|&pod| Some(Move { pod: stage.sim.pod(pod).key.clone(), to: name_of_host(pod)? }));
+                let mut moves: Vec<Move> = moves.collect();
+                moves.sort_by(|a, b| a.pod.cmp(&b.pod));
+                ScaleDown {
+                    node: stage.seats[candidate.node.index()].node.name.clone(),
+                    node_group: stage.groups[candidate.group].spec.name.clone(),
+                    moves,
+                    released_claims: candidate.forfeits.released_claims.clone(),
+                    not_before: None,
+                }
+            })
+            .collect();
+        scale_down.sort_by(|a, b| a.node.cmp(&b.node));
+
+        let per_node_keys = Arc::new(stage.volumes.per_node_keys().clone());
+        let warnings = stage.warnings.clone();
+        Decision {
+            plan: Plan { scale_up, waiting, unschedulable, scale_down, kept: kept.collect(), warnings, ..Plan::default() },
+            removals: removed().map(|(candidate, _)| removal(&stage, candidate, &per_node_keys)).collect(),
+            graph: DrainGraph::new(&stage, removed()),
+            order: [keys(&order[0]), keys(&order[1]), keys(&outcome.order)],
+        }
+    }
+}
+
+fn removal(stage: &Stage, candidate: &Candidate, per_node_keys: &Arc<BTreeSet<Str>>) -> Removal {
+    let seat = &stage.seats[candidate.node.index()];
+    Removal {
+        node: seat.node.name.clone(),
+        uid: seat.node.uid.clone(),
+        group: stage.groups[candidate.group].spec.name.clone(),
+        ready: seat.ready,
+        pods: candidate.evicted.iter().map(|pod| (pod.key.clone(), pod.uid.clone())).collect(),
+        ephemeral_volumes: candidate.forfeits.ephemeral_volumes.clone(),
+        per_node_keys: per_node_keys.clone(),
+    }
+}

@@ -1,0 +1,285 @@
+//! Simulates removals one on top of another, so that those that succeed can all happen.
+
+use super::Stay;
+use super::budgets::{Budgets, Charges};
+use super::candidates::Candidate;
+use super::floors::Floors;
+use crate::stage::{Stage, close};
+use bellows_fit::{Arrival, Checkpoint, NodeId, PodId};
+use bellows_model::{NodeCode, Resources};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
+
+/// How often a pod that found no room is put first and the drain tried again.
+const REORDERINGS: usize = 3;
+
+/// An index into the candidates.
+type CandidateId = usize;
+
+pub(super) struct Outcome {
+    /// Each removed candidate with the successors of its pods.
+    pub removed: Vec<(CandidateId, Vec<PodId>)>,
+    pub stays: Vec<(NodeId, Stay)>,
+    /// An order in which the successors fit.
+    pub order: Vec<PodId>,
+}
+
+pub(super) struct Mover<'a> {
+    stage: &'a mut Stage,
+    candidates: &'a [Candidate],
+    outset: (Checkpoint, Floors),
+    floors: Floors,
+    budgets: Budgets,
+    spent: Charges,
+    /// Where pods may go: nodes that stay in any case, then candidates from the last to the first.
+    targets: Vec<NodeId>,
+    /// For each size of pod, the first target that had room for it. Room only shrinks.
+    first_with_room: FxHashMap<Resources, usize>,
+    /// By node.
+    closed: Vec<bool>,
+    successors: FxHashMap<CandidateId, Vec<PodId>>,
+    origins: FxHashMap<PodId, CandidateId>,
+    removed: Vec<CandidateId>,
+    failures: FxHashMap<CandidateId, Stay>,
+    /// Placements in the order made. A pod that was moved on stands in it again.
+    log: Vec<PodId>,
+}
+
+impl<'a> Mover<'a> {
+    pub fn new(stage: &'a mut Stage, candidates: &'a [Candidate]) -> Self {
+        let movable = || candidates.iter().filter(|candidate| candidate.charges.is_ok()).map(|candidate| candidate.node);
+        let may_go: FxHashSet<NodeId> = movable().collect();
+        let staying = stage.seats.iter().map(|seat| seat.id).filter(|node| !may_go.contains(node));
+        let can_host = |node: &NodeId| {
+            let seat = &stage.seats[node.index()];
+            seat.ready && seat.starting.is_none() && !seat.draining && !seat.is_being_deleted()
+        };
+        let floors = Floors::new(stage);
+        Self {
+            targets: staying.chain(movable().rev()).filter(can_host).collect(),
+            outset: (stage.sim.checkpoint(), floors.clone()),
+            floors,
+            budgets: Budgets::new(&stage.snapshot),
+            spent: Charges::new(),
+            first_with_room: FxHashMap::default(),
+            closed: vec![false; stage.seats.len()],
+            successors: FxHashMap::default(),
+            origins: FxHashMap::default(),
+            removed: Vec::new(),
+            failures: FxHashMap::default(),
+            log: Vec::new(),
+            stage,
+            candidates,
+        }
+    }
+
+    pub fn remove_all_that_can_go(&mut self) {
+        let mut untried: Vec<CandidateId> = (0..self.candidates.len()).collect();
+        loop {
+            let before = untried.len();
+            untried.retain(|&id| !self.try_remove(id));
+            if untried.len() == before {
+                return;
+            }
+            let has_rules = |pod: &PodId| {
+                let shape = &self.stage.sim.pod(*pod).shape;
+                !shape.spread.is_empty() || !shape.affinity.is_empty()
+            };
+            if self.log.iter().any(has_rules) {
+                while !self.hold_together() {}
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Outcome {
+        let removed: FxHashSet<CandidateId> = self.removed.iter().copied().collect();
+        let kept = (0..self.candidates.len()).filter(|id| !removed.contains(id));
+        let stay = |id: CandidateId| self.refusal(id).or_else(|| self.failures.get(&id).cloned());
+        let fallback = || (NodeCode::NeededAsTarget, "other removals count on its room".into());
+        let stays = kept.map(|id| (self.candidates[id].node, stay(id).unwrap_or_else(fallback))).collect();
+        let order = self.placements().into_iter().map(|(pod, _)| pod).filter(|pod| self.origins.contains_key(pod)).collect();
+        let removed = self.removed.iter().map(|id| (*id, self.successors.remove(id).unwrap_or_default())).collect();
+        Outcome { removed, stays, order }
+    }
+
+    /// Why a candidate may not go, wherever its pods would fit.
+    fn refusal(&self, id: CandidateId) -> Option<Stay> {
+        let candidate = &self.candidates[id];
+        self.floors.refusal(self.stage, candidate).or_else(|| match &candidate.charges {
+            Ok(_) if self.stage.seats[candidate.node.index()].draining => None,
+            Ok(charges) => self.budgets.refusal(charges, &self.spent),
+            Err(stay) => Some(stay.clone()),
+        })
+    }
+
+    fn try_remove(&mut self, id: CandidateId) -> bool {
+        if self.refusal(id).is_some() {
+            return false;
+        }
+        let node = self.candidates[id].node;
+        let guests: Vec<PodId> = self.stage.sim.placed_on(node).collect();
+        let mut pods = self.successors_of(id);
+        let own = pods.len();
+        pods.extend(&guests);
+        pods.iter().for_each(|&pod| self.skip_full_targets(pod));
+
+        let mut failure = None;
+        for _ in 0..REORDERINGS {
+            let (checkpoint, logged) = (self.stage.sim.checkpoint(), self.log.len());
+            self.vacate(id);
+            // A pending pod that others' places rest on keeps the place that it has.
+            let sim = &self.stage.sim;
+            let pinned = guests.iter().copied().find(|pod| !self.origins.contains_key(pod) && sim.is_entangled(*pod));
+            let Some(stuck) = self.place_all(pods.clone()).or(pinned) else {
+                self.commit(id);
+                return true;
+            };
+            self.stage.sim.rollback(checkpoint);
+            self.log.truncate(logged);
+            self.closed[node.index()] = false;
+            let position = pods.iter().position(|&pod| pod == stuck).unwrap_or(0);
+            failure.get_or_insert_with(|| self.failure(stuck, position < own));
+            if position == 0 {
+                break;
+            }
+            pods[..=position].rotate_right(1);
+        }
+        self.failures.extend(failure.map(|stay| (id, stay)));
+        false
+    }
+
+    fn failure(&self, pod: PodId, is_own: bool) -> Stay {
+        let key = &self.stage.sim.pod(pod).key;
+        if !is_own {
+            return (NodeCode::NeededAsTarget, format!("pod {key} needs its room"));
+        }
+        let cause = self.stage.sim.fault(pod).filter(|fault| fault.code != bellows_model::PodCode::ClaimInUse);
+        let cause = cause.map(|fault| format!(": {}", fault.message)).unwrap_or_default();
+        (NodeCode::NoPlaceToMove, format!("pod {key} fits on no node that stays{cause}"))
+    }
+
+    /// The pods that will replace a candidate's, largest first. An expendable pod is owed no place.
+    fn successors_of(&mut self, id: CandidateId) -> Vec<PodId> {
+        let stage = &mut *self.stage;
+        let successors = self.successors.entry(id).or_insert_with(|| {
+            let arrival = Arrival::Moved { releasing_disposable: stage.options.scale_down.release_disposable_volumes };
+            let mut pods: Vec<_> = self.candidates[id].evicted.iter().filter(|pod| !stage.options.is_expendable(pod)).collect();
+            pods.sort_by_key(|pod| Reverse((pod.shape.requests.cpu, pod.shape.requests.memory)));
+            pods.into_iter().map(|pod| stage.sim.prepare(pod, arrival)).collect()
+        });
+        self.origins.extend(successors.iter().map(|&pod| (pod, id)));
+        successors.clone()
+    }
+
+    /// Taints a node and takes its pods off. It stays in the cluster, as it does during a drain.
+    fn vacate(&mut self, id: CandidateId) {
+        let (candidate, sim) = (&self.candidates[id], &mut self.stage.sim);
+        sim.placed_on(candidate.node).collect::<Vec<_>>().into_iter().for_each(|guest| sim.unplace(guest));
+        candidate.evicted.iter().rev().for_each(|pod| sim.evict(candidate.node, pod));
+        close(sim, candidate.node);
+        self.closed[candidate.node.index()] = true;
+    }
+
+    fn commit(&mut self, id: CandidateId) {
+        let candidate = &self.candidates[id];
+        self.floors.remove(&self.stage.seats[candidate.node.index()]);
+        for (budget, count) in candidate.charges.iter().flatten() {
+            *self.spent.entry(*budget).or_default() += count;
+        }
+        self.removed.push(id);
+    }
+
+    /// To be called between trials only, since a trial's placements may be undone.
+    fn skip_full_targets(&mut self, pod: PodId) {
+        let sim = &self.stage.sim;
+        let requests = &sim.pod(pod).shape.requests;
+        let first = self.first_with_room.entry(requests.clone()).or_default();
+        *first += self.targets[*first..].iter().take_while(|&&node| !sim.free(node).covers(requests)).count();
+    }
+
+    /// Returns a pod that fits nowhere, if there is one.
+    fn place_all(&mut self, mut pods: Vec<PodId>) -> Option<PodId> {
+        while !pods.is_empty() {
+            let mut deferred = Vec::new();
+            for &pod in &pods {
+                if self.place_anywhere(pod) {
+                    continue;
+                }
+                let shape = &self.stage.sim.pod(pod).shape;
+                if shape.affinity.is_empty() && shape.spread.is_empty() {
+                    return Some(pod);
+                }
+                deferred.push(pod);
+            }
+            if deferred.len() == pods.len() {
+                return deferred.first().copied();
+            }
+            pods = deferred;
+        }
+        None
+    }
+
+    fn place_anywhere(&mut self, pod: PodId) -> bool {
+        let sim = &mut self.stage.sim;
+        let shape = sim.pod(pod).shape.clone();
+        let first = self.first_with_room.get(&shape.requests).copied().unwrap_or(0);
+        let mut open = self.targets[first..].iter().filter(|node| !self.closed[node.index()]);
+        let is_placed = open.any(|&node| sim.free(node).covers(&shape.requests) && sim.try_place(pod, node).is_ok());
+        self.log.extend(is_placed.then_some(pod));
+        is_placed
+    }
+
+    /// Each pod that was placed, at its last placement.
+    fn placements(&self) -> Vec<(PodId, NodeId)> {
+        let mut seen = FxHashSet::default();
+        let pods = self.log.iter().rev().filter(|&&pod| seen.insert(pod));
+        let mut placements: Vec<_> = pods.filter_map(|&pod| Some((pod, self.stage.sim.node_of(pod)?))).collect();
+        placements.reverse();
+        placements
+    }
+
+    /// Tries the removals again with every node drained at once, which changes what affinity and
+    /// spread allow. If some pod then has no place, gives up its node and returns false.
+    fn hold_together(&mut self) -> bool {
+        let placements = self.placements();
+        let removed = std::mem::take(&mut self.removed);
+        self.stage.sim.rollback(self.outset.0);
+        self.floors = self.outset.1.clone();
+        self.spent.clear();
+        self.log.clear();
+        self.first_with_room.clear();
+        self.closed.fill(false);
+
+        let mut homeless: FxHashMap<PodId, CandidateId> = FxHashMap::default();
+        for &id in &removed {
+            let guests = self.stage.sim.placed_on(self.candidates[id].node);
+            homeless.extend(guests.chain(self.successors[&id].iter().copied()).map(|pod| (pod, id)));
+            self.vacate(id);
+        }
+        let mut planned: Vec<_> = placements.into_iter().filter(|(pod, _)| homeless.contains_key(pod)).collect();
+        loop {
+            let logged = self.log.len();
+            planned.retain(|&(pod, node)| {
+                let is_placed = self.stage.sim.try_place(pod, node).is_ok();
+                self.log.extend(is_placed.then_some(pod));
+                !is_placed
+            });
+            if self.log.len() == logged {
+                planned.retain(|&(pod, _)| {
+                    self.skip_full_targets(pod);
+                    !self.place_anywhere(pod)
+                });
+            }
+            if self.log.len() == logged {
+                break;
+            }
+        }
+        let mut given_up = FxHashSet::default();
+        for &(pod, _) in &planned {
+            given_up.insert(homeless[&pod]);
+            self.failures.insert(homeless[&pod], self.failure(pod, self.origins.contains_key(&pod)));
+        }
+        removed.into_iter().filter(|id| !given_up.contains(id)).for_each(|id| self.commit(id));
+        planned.is_empty()
+    }
+}

@@ -1,0 +1,36 @@
+use super::Stay;
+use crate::groups::Surroundings;
+use bellows_model::{CPU, MEMORY, Node, NodeCode, PodRole, Resources};
+
+/// The share of a node that its pods request, or why that is too much for it to go.
+pub(super) fn utilization(node: &Node, around: Surroundings) -> Result<f64, Stay> {
+    let options = &around.options.scale_down;
+    let (mut counted, mut available) = (Resources::default(), node.allocatable.clone());
+    let mut has_workload = false;
+    for pod in around.snapshot.pods_on(&node.name) {
+        let is_ignored = match pod.shape.role {
+            PodRole::Daemon => options.ignore_daemon_utilization,
+            PodRole::Mirror => options.ignore_mirror_utilization,
+            PodRole::Workload => false,
+        };
+        if is_ignored {
+            available.subtract(&pod.shape.requests);
+        } else if !around.options.is_expendable(pod) && !pod.is_long_terminating(around.now) {
+            counted.add(&pod.shape.requests);
+            has_workload |= pod.shape.role == PodRole::Workload;
+        }
+    }
+    if !has_workload {
+        return Ok(0.0);
+    }
+    let share = |name: &str| counted.get(name) as f64 / available.get(name).max(1) as f64;
+    let (resource, threshold) = match node.allocatable.gpu() {
+        Some((gpu, _)) => (gpu.as_str(), options.gpu_utilization_threshold),
+        None => (if share(CPU) >= share(MEMORY) { CPU } else { MEMORY }, options.utilization_threshold),
+    };
+    if share(resource) <= threshold {
+        return Ok(share(resource));
+    }
+    let (used, threshold) = (share(resource) * 100.0, threshold * 100.0);
+    Err((NodeCode::Utilization, format!("pods request {used:.1}% of its {resource}, above the threshold of {threshold:.0}%")))
+}

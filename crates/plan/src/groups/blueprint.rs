@@ -1,0 +1,134 @@
+//! Turns what is known of a group into nodes that can be simulated.
+
+use super::features::{Feature, observe};
+use super::readiness::is_startup_taint;
+use super::{Daemons, Group, GroupId, Knowledge, Surroundings};
+use bellows_fit::{Host, NodeId, Profile, Simulation};
+use bellows_model::{CsiNode, Labels, Node, Pod, Resources, Str, Volume, keys};
+use std::sync::Arc;
+
+/// A group's next node, in one of its zones.
+#[derive(Debug)]
+pub(crate) struct Blueprint {
+    pub group: GroupId,
+    pub zone: Option<Str>,
+    pub host: Host,
+    /// What is left for other pods once its DaemonSets run.
+    pub free: Resources,
+    daemons: Vec<Arc<Pod>>,
+    per_node_keys: Vec<Str>,
+    profile: Profile,
+}
+
+impl Blueprint {
+    /// One for each of the group's zones, or none if the size of its nodes is unknown.
+    pub fn all_of(id: GroupId, group: &Group, daemons: &Daemons, around: Surroundings, sim: &mut Simulation) -> Vec<Self> {
+        let knowledge = &group.knowledge;
+        let template = &knowledge.template;
+        let Some(allocatable) = &template.allocatable else { return Vec::new() };
+        let mut capacity = allocatable.clone();
+        capacity.raise_to(&template.capacity.clone().unwrap_or_default());
+        let zones: Vec<Option<&Str>> =
+            if knowledge.zones.is_empty() { vec![None] } else { knowledge.zones.iter().map(Some).collect() };
+        let name = fresh_name(0);
+        let in_zone = |zone: Option<&Str>| {
+            let node = Node {
+                labels: knowledge.labels(&name, zone, group, around),
+                name: name.clone(),
+                taints: template.taints.clone(),
+                allocatable: allocatable.clone(),
+                capacity: capacity.clone(),
+                ready: true,
+                ..Node::default()
+            };
+            let daemons = daemons.complete(&node, &[], knowledge.sample.as_ref());
+            let mut free = allocatable.clone();
+            daemons.iter().for_each(|pod| free.subtract(&pod.shape.requests));
+            let per_node_keys = node.labels.iter().filter(|(_, value)| *value == name).map(|it| it.0.clone()).collect();
+            let host = Host {
+                csi: template.csi_drivers.clone().map(|drivers| Arc::new(CsiNode { drivers, ..CsiNode::default() })),
+                future_volumes: future_volumes(knowledge, &[]),
+                future_capacity: template.capacities().into(),
+                node: Arc::new(node),
+            };
+            Self { group: id, zone: zone.cloned(), host, free, daemons, per_node_keys, profile: sim.new_profile() }
+        };
+        zones.into_iter().map(in_zone).collect()
+    }
+
+    pub fn build(&self, sim: &mut Simulation) -> NodeId {
+        let name = fresh_name(sim.node_count());
+        let labels = self.host.node.labels.with(self.per_node_keys.iter().map(|key| (key.clone(), name.clone())));
+        let node = Arc::new(Node { name, labels, ..(*self.host.node).clone() });
+        sim.add_node(Host { node, ..self.host.clone() }, self.profile, &self.daemons)
+    }
+}
+
+/// No real name or label value has a space in it.
+fn fresh_name(number: usize) -> Str {
+    format!("new node {number}").into()
+}
+
+/// The promised local volumes, less one for each that is already published.
+fn future_volumes(knowledge: &Knowledge, published: &[&Arc<Volume>]) -> Arc<[Volume]> {
+    let disks = knowledge.template.disks().iter();
+    let mut future: Vec<Volume> = disks.flat_map(|it| std::iter::repeat_n(it.volume(), it.count as usize)).collect();
+    for volume in published {
+        let alike = future.iter().enumerate().filter(|(_, it)| it.class == volume.class);
+        if let Some((index, _)) = alike.min_by_key(|(_, it)| it.size.abs_diff(volume.size)) {
+            future.remove(index);
+        }
+    }
+    future.into()
+}
+
+impl Knowledge {
+    /// The labels of a node of this group once its drivers have registered.
+    fn labels(&self, name: &Str, zone: Option<&Str>, group: &Group, around: Surroundings) -> Labels {
+        let mut labels = self.template.node_labels(zone);
+        if group.spans_zones() {
+            // What the members of one zone agree on, such as a zone id, does not hold in another.
+            let is_zonal = |key: &Str| key.contains("zone") && key != keys::ZONE && group.spec.template.labels.get(key).is_none();
+            let neighbour = group.members.iter().find(|node| node.zone() == zone);
+            let seen = neighbour.iter().flat_map(|node| node.labels.iter()).filter(|(key, _)| is_zonal(key));
+            labels = labels.iter().filter(|(key, _)| !is_zonal(key)).chain(seen).cloned().collect();
+        }
+        let driver_keys = self.template.drivers().iter().flat_map(|driver| &driver.topology_keys);
+        let derived = driver_keys.chain(self.zone_keys()).chain(self.memory.per_node_keys());
+        let derived = derived.filter(|key| labels.get(key).is_none()).filter_map(|key| {
+            let value = if around.volumes.per_node_keys().contains(key) { name } else { zone? };
+            Some((key.clone(), value.clone()))
+        });
+        labels.with(derived.chain([(keys::HOSTNAME.into(), name.clone())]))
+    }
+
+    /// A starting member as the node that it will become.
+    pub fn matured(&self, node: &Node, group: &Group, around: Surroundings) -> Host {
+        let template = &self.template;
+        let zone = node.zone().or(self.zones.first());
+        let promised = template.allocatable.iter().flat_map(Resources::iter);
+        // A node that never reported in is tainted unreachable, and sheds that too.
+        let will_go = |taint: &&_| is_startup_taint(taint, around.options);
+        let matured = Node {
+            labels: self.labels(&node.name, zone, group, around).with(node.labels.iter().cloned()),
+            taints: node.taints.iter().filter(|it| !will_go(it) && it.key != "node.kubernetes.io/unreachable").cloned().collect(),
+            allocatable: promised.chain(node.allocatable.iter()).collect(),
+            ready: true,
+            ..node.clone()
+        };
+        let csi = template.csi_drivers.as_ref().map(|promised| {
+            let mut csi = around.snapshot.csi_nodes.get(&node.name).map(|csi| (**csi).clone()).unwrap_or_default();
+            let missing: Vec<_> = promised.iter().filter(|driver| csi.driver(&driver.name).is_none()).cloned().collect();
+            csi.drivers.extend(missing);
+            Arc::new(csi)
+        });
+        let has = observe(node, around);
+        let is_missing = |class: &Str| Feature::StorageCapacity(class.clone()).count_in(&has) == 0;
+        Host {
+            csi,
+            future_volumes: future_volumes(self, &around.volumes.local_to(&node.name).collect::<Vec<_>>()),
+            future_capacity: template.capacities().iter().filter(|it| is_missing(&it.storage_class)).cloned().collect(),
+            node: Arc::new(matured),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The pods that every new node starts with.
+
+use bellows_model::{DaemonSet, Node, ObjectKey, Pod, PodRole, PodShape, Snapshot, Str, fill_missing};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+pub(crate) struct Daemons<'a> {
+    snapshot: &'a Snapshot,
+    /// One pod for each DaemonSet as admission would leave it, highest priority first.
+    admitted: Vec<Arc<Pod>>,
+}
+
+impl<'a> Daemons<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        // A running pod shows what webhooks add, which nothing else can tell.
+        let mut examples: FxHashMap<ObjectKey, &Pod> = FxHashMap::default();
+        for pod in snapshot.bound_pods.values().flat_map(|pods| pods.iter()) {
+            if examples.len() >= snapshot.daemon_sets.len() {
+                break;
+            }
+            if let Some(set) = daemon_set_of(pod).filter(|set| snapshot.daemon_sets.contains_key(set)) {
+                examples.entry(set).or_insert(pod);
+            }
+        }
+        let admit = |set: &Arc<DaemonSet>| admitted(set, examples.get(&set.pod.key).copied(), snapshot);
+        let mut admitted: Vec<Arc<Pod>> = snapshot.daemon_sets.values().map(admit).collect();
+        admitted.sort_by_key(|pod| Reverse(pod.shape.priority));
+        Self { snapshot, admitted }
+    }
+
+    /// The pods that `node` will have: those in `present`, and those that are still to come.
+    /// `sample` is a like node, from which pods with no DaemonSet to go by are copied.
+    pub fn complete(&self, node: &Node, present: &[Arc<Pod>], sample: Option<&Str>) -> Vec<Arc<Pod>> {
+        let sample_pods = sample.map_or(&[][..], |sample| self.snapshot.pods_on(sample));
+        let is_copied = |pod: &&Arc<Pod>| {
+            pod.shape.role != PodRole::Workload
+                && pod.deletion.is_none()
+                && daemon_set_of(pod).is_none_or(|set| !self.snapshot.daemon_sets.contains_key(&set))
+        };
+        let is_admitted = |pod: &&Arc<Pod>| {
+            pod.shape.node_rules.selects(node) && pod.shape.node_rules.untolerated(node).is_none()
+        };
+        let mut pods = present.to_vec();
+        let mut free = node.allocatable.clone();
+        present.iter().for_each(|pod| free.subtract(&pod.shape.requests));
+        for pod in sample_pods.iter().filter(is_copied).chain(self.admitted.iter().filter(is_admitted)) {
+            let clashes = |other: &Arc<Pod>| {
+                pod.shape.host_ports.iter().any(|port| other.shape.host_ports.iter().any(|it| it.clashes_with(port)))
+            };
+            if !present.iter().any(|other| is_twin(pod, other)) && free.covers(&pod.shape.requests) && !pods.iter().any(clashes) {
+                free.subtract(&pod.shape.requests);
+                pods.push(pod.clone());
+            }
+        }
+        pods
+    }
+}
+
+/// Whether two pods do the same job on different nodes.
+fn is_twin(a: &Pod, b: &Pod) -> bool {
+    a.shape.role == b.shape.role
+        && a.key.namespace == b.key.namespace
+        && if a.shape.role == PodRole::Mirror { a.labels == b.labels } else { a.shape.owner == b.shape.owner }
+}
+
+fn daemon_set_of(pod: &Pod) -> Option<ObjectKey> {
+    let owner = pod.shape.owner.as_ref().filter(|owner| pod.shape.role == PodRole::Daemon && owner.kind == "DaemonSet")?;
+    Some(ObjectKey::new(pod.key.namespace.clone(), owner.name.clone()))
+}
+
+fn admitted(set: &DaemonSet, example: Option<&Pod>, snapshot: &Snapshot) -> Arc<Pod> {
+    let mut spec = set.requests.clone();
+    for range in snapshot.limit_ranges.values().filter(|range| range.key.namespace == set.pod.key.namespace) {
+        spec.containers.iter_mut().for_each(|(_, requests)| fill_missing(requests, &range.default_requests));
+    }
+    if let Some(class) = set.runtime_class.as_ref().and_then(|name| snapshot.runtime_classes.get(name)) {
+        spec.overhead = class.overhead.clone();
+    }
+    let mut shape = PodShape { requests: spec.total(), ..(*set.pod.shape).clone() };
+    if let Some(example) = example {
+        shape.requests.raise_to(&example.shape.requests);
+        shape.priority = example.shape.priority;
+    }
+    Arc::new(Pod { shape: Arc::new(shape), ..set.pod.clone() })
+}

@@ -1,0 +1,271 @@
+//! Merges a group's declared template with what its members show and what is remembered of them.
+
+use super::Surroundings;
+use super::features::{Feature, disks_of, observe};
+use super::readiness::{is_lasting_taint, is_ready, why_not_ready};
+use bellows_model::{Node, NodeGroup, NodeTemplate, Resources, Str, Timestamp, elapsed, keys};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// What members have shown of a group, kept for when it has none. It is stored in the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GroupMemory {
+    /// A digest of the declared template. When that changes, what was learned no longer holds.
+    declared: String,
+    learned: NodeTemplate,
+    zones: BTreeSet<Str>,
+    /// Labels whose value is the node's zone.
+    zone_keys: BTreeSet<Str>,
+    per_node_keys: BTreeSet<Str>,
+    undelivered: Vec<Undelivered>,
+}
+
+impl GroupMemory {
+    pub(crate) fn per_node_keys(&self) -> &BTreeSet<Str> {
+        &self.per_node_keys
+    }
+}
+
+/// Something that the group's newest node had time to get and did not.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Undelivered {
+    feature: Feature,
+    node: Str,
+    since: Timestamp,
+}
+
+/// The best guess at a group's next node.
+#[derive(Debug)]
+pub(crate) struct Knowledge {
+    pub template: NodeTemplate,
+    pub zones: Vec<Str>,
+    /// A healthy member, whose mirror and DaemonSet pods show what the next one will run.
+    pub sample: Option<Str>,
+    pub memory: GroupMemory,
+}
+
+struct Observed<'a> {
+    node: &'a Arc<Node>,
+    has: NodeTemplate,
+    /// It has had its time to start.
+    settled: bool,
+}
+
+impl Knowledge {
+    pub fn new(group: &NodeGroup, members: &[Arc<Node>], memory: Option<&GroupMemory>, around: Surroundings) -> Self {
+        let declared = digest(&group.template);
+        let mut memory = match memory {
+            Some(memory) if memory.declared == declared => memory.clone(),
+            _ => GroupMemory { declared, ..GroupMemory::default() },
+        };
+        let ready = members.iter().filter(|node| is_ready(node, around.options));
+        let observed: Vec<Observed> =
+            ready.map(|node| Observed { node, has: observe(node, around), settled: !around.is_young(node) }).collect();
+
+        memory.learn_features(&observed);
+        memory.judge_deliveries(&group.template, &observed, around);
+        let promised = memory.template(&group.template);
+        let is_healthy = |it: &&Observed| lacking(&promised, it, around).is_none() && !awaits_accelerator(it.node);
+        let healthy: Vec<&Observed> = observed.iter().filter(is_healthy).collect();
+        memory.learn_figures(&healthy, around);
+
+        let mut template = memory.template(&group.template);
+        template.taints.retain(|taint| is_lasting_taint(taint, around.options));
+        let zones = match template.labels.get(keys::ZONE) {
+            _ if !group.zones.is_empty() => group.zones.iter().cloned().collect(),
+            Some(zone) => BTreeSet::from([zone.clone()]),
+            None => members.iter().filter_map(|node| node.zone()).chain(&memory.zones).cloned().collect(),
+        };
+        let sample = healthy.iter().min_by_key(|it| !it.settled).map(|it| it.node.name.clone());
+        Self { template, zones: zones.into_iter().collect(), sample, memory }
+    }
+
+    /// Why a member counts as still starting, if it does.
+    pub fn why_starting(&self, node: &Arc<Node>, around: Surroundings) -> Option<String> {
+        if !around.is_young(node) {
+            return None;
+        }
+        why_not_ready(node, around.options)
+            .or_else(|| awaits_accelerator(node).then(|| "it does not show its accelerator yet".into()))
+            .or_else(|| {
+                let observed = Observed { node, has: observe(node, around), settled: false };
+                lacking(&self.template, &observed, around).map(|feature| format!("it still lacks {feature}"))
+            })
+    }
+
+    pub fn zone_keys(&self) -> &BTreeSet<Str> {
+        &self.memory.zone_keys
+    }
+
+    /// What the group promised and its nodes did not deliver, in words.
+    pub fn broken_promises(&self) -> impl Iterator<Item = String> {
+        self.memory.undelivered.iter().map(|it| format!("node {} never got {}", it.node, it.feature))
+    }
+}
+
+fn awaits_accelerator(node: &Node) -> bool {
+    node.labels.get(keys::ACCELERATOR).is_some() && node.allocatable.extended().next().is_none()
+}
+
+fn lacking(promised: &NodeTemplate, member: &Observed, around: Surroundings) -> Option<Feature> {
+    Feature::all_of(promised).into_iter().find(|feature| {
+        let is_expected = feature.absence_tells(around) || (!member.settled && matches!(feature, Feature::Driver(_)));
+        // A disk that is being wiped is missing for a while, so a settled node need not show them all.
+        let wanted = if member.settled { 1 } else { feature.count_in(promised) };
+        is_expected && feature.count_in(&member.has) < wanted
+    })
+}
+
+impl GroupMemory {
+    /// Anything that one member has, the next may be expected to get.
+    fn learn_features(&mut self, observed: &[Observed]) {
+        let mut seen = NodeTemplate::default();
+        let largest = |it: &NodeTemplate, class: &Str| {
+            it.capacities().iter().filter(|it| it.storage_class == *class).map(|it| it.size).max()
+        };
+        for member in observed {
+            for feature in Feature::all_of(&member.has) {
+                let is_more = match &feature {
+                    // Free capacity falls as a node fills, and a new node has at least the most ever seen.
+                    Feature::StorageCapacity(class) => largest(&member.has, class) > largest(&self.learned, class),
+                    Feature::LocalVolumes(_) if !member.settled => {
+                        feature.count_in(&member.has) >= feature.count_in(&self.learned)
+                    }
+                    Feature::LocalVolumes(_) => feature.count_in(&member.has) > feature.count_in(&seen),
+                    Feature::Driver(_) | Feature::Resource(_) => feature.count_in(&self.learned) == 0,
+                };
+                if is_more {
+                    feature.copy(&member.has, &mut seen);
+                    feature.copy(&member.has, &mut self.learned);
+                }
+            }
+            // A young node's empty CSINode proves nothing, but a settled one's does.
+            if member.settled && member.has.csi_drivers.is_some() {
+                self.learned.csi_drivers.get_or_insert_default();
+            }
+        }
+    }
+
+    /// The newest member that has a feature, or has had time to get it, speaks for the next node.
+    fn judge_deliveries(&mut self, declared: &NodeTemplate, observed: &[Observed], around: Surroundings) {
+        let earlier = std::mem::take(&mut self.undelivered);
+        for feature in Feature::all_of(&self.template(declared)) {
+            let has = |it: &Observed| feature.count_in(&it.has) > 0;
+            let tells = feature.absence_tells(around);
+            let witnesses = observed.iter().filter(|it| has(it) || (it.settled && tells));
+            let witness = witnesses.max_by_key(|it| (it.node.created, has(it)));
+            let known = earlier.iter().find(|it| it.feature == feature);
+            let expired = known.is_some_and(|it| elapsed(it.since, around.now) >= around.options.undelivered_retry);
+            let entry = match witness {
+                Some(witness) if has(witness) => {
+                    // An older node's success does not clear a newer one's failure.
+                    known.filter(|it| !expired && witness.node.created < Some(it.since) && !is_member(observed, it)).cloned()
+                }
+                Some(_) if expired && feature.count_in(declared) == 0 && !observed.iter().any(has) => {
+                    feature.remove_from(&mut self.learned);
+                    None
+                }
+                Some(witness) => {
+                    let since = known.filter(|_| !expired).map_or(around.now, |it| it.since);
+                    Some(Undelivered { feature, node: witness.node.name.clone(), since })
+                }
+                None => known.filter(|_| !expired).cloned(),
+            };
+            self.undelivered.extend(entry);
+        }
+    }
+
+    /// Amounts, limits and labels come from members that have everything.
+    fn learn_figures(&mut self, healthy: &[&Observed], around: Surroundings) {
+        let Some(first) = healthy.first() else { return };
+        let nodes = || healthy.iter().map(|it| it.node);
+        let mut allocatable = lowest(nodes().map(|node| &node.allocatable));
+        // An extended resource that the newest node lacks is a broken promise, not one to forget.
+        for (name, amount) in self.learned.allocatable.iter().flat_map(|it| it.extended()) {
+            if allocatable.get(name) == 0 {
+                allocatable.set(name, amount);
+            }
+        }
+        self.learned.allocatable = Some(allocatable);
+        self.learned.capacity = Some(lowest(nodes().map(|node| &node.capacity)));
+        for driver in self.learned.csi_drivers.iter_mut().flatten() {
+            let running = healthy.iter().flat_map(|it| it.has.drivers()).filter(|it| it.name == driver.name);
+            if let Some(tightest) = running.min_by_key(|it| it.attach_limit.unwrap_or(u32::MAX)) {
+                *driver = tightest.clone();
+            }
+        }
+
+        let per_node = around.volumes.per_node_keys();
+        let keys = || first.node.labels.iter().map(|(key, _)| key);
+        self.per_node_keys = keys().filter(|key| per_node.contains(*key)).cloned().collect();
+        let is_zone = |key: &&Str| nodes().all(|node| node.zone().is_some() && node.labels.get(key) == node.zone());
+        self.zone_keys = keys().filter(is_zone).cloned().collect();
+        self.zones.extend(nodes().filter_map(|node| node.zone()).cloned());
+        let is_common = |(key, value): &&(Str, Str)| {
+            !per_node.contains(key)
+                && !self.zone_keys.contains(key)
+                && *value != first.node.name
+                && nodes().all(|node| node.labels.get(key) == Some(value))
+        };
+        self.learned.labels = first.node.labels.iter().filter(is_common).cloned().collect();
+        let common_taints = first.node.taints.iter().filter(|taint| nodes().all(|node| node.taints.contains(taint)));
+        self.learned.taints = common_taints.filter(|taint| is_lasting_taint(taint, around.options)).cloned().collect();
+    }
+
+    /// The declared template, completed and corrected.
+    fn template(&self, declared: &NodeTemplate) -> NodeTemplate {
+        let learned = &self.learned;
+        let overlay = |declared: &Option<Resources>, learned: &Option<Resources>| {
+            let amounts = declared.iter().chain(learned).flat_map(Resources::iter);
+            Some(amounts.collect::<Resources>()).filter(|it| it.cpu > 0 || declared.is_some())
+        };
+        let mut template = NodeTemplate {
+            allocatable: overlay(&declared.allocatable, &learned.allocatable),
+            capacity: overlay(&declared.capacity, &learned.capacity),
+            labels: learned.labels.with(declared.labels.iter().cloned()),
+            taints: declared.taints.clone(),
+            csi_drivers: declared.csi_drivers.clone().or_else(|| learned.csi_drivers.clone()),
+            local_volumes: declared.local_volumes.clone().or_else(|| learned.local_volumes.clone()),
+            storage_capacity: declared.storage_capacity.clone().or_else(|| learned.storage_capacity.clone()),
+        };
+        // A taint on every member may still be someone's passing whim, so a real template is believed.
+        if declared.allocatable.is_none() {
+            template.taints.extend(learned.taints.iter().filter(|it| !declared.taints.contains(it)).cloned());
+        }
+        for driver in template.csi_drivers.iter_mut().flatten() {
+            if let Some(seen) = learned.drivers().iter().find(|seen| seen.name == driver.name) {
+                driver.attach_limit = seen.attach_limit.or(driver.attach_limit);
+                let unlisted: Vec<Str> = seen.topology_keys.iter().filter(|it| !driver.topology_keys.contains(it)).cloned().collect();
+                driver.topology_keys.extend(unlisted);
+            }
+        }
+        // A disk is smaller than its label says once formatted, and a node bought on the label would not help.
+        for disks in template.local_volumes.iter_mut().flatten() {
+            let class = Feature::LocalVolumes(disks.storage_class.clone());
+            let largest = disks_of(learned, &disks.storage_class).map(|seen| seen.size).max();
+            if let Some(largest) = largest.filter(|_| class.count_in(learned) >= class.count_in(declared)) {
+                disks.size = disks.size.min(largest);
+            }
+        }
+        self.undelivered.iter().for_each(|it| it.feature.remove_from(&mut template));
+        template
+    }
+}
+
+fn is_member(observed: &[Observed], entry: &Undelivered) -> bool {
+    observed.iter().any(|it| it.node.name == entry.node)
+}
+
+fn lowest<'a>(mut all: impl Iterator<Item = &'a Resources>) -> Resources {
+    let first = all.next().cloned().unwrap_or_default();
+    all.fold(first, |lowest, next| lowest.iter().map(|(name, amount)| (name, amount.min(next.get(name)))).collect())
+}
+
+/// FNV-1a, since a stored digest must come out the same in every release.
+fn digest(template: &NodeTemplate) -> String {
+    let json = serde_json::to_vec(template).unwrap_or_default();
+    let hash = json.iter().fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3));
+    format!("{hash:016x}")
+}

@@ -1,0 +1,59 @@
+//! What a node's conditions and taints say of it.
+
+use crate::Options;
+use bellows_model::{Node, Taint, keys};
+
+const STARTUP_PREFIXES: [&str; 2] =
+    ["startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"];
+const STATUS_PREFIX: &str = "status-taint.cluster-autoscaler.kubernetes.io/";
+
+/// Taints that mean the node is not ready, and that a new node sheds by itself.
+const NOT_READY: [&str; 4] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/disk-pressure",
+    "node.kubernetes.io/network-unavailable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+];
+
+/// Taints that tell of one node's state and say nothing of the next.
+const PASSING: [&str; 9] = [
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/memory-pressure",
+    "node.kubernetes.io/pid-pressure",
+    "node.cloudprovider.kubernetes.io/shutdown",
+    "cloud.google.com/impending-node-termination",
+    "NodeWithImpairedVolumes",
+    keys::UNSCHEDULABLE_TAINT,
+    keys::DELETION_TAINT,
+    keys::CANDIDATE_TAINT,
+];
+
+/// Whether a taint goes once the node has started.
+pub(super) fn is_startup_taint(taint: &Taint, options: &Options) -> bool {
+    let mut prefixes = STARTUP_PREFIXES.into_iter().chain(options.startup_taint_prefixes.iter().map(|it| it.as_str()));
+    NOT_READY.contains(&taint.key.as_str())
+        || options.startup_taints.contains(&taint.key)
+        || prefixes.any(|prefix| taint.key.starts_with(prefix))
+        // CSI drivers lift `DRIVER/agent-not-ready` when they register.
+        || taint.key.ends_with("/agent-not-ready")
+}
+
+/// Whether a started node of the same group would have this taint too.
+pub(super) fn is_lasting_taint(taint: &Taint, options: &Options) -> bool {
+    !(is_startup_taint(taint, options)
+        || PASSING.contains(&taint.key.as_str())
+        || taint.key.starts_with(STATUS_PREFIX)
+        || options.status_taints.contains(&taint.key))
+}
+
+pub(super) fn why_not_ready(node: &Node, options: &Options) -> Option<String> {
+    if !node.ready {
+        return Some("it is not Ready".into());
+    }
+    let taint = node.taints.iter().find(|taint| is_startup_taint(taint, options))?;
+    Some(format!("it has the taint {}", taint.key))
+}
+
+pub(crate) fn is_ready(node: &Node, options: &Options) -> bool {
+    why_not_ready(node, options).is_none()
+}

@@ -1,0 +1,112 @@
+use bellows_model::Str;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// What an operator can set that bears on a plan. The defaults are upstream's.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub expanders: Vec<Expander>,
+    /// Where the priority expander's ConfigMap is.
+    pub namespace: Str,
+    pub balance: Option<Similarity>,
+    pub max_nodes_total: Option<u32>,
+    pub cores_total: RangeInclusive<i64>,
+    /// In bytes.
+    pub memory_total: RangeInclusive<i64>,
+    pub enforce_min_size: bool,
+    pub expendable_priority_cutoff: i32,
+    pub new_pod_scale_up_delay: Duration,
+    pub max_node_startup_time: Duration,
+    /// How long a group is taken to lack something that one of its nodes never delivered.
+    pub undelivered_retry: Duration,
+    pub startup_taints: Vec<Str>,
+    pub startup_taint_prefixes: Vec<Str>,
+    pub status_taints: Vec<Str>,
+    pub ok_unready_count: u32,
+    pub max_unready_percentage: f64,
+    pub scale_down: ScaleDownOptions,
+}
+
+#[derive(Clone, Debug)]
+pub struct ScaleDownOptions {
+    pub enabled: bool,
+    pub unready_enabled: bool,
+    pub utilization_threshold: f64,
+    pub gpu_utilization_threshold: f64,
+    pub ignore_daemon_utilization: bool,
+    pub ignore_mirror_utilization: bool,
+    pub skip_system_pods: bool,
+    pub skip_local_storage: bool,
+    pub skip_custom_controllers: bool,
+    pub system_pod_timeout: Duration,
+    pub min_replica_count: u32,
+    pub release_disposable_volumes: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expander {
+    LeastWaste,
+    Price,
+    Priority,
+    MostPods,
+    LeastNodes,
+    Random,
+}
+
+/// When two groups count as similar for balancing.
+#[derive(Clone, Debug)]
+pub struct Similarity {
+    /// If any are given, they alone decide.
+    pub labels: Vec<Str>,
+    pub ignored_labels: Vec<Str>,
+    pub memory_ratio: f64,
+    pub allocatable_ratio: f64,
+    pub free_ratio: f64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            expanders: vec![Expander::LeastWaste],
+            namespace: "kube-system".into(),
+            balance: None,
+            max_nodes_total: None,
+            cores_total: 0..=320_000,
+            memory_total: 0..=6_400_000 << 30,
+            enforce_min_size: false,
+            expendable_priority_cutoff: -10,
+            new_pod_scale_up_delay: Duration::ZERO,
+            max_node_startup_time: Duration::from_mins(15),
+            undelivered_retry: Duration::from_hours(3),
+            startup_taints: Vec::new(),
+            startup_taint_prefixes: Vec::new(),
+            status_taints: Vec::new(),
+            ok_unready_count: 3,
+            max_unready_percentage: 45.0,
+            scale_down: ScaleDownOptions {
+                enabled: true,
+                unready_enabled: true,
+                utilization_threshold: 0.5,
+                gpu_utilization_threshold: 0.5,
+                ignore_daemon_utilization: false,
+                ignore_mirror_utilization: false,
+                skip_system_pods: true,
+                skip_local_storage: true,
+                skip_custom_controllers: true,
+                system_pod_timeout: Duration::from_hours(1),
+                min_replica_count: 0,
+                release_disposable_volumes: false,
+            },
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn is_expendable(&self, pod: &bellows_model::Pod) -> bool {
+        pod.shape.priority < self.expendable_priority_cutoff
+    }
+
+    pub(crate) fn too_many_unready(&self, unready: usize, total: usize) -> bool {
+        unready > self.ok_unready_count as usize && unready as f64 * 100.0 > total as f64 * self.max_unready_percentage
+    }
+}

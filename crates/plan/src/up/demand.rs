@@ -1,0 +1,145 @@
+//! Sorts the unbound pods: those being bound, those that no node would help, and classes of like pods.
+
+use crate::stage::Stage;
+use bellows_fit::{Arrival, Binding, PodFault, PodId, binding_in_progress};
+use bellows_model::text::duration;
+use bellows_model::{ObjectKey, Pod, PodCode, PodRole, PodShape, Reason, Str, Unschedulable, younger_than};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+
+/// Pending pods that fit the same nodes.
+#[derive(Debug)]
+pub(super) struct Class {
+    pub pods: Vec<PodId>,
+    pub shape: Arc<PodShape>,
+    pub entitlement: Entitlement,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Entitlement {
+    /// As many nodes as it takes.
+    Full,
+    /// Only room that is there anyway, since the pod is too young to buy for.
+    Delayed,
+    /// One node with these drivers, without which its `Immediate` claims cannot be provisioned.
+    FirstNode(Vec<Str>),
+}
+
+pub(super) struct Demand {
+    pub classes: Vec<Class>,
+    pub bindings: Vec<Binding>,
+    pub in_flight: Vec<PodId>,
+    pub unschedulable: Vec<Unschedulable>,
+}
+
+impl Demand {
+    pub fn new(stage: &mut Stage, live: bool) -> Self {
+        let mut demand = Self { classes: Vec::new(), bindings: Vec::new(), in_flight: Vec::new(), unschedulable: Vec::new() };
+        let unbound = stage.snapshot.unbound_pods.clone();
+        let family = |pod: &Pod| (pod.key.namespace.clone(), Arc::as_ptr(&pod.shape));
+        let refused: FxHashSet<_> = unbound.values().filter(|pod| pod.marked_unschedulable).map(|pod| family(pod)).collect();
+
+        let mut pending = Vec::new();
+        for pod in unbound.values().filter(|pod| pod.awaits_binding()) {
+            let bindings = binding_in_progress(&stage.snapshot, &stage.volumes, pod);
+            let is_listed = pod.shape.role == PodRole::Workload;
+            if let Some(binding) = bindings.first().filter(|_| is_listed) {
+                let id = stage.sim.prepare(pod, Arrival::Pending);
+                // A claim pinned to a vanished node fails the binding, whatever the pod nominates.
+                if stage.sim.fault(id).is_none_or(|fault| fault.code != PodCode::VolumeNodeGone) {
+                    stage.sim.place(id, stage.node_ids[&binding.node]);
+                    demand.in_flight.push(id);
+                } else {
+                    pending.push(pod);
+                    continue;
+                }
+            } else if is_listed && (!live || refused.contains(&family(pod))) {
+                pending.push(pod);
+            }
+            demand.bindings.extend(bindings);
+        }
+
+        let mut entitled = Vec::new();
+        for pod in pending {
+            match admit(stage, pod) {
+                Ok(admitted) => entitled.push(admitted),
+                Err(fault) => demand.unschedulable.push(refusal(pod, fault)),
+            }
+        }
+        demand.classes = classes(stage, entitled);
+        demand
+    }
+}
+
+pub(super) fn refusal(pod: &Pod, fault: PodFault) -> Unschedulable {
+    let reason = Reason { node_group: None, code: fault.code, message: fault.message };
+    Unschedulable { pod: pod.key.clone(), reasons: [reason].into() }
+}
+
+pub(super) fn delay_fault(stage: &Stage, shape: &PodShape) -> PodFault {
+    let delay = duration(shape.scale_up_delay.max(stage.options.new_pod_scale_up_delay));
+    PodFault { code: PodCode::ScaleUpDelayed, message: format!("no node is added until the pod is {delay} old") }
+}
+
+fn admit(stage: &mut Stage, pod: &Arc<Pod>) -> Result<(PodId, Entitlement), PodFault> {
+    let options = &stage.options;
+    if options.is_expendable(pod) {
+        let message = format!("its priority {} is below {}", pod.shape.priority, options.expendable_priority_cutoff);
+        return Err(PodFault { code: PodCode::Expendable, message });
+    }
+    let is_delayed = younger_than(pod.created, pod.shape.scale_up_delay.max(options.new_pod_scale_up_delay), stage.now);
+    let id = stage.sim.prepare(pod, Arrival::Pending);
+    match stage.sim.fault(id) {
+        None => Ok((id, if is_delayed { Entitlement::Delayed } else { Entitlement::Full })),
+        Some(fault) if fault.code == PodCode::ClaimUnbound && !is_delayed => first_of_its_driver(stage, pod).ok_or(fault),
+        Some(fault) => Err(fault),
+    }
+}
+
+/// With no node that runs its driver, a provisioner has no zone to put an `Immediate` volume in.
+fn first_of_its_driver(stage: &mut Stage, pod: &Arc<Pod>) -> Option<(PodId, Entitlement)> {
+    let id = stage.sim.prepare(pod, Arrival::FirstOfItsDriver);
+    let mut drivers = Vec::new();
+    for class in stage.sim.waiting_classes(id).filter(|class| !class.waits_for_consumer) {
+        let driver = class.driver();
+        if class.allowed_topologies.is_some() || !stage.sim.is_csi_driver(&driver) || is_or_will_be_run(stage, &driver) {
+            return None;
+        }
+        drivers.push(driver);
+    }
+    (stage.sim.fault(id).is_none() && !drivers.is_empty()).then_some((id, Entitlement::FirstNode(drivers)))
+}
+
+fn is_or_will_be_run(stage: &Stage, driver: &str) -> bool {
+    let on_a_node = stage.seats.iter().any(|seat| match &stage.sim.host(seat.id).csi {
+        Some(csi) => csi.driver(driver).is_some(),
+        None => seat.membership.is_some() && stage.around().is_young(&seat.node),
+    });
+    on_a_node
+        || stage.groups.iter().filter(|group| group.upcoming > 0).any(|group| {
+            group.knowledge.template.csi_drivers.as_ref().is_none_or(|all| all.iter().any(|it| it.name == driver))
+        })
+}
+
+fn classes(stage: &Stage, pods: Vec<(PodId, Entitlement)>) -> Vec<Class> {
+    let mut users: FxHashMap<ObjectKey, u32> = FxHashMap::default();
+    for (claim, _) in pods.iter().flat_map(|(pod, _)| stage.sim.pod(*pod).claim_keys()) {
+        *users.entry(claim).or_default() += 1;
+    }
+    if !users.is_empty() {
+        for (claim, _) in stage.seats.iter().flat_map(|it| stage.sim.pods_on(it.id)).flat_map(|pod| pod.claim_keys()) {
+            users.entry(claim).and_modify(|count| *count += 1);
+        }
+    }
+    let mut classes: Vec<Class> = Vec::new();
+    let mut positions = FxHashMap::default();
+    for (pod, entitlement) in pods {
+        let signature = stage.sim.signature(pod, |claim| users.get(claim).is_some_and(|&count| count > 1));
+        let position = *positions.entry((signature, entitlement.clone())).or_insert_with(|| {
+            classes.push(Class { pods: Vec::new(), shape: stage.sim.pod(pod).shape.clone(), entitlement });
+            classes.len() - 1
+        });
+        classes[position].pods.push(pod);
+    }
+    classes
+}

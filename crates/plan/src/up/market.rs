@@ -1,0 +1,101 @@
+//! What is known before any packing: which empty node suits which class, and what each is worth.
+
+use super::balance::similar_groups;
+use super::demand::{Class, Entitlement};
+use super::ordering::placement_order;
+use super::priorities::group_priorities;
+use crate::Expander;
+use crate::groups::GroupId;
+use crate::stage::Stage;
+use bellows_model::{Resources, keys};
+use std::hash::BuildHasher;
+
+/// An index into [`Market::classes`], which stand in the order in which they are placed.
+pub(super) type ClassId = usize;
+/// An index into the stage's blueprints.
+pub(super) type BlueprintId = usize;
+
+#[derive(Debug)]
+pub(super) struct Buyer {
+    pub class: Class,
+    /// By blueprint: whether one pod fits an empty node, other pods' whereabouts aside.
+    pub suits: Vec<bool>,
+    /// Groups that span zones, of which only some will do.
+    pub zone_bound: Vec<GroupId>,
+    /// Whether some group that may grow is certain to give it a node that suits.
+    pub has_sure_offer: bool,
+    /// The least that its share of a node can cost.
+    pub worth: f64,
+    /// Whether, other things being equal, its pods should go round the zones.
+    pub prefers_spread: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Market {
+    pub classes: Vec<Buyer>,
+    /// By group.
+    pub priorities: Vec<Option<i64>>,
+    pub lottery: Vec<u64>,
+    pub similar: Vec<Vec<GroupId>>,
+}
+
+impl Market {
+    pub fn new(stage: &mut Stage, classes: Vec<Class>, seed: u64) -> Self {
+        let mut suits = vec![Vec::with_capacity(stage.blueprints.len()); classes.len()];
+        for blueprint in stage.blueprints.iter().filter(|_| !classes.is_empty()) {
+            let before = stage.sim.checkpoint();
+            let node = blueprint.build(&mut stage.sim);
+            for (class, suits) in classes.iter().zip(&mut suits) {
+                suits.push(class.entitlement != Entitlement::Delayed && stage.sim.check_alone(class.pods[0], node).is_ok());
+            }
+            stage.sim.rollback(before);
+        }
+        let buyers = classes.into_iter().zip(suits).map(|(class, suits)| Buyer::new(stage, class, suits)).collect();
+
+        let uses = |expander| stage.options.expanders.contains(&expander);
+        if uses(Expander::Price) && stage.groups.iter().all(|group| group.spec.price_per_hour.is_none()) {
+            stage.warnings.push("no node group has a price, so the price expander falls back to least waste".into());
+        }
+        let priorities = if uses(Expander::Priority) { group_priorities(stage) } else { vec![None; stage.groups.len()] };
+        let draw = |name: &str| rustc_hash::FxBuildHasher.hash_one((name, seed, name));
+        Self {
+            classes: placement_order(stage, buyers),
+            priorities,
+            lottery: stage.groups.iter().map(|group| draw(&group.spec.name)).collect(),
+            similar: similar_groups(stage),
+        }
+    }
+}
+
+impl Buyer {
+    fn new(stage: &Stage, class: Class, suits: Vec<bool>) -> Self {
+        let offers = || stage.blueprints.iter().zip(&suits);
+        let mut zone_bound = Vec::new();
+        for (pair, suit) in stage.blueprints.windows(2).zip(suits.windows(2)) {
+            if pair[0].group == pair[1].group && suit[0] != suit[1] && zone_bound.last() != Some(&pair[0].group) {
+                zone_bound.push(pair[0].group);
+            }
+        }
+        let has_sure_offer = offers().any(|(blueprint, &suits)| {
+            let group = &stage.groups[blueprint.group];
+            suits && !zone_bound.contains(&blueprint.group) && group.barred.is_none() && group.size() < group.spec.max_size
+        });
+        let costs = offers().filter(|(_, suits)| **suits).filter_map(|(blueprint, _)| {
+            Some(stage.groups[blueprint.group].spec.price_per_hour? * share(&class.shape.requests, &blueprint.free))
+        });
+        let makes_volumes = class.shape.is_owned_by("StatefulSet") && stage.sim.waiting_classes(class.pods[0]).next().is_some();
+        let spreads = class.shape.spread.iter().any(|rule| rule.topology_key != keys::HOSTNAME);
+        let worth = costs.reduce(f64::min).unwrap_or(0.0).max(1e-9);
+        Self { worth, prefers_spread: makes_volumes || spreads, zone_bound, has_sure_offer, suits, class }
+    }
+}
+
+/// The largest fraction of any one resource that `part` takes of `whole`.
+pub(super) fn share(part: &Resources, whole: &Resources) -> f64 {
+    part.iter().map(|(name, amount)| amount as f64 / whole.get(name).max(1) as f64).fold(0.0, f64::max)
+}
+
+/// How many times `part` fits in `whole`.
+pub(super) fn copies(part: &Resources, whole: &Resources) -> usize {
+    part.iter().map(|(name, amount)| (whole.get(name) / amount).max(0) as usize).min().unwrap_or(0)
+}

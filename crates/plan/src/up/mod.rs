@@ -1,0 +1,98 @@
+//! Scale-up: which pending pods have room, what to buy for the rest, and why some get nothing.
+
+mod balance;
+mod buying;
+mod demand;
+mod expanders;
+mod limits;
+mod market;
+mod ordering;
+mod packer;
+mod priorities;
+mod reasons;
+mod refining;
+mod upcoming;
+
+pub use upcoming::Expected;
+
+use crate::stage::Stage;
+use crate::{GroupMemory, Options, World};
+use bellows_fit::{Binding, NodeId, PodId};
+use bellows_model::{NewNode, ScaleUp, Str, Unschedulable};
+use demand::Demand;
+use market::Market;
+use packer::{Packer, Purchase};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// The first half of a plan, with the cluster as it will be once that is carried out.
+#[derive(Debug)]
+pub struct Estimate {
+    pub scale_up: Vec<ScaleUp>,
+    /// For the next [`World`].
+    pub memory: BTreeMap<Str, GroupMemory>,
+    /// For the next [`World`].
+    pub expected: Vec<Expected>,
+    /// Members that are still coming up, with the reason.
+    pub starting: BTreeMap<Str, String>,
+    pub(crate) stage: Stage,
+    pub(crate) unschedulable: Vec<Unschedulable>,
+    pub(crate) bindings: Vec<Binding>,
+    /// Pods that are being bound.
+    pub(crate) in_flight: Vec<PodId>,
+    /// Pods with room on a node that exists or is on its way.
+    pub(crate) waiting: Vec<PodId>,
+    /// An order in which the scheduler could place the pending pods: some now, some once the new nodes exist.
+    pub(crate) order: [Vec<PodId>; 2],
+}
+
+pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
+    let mut stage = Stage::new(world, options.clone());
+    let Demand { classes, bindings, in_flight, mut unschedulable } = Demand::new(&mut stage, world.live);
+    let market = Market::new(&mut stage, classes, world.seed);
+
+    let mut packer = Packer::new(&mut stage, &market);
+    packer.add_upcoming();
+    packer.follow(&world.expected);
+    packer.use_free_room();
+    let at_once = std::mem::take(&mut packer.log);
+    packer.buy_best();
+    packer.meet_minimums();
+    unschedulable.extend(packer.explain_leftovers());
+    unschedulable.sort_by(|a, b| a.pod.cmp(&b.pod));
+    let warnings = packer.warnings();
+    let order = [at_once, packer.placement_order()];
+    let expected = packer.expectations(order.iter().flatten());
+    let bought = packer.bought;
+    stage.warnings.extend(warnings);
+
+    let first_new = bought.iter().map(|it| it.node).min();
+    let is_waiting = |node: NodeId| first_new.is_none_or(|first| node < first);
+    let waiting = order.iter().flatten().copied().filter(|&pod| stage.sim.node_of(pod).is_some_and(is_waiting)).collect();
+    let starting = stage.seats.iter().filter_map(|seat| Some((seat.node.name.clone(), seat.starting.clone()?))).collect();
+    Estimate {
+        scale_up: scale_ups(&stage, &bought),
+        memory: stage.groups.iter().map(|group| (group.spec.name.clone(), group.knowledge.memory.clone())).collect(),
+        expected,
+        starting,
+        stage,
+        unschedulable,
+        bindings,
+        in_flight,
+        waiting,
+        order,
+    }
+}
+
+fn scale_ups(stage: &Stage, bought: &[Purchase]) -> Vec<ScaleUp> {
+    let mut by_group: BTreeMap<&Str, Vec<NewNode>> = BTreeMap::new();
+    for purchase in bought {
+        let blueprint = &stage.blueprints[purchase.blueprint];
+        let group = &stage.groups[blueprint.group];
+        let mut pods: Vec<_> = stage.sim.placed_on(purchase.node).map(|pod| stage.sim.pod(pod).key.clone()).collect();
+        pods.sort();
+        let zone = blueprint.zone.clone().filter(|_| !group.spans_zones());
+        by_group.entry(&group.spec.name).or_default().push(NewNode { zone, pods });
+    }
+    by_group.into_iter().map(|(name, nodes)| ScaleUp { node_group: name.clone(), delta: nodes.len() as u32, nodes }).collect()
+}

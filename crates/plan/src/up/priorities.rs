@@ -1,0 +1,34 @@
+//! Reads upstream's priority expander ConfigMap.
+
+use crate::stage::Stage;
+use bellows_model::{ObjectKey, keys};
+use regex::Regex;
+use std::collections::BTreeMap;
+
+/// Each group's highest matching priority. A ConfigMap that cannot be used ranks no group, with a warning.
+pub(super) fn group_priorities(stage: &mut Stage) -> Vec<Option<i64>> {
+    let key = ObjectKey::new(stage.options.namespace.clone(), keys::PRIORITY_CONFIG_MAP);
+    let tiers = match stage.snapshot.priority_configs.get(&key) {
+        None => Err("does not exist".into()),
+        Some(config) => config.priorities.as_deref().ok_or("has no key \"priorities\"".into()).and_then(parse),
+    };
+    let tiers = tiers.unwrap_or_else(|cause| {
+        stage.warnings.push(format!("the priority expander has no effect: ConfigMap {key} {cause}"));
+        Vec::new()
+    });
+    let priority_of = |name: &str| tiers.iter().filter(|(_, pattern)| pattern.is_match(name)).map(|tier| tier.0).max();
+    // As upstream has it, a priority below -1 is no better than none.
+    stage.groups.iter().map(|group| priority_of(&group.spec.name).filter(|&priority| priority >= -1)).collect()
+}
+
+fn parse(text: &str) -> Result<Vec<(i64, Regex)>, String> {
+    let tiers: BTreeMap<i64, Vec<String>> = serde_saphyr::from_str(text)
+        .map_err(|error| format!("is not a map from priorities to lists of patterns: {}", error.without_snippet()))?;
+    let patterns = tiers.iter().flat_map(|(priority, patterns)| patterns.iter().map(|pattern| (*priority, pattern)));
+    patterns
+        .map(|(priority, pattern)| match Regex::new(pattern) {
+            Ok(regex) => Ok((priority, regex)),
+            Err(_) => Err(format!("has the invalid pattern {pattern:?} at priority {priority}")),
+        })
+        .collect()
+}

@@ -1,0 +1,117 @@
+//! Says why the pods that are left over get no node, and what a plan had to assume.
+
+use super::demand::{Entitlement, delay_fault, refusal};
+use super::market::{BlueprintId, ClassId};
+use super::packer::Packer;
+use bellows_fit::{Misfit, NodeId, PodFault};
+use bellows_model::{PodCode, Reason, Unschedulable, keys};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// A group's answer to a class, and how close the class came: the closest of its zones is reported.
+type Answer = (u8, PodCode, String);
+
+impl Packer<'_> {
+    pub fn explain_leftovers(&mut self) -> Vec<Unschedulable> {
+        let mut explained = Vec::new();
+        let mut asked: Vec<(ClassId, Vec<Option<Answer>>)> = Vec::new();
+        for (class, queue) in self.queues.iter().enumerate().filter(|(_, queue)| !queue.pods.is_empty()) {
+            match self.own_fault(class) {
+                Some(fault) => explained.extend(queue.pods.iter().map(|&pod| refusal(self.stage.sim.pod(pod), fault.clone()))),
+                None => asked.push((class, vec![None; self.stage.groups.len()])),
+            }
+        }
+        for id in (0..self.stage.blueprints.len()).filter(|_| !asked.is_empty()).collect::<Vec<_>>() {
+            let before = self.stage.sim.checkpoint();
+            let node = self.stage.blueprints[id].build(&mut self.stage.sim);
+            for (class, answers) in &mut asked {
+                let (answer, known) = (self.answer(*class, id, node), &mut answers[self.stage.blueprints[id].group]);
+                if known.as_ref().is_none_or(|known| known.0 < answer.0) {
+                    *known = Some(answer);
+                }
+            }
+            self.stage.sim.rollback(before);
+        }
+        for (class, answers) in asked {
+            let unknown = || (0, PodCode::TemplateUnknown, "the group has no template and no member to learn from".into());
+            let reasons = self.stage.groups.iter().zip(answers).map(|(group, answer)| {
+                let (_, code, message) = answer.unwrap_or_else(unknown);
+                Reason { node_group: Some(group.spec.name.clone()), code, message }
+            });
+            let unbound = matches!(self.market.classes[class].class.entitlement, Entitlement::FirstNode(_)).then(|| {
+                let message = "its claim cannot be provisioned until some node runs its CSI driver".into();
+                Reason { node_group: None, code: PodCode::ClaimUnbound, message }
+            });
+            let reasons: Arc<[Reason]> = unbound.into_iter().chain(reasons).collect();
+            let pods = self.queues[class].pods.iter().map(|&pod| self.stage.sim.pod(pod).key.clone());
+            explained.extend(pods.map(|pod| Unschedulable { pod, reasons: reasons.clone() }));
+        }
+        explained
+    }
+
+    /// A cause that lies with the pod, and so is the same for every group.
+    fn own_fault(&self, class: ClassId) -> Option<PodFault> {
+        let details = &self.market.classes[class].class;
+        let (code, message) = if details.entitlement == Entitlement::Delayed {
+            return Some(delay_fault(self.stage, &details.shape));
+        } else if let Some(fault) = self.stage.sim.fault(self.queues[class].pods[0]) {
+            return Some(fault);
+        } else if self.has_its_first_node(class) {
+            (PodCode::ClaimUnbound, "its claim will be provisioned once the first node with its CSI driver is up")
+        } else if self.stage.groups.is_empty() {
+            (PodCode::NoNodeGroup, "no node has room, and there is no node group")
+        } else {
+            return None;
+        };
+        Some(PodFault { code, message: message.into() })
+    }
+
+    fn answer(&mut self, class: ClassId, id: BlueprintId, node: NodeId) -> Answer {
+        let pod = self.queues[class].pods[0];
+        let checked = self.stage.sim.check(pod, node);
+        let blueprint = &self.stage.blueprints[id];
+        if let Err(misfit) = checked {
+            let (code, mut message) = self.stage.sim.describe(pod, node, misfit);
+            let may_be_promised = matches!(code, PodCode::NoLocalVolume | PodCode::CsiDriverMissing | PodCode::StorageCapacity | PodCode::InsufficientResources);
+            for broken in self.stage.groups[blueprint.group].knowledge.broken_promises().filter(|_| may_be_promised) {
+                message = format!("{message} ({broken})");
+            }
+            let is_wrong_zone = matches!(misfit, Misfit::NodeAffinity | Misfit::VolumeZone(_) | Misfit::ClassTopology(_));
+            return (u8::from(!is_wrong_zone), code, message);
+        }
+        let (code, message) = self.totals.refusal(self.stage, blueprint).unwrap_or_else(|| {
+            if !self.market.classes[class].zone_bound.contains(&blueprint.group) {
+                return (PodCode::TopologySpread, "a new node would unseat as many spread pods as it helps".into());
+            }
+            let code = if self.stage.sim.pod(pod).has_claims() { PodCode::VolumeZone } else { PodCode::NodeAffinity };
+            (code, "the cloud picks the zone of this group's nodes, so they are tried one at a time".into())
+        });
+        (2, code, message)
+    }
+
+    pub fn warnings(&self) -> BTreeSet<String> {
+        let sim = &self.stage.sim;
+        let mut warnings = BTreeSet::new();
+        for purchase in self.upcoming.iter().chain(&self.bought) {
+            let blueprint = &self.stage.blueprints[purchase.blueprint];
+            let group = &self.stage.groups[blueprint.group];
+            let name = &group.spec.name;
+            for pod in sim.placed_on(purchase.node) {
+                if let Some(driver) = sim.drivers_needed(pod).next().filter(|_| blueprint.host.csi.is_none()) {
+                    warnings.insert(format!(
+                        "the CSI drivers of group {name} are unknown; its nodes are assumed to run {driver} with no attach limit"
+                    ));
+                }
+                if self.market.classes[self.class_of[&pod]].zone_bound.contains(&blueprint.group) {
+                    let zone = blueprint.zone.as_deref().unwrap_or_default();
+                    warnings.insert(format!(
+                        "a pod needs zone {zone}, but the cloud picks the zone in group {name}; one node is tried at a time"
+                    ));
+                } else if group.spans_zones() && sim.pod(pod).shape.spread.iter().any(|it| it.topology_key != keys::HOSTNAME) {
+                    warnings.insert(format!("the cloud picks the zone in group {name}, and is assumed to spread its nodes evenly"));
+                }
+            }
+        }
+        warnings
+    }
+}

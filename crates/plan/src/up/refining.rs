@@ -1,0 +1,164 @@
+//! Turns greedy purchases into a plan: one that holds with every new node present, has no node to
+//! spare, and is the best of those that the work allowed could try.
+
+use super::limits::Totals;
+use super::market::share;
+use super::packer::{Packer, Purchase, Queue};
+use crate::groups::GroupId;
+use bellows_fit::{Checkpoint, NodeId, PodId};
+use rustc_hash::FxHashMap;
+
+/// Fit checks that may go on second thoughts. Work is counted, not time, so that plans repeat.
+const SEARCH_BUDGET: u64 = 300_000;
+/// A node in a new domain can unseat spread pods, which need more nodes. This ends that chase.
+const MAX_ROUNDS: usize = 8;
+
+/// The packer before anything was bought.
+struct Outset {
+    checkpoint: Checkpoint,
+    queues: Vec<Queue>,
+    open: usize,
+    totals: Totals,
+}
+
+/// A packing, in a form that can be set up again.
+struct Layout {
+    bought: Vec<Purchase>,
+    placements: Vec<(PodId, NodeId)>,
+}
+
+impl Packer<'_> {
+    pub fn buy_best(&mut self) {
+        if self.unplaced() == 0 {
+            return;
+        }
+        let outset = Outset {
+            checkpoint: self.stage.sim.checkpoint(),
+            queues: self.queues.clone(),
+            open: self.open.len(),
+            totals: self.totals.clone(),
+        };
+        let wanted = |id: &usize| self.market.classes.iter().zip(&self.queues).any(|(it, queue)| it.suits[*id] && !queue.pods.is_empty());
+        let mut favourites: Vec<GroupId> = (0..self.stage.blueprints.len()).filter(wanted).map(|id| self.stage.blueprints[id].group).collect();
+        favourites.dedup();
+
+        let start = self.stage.sim.work();
+        self.pack(&outset, None);
+        let cost = self.stage.sim.work() - start + self.log.len() as u64 * 4;
+        if favourites.len() < 2 || cost > SEARCH_BUDGET {
+            return;
+        }
+        // Choosing node by node can end badly, as with a large node for the last few pods.
+        let mut best = (self.verdict(), self.layout());
+        for favourite in favourites.into_iter().take((SEARCH_BUDGET / cost.max(1)) as usize) {
+            self.reset(&outset);
+            self.pack(&outset, Some(favourite));
+            let verdict = self.verdict();
+            if verdict.is_better_than(&best.0) {
+                best = (verdict, self.layout());
+            }
+        }
+        self.restore(&outset, &best.1);
+    }
+
+    fn pack(&mut self, outset: &Outset, favourite: Option<GroupId>) {
+        let mut queues = self.market.classes.iter().zip(&outset.queues);
+        let spreads = queues.any(|(buyer, queue)| !queue.pods.is_empty() && !buyer.class.shape.spread.is_empty());
+        for _ in 0..MAX_ROUNDS {
+            self.buy_greedily(favourite);
+            let after_buying = (self.unplaced(), self.bought.len());
+            if spreads {
+                // The new nodes come up together, and each is a domain for pods placed "before" it.
+                self.restore(outset, &self.layout());
+            }
+            self.drop_spare_nodes(outset);
+            if self.unplaced() == 0 || (self.unplaced(), self.bought.len()) == after_buying {
+                return;
+            }
+        }
+    }
+
+    fn layout(&self) -> Layout {
+        let placed = |pod: PodId| Some((pod, self.stage.sim.node_of(pod)?));
+        Layout { bought: self.bought.clone(), placements: self.placement_order().into_iter().filter_map(placed).collect() }
+    }
+
+    fn reset(&mut self, outset: &Outset) {
+        self.stage.sim.rollback(outset.checkpoint);
+        let nodes = self.stage.sim.node_count();
+        self.unsure.retain(|node, _| node.index() < nodes);
+        self.queues.clone_from(&outset.queues);
+        self.open.truncate(outset.open);
+        self.totals.clone_from(&outset.totals);
+        self.bought.clear();
+        self.log.clear();
+    }
+
+    /// Adds all of a layout's nodes, then its pods: where it had them if they fit, else anywhere.
+    fn restore(&mut self, outset: &Outset, layout: &Layout) {
+        self.reset(outset);
+        let existing = self.stage.sim.node_count();
+        let rebuilt: FxHashMap<NodeId, NodeId> = layout.bought.iter().map(|it| (it.node, self.buy(it.blueprint, it.is_bet))).collect();
+        let now_at = |node: NodeId| if node.index() < existing { Some(node) } else { rebuilt.get(&node).copied() };
+        self.place_as_planned(layout.placements.iter().filter_map(|&(pod, node)| Some((pod, now_at(node)?))).collect());
+        self.use_free_room();
+    }
+
+    /// Gives up each new node whose pods have room on the others, emptiest first.
+    fn drop_spare_nodes(&mut self, outset: &Outset) {
+        let mut replays = SEARCH_BUDGET / (self.log.len() as u64 + 1);
+        'scan: loop {
+            let sim = &self.stage.sim;
+            let mut suspects = self.bought.clone();
+            suspects.reverse();
+            suspects.sort_by_cached_key(|it| -(share(sim.free(it.node), &sim.node(it.node).allocatable) * 1e9) as i64);
+            for suspect in suspects {
+                let sim = &self.stage.sim;
+                let pods: Vec<PodId> = sim.placed_on(suspect.node).collect();
+                // Other placements may rest on these pods, so the whole layout has to be tried again.
+                let needs_replay = pods.iter().any(|&pod| sim.is_entangled(pod));
+                let (checkpoint, logged) = (sim.checkpoint(), self.log.len());
+                if needs_replay && replays == 0 {
+                    continue;
+                }
+                let is_spare = self.rehouse(suspect.node, &pods);
+                if is_spare && !needs_replay {
+                    self.forget(suspect);
+                    continue;
+                }
+                let without = is_spare.then(|| self.layout());
+                self.stage.sim.rollback(checkpoint);
+                self.log.truncate(logged);
+                if let Some(mut without) = without {
+                    replays -= 1;
+                    without.bought.retain(|it| it.node != suspect.node);
+                    let (with, unplaced) = (self.layout(), self.unplaced());
+                    self.restore(outset, &without);
+                    if self.unplaced() > unplaced {
+                        self.restore(outset, &with);
+                    }
+                    // Either way the nodes have been numbered afresh.
+                    if self.bought.len() < with.bought.len() || with.bought.last().map(|it| it.node) != self.bought.last().map(|it| it.node) {
+                        continue 'scan;
+                    }
+                }
+            }
+            return self.restart_searches();
+        }
+    }
+
+    fn rehouse(&mut self, node: NodeId, pods: &[PodId]) -> bool {
+        pods.iter().for_each(|&pod| self.stage.sim.unplace(pod));
+        self.stage.sim.retire_node(node);
+        pods.iter().all(|&pod| {
+            let class = self.class_of[&pod];
+            (0..self.open.len()).any(|index| self.try_place(class, pod, self.open[index]).is_ok())
+        })
+    }
+
+    fn forget(&mut self, purchase: Purchase) {
+        self.bought.retain(|it| it.node != purchase.node);
+        self.unsure.remove(&purchase.node);
+        self.totals.add(&self.stage.blueprints[purchase.blueprint], -1);
+    }
+}

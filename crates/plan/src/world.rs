@@ -1,0 +1,31 @@
+use crate::{Expected, GroupMemory};
+use bellows_model::{NodeGroup, Snapshot, Str, Timestamp};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Everything that a plan is made from.
+#[derive(Clone, Debug, Default)]
+pub struct World {
+    pub snapshot: Snapshot,
+    pub fleet: Fleet,
+    pub now: Timestamp,
+    /// In a live cluster a pod is pending only once the scheduler has refused it or a sibling.
+    pub live: bool,
+    /// For the random expander.
+    pub seed: u64,
+    /// What earlier plans learned of each group.
+    pub memory: BTreeMap<Str, GroupMemory>,
+    /// Where the previous plan put pods on nodes that were still to come.
+    pub expected: Vec<Expected>,
+}
+
+/// The cloud's groups, and the work on them that is under way.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fleet {
+    pub groups: Vec<NodeGroup>,
+    /// Groups that may not grow for now, and why.
+    pub backed_off: BTreeMap<Str, String>,
+    /// Per group, the part of its target size that has no machine and has been given up on.
+    pub abandoned: BTreeMap<Str, u32>,
+    /// Nodes that are being drained. They still count toward their group's target size.
+    pub draining: BTreeSet<Str>,
+}
