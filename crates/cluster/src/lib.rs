@@ -1,0 +1,7 @@
+//! Everything that reads or writes Kubernetes objects: decoding, snapshot files and the live API.
+
+pub mod files;
+pub mod live;
+mod wire;
+
+pub use wire::{DecodeError, decode};

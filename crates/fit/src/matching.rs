@@ -50,7 +50,11 @@ fn suits(volume: &Volume, claim: &WaitingClaim) -> bool {
 }
 
 impl Simulation {
-    pub(crate) fn match_claims(&self, claims: &[WaitingClaim], node: NodeId) -> Result<Vec<(ObjectKey, Match)>, Misfit> {
+    pub(crate) fn match_claims(
+        &self,
+        claims: &[WaitingClaim],
+        node: NodeId,
+    ) -> Result<Vec<(ObjectKey, Match)>, Misfit> {
         let mut matches: Vec<(ObjectKey, Match)> = Vec::with_capacity(claims.len());
         for (index, claim) in claims.iter().enumerate() {
             let found = if let Some((earlier, _)) = self.matches.get(&claim.key) {
@@ -83,7 +87,8 @@ impl Simulation {
                 *first == node
                     || (claim.spec.access_modes.iter().any(many)
                         && !self.lacks_driver(node, &claim.driver)
-                        && topology_keys.all(|key| self.node(*first).labels.get(key) == self.node(node).labels.get(key)))
+                        && topology_keys
+                            .all(|key| self.node(*first).labels.get(key) == self.node(node).labels.get(key)))
             }
         }
     }
@@ -97,7 +102,9 @@ impl Simulation {
             return self.reaches(node, reserved).then(|| Match::Existing(reserved.clone()));
         }
         let is_untaken = |(_, found): &(i64, Match)| {
-            found.taken().is_some_and(|it| !self.taken.contains(&it) && chosen.iter().all(|(_, c)| c.taken() != Some(it)))
+            found
+                .taken()
+                .is_some_and(|it| !self.taken.contains(&it) && chosen.iter().all(|(_, c)| c.taken() != Some(it)))
         };
         let existing = |volume: &Arc<Volume>| {
             let has_driver = || volume.disk.as_ref().is_none_or(|disk| !self.lacks_driver(node, &disk.driver));

@@ -24,7 +24,11 @@ pub enum Misfit {
     ProvisionerMissing(usize),
     ClassTopology(usize),
     StorageCapacity(usize),
-    VolumeLimit { driver_index: usize, new: usize, free: usize },
+    VolumeLimit {
+        driver_index: usize,
+        new: usize,
+        free: usize,
+    },
     SpreadKeyMissing(usize),
     Skew(usize),
     Affinity(usize),
@@ -46,7 +50,8 @@ impl Simulation {
             let claim = &needs.waiting[index];
             format!("a {} claim of class {}", format_bytes(claim.spec.size), claim.class.name)
         };
-        let missing = |driver: &str| (PodCode::CsiDriverMissing, format!("the node does not run the CSI driver {driver}"));
+        let missing =
+            |driver: &str| (PodCode::CsiDriverMissing, format!("the node does not run the CSI driver {driver}"));
         match misfit {
             Misfit::Fault | Misfit::Retired => (PodCode::NodeAffinity, "the node is gone".into()),
             Misfit::Cordoned => (PodCode::Taint, "the node is cordoned".into()),
@@ -73,7 +78,9 @@ impl Simulation {
                 let claim = &needs.single_pod_claims[index];
                 (PodCode::ClaimInUse, format!("claim {claim} is ReadWriteOncePod and another pod uses it"))
             }
-            Misfit::DriverMissing(index) => missing(needs.bound[index].volume.disk.as_ref().map_or("", |it| &it.driver)),
+            Misfit::DriverMissing(index) => {
+                missing(needs.bound[index].volume.disk.as_ref().map_or("", |it| &it.driver))
+            }
             Misfit::ProvisionerMissing(index) => missing(&needs.waiting[index].driver),
             Misfit::VolumeZone(_) => {
                 let place = host.node.zone().map_or("the node".into(), |zone| format!("a node in {zone}"));

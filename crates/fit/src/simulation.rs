@@ -207,7 +207,13 @@ impl Simulation {
         let id = NodeId::at(self.slots.len());
         self.topology.set_node(id, Some(&host.node));
         self.free.push(host.node.allocatable.clone());
-        self.slots.push(Slot { host, profile, retired: false, residents: Vec::with_capacity(pods.len()), attached: None });
+        self.slots.push(Slot {
+            host,
+            profile,
+            retired: false,
+            residents: Vec::with_capacity(pods.len()),
+            attached: None,
+        });
         for pod in pods {
             let cohort = self.topology.cohort(pod);
             self.push_resident(id, Resident { pod: pod.clone(), cohort, booking: None, matches: Vec::new() });
@@ -310,7 +316,12 @@ impl Simulation {
             self.topology.record(resident.cohort, &resident.pod.shape, resident.change(id, true));
         }
         use std::mem::replace;
-        Undo::Replaced(id, replace(&mut slot.host.node, node), replace(&mut slot.profile, profile), replace(&mut slot.retired, retired))
+        Undo::Replaced(
+            id,
+            replace(&mut slot.host.node, node),
+            replace(&mut slot.profile, profile),
+            replace(&mut slot.retired, retired),
+        )
     }
 
     fn push_resident(&mut self, node: NodeId, resident: Resident) {
@@ -336,7 +347,11 @@ impl Simulation {
     /// Takes up, or gives back, everything that a pod holds.
     fn account(&mut self, node: NodeId, resident: &Resident, arrives: bool) {
         let (pod, free) = (&resident.pod, &mut self.free[node.index()]);
-        if arrives { free.subtract(&pod.shape.requests) } else { free.add(&pod.shape.requests) }
+        if arrives {
+            free.subtract(&pod.shape.requests)
+        } else {
+            free.add(&pod.shape.requests)
+        }
         self.topology.record(resident.cohort, &pod.shape, resident.change(node, arrives));
         if let Some(booking) = resident.booking {
             self.candidates[booking.index()].node = arrives.then_some(node);

@@ -40,7 +40,8 @@ impl Simulation {
             let of_driver = |disk: &&DiskId| disk.driver == driver.name;
             // A leftover attachment of the pod's own volume counts twice, as it does for the scheduler.
             let new = disks.iter().filter(of_driver).filter(|disk| attached.mounted.binary_search(disk).is_err());
-            let (new, used) = (new.count(), attached.mounted.iter().chain(&attached.leftover).filter(of_driver).count());
+            let (new, used) =
+                (new.count(), attached.mounted.iter().chain(&attached.leftover).filter(of_driver).count());
             if new > 0 && used + new > limit as usize {
                 return Err(Misfit::VolumeLimit { driver_index, new, free: (limit as usize).saturating_sub(used) });
             }

@@ -105,7 +105,8 @@ impl Store {
         }
         self.shapes.share(&mut pod.shape);
         self.labels.share(&mut pod.labels.0);
-        if let Some((shared_name, _)) = pod.node.as_ref().and_then(|node| self.snapshot.bound_pods.get_key_value(node)) {
+        if let Some((shared_name, _)) = pod.node.as_ref().and_then(|node| self.snapshot.bound_pods.get_key_value(node))
+        {
             pod.node = Some(shared_name.clone());
         }
         let pod = Arc::new(pod);

@@ -1,11 +1,10 @@
-//! Keeps other people's text harmless on a terminal or in a log.
+//! Text for people: escaping, counts and durations.
 
 use std::borrow::Cow;
 
 /// Escapes control characters, and those that reorder text.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(is_unsafe) {
         return Cow::Borrowed(text);
     }
@@ -29,9 +28,48 @@ pub fn duration(span: std::time::Duration) -> String {
     if text.is_empty() { "0s".into() } else { text }
 }
 
+/// Reads a duration in Go's syntax, such as `90s`, `1h30m` or `1.5h`. Negative ones are refused.
+pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
+    let invalid = || format!("{text:?} is not a duration such as 30s, 10m or 1h30m");
+    let mut rest = text.strip_prefix('+').unwrap_or(text);
+    if rest.is_empty() {
+        return Err(invalid());
+    }
+    let mut nanos = 0.0;
+    while !rest.is_empty() && text != "0" {
+        let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
+        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c)).ok_or_else(invalid)?);
+        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
+        let scale = match unit {
+            "ns" => 1.0,
+            "us" | "µs" | "μs" => 1e3,
+            "ms" => 1e6,
+            "s" => 1e9,
+            "m" => 60e9,
+            "h" => 3600e9,
+            _ => return Err(invalid()),
+        };
+        nanos += number.parse::<f64>().map_err(|_| invalid())? * scale;
+        rest = tail;
+    }
+    // Go's own limit, some 292 years, also keeps sums of durations from overflowing.
+    if nanos < i64::MAX as f64 { Ok(std::time::Duration::from_nanos(nanos.round() as u64)) } else { Err(invalid()) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn reads_go_durations() {
+        for (text, millis) in [("0", 0), ("90s", 90_000), ("1h30m", 5_400_000), ("1.5h", 5_400_000), ("15m0s", 900_000)]
+        {
+            assert_eq!(parse_duration(text).unwrap().as_millis(), millis, "{text}");
+        }
+        for text in ["", "5", "-5s", "1d", "s", "1.2.3s", "9999999h"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn escapes_terminal_controls_and_keeps_letters() {

@@ -56,7 +56,8 @@ impl Stage {
         let mut sim = Simulation::new(snapshot.clone(), volumes.clone(), drivers);
         let daemons = Daemons::new(snapshot);
         let blueprints = groups.iter().enumerate();
-        let blueprints = blueprints.flat_map(|(id, it)| Blueprint::all_of(id, it, &daemons, around, &mut sim)).collect();
+        let blueprints =
+            blueprints.flat_map(|(id, it)| Blueprint::all_of(id, it, &daemons, around, &mut sim)).collect();
 
         let mut seats = Vec::with_capacity(snapshot.nodes.len());
         for node in snapshot.nodes.values() {
@@ -80,7 +81,18 @@ impl Stage {
             seats.push(seat);
         }
         let node_ids = seats.iter().map(|seat| (seat.node.name.clone(), seat.id)).collect();
-        Self { sim, snapshot: snapshot.clone(), volumes, options, now: world.now, groups, blueprints, seats, node_ids, warnings }
+        Self {
+            sim,
+            snapshot: snapshot.clone(),
+            volumes,
+            options,
+            now: world.now,
+            groups,
+            blueprints,
+            seats,
+            node_ids,
+            warnings,
+        }
     }
 
     pub fn around(&self) -> Surroundings<'_> {
@@ -114,9 +126,10 @@ fn groups(world: &World, roster: &mut Roster, around: Surroundings, warnings: &m
         let unready = count_unready(&members, around);
         let barred = match world.fleet.backed_off.get(&spec.name) {
             Some(cause) => Some((PodCode::GroupBackedOff, cause.clone())),
-            None => around.options.too_many_unready(unready, members.len()).then(|| {
-                (PodCode::GroupUnhealthy, format!("{unready} of its {} nodes are not ready", members.len()))
-            }),
+            None => around
+                .options
+                .too_many_unready(unready, members.len())
+                .then(|| (PodCode::GroupUnhealthy, format!("{unready} of its {} nodes are not ready", members.len()))),
         };
         groups.push(Group { spec: spec.clone(), members, upcoming, knowledge, barred });
     }

@@ -106,7 +106,8 @@ impl Topology {
         let identity = Arc::as_ptr(shape) as usize;
         if !self.repellers.contains_key(&identity) {
             let terms = shape.anti_affinity.iter();
-            let counters = terms.map(|it| self.counter(vec![it.pods.clone()], &it.topology_key, Subject::Owners)).collect();
+            let counters =
+                terms.map(|it| self.counter(vec![it.pods.clone()], &it.topology_key, Subject::Owners)).collect();
             self.repellers.insert(identity, (shape.clone(), counters));
         }
         identity

@@ -23,7 +23,11 @@ pub(super) fn is_ephemeral_of(pods: &[Arc<Pod>], volume: &Volume, around: Surrou
 }
 
 /// What would be lost with a node, or the bound volume for whose sake it must stay.
-pub(super) fn forfeits(node: &str, is_ephemeral: impl Fn(&Volume) -> bool, around: Surroundings) -> Result<Forfeits, Stay> {
+pub(super) fn forfeits(
+    node: &str,
+    is_ephemeral: impl Fn(&Volume) -> bool,
+    around: Surroundings,
+) -> Result<Forfeits, Stay> {
     let mut forfeits = Forfeits::default();
     for volume in around.volumes.local_to(node) {
         let Some(claim) = around.snapshot.claim_bound_to(volume) else { continue };

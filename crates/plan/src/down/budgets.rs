@@ -19,7 +19,8 @@ pub(super) struct Budgets {
 
 impl Budgets {
     pub fn new(snapshot: &Snapshot) -> Self {
-        let mut budgets = Self { all: snapshot.budgets.values().cloned().collect(), by_namespace: FxHashMap::default() };
+        let mut budgets =
+            Self { all: snapshot.budgets.values().cloned().collect(), by_namespace: FxHashMap::default() };
         for (id, budget) in budgets.all.iter().enumerate() {
             if let Some(selector) = &budget.selector {
                 budgets.by_namespace.entry(budget.key.namespace.clone()).or_default().insert(selector, id);
@@ -29,8 +30,12 @@ impl Budgets {
     }
 
     pub fn covering(&self, pod: &Pod) -> Vec<BudgetId> {
-        let candidates = self.by_namespace.get(&pod.key.namespace).into_iter().flat_map(|it| it.candidates(&pod.labels));
-        candidates.copied().filter(|&id| self.all[id].selector.as_ref().is_some_and(|it| it.matches(&pod.labels))).collect()
+        let candidates =
+            self.by_namespace.get(&pod.key.namespace).into_iter().flat_map(|it| it.candidates(&pod.labels));
+        candidates
+            .copied()
+            .filter(|&id| self.all[id].selector.as_ref().is_some_and(|it| it.matches(&pod.labels)))
+            .collect()
     }
 
     /// What evicting these pods would use up.
@@ -43,7 +48,8 @@ impl Budgets {
                 [id] => *charges.entry(id).or_default() += 1,
                 [first, second, ..] => {
                     let (first, second) = (&self.all[first].key.name, &self.all[second].key.name);
-                    let message = format!("pod {} is under two budgets, {first} and {second}, so it cannot be evicted", pod.key);
+                    let message =
+                        format!("pod {} is under two budgets, {first} and {second}, so it cannot be evicted", pod.key);
                     return Err((NodeCode::DisruptionBudget, message));
                 }
             }
@@ -58,7 +64,10 @@ impl Budgets {
             (needed + spent > budget.disruptions_allowed).then(|| {
                 let allowed = count(budget.disruptions_allowed as usize, "disruption");
                 let others = if spent > 0 { format!(", and other removals use {spent}") } else { String::new() };
-                (NodeCode::DisruptionBudget, format!("budget {} allows {allowed}; draining it takes {needed}{others}", budget.key))
+                (
+                    NodeCode::DisruptionBudget,
+                    format!("budget {} allows {allowed}; draining it takes {needed}{others}", budget.key),
+                )
             })
         })
     }

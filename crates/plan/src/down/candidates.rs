@@ -28,7 +28,11 @@ pub(super) struct Candidate {
 }
 
 /// The candidates in the order in which to try them, and the other nodes with their reasons.
-pub(super) fn survey(stage: &Stage, bindings: &[Binding], seniority: &Seniority) -> (Vec<Candidate>, Vec<(NodeId, Stay)>) {
+pub(super) fn survey(
+    stage: &Stage,
+    bindings: &[Binding],
+    seniority: &Seniority,
+) -> (Vec<Candidate>, Vec<(NodeId, Stay)>) {
     let bindings: FxHashMap<&Str, &Binding> = bindings.iter().rev().map(|binding| (&binding.node, binding)).collect();
     let budgets = Budgets::new(&stage.snapshot);
     let (mut candidates, mut stays) = (Vec::new(), Vec::new());

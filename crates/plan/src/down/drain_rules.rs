@@ -35,7 +35,9 @@ fn blocker(pod: &Pod, budgets: &Budgets, around: Surroundings) -> Option<Stay> {
     match shape.eviction.safe_to_evict {
         _ if shape.role == PodRole::Daemon => return None,
         Some(SafeToEvict::Yes) => return None,
-        Some(SafeToEvict::OnCompletion) => return Some((NodeCode::NotSafeToEvict, "may go only once it completes".into())),
+        Some(SafeToEvict::OnCompletion) => {
+            return Some((NodeCode::NotSafeToEvict, "may go only once it completes".into()));
+        }
         _ => {}
     }
     let Some(owner) = &shape.owner else { return Some((NodeCode::NotReplicated, "has no controller".into())) };

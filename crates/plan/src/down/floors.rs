@@ -23,9 +23,10 @@ impl Floors {
     pub fn new(stage: &Stage) -> Self {
         let unready: usize = stage.groups.iter().map(|group| count_unready(&group.members, stage.around())).sum();
         let managed: usize = stage.groups.iter().map(|group| group.members.len()).sum();
-        let outage = stage.options.too_many_unready(unready, managed).then(|| {
-            format!("{unready} of {managed} managed nodes are not ready, so none is removed")
-        });
+        let outage = stage
+            .options
+            .too_many_unready(unready, managed)
+            .then(|| format!("{unready} of {managed} managed nodes are not ready, so none is removed"));
         // Machines that failed to launch are in the target size, but hold nothing up.
         let by_group = stage.groups.iter().map(|it| it.spec.target_size.min(it.members.len() as u32 + it.upcoming));
         let mut floors = Self { by_group: by_group.collect(), cores: 0, memory: 0, outage, gone: FxHashSet::default() };
@@ -62,14 +63,21 @@ impl Floors {
         // A volume that several nodes hold is local to none of them, until only one is left.
         for volume in stage.volumes.tied_to(&seat.node.name) {
             let homes = stage.volumes.homes(volume).unwrap_or_default();
-            let is_last = homes.len() > 1 && homes.iter().all(|home| *home == seat.node.name || self.gone.contains(home));
+            let is_last =
+                homes.len() > 1 && homes.iter().all(|home| *home == seat.node.name || self.gone.contains(home));
             if let Some(claim) = stage.snapshot.claim_bound_to(volume).filter(|_| is_last) {
-                return Some((NodeCode::LocalVolume, format!("it is the last node that holds the volume of claim {claim}")));
+                return Some((
+                    NodeCode::LocalVolume,
+                    format!("it is the last node that holds the volume of claim {claim}"),
+                ));
             }
         }
         let (group, options) = (&stage.groups[candidate.group].spec, &stage.options);
         if self.by_group[candidate.group] <= group.min_size {
-            return Some((NodeCode::MinSize, format!("group {} is at its minimum size of {}", group.name, group.min_size)));
+            return Some((
+                NodeCode::MinSize,
+                format!("group {} is at its minimum size of {}", group.name, group.min_size),
+            ));
         }
         let (cores, memory) = cores_and_memory(&seat.node);
         let limit = if self.cores.saturating_sub(cores) < *options.cores_total.start() {

@@ -33,7 +33,8 @@ impl DrainGraph {
         for (candidate, successors) in removed {
             let drain = this.graph.add_node(());
             this.drains.insert(stage.seats[candidate.node.index()].node.name.clone(), drain);
-            let mut needs: FxHashSet<_> = candidate.charges.iter().flatten().map(|(id, _)| Contested::Budget(*id)).collect();
+            let mut needs: FxHashSet<_> =
+                candidate.charges.iter().flatten().map(|(id, _)| Contested::Budget(*id)).collect();
             for &id in successors {
                 let pod = stage.sim.pod(id);
                 if pod.shape.has_topology_rules() {

@@ -21,6 +21,7 @@ pub struct Inspection {
     pub detaching: usize,
     pub deletion_delayed: bool,
     pub node_ready: bool,
+    pub has_local_volumes: bool,
     /// Claims of disposable data.
     pub claims_to_release: Vec<Arc<Claim>>,
     /// Local volumes that hold nobody's data, and will be of no use without the node.
@@ -28,7 +29,12 @@ pub struct Inspection {
 }
 
 /// `Err` gives the reason why the removal must be undone.
-pub fn inspect(snapshot: &Snapshot, removal: &Removal, options: &Options, now: Timestamp) -> Result<Inspection, String> {
+pub fn inspect(
+    snapshot: &Snapshot,
+    removal: &Removal,
+    options: &Options,
+    now: Timestamp,
+) -> Result<Inspection, String> {
     let name = &removal.node;
     let node = snapshot.nodes.get(name).filter(|node| node.uid == removal.uid).ok_or("the Node is gone")?;
     if !node.has_taint(keys::DELETION_TAINT) {
@@ -63,7 +69,9 @@ pub fn inspect(snapshot: &Snapshot, removal: &Removal, options: &Options, now: T
     let in_use: Vec<_> = claims.filter_map(|claim| claim.volume.as_ref()).collect();
     let attached = snapshot.attachments.values().filter(|attachment| attachment.node == *name);
     let is_litter = |volume: &&Arc<Volume>| {
-        snapshot.is_disposable(volume) || is_ephemeral(volume) || (volume.phase == VolumePhase::Available && volume.claim.is_none())
+        snapshot.is_disposable(volume)
+            || is_ephemeral(volume)
+            || (volume.phase == VolumePhase::Available && volume.claim.is_none())
     };
     let still_bound = |claim: &&Arc<Claim>| volumes.local_to(name).any(|it| claim.volume.as_ref() == Some(&it.name));
     Ok(Inspection {
@@ -72,7 +80,14 @@ pub fn inspect(snapshot: &Snapshot, removal: &Removal, options: &Options, now: T
         detaching: attached.filter(|it| it.volume.as_ref().is_none_or(|volume| !in_use.contains(&volume))).count(),
         deletion_delayed: node.deletion_delayed,
         node_ready: node.ready,
-        claims_to_release: forfeits.released_claims.iter().filter_map(|key| snapshot.claims.get(key)).filter(still_bound).cloned().collect(),
+        has_local_volumes: !volumes.tied_to(name).is_empty(),
+        claims_to_release: forfeits
+            .released_claims
+            .iter()
+            .filter_map(|key| snapshot.claims.get(key))
+            .filter(still_bound)
+            .cloned()
+            .collect(),
         volumes_left_behind: volumes.local_to(name).filter(is_litter).cloned().collect(),
     })
 }

@@ -8,6 +8,7 @@ mod floors;
 mod graph;
 mod inspection;
 mod moves;
+mod traces;
 mod utilization;
 
 pub use graph::DrainGraph;
@@ -71,15 +72,22 @@ impl Estimate {
         let keys = |pods: &[PodId]| pods.iter().map(|&pod| stage.sim.pod(pod).key.clone()).collect();
         let name_of_host = |pod: PodId| Some(stage.seats.get(stage.sim.node_of(pod)?.index())?.node.name.clone());
         let waiting = in_flight.iter().chain(&waiting);
-        let mut waiting: Vec<_> = waiting.map(|&pod| Waiting { pod: stage.sim.pod(pod).key.clone(), node: name_of_host(pod) }).collect();
+        let mut waiting: Vec<_> =
+            waiting.map(|&pod| Waiting { pod: stage.sim.pod(pod).key.clone(), node: name_of_host(pod) }).collect();
         waiting.sort_by(|a, b| a.pod.cmp(&b.pod));
         stays.sort_by_key(|(node, _)| *node);
-        let kept = stays.into_iter().map(|(id, (code, message))| Kept { node: stage.seats[id.index()].node.name.clone(), code, message });
+        let kept = stays.into_iter().map(|(id, (code, message))| Kept {
+            node: stage.seats[id.index()].node.name.clone(),
+            code,
+            message,
+        });
 
         let removed = || outcome.removed.iter().map(|(index, moved)| (&candidates[*index], moved.as_slice()));
         let mut scale_down: Vec<ScaleDown> = removed()
             .map(|(candidate, moved)| {
-                let moves = moved.iter().filter_map(|&pod| Some(Move { pod: stage.sim.pod(pod).key.clone(), to: name_of_host(pod)? }));
+                let moves = moved
+                    .iter()
+                    .filter_map(|&pod| Some(Move { pod: stage.sim.pod(pod).key.clone(), to: name_of_host(pod)? }));
                 let mut moves: Vec<Move> = moves.collect();
                 moves.sort_by(|a, b| a.pod.cmp(&b.pod));
                 ScaleDown {
@@ -96,7 +104,15 @@ impl Estimate {
         let per_node_keys = Arc::new(stage.volumes.per_node_keys().clone());
         let warnings = stage.warnings.clone();
         Decision {
-            plan: Plan { scale_up, waiting, unschedulable, scale_down, kept: kept.collect(), warnings, ..Plan::default() },
+            plan: Plan {
+                scale_up,
+                waiting,
+                unschedulable,
+                scale_down,
+                kept: kept.collect(),
+                warnings,
+                ..Plan::default()
+            },
             removals: removed().map(|(candidate, _)| removal(&stage, candidate, &per_node_keys)).collect(),
             graph: DrainGraph::new(&stage, removed()),
             order: [keys(&order[0]), keys(&order[1]), keys(&outcome.order)],

@@ -47,7 +47,8 @@ pub(super) struct Mover<'a> {
 
 impl<'a> Mover<'a> {
     pub fn new(stage: &'a mut Stage, candidates: &'a [Candidate]) -> Self {
-        let movable = || candidates.iter().filter(|candidate| candidate.charges.is_ok()).map(|candidate| candidate.node);
+        let movable =
+            || candidates.iter().filter(|candidate| candidate.charges.is_ok()).map(|candidate| candidate.node);
         let may_go: FxHashSet<NodeId> = movable().collect();
         let staying = stage.seats.iter().map(|seat| seat.id).filter(|node| !may_go.contains(node));
         let can_host = |node: &NodeId| {
@@ -97,7 +98,8 @@ impl<'a> Mover<'a> {
         let stay = |id: CandidateId| self.refusal(id).or_else(|| self.failures.get(&id).cloned());
         let fallback = || (NodeCode::NeededAsTarget, "other removals count on its room".into());
         let stays = kept.map(|id| (self.candidates[id].node, stay(id).unwrap_or_else(fallback))).collect();
-        let order = self.placements().into_iter().map(|(pod, _)| pod).filter(|pod| self.origins.contains_key(pod)).collect();
+        let order =
+            self.placements().into_iter().map(|(pod, _)| pod).filter(|pod| self.origins.contains_key(pod)).collect();
         let removed = self.removed.iter().map(|id| (*id, self.successors.remove(id).unwrap_or_default())).collect();
         Outcome { removed, stays, order }
     }
@@ -163,7 +165,8 @@ impl<'a> Mover<'a> {
         let stage = &mut *self.stage;
         let successors = self.successors.entry(id).or_insert_with(|| {
             let arrival = Arrival::Moved { releasing_disposable: stage.options.scale_down.release_disposable_volumes };
-            let mut pods: Vec<_> = self.candidates[id].evicted.iter().filter(|pod| !stage.options.is_expendable(pod)).collect();
+            let mut pods: Vec<_> =
+                self.candidates[id].evicted.iter().filter(|pod| !stage.options.is_expendable(pod)).collect();
             pods.sort_by_key(|pod| Reverse((pod.shape.requests.cpu, pod.shape.requests.memory)));
             pods.into_iter().map(|pod| stage.sim.prepare(pod, arrival)).collect()
         });

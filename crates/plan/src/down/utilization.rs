@@ -32,5 +32,8 @@ pub(super) fn utilization(node: &Node, around: Surroundings) -> Result<f64, Stay
         return Ok(share(resource));
     }
     let (used, threshold) = (share(resource) * 100.0, threshold * 100.0);
-    Err((NodeCode::Utilization, format!("pods request {used:.1}% of its {resource}, above the threshold of {threshold:.0}%")))
+    Err((
+        NodeCode::Utilization,
+        format!("pods request {used:.1}% of its {resource}, above the threshold of {threshold:.0}%"),
+    ))
 }

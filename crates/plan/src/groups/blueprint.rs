@@ -22,7 +22,13 @@ pub(crate) struct Blueprint {
 
 impl Blueprint {
     /// One for each of the group's zones, or none if the size of its nodes is unknown.
-    pub fn all_of(id: GroupId, group: &Group, daemons: &Daemons, around: Surroundings, sim: &mut Simulation) -> Vec<Self> {
+    pub fn all_of(
+        id: GroupId,
+        group: &Group,
+        daemons: &Daemons,
+        around: Surroundings,
+        sim: &mut Simulation,
+    ) -> Vec<Self> {
         let knowledge = &group.knowledge;
         let template = &knowledge.template;
         let Some(allocatable) = &template.allocatable else { return Vec::new() };
@@ -88,7 +94,8 @@ impl Knowledge {
         let mut labels = self.template.node_labels(zone);
         if group.spans_zones() {
             // What the members of one zone agree on, such as a zone id, does not hold in another.
-            let is_zonal = |key: &Str| key.contains("zone") && key != keys::ZONE && group.spec.template.labels.get(key).is_none();
+            let is_zonal =
+                |key: &Str| key.contains("zone") && key != keys::ZONE && group.spec.template.labels.get(key).is_none();
             let neighbour = group.members.iter().find(|node| node.zone() == zone);
             let seen = neighbour.iter().flat_map(|node| node.labels.iter()).filter(|(key, _)| is_zonal(key));
             labels = labels.iter().filter(|(key, _)| !is_zonal(key)).chain(seen).cloned().collect();
@@ -111,14 +118,20 @@ impl Knowledge {
         let will_go = |taint: &&_| is_startup_taint(taint, around.options);
         let matured = Node {
             labels: self.labels(&node.name, zone, group, around).with(node.labels.iter().cloned()),
-            taints: node.taints.iter().filter(|it| !will_go(it) && it.key != "node.kubernetes.io/unreachable").cloned().collect(),
+            taints: node
+                .taints
+                .iter()
+                .filter(|it| !will_go(it) && it.key != "node.kubernetes.io/unreachable")
+                .cloned()
+                .collect(),
             allocatable: promised.chain(node.allocatable.iter()).collect(),
             ready: true,
             ..node.clone()
         };
         let csi = template.csi_drivers.as_ref().map(|promised| {
             let mut csi = around.snapshot.csi_nodes.get(&node.name).map(|csi| (**csi).clone()).unwrap_or_default();
-            let missing: Vec<_> = promised.iter().filter(|driver| csi.driver(&driver.name).is_none()).cloned().collect();
+            let missing: Vec<_> =
+                promised.iter().filter(|driver| csi.driver(&driver.name).is_none()).cloned().collect();
             csi.drivers.extend(missing);
             Arc::new(csi)
         });

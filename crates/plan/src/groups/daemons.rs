@@ -38,9 +38,8 @@ impl<'a> Daemons<'a> {
                 && pod.deletion.is_none()
                 && daemon_set_of(pod).is_none_or(|set| !self.snapshot.daemon_sets.contains_key(&set))
         };
-        let is_admitted = |pod: &&Arc<Pod>| {
-            pod.shape.node_rules.selects(node) && pod.shape.node_rules.untolerated(node).is_none()
-        };
+        let is_admitted =
+            |pod: &&Arc<Pod>| pod.shape.node_rules.selects(node) && pod.shape.node_rules.untolerated(node).is_none();
         let mut pods = present.to_vec();
         let mut free = node.allocatable.clone();
         present.iter().for_each(|pod| free.subtract(&pod.shape.requests));
@@ -48,7 +47,10 @@ impl<'a> Daemons<'a> {
             let clashes = |other: &Arc<Pod>| {
                 pod.shape.host_ports.iter().any(|port| other.shape.host_ports.iter().any(|it| it.clashes_with(port)))
             };
-            if !present.iter().any(|other| is_twin(pod, other)) && free.covers(&pod.shape.requests) && !pods.iter().any(clashes) {
+            if !present.iter().any(|other| is_twin(pod, other))
+                && free.covers(&pod.shape.requests)
+                && !pods.iter().any(clashes)
+            {
                 free.subtract(&pod.shape.requests);
                 pods.push(pod.clone());
             }
@@ -65,7 +67,8 @@ fn is_twin(a: &Pod, b: &Pod) -> bool {
 }
 
 fn daemon_set_of(pod: &Pod) -> Option<ObjectKey> {
-    let owner = pod.shape.owner.as_ref().filter(|owner| pod.shape.role == PodRole::Daemon && owner.kind == "DaemonSet")?;
+    let owner =
+        pod.shape.owner.as_ref().filter(|owner| pod.shape.role == PodRole::Daemon && owner.kind == "DaemonSet")?;
     Some(ObjectKey::new(pod.key.namespace.clone(), owner.name.clone()))
 }
 

@@ -29,7 +29,8 @@ impl Feature {
     pub fn all_of(template: &NodeTemplate) -> Vec<Self> {
         let drivers = template.drivers().iter().map(|driver| Self::Driver(driver.name.clone()));
         let resources = template.allocatable.iter().flat_map(|it| it.extended()).map(|it| Self::Resource(it.0.clone()));
-        let disks = template.disks().iter().filter(|it| it.count > 0).map(|it| Self::LocalVolumes(it.storage_class.clone()));
+        let disks =
+            template.disks().iter().filter(|it| it.count > 0).map(|it| Self::LocalVolumes(it.storage_class.clone()));
         let capacity = template.capacities().iter().map(|it| Self::StorageCapacity(it.storage_class.clone()));
         let mut features: Vec<Self> = drivers.chain(resources).chain(disks).chain(capacity).collect();
         features.dedup();

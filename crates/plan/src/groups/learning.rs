@@ -161,7 +161,9 @@ impl GroupMemory {
             let entry = match witness {
                 Some(witness) if has(witness) => {
                     // An older node's success does not clear a newer one's failure.
-                    known.filter(|it| !expired && witness.node.created < Some(it.since) && !is_member(observed, it)).cloned()
+                    known
+                        .filter(|it| !expired && witness.node.created < Some(it.since) && !is_member(observed, it))
+                        .cloned()
                 }
                 Some(_) if expired && feature.count_in(declared) == 0 && !observed.iter().any(has) => {
                     feature.remove_from(&mut self.learned);
@@ -237,7 +239,8 @@ impl GroupMemory {
         for driver in template.csi_drivers.iter_mut().flatten() {
             if let Some(seen) = learned.drivers().iter().find(|seen| seen.name == driver.name) {
                 driver.attach_limit = seen.attach_limit.or(driver.attach_limit);
-                let unlisted: Vec<Str> = seen.topology_keys.iter().filter(|it| !driver.topology_keys.contains(it)).cloned().collect();
+                let unlisted: Vec<Str> =
+                    seen.topology_keys.iter().filter(|it| !driver.topology_keys.contains(it)).cloned().collect();
                 driver.topology_keys.extend(unlisted);
             }
         }
@@ -266,6 +269,8 @@ fn lowest<'a>(mut all: impl Iterator<Item = &'a Resources>) -> Resources {
 /// FNV-1a, since a stored digest must come out the same in every release.
 fn digest(template: &NodeTemplate) -> String {
     let json = serde_json::to_vec(template).unwrap_or_default();
-    let hash = json.iter().fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3));
+    let hash = json
+        .iter()
+        .fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3));
     format!("{hash:016x}")
 }

@@ -32,7 +32,11 @@ pub(super) fn similar_groups(stage: &Stage) -> Vec<Vec<GroupId>> {
             let by_label = !rules.labels.is_empty();
             a.group != b.group
                 && a_labels == b_labels
-                && if by_label { rules.labels.iter().all(|key| a.host.node.labels.get(key).is_some()) } else { are_of_a_size(a, b, rules) }
+                && if by_label {
+                    rules.labels.iter().all(|key| a.host.node.labels.get(key).is_some())
+                } else {
+                    are_of_a_size(a, b, rules)
+                }
         };
         similar[a.group] = samples.iter().filter(is_alike).map(|(b, _)| b.group).collect();
     }
@@ -64,7 +68,9 @@ fn are_of_a_size(a: &Blueprint, b: &Blueprint, rules: &Similarity) -> bool {
         _ => 0.0,
     };
     // A group with no member yet often has no figure for its disk.
-    let is_comparable = |name: &str| name != bellows_model::EPHEMERAL_STORAGE || first.allocatable.get(name).min(second.allocatable.get(name)) > 0;
+    let is_comparable = |name: &str| {
+        name != bellows_model::EPHEMERAL_STORAGE || first.allocatable.get(name).min(second.allocatable.get(name)) > 0
+    };
     let within = |a: &Resources, b: &Resources, ratio: &dyn Fn(&str) -> f64| {
         a.iter().chain(b.iter()).filter(|(name, _)| is_comparable(name)).all(|(name, _)| {
             a.get(name).abs_diff(b.get(name)) as f64 <= a.get(name).max(b.get(name)) as f64 * ratio(name)

@@ -58,10 +58,15 @@ impl Packer<'_> {
             let shortlist = self.shortlist(&fills, anchor, favourite);
 
             let spreads = self.market.classes[anchor].prefers_spread;
-            let zones = zones.get_or_insert_with(|| if spreads { self.count_siblings(anchor) } else { ZoneCounts::default() });
+            let zones =
+                zones.get_or_insert_with(|| if spreads { self.count_siblings(anchor) } else { ZoneCounts::default() });
             let winner = shortlist.iter().min_by_key(|fill| {
                 let blueprint = &self.stage.blueprints[fill.blueprint];
-                let balance = if self.market.similar[blueprint.group].is_empty() { 0 } else { self.totals.by_group[blueprint.group] };
+                let balance = if self.market.similar[blueprint.group].is_empty() {
+                    0
+                } else {
+                    self.totals.by_group[blueprint.group]
+                };
                 (zones.get(&blueprint.zone).copied().unwrap_or(0), balance, self.zone_population(fill.blueprint))
             });
             let Some(&winner) = winner else { return };
@@ -98,7 +103,9 @@ impl Packer<'_> {
         let owner: Option<&Owner> = pod.shape.owner.as_ref();
         let mut counts = ZoneCounts::default();
         for &node in &self.open {
-            let siblings = sim.pods_on(node).filter(|it| it.shape.owner.as_ref() == owner && it.key.namespace == pod.key.namespace);
+            let siblings = sim
+                .pods_on(node)
+                .filter(|it| it.shape.owner.as_ref() == owner && it.key.namespace == pod.key.namespace);
             *counts.entry(sim.node(node).zone().cloned()).or_default() += siblings.count();
         }
         counts
@@ -141,13 +148,18 @@ impl Packer<'_> {
         let mut held_back = Vec::new();
         for class in std::iter::once(anchor).chain((0..self.queues.len()).filter(|&class| class != anchor)) {
             let buyer = &self.market.classes[class];
-            if self.queues[class].pods.is_empty() || !buyer.suits[blueprint] || !self.may_count_on(class, group, is_bet) {
+            if self.queues[class].pods.is_empty() || !buyer.suits[blueprint] || !self.may_count_on(class, group, is_bet)
+            {
                 continue;
             }
             let (sim, shape) = (&mut self.stage.sim, &buyer.class.shape);
             let mut count = 0;
             for &pod in &self.queues[class].pods {
-                match if sim.free(node).covers(&shape.requests) { sim.try_place(pod, node) } else { Err(Misfit::Resources) } {
+                match if sim.free(node).covers(&shape.requests) {
+                    sim.try_place(pod, node)
+                } else {
+                    Err(Misfit::Resources)
+                } {
                     Ok(()) => count += 1,
                     Err(Misfit::Skew(rule)) if shape.spread[rule].topology_key != keys::HOSTNAME => {
                         held_back.push((class, count));

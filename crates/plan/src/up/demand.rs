@@ -34,10 +34,12 @@ pub(super) struct Demand {
 
 impl Demand {
     pub fn new(stage: &mut Stage, live: bool) -> Self {
-        let mut demand = Self { classes: Vec::new(), bindings: Vec::new(), in_flight: Vec::new(), unschedulable: Vec::new() };
+        let mut demand =
+            Self { classes: Vec::new(), bindings: Vec::new(), in_flight: Vec::new(), unschedulable: Vec::new() };
         let unbound = stage.snapshot.unbound_pods.clone();
         let family = |pod: &Pod| (pod.key.namespace.clone(), Arc::as_ptr(&pod.shape));
-        let refused: FxHashSet<_> = unbound.values().filter(|pod| pod.marked_unschedulable).map(|pod| family(pod)).collect();
+        let refused: FxHashSet<_> =
+            unbound.values().filter(|pod| pod.marked_unschedulable).map(|pod| family(pod)).collect();
 
         let mut pending = Vec::new();
         for pod in unbound.values().filter(|pod| pod.awaits_binding()) {
@@ -91,7 +93,9 @@ fn admit(stage: &mut Stage, pod: &Arc<Pod>) -> Result<(PodId, Entitlement), PodF
     let id = stage.sim.prepare(pod, Arrival::Pending);
     match stage.sim.fault(id) {
         None => Ok((id, if is_delayed { Entitlement::Delayed } else { Entitlement::Full })),
-        Some(fault) if fault.code == PodCode::ClaimUnbound && !is_delayed => first_of_its_driver(stage, pod).ok_or(fault),
+        Some(fault) if fault.code == PodCode::ClaimUnbound && !is_delayed => {
+            first_of_its_driver(stage, pod).ok_or(fault)
+        }
         Some(fault) => Err(fault),
     }
 }
@@ -102,7 +106,8 @@ fn first_of_its_driver(stage: &mut Stage, pod: &Arc<Pod>) -> Option<(PodId, Enti
     let mut drivers = Vec::new();
     for class in stage.sim.waiting_classes(id).filter(|class| !class.waits_for_consumer) {
         let driver = class.driver();
-        if class.allowed_topologies.is_some() || !stage.sim.is_csi_driver(&driver) || is_or_will_be_run(stage, &driver) {
+        if class.allowed_topologies.is_some() || !stage.sim.is_csi_driver(&driver) || is_or_will_be_run(stage, &driver)
+        {
             return None;
         }
         drivers.push(driver);

@@ -58,7 +58,8 @@ impl Packer<'_> {
 
         let spreads = !self.market.classes[anchor].class.shape.spread.is_empty();
         let is_peer = |fill: &Fill, of: &Fill| {
-            self.market.similar[group_of(of)].contains(&group_of(fill)) && (spreads || fill.pattern.len() >= of.pattern.len())
+            self.market.similar[group_of(of)].contains(&group_of(fill))
+                && (spreads || fill.pattern.len() >= of.pattern.len())
         };
         fills.iter().filter(|fill| best.iter().any(|it| it.blueprint == fill.blueprint || is_peer(fill, it))).collect()
     }
@@ -114,7 +115,9 @@ impl Packer<'_> {
         let groups = || self.bought.iter().map(|purchase| self.stage.blueprints[purchase.blueprint].group);
         let costs = self.stage.options.expanders.iter().chain(&TIE_BREAKS).map(|expander| match expander {
             Expander::LeastWaste => waste(&load, &capacity),
-            Expander::Price => groups().map(|it| self.stage.groups[it].spec.price_per_hour.unwrap_or(f64::INFINITY)).sum(),
+            Expander::Price => {
+                groups().map(|it| self.stage.groups[it].spec.price_per_hour.unwrap_or(f64::INFINITY)).sum()
+            }
             Expander::LeastNodes => self.bought.len() as f64,
             Expander::Priority => groups().map(|group| self.demerit(group)).fold(f64::MIN, f64::max),
             // These choose between groups, and have no view of a packing.

@@ -46,7 +46,9 @@ impl Market {
             let before = stage.sim.checkpoint();
             let node = blueprint.build(&mut stage.sim);
             for (class, suits) in classes.iter().zip(&mut suits) {
-                suits.push(class.entitlement != Entitlement::Delayed && stage.sim.check_alone(class.pods[0], node).is_ok());
+                suits.push(
+                    class.entitlement != Entitlement::Delayed && stage.sim.check_alone(class.pods[0], node).is_ok(),
+                );
             }
             stage.sim.rollback(before);
         }
@@ -56,7 +58,8 @@ impl Market {
         if uses(Expander::Price) && stage.groups.iter().all(|group| group.spec.price_per_hour.is_none()) {
             stage.warnings.push("no node group has a price, so the price expander falls back to least waste".into());
         }
-        let priorities = if uses(Expander::Priority) { group_priorities(stage) } else { vec![None; stage.groups.len()] };
+        let priorities =
+            if uses(Expander::Priority) { group_priorities(stage) } else { vec![None; stage.groups.len()] };
         let draw = |name: &str| rustc_hash::FxBuildHasher.hash_one((name, seed, name));
         Self {
             classes: placement_order(stage, buyers),
@@ -78,12 +81,16 @@ impl Buyer {
         }
         let has_sure_offer = offers().any(|(blueprint, &suits)| {
             let group = &stage.groups[blueprint.group];
-            suits && !zone_bound.contains(&blueprint.group) && group.barred.is_none() && group.size() < group.spec.max_size
+            suits
+                && !zone_bound.contains(&blueprint.group)
+                && group.barred.is_none()
+                && group.size() < group.spec.max_size
         });
         let costs = offers().filter(|(_, suits)| **suits).filter_map(|(blueprint, _)| {
             Some(stage.groups[blueprint.group].spec.price_per_hour? * share(&class.shape.requests, &blueprint.free))
         });
-        let makes_volumes = class.shape.is_owned_by("StatefulSet") && stage.sim.waiting_classes(class.pods[0]).next().is_some();
+        let makes_volumes =
+            class.shape.is_owned_by("StatefulSet") && stage.sim.waiting_classes(class.pods[0]).next().is_some();
         let spreads = class.shape.spread.iter().any(|rule| rule.topology_key != keys::HOSTNAME);
         let worth = costs.reduce(f64::min).unwrap_or(0.0).max(1e-9);
         Self { worth, prefers_spread: makes_volumes || spreads, zone_bound, has_sure_offer, suits, class }

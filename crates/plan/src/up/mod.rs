@@ -35,6 +35,8 @@ pub struct Estimate {
     pub expected: Vec<Expected>,
     /// Members that are still coming up, with the reason.
     pub starting: BTreeMap<Str, String>,
+    /// Members that are not ready and are past their time to start, with their groups.
+    pub unready: BTreeMap<Str, Str>,
     pub(crate) stage: Stage,
     pub(crate) unschedulable: Vec<Unschedulable>,
     pub(crate) bindings: Vec<Binding>,
@@ -68,9 +70,15 @@ pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
 
     let first_new = bought.iter().map(|it| it.node).min();
     let is_waiting = |node: NodeId| first_new.is_none_or(|first| node < first);
-    let waiting = order.iter().flatten().copied().filter(|&pod| stage.sim.node_of(pod).is_some_and(is_waiting)).collect();
-    let starting = stage.seats.iter().filter_map(|seat| Some((seat.node.name.clone(), seat.starting.clone()?))).collect();
+    let waiting =
+        order.iter().flatten().copied().filter(|&pod| stage.sim.node_of(pod).is_some_and(is_waiting)).collect();
+    let starting =
+        stage.seats.iter().filter_map(|seat| Some((seat.node.name.clone(), seat.starting.clone()?))).collect();
+    let unready = stage.seats.iter().filter(|seat| !seat.ready && seat.starting.is_none()).filter_map(|seat| {
+        Some((seat.node.name.clone(), stage.groups[seat.membership.as_ref()?.group].spec.name.clone()))
+    });
     Estimate {
+        unready: unready.collect(),
         scale_up: scale_ups(&stage, &bought),
         memory: stage.groups.iter().map(|group| (group.spec.name.clone(), group.knowledge.memory.clone())).collect(),
         expected,
@@ -94,5 +102,8 @@ fn scale_ups(stage: &Stage, bought: &[Purchase]) -> Vec<ScaleUp> {
         let zone = blueprint.zone.clone().filter(|_| !group.spans_zones());
         by_group.entry(&group.spec.name).or_default().push(NewNode { zone, pods });
     }
-    by_group.into_iter().map(|(name, nodes)| ScaleUp { node_group: name.clone(), delta: nodes.len() as u32, nodes }).collect()
+    by_group
+        .into_iter()
+        .map(|(name, nodes)| ScaleUp { node_group: name.clone(), delta: nodes.len() as u32, nodes })
+        .collect()
 }

@@ -46,7 +46,8 @@ pub(super) struct Packer<'a> {
 
 impl<'a> Packer<'a> {
     pub fn new(stage: &'a mut Stage, market: &'a Market) -> Self {
-        let seats = stage.seats.iter().filter(|seat| !market.classes.is_empty() && !seat.draining && !seat.is_being_deleted());
+        let seats =
+            stage.seats.iter().filter(|seat| !market.classes.is_empty() && !seat.draining && !seat.is_being_deleted());
         let mut open: Vec<_> = seats.collect();
         // The fullest first, so that idle nodes stay free to go.
         open.sort_by_cached_key(|seat| {
@@ -56,7 +57,11 @@ impl<'a> Packer<'a> {
         let classes = market.classes.iter().map(|buyer| &buyer.class.pods);
         Self {
             open: open.into_iter().map(|seat| seat.id).collect(),
-            class_of: classes.clone().enumerate().flat_map(|(id, pods)| pods.iter().map(move |&pod| (pod, id))).collect(),
+            class_of: classes
+                .clone()
+                .enumerate()
+                .flat_map(|(id, pods)| pods.iter().map(move |&pod| (pod, id)))
+                .collect(),
             queues: classes.map(|pods| Queue { pods: pods.iter().copied().collect(), ..Queue::default() }).collect(),
             totals: Totals::new(stage),
             upcoming: Vec::new(),
@@ -108,10 +113,15 @@ impl<'a> Packer<'a> {
             Entitlement::Delayed => !self.is_new(node),
             Entitlement::FirstNode(_) => self.is_new(node),
         };
-        if !is_entitled || self.unsure.get(&node).is_some_and(|&(group, is_bet)| !self.may_count_on(class, group, is_bet)) {
+        if !is_entitled
+            || self.unsure.get(&node).is_some_and(|&(group, is_bet)| !self.may_count_on(class, group, is_bet))
+        {
             return Err(false);
         }
-        self.stage.sim.try_place(pod, node).map_err(|misfit| matches!(misfit, Misfit::Skew(_) | Misfit::Affinity(_)))?;
+        self.stage
+            .sim
+            .try_place(pod, node)
+            .map_err(|misfit| matches!(misfit, Misfit::Skew(_) | Misfit::Affinity(_)))?;
         self.log.push(pod);
         Ok(())
     }

@@ -17,7 +17,9 @@ impl Packer<'_> {
         let mut asked: Vec<(ClassId, Vec<Option<Answer>>)> = Vec::new();
         for (class, queue) in self.queues.iter().enumerate().filter(|(_, queue)| !queue.pods.is_empty()) {
             match self.own_fault(class) {
-                Some(fault) => explained.extend(queue.pods.iter().map(|&pod| refusal(self.stage.sim.pod(pod), fault.clone()))),
+                Some(fault) => {
+                    explained.extend(queue.pods.iter().map(|&pod| refusal(self.stage.sim.pod(pod), fault.clone())))
+                }
                 None => asked.push((class, vec![None; self.stage.groups.len()])),
             }
         }
@@ -33,15 +35,17 @@ impl Packer<'_> {
             self.stage.sim.rollback(before);
         }
         for (class, answers) in asked {
-            let unknown = || (0, PodCode::TemplateUnknown, "the group has no template and no member to learn from".into());
+            let unknown =
+                || (0, PodCode::TemplateUnknown, "the group has no template and no member to learn from".into());
             let reasons = self.stage.groups.iter().zip(answers).map(|(group, answer)| {
                 let (_, code, message) = answer.unwrap_or_else(unknown);
                 Reason { node_group: Some(group.spec.name.clone()), code, message }
             });
-            let unbound = matches!(self.market.classes[class].class.entitlement, Entitlement::FirstNode(_)).then(|| {
-                let message = "its claim cannot be provisioned until some node runs its CSI driver".into();
-                Reason { node_group: None, code: PodCode::ClaimUnbound, message }
-            });
+            let unbound =
+                matches!(self.market.classes[class].class.entitlement, Entitlement::FirstNode(_)).then(|| {
+                    let message = "its claim cannot be provisioned until some node runs its CSI driver".into();
+                    Reason { node_group: None, code: PodCode::ClaimUnbound, message }
+                });
             let reasons: Arc<[Reason]> = unbound.into_iter().chain(reasons).collect();
             let pods = self.queues[class].pods.iter().map(|&pod| self.stage.sim.pod(pod).key.clone());
             explained.extend(pods.map(|pod| Unschedulable { pod, reasons: reasons.clone() }));
@@ -72,11 +76,18 @@ impl Packer<'_> {
         let blueprint = &self.stage.blueprints[id];
         if let Err(misfit) = checked {
             let (code, mut message) = self.stage.sim.describe(pod, node, misfit);
-            let may_be_promised = matches!(code, PodCode::NoLocalVolume | PodCode::CsiDriverMissing | PodCode::StorageCapacity | PodCode::InsufficientResources);
+            let may_be_promised = matches!(
+                code,
+                PodCode::NoLocalVolume
+                    | PodCode::CsiDriverMissing
+                    | PodCode::StorageCapacity
+                    | PodCode::InsufficientResources
+            );
             for broken in self.stage.groups[blueprint.group].knowledge.broken_promises().filter(|_| may_be_promised) {
                 message = format!("{message} ({broken})");
             }
-            let is_wrong_zone = matches!(misfit, Misfit::NodeAffinity | Misfit::VolumeZone(_) | Misfit::ClassTopology(_));
+            let is_wrong_zone =
+                matches!(misfit, Misfit::NodeAffinity | Misfit::VolumeZone(_) | Misfit::ClassTopology(_));
             return (u8::from(!is_wrong_zone), code, message);
         }
         let (code, message) = self.totals.refusal(self.stage, blueprint).unwrap_or_else(|| {
@@ -107,8 +118,12 @@ impl Packer<'_> {
                     warnings.insert(format!(
                         "a pod needs zone {zone}, but the cloud picks the zone in group {name}; one node is tried at a time"
                     ));
-                } else if group.spans_zones() && sim.pod(pod).shape.spread.iter().any(|it| it.topology_key != keys::HOSTNAME) {
-                    warnings.insert(format!("the cloud picks the zone in group {name}, and is assumed to spread its nodes evenly"));
+                } else if group.spans_zones()
+                    && sim.pod(pod).shape.spread.iter().any(|it| it.topology_key != keys::HOSTNAME)
+                {
+                    warnings.insert(format!(
+                        "the cloud picks the zone in group {name}, and is assumed to spread its nodes evenly"
+                    ));
                 }
             }
         }

@@ -38,8 +38,11 @@ impl Packer<'_> {
             open: self.open.len(),
             totals: self.totals.clone(),
         };
-        let wanted = |id: &usize| self.market.classes.iter().zip(&self.queues).any(|(it, queue)| it.suits[*id] && !queue.pods.is_empty());
-        let mut favourites: Vec<GroupId> = (0..self.stage.blueprints.len()).filter(wanted).map(|id| self.stage.blueprints[id].group).collect();
+        let wanted = |id: &usize| {
+            self.market.classes.iter().zip(&self.queues).any(|(it, queue)| it.suits[*id] && !queue.pods.is_empty())
+        };
+        let mut favourites: Vec<GroupId> =
+            (0..self.stage.blueprints.len()).filter(wanted).map(|id| self.stage.blueprints[id].group).collect();
         favourites.dedup();
 
         let start = self.stage.sim.work();
@@ -80,7 +83,10 @@ impl Packer<'_> {
 
     fn layout(&self) -> Layout {
         let placed = |pod: PodId| Some((pod, self.stage.sim.node_of(pod)?));
-        Layout { bought: self.bought.clone(), placements: self.placement_order().into_iter().filter_map(placed).collect() }
+        Layout {
+            bought: self.bought.clone(),
+            placements: self.placement_order().into_iter().filter_map(placed).collect(),
+        }
     }
 
     fn reset(&mut self, outset: &Outset) {
@@ -98,7 +104,8 @@ impl Packer<'_> {
     fn restore(&mut self, outset: &Outset, layout: &Layout) {
         self.reset(outset);
         let existing = self.stage.sim.node_count();
-        let rebuilt: FxHashMap<NodeId, NodeId> = layout.bought.iter().map(|it| (it.node, self.buy(it.blueprint, it.is_bet))).collect();
+        let rebuilt: FxHashMap<NodeId, NodeId> =
+            layout.bought.iter().map(|it| (it.node, self.buy(it.blueprint, it.is_bet))).collect();
         let now_at = |node: NodeId| if node.index() < existing { Some(node) } else { rebuilt.get(&node).copied() };
         self.place_as_planned(layout.placements.iter().filter_map(|&(pod, node)| Some((pod, now_at(node)?))).collect());
         self.use_free_room();
@@ -138,7 +145,9 @@ impl Packer<'_> {
                         self.restore(outset, &with);
                     }
                     // Either way the nodes have been numbered afresh.
-                    if self.bought.len() < with.bought.len() || with.bought.last().map(|it| it.node) != self.bought.last().map(|it| it.node) {
+                    if self.bought.len() < with.bought.len()
+                        || with.bought.last().map(|it| it.node) != self.bought.last().map(|it| it.node)
+                    {
                         continue 'scan;
                     }
                 }

@@ -26,7 +26,9 @@ impl Packer<'_> {
             let of_group = (0..self.stage.blueprints.len()).filter(|&it| self.stage.blueprints[it].group == id);
             let blueprints: Vec<BlueprintId> = of_group.collect();
             let members = &self.stage.groups[id].members;
-            let in_zone = |it: &BlueprintId| members.iter().filter(|node| node.zone() == self.stage.blueprints[*it].zone.as_ref()).count();
+            let in_zone = |it: &BlueprintId| {
+                members.iter().filter(|node| node.zone() == self.stage.blueprints[*it].zone.as_ref()).count()
+            };
             let mut population: Vec<usize> = blueprints.iter().map(in_zone).collect();
             let mut bet = self.wanted_zone(id, &blueprints);
             // More nodes than pods change nothing, once every zone has one.
@@ -52,10 +54,13 @@ impl Packer<'_> {
             return;
         }
         let sim = &self.stage.sim;
-        let pods: FxHashMap<ObjectKey, PodId> = self.class_of.keys().map(|&pod| (sim.pod(pod).key.clone(), pod)).collect();
+        let pods: FxHashMap<ObjectKey, PodId> =
+            self.class_of.keys().map(|&pod| (sim.pod(pod).key.clone(), pod)).collect();
         let mut vacant: FxHashMap<Str, Vec<NodeId>> = FxHashMap::default();
         for &node in &self.open {
-            if let Some(group) = self.group_of(node).filter(|_| sim.pods_on(node).all(|pod| pod.shape.role != PodRole::Workload)) {
+            if let Some(group) =
+                self.group_of(node).filter(|_| sim.pods_on(node).all(|pod| pod.shape.role != PodRole::Workload))
+            {
                 vacant.entry(self.stage.groups[group].spec.name.clone()).or_default().push(node);
             }
         }

@@ -1,0 +1,32 @@
+use crate::GrowthSettings;
+use bellows_model::{Timestamp, after, elapsed};
+use std::time::Duration;
+
+/// A group's pause after failed scale-ups.
+#[derive(Clone, Debug)]
+pub(super) struct Backoff {
+    pub length: Duration,
+    failed_at: Timestamp,
+    cause: String,
+}
+
+impl Backoff {
+    /// A failure during a pause restarts it. One after a pause doubles it, unless that was long ago.
+    pub fn after_failure(previous: Option<&Self>, cause: &str, settings: &GrowthSettings, now: Timestamp) -> Self {
+        let length = match previous.filter(|it| elapsed(it.failed_at, now) < settings.backoff_reset) {
+            None => settings.initial_backoff,
+            Some(previous) if now < previous.until() => previous.length,
+            Some(previous) => previous.length.saturating_mul(2).min(settings.max_backoff.max(settings.initial_backoff)),
+        };
+        Self { length, failed_at: now, cause: cause.chars().take(500).collect() }
+    }
+
+    fn until(&self) -> Timestamp {
+        after(self.failed_at, self.length)
+    }
+
+    /// Why the group may not grow now, if it may not.
+    pub fn reason(&self, now: Timestamp) -> Option<String> {
+        (now < self.until()).then(|| format!("backed off until {}: {}", self.until().strftime("%FT%TZ"), self.cause))
+    }
+}

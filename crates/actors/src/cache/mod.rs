@@ -1,0 +1,213 @@
+//! Holds the cluster, and decides when a planning round is due.
+
+mod freshness;
+
+use crate::actuator::CloudActuator;
+use crate::estimator::ScaleUpEstimator;
+use crate::messages::{FleetView, GetStatus, GetView, Guard, Observed, Refresh, Round, Status, Unguard, View};
+use crate::{Clock, Mode, Settings};
+use actix::prelude::*;
+use bellows_cluster::live::Change;
+use bellows_model::{Kind, Object, Store, Str};
+use bellows_plan::Removal;
+use freshness::Freshness;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// A round waits until no pod has turned unschedulable for this long, so that a burst is packed as one.
+const QUIET: Duration = Duration::from_millis(250);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+pub(crate) struct ClusterCache {
+    store: Store,
+    freshness: Freshness,
+    objects_seen: u64,
+    fleet: Arc<FleetView>,
+    guards: HashMap<Str, (Removal, Option<String>)>,
+    /// When the present run of triggers began, and the timer for its round.
+    next_round: Option<(Instant, SpawnHandle)>,
+    backstop: Option<SpawnHandle>,
+    /// While a round is under way: whether another has fallen due meanwhile.
+    planning: Option<bool>,
+    settings: Arc<Settings>,
+    clock: Clock,
+    estimator: Addr<ScaleUpEstimator>,
+    actuator: Addr<CloudActuator>,
+}
+
+impl ClusterCache {
+    pub fn new(
+        store: Store,
+        watched: &[Kind],
+        settings: Arc<Settings>,
+        clock: Clock,
+        estimator: Addr<ScaleUpEstimator>,
+        actuator: Addr<CloudActuator>,
+    ) -> Self {
+        Self {
+            store,
+            freshness: Freshness::new(watched),
+            objects_seen: 0,
+            fleet: Arc::default(),
+            guards: HashMap::new(),
+            next_round: None,
+            backstop: None,
+            planning: None,
+            settings,
+            clock,
+            estimator,
+            actuator,
+        }
+    }
+
+    /// Returns whether the change calls for a round.
+    fn apply(&mut self, object: Object) -> bool {
+        for (removal, trace) in self.guards.values_mut().filter(|(_, trace)| trace.is_none()) {
+            *trace = removal.trace_in(&object, &self.store);
+        }
+        let snapshot = self.store.snapshot();
+        let is_urgent = match &object {
+            Object::Pod(pod) => {
+                pod.marked_unschedulable && self.store.pod(&pod.key).is_none_or(|it| !it.marked_unschedulable)
+            }
+            // A claim that appears or binds can turn a pod that no node would help into one that needs a node.
+            Object::Claim(claim) => {
+                !snapshot.unbound_pods.is_empty()
+                    && claim.selected_node.is_none()
+                    && snapshot.claims.get(&claim.key).is_none_or(|it| it.bind_completed != claim.bind_completed)
+            }
+            _ => false,
+        };
+        self.store.apply(object);
+        is_urgent
+    }
+
+    fn plan_after(&mut self, delay: Duration, ctx: &mut Context<Self>) {
+        let since = self.next_round.take().map_or_else(Instant::now, |(since, timer)| {
+            ctx.cancel_future(timer);
+            since
+        });
+        let timer = ctx.run_later(delay.min(LONGEST_WAIT.saturating_sub(since.elapsed())), |this, ctx| {
+            this.next_round = None;
+            this.start_round(ctx);
+        });
+        self.next_round = Some((since, timer));
+    }
+
+    fn start_round(&mut self, ctx: &mut Context<Self>) {
+        if let Some(is_due_again) = &mut self.planning {
+            *is_due_again = true;
+            return;
+        }
+        if let Some(timer) = self.backstop.replace(ctx.run_later(self.settings.scan_interval, Self::start_round)) {
+            ctx.cancel_future(timer);
+        }
+        if self.fleet.fleet.is_none() || self.trouble().is_some() || !self.freshness.is_synced() {
+            return;
+        }
+        self.planning = Some(false);
+        let round = Round {
+            snapshot: self.store.snapshot().clone(),
+            fleet: self.fleet.clone(),
+            now: (self.clock)(),
+            doubt: self.freshness.doubt(),
+        };
+        let planned = self.estimator.send(round).into_actor(self).map(|_, this, ctx| {
+            // A single plan leaves the round open for good.
+            if matches!(this.settings.mode, Mode::Act | Mode::DryRun) && this.planning.take() == Some(true) {
+                this.start_round(ctx);
+            }
+        });
+        ctx.spawn(planned);
+    }
+
+    fn trouble(&self) -> Option<String> {
+        self.freshness.blocker().or_else(|| self.fleet.failure.clone())
+    }
+}
+
+impl Actor for ClusterCache {
+    type Context = Context<Self>;
+}
+
+impl Handler<Observed> for ClusterCache {
+    type Result = bool;
+
+    fn handle(&mut self, Observed { kind, changes }: Observed, ctx: &mut Context<Self>) -> bool {
+        let was_usable = self.freshness.is_synced() && self.freshness.blocker().is_none();
+        let mut is_urgent = false;
+        for change in changes {
+            self.freshness.note(kind, &change);
+            match change {
+                Change::Applied(_, object) => {
+                    self.objects_seen += 1;
+                    is_urgent |= self.apply(*object);
+                }
+                Change::Deleted(key) => self.store.remove(kind, &key),
+                Change::Listed(existing) => self.store.retain(kind, |key| existing.contains(key)),
+                Change::Unreadable(..) | Change::Current | Change::Failed(_) => {}
+            }
+        }
+        if !was_usable && self.freshness.is_synced() && self.freshness.blocker().is_none() {
+            tracing::info!(nodes = self.store.snapshot().nodes.len(), "the cache is in sync");
+            self.actuator.do_send(Refresh);
+            is_urgent = true;
+        }
+        if is_urgent && self.fleet.fleet.is_some() {
+            self.plan_after(QUIET, ctx);
+        }
+        self.freshness.is_watched(kind)
+    }
+}
+
+impl Handler<FleetView> for ClusterCache {
+    type Result = ();
+
+    fn handle(&mut self, fleet: FleetView, ctx: &mut Context<Self>) {
+        let is_first = self.fleet.fleet.is_none();
+        self.fleet = Arc::new(fleet);
+        // A burst that is still arriving keeps its wait.
+        if self.next_round.is_none() {
+            self.plan_after(if is_first { Duration::ZERO } else { QUIET }, ctx);
+        }
+    }
+}
+
+impl Handler<GetView> for ClusterCache {
+    type Result = View;
+
+    fn handle(&mut self, GetView(guarded): GetView, _: &mut Context<Self>) -> View {
+        View {
+            snapshot: self.store.snapshot().clone(),
+            synced: self.freshness.is_synced(),
+            doubt: self.freshness.doubt(),
+            trace: guarded.and_then(|node| self.guards.get(&node)?.1.clone()),
+        }
+    }
+}
+
+impl Handler<GetStatus> for ClusterCache {
+    type Result = Status;
+
+    fn handle(&mut self, _: GetStatus, _: &mut Context<Self>) -> Status {
+        Status { objects_seen: self.objects_seen, trouble: self.trouble() }
+    }
+}
+
+impl Handler<Guard> for ClusterCache {
+    type Result = ();
+
+    fn handle(&mut self, Guard(removal): Guard, _: &mut Context<Self>) {
+        self.guards.insert(removal.node.clone(), (removal, None));
+    }
+}
+
+impl Handler<Unguard> for ClusterCache {
+    type Result = ();
+
+    fn handle(&mut self, Unguard(node): Unguard, _: &mut Context<Self>) {
+        self.guards.remove(&node);
+    }
+}

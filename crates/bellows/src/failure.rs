@@ -1,0 +1,65 @@
+use bellows_model::text::printable;
+use std::process::ExitCode;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// A flag or a file is wrong.
+    #[error("{0}")]
+    Input(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Failure {
+    pub fn input(error: impl ToString) -> Self {
+        Self::Input(error.to_string())
+    }
+
+    pub fn report(self) -> ExitCode {
+        eprintln!("error: {}", printable(&self.to_string()));
+        ExitCode::from(if matches!(self, Self::Input(_)) { 2 } else { 1 })
+    }
+}
+
+/// A panic would otherwise end one actor and leave the rest acting on its last word.
+pub fn exit_on_panic() {
+    let describe = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        describe(panic);
+        std::process::exit(1);
+    }));
+}
+
+#[cfg(test)]
+mod tests {
+    use actix::prelude::*;
+
+    struct Doomed;
+
+    impl Actor for Doomed {
+        type Context = Context<Self>;
+
+        fn started(&mut self, _: &mut Context<Self>) {
+            panic!("an actor failed");
+        }
+    }
+
+    /// Runs itself again as a child process, which is the one that has to end.
+    #[test]
+    fn a_panic_in_an_actor_ends_the_process() {
+        if std::env::var_os("BELLOWS_TEST_CHILD").is_some() {
+            super::exit_on_panic();
+            return System::new().block_on(async {
+                let _address = Doomed::start_in_arbiter(&Arbiter::new().handle(), |_| Doomed);
+                tokio::time::sleep(std::time::Duration::from_secs(30)).await;
+            });
+        }
+        let child = std::process::Command::new(std::env::current_exe().unwrap())
+            .args(["--nocapture", "a_panic_in_an_actor_ends_the_process"])
+            .env("BELLOWS_TEST_CHILD", "1")
+            .output()
+            .unwrap();
+        assert_eq!(child.status.code(), Some(1));
+        assert!(String::from_utf8_lossy(&child.stderr).contains("an actor failed"));
+    }
+}

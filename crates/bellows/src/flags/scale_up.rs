@@ -1,0 +1,111 @@
+use super::values::{Expanders, Switch, bounds, duration, fraction};
+use bellows_actors::GrowthSettings;
+use bellows_plan::{Options, Similarity};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+#[derive(Debug, clap::Args)]
+pub struct ScaleUpFlags {
+    /// How to choose among groups, in order: least-waste, price, priority, most-pods, least-nodes, random
+    #[arg(long, value_name = "NAMES", default_value = "least-waste")]
+    expander: Expanders,
+    /// The most nodes in the cluster, unmanaged ones included; 0 for no limit
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    max_nodes_total: u32,
+    /// Bounds on the cluster's cores
+    #[arg(long, value_name = "MIN:MAX", default_value = "0:320000", value_parser = bounds)]
+    cores_total: RangeInclusive<i64>,
+    /// Bounds on the cluster's memory, in GiB
+    #[arg(long, value_name = "MIN:MAX", default_value = "0:6400000", value_parser = bounds)]
+    memory_total: RangeInclusive<i64>,
+    /// The most nodes asked for in one round; 0 for no limit
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    max_nodes_per_scaleup: u32,
+    /// Add no node for a pod younger than this
+    #[arg(long, default_value = "0s", value_parser = duration)]
+    new_pod_scale_up_delay: Duration,
+    /// Grow groups that are below their minimum size
+    #[arg(long, default_value = "false")]
+    enforce_node_group_min_size: Switch,
+    /// Give up on a machine that has not registered after this long
+    #[arg(long, default_value = "15m", value_parser = duration)]
+    max_node_provision_time: Duration,
+    /// A group's first pause after a failed scale-up
+    #[arg(long, default_value = "5m", value_parser = duration)]
+    initial_node_group_backoff_duration: Duration,
+    /// The longest such pause
+    #[arg(long, default_value = "30m", value_parser = duration)]
+    max_node_group_backoff_duration: Duration,
+    /// Forget a group's failures after this long
+    #[arg(long, default_value = "3h", value_parser = duration)]
+    node_group_backoff_reset_timeout: Duration,
+    /// Spread new nodes over similar groups, smallest first
+    #[arg(long, default_value = "false")]
+    balance_similar_node_groups: Switch,
+    /// Judge similarity by this label alone (repeatable)
+    #[arg(long, value_name = "KEY")]
+    balancing_label: Vec<String>,
+    /// Leave this label out of the similarity test (repeatable)
+    #[arg(long, value_name = "KEY")]
+    balancing_ignore_label: Vec<String>,
+    /// How far similar groups' memory capacity may differ
+    #[arg(long, value_name = "RATIO", default_value = "0.015", value_parser = fraction)]
+    memory_difference_ratio: f64,
+    /// How far their allocatable resources may differ
+    #[arg(long, value_name = "RATIO", default_value = "0.05", value_parser = fraction)]
+    max_allocatable_difference_ratio: f64,
+    /// How far their room after DaemonSets may differ
+    #[arg(long, value_name = "RATIO", default_value = "0.05", value_parser = fraction)]
+    max_free_difference_ratio: f64,
+    /// No effect: every DaemonSet that suits a new node is always counted
+    #[arg(long)]
+    force_ds: Option<Switch>,
+    /// No effect: CSI limits always apply to new nodes
+    #[arg(long)]
+    enable_csi_node_aware_scheduling: Option<Switch>,
+}
+
+impl ScaleUpFlags {
+    /// The planning options that these flags set. The rest have their defaults.
+    pub fn options(&self) -> Options {
+        let bytes = |gibibytes: &i64| gibibytes.saturating_mul(1 << 30);
+        Options {
+            expanders: self.expander.0.clone(),
+            balance: self.balance_similar_node_groups.0.then(|| Similarity {
+                labels: self.balancing_label.iter().map(Into::into).collect(),
+                ignored_labels: self.balancing_ignore_label.iter().map(Into::into).collect(),
+                memory_ratio: self.memory_difference_ratio,
+                allocatable_ratio: self.max_allocatable_difference_ratio,
+                free_ratio: self.max_free_difference_ratio,
+            }),
+            max_nodes_total: Some(self.max_nodes_total).filter(|&max| max > 0),
+            cores_total: self.cores_total.clone(),
+            memory_total: bytes(self.memory_total.start())..=bytes(self.memory_total.end()),
+            enforce_min_size: self.enforce_node_group_min_size.0,
+            new_pod_scale_up_delay: self.new_pod_scale_up_delay,
+            undelivered_retry: self.node_group_backoff_reset_timeout,
+            ..Options::default()
+        }
+    }
+
+    pub fn growth(&self) -> GrowthSettings {
+        GrowthSettings {
+            max_nodes_per_scale_up: if self.max_nodes_per_scaleup == 0 { u32::MAX } else { self.max_nodes_per_scaleup },
+            max_provision_time: self.max_node_provision_time,
+            initial_backoff: self.initial_node_group_backoff_duration,
+            max_backoff: self.max_node_group_backoff_duration,
+            backoff_reset: self.node_group_backoff_reset_timeout,
+        }
+    }
+
+    pub fn log_notes(&self) {
+        for (flag, value) in [
+            ("--force-ds", self.force_ds),
+            ("--enable-csi-node-aware-scheduling", self.enable_csi_node_aware_scheduling),
+        ] {
+            if value.is_some() {
+                tracing::info!("{flag} has no effect: Bellows always behaves as if it were on");
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+use crate::Config;
+use async_trait::async_trait;
+use bellows_cloud::{CloudError, Provider};
+use bellows_model::{Instance, InstanceState, Node, NodeGroup, Snapshot, Str, keys};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// The file's groups with the cluster's nodes as their members. It changes nothing.
+pub struct PaperCloud(pub Config);
+
+impl Config {
+    /// A warning for each node that the file lists and the cluster lacks. Such a node counts for nothing.
+    pub fn absent_members(&self, snapshot: &Snapshot) -> Vec<String> {
+        let listed = self.groups.iter().flat_map(|it| it.listed_nodes.iter().map(move |node| (&it.group.name, node)));
+        let absent = listed.filter(|(_, node)| !snapshot.nodes.contains_key(*node));
+        absent.map(|(group, node)| format!("group {group} lists node {node}, which is not in the snapshot")).collect()
+    }
+
+    /// For each group, the nodes that the file lists for it or that carry its label.
+    pub(crate) fn members<'a>(&self, nodes: &'a [Arc<Node>]) -> Vec<Vec<&'a Arc<Node>>> {
+        let groups = || self.groups.iter().enumerate();
+        let by_name: HashMap<&Str, usize> = groups().map(|(index, it)| (&it.group.name, index)).collect();
+        let listed: HashMap<&Str, usize> =
+            groups().flat_map(|(index, it)| it.listed_nodes.iter().map(move |node| (node, index))).collect();
+        let mut members = vec![Vec::new(); self.groups.len()];
+        for node in nodes {
+            if let Some(&index) = listed.get(&node.name).or_else(|| by_name.get(node.labels.get(keys::NODE_GROUP)?)) {
+                members[index].push(node);
+            }
+        }
+        members
+    }
+}
+
+pub(crate) fn instance_for(node: &Node, state: InstanceState) -> Instance {
+    Instance { id: node.name.clone(), node: Some(node.name.clone()), state }
+}
+
+fn read_only() -> Result<(), CloudError> {
+    Err(CloudError::Refused("a dry run changes nothing".into()))
+}
+
+#[async_trait]
+impl Provider for PaperCloud {
+    async fn groups(&self, nodes: &[Arc<Node>]) -> Result<Vec<NodeGroup>, CloudError> {
+        let groups = self.0.groups.iter().zip(self.0.members(nodes)).map(|(config, members)| NodeGroup {
+            target_size: config.target_size.unwrap_or(members.len() as u32),
+            instances: members.into_iter().map(|node| instance_for(node, InstanceState::Alive)).collect(),
+            ..config.group.clone()
+        });
+        Ok(groups.collect())
+    }
+
+    async fn grow(&self, _: &str, _: u32) -> Result<(), CloudError> {
+        read_only()
+    }
+
+    async fn delete(&self, _: &str, _: &Str) -> Result<(), CloudError> {
+        read_only()
+    }
+
+    async fn withdraw(&self, _: &str, _: u32) -> Result<(), CloudError> {
+        read_only()
+    }
+}

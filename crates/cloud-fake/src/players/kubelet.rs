@@ -1,0 +1,53 @@
+//! Starts and stops the pods on the cloud's own nodes. No container runs.
+
+use super::Scene;
+use super::chores::{Chores, Write};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use std::collections::HashSet;
+use std::time::Duration;
+
+pub(super) fn node_of(pod: &Pod) -> &str {
+    pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default()
+}
+
+pub(super) fn is_finished(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
+}
+
+/// `mountable` holds the uids of the pods whose volumes are all in place.
+pub(super) fn plan(scene: &Scene, mountable: &HashSet<String>, chores: &mut Chores) {
+    for pod in scene.view.pods.state() {
+        let Some(machine) = scene.running(node_of(&pod)) else { continue };
+        let (uid, delays) = (pod.uid().unwrap_or_default(), &machine.config.delays);
+        let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        if pod.metadata.deletion_timestamp.is_some() {
+            let grace =
+                Duration::from_secs(pod.metadata.deletion_grace_period_seconds.unwrap_or(0).max(0).unsigned_abs());
+            chores.after(delays.pod_stop.0.min(grace), format!("stop {uid}"), || {
+                vec![Write::delete::<Pod>(&pod.metadata)]
+            });
+        } else if !is_finished(&pod)
+            && mountable.contains(&uid)
+            && !conditions.any(|it| it.type_ == "Ready" && it.status == "True")
+        {
+            chores.after(delays.pod_start.0, format!("start {uid}"), || {
+                vec![Write::status::<Pod>(&pod.metadata, running(&pod))]
+            });
+        }
+    }
+}
+
+fn running(pod: &Pod) -> Value {
+    let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
+    let conditions = ["Initialized", "ContainersReady", "Ready"]
+        .map(|name| json!({"type": name, "status": "True", "lastTransitionTime": now}));
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| {
+        json!({
+            "name": container.name, "image": container.image, "imageID": "", "restartCount": 0,
+            "ready": true, "started": true, "state": {"running": {"startedAt": now}},
+        })
+    });
+    json!({"phase": "Running", "startTime": now, "conditions": conditions, "containerStatuses": containers.collect::<Vec<_>>()})
+}

@@ -1,0 +1,119 @@
+use crate::machines::{Life, Machine, Machines, OWN_LABEL, State, strikes};
+use crate::paper::instance_for;
+use crate::{Config, players};
+use async_trait::async_trait;
+use bellows_cloud::{CloudError, Provider};
+use bellows_model::{Instance, InstanceState, Node, NodeGroup, Str};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+/// A cloud whose machines are Node objects. They outlive the process, and the next one adopts them.
+pub struct FakeCloud {
+    config: Config,
+    machines: Machines,
+    has_adopted: AtomicBool,
+}
+
+impl FakeCloud {
+    /// The cloud, and the task that plays its machines. Nothing boots unless that is run.
+    pub fn new(config: Config, client: kube::Client) -> (Self, impl Future<Output = ()> + use<>) {
+        let machines = Machines::new(&config);
+        let play = players::play(client, machines.clone());
+        (Self { config, machines, has_adopted: AtomicBool::new(false) }, play)
+    }
+
+    fn index_of(&self, group: &str) -> Result<usize, CloudError> {
+        let index = self.config.groups.iter().position(|config| config.group.name == group);
+        index.ok_or_else(|| CloudError::Refused(format!("there is no group {group}")))
+    }
+}
+
+fn is_own(node: &Node) -> bool {
+    node.labels.get(OWN_LABEL).is_some() && node.provider_id.starts_with("bellows-fake://")
+}
+
+/// Takes over the nodes of an earlier run, and launches what the file's target size still lacks.
+fn adopt(state: &mut State, group: usize, members: &[&Arc<Node>]) {
+    let config = state.groups[group].config.clone();
+    for node in members.iter().filter(|node| is_own(node)) {
+        let now = Instant::now();
+        let age =
+            node.created.map(|created| bellows_model::elapsed(created, jiff::Timestamp::now())).unwrap_or_default();
+        let life = Life::Registered(now.checked_sub(age).unwrap_or(now));
+        let machine = Machine {
+            name: node.name.clone(),
+            config: config.clone(),
+            zone: node.zone().cloned(),
+            launched: now,
+            life,
+        };
+        if machine.provider_id() == node.provider_id {
+            state.machines.insert(node.name.clone(), machine);
+        }
+    }
+    (members.len()..config.target_size.unwrap_or(0) as usize).for_each(|_| state.launch(group));
+}
+
+#[async_trait]
+impl Provider for FakeCloud {
+    async fn groups(&self, nodes: &[Arc<Node>]) -> Result<Vec<NodeGroup>, CloudError> {
+        let members = self.config.members(nodes);
+        let mut state = self.machines.lock();
+        if !self.has_adopted.swap(true, Ordering::Relaxed) {
+            members.iter().enumerate().for_each(|(group, members)| adopt(&mut state, group, members));
+        }
+        let instance = |machine: &Machine| Instance {
+            id: machine.provider_id(),
+            node: None,
+            state: match machine.life {
+                Life::NoCapacity => InstanceState::Failed("the cloud has no capacity for this group".into()),
+                Life::Ending => InstanceState::Deleting,
+                _ => InstanceState::Alive,
+            },
+        };
+        let groups = state.groups.iter().zip(members).map(|(group, members)| {
+            let own = state.machines.values().filter(|machine| Arc::ptr_eq(&machine.config, &group.config));
+            let protected = || InstanceState::Protected("the fake cloud deletes only nodes that it made".into());
+            let foreign = members.into_iter().filter(|node| !is_own(node)).map(|node| instance_for(node, protected()));
+            let instances: Vec<Instance> = own.map(instance).chain(foreign).collect();
+            let target_size = instances.iter().filter(|it| it.state != InstanceState::Deleting).count() as u32;
+            NodeGroup { target_size, instances, ..group.config.group.clone() }
+        });
+        Ok(groups.collect())
+    }
+
+    async fn grow(&self, group: &str, delta: u32) -> Result<(), CloudError> {
+        let index = self.index_of(group)?;
+        let mut state = self.machines.lock();
+        if strikes(&mut state.groups[index].faults.grow_errors) {
+            return Err(CloudError::Refused("the cloud refused the request (faults.growErrors)".into()));
+        }
+        if state.of_group(index).count() + delta as usize > self.config.groups[index].group.max_size as usize {
+            return Err(CloudError::Refused("the group would pass its maximum size".into()));
+        }
+        (0..delta).for_each(|_| state.launch(index));
+        if strikes(&mut state.groups[index].faults.grow_timeouts) {
+            return Err(CloudError::Unknown("the request timed out (faults.growTimeouts)".into()));
+        }
+        Ok(())
+    }
+
+    async fn delete(&self, group: &str, instance: &Str) -> Result<(), CloudError> {
+        let index = self.index_of(group)?;
+        let mut state = self.machines.lock();
+        if strikes(&mut state.groups[index].faults.delete_errors) {
+            return Err(CloudError::Refused("the cloud refused the request (faults.deleteErrors)".into()));
+        }
+        let is_it = |machine: &&mut Machine| machine.config.group.name == group && machine.provider_id() == *instance;
+        let machine = state.machines.values_mut().find(is_it);
+        machine.ok_or_else(|| CloudError::Refused(format!("the fake cloud has no machine {instance}")))?.life =
+            Life::Ending;
+        Ok(())
+    }
+
+    /// Every request here gets a machine at once, if only a failed one, so there is nothing to withdraw.
+    async fn withdraw(&self, group: &str, _: u32) -> Result<(), CloudError> {
+        self.index_of(group).map(drop)
+    }
+}

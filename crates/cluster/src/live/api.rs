@@ -1,0 +1,41 @@
+use super::{NodeEdit, Scope};
+use async_trait::async_trait;
+use bellows_model::{Kind, Object, ObjectKey, Pod};
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot {action}: {cause}")]
+pub struct ApiError {
+    pub action: String,
+    pub cause: String,
+    /// The HTTP status, if the server answered. Without one, a write may or may not have happened.
+    pub status: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Eviction {
+    /// The pod is terminating, or was gone already.
+    Granted,
+    /// A disruption budget says not now.
+    Refused(String),
+}
+
+/// Every call that Bellows makes to the cluster besides its watches. Each has a deadline.
+#[async_trait]
+pub trait ClusterApi: Send + Sync {
+    /// The objects as they are now, past any cache. One that cannot be decoded fails the call,
+    /// since the caller is about to trust that it has seen everything.
+    async fn list(&self, scope: &Scope) -> Result<Vec<Object>, ApiError>;
+
+    /// Does nothing if the node is gone, or is another of the same name.
+    async fn edit_node(&self, name: &str, uid: &str, edit: NodeEdit) -> Result<(), ApiError>;
+
+    async fn evict(&self, pod: &Pod, grace_seconds: u32) -> Result<Eviction, ApiError>;
+
+    /// Does nothing if the object is gone, or is another of the same name.
+    async fn delete(&self, kind: Kind, key: &ObjectKey, uid: &str) -> Result<(), ApiError>;
+
+    async fn read_config_value(&self, config_map: &ObjectKey, key: &str) -> Result<Option<String>, ApiError>;
+
+    /// Creates the ConfigMap if need be, and leaves its other keys alone.
+    async fn write_config_value(&self, config_map: &ObjectKey, key: &str, value: &str) -> Result<(), ApiError>;
+}

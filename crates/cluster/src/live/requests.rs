@@ -1,0 +1,135 @@
+//! Raw requests. kube's typed calls would fail a whole page for one odd object, and log its body.
+
+use super::ApiError;
+use bellows_model::{Kind, ObjectKey, Str};
+use kube::Client;
+use kube::api::ListParams;
+use kube::core::Request;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use std::time::Duration;
+
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(90);
+const PAGE_SIZE: u32 = 1000;
+
+/// A set of objects that can be listed or watched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scope {
+    pub kind: Kind,
+    pub namespace: Option<Str>,
+    /// A field and the value that it must have.
+    pub field: Option<(&'static str, Str)>,
+}
+
+impl Scope {
+    pub fn all(kind: Kind) -> Self {
+        Self { kind, namespace: None, field: None }
+    }
+
+    pub fn one(kind: Kind, key: &ObjectKey) -> Self {
+        let namespace = kind.api().namespaced.then(|| key.namespace.clone());
+        Self { kind, namespace, field: Some(("metadata.name", key.name.clone())) }
+    }
+
+    /// With the empty name, the pods that are not bound.
+    pub fn pods_on(node: &str) -> Self {
+        Self { field: Some(("spec.nodeName", node.into())), ..Self::all(Kind::Pod) }
+    }
+
+    pub(super) fn request(&self) -> Request {
+        let api = self.kind.api();
+        let root = if api.group.is_empty() { "/api/v1".to_owned() } else { format!("/apis/{}/v1", api.group) };
+        let namespace = self.namespace.as_ref().map(|it| format!("/namespaces/{it}")).unwrap_or_default();
+        Request::new(format!("{root}{namespace}/{}", api.plural))
+    }
+
+    pub(super) fn field_selector(&self) -> Option<String> {
+        self.field.as_ref().map(|(field, value)| format!("{field}={value}"))
+    }
+
+    pub(super) fn action(&self, verb: &str) -> String {
+        format!("{verb} {}", self.kind.api().plural)
+    }
+}
+
+impl ApiError {
+    pub(super) fn other(action: &str, cause: impl ToString) -> Self {
+        Self { action: action.into(), cause: cause.to_string(), status: None }
+    }
+
+    fn from_kube(action: &str, error: kube::Error) -> Self {
+        if let kube::Error::Api(status) = &error {
+            return Self {
+                action: action.into(),
+                cause: status.message.chars().take(500).collect(),
+                status: Some(status.code),
+            };
+        }
+        let innermost = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
+        Self::other(action, innermost.map(ToString::to_string).unwrap_or_default())
+    }
+}
+
+pub(super) async fn within<T>(
+    action: &str,
+    limit: Duration,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, ApiError> {
+    match tokio::time::timeout(limit, call).await {
+        Ok(result) => result.map_err(|error| ApiError::from_kube(action, error)),
+        Err(_) => Err(ApiError::other(action, format!("no answer within {}s", limit.as_secs()))),
+    }
+}
+
+pub(super) type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+pub(super) async fn send(client: &Client, action: &str, request: Built, limit: Duration) -> Result<String, ApiError> {
+    within(action, limit, client.request_text(request.map_err(|error| ApiError::other(action, error))?)).await
+}
+
+/// A consistent list, fetched a page at a time.
+pub(super) struct Pages<'a> {
+    client: &'a Client,
+    scope: &'a Scope,
+    /// `None` after the last page.
+    next: Option<ListParams>,
+    /// Where a watch can pick up.
+    pub version: String,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: PageMeta,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PageMeta {
+    resource_version: String,
+    r#continue: Option<String>,
+}
+
+impl<'a> Pages<'a> {
+    pub fn new(client: &'a Client, scope: &'a Scope) -> Self {
+        // With a field selector the server would scan for a full page anyway.
+        let limit = scope.field.is_none().then_some(PAGE_SIZE);
+        let first = ListParams { field_selector: scope.field_selector(), limit, ..ListParams::default() };
+        Self { client, scope, next: Some(first), version: String::new() }
+    }
+
+    /// Converts each item of the next page, if there is one.
+    pub async fn next<T>(&mut self, convert: impl FnMut(&[u8]) -> T) -> Result<Option<Vec<T>>, ApiError> {
+        let Some(params) = self.next.take() else { return Ok(None) };
+        let action = self.scope.action("list");
+        let text = send(self.client, &action, self.scope.request().list(&params), PAGE_TIMEOUT).await?;
+        let page: Page =
+            serde_json::from_str(&text).map_err(|_| ApiError::other(&action, "the answer is not a list"))?;
+        self.version = page.metadata.resource_version;
+        self.next =
+            page.metadata.r#continue.filter(|token| !token.is_empty()).map(|token| params.continue_token(&token));
+        Ok(Some(page.items.into_iter().flatten().map(|item| item.get().as_bytes()).map(convert).collect()))
+    }
+}

@@ -1,0 +1,194 @@
+//! Metadata, selectors and conditions.
+
+use super::scalars::{Entries, Flag, LabelMap, List, Map, Number, OrEmpty, Text, Time};
+use bellows_model::{Kind, LabelSelector, NodeSelector, NodeSelectorTerm, ObjectKey, Operator, Requirement, Str};
+use serde::Deserialize;
+use serde::de::{IgnoredAny, MapAccess};
+
+/// Declares structs that read the API's camelCase fields, any of which may be absent.
+macro_rules! wire_structs {
+    ($($visibility:vis struct $name:ident $fields:tt)*) => {$(
+        #[derive(Debug, Default, serde::Deserialize)]
+        #[serde(default, rename_all = "camelCase", expecting = "a mapping")]
+        $visibility struct $name $fields
+    )*};
+}
+pub(super) use wire_structs;
+
+wire_structs! {
+    pub(super) struct Meta {
+        pub name: Text,
+        pub namespace: Text,
+        pub uid: Text,
+        pub resource_version: Text,
+        pub generation: Number<i64>,
+        pub creation_timestamp: Time,
+        pub deletion_timestamp: Time,
+        pub labels: LabelMap,
+        pub annotations: Map<Annotations>,
+        pub owner_references: List<OwnerReference>,
+    }
+
+    pub(super) struct OwnerReference {
+        pub kind: Text,
+        pub name: Text,
+        pub uid: Text,
+        pub controller: Flag,
+    }
+
+    pub(super) struct Condition {
+        pub r#type: Text,
+        pub status: Text,
+        pub reason: Text,
+    }
+
+    pub(super) struct SelectorWire {
+        match_labels: LabelMap,
+        match_expressions: List<RequirementWire>,
+    }
+
+    pub(super) struct NodeSelectorWire {
+        node_selector_terms: List<OrEmpty<TermWire>>,
+    }
+
+    struct TermWire {
+        match_expressions: List<RequirementWire>,
+        match_fields: List<RequirementWire>,
+    }
+
+    struct Named {
+        metadata: Name,
+    }
+
+    struct Name {
+        name: Text,
+        namespace: Text,
+        resource_version: Text,
+    }
+}
+
+/// Which object this is, and which version of it.
+#[derive(Clone, Debug)]
+pub(crate) struct Identity {
+    pub key: ObjectKey,
+    pub version: Str,
+}
+
+impl Identity {
+    /// Works on most objects that cannot be decoded in full.
+    pub fn of(kind: Kind, json: &[u8]) -> Option<Self> {
+        let Name { name, namespace, resource_version } = super::first_value::<Named>(json).ok()?.0.metadata;
+        Some(Meta { name, namespace, resource_version, ..Meta::default() }.identity(kind))
+    }
+}
+
+impl Meta {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::new(self.namespace.clone().non_empty().unwrap_or("default".into()), self.name.0.clone())
+    }
+
+    pub fn identity(&self, kind: Kind) -> Identity {
+        let key = if kind.api().namespaced { self.key() } else { ObjectKey::global(self.name.0.clone()) };
+        Identity { key, version: self.resource_version.0.clone() }
+    }
+
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        self.owner_references.iter().find(|owner| owner.controller.0)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.0.0.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    /// One of the annotations under `cluster-autoscaler.kubernetes.io/`.
+    pub fn autoscaler_annotation(&self, name: &str) -> Option<&str> {
+        let is_it = |key: &str| key.strip_prefix("cluster-autoscaler.kubernetes.io/") == Some(name);
+        self.annotations.0.0.iter().find(|(key, _)| is_it(key)).map(|(_, value)| value.as_str())
+    }
+
+    pub fn has_annotation_under(&self, prefix: &str) -> bool {
+        self.annotations.0.0.iter().any(|(key, _)| key.starts_with(prefix))
+    }
+}
+
+/// Only those that might be read. Others, such as kubectl's copy of the manifest, can hold secrets.
+#[derive(Debug, Default)]
+pub(super) struct Annotations(Vec<(Str, Str)>);
+
+impl Entries for Annotations {
+    fn read<'de, A: MapAccess<'de>>(&mut self, key: Str, map: &mut A) -> Result<(), A::Error> {
+        const PREFIXES: [&str; 8] = [
+            "cluster-autoscaler.",
+            "delay-deletion.",
+            "bellows.dev/",
+            "kubernetes.io/config.mirror",
+            "pv.",
+            "volume.",
+            "storage.",
+            "storageclass.",
+        ];
+        if PREFIXES.iter().any(|prefix| key.starts_with(prefix)) {
+            self.0.read(key, map)
+        } else {
+            map.next_value::<IgnoredAny>().map(drop)
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "a mapping with a key and an operator")]
+struct RequirementWire {
+    key: Text,
+    operator: Operator,
+    #[serde(default)]
+    values: List<Text>,
+}
+
+fn requirements(list: &[RequirementWire]) -> Vec<Requirement> {
+    list.iter()
+        .map(|it| Requirement { key: it.key.0.clone(), operator: it.operator, values: it.values.strings() })
+        .collect()
+}
+
+pub(super) fn equalities(labels: &LabelMap) -> LabelSelector {
+    LabelSelector(labels.labels().iter().map(|(key, value)| Requirement::equals(key.clone(), value.clone())).collect())
+}
+
+impl SelectorWire {
+    pub fn selector(&self) -> LabelSelector {
+        let mut selector = equalities(&self.match_labels);
+        selector.0.extend(requirements(&self.match_expressions));
+        selector
+    }
+}
+
+impl NodeSelectorWire {
+    pub fn selector(&self) -> NodeSelector {
+        let term = |term: &OrEmpty<TermWire>| NodeSelectorTerm {
+            labels: LabelSelector(requirements(&term.match_expressions)),
+            name: requirements(&term.match_fields),
+        };
+        NodeSelector(self.node_selector_terms.iter().map(term).collect())
+    }
+}
+
+pub(super) fn condition<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| &*condition.r#type == name)
+}
+
+/// Implements [`super::Wire`] for a struct with a `metadata` field, given its conversion.
+macro_rules! converts {
+    ($wire:ident, |$this:ident, $kind:pat_param| $body:expr) => {
+        impl super::Wire for $wire {
+            fn meta(&self) -> &super::common::Meta {
+                &self.metadata
+            }
+
+            fn into_object(self, $kind: bellows_model::Kind) -> Option<bellows_model::Object> {
+                let $this = self;
+                $body
+            }
+        }
+    };
+}
+pub(super) use converts;

@@ -1,0 +1,111 @@
+//! A pod's tolerations, affinities and spread constraints.
+
+use super::common::{Meta, NodeSelectorWire, SelectorWire, wire_structs};
+use super::scalars::{Choice, List, Number, OrEmpty, Text};
+use bellows_model::{
+    AffinityTerm, Effect, LabelSelector, Operator, PodQuery, Requirement, SpreadConstraint, Toleration,
+};
+
+wire_structs! {
+    pub(super) struct TolerationWire {
+        key: Text,
+        operator: Text,
+        value: Text,
+        effect: Choice<Effect>,
+    }
+
+    pub(super) struct AffinityWire {
+        pub node_affinity: OrEmpty<NodeAffinity>,
+        pub pod_affinity: OrEmpty<PodAffinity>,
+        pub pod_anti_affinity: OrEmpty<PodAffinity>,
+    }
+
+    pub(super) struct NodeAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        pub required: Option<NodeSelectorWire>,
+    }
+
+    pub(super) struct PodAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        required: List<TermWire>,
+    }
+
+    struct TermWire {
+        label_selector: Option<SelectorWire>,
+        namespaces: List<Text>,
+        namespace_selector: Option<SelectorWire>,
+        topology_key: Text,
+        match_label_keys: List<Text>,
+        mismatch_label_keys: List<Text>,
+    }
+
+    pub(super) struct SpreadWire {
+        label_selector: Option<SelectorWire>,
+        topology_key: Text,
+        when_unsatisfiable: Text,
+        max_skew: Number<u32>,
+        min_domains: Number<u32>,
+        node_affinity_policy: Text,
+        node_taints_policy: Text,
+        match_label_keys: List<Text>,
+    }
+}
+
+impl TolerationWire {
+    /// An operator that is not known here tolerates nothing, which errs toward keeping nodes.
+    pub fn toleration(&self) -> Option<Toleration> {
+        let value = match &*self.operator {
+            "" | "Equal" => Some(self.value.0.clone()),
+            "Exists" => None,
+            _ => return None,
+        };
+        Some(Toleration { key: self.key.clone().non_empty(), value, effect: self.effect.0 })
+    }
+}
+
+/// Adds the pod's own values for `keys`, unless the API server has done so already.
+fn fold_keys(selector: &mut LabelSelector, keys: &[Text], operator: Operator, pod: &Meta) {
+    for (key, value) in pod.labels.0.iter().filter(|(key, _)| keys.iter().any(|it| it.0 == *key)) {
+        if !selector.0.iter().any(|it| it.key == *key && it.operator == operator) {
+            selector.0.push(Requirement { key: key.clone(), operator, values: vec![value.clone()] });
+        }
+    }
+}
+
+impl PodAffinity {
+    pub fn terms(&self, pod: &Meta) -> Vec<AffinityTerm> {
+        let term = |term: &TermWire| {
+            let mut selector = term.label_selector.as_ref().map(SelectorWire::selector);
+            if let Some(selector) = &mut selector {
+                fold_keys(selector, &term.match_label_keys, Operator::In, pod);
+                fold_keys(selector, &term.mismatch_label_keys, Operator::NotIn, pod);
+            }
+            let namespace_selector = term.namespace_selector.as_ref().map(SelectorWire::selector);
+            let mut namespaces = term.namespaces.strings();
+            if namespaces.is_empty() && namespace_selector.is_none() {
+                namespaces.push(pod.key().namespace);
+            }
+            AffinityTerm {
+                pods: PodQuery { selector, namespaces, namespace_selector },
+                topology_key: term.topology_key.0.clone(),
+            }
+        };
+        self.required.iter().map(term).collect()
+    }
+}
+
+impl SpreadWire {
+    /// `None` for a constraint that only scores.
+    pub fn constraint(&self, pod: &Meta) -> Option<SpreadConstraint> {
+        let mut selector = self.label_selector.as_ref().map(SelectorWire::selector);
+        selector.iter_mut().for_each(|selector| fold_keys(selector, &self.match_label_keys, Operator::In, pod));
+        (&*self.when_unsatisfiable != "ScheduleAnyway").then(|| SpreadConstraint {
+            selector,
+            topology_key: self.topology_key.0.clone(),
+            max_skew: self.max_skew.0.unwrap_or(1),
+            min_domains: self.min_domains.0.unwrap_or(1),
+            honors_affinity: &*self.node_affinity_policy != "Ignore",
+            honors_taints: &*self.node_taints_policy == "Honor",
+        })
+    }
+}

@@ -1,0 +1,129 @@
+use super::common::{Meta, SelectorWire, converts, wire_structs};
+use super::pod::PodWire;
+use super::scalars::{Amounts, Entries, List, Map, Number, OrEmpty, Text};
+use bellows_model::{
+    Budget, Controller, DaemonSet, Effect, LimitRange, Namespace, Object, Owner, PodRole, PriorityConfig, ResourceList,
+    RuntimeClass, Str, Toleration, fill_missing, keys,
+};
+use serde::de::{IgnoredAny, MapAccess};
+
+wire_structs! {
+    pub(super) struct NamespaceWire { metadata: Meta }
+
+    pub(super) struct ConfigMapWire { metadata: Meta, data: Map<Priorities> }
+
+    pub(super) struct LimitRangeWire { metadata: Meta, spec: OrEmpty<LimitRangeSpec> }
+    struct LimitRangeSpec { limits: List<Limit> }
+    struct Limit { r#type: Text, default_request: Amounts, default: Amounts, max: Amounts, min: Amounts }
+
+    pub(super) struct RuntimeClassWire { metadata: Meta, overhead: OrEmpty<Overhead> }
+    struct Overhead { pod_fixed: Amounts }
+
+    pub(super) struct DaemonSetWire { metadata: Meta, spec: OrEmpty<DaemonSetSpec> }
+    struct DaemonSetSpec { template: OrEmpty<PodWire> }
+
+    pub(super) struct ControllerWire { metadata: Meta, spec: OrEmpty<ControllerSpec> }
+    struct ControllerSpec { replicas: Number<u32> }
+
+    pub(super) struct BudgetWire { metadata: Meta, spec: OrEmpty<BudgetSpec>, status: OrEmpty<BudgetStatus> }
+    struct BudgetSpec { selector: Option<SelectorWire>, unhealthy_pod_eviction_policy: Text }
+
+    struct BudgetStatus {
+        observed_generation: Number<i64>,
+        disruptions_allowed: Number<i32>,
+        current_healthy: Number<i32>,
+        desired_healthy: Number<i32>,
+    }
+}
+
+/// The one key of a ConfigMap that is read.
+#[derive(Debug, Default)]
+struct Priorities(Option<String>);
+
+impl Entries for Priorities {
+    fn read<'de, A: MapAccess<'de>>(&mut self, key: Str, map: &mut A) -> Result<(), A::Error> {
+        if key != "priorities" {
+            return map.next_value::<IgnoredAny>().map(drop);
+        }
+        self.0 = Some(map.next_value::<Text>()?.to_string());
+        Ok(())
+    }
+}
+
+converts!(NamespaceWire, |namespace, _| {
+    Some(Object::Namespace(Namespace { labels: namespace.metadata.labels.labels(), name: namespace.metadata.name.0 }))
+});
+
+converts!(ConfigMapWire, |config, _| {
+    let key = config.metadata.key();
+    (key.name == keys::PRIORITY_CONFIG_MAP)
+        .then_some(Object::PriorityConfig(PriorityConfig { key, priorities: config.data.0.0 }))
+});
+
+converts!(LimitRangeWire, |range, _| {
+    let mut default_requests = ResourceList::new();
+    for limit in range.spec.limits.iter().filter(|limit| &*limit.r#type == "Container") {
+        // The order in which the API server defaults a missing default request.
+        for source in [&limit.default_request, &limit.default, &limit.max, &limit.min] {
+            fill_missing(&mut default_requests, &source.0);
+        }
+    }
+    Some(Object::LimitRange(LimitRange { key: range.metadata.key(), default_requests }))
+});
+
+converts!(RuntimeClassWire, |class, _| {
+    Some(Object::RuntimeClass(RuntimeClass {
+        name: class.metadata.name.0,
+        overhead: class.overhead.pod_fixed.resources(),
+    }))
+});
+
+converts!(DaemonSetWire, |set, _| {
+    let mut template = set.spec.0.template.0;
+    template.metadata.0.name = set.metadata.name.clone();
+    template.metadata.0.namespace = set.metadata.namespace;
+    let mut shape = template.shape();
+    shape.role = PodRole::Daemon;
+    shape.owner = Some(Owner { kind: "DaemonSet".into(), name: set.metadata.name.0 });
+    shape.node_rules.tolerations.extend(controller_tolerations(template.spec.host_network.0));
+    Some(Object::DaemonSet(Box::new(DaemonSet {
+        pod: template.pod(shape),
+        requests: template.requests(),
+        runtime_class: template.spec.runtime_class_name.clone().non_empty(),
+    })))
+});
+
+/// What the DaemonSet controller adds to every pod that it makes.
+fn controller_tolerations(host_network: bool) -> impl Iterator<Item = Toleration> {
+    let no_execute = ["not-ready", "unreachable"].map(|name| (name, Effect::NoExecute));
+    let no_schedule = ["unschedulable", "disk-pressure", "memory-pressure", "pid-pressure"].into_iter();
+    let no_schedule =
+        no_schedule.chain(host_network.then_some("network-unavailable")).map(|name| (name, Effect::NoSchedule));
+    no_execute.into_iter().chain(no_schedule).map(|(name, effect)| Toleration {
+        key: Some(format!("node.kubernetes.io/{name}").into()),
+        value: None,
+        effect: Some(effect),
+    })
+}
+
+converts!(ControllerWire, |controller, kind| {
+    Some(Object::Controller(kind, Controller { key: controller.metadata.key(), replicas: controller.spec.replicas.0 }))
+});
+
+converts!(BudgetWire, |budget, _| {
+    let status = &budget.status;
+    let is_outdated =
+        status.observed_generation.0.zip(budget.metadata.generation.0).is_some_and(|(seen, now)| seen < now);
+    let desired = status.desired_healthy.0.unwrap_or(0);
+    let is_intact = desired > 0 && status.current_healthy.0.unwrap_or(0) >= desired;
+    Some(Object::Budget(Budget {
+        key: budget.metadata.key(),
+        selector: budget.spec.selector.as_ref().map(SelectorWire::selector),
+        disruptions_allowed: if is_outdated {
+            0
+        } else {
+            status.disruptions_allowed.0.unwrap_or(0).max(0).unsigned_abs()
+        },
+        waives_unhealthy: is_intact || &*budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+    }))
+});
