@@ -1,1 +1,36 @@
+//! Checks plans against the rules, and makes random clusters to plan for.
+//!
+//! The checker shares no code with the planners or the filters. It keeps no index and recounts
+//! everything for every question, so that it is easy to see that it is right.
 
+mod cluster;
+mod filters;
+mod growth;
+pub mod random;
+mod shrinkage;
+mod storage;
+
+use bellows_model::{NodeGroup, ObjectKey, Plan, Snapshot};
+use cluster::Cluster;
+
+/// A plan and what it was made from. It is for default options, and for groups with one zone, a
+/// complete template and members that match it.
+pub struct Case<'a> {
+    pub snapshot: &'a Snapshot,
+    pub groups: &'a [NodeGroup],
+    pub max_nodes_total: Option<u32>,
+    pub plan: &'a Plan,
+    /// The planner's order of placements: now, once the new nodes exist, and of moved pods.
+    pub order: &'a [Vec<ObjectKey>; 3],
+}
+
+/// The first rule that the plan breaks.
+pub fn check(case: &Case) -> Result<(), String> {
+    let mut cluster = Cluster::new(case.snapshot);
+    growth::check(case, &mut cluster)?;
+    shrinkage::check(case, &mut cluster)
+}
+
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(otherwise()) }
+}
