@@ -14,7 +14,7 @@ pub struct World {
     pub seed: u64,
     /// What earlier plans learned of each group.
     pub memory: BTreeMap<Str, GroupMemory>,
-    /// Where the previous plan put pods on nodes that were still to come.
+    /// Where the previous plan put pods, if it counted on new nodes.
     pub expected: Vec<Expected>,
 }
 

@@ -1,1 +1,57 @@
-fn main() {}
+//! `cargo xtask`. It has no heavy dependency, so that it builds nothing twice: each task builds
+//! what it needs and runs that.
+
+use anyhow::{Context, Result, bail, ensure};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+const USAGE: &str = "usage: cargo xtask TASK
+
+  demo            scale a real control plane up and down with the fake cloud
+  test [ARGS]...  run every test, end to end too; ARGS go to `cargo test`";
+
+fn main() -> Result<()> {
+    std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."))?;
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    match args.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+        ["demo"] => {
+            run(&mut cargo(&["build", "--no-default-features", "-p", "bellows-autoscaler", "-p", "bellows-e2e"]))?;
+            // In this process's place, so that it gets the signals and can clean up.
+            bail!(built("bellows-demo")?.exec())
+        }
+        ["test", rest @ ..] => {
+            run(&mut cargo(&["build", "--workspace", "--all-targets"]))?;
+            run(&mut built("bellows-test-setup")?)?;
+            run(cargo(&["test", "--workspace", "--no-fail-fast"]).args(rest))
+        }
+        _ => {
+            eprintln!("{USAGE}");
+            std::process::exit(2)
+        }
+    }
+}
+
+fn cargo(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.args(args);
+    // Some build scripts watch these, and would run again after a plain `cargo build`.
+    let inherited = std::env::vars_os().map(|(name, _)| name);
+    for name in inherited
+        .filter(|name| ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it)))
+    {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// A program of this workspace.
+fn built(name: &str) -> Result<Command> {
+    Ok(Command::new(std::env::current_exe()?.with_file_name(name)))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let status = command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    ensure!(status.success(), "{:?} failed with {status}", command.get_program());
+    Ok(())
+}

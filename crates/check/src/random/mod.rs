@@ -39,6 +39,13 @@ struct Maker {
     shared_claims: Vec<(&'static str, String)>,
 }
 
+/// The seeds that `BELLOWS_SEEDS=FROM..TO` names, or else the usual ones.
+pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let Ok(given) = std::env::var("BELLOWS_SEEDS") else { return usual };
+    let range = given.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+    range.expect("BELLOWS_SEEDS must be FROM..TO")
+}
+
 pub fn cluster(seed: u64, purpose: Purpose) -> RandomCluster {
     let mut rng = Rng::with_seed(seed);
     let mut odds = || [0, 15, 40][rng.usize(..3)];

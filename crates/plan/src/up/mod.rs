@@ -54,8 +54,7 @@ pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
     let market = Market::new(&mut stage, classes, world.seed);
 
     let mut packer = Packer::new(&mut stage, &market);
-    packer.add_upcoming();
-    packer.follow(&world.expected);
+    packer.resume(&world.expected);
     packer.use_free_room();
     let at_once = std::mem::take(&mut packer.log);
     packer.buy_best();

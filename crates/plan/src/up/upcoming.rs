@@ -7,21 +7,26 @@ use bellows_fit::{NodeId, PodId};
 use bellows_model::{ObjectKey, PodRole, Str};
 use rustc_hash::FxHashMap;
 
-/// A pod that a plan put on a node that was not ready for it yet.
+/// Where a plan that counted on new nodes put a pod.
 ///
 /// Packing the same pods afresh can need more nodes than the packing that chose those nodes, and
 /// the difference would be bought a second time.
 #[derive(Clone, Debug)]
 pub struct Expected {
     pod: ObjectKey,
-    group: Str,
-    /// Equal for pods that share a node.
-    node: usize,
+    place: Place,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Named(Str),
+    /// A group, and a number that is equal for pods that share a node.
+    Coming(Str, usize),
 }
 
 impl Packer<'_> {
-    pub fn add_upcoming(&mut self) {
-        let pods = self.unplaced();
+    fn add_upcoming(&mut self) {
+        let pods = self.class_of.len();
         for id in 0..self.stage.groups.len() {
             let of_group = (0..self.stage.blueprints.len()).filter(|&it| self.stage.blueprints[it].group == id);
             let blueprints: Vec<BlueprintId> = of_group.collect();
@@ -48,28 +53,30 @@ impl Packer<'_> {
         blueprints.iter().position(|&blueprint| buyer.suits[blueprint])
     }
 
-    /// Puts pods that were to share a node on one empty node of the same group.
-    pub fn follow(&mut self, expected: &[Expected]) {
-        if expected.is_empty() {
-            return;
-        }
+    /// Adds the nodes that are on their way, and puts pods where the previous plan had them.
+    pub fn resume(&mut self, expected: &[Expected]) {
         let sim = &self.stage.sim;
-        let pods: FxHashMap<ObjectKey, PodId> =
-            self.class_of.keys().map(|&pod| (sim.pod(pod).key.clone(), pod)).collect();
-        let mut vacant: FxHashMap<Str, Vec<NodeId>> = FxHashMap::default();
-        for &node in &self.open {
-            if let Some(group) =
-                self.group_of(node).filter(|_| sim.pods_on(node).all(|pod| pod.shape.role != PodRole::Workload))
-            {
-                vacant.entry(self.stage.groups[group].spec.name.clone()).or_default().push(node);
-            }
-        }
+        let known = self.class_of.keys().filter(|_| !expected.is_empty());
+        let pods: FxHashMap<&ObjectKey, PodId> = known.map(|&pod| (&sim.pod(pod).key, pod)).collect();
+        let expected: Vec<(PodId, &Place)> =
+            expected.iter().filter_map(|it| Some((*pods.get(&it.pod)?, &it.place))).collect();
+
+        // The scheduler gets to these before the other nodes exist, and so before they count as domains.
+        let named = expected.iter().filter_map(|&(pod, place)| match place {
+            Place::Named(node) => Some((pod, *self.stage.node_ids.get(node)?)),
+            Place::Coming(..) => None,
+        });
+        let mut planned: Vec<(PodId, NodeId)> = named.collect();
+        self.place_as_planned(planned.clone());
+        planned.retain(|&(pod, _)| self.stage.sim.node_of(pod).is_none());
+
+        self.add_upcoming();
+        let mut vacant = if expected.is_empty() { FxHashMap::default() } else { self.vacant_nodes() };
         let mut chosen: FxHashMap<usize, Option<NodeId>> = FxHashMap::default();
-        let mut planned = Vec::new();
-        for entry in expected {
-            let Some(&pod) = pods.get(&entry.pod) else { continue };
-            let node = *chosen.entry(entry.node).or_insert_with(|| {
-                let nodes = vacant.get_mut(&entry.group)?;
+        for (pod, place) in expected {
+            let Place::Coming(group, number) = place else { continue };
+            let node = *chosen.entry(*number).or_insert_with(|| {
+                let nodes = vacant.get_mut(group)?;
                 let position = nodes.iter().position(|&node| self.stage.sim.check_alone(pod, node).is_ok())?;
                 Some(nodes.remove(position))
             });
@@ -78,14 +85,37 @@ impl Packer<'_> {
         self.place_as_planned(planned);
     }
 
-    pub fn expectations<'p>(&self, pods: impl Iterator<Item = &'p PodId>) -> Vec<Expected> {
-        let expectation = |&pod: &PodId| {
-            let node = self.stage.sim.node_of(pod)?;
-            let group = self.stage.groups[self.group_of(node)?].spec.name.clone();
-            let is_new = self.stage.seats.get(node.index()).is_none_or(|seat| self.stage.around().is_young(&seat.node));
-            is_new.then(|| Expected { pod: self.stage.sim.pod(pod).key.clone(), group, node: node.index() })
+    /// By group, the new nodes that have no workload yet.
+    fn vacant_nodes(&self) -> FxHashMap<Str, Vec<NodeId>> {
+        let mut vacant: FxHashMap<Str, Vec<NodeId>> = FxHashMap::default();
+        let is_vacant = |node: &&NodeId| {
+            self.is_young(**node) && self.stage.sim.pods_on(**node).all(|pod| pod.shape.role != PodRole::Workload)
         };
-        pods.filter_map(expectation).collect()
+        for &node in self.open.iter().filter(is_vacant) {
+            if let Some(group) = self.group_of(node) {
+                vacant.entry(self.stage.groups[group].spec.name.clone()).or_default().push(node);
+            }
+        }
+        vacant
+    }
+
+    fn is_young(&self, node: NodeId) -> bool {
+        self.stage.seats.get(node.index()).is_none_or(|seat| self.stage.around().is_young(&seat.node))
+    }
+
+    pub fn expectations<'p>(&self, pods: impl Iterator<Item = &'p PodId> + Clone) -> Vec<Expected> {
+        let placed = pods.filter_map(|&pod| Some((pod, self.stage.sim.node_of(pod)?)));
+        if !placed.clone().any(|(_, node)| self.is_young(node)) {
+            return Vec::new();
+        }
+        let expectation = |(pod, node): (PodId, NodeId)| {
+            let place = match self.stage.seats.get(node.index()) {
+                Some(seat) => Place::Named(seat.node.name.clone()),
+                None => Place::Coming(self.stage.groups[self.group_of(node)?].spec.name.clone(), node.index()),
+            };
+            Some(Expected { pod: self.stage.sim.pod(pod).key.clone(), place })
+        };
+        placed.filter_map(expectation).collect()
     }
 
     fn group_of(&self, node: NodeId) -> Option<GroupId> {

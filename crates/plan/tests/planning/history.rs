@@ -1,1 +1,80 @@
+//! What one plan learns of a group and the next one uses.
 
+use crate::objects::*;
+use crate::world;
+use bellows_model::{NodeGroup, NodeTemplate, Plan, PodCode, Str, after};
+use bellows_plan::{GroupMemory, Options, Seniority, estimate};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Default)]
+struct Run {
+    memory: BTreeMap<Str, GroupMemory>,
+    later: Duration,
+}
+
+impl Run {
+    fn plan(&mut self, objects: &[Value], group: &NodeGroup) -> Plan {
+        let mut world = world(objects, vec![group.clone()]);
+        (world.memory, world.now) = (self.memory.clone(), after(world.now, self.later));
+        let estimate = estimate(&world, &Arc::new(Options::default()));
+        // As a restart would carry it.
+        self.memory = serde_json::from_str(&serde_json::to_string(&estimate.memory).unwrap()).unwrap();
+        estimate.shrink(&Seniority::default()).plan
+    }
+}
+
+fn claims() -> Vec<Value> {
+    stateful(6, EBS, "WaitForFirstConsumer")
+}
+
+#[test]
+fn a_limit_is_remembered_at_zero_until_the_template_changes() {
+    let mut run = Run::default();
+    run.plan(&[node("a", 4, OLD), csi_node("a", Some(2))], &with_members(group("db", 4), &["a"]));
+    assert_eq!(bought(&run.plan(&claims(), &group("db", 4))), [("db", 3)]);
+
+    let plan = run.plan(&[claims(), vec![node("other", 0, OLD), csi_node("other", Some(0))]].concat(), &group("db", 8));
+    assert_eq!(bought(&plan), [("db", 1)]);
+    assert!(plan.warnings[0].contains("CSI drivers of group db are unknown"));
+}
+
+#[test]
+fn a_node_smaller_than_its_template_is_not_bought_twice() {
+    let (mut run, big) = (Run::default(), pods("big", 1, 4));
+    assert_eq!(bought(&run.plan(&big, &group("web", 4))), [("web", 1)]);
+    let with_member =
+        run.plan(&[big.clone(), vec![node("a", 3, YOUNG)]].concat(), &with_members(group("web", 4), &["a"]));
+    assert_eq!(refusals(&with_member), [PodCode::InsufficientResources]);
+    assert_eq!(refusals(&run.plan(&big, &group("web", 4))), [PodCode::InsufficientResources]);
+}
+
+#[test]
+fn a_driver_that_never_comes_is_waited_for_then_given_up_on_then_tried_again() {
+    let mut promising = group("db", 4);
+    promising.template.csi_drivers = ebs(25);
+    let objects = [claims(), vec![node("a", 4, YOUNG), csi_node("a", None)]].concat();
+    let (mut run, with_member) = (Run::default(), with_members(promising.clone(), &["a"]));
+    assert_eq!(run.plan(&objects, &with_member).waiting.len(), 6);
+
+    run.later = Duration::from_mins(20);
+    let plan = run.plan(&objects, &with_member);
+    assert_eq!(refusals(&plan), [PodCode::CsiDriverMissing; 6]);
+    assert!(plan.warnings[0].starts_with("node a never got the CSI driver ebs.csi.aws.com"));
+    assert_eq!(bought(&run.plan(&claims(), &promising)), []);
+
+    run.later = Duration::from_hours(4);
+    assert_eq!(bought(&run.plan(&claims(), &promising)), [("db", 1)]);
+}
+
+/// The digest is stored with what was learned. If it changed, an upgrade would forget every group.
+#[test]
+fn the_digest_of_a_template_is_the_same_in_every_release() {
+    let stored: Value = serde_json::from_str(include_str!("../../../actors/fixtures/state-v1.json")).unwrap();
+    let template: NodeTemplate = serde_json::from_value(stored["groups"]["nvme"]["learned"].clone()).unwrap();
+    let mut run = Run::default();
+    run.plan(&[], &NodeGroup { template, ..group("nvme", 4) });
+    assert_eq!(serde_json::json!(run.memory["nvme"])["declared"], stored["groups"]["nvme"]["declared"]);
+}

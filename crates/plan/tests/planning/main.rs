@@ -1,6 +1,8 @@
 //! Plans for whole clusters, made without any actor.
 
+mod choices;
 mod history;
+mod objects;
 mod properties;
 
 use bellows_model::{Kind, NodeGroup, Store};

@@ -9,9 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 fn seeds() -> Range<u64> {
-    let given = std::env::var("BELLOWS_SEEDS").unwrap_or("0..400".into());
-    let (from, to) = given.split_once("..").unwrap();
-    from.parse().unwrap()..to.parse().unwrap()
+    bellows_check::random::seeds(0..400)
 }
 
 fn setting(seed: u64) -> (World, Options) {

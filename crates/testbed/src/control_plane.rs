@@ -1,0 +1,151 @@
+use crate::{Process, Programs, free_port};
+use anyhow::Result;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use tempfile::TempDir;
+
+/// How a control plane differs from the usual one.
+#[derive(Clone, Debug, Default)]
+pub struct Setup {
+    pub scheduler_flags: Vec<String>,
+    /// Only etcd and an API server that stores objects as they are given.
+    pub bare: bool,
+}
+
+/// etcd and the Kubernetes servers. Dropping this ends them and deletes their files.
+pub struct ControlPlane {
+    controllers: Vec<Process>,
+    api_server: Option<Process>,
+    _etcd: Process,
+    setup: Setup,
+    etcd_url: String,
+    port: u16,
+    token: String,
+    folder: TempDir,
+}
+
+impl ControlPlane {
+    pub fn start(setup: Setup) -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("bellows-").tempdir()?;
+        let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        let mut etcd = Programs::get()?.command("etcd");
+        etcd.current_dir(&folder).env("ETCD_UNSUPPORTED_ARCH", "arm64").args([
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            &format!("--listen-client-urls={etcd_url}"),
+            &format!("--advertise-client-urls={etcd_url}"),
+            &format!("--listen-peer-urls={peer_url}"),
+            &format!("--initial-advertise-peer-urls={peer_url}"),
+            &format!("--initial-cluster=default={peer_url}"),
+        ]);
+        let mut this = Self {
+            controllers: Vec::new(),
+            api_server: None,
+            _etcd: Process::spawn(&mut etcd, &folder.path().join("etcd.log"))?,
+            setup,
+            etcd_url,
+            port: free_port(),
+            // A generated key is the one source of secure randomness at hand.
+            token: rcgen::KeyPair::generate()?.public_key_raw().iter().map(|byte| format!("{byte:02x}")).collect(),
+            folder,
+        };
+        this.write_credentials()?;
+        this.start_api_server()?;
+        if !this.setup.bare {
+            let controllers =
+                ["--node-monitor-period=1s".into(), "--service-account-private-key-file=accounts.key".into()];
+            this.controllers = vec![
+                this.start_scheduler(&this.setup.scheduler_flags)?,
+                this.start_client("kube-controller-manager", &controllers)?,
+            ];
+        }
+        Ok(this)
+    }
+
+    /// Scratch space that goes with the control plane.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder().join("kubeconfig")
+    }
+
+    fn write_credentials(&self) -> Result<()> {
+        let (folder, port, token) = (self.folder(), self.port, &self.token);
+        let accounts = rcgen::KeyPair::generate()?;
+        std::fs::write(folder.join("accounts.key"), accounts.serialize_pem())?;
+        std::fs::write(folder.join("accounts.pub"), accounts.public_key_pem())?;
+        std::fs::write(folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
+        let kubeconfig = format!(
+            "apiVersion: v1\nkind: Config\ncurrent-context: local\n\
+             contexts: [{{name: local, context: {{cluster: local, user: admin}}}}]\n\
+             users: [{{name: admin, user: {{token: '{token}'}}}}]\n\
+             clusters: [{{name: local, cluster: {{server: 'https://127.0.0.1:{port}', certificate-authority: {:?}}}}}]\n",
+            folder.join("certs/apiserver.crt")
+        );
+        Ok(std::fs::write(self.kubeconfig(), kubeconfig)?)
+    }
+
+    /// Kills the API server. Its clients lose their connections without warning.
+    pub fn stop_api_server(&mut self) {
+        self.api_server = None;
+    }
+
+    pub fn start_api_server(&mut self) -> Result<()> {
+        let mut flags: Vec<String> = [
+            &format!("--etcd-servers={}", self.etcd_url),
+            &format!("--secure-port={}", self.port),
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--cert-dir=certs",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=accounts.pub",
+            "--service-account-signing-key-file=accounts.key",
+        ]
+        .map(Into::into)
+        .into();
+        if self.setup.bare {
+            flags.push(
+                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection".into(),
+            );
+        }
+        let mut server = self.spawn("kube-apiserver", &flags)?;
+        server.wait_until_up(|| self.is_ready())?;
+        self.api_server = Some(server);
+        Ok(())
+    }
+
+    fn is_ready(&self) -> bool {
+        // The server makes its own certificate as it starts, and this only asks whether it is up.
+        let tls = ureq::tls::TlsConfig::builder().disable_verification(true).build();
+        let config =
+            ureq::Agent::config_builder().tls_config(tls).proxy(None).timeout_global(Some(Duration::from_secs(5)));
+        config.build().new_agent().get(format!("https://127.0.0.1:{}/readyz", self.port)).call().is_ok()
+    }
+
+    /// A scheduler that runs until it is dropped.
+    pub fn start_scheduler(&self, flags: &[String]) -> Result<Process> {
+        self.start_client("kube-scheduler", flags)
+    }
+
+    fn start_client(&self, name: &str, flags: &[String]) -> Result<Process> {
+        let common = [
+            "--kubeconfig=kubeconfig",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=500",
+            "--kube-api-burst=1000",
+        ];
+        self.spawn(name, &[&common.map(String::from), flags].concat())
+    }
+
+    fn spawn(&self, name: &str, flags: &[String]) -> Result<Process> {
+        let mut command = Programs::get()?.command(name);
+        Process::spawn(command.current_dir(self.folder()).args(flags), &self.folder().join(format!("{name}.log")))
+    }
+}

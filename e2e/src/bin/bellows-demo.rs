@@ -1,0 +1,138 @@
+//! Scales a real control plane up and down with the fake cloud, and tells what happens.
+
+use anyhow::{Result, bail};
+use bellows_e2e::{Bellows, Cluster, eventually, is_running, manifests, name_of};
+use bellows_testbed::{ControlPlane, Setup};
+use serde_json::Value;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Upstream's ten minutes, cut so that there is something to see.
+const FLAGS: [&str; 7] = [
+    "--cloud-provider=fake",
+    "--cloud-config=config/demo/cloud.yaml",
+    "--expander=price",
+    "--scan-interval=2s",
+    "--scale-down-unneeded-time=8s",
+    "--scale-down-delay-after-add=8s",
+    "--max-drain-parallelism=3",
+];
+const STAGE_TIMEOUT: Duration = Duration::from_secs(180);
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    println!("Starting etcd, kube-apiserver, kube-scheduler and kube-controller-manager on loopback");
+    let control_plane = ControlPlane::start(Setup::default())?;
+    println!("To look around meanwhile: export KUBECONFIG={}", control_plane.kubeconfig().display());
+    tokio::select! {
+        biased;
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        outcome = demo(&control_plane) => outcome?,
+    }
+    println!("\nStopping the control plane and deleting its files");
+    Ok(())
+}
+
+async fn demo(control_plane: &ControlPlane) -> Result<()> {
+    let cluster = Cluster::connect(&control_plane.kubeconfig(), "default").await?;
+    eventually("the controllers have started", async || cluster.get("ServiceAccount", "default").await.map(|_| true))
+        .await?;
+    println!("Starting bellows {}", FLAGS.join(" "));
+    let bellows = Bellows::start(
+        Bellows::command()?.args(FLAGS).arg("--kubeconfig").arg(control_plane.kubeconfig()),
+        control_plane.folder(),
+    )?;
+    let mut show = Show {
+        cluster: cluster.clone(),
+        bellows,
+        started: Instant::now(),
+        lines_told: 0,
+        nodes: BTreeSet::new(),
+        pods: 0,
+    };
+
+    println!("\n1. A web Deployment of 12 pods arrives in a cluster with no nodes");
+    show.apply("config/demo/web.yaml").await?;
+    show.until(|show| show.pods == 12).await?;
+
+    println!("\n2. Two StatefulSets arrive: db needs zonal volumes, cache needs local disks that do not exist yet");
+    show.apply("config/demo/stateful.yaml").await?;
+    show.until(|show| show.pods == 18).await?;
+
+    println!("\n3. web shrinks to 2 pods and both StatefulSets to none; nodes that hold local data stay");
+    for (kind, name, replicas) in [("Deployment", "web", 2), ("StatefulSet", "db", 0), ("StatefulSet", "cache", 0)] {
+        cluster.scale(kind, name, replicas).await?;
+    }
+    show.until(|show| show.pods == 2 && show.nodes.len() == 3).await?;
+    println!("\n   bellows --dry-run --once says why these stay:\n");
+    let mut dry_run = Bellows::command()?;
+    dry_run
+        .args(FLAGS)
+        .args(["--dry-run", "--once", "--kubeconfig"])
+        .arg(control_plane.kubeconfig())
+        .env("RUST_LOG", "warn")
+        .status()?;
+
+    println!("\n4. The claims and web are deleted");
+    cluster.delete("Deployment", "web", 0).await?;
+    cluster.delete_all("PersistentVolumeClaim", "").await?;
+    show.until(|show| show.nodes.is_empty()).await
+}
+
+struct Show {
+    cluster: Cluster,
+    bellows: Bellows,
+    started: Instant,
+    lines_told: usize,
+    nodes: BTreeSet<String>,
+    /// How many run.
+    pods: usize,
+}
+
+impl Show {
+    async fn apply(&self, path: &str) -> Result<()> {
+        for object in manifests::read(&std::fs::read_to_string(path)?)? {
+            self.cluster.create(object).await?;
+        }
+        Ok(())
+    }
+
+    fn tell(&self, who: &str, what: &str) {
+        println!("   {:>3}s  {who:<8} {what}", self.started.elapsed().as_secs());
+    }
+
+    async fn until(&mut self, is_done: impl Fn(&Self) -> bool) -> Result<()> {
+        let started = Instant::now();
+        while !is_done(self) {
+            if self.bellows.0.exit_status()?.is_some() || started.elapsed() > STAGE_TIMEOUT {
+                bail!("the demo is stuck; Bellows' log ends:\n{}", self.bellows.0.log_tail(20));
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            self.tell_news().await?;
+        }
+        Ok(())
+    }
+
+    async fn tell_news(&mut self) -> Result<()> {
+        for line in self.bellows.0.log().lines().skip(self.lines_told) {
+            self.lines_told += 1;
+            let message =
+                line.split_once(' ').map_or(line, |(_time, rest)| rest.trim_start().trim_start_matches("INFO "));
+            self.tell("bellows", &message.replace('"', ""));
+        }
+        let nodes: BTreeSet<String> =
+            self.cluster.list("Node", "").await?.iter().map(|node| name_of(node).into()).collect();
+        nodes.difference(&self.nodes).for_each(|node| self.tell("cluster", &format!("+ node {node}")));
+        self.nodes.difference(&nodes).for_each(|node| self.tell("cluster", &format!("- node {node}")));
+        let all: Vec<Value> = self.cluster.list("Pod", "").await?;
+        let pods = all.iter().filter(|pod| is_running(pod)).count();
+        if pods != self.pods {
+            self.tell("cluster", &format!("{pods} of {} pods run, on {} nodes", all.len(), nodes.len()));
+        }
+        (self.nodes, self.pods) = (nodes, pods);
+        Ok(())
+    }
+}

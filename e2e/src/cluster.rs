@@ -1,0 +1,112 @@
+//! A cluster as a test sees it: plain JSON, read afresh each time.
+
+use anyhow::{Context, Result};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
+};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::Request;
+use kube::{Client, Config, Resource};
+use serde_json::Value;
+use std::path::Path;
+
+/// Each kind that tests use: its API group, and whether it is namespaced.
+const KINDS: [(&str, &[&str], bool); 10] = [
+    ("", &["Node", "Namespace", "PersistentVolume"], false),
+    ("", &["Pod", "PersistentVolumeClaim", "ConfigMap", "Event", "ServiceAccount"], true),
+    ("apps", &["Deployment", "StatefulSet", "DaemonSet"], true),
+    ("coordination.k8s.io", &["Lease"], true),
+    ("node.k8s.io", &["RuntimeClass"], false),
+    ("policy", &["PodDisruptionBudget"], true),
+    ("rbac.authorization.k8s.io", &["ClusterRole", "ClusterRoleBinding"], false),
+    ("rbac.authorization.k8s.io", &["Role", "RoleBinding"], true),
+    ("storage.k8s.io", &["StorageClass", "CSINode", "CSIDriver", "VolumeAttachment"], false),
+    ("storage.k8s.io", &["CSIStorageCapacity"], true),
+];
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub client: Client,
+    /// Where namespaced objects are looked for, and put unless they say otherwise.
+    pub namespace: String,
+}
+
+pub fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+pub fn has_taint(node: &Value, key: &str) -> bool {
+    node["spec"]["taints"].as_array().into_iter().flatten().any(|taint| taint["key"] == key)
+}
+
+pub fn is_running(pod: &Value) -> bool {
+    pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
+}
+
+impl Cluster {
+    pub async fn connect(kubeconfig: &Path, namespace: &str) -> Result<Self> {
+        let mut config =
+            Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &KubeConfigOptions::default()).await?;
+        // A retry here would hide from Bellows what the server said through the proxy.
+        config.default_retry = false;
+        Ok(Self { client: Client::try_from(config)?, namespace: namespace.into() })
+    }
+
+    pub fn within(&self, namespace: &str) -> Self {
+        Self { client: self.client.clone(), namespace: namespace.into() }
+    }
+
+    fn resource(&self, kind: &str) -> Result<(ApiResource, Request)> {
+        let (group, _, namespaced) =
+            KINDS.iter().find(|it| it.1.contains(&kind)).with_context(|| format!("unknown kind {kind}"))?;
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
+        let request = Request::new(DynamicObject::url_path(&resource, namespaced.then_some(&self.namespace)));
+        Ok((resource, request))
+    }
+
+    async fn send(&self, request: http::Request<Vec<u8>>) -> Result<Value> {
+        let call = format!("{} {}", request.method(), request.uri());
+        self.client.request(request).await.context(call)
+    }
+
+    /// `apiVersion` may be left out.
+    pub async fn create(&self, mut object: Value) -> Result<Value> {
+        let here = self.within(object["metadata"]["namespace"].as_str().unwrap_or(&self.namespace));
+        let (resource, request) = here.resource(object["kind"].as_str().unwrap_or_default())?;
+        object["apiVersion"] = resource.api_version.into();
+        self.send(request.create(&PostParams::default(), object.to_string().into())?).await
+    }
+
+    pub async fn get(&self, kind: &str, name: &str) -> Result<Value> {
+        self.send(self.resource(kind)?.1.get(name, &Default::default())?).await
+    }
+
+    pub async fn list(&self, kind: &str, labels: &str) -> Result<Vec<Value>> {
+        let mut list = self.send(self.resource(kind)?.1.list(&ListParams::default().labels(labels))?).await?;
+        Ok(serde_json::from_value(list["items"].take())?)
+    }
+
+    /// A JSON merge patch. `name` may end in a subresource, as in `web/status`.
+    pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Result<Value> {
+        let (request, params, patch) = (self.resource(kind)?.1, PatchParams::default(), Patch::Merge(patch));
+        self.send(match name.split_once('/') {
+            Some((name, subresource)) => request.patch_subresource(subresource, name, &params, &patch)?,
+            None => request.patch(name, &params, &patch)?,
+        })
+        .await
+    }
+
+    pub async fn delete(&self, kind: &str, name: &str, grace_seconds: u32) -> Result<()> {
+        let params = DeleteParams::background().grace_period(grace_seconds);
+        self.send(self.resource(kind)?.1.delete(name, &params)?).await.map(drop)
+    }
+
+    pub async fn delete_all(&self, kind: &str, labels: &str) -> Result<()> {
+        let (params, which) = (DeleteParams::background().grace_period(0), ListParams::default().labels(labels));
+        self.send(self.resource(kind)?.1.delete_collection(&params, &which)?).await.map(drop)
+    }
+
+    pub async fn scale(&self, kind: &str, name: &str, replicas: u32) -> Result<()> {
+        self.patch(kind, name, serde_json::json!({"spec": {"replicas": replicas}})).await.map(drop)
+    }
+}

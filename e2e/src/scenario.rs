@@ -1,0 +1,174 @@
+//! One test's cluster, namespace and files.
+
+use crate::manifests::merged;
+use crate::{Bellows, Cluster, Proxy, eventually, is_running, name_of};
+use anyhow::{Context, Result};
+use bellows_testbed::{ControlPlane, Setup};
+use futures::FutureExt;
+use serde_json::{Value, json};
+use std::panic::AssertUnwindSafe;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+pub(crate) const SCENARIO_LABEL: &str = "bellows.dev/e2e";
+
+/// Upstream's timers, cut to seconds.
+const QUICK: [&str; 6] = [
+    "--scan-interval=1s",
+    "--scale-down-unneeded-time=2s",
+    "--scale-down-delay-after-add=2s",
+    "--scale-down-delay-after-failure=2s",
+    "--node-delete-delay-after-taint=1s",
+    "--max-drain-parallelism=10",
+];
+
+pub struct Scenario {
+    pub cluster: Cluster,
+    /// Bellows reaches the cluster through this, unless a test gives it another `--kubeconfig`.
+    pub proxy: Proxy,
+    pub kubeconfig: PathBuf,
+    /// `None` on a cluster that was given.
+    pub control_plane: Option<ControlPlane>,
+    folder: TempDir,
+}
+
+impl Scenario {
+    /// Runs a test on the cluster of `BELLOWS_E2E_KUBECONFIG`, or else on a control plane of its own.
+    pub async fn run(test: impl AsyncFnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        let Some(kubeconfig) = std::env::var_os("BELLOWS_E2E_KUBECONFIG") else {
+            return Self::run_on_own(Setup::default(), test).await;
+        };
+        let _turn = ONE_AT_A_TIME.lock().await;
+        Self::run_on(kubeconfig.into(), None, test).await
+    }
+
+    /// For tests that restart or configure the control plane.
+    pub async fn run_on_own(setup: Setup, test: impl AsyncFnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let control_plane = ControlPlane::start(setup)?;
+        Self::run_on(control_plane.kubeconfig(), Some(control_plane), test).await
+    }
+
+    async fn run_on(
+        kubeconfig: PathBuf,
+        control_plane: Option<ControlPlane>,
+        test: impl AsyncFnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let cluster = Cluster::connect(&kubeconfig, &format!("e2e-{:06x}", fastrand::u32(..1 << 24))).await?;
+        let proxy = Proxy::start(cluster.client.clone()).await?;
+        let mut this = Self { cluster, proxy, kubeconfig, control_plane, folder: tempfile::tempdir()? };
+        this.create(json!({"kind": "Namespace", "metadata": {"name": this.id()}})).await?;
+        let has_account = async || this.cluster.get("ServiceAccount", "default").await.map(|_| true);
+        eventually("the controllers have started", has_account).await?;
+
+        let outcome = AssertUnwindSafe(test(&mut this)).catch_unwind().await;
+        if !matches!(outcome, Ok(Ok(()))) {
+            this.print_logs()?;
+        }
+        let cleaned = if this.control_plane.is_none() { this.clean_up().await } else { Ok(()) };
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(cleaned)
+    }
+
+    /// Its namespace, and the value of the label on all that it makes.
+    pub fn id(&self) -> &str {
+        &self.cluster.namespace
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    fn selector(&self) -> String {
+        format!("{SCENARIO_LABEL}={}", self.id())
+    }
+
+    pub async fn create(&self, object: Value) -> Result<Value> {
+        self.cluster.create(merged(object, json!({"metadata": {"labels": {SCENARIO_LABEL: self.id()}}}))).await
+    }
+
+    /// The command for Bellows with short timers and no provider yet.
+    pub fn command(&self) -> Result<Command> {
+        let mut command = Bellows::command()?;
+        command
+            .args(QUICK)
+            .args(["--namespace", self.id(), "--kubeconfig"])
+            .arg(self.proxy.kubeconfig(self.folder(), None)?);
+        Ok(command)
+    }
+
+    pub fn cloud_file(&self, groups: &[Value]) -> Result<PathBuf> {
+        let path = self.folder().join("cloud.json");
+        std::fs::write(&path, json!({"nodeGroups": groups}).to_string())?;
+        Ok(path)
+    }
+
+    /// Starts Bellows with the fake cloud.
+    pub fn bellows(&self, groups: &[Value], flags: &[&str]) -> Result<Bellows> {
+        let mut command = self.command()?;
+        command.args(["--cloud-provider=fake", "--cloud-config"]).arg(self.cloud_file(groups)?);
+        Bellows::start(command.args(flags), self.folder())
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<Value>> {
+        self.cluster.list("Node", &self.selector()).await
+    }
+
+    pub async fn node_names(&self) -> Result<Vec<String>> {
+        Ok(self.nodes().await?.iter().map(|node| name_of(node).into()).collect())
+    }
+
+    pub async fn pods(&self, app: &str) -> Result<Vec<Value>> {
+        self.cluster.list("Pod", &format!("app={app}")).await
+    }
+
+    pub async fn node_of(&self, pod: &str) -> Result<String> {
+        Ok(self.cluster.get("Pod", pod).await?["spec"]["nodeName"].as_str().context("the pod is not bound")?.into())
+    }
+
+    pub async fn volumes(&self, class: &str) -> Result<Vec<Value>> {
+        let all = self.cluster.list("PersistentVolume", "").await?;
+        Ok(all.into_iter().filter(|volume| volume["spec"]["storageClassName"] == class).collect())
+    }
+
+    pub async fn until_nodes(&self, count: usize) -> Result<()> {
+        eventually(&format!("there are {count} nodes"), async || Ok(self.nodes().await?.len() == count)).await
+    }
+
+    pub async fn until_running(&self, app: &str, count: usize) -> Result<()> {
+        let running = async || Ok(self.pods(app).await?.iter().filter(|pod| is_running(pod)).count() == count);
+        eventually(&format!("{count} pods of {app} run"), running).await
+    }
+
+    fn print_logs(&self) -> Result<()> {
+        for entry in std::fs::read_dir(self.folder())? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|extension| extension == "log") {
+                eprintln!("--- {}\n{}", path.display(), std::fs::read_to_string(&path)?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn clean_up(&self) -> Result<()> {
+        let (cluster, nodes) = (&self.cluster, self.node_names().await?);
+        for kind in ["Deployment", "StatefulSet", "DaemonSet", "Pod", "PersistentVolumeClaim"] {
+            cluster.delete_all(kind, "").await?;
+        }
+        for kind in ["VolumeAttachment", "CSINode", "PersistentVolume"] {
+            for object in cluster.list(kind, "").await? {
+                let is_of_a_node =
+                    nodes.iter().any(|node| object["spec"]["nodeName"] == *node || name_of(&object) == node);
+                if is_of_a_node
+                    || object["spec"]["storageClassName"].as_str().is_some_and(|it| it.starts_with(self.id()))
+                {
+                    cluster.delete(kind, name_of(&object), 0).await?;
+                }
+            }
+        }
+        for kind in ["Node", "StorageClass", "ClusterRoleBinding", "ClusterRole"] {
+            cluster.delete_all(kind, &self.selector()).await?;
+        }
+        cluster.delete("Namespace", self.id(), 0).await
+    }
+}

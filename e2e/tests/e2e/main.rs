@@ -1,0 +1,18 @@
+//! Each test runs the built binary against a real API server, scheduler and controller manager.
+
+mod bindings;
+mod differential;
+mod drains;
+mod dry_run;
+mod growth;
+mod storage;
+
+use bellows_e2e::Seen;
+
+const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+const GROWING: &str = "growing a group";
+const LOCAL: &str = "kubernetes.io/no-provisioner";
+
+fn is_deletion_taint(request: &Seen) -> bool {
+    request.method == "PUT" && request.body.contains(&format!("\"key\":\"{DELETION_TAINT}\""))
+}
