@@ -99,8 +99,11 @@ impl<'a> Cluster<'a> {
             pods: Vec::new(),
         });
         for set in self.snapshot.daemon_sets.values() {
-            // One that does not fit stays pending, like any pod.
-            let _ = self.place(&Arc::new(set.pod.clone()), index, false);
+            // Its room is owed even while some other pod's anti-affinity keeps it pending.
+            let (rules, node) = (&set.pod.shape.node_rules, &self.machines[index].node);
+            if rules.selects(node) && rules.untolerated(node).is_none() {
+                self.book(&Arc::new(set.pod.clone()), index, false, Vec::new());
+            }
         }
         index
     }

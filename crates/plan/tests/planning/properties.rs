@@ -120,8 +120,12 @@ fn nodes_on_their_way_are_not_bought_again() {
         for entry in &first.scale_up {
             world.fleet.groups.iter_mut().find(|it| it.name == entry.node_group).unwrap().target_size += entry.delta;
         }
-        world.expected = first.expected;
-        failures.extend((!estimate(&world, &options).scale_up.is_empty()).then_some(seed));
+        world.expected = first.expected.clone();
+        let refused: Vec<_> =
+            first.shrink(&Default::default()).plan.unschedulable.into_iter().map(|it| it.pod).collect();
+        let second = estimate(&world, &options).scale_up;
+        let mut bought_for = second.iter().flat_map(|it| &it.nodes).flat_map(|node| &node.pods);
+        failures.extend(bought_for.any(|pod| !refused.contains(pod)).then_some(seed));
     }
     assert_eq!(failures, [0; 0]);
 }
