@@ -1,34 +1,19 @@
 //! The fake cloud's file.
 
+use bellows_cloud::config::{ConfigError, MachineTypeEntry, TemplateEntry, parse_yaml, price};
 use bellows_model::text::parse_duration;
-use bellows_model::{
-    AccessMode, ClassCapacity, Effect, LocalVolumes, NodeDriver, NodeGroup, NodeTemplate, Resources, Str, Taint,
-    VolumeMode, keys, quantity,
-};
+use bellows_model::{GroupRecipe, MachineType, NodeGroup, NodeTemplate, Origin, Str, keys};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 const MAX_GROUP_SIZE: u32 = 1_000_000;
-const MAX_DISKS_PER_NODE: u32 = 1000;
-
-#[derive(Debug, thiserror::Error)]
-#[error("{}{cause}", place.map_or(" ".into(), |(line, column)| format!("{line}:{column}: ")))]
-pub struct ConfigError {
-    place: Option<(u64, u64)>,
-    cause: String,
-}
-
-impl ConfigError {
-    fn at<T>(value: &Spanned<T>, cause: impl ToString) -> Self {
-        Self { place: Some((value.referenced.line(), value.referenced.column())), cause: cause.to_string() }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub(crate) groups: Vec<GroupConfig>,
+    pub(crate) machine_types: Vec<MachineType>,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +31,8 @@ pub(crate) struct GroupConfig {
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Delays {
+    /// From a request to grow taking effect to its answer.
+    pub answer: Delay,
     pub boot: Delay,
     pub csi_drivers: Delay,
     pub local_volumes: Delay,
@@ -88,6 +75,7 @@ pub(crate) struct Faults {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct File {
     node_groups: Option<Vec<GroupEntry>>,
+    machine_types: Option<Vec<MachineTypeEntry>>,
 }
 
 #[derive(Deserialize)]
@@ -106,63 +94,11 @@ struct GroupEntry {
     faults: Option<Faults>,
 }
 
-type Amounts = BTreeMap<String, Spanned<String>>;
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct TemplateEntry {
-    allocatable: Option<Amounts>,
-    capacity: Option<Amounts>,
-    labels: Option<BTreeMap<String, Option<String>>>,
-    taints: Option<Vec<TaintEntry>>,
-    csi_drivers: Option<Vec<DriverEntry>>,
-    local_volumes: Option<Vec<DisksEntry>>,
-    storage_capacity: Option<Vec<CapacityEntry>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct TaintEntry {
-    key: String,
-    value: Option<String>,
-    effect: Effect,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct DriverEntry {
-    name: String,
-    attach_limit: Option<u32>,
-    topology_keys: Option<Vec<String>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct DisksEntry {
-    storage_class: String,
-    count: Option<Spanned<u32>>,
-    capacity: Spanned<String>,
-    volume_mode: Option<VolumeMode>,
-    labels: Option<BTreeMap<String, Option<String>>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct CapacityEntry {
-    storage_class: String,
-    capacity: Spanned<String>,
-}
-
 impl Config {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        let file: Option<File> = serde_saphyr::from_str(text).map_err(|error| {
-            let message = error.without_snippet().to_string();
-            let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-            ConfigError { place: error.location().map(|it| (it.line(), it.column())), cause: cause.into() }
-        })?;
-        let missing =
-            || ConfigError { place: None, cause: "it has no nodeGroups; write `nodeGroups: []` for none".into() };
-        let entries = file.and_then(|file| file.node_groups).ok_or_else(missing)?;
+        let missing = || ConfigError::new("it has no nodeGroups; write `nodeGroups: []` for none");
+        let file = parse_yaml::<Option<File>>(text)?.ok_or_else(missing)?;
+        let entries = file.node_groups.ok_or_else(missing)?;
         let (mut names, mut nodes) = (BTreeSet::new(), BTreeSet::new());
         for entry in &entries {
             if entry.name.value.is_empty() || !names.insert(&entry.name.value) {
@@ -175,7 +111,39 @@ impl Config {
                 return Err(ConfigError::at(node, format!("node {} is listed twice", node.value)));
             }
         }
-        Ok(Self { groups: entries.into_iter().map(GroupEntry::validate).collect::<Result<_, _>>()? })
+        Ok(Self {
+            groups: entries.into_iter().map(GroupEntry::validate).collect::<Result<_, _>>()?,
+            machine_types: file
+                .machine_types
+                .into_iter()
+                .flatten()
+                .map(MachineTypeEntry::validate)
+                .collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// A group of one of the file's machine types.
+    pub(crate) fn group_of(&self, name: Str, recipe: &GroupRecipe) -> Option<GroupConfig> {
+        let machine = self.machine_types.iter().find(|it| it.name == recipe.machine_type)?;
+        let mut template = machine.template.clone();
+        let own = [(keys::NODE_GROUP.into(), name.clone()), (keys::INSTANCE_TYPE.into(), machine.name.clone())];
+        template.labels = template.labels.with(recipe.labels.iter().cloned().chain(own));
+        let group = NodeGroup {
+            name,
+            max_size: GroupRecipe::MAX_SIZE,
+            price_per_hour: machine.price_per_hour,
+            template: template.clone(),
+            origin: Origin::Autoprovisioned,
+            ..NodeGroup::default()
+        };
+        Some(GroupConfig {
+            group,
+            listed_nodes: Vec::new(),
+            target_size: None,
+            machine: template,
+            delays: Delays::default(),
+            faults: Faults::default(),
+        })
     }
 
     /// Why machines could not be made from this file, as they need not be for a dry run.
@@ -193,9 +161,12 @@ impl Config {
                 }
                 Some(_) => continue,
             };
-            return Err(ConfigError { place: None, cause: format!("group {name} {cause}") });
+            return Err(ConfigError::new(format!("group {name} {cause}")));
         }
-        Ok(())
+        match self.machine_types.iter().find(|it| it.template.allocatable.is_none()) {
+            Some(machine) => Err(ConfigError::new(format!("machine type {} needs template.allocatable", machine.name))),
+            None => Ok(()),
+        }
     }
 }
 
@@ -208,23 +179,13 @@ impl GroupEntry {
         if self.target_size.unwrap_or(0).max(min_size) > MAX_GROUP_SIZE {
             return Err(ConfigError::at(&self.name, format!("minSize and targetSize may be at most {MAX_GROUP_SIZE}")));
         }
-        if let Some(price) = self.price_per_hour.as_ref().filter(|it| !it.value.is_finite() || it.value < 0.0) {
-            return Err(ConfigError::at(price, "pricePerHour must be a number that is not negative"));
-        }
+
         let mut template = self.template.unwrap_or_default().validate()?;
         template.labels = template.labels.with([(keys::NODE_GROUP.into(), name.clone())]);
-        let real = self.machine.unwrap_or_default().validate()?;
-        let machine = NodeTemplate {
-            allocatable: real.allocatable.or(template.allocatable.clone()),
-            capacity: real.capacity.or(template.capacity.clone()),
-            labels: template.labels.with(real.labels.iter().cloned()),
-            taints: template.taints.iter().cloned().chain(real.taints).collect(),
-            csi_drivers: real.csi_drivers.or(template.csi_drivers.clone()),
-            local_volumes: real.local_volumes.or(template.local_volumes.clone()),
-            storage_capacity: real.storage_capacity.or(template.storage_capacity.clone()),
-        };
+        let mut machine = template.clone();
+        machine.overlay(&self.machine.unwrap_or_default().validate()?);
         let zones = self.zones.into_iter().flatten().map(Str::from).collect();
-        let price_per_hour = self.price_per_hour.map(|price| price.value);
+        let price_per_hour = price(self.price_per_hour)?;
         Ok(GroupConfig {
             group: NodeGroup { name, min_size, max_size, zones, price_per_hour, template, ..NodeGroup::default() },
             listed_nodes: self.nodes.into_iter().flatten().map(|node| node.value.into()).collect(),
@@ -234,76 +195,4 @@ impl GroupEntry {
             faults: self.faults.unwrap_or_default(),
         })
     }
-}
-
-impl TemplateEntry {
-    fn validate(self) -> Result<NodeTemplate, ConfigError> {
-        let driver = |it: DriverEntry| NodeDriver {
-            name: it.name.into(),
-            attach_limit: it.attach_limit,
-            topology_keys: it.topology_keys.into_iter().flatten().map(Str::from).collect(),
-        };
-        let taint = |it: TaintEntry| Taint {
-            key: it.key.into(),
-            value: it.value.unwrap_or_default().into(),
-            effect: it.effect,
-        };
-        let capacity = |it: CapacityEntry| {
-            Ok(ClassCapacity { size: bytes(&it.capacity)?, storage_class: it.storage_class.into() })
-        };
-        Ok(NodeTemplate {
-            allocatable: self.allocatable.map(resources).transpose()?,
-            capacity: self.capacity.map(resources).transpose()?,
-            labels: labels(self.labels),
-            taints: self.taints.into_iter().flatten().map(taint).collect(),
-            csi_drivers: self.csi_drivers.map(|all| all.into_iter().map(driver).collect()),
-            local_volumes: self
-                .local_volumes
-                .map(|all| all.into_iter().map(DisksEntry::validate).collect())
-                .transpose()?,
-            storage_capacity: self.storage_capacity.map(|all| all.into_iter().map(capacity).collect()).transpose()?,
-        })
-    }
-}
-
-impl DisksEntry {
-    fn validate(self) -> Result<LocalVolumes, ConfigError> {
-        if let Some(count) = self.count.as_ref().filter(|count| count.value > MAX_DISKS_PER_NODE) {
-            return Err(ConfigError::at(count, format!("count may be at most {MAX_DISKS_PER_NODE}")));
-        }
-        Ok(LocalVolumes {
-            size: bytes(&self.capacity)?,
-            storage_class: self.storage_class.into(),
-            count: self.count.map_or(1, |count| count.value),
-            volume_mode: self.volume_mode.unwrap_or_default(),
-            access_modes: vec![AccessMode::ReadWriteOnce],
-            labels: labels(self.labels),
-        })
-    }
-}
-
-fn labels(entries: Option<BTreeMap<String, Option<String>>>) -> bellows_model::Labels {
-    entries.into_iter().flatten().map(|(key, value)| (key, value.unwrap_or_default())).collect()
-}
-
-fn bytes(text: &Spanned<String>) -> Result<i64, ConfigError> {
-    quantity::parse_units(&text.value).map_err(|error| ConfigError::at(text, error))
-}
-
-fn resources(amounts: Amounts) -> Result<Resources, ConfigError> {
-    let parse = |(name, text): (String, Spanned<String>)| {
-        let is_known = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&name.as_str())
-            || name.contains('/')
-            || name.starts_with("hugepages-")
-            || name.starts_with("attachable-volumes-");
-        if !is_known {
-            return Err(ConfigError::at(
-                &text,
-                format!("unknown resource `{name}`; an extended one is written DOMAIN/NAME"),
-            ));
-        }
-        let amount = Resources::parse_amount(&name, &text.value).map_err(|error| ConfigError::at(&text, error))?;
-        Ok((name, amount))
-    };
-    amounts.into_iter().map(parse).collect()
 }

@@ -7,6 +7,6 @@ mod paper;
 mod players;
 mod provider;
 
-pub use config::{Config, ConfigError};
+pub use config::Config;
 pub use paper::PaperCloud;
 pub use provider::FakeCloud;

@@ -1,6 +1,7 @@
 //! The fake cloud's own record of its machines.
 
-use crate::config::{Config, Faults, GroupConfig};
+use crate::config::{Faults, GroupConfig};
+use bellows_cloud::CloudError;
 use bellows_model::{Labels, Str, keys};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -51,24 +52,16 @@ pub(crate) struct GroupState {
     pub faults: Faults,
 }
 
+#[derive(Default)]
 pub(crate) struct State {
     pub groups: Vec<GroupState>,
     pub machines: BTreeMap<Str, Machine>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Machines(Arc<Mutex<State>>);
 
 impl Machines {
-    pub fn new(config: &Config) -> Self {
-        let group =
-            |config: &GroupConfig| GroupState { config: Arc::new(config.clone()), faults: config.faults.clone() };
-        Self(Arc::new(Mutex::new(State {
-            groups: config.groups.iter().map(group).collect(),
-            machines: BTreeMap::new(),
-        })))
-    }
-
     pub fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -82,6 +75,16 @@ pub(crate) fn strikes(times_left: &mut u32) -> bool {
 }
 
 impl State {
+    pub fn add_group(&mut self, config: GroupConfig) -> usize {
+        self.groups.push(GroupState { faults: config.faults.clone(), config: Arc::new(config) });
+        self.groups.len() - 1
+    }
+
+    pub fn index_of(&self, group: &str) -> Result<usize, CloudError> {
+        let index = self.groups.iter().position(|it| it.config.group.name == group);
+        index.ok_or_else(|| CloudError::Refused(format!("there is no group {group}")))
+    }
+
     /// The machines that count toward a group's target size.
     pub fn of_group(&self, group: usize) -> impl Iterator<Item = &Machine> {
         let config = &self.groups[group].config;

@@ -1,7 +1,9 @@
 use crate::Config;
 use async_trait::async_trait;
 use bellows_cloud::{CloudError, Provider};
-use bellows_model::{Instance, InstanceState, Node, NodeGroup, Snapshot, Str, keys};
+use bellows_model::{
+    CloudTerms, GroupRecipe, Instance, InstanceState, Inventory, Node, NodeGroup, Snapshot, Str, keys,
+};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -14,6 +16,29 @@ impl Config {
         let listed = self.groups.iter().flat_map(|it| it.listed_nodes.iter().map(move |node| (&it.group.name, node)));
         let absent = listed.filter(|(_, node)| !snapshot.nodes.contains_key(*node));
         absent.map(|(group, node)| format!("group {group} lists node {node}, which is not in the snapshot")).collect()
+    }
+
+    pub(crate) fn terms(&self) -> CloudTerms {
+        CloudTerms { machine_types: self.machine_types.clone(), ..CloudTerms::default() }
+    }
+
+    /// With the groups that an earlier run created, as their nodes' labels show them.
+    pub(crate) fn with_created_groups(&self, nodes: &[Arc<Node>]) -> Self {
+        let mut config = self.clone();
+        for node in nodes.iter().filter(|_| !self.machine_types.is_empty()) {
+            let Some((name, machine_type)) =
+                node.labels.get(keys::NODE_GROUP).zip(node.labels.get(keys::INSTANCE_TYPE))
+            else {
+                continue;
+            };
+            if GroupRecipe::is_name_for(name, machine_type) && config.groups.iter().all(|it| it.group.name != *name) {
+                let labels = node.labels.iter().filter(|(_, value)| *value != node.name).cloned().collect();
+                config
+                    .groups
+                    .extend(self.group_of(name.clone(), &GroupRecipe { machine_type: machine_type.clone(), labels }));
+            }
+        }
+        config
     }
 
     /// For each group, the nodes that the file lists for it or that carry its label.
@@ -33,7 +58,7 @@ impl Config {
 }
 
 pub(crate) fn instance_for(node: &Node, state: InstanceState) -> Instance {
-    Instance { id: node.name.clone(), node: Some(node.name.clone()), state }
+    Instance { id: node.name.clone(), node: Some(node.name.clone()), state, zone: None }
 }
 
 fn read_only() -> Result<(), CloudError> {
@@ -42,16 +67,17 @@ fn read_only() -> Result<(), CloudError> {
 
 #[async_trait]
 impl Provider for PaperCloud {
-    async fn groups(&self, nodes: &[Arc<Node>]) -> Result<Vec<NodeGroup>, CloudError> {
-        let groups = self.0.groups.iter().zip(self.0.members(nodes)).map(|(config, members)| NodeGroup {
+    async fn inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError> {
+        let config = self.0.with_created_groups(nodes);
+        let groups = config.groups.iter().zip(config.members(nodes)).map(|(config, members)| NodeGroup {
             target_size: config.target_size.unwrap_or(members.len() as u32),
             instances: members.into_iter().map(|node| instance_for(node, InstanceState::Alive)).collect(),
             ..config.group.clone()
         });
-        Ok(groups.collect())
+        Ok(Inventory { groups: groups.collect(), terms: self.0.terms() })
     }
 
-    async fn grow(&self, _: &str, _: u32) -> Result<(), CloudError> {
+    async fn grow(&self, _: &str, _: u32, _: &[Str]) -> Result<(), CloudError> {
         read_only()
     }
 

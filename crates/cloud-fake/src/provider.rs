@@ -3,10 +3,11 @@ use crate::paper::instance_for;
 use crate::{Config, players};
 use async_trait::async_trait;
 use bellows_cloud::{CloudError, Provider};
-use bellows_model::{Instance, InstanceState, Node, NodeGroup, Str};
+use bellows_model::{GroupRecipe, Instance, InstanceState, Inventory, Node, NodeGroup, Str};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// A cloud whose machines are Node objects. They outlive the process, and the next one adopts them.
 pub struct FakeCloud {
@@ -18,14 +19,45 @@ pub struct FakeCloud {
 impl FakeCloud {
     /// The cloud, and the task that plays its machines. Nothing boots unless that is run.
     pub fn new(config: Config, client: kube::Client) -> (Self, impl Future<Output = ()> + use<>) {
-        let machines = Machines::new(&config);
+        let machines = Machines::default();
         let play = players::play(client, machines.clone());
         (Self { config, machines, has_adopted: AtomicBool::new(false) }, play)
     }
 
-    fn index_of(&self, group: &str) -> Result<usize, CloudError> {
-        let index = self.config.groups.iter().position(|config| config.group.name == group);
-        index.ok_or_else(|| CloudError::Refused(format!("there is no group {group}")))
+    /// Returns how long the answer is to take.
+    fn launch(&self, group: &str, delta: u32) -> Result<Duration, CloudError> {
+        let mut state = self.machines.lock();
+        let index = state.index_of(group)?;
+        if strikes(&mut state.groups[index].faults.grow_errors) {
+            return Err(CloudError::Refused("the cloud refused the request (faults.growErrors)".into()));
+        }
+        if state.of_group(index).count() + delta as usize > state.groups[index].config.group.max_size as usize {
+            return Err(CloudError::Refused("the group would pass its maximum size".into()));
+        }
+        (0..delta).for_each(|_| state.launch(index));
+        if strikes(&mut state.groups[index].faults.grow_timeouts) {
+            return Err(CloudError::Unknown("the request timed out (faults.growTimeouts)".into()));
+        }
+        Ok(state.groups[index].config.delays.answer.0)
+    }
+
+    /// Creates a group unless it exists, and takes over those of `nodes` that an earlier run made for it.
+    pub fn add_group(
+        &self,
+        name: &str,
+        bounds: RangeInclusive<u32>,
+        recipe: &GroupRecipe,
+        nodes: &[Arc<Node>],
+    ) -> Result<(), CloudError> {
+        let mut state = self.machines.lock();
+        if state.index_of(name).is_err() {
+            let unknown = || CloudError::Refused(format!("there is no machine type {}", recipe.machine_type));
+            let mut config = self.config.group_of(name.into(), recipe).ok_or_else(unknown)?;
+            (config.group.min_size, config.group.max_size) = bounds.into_inner();
+            let index = state.add_group(config);
+            adopt(&mut state, index, &nodes.iter().collect::<Vec<_>>());
+        }
+        Ok(())
     }
 }
 
@@ -57,15 +89,21 @@ fn adopt(state: &mut State, group: usize, members: &[&Arc<Node>]) {
 
 #[async_trait]
 impl Provider for FakeCloud {
-    async fn groups(&self, nodes: &[Arc<Node>]) -> Result<Vec<NodeGroup>, CloudError> {
-        let members = self.config.members(nodes);
+    async fn inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError> {
         let mut state = self.machines.lock();
         if !self.has_adopted.swap(true, Ordering::Relaxed) {
-            members.iter().enumerate().for_each(|(group, members)| adopt(&mut state, group, members));
+            let config = self.config.with_created_groups(nodes);
+            for (group, members) in config.groups.iter().zip(config.members(nodes)) {
+                let index = state.add_group(group.clone());
+                adopt(&mut state, index, &members);
+            }
         }
+        // Groups that were created come after the file's, and have no members but their own machines.
+        let members = self.config.members(nodes).into_iter().chain(std::iter::repeat(Vec::new()));
         let instance = |machine: &Machine| Instance {
             id: machine.provider_id(),
             node: None,
+            zone: None,
             state: match machine.life {
                 Life::NoCapacity => InstanceState::Failed("the cloud has no capacity for this group".into()),
                 Life::Ending => InstanceState::Deleting,
@@ -80,28 +118,18 @@ impl Provider for FakeCloud {
             let target_size = instances.iter().filter(|it| it.state != InstanceState::Deleting).count() as u32;
             NodeGroup { target_size, instances, ..group.config.group.clone() }
         });
-        Ok(groups.collect())
+        Ok(Inventory { groups: groups.collect(), terms: self.config.terms() })
     }
 
-    async fn grow(&self, group: &str, delta: u32) -> Result<(), CloudError> {
-        let index = self.index_of(group)?;
-        let mut state = self.machines.lock();
-        if strikes(&mut state.groups[index].faults.grow_errors) {
-            return Err(CloudError::Refused("the cloud refused the request (faults.growErrors)".into()));
-        }
-        if state.of_group(index).count() + delta as usize > self.config.groups[index].group.max_size as usize {
-            return Err(CloudError::Refused("the group would pass its maximum size".into()));
-        }
-        (0..delta).for_each(|_| state.launch(index));
-        if strikes(&mut state.groups[index].faults.grow_timeouts) {
-            return Err(CloudError::Unknown("the request timed out (faults.growTimeouts)".into()));
-        }
+    async fn grow(&self, group: &str, delta: u32, _: &[Str]) -> Result<(), CloudError> {
+        let delay = self.launch(group, delta)?;
+        tokio::time::sleep(delay).await;
         Ok(())
     }
 
     async fn delete(&self, group: &str, instance: &Str) -> Result<(), CloudError> {
-        let index = self.index_of(group)?;
         let mut state = self.machines.lock();
+        let index = state.index_of(group)?;
         if strikes(&mut state.groups[index].faults.delete_errors) {
             return Err(CloudError::Refused("the cloud refused the request (faults.deleteErrors)".into()));
         }
@@ -114,6 +142,20 @@ impl Provider for FakeCloud {
 
     /// Every request here gets a machine at once, if only a failed one, so there is nothing to withdraw.
     async fn withdraw(&self, group: &str, _: u32) -> Result<(), CloudError> {
-        self.index_of(group).map(drop)
+        self.machines.lock().index_of(group).map(drop)
+    }
+
+    async fn create_group(&self, recipe: &GroupRecipe) -> Result<(), CloudError> {
+        self.add_group(&recipe.group_name(), 0..=GroupRecipe::MAX_SIZE, recipe, &[])
+    }
+
+    async fn delete_group(&self, group: &str) -> Result<(), CloudError> {
+        let mut state = self.machines.lock();
+        let index = state.index_of(group)?;
+        if index < self.config.groups.len() || state.of_group(index).next().is_some() {
+            return Err(CloudError::Refused(format!("group {group} is declared in the file, or is not empty")));
+        }
+        state.groups.remove(index);
+        Ok(())
     }
 }

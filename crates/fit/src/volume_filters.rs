@@ -49,6 +49,15 @@ impl Simulation {
         Ok(())
     }
 
+    /// A driver of which the node's pods have more volumes than it can attach, with both numbers.
+    pub fn past_attach_limit(&self, node: NodeId) -> Option<(bellows_model::Str, usize, u32)> {
+        let mounted = self.attached_to(node).mounted;
+        self.host(node).csi.iter().flat_map(|csi| &csi.drivers).find_map(|driver| {
+            let used = mounted.iter().filter(|disk| disk.driver == driver.name).count();
+            driver.attach_limit.filter(|&limit| used > limit as usize).map(|limit| (driver.name.clone(), used, limit))
+        })
+    }
+
     fn attached_to(&self, node: NodeId) -> Attached {
         let resolver = Resolver { snapshot: &self.snapshot, volumes: &self.volumes };
         let mut mounted = Vec::new();

@@ -3,12 +3,16 @@
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const OS: &str = "kubernetes.io/os";
 pub const ARCH: &str = "kubernetes.io/arch";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const REGION: &str = "topology.kubernetes.io/region";
 pub const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
 pub const BETA_REGION: &str = "failure-domain.beta.kubernetes.io/region";
 pub const ZONE_AND_REGION: [&str; 4] = [ZONE, REGION, BETA_ZONE, BETA_REGION];
 pub const ACCELERATOR: &str = "k8s.amazonaws.com/accelerator";
+/// Labels that name the type of a node's GPUs.
+pub const GPU_TYPES: [&str; 3] = [ACCELERATOR, "cloud.google.com/gke-accelerator", "nvidia.com/gpu.product"];
+pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const NODE_GROUP: &str = "bellows.dev/node-group";
 
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";

@@ -1,6 +1,7 @@
 //! The values that every other crate speaks in. Nothing here does I/O or reads a clock.
 
 mod group;
+mod inventory;
 pub mod keys;
 mod labels;
 mod node;
@@ -20,6 +21,7 @@ pub mod text;
 mod workload;
 
 pub use group::*;
+pub use inventory::*;
 pub use jiff::Timestamp;
 pub use labels::*;
 pub use node::*;

@@ -7,6 +7,8 @@ pub struct Node {
     pub provider_id: Str,
     pub created: Option<Timestamp>,
     pub labels: Labels,
+    /// Those by which providers know their nodes.
+    pub annotations: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub allocatable: Resources,

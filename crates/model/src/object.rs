@@ -2,7 +2,7 @@ use crate::{
     Budget, Claim, Controller, CsiDriver, CsiNode, DaemonSet, LimitRange, Namespace, Node, Pod, PriorityConfig,
     RuntimeClass, StorageCapacity, StorageClass, Str, Volume, VolumeAttachment,
 };
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::fmt;
 
 /// A namespace and a name. The namespace is empty for objects that have none.
@@ -31,6 +31,13 @@ impl fmt::Display for ObjectKey {
 impl Serialize for ObjectKey {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for ObjectKey {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        Ok(text.split_once('/').map_or_else(|| Self::global(&text), |(namespace, name)| Self::new(namespace, name)))
     }
 }
 
@@ -72,6 +79,7 @@ kinds! {
     ReplicationController "" "replicationcontrollers" true,
     ConfigMap "" "configmaps" true,
     LimitRange "" "limitranges" true,
+    Service "" "services" true,
     DaemonSet "apps" "daemonsets" true,
     ReplicaSet "apps" "replicasets" true,
     StatefulSet "apps" "statefulsets" true,
@@ -100,6 +108,8 @@ pub enum Object {
     Volume(Volume),
     PriorityConfig(PriorityConfig),
     LimitRange(LimitRange),
+    /// A Service that sends traffic through nodes.
+    LoadBalancer(ObjectKey),
     DaemonSet(Box<DaemonSet>),
     Controller(Kind, Controller),
     Budget(Budget),

@@ -1,6 +1,6 @@
 //! The one value that every run produces and every output renders. Its JSON form is a public format.
 
-use crate::{ObjectKey, Str, Timestamp};
+use crate::{GroupRecipe, ObjectKey, Str, Timestamp};
 use serde::Serialize;
 use std::sync::Arc;
 
@@ -14,6 +14,9 @@ pub struct Plan {
     pub unschedulable: Vec<Unschedulable>,
     pub scale_down: Vec<ScaleDown>,
     pub kept: Vec<Kept>,
+    /// Groups that Bellows created and that are empty.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub delete_groups: Vec<Str>,
     pub warnings: Vec<String>,
     pub stats: Stats,
 }
@@ -37,6 +40,9 @@ pub struct ScaleUp {
     pub node_group: Str,
     pub delta: u32,
     pub nodes: Vec<NewNode>,
+    /// Set where the group has to be created first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub create: Option<GroupRecipe>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -90,6 +96,9 @@ pub enum PodCode {
     VolumeNodeGone,
     Expendable,
     ScaleUpDelayed,
+    OtherScheduler,
+    DynamicResources,
+    NodesDidNotHelp,
     NoNodeGroup,
     TemplateUnknown,
     GroupAtMax,
@@ -136,6 +145,7 @@ pub enum NodeCode {
     Utilization,
     MinSize,
     ClusterLimit,
+    DynamicResources,
     NotSafeToEvict,
     NotReplicated,
     SystemPod,

@@ -47,6 +47,14 @@ impl Pod {
         self.claims.iter().map(move |name| (key(name.clone()), None)).chain(ephemeral)
     }
 
+    /// Its controller, or the pod itself if it has none.
+    pub fn workload(&self) -> ObjectKey {
+        ObjectKey::new(
+            self.key.namespace.clone(),
+            self.shape.owner.as_ref().map_or(&self.key.name, |owner| &owner.name).clone(),
+        )
+    }
+
     pub fn has_claims(&self) -> bool {
         !self.claims.is_empty() || !self.shape.ephemeral_volumes.is_empty()
     }
@@ -84,11 +92,17 @@ pub struct PodShape {
     pub inline_disks: Vec<InlineDisk>,
     pub eviction: EvictionTraits,
     pub scale_up_delay: Duration,
+    /// It has dynamic resource claims, which Bellows does not simulate.
+    pub claims_devices: bool,
 }
 
 impl PodShape {
     pub fn is_owned_by(&self, kind: &str) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
+    }
+
+    pub fn is_scheduled_by_one_of(&self, names: &[Str]) -> bool {
+        names.iter().any(|name| *name == self.scheduler || (self.scheduler.is_empty() && name == "default-scheduler"))
     }
 
     /// Whether where it may go depends on where other pods are.

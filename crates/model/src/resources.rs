@@ -75,6 +75,12 @@ impl Resources {
         self.extended().find(|(name, _)| keys::GPU_RESOURCES.contains(&name.as_str()))
     }
 
+    /// The least of each resource. One that any of them lacks is absent.
+    pub fn lowest<'a>(mut all: impl Iterator<Item = &'a Self>) -> Self {
+        let first = all.next().cloned().unwrap_or_default();
+        all.fold(first, |lowest, next| lowest.iter().map(|(name, amount)| (name, amount.min(next.get(name)))).collect())
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.combine(other, i64::saturating_add);
     }

@@ -21,6 +21,7 @@ pub struct Snapshot {
     pub controllers: BTreeMap<Kind, Table<ObjectKey, Controller>>,
     pub budgets: Table<ObjectKey, Budget>,
     pub limit_ranges: Table<ObjectKey, LimitRange>,
+    pub load_balancers: Table<ObjectKey, ()>,
     pub runtime_classes: Table<Str, RuntimeClass>,
     pub priority_configs: Table<ObjectKey, PriorityConfig>,
     pub claims: Table<ObjectKey, Claim>,

@@ -42,6 +42,7 @@ impl Store {
             Object::Namespace(it) => put(&mut tables.namespaces, it.name.clone(), it),
             Object::PriorityConfig(it) => put(&mut tables.priority_configs, it.key.clone(), it),
             Object::LimitRange(it) => put(&mut tables.limit_ranges, it.key.clone(), it),
+            Object::LoadBalancer(key) => put(&mut tables.load_balancers, key, ()),
             Object::DaemonSet(it) => put(&mut tables.daemon_sets, it.pod.key.clone(), *it),
             Object::Controller(kind, it) => put(tables.controllers.entry(kind).or_default(), it.key.clone(), it),
             Object::Budget(it) => put(&mut tables.budgets, it.key.clone(), it),
@@ -81,6 +82,7 @@ impl Store {
             Kind::PersistentVolume => &mut tables.volumes,
             Kind::ConfigMap => &mut tables.priority_configs,
             Kind::LimitRange => &mut tables.limit_ranges,
+            Kind::Service => &mut tables.load_balancers,
             Kind::DaemonSet => &mut tables.daemon_sets,
             Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet | Kind::Job => {
                 tables.controllers.entry(kind).or_default()
@@ -172,7 +174,9 @@ trait AnyTable {
 
 impl<K: TableKey, V> AnyTable for Table<K, V> {
     fn remove_key(&mut self, key: &ObjectKey) {
-        Arc::make_mut(self).remove(K::of(key));
+        if self.contains_key(K::of(key)) {
+            Arc::make_mut(self).remove(K::of(key));
+        }
     }
 
     fn keys_except(&self, keep: &dyn Fn(&ObjectKey) -> bool) -> Vec<ObjectKey> {

@@ -16,6 +16,14 @@ pub struct Taint {
     pub effect: Effect,
 }
 
+impl Effect {
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute]
+            .into_iter()
+            .find(|effect| format!("{effect:?}") == name)
+    }
+}
+
 impl Taint {
     pub fn no_schedule(key: &'static str) -> Self {
         Self { key: Str::new_static(key), value: Str::default(), effect: Effect::NoSchedule }

@@ -21,9 +21,27 @@ pub struct NodeTemplate {
     pub local_volumes: Option<Vec<LocalVolumes>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_capacity: Option<Vec<ClassCapacity>>,
+    /// Changes whenever the provider's own description of the machine does, which voids what was learned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Str>,
 }
 
 impl NodeTemplate {
+    /// Takes over what `other` says: amounts, labels and taints one by one, and each list of storage whole.
+    pub fn overlay(&mut self, other: &Self) {
+        for (own, given) in [(&mut self.allocatable, &other.allocatable), (&mut self.capacity, &other.capacity)] {
+            given
+                .iter()
+                .flat_map(Resources::iter)
+                .for_each(|(name, amount)| own.get_or_insert_default().set(name, amount));
+        }
+        self.labels = self.labels.with(other.labels.iter().cloned());
+        self.taints.retain(|own| !other.taints.iter().any(|it| it.key == own.key && it.effect == own.effect));
+        self.taints.extend_from_slice(&other.taints);
+        self.csi_drivers = other.csi_drivers.clone().or(self.csi_drivers.take());
+        self.local_volumes = other.local_volumes.clone().or(self.local_volumes.take());
+        self.storage_capacity = other.storage_capacity.clone().or(self.storage_capacity.take());
+    }
     /// The labels that a new node has before any CSI driver registers, its hostname aside.
     pub fn node_labels(&self, zone: Option<&Str>) -> Labels {
         let defaults = [(keys::OS, "linux"), (keys::ARCH, "amd64")].map(|(key, value)| (key.into(), value.into()));

@@ -3,15 +3,18 @@
 //! [`estimate`] decides what to buy. Its [`Estimate`] holds the cluster as it will then be, and
 //! [`Estimate::shrink`] decides what can go from there.
 
+mod census;
 mod down;
+mod gpus;
 mod groups;
 mod options;
 mod stage;
 mod up;
 mod world;
 
+pub use census::{Census, GroupCensus, NodeCounts};
 pub use down::{Decision, DrainGraph, Inspection, Removal, Seniority, inspect};
-pub use groups::GroupMemory;
+pub use groups::{GroupMemory, is_startup_taint};
 pub use options::*;
 pub use up::{Estimate, Expected, estimate};
 pub use world::*;

@@ -1,4 +1,4 @@
-use bellows_model::Str;
+use bellows_model::{CloudTerms, Str};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -13,7 +13,15 @@ pub struct Options {
     pub cores_total: RangeInclusive<i64>,
     /// In bytes.
     pub memory_total: RangeInclusive<i64>,
+    /// By GPU type or resource name.
+    pub gpu_total: Vec<(Str, RangeInclusive<i64>)>,
+    pub scale_up_from_zero: bool,
+    /// Empty for all.
+    pub allowed_schedulers: Vec<Str>,
+    pub bypassed_schedulers: Vec<Str>,
     pub enforce_min_size: bool,
+    /// How many groups Bellows may have created, if it may create any.
+    pub max_autoprovisioned_groups: Option<u32>,
     pub expendable_priority_cutoff: i32,
     pub new_pod_scale_up_delay: Duration,
     pub max_node_startup_time: Duration,
@@ -41,6 +49,23 @@ pub struct ScaleDownOptions {
     pub system_pod_timeout: Duration,
     pub min_replica_count: u32,
     pub release_disposable_volumes: bool,
+    pub bands: DrainBands,
+}
+
+/// The longest grace period in seconds, by the priority from which it holds. Bands are evicted from the lowest up.
+#[derive(Clone, Debug)]
+pub struct DrainBands(pub std::collections::BTreeMap<i32, u32>);
+
+impl DrainBands {
+    pub fn single(seconds: u32) -> Self {
+        Self([(i32::MIN, seconds)].into())
+    }
+
+    /// A pod's band, and the grace period that it gets there.
+    pub fn of(&self, pod: &bellows_model::Pod) -> (i32, u32) {
+        let band = self.0.range(..=pod.shape.priority).next_back().or(self.0.first_key_value());
+        band.map_or((0, 0), |(priority, most)| (*priority, pod.shape.eviction.grace_seconds.min(*most)))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +98,12 @@ impl Default for Options {
             max_nodes_total: None,
             cores_total: 0..=320_000,
             memory_total: 0..=6_400_000 << 30,
+            gpu_total: Vec::new(),
+            scale_up_from_zero: true,
+            allowed_schedulers: Vec::new(),
+            bypassed_schedulers: Vec::new(),
             enforce_min_size: false,
+            max_autoprovisioned_groups: None,
             expendable_priority_cutoff: -10,
             new_pod_scale_up_delay: Duration::ZERO,
             max_node_startup_time: Duration::from_mins(15),
@@ -96,12 +126,26 @@ impl Default for Options {
                 system_pod_timeout: Duration::from_hours(1),
                 min_replica_count: 0,
                 release_disposable_volumes: false,
+                bands: DrainBands::single(600),
             },
         }
     }
 }
 
 impl Options {
+    /// With the cloud's own limits applied too.
+    pub(crate) fn within(&self, terms: &CloudTerms) -> Self {
+        let narrow = |own: &RangeInclusive<i64>, given: &Option<RangeInclusive<i64>>| {
+            given.as_ref().map_or(own.clone(), |given| *own.start().max(given.start())..=*own.end().min(given.end()))
+        };
+        Self {
+            max_nodes_total: self.max_nodes_total.into_iter().chain(terms.max_nodes).min(),
+            cores_total: narrow(&self.cores_total, &terms.cores),
+            memory_total: narrow(&self.memory_total, &terms.memory),
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn is_expendable(&self, pod: &bellows_model::Pod) -> bool {
         pod.shape.priority < self.expendable_priority_cutoff
     }

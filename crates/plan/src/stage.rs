@@ -1,9 +1,12 @@
 //! The simulated cluster that both planners work on, set up from a world.
 
-use crate::groups::{Blueprint, Daemons, Group, Knowledge, Membership, Roster, Surroundings, count_unready, is_ready};
+use crate::groups::{
+    Blueprint, Daemons, Group, Knowledge, Membership, Roster, Surroundings, Wants, count_unready, impaired_zones,
+    is_ready, proposals,
+};
 use crate::{Options, World};
 use bellows_fit::{Host, NodeId, Simulation, VolumeIndex, per_node_keys};
-use bellows_model::{InstanceState, Node, PodCode, Snapshot, Str, Taint, Timestamp, keys};
+use bellows_model::{InstanceState, Node, NodeGroup, PodCode, Snapshot, Str, Taint, Timestamp, keys};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -37,20 +40,31 @@ pub(crate) struct Stage {
     /// Indexed by [`NodeId`]. Nodes that do not exist yet follow these in the simulation.
     pub seats: Vec<Seat>,
     pub node_ids: FxHashMap<Str, NodeId>,
+    pub impaired_zone: Option<Str>,
     pub warnings: Vec<String>,
 }
 
 impl Stage {
     pub fn new(world: &World, options: Arc<Options>) -> Self {
         let snapshot = &world.snapshot;
-        let mut warnings = Vec::new();
-        let mut roster = Roster::new(world, &mut warnings);
+        let mut warnings = world.fleet.terms.warnings.clone();
+        let mut specs = world.fleet.groups.clone();
+        if options.max_autoprovisioned_groups.is_some() {
+            specs.extend(proposals(world, &mut warnings));
+        }
+        let mut roster = Roster::new(world, &specs, &mut warnings);
         let mut keys = per_node_keys(snapshot, roster.members.iter().map(Vec::as_slice));
         keys.extend(world.memory.values().flat_map(|memory| memory.per_node_keys()).cloned());
         let volumes = Arc::new(VolumeIndex::new(snapshot, keys));
-        let around = Surroundings { snapshot, volumes: &volumes, options: &options, now: world.now };
-
-        let groups = groups(world, &mut roster, around, &mut warnings);
+        let wants = world.live.then(|| Wants::new(snapshot));
+        let around =
+            Surroundings { wants: wants.as_ref(), ..Surroundings::new(snapshot, &volumes, &options, world.now) };
+        let mut groups = groups(world, specs, &mut roster, around, &mut warnings);
+        let impaired = impaired_zones(&groups, around);
+        for (zone, cause) in &impaired {
+            warnings.push(format!("zone {zone} is impaired: {cause}; it does not grow, and no ready node is removed"));
+            groups.iter_mut().for_each(|group| drop(group.spec.closed_zones.insert(zone.clone(), cause.into())));
+        }
         let drivers = groups.iter().flat_map(|group| [&group.spec.template, &group.knowledge.template]);
         let drivers = drivers.flat_map(|template| template.drivers()).map(|driver| driver.name.clone());
         let mut sim = Simulation::new(snapshot.clone(), volumes.clone(), drivers);
@@ -63,6 +77,7 @@ impl Stage {
         for node in snapshot.nodes.values() {
             let membership = roster.by_node.remove(&node.name);
             let group = membership.as_ref().map(|it| &groups[it.group]);
+            let around = group.map_or(around, |group| around.of(&group.spec));
             let starting = group.and_then(|group| group.knowledge.why_starting(node, around));
             let (pods, profile) = (snapshot.pods_on(&node.name), sim.new_profile());
             let id = match group.filter(|_| starting.is_some()) {
@@ -91,12 +106,18 @@ impl Stage {
             blueprints,
             seats,
             node_ids,
+            impaired_zone: impaired.into_keys().next(),
             warnings,
         }
     }
 
     pub fn around(&self) -> Surroundings<'_> {
-        Surroundings { snapshot: &self.snapshot, volumes: &self.volumes, options: &self.options, now: self.now }
+        Surroundings::new(&self.snapshot, &self.volumes, &self.options, self.now)
+    }
+
+    /// The same, with the options of the node's group.
+    pub fn around_seat(&self, seat: &Seat) -> Surroundings<'_> {
+        seat.membership.as_ref().map_or(self.around(), |it| self.around().of(&self.groups[it.group].spec))
     }
 }
 
@@ -115,23 +136,42 @@ pub(crate) fn cores_and_memory(node: &Node) -> (i64, i64) {
     (milli.saturating_add(999) / 1000, node.capacity.memory.max(node.allocatable.memory))
 }
 
-fn groups(world: &World, roster: &mut Roster, around: Surroundings, warnings: &mut Vec<String>) -> Vec<Group> {
-    let members = std::mem::take(&mut roster.members);
+fn groups(
+    world: &World,
+    specs: Vec<NodeGroup>,
+    roster: &mut Roster,
+    around: Surroundings,
+    warnings: &mut Vec<String>,
+) -> Vec<Group> {
     let mut groups = Vec::new();
-    for ((spec, members), &upcoming) in world.fleet.groups.iter().zip(members).zip(&roster.upcoming) {
-        let knowledge = Knowledge::new(spec, &members, world.memory.get(&spec.name), around);
+    let is_held_at_zero =
+        !around.options.scale_up_from_zero && !world.snapshot.nodes.values().any(|node| is_ready(node, around.options));
+    for (id, spec) in specs.into_iter().enumerate() {
+        let (members, around) = (std::mem::take(&mut roster.members[id]), around.of(&spec));
+        let knowledge = Knowledge::new(&spec, &members, world.memory.get(&spec.name), around);
         for broken in knowledge.broken_promises() {
-            warnings.push(format!("{broken}, so group {} is not grown for pods that need it", spec.name));
+            warnings.push(format!("{broken}, so group {} is not grown for pods that this would fail", spec.name));
         }
         let unready = count_unready(&members, around);
-        let barred = match world.fleet.backed_off.get(&spec.name) {
-            Some(cause) => Some((PodCode::GroupBackedOff, cause.clone())),
-            None => around
-                .options
-                .too_many_unready(unready, members.len())
-                .then(|| (PodCode::GroupUnhealthy, format!("{unready} of its {} nodes are not ready", members.len()))),
+        let standing = world.fleet.abandoned.get(&spec.name).copied().filter(|_| spec.keeps_requests).unwrap_or(0);
+        let barred = if let Some(cause) = world.fleet.backed_off.get(&spec.name) {
+            Some((PodCode::GroupBackedOff, cause.clone()))
+        } else if standing > 0 {
+            Some((PodCode::GroupBackedOff, format!("the cloud has yet to launch {standing} of its machines")))
+        } else if is_held_at_zero {
+            Some((PodCode::ClusterLimit, "no node is ready, and --scale-up-from-zero is false".into()))
+        } else if let Some(cause) = &spec.no_growth {
+            Some((PodCode::GroupUnhealthy, cause.to_string()))
+        } else {
+            let is_sick = around.options.too_many_unready(unready, members.len());
+            is_sick
+                .then(|| (PodCode::GroupUnhealthy, format!("{unready} of its {} nodes are not ready", members.len())))
         };
-        groups.push(Group { spec: spec.clone(), members, upcoming, knowledge, barred });
+        let (upcoming, upcoming_zones) = (roster.upcoming[id], std::mem::take(&mut roster.upcoming_zones[id]));
+        let is_trying =
+            || upcoming > 0 || members.iter().any(|node| around.is_young(node) && !is_ready(node, around.options));
+        let trial_slots = world.fleet.on_trial.contains(&spec.name).then(|| u32::from(!is_trying()));
+        groups.push(Group { spec, members, upcoming, upcoming_zones, standing, trial_slots, knowledge, barred });
     }
     groups
 }

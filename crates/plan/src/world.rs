@@ -1,5 +1,5 @@
 use crate::{Expected, GroupMemory};
-use bellows_model::{NodeGroup, Snapshot, Str, Timestamp};
+use bellows_model::{CloudTerms, NodeGroup, ObjectKey, Snapshot, Str, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Everything that a plan is made from.
@@ -16,16 +16,29 @@ pub struct World {
     pub memory: BTreeMap<Str, GroupMemory>,
     /// Where the previous plan put pods, if it counted on new nodes.
     pub expected: Vec<Expected>,
+    pub treatments: BTreeMap<ObjectKey, Treatment>,
+}
+
+/// What experience says of a pending pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Treatment {
+    /// Nodes were bought for it and did not help, as the text tells.
+    NoMoreNodes(String),
+    /// The scheduler refuses it the nodes that there are, whatever the simulation finds.
+    NewNodeOnly,
 }
 
 /// The cloud's groups, and the work on them that is under way.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fleet {
     pub groups: Vec<NodeGroup>,
+    pub terms: CloudTerms,
     /// Groups that may not grow for now, and why.
     pub backed_off: BTreeMap<Str, String>,
     /// Per group, the part of its target size that has no machine and has been given up on.
     pub abandoned: BTreeMap<Str, u32>,
+    /// Groups whose last machines did not come up. They get one at a time until one does.
+    pub on_trial: BTreeSet<Str>,
     /// Nodes that are being drained. They still count toward their group's target size.
     pub draining: BTreeSet<Str>,
 }

@@ -1,8 +1,8 @@
 use super::volumes::{EBS, EBS_ZONE, LVM};
 use super::{Maker, Purpose, ZONES};
 use bellows_model::{
-    AccessMode, ClassCapacity, Effect, Instance, InstanceState, Labels, LocalVolumes, NodeDriver, NodeGroup,
-    NodeTemplate, Resources, Taint, VolumeMode, keys,
+    AccessMode, ClassCapacity, Effect, Instance, Labels, LocalVolumes, NodeDriver, NodeGroup, NodeTemplate, Resources,
+    Taint, VolumeMode, keys,
 };
 use serde_json::{Value, json};
 
@@ -20,8 +20,7 @@ impl Maker {
         let (template, zone, size) = (self.template(), self.pick(&ZONES), self.rng.u32(0..=4));
         let members: Vec<String> = (0..size).map(|index| format!("{name}-{index}")).collect();
         members.iter().for_each(|member| self.add_node(member, &template, zone, true));
-        let instance =
-            |name: &String| Instance { id: name.into(), node: Some(name.into()), state: InstanceState::Alive };
+        let instance = |name: &String| Instance { id: name.into(), node: Some(name.into()), ..Instance::default() };
         NodeGroup {
             name: name.into(),
             min_size: self.pick(&[0, 0, 1]),
@@ -31,6 +30,7 @@ impl Maker {
             price_per_hour: Some(f64::from(self.rng.u8(1..40)) / 100.0),
             instances: members.iter().map(instance).collect(),
             template,
+            ..NodeGroup::default()
         }
     }
 
@@ -68,6 +68,7 @@ impl Maker {
         NodeTemplate {
             allocatable: Some(amounts.into_iter().chain([("nvidia.com/gpu", gpus)]).collect()),
             capacity: None,
+            revision: None,
             labels: labels.into_iter().collect(),
             taints: self
                 .chance(20)

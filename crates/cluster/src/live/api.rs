@@ -1,6 +1,7 @@
-use super::{NodeEdit, Scope};
+use super::{Event, Lease, NodeEdit, Scope};
 use async_trait::async_trait;
-use bellows_model::{Kind, Object, ObjectKey, Pod};
+use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot {action}: {cause}")]
@@ -34,8 +35,21 @@ pub trait ClusterApi: Send + Sync {
     /// Does nothing if the object is gone, or is another of the same name.
     async fn delete(&self, kind: Kind, key: &ObjectKey, uid: &str) -> Result<(), ApiError>;
 
-    async fn read_config_value(&self, config_map: &ObjectKey, key: &str) -> Result<Option<String>, ApiError>;
+    /// Empty if the ConfigMap does not exist.
+    async fn read_config(&self, config_map: &ObjectKey) -> Result<BTreeMap<String, String>, ApiError>;
 
     /// Creates the ConfigMap if need be, and leaves its other keys alone.
-    async fn write_config_value(&self, config_map: &ObjectKey, key: &str, value: &str) -> Result<(), ApiError>;
+    async fn write_config(
+        &self,
+        config_map: &ObjectKey,
+        values: &[(&str, &str)],
+        at: Timestamp,
+    ) -> Result<(), ApiError>;
+
+    async fn post_event(&self, event: &Event, at: Timestamp) -> Result<(), ApiError>;
+
+    async fn read_lease(&self, key: &ObjectKey) -> Result<Option<Lease>, ApiError>;
+
+    /// Fails if the Lease is no longer at the version given.
+    async fn write_lease(&self, key: &ObjectKey, lease: &Lease) -> Result<(), ApiError>;
 }

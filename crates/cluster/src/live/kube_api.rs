@@ -1,11 +1,13 @@
 use super::node_edit::field;
 use super::requests::{Built, CALL_TIMEOUT, Pages, send};
-use super::{ApiError, ClusterApi, Eviction, NodeEdit, Scope};
+use super::{ApiError, ClusterApi, Event, Eviction, Lease, NodeEdit, Scope};
 use async_trait::async_trait;
-use bellows_model::{Kind, Object, ObjectKey, Pod};
+use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
 use kube::Client;
 use kube::api::{DeleteParams, GetParams, PostParams, Preconditions};
+use kube::core::Request;
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
 /// How often an update is tried again after someone else changed the object first.
 const CONFLICT_RETRIES: usize = 8;
@@ -20,9 +22,16 @@ impl KubeApi {
     }
 
     async fn get(&self, kind: Kind, key: &ObjectKey) -> Result<Option<Value>, ApiError> {
-        let action = format!("get {kind:?} {key}");
-        match self.call(&action, Scope::one(kind, key).request().get(&key.name, &GetParams::default())).await {
-            Ok(text) => serde_json::from_str(&text).map_err(|_| ApiError::other(&action, "the answer is not JSON")),
+        self.fetch(
+            &format!("get {kind:?} {key}"),
+            Scope::one(kind, key).request().get(&key.name, &GetParams::default()),
+        )
+        .await
+    }
+
+    async fn fetch(&self, action: &str, request: Built) -> Result<Option<Value>, ApiError> {
+        match self.call(action, request).await {
+            Ok(text) => serde_json::from_str(&text).map_err(|_| ApiError::other(action, "the answer is not JSON")),
             Err(error) if error.status == Some(404) => Ok(None),
             Err(error) => Err(error),
         }
@@ -110,18 +119,52 @@ impl ClusterApi for KubeApi {
         }
     }
 
-    async fn read_config_value(&self, config_map: &ObjectKey, key: &str) -> Result<Option<String>, ApiError> {
-        let object = self.get(Kind::ConfigMap, config_map).await?;
-        Ok(object.and_then(|object| Some(object["data"][key].as_str()?.to_owned())))
+    async fn read_config(&self, config_map: &ObjectKey) -> Result<BTreeMap<String, String>, ApiError> {
+        let object = self.get(Kind::ConfigMap, config_map).await?.unwrap_or_default();
+        Ok(serde_json::from_value(object["data"].clone()).unwrap_or_default())
     }
 
-    async fn write_config_value(&self, config_map: &ObjectKey, key: &str, value: &str) -> Result<(), ApiError> {
+    async fn write_config(
+        &self,
+        config_map: &ObjectKey,
+        values: &[(&str, &str)],
+        at: Timestamp,
+    ) -> Result<(), ApiError> {
         let change = |current: Option<Value>| {
             let metadata = json!({"name": config_map.name, "namespace": config_map.namespace});
             let mut object = current.unwrap_or(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}));
-            *field(field(&mut object, "data"), key) = value.into();
+            values.iter().for_each(|(key, value)| *field(field(&mut object, "data"), key) = json!(value));
+            let annotations = field(field(&mut object, "metadata"), "annotations");
+            *field(annotations, "cluster-autoscaler.kubernetes.io/last-updated") =
+                bellows_model::text::go_time(at).into();
             Some(object)
         };
         self.update(Kind::ConfigMap, config_map, change).await
     }
+
+    async fn post_event(&self, event: &Event, at: Timestamp) -> Result<(), ApiError> {
+        let request = Request::new(format!("/api/v1/namespaces/{}/events", event.namespace()));
+        self.call("create events", request.create(&PostParams::default(), event.to_json(at).to_string().into()))
+            .await
+            .map(drop)
+    }
+
+    async fn read_lease(&self, key: &ObjectKey) -> Result<Option<Lease>, ApiError> {
+        let found = self.fetch(&format!("get Lease {key}"), leases(key).get(&key.name, &GetParams::default())).await?;
+        Ok(found.as_ref().map(Lease::from_json))
+    }
+
+    async fn write_lease(&self, key: &ObjectKey, lease: &Lease) -> Result<(), ApiError> {
+        let (params, body) = (PostParams::default(), lease.to_json(key).to_string().into());
+        let (verb, request) = if lease.version.is_empty() {
+            ("create", leases(key).create(&params, body))
+        } else {
+            ("update", leases(key).replace(&key.name, &params, body))
+        };
+        self.call(&format!("{verb} Lease {key}"), request).await.map(drop)
+    }
+}
+
+fn leases(key: &ObjectKey) -> Request {
+    Request::new(format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", key.namespace))
 }

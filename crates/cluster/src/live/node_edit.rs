@@ -6,9 +6,12 @@ use serde_json::{Value, json};
 /// Marks a cordon as Bellows' own, so that undoing a removal leaves other people's cordons alone.
 const OWN_CORDON: &str = "bellows.dev/cordoned";
 
+/// The same for the label that takes a node out of load balancers.
+const OWN_EXCLUSION: &str = "bellows.dev/excluded-from-load-balancers";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeEdit {
-    /// Taints the node for deletion.
+    /// Taints the node for deletion, and takes it out of load balancers.
     Close {
         cordon: bool,
         at: Timestamp,
@@ -28,6 +31,10 @@ impl NodeEdit {
         match self {
             Self::Close { cordon, at } => {
                 add_taint(node, keys::DELETION_TAINT, "NoSchedule", at);
+                if node["metadata"]["labels"][keys::NO_LOAD_BALANCERS].is_null() {
+                    *field(field(field(node, "metadata"), "labels"), keys::NO_LOAD_BALANCERS) = json!("bellows");
+                    *field(field(field(node, "metadata"), "annotations"), OWN_EXCLUSION) = json!("true");
+                }
                 if cordon && node["spec"]["unschedulable"] != true {
                     *field(field(node, "spec"), "unschedulable") = json!(true);
                     *field(field(field(node, "metadata"), "annotations"), OWN_CORDON) = json!("true");
@@ -35,8 +42,10 @@ impl NodeEdit {
             }
             Self::Reopen => {
                 remove_taint(node, keys::DELETION_TAINT);
-                let annotations = node.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
-                if annotations.and_then(|annotations| annotations.remove(OWN_CORDON)).is_some() {
+                if remove_entry(node, "/metadata/annotations", OWN_EXCLUSION) {
+                    remove_entry(node, "/metadata/labels", keys::NO_LOAD_BALANCERS);
+                }
+                if remove_entry(node, "/metadata/annotations", OWN_CORDON) {
                     *field(field(node, "spec"), "unschedulable") = json!(false);
                 }
             }
@@ -52,6 +61,11 @@ pub(super) fn field<'a>(object: &'a mut Value, name: &str) -> &'a mut Value {
         *object = json!({});
     }
     &mut object[name]
+}
+
+/// Returns whether it was there.
+fn remove_entry(node: &mut Value, map: &str, key: &str) -> bool {
+    node.pointer_mut(map).and_then(Value::as_object_mut).and_then(|map| map.remove(key)).is_some()
 }
 
 fn add_taint(node: &mut Value, key: &str, effect: &str, at: Timestamp) {
@@ -77,6 +91,7 @@ mod tests {
         NodeEdit::Close { cordon: true, at: Timestamp::UNIX_EPOCH }.apply(&mut node);
         assert_eq!(node["spec"]["unschedulable"], true);
         assert_eq!(node["spec"]["taints"].as_array().unwrap().last().unwrap()["key"], keys::DELETION_TAINT);
+        assert!(node["metadata"]["labels"][keys::NO_LOAD_BALANCERS].is_string());
         NodeEdit::Reopen.apply(&mut node);
         node
     }
@@ -86,6 +101,13 @@ mod tests {
         let taints = json!([{"key": "dedicated", "effect": "NoSchedule"}]);
         let node = closed_and_reopened(json!({"spec": {"taints": taints, "future": 1}}));
         assert_eq!(node["spec"], json!({"taints": taints, "future": 1, "unschedulable": false}));
+
+        assert_eq!(node["metadata"], json!({"labels": {}, "annotations": {}}));
+        let excluded_by_hand = json!({"labels": {keys::NO_LOAD_BALANCERS: ""}});
+        assert_eq!(
+            closed_and_reopened(json!({"metadata": excluded_by_hand}))["metadata"]["labels"],
+            excluded_by_hand["labels"]
+        );
 
         let cordoned_by_hand = closed_and_reopened(json!({"spec": {"unschedulable": true}}));
         assert_eq!(cordoned_by_hand["spec"], json!({"taints": [], "unschedulable": true}));

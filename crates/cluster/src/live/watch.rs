@@ -3,7 +3,7 @@
 use super::ApiError;
 use super::requests::{CALL_TIMEOUT, Pages, Scope, within};
 use crate::wire::{Identity, decode_first};
-use bellows_model::{Object, ObjectKey};
+use bellows_model::{Kind, Object, ObjectKey, Store};
 use futures::{AsyncBufReadExt, StreamExt};
 use kube::Client;
 use kube::api::WatchParams;
@@ -33,6 +33,17 @@ pub enum Change {
     Current,
     /// From now on the view may be out of date.
     Failed(ApiError),
+}
+
+impl Change {
+    pub fn apply_to(self, kind: Kind, store: &mut Store) {
+        match self {
+            Self::Applied(_, object) => store.apply(*object),
+            Self::Deleted(key) => store.remove(kind, &key),
+            Self::Listed(existing) => store.retain(kind, |key| existing.contains(key)),
+            Self::Unreadable(..) | Self::Current | Self::Failed(_) => {}
+        }
+    }
 }
 
 /// Runs until `deliver` returns false. Reading waits for each delivery, which bounds memory.

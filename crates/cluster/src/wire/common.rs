@@ -106,6 +106,11 @@ impl Meta {
         self.annotations.0.0.iter().find(|(key, _)| is_it(key)).map(|(_, value)| value.as_str())
     }
 
+    /// Those that name a node's group or machine.
+    pub fn provider_annotations(&self) -> bellows_model::Labels {
+        self.annotations.0.0.iter().filter(|(key, _)| key.starts_with("cluster.")).cloned().collect()
+    }
+
     pub fn has_annotation_under(&self, prefix: &str) -> bool {
         self.annotations.0.0.iter().any(|(key, _)| key.starts_with(prefix))
     }
@@ -117,7 +122,10 @@ pub(super) struct Annotations(Vec<(Str, Str)>);
 
 impl Entries for Annotations {
     fn read<'de, A: MapAccess<'de>>(&mut self, key: Str, map: &mut A) -> Result<(), A::Error> {
-        const PREFIXES: [&str; 8] = [
+        const PREFIXES: [&str; 11] = [
+            "cluster.autoscaler.",
+            "cluster.x-k8s.io/",
+            "k8s.io/cluster-autoscaler",
             "cluster-autoscaler.",
             "delay-deletion.",
             "bellows.dev/",

@@ -53,6 +53,7 @@ pub(crate) fn decode_first(kind: Kind, json: &[u8]) -> Result<Decoded, DecodeErr
         Kind::Namespace => read::<workload::NamespaceWire>,
         Kind::ConfigMap => read::<workload::ConfigMapWire>,
         Kind::LimitRange => read::<workload::LimitRangeWire>,
+        Kind::Service => read::<workload::ServiceWire>,
         Kind::DaemonSet => read::<workload::DaemonSetWire>,
         Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet | Kind::Job => {
             read::<workload::ControllerWire>

@@ -42,6 +42,7 @@ converts!(NodeWire, |node, _| {
     Some(Object::Node(Node {
         provider_id: spec.provider_id.0,
         created: metadata.creation_timestamp.0,
+        annotations: metadata.provider_annotations(),
         labels: metadata.labels.labels(),
         taints: spec
             .taints
@@ -53,7 +54,8 @@ converts!(NodeWire, |node, _| {
         allocatable,
         capacity,
         ready: holds("Ready") && !holds("DiskPressure") && !holds("NetworkUnavailable"),
-        scale_down_disabled: metadata.autoscaler_annotation("scale-down-disabled") == Some("true"),
+        scale_down_disabled: metadata.autoscaler_annotation("scale-down-disabled") == Some("true")
+            || metadata.annotation("k8s.io/cluster-autoscaler-enabled") == Some("false"),
         deletion_delayed: metadata.has_annotation_under("delay-deletion.cluster-autoscaler.kubernetes.io/"),
         name: metadata.name.0,
         uid: metadata.uid.0,

@@ -26,6 +26,7 @@ wire_structs! {
         pub host_network: Flag,
         termination_grace_period_seconds: Number<i64>,
         scheduling_gates: List<IgnoredAny>,
+        resource_claims: List<IgnoredAny>,
         containers: List<Container>,
         init_containers: List<Container>,
         resources: OrEmpty<Requirements>,
@@ -161,6 +162,7 @@ impl PodWire {
             ephemeral_volumes: spec.volumes.iter().filter_map(ephemeral).collect(),
             inline_disks: spec.volumes.iter().filter_map(VolumeWire::inline_disk).collect(),
             eviction: self.eviction_traits(),
+            claims_devices: !spec.resource_claims.is_empty(),
             scale_up_delay: meta.autoscaler_annotation("pod-scale-up-delay").and_then(go_duration).unwrap_or_default(),
         }
     }

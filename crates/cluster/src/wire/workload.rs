@@ -16,6 +16,9 @@ wire_structs! {
     struct LimitRangeSpec { limits: List<Limit> }
     struct Limit { r#type: Text, default_request: Amounts, default: Amounts, max: Amounts, min: Amounts }
 
+    pub(super) struct ServiceWire { metadata: Meta, spec: OrEmpty<ServiceSpec> }
+    struct ServiceSpec { r#type: Text }
+
     pub(super) struct RuntimeClassWire { metadata: Meta, overhead: OrEmpty<Overhead> }
     struct Overhead { pod_fixed: Amounts }
 
@@ -69,6 +72,10 @@ converts!(LimitRangeWire, |range, _| {
         }
     }
     Some(Object::LimitRange(LimitRange { key: range.metadata.key(), default_requests }))
+});
+
+converts!(ServiceWire, |service, _| {
+    matches!(&*service.spec.r#type, "LoadBalancer" | "NodePort").then(|| Object::LoadBalancer(service.metadata.key()))
 });
 
 converts!(RuntimeClassWire, |class, _| {

@@ -57,16 +57,24 @@ impl Budgets {
         Ok(charges)
     }
 
-    /// Why `charges` cannot be added to what is `spent` already.
-    pub fn refusal(&self, charges: &Charges, spent: &Charges) -> Option<Stay> {
+    /// Why the `charges` of these pods cannot be added to what is `spent` already.
+    pub fn refusal(&self, pods: &[Arc<Pod>], charges: &Charges, spent: &Charges) -> Option<Stay> {
         charges.iter().find_map(|(id, &needed)| {
             let (budget, spent) = (&self.all[*id], spent.get(id).copied().unwrap_or(0));
             (needed + spent > budget.disruptions_allowed).then(|| {
                 let allowed = count(budget.disruptions_allowed as usize, "disruption");
                 let others = if spent > 0 { format!(", and other removals use {spent}") } else { String::new() };
+                let pod = pods
+                    .iter()
+                    .find(|pod| self.covering(pod).contains(id))
+                    .map(|pod| pod.key.to_string())
+                    .unwrap_or_default();
                 (
                     NodeCode::DisruptionBudget,
-                    format!("budget {} allows {allowed}; draining it takes {needed}{others}", budget.key),
+                    format!(
+                        "pod {pod} is under budget {}, which allows {allowed}; the drain takes {needed}{others}",
+                        budget.key
+                    ),
                 )
             })
         })

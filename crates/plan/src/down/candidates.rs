@@ -54,7 +54,7 @@ pub(super) fn survey(
 }
 
 fn judge(stage: &Stage, seat: &Seat, binding: Option<&Binding>, budgets: &Budgets) -> Result<Candidate, Stay> {
-    let (around, options) = (stage.around(), &stage.options.scale_down);
+    let (around, options) = (stage.around_seat(seat), &stage.options.scale_down);
     let membership = seat.membership.as_ref().ok_or((NodeCode::NotManaged, "it is in no node group".into()))?;
     let disabled = |why: &str| Err((NodeCode::Disabled, why.to_owned()));
     match &membership.state {
@@ -63,6 +63,9 @@ fn judge(stage: &Stage, seat: &Seat, binding: Option<&Binding>, budgets: &Budget
         _ if !options.enabled => return disabled("--scale-down-enabled is false"),
         _ if seat.node.scale_down_disabled => return disabled(OPTED_OUT),
         _ => {}
+    }
+    if let Some(why) = &stage.groups[membership.group].spec.no_removal {
+        return disabled(why);
     }
     if let Some(why) = &seat.starting {
         return Err((NodeCode::Starting, why.clone()));

@@ -23,6 +23,12 @@ fn blocker(pod: &Pod, budgets: &Budgets, around: Surroundings) -> Option<Stay> {
     if pod.is_long_terminating(around.now) {
         return None;
     }
+    if shape.claims_devices && shape.role == PodRole::Workload {
+        return Some((
+            NodeCode::DynamicResources,
+            "has dynamic resource claims, which Bellows does not simulate".into(),
+        ));
+    }
     if shape.eviction.safe_to_evict == Some(SafeToEvict::No) {
         return Some((NodeCode::NotSafeToEvict, "is marked safe-to-evict=false".into()));
     }

@@ -2,6 +2,7 @@
 
 use super::Stay;
 use super::candidates::Candidate;
+use crate::gpus;
 use crate::groups::count_unready;
 use crate::stage::{Seat, Stage, cores_and_memory};
 use bellows_model::NodeCode;
@@ -14,6 +15,7 @@ pub(super) struct Floors {
     by_group: Vec<u32>,
     cores: i64,
     memory: i64,
+    gpus: Vec<i64>,
     /// Set when so many nodes are unready that the cause may be the control plane or the network.
     outage: Option<String>,
     gone: FxHashSet<bellows_model::Str>,
@@ -21,7 +23,8 @@ pub(super) struct Floors {
 
 impl Floors {
     pub fn new(stage: &Stage) -> Self {
-        let unready: usize = stage.groups.iter().map(|group| count_unready(&group.members, stage.around())).sum();
+        let unready: usize =
+            stage.groups.iter().map(|group| count_unready(&group.members, stage.around().of(&group.spec))).sum();
         let managed: usize = stage.groups.iter().map(|group| group.members.len()).sum();
         let outage = stage
             .options
@@ -29,25 +32,34 @@ impl Floors {
             .then(|| format!("{unready} of {managed} managed nodes are not ready, so none is removed"));
         // Machines that failed to launch are in the target size, but hold nothing up.
         let by_group = stage.groups.iter().map(|it| it.spec.target_size.min(it.members.len() as u32 + it.upcoming));
-        let mut floors = Self { by_group: by_group.collect(), cores: 0, memory: 0, outage, gone: FxHashSet::default() };
+        let mut floors = Self {
+            by_group: by_group.collect(),
+            cores: 0,
+            memory: 0,
+            gpus: Vec::new(),
+            outage,
+            gone: FxHashSet::default(),
+        };
         for seat in &stage.seats {
             if seat.is_being_deleted() {
                 floors.gone.insert(seat.node.name.clone());
                 continue;
             }
             let (cores, memory) = cores_and_memory(&seat.node);
+            gpus::add(&mut floors.gpus, &seat.node, 1, &stage.options);
             floors.cores = floors.cores.saturating_add(cores);
             floors.memory = floors.memory.saturating_add(memory);
         }
-        stage.seats.iter().filter(|seat| seat.draining).for_each(|seat| floors.remove(seat));
+        stage.seats.iter().filter(|seat| seat.draining).for_each(|seat| floors.remove(seat, stage));
         floors
     }
 
-    pub fn remove(&mut self, seat: &Seat) {
+    pub fn remove(&mut self, seat: &Seat, stage: &Stage) {
         if !self.gone.insert(seat.node.name.clone()) {
             return;
         }
         let (cores, memory) = cores_and_memory(&seat.node);
+        gpus::add(&mut self.gpus, &seat.node, -1, &stage.options);
         self.cores = self.cores.saturating_sub(cores);
         self.memory = self.memory.saturating_sub(memory);
         if let Some(membership) = &seat.membership {
@@ -84,8 +96,15 @@ impl Floors {
             format!("--cores-total of {}", options.cores_total.start())
         } else if self.memory.saturating_sub(memory) < *options.memory_total.start() {
             format!("--memory-total of {}", format_bytes(*options.memory_total.start()))
+        } else if let Some(limit) = gpus::broken_limit(&self.gpus, &seat.node, -1, options) {
+            limit
         } else {
-            return self.outage.clone().map(|message| (NodeCode::ClusterLimit, message));
+            let impairment = stage
+                .impaired_zone
+                .as_ref()
+                .filter(|_| seat.ready)
+                .map(|zone| format!("no ready node is removed while zone {zone} is impaired"));
+            return self.outage.clone().or(impairment).map(|message| (NodeCode::ClusterLimit, message));
         };
         Some((NodeCode::ClusterLimit, format!("the cluster would fall below the minimum {limit}")))
     }

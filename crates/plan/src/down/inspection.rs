@@ -17,10 +17,12 @@ pub struct Inspection {
     /// Pods that must go first, evicted already or not.
     pub pods: Vec<Arc<Pod>>,
     pub daemons: Vec<Arc<Pod>>,
+    pub stopping_daemons: Vec<Arc<Pod>>,
     /// Attached volumes that no remaining pod uses, and so will be detached.
     pub detaching: usize,
     pub deletion_delayed: bool,
     pub node_ready: bool,
+    pub may_carry_traffic: bool,
     pub has_local_volumes: bool,
     /// Claims of disposable data.
     pub claims_to_release: Vec<Arc<Claim>>,
@@ -46,7 +48,7 @@ pub fn inspect(
     let mut keys = per_node_keys(snapshot, std::iter::empty());
     keys.extend(removal.per_node_keys.iter().cloned());
     let volumes = VolumeIndex::new(snapshot, keys);
-    let around = Surroundings { snapshot, volumes: &volumes, options, now };
+    let around = Surroundings::new(snapshot, &volumes, options, now);
 
     let mut bindings = snapshot.unbound_pods.values().flat_map(|pod| binding_in_progress(snapshot, &volumes, pod));
     if let Some(binding) = bindings.find(|binding| binding.node == *name) {
@@ -77,9 +79,15 @@ pub fn inspect(
     Ok(Inspection {
         pods,
         daemons: running.into_iter().filter(|pod| pod.shape.role == PodRole::Daemon).collect(),
+        stopping_daemons: on_node
+            .iter()
+            .filter(|pod| pod.shape.role == PodRole::Daemon && pod.deletion.is_some())
+            .cloned()
+            .collect(),
         detaching: attached.filter(|it| it.volume.as_ref().is_none_or(|volume| !in_use.contains(&volume))).count(),
         deletion_delayed: node.deletion_delayed,
         node_ready: node.ready,
+        may_carry_traffic: node.ready && !snapshot.load_balancers.is_empty(),
         has_local_volumes: !volumes.tied_to(name).is_empty(),
         claims_to_release: forfeits
             .released_claims

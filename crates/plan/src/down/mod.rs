@@ -8,6 +8,7 @@ mod floors;
 mod graph;
 mod inspection;
 mod moves;
+mod steering;
 mod traces;
 mod utilization;
 
@@ -17,11 +18,14 @@ pub use inspection::{Inspection, inspect};
 use crate::Estimate;
 use crate::stage::Stage;
 use bellows_fit::PodId;
-use bellows_model::{Kept, Move, NodeCode, ObjectKey, Plan, ScaleDown, Str, Timestamp, Waiting};
+use bellows_model::{
+    Kept, Move, NodeCode, NodeGroup, ObjectKey, Origin, Plan, Pod, ScaleDown, Str, Timestamp, Waiting,
+};
 use candidates::Candidate;
 use moves::Mover;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// Why a node stays.
 type Stay = (NodeCode, String);
@@ -41,6 +45,9 @@ pub struct Decision {
     /// One for each of the plan's `scale_down`, in the order in which they should start.
     pub removals: Vec<Removal>,
     pub graph: DrainGraph,
+    /// Nodes that will come free if new pods are steered away from them.
+    pub steered: BTreeSet<Str>,
+    pub census: crate::Census,
     /// An order in which the scheduler could do what the plan says: the pending pods that have room
     /// now, those that have it once the new nodes exist, and the moved pods.
     pub order: [Vec<ObjectKey>; 3],
@@ -53,8 +60,11 @@ pub struct Removal {
     pub uid: Str,
     pub group: Str,
     pub ready: bool,
+    /// How long it has to be unneeded, where its group sets that.
+    pub wait: Option<Duration>,
     /// The pods to evict, with their uids. Any other that turns up undoes the removal.
     pub pods: BTreeMap<ObjectKey, Str>,
+    pub workloads: BTreeSet<ObjectKey>,
     /// Bound local volumes that belong to those pods alone and end with them.
     pub ephemeral_volumes: BTreeSet<Str>,
     pub per_node_keys: Arc<BTreeSet<Str>>,
@@ -62,7 +72,7 @@ pub struct Removal {
 
 impl Estimate {
     pub fn shrink(self, seniority: &Seniority) -> Decision {
-        let Self { mut stage, scale_up, unschedulable, bindings, in_flight, waiting, order, .. } = self;
+        let Self { mut stage, scale_up, unschedulable, bindings, in_flight, waiting, order, census, .. } = self;
         let (candidates, mut stays) = candidates::survey(&stage, &bindings, seniority);
         let mut mover = Mover::new(&mut stage, &candidates);
         mover.remove_all_that_can_go();
@@ -102,7 +112,16 @@ impl Estimate {
         scale_down.sort_by(|a, b| a.node.cmp(&b.node));
 
         let per_node_keys = Arc::new(stage.volumes.per_node_keys().clone());
-        let warnings = stage.warnings.clone();
+        let mut warnings = stage.warnings.clone();
+        warnings.extend(cut_grace_periods(&stage, removed().flat_map(|(candidate, _)| &candidate.evicted)));
+        let is_spent = |group: &&NodeGroup| {
+            group.origin == Origin::Autoprovisioned
+                && group.target_size == 0
+                && group.instances.is_empty()
+                && scale_up.iter().all(|it| it.node_group != group.name)
+        };
+        let delete_groups =
+            stage.groups.iter().map(|group| &group.spec).filter(is_spent).map(|group| group.name.clone()).collect();
         Decision {
             plan: Plan {
                 scale_up,
@@ -110,24 +129,50 @@ impl Estimate {
                 unschedulable,
                 scale_down,
                 kept: kept.collect(),
+                delete_groups,
                 warnings,
                 ..Plan::default()
             },
             removals: removed().map(|(candidate, _)| removal(&stage, candidate, &per_node_keys)).collect(),
             graph: DrainGraph::new(&stage, removed()),
+            steered: steering::nodes_to_steer_from(
+                &stage,
+                &candidates,
+                &outcome.removed.iter().map(|(index, _)| *index).collect(),
+            ),
+            census,
             order: [keys(&order[0]), keys(&order[1]), keys(&outcome.order)],
         }
     }
 }
 
+/// One for each workload whose pods would get less time to stop than they ask for.
+fn cut_grace_periods<'a>(stage: &Stage, evicted: impl Iterator<Item = &'a Arc<Pod>>) -> impl Iterator<Item = String> {
+    let granted = |pod: &Pod| stage.options.scale_down.bands.of(pod).1;
+    let cut: BTreeMap<ObjectKey, &Arc<Pod>> = evicted
+        .filter(|pod| granted(pod) < pod.shape.eviction.grace_seconds)
+        .map(|pod| (pod.workload(), pod))
+        .collect();
+    cut.into_values().map(move |pod| {
+        format!(
+            "pod {} asks for {}s to stop, and its eviction will give it {}s",
+            pod.key,
+            pod.shape.eviction.grace_seconds,
+            granted(pod)
+        )
+    })
+}
+
 fn removal(stage: &Stage, candidate: &Candidate, per_node_keys: &Arc<BTreeSet<Str>>) -> Removal {
-    let seat = &stage.seats[candidate.node.index()];
+    let (seat, options) = (&stage.seats[candidate.node.index()], stage.groups[candidate.group].spec.options);
     Removal {
         node: seat.node.name.clone(),
         uid: seat.node.uid.clone(),
         group: stage.groups[candidate.group].spec.name.clone(),
         ready: seat.ready,
+        wait: if seat.ready { options.unneeded_time } else { options.unready_time },
         pods: candidate.evicted.iter().map(|pod| (pod.key.clone(), pod.uid.clone())).collect(),
+        workloads: candidate.evicted.iter().map(|pod| pod.workload()).collect(),
         ephemeral_volumes: candidate.forfeits.ephemeral_volumes.clone(),
         per_node_keys: per_node_keys.clone(),
     }

@@ -109,7 +109,7 @@ impl<'a> Mover<'a> {
         let candidate = &self.candidates[id];
         self.floors.refusal(self.stage, candidate).or_else(|| match &candidate.charges {
             Ok(_) if self.stage.seats[candidate.node.index()].draining => None,
-            Ok(charges) => self.budgets.refusal(charges, &self.spent),
+            Ok(charges) => self.budgets.refusal(&candidate.evicted, charges, &self.spent),
             Err(stay) => Some(stay.clone()),
         })
     }
@@ -185,7 +185,7 @@ impl<'a> Mover<'a> {
 
     fn commit(&mut self, id: CandidateId) {
         let candidate = &self.candidates[id];
-        self.floors.remove(&self.stage.seats[candidate.node.index()]);
+        self.floors.remove(&self.stage.seats[candidate.node.index()], self.stage);
         for (budget, count) in candidate.charges.iter().flatten() {
             *self.spent.entry(*budget).or_default() += count;
         }

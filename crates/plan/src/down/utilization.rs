@@ -4,12 +4,12 @@ use bellows_model::{CPU, MEMORY, Node, NodeCode, PodRole, Resources};
 
 /// The share of a node that its pods request, or why that is too much for it to go.
 pub(super) fn utilization(node: &Node, around: Surroundings) -> Result<f64, Stay> {
-    let options = &around.options.scale_down;
+    let (options, own) = (&around.options.scale_down, around.overrides);
     let (mut counted, mut available) = (Resources::default(), node.allocatable.clone());
     let mut has_workload = false;
     for pod in around.snapshot.pods_on(&node.name) {
         let is_ignored = match pod.shape.role {
-            PodRole::Daemon => options.ignore_daemon_utilization,
+            PodRole::Daemon => own.ignore_daemon_utilization.unwrap_or(options.ignore_daemon_utilization),
             PodRole::Mirror => options.ignore_mirror_utilization,
             PodRole::Workload => false,
         };
@@ -25,8 +25,11 @@ pub(super) fn utilization(node: &Node, around: Surroundings) -> Result<f64, Stay
     }
     let share = |name: &str| counted.get(name) as f64 / available.get(name).max(1) as f64;
     let (resource, threshold) = match node.allocatable.gpu() {
-        Some((gpu, _)) => (gpu.as_str(), options.gpu_utilization_threshold),
-        None => (if share(CPU) >= share(MEMORY) { CPU } else { MEMORY }, options.utilization_threshold),
+        Some((gpu, _)) => (gpu.as_str(), own.gpu_utilization_threshold.unwrap_or(options.gpu_utilization_threshold)),
+        None => (
+            if share(CPU) >= share(MEMORY) { CPU } else { MEMORY },
+            own.utilization_threshold.unwrap_or(options.utilization_threshold),
+        ),
     };
     if share(resource) <= threshold {
         return Ok(share(resource));

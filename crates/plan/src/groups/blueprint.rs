@@ -4,7 +4,7 @@ use super::features::{Feature, observe};
 use super::readiness::is_startup_taint;
 use super::{Daemons, Group, GroupId, Knowledge, Surroundings};
 use bellows_fit::{Host, NodeId, Profile, Simulation};
-use bellows_model::{CsiNode, Labels, Node, Pod, Resources, Str, Volume, keys};
+use bellows_model::{CPU, CsiNode, EPHEMERAL_STORAGE, Labels, MEMORY, Node, PODS, Pod, Resources, Str, Volume, keys};
 use std::sync::Arc;
 
 /// A group's next node, in one of its zones.
@@ -15,13 +15,15 @@ pub(crate) struct Blueprint {
     pub host: Host,
     /// What is left for other pods once its DaemonSets run.
     pub free: Resources,
+    /// Its cores and memory as the cluster's limits count them. The least possible, if they are unknown.
+    pub size: (i64, i64),
     daemons: Vec<Arc<Pod>>,
     per_node_keys: Vec<Str>,
     profile: Profile,
 }
 
 impl Blueprint {
-    /// One for each of the group's zones, or none if the size of its nodes is unknown.
+    /// One for each of the group's zones. A node of unknown size is taken to have room for anything.
     pub fn all_of(
         id: GroupId,
         group: &Group,
@@ -31,7 +33,8 @@ impl Blueprint {
     ) -> Vec<Self> {
         let knowledge = &group.knowledge;
         let template = &knowledge.template;
-        let Some(allocatable) = &template.allocatable else { return Vec::new() };
+        let boundless = || [CPU, MEMORY, PODS, EPHEMERAL_STORAGE].into_iter().map(|name| (name, 1 << 50)).collect();
+        let allocatable = &template.allocatable.clone().unwrap_or_else(boundless);
         let mut capacity = allocatable.clone();
         capacity.raise_to(&template.capacity.clone().unwrap_or_default());
         let zones: Vec<Option<&Str>> =
@@ -57,7 +60,17 @@ impl Blueprint {
                 future_capacity: template.capacities().into(),
                 node: Arc::new(node),
             };
-            Self { group: id, zone: zone.cloned(), host, free, daemons, per_node_keys, profile: sim.new_profile() }
+            let size = if group.needs_probe() { (1, 1) } else { crate::stage::cores_and_memory(&host.node) };
+            Self {
+                size,
+                group: id,
+                zone: zone.cloned(),
+                host,
+                free,
+                daemons,
+                per_node_keys,
+                profile: sim.new_profile(),
+            }
         };
         zones.into_iter().map(in_zone).collect()
     }
@@ -92,7 +105,7 @@ impl Knowledge {
     /// The labels of a node of this group once its drivers have registered.
     fn labels(&self, name: &Str, zone: Option<&Str>, group: &Group, around: Surroundings) -> Labels {
         let mut labels = self.template.node_labels(zone);
-        if group.spans_zones() {
+        if self.zones.len() > 1 {
             // What the members of one zone agree on, such as a zone id, does not hold in another.
             let is_zonal =
                 |key: &Str| key.contains("zone") && key != keys::ZONE && group.spec.template.labels.get(key).is_none();
@@ -100,6 +113,8 @@ impl Knowledge {
             let seen = neighbour.iter().flat_map(|node| node.labels.iter()).filter(|(key, _)| is_zonal(key));
             labels = labels.iter().filter(|(key, _)| !is_zonal(key)).chain(seen).cloned().collect();
         }
+        labels = labels
+            .with(zone.and_then(|zone| group.spec.zone_labels.get(zone)).into_iter().flat_map(Labels::iter).cloned());
         let driver_keys = self.template.drivers().iter().flat_map(|driver| &driver.topology_keys);
         let derived = driver_keys.chain(self.zone_keys()).chain(self.memory.per_node_keys());
         let derived = derived.filter(|key| labels.get(key).is_none()).filter_map(|key| {
@@ -116,7 +131,7 @@ impl Knowledge {
         let promised = template.allocatable.iter().flat_map(Resources::iter);
         // A node that never reported in is tainted unreachable, and sheds that too.
         let will_go = |taint: &&_| is_startup_taint(taint, around.options);
-        let matured = Node {
+        let mut matured = Node {
             labels: self.labels(&node.name, zone, group, around).with(node.labels.iter().cloned()),
             taints: node
                 .taints
@@ -128,6 +143,7 @@ impl Knowledge {
             ready: true,
             ..node.clone()
         };
+        self.passing_surprise(node, around).iter().for_each(|surprise| surprise.undo(&mut matured, &template.labels));
         let csi = template.csi_drivers.as_ref().map(|promised| {
             let mut csi = around.snapshot.csi_nodes.get(&node.name).map(|csi| (**csi).clone()).unwrap_or_default();
             let missing: Vec<_> =

@@ -3,6 +3,8 @@
 use super::Surroundings;
 use super::features::{Feature, disks_of, observe};
 use super::readiness::{is_lasting_taint, is_ready, why_not_ready};
+use super::surprises::{Surprise, is_settling};
+use bellows_model::text::digest;
 use bellows_model::{Node, NodeGroup, NodeTemplate, Resources, Str, Timestamp, elapsed, keys};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -20,6 +22,8 @@ pub struct GroupMemory {
     zone_keys: BTreeSet<Str>,
     per_node_keys: BTreeSet<Str>,
     undelivered: Vec<Undelivered>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    surprise: Option<Surprise>,
 }
 
 impl GroupMemory {
@@ -57,7 +61,8 @@ impl Knowledge {
     pub fn new(group: &NodeGroup, members: &[Arc<Node>], memory: Option<&GroupMemory>, around: Surroundings) -> Self {
         let declared = digest(&group.template);
         let mut memory = match memory {
-            Some(memory) if memory.declared == declared => memory.clone(),
+            // A provider that cannot describe a group for now has not changed it.
+            Some(memory) if memory.declared == declared || group.no_growth.is_some() => memory.clone(),
             _ => GroupMemory { declared, ..GroupMemory::default() },
         };
         let ready = members.iter().filter(|node| is_ready(node, around.options));
@@ -73,6 +78,9 @@ impl Knowledge {
 
         let mut template = memory.template(&group.template);
         template.taints.retain(|taint| is_lasting_taint(taint, around.options));
+        let ready: Vec<&Arc<Node>> = observed.iter().map(|it| it.node).collect();
+        memory.surprise = Surprise::judge(memory.surprise.take(), &ready, &template, around);
+        memory.surprise.iter().for_each(|surprise| surprise.correct(&mut template));
         let zones = match template.labels.get(keys::ZONE) {
             _ if !group.zones.is_empty() => group.zones.iter().cloned().collect(),
             Some(zone) => BTreeSet::from([zone.clone()]),
@@ -93,6 +101,11 @@ impl Knowledge {
                 let observed = Observed { node, has: observe(node, around), settled: false };
                 lacking(&self.template, &observed, around).map(|feature| format!("it still lacks {feature}"))
             })
+            .or_else(|| self.passing_surprise(node, around).map(|surprise| format!("{surprise}, which may yet change")))
+    }
+
+    pub(super) fn passing_surprise(&self, node: &Node, around: Surroundings) -> Option<Surprise> {
+        is_settling(node, around).then(|| Surprise::of(node, &self.template, around))?
     }
 
     pub fn zone_keys(&self) -> &BTreeSet<Str> {
@@ -101,7 +114,11 @@ impl Knowledge {
 
     /// What the group promised and its nodes did not deliver, in words.
     pub fn broken_promises(&self) -> impl Iterator<Item = String> {
-        self.memory.undelivered.iter().map(|it| format!("node {} never got {}", it.node, it.feature))
+        self.memory
+            .undelivered
+            .iter()
+            .map(|it| format!("node {} never got {}", it.node, it.feature))
+            .chain(self.memory.surprise.iter().map(Surprise::to_string))
     }
 }
 
@@ -183,7 +200,7 @@ impl GroupMemory {
     fn learn_figures(&mut self, healthy: &[&Observed], around: Surroundings) {
         let Some(first) = healthy.first() else { return };
         let nodes = || healthy.iter().map(|it| it.node);
-        let mut allocatable = lowest(nodes().map(|node| &node.allocatable));
+        let mut allocatable = Resources::lowest(nodes().map(|node| &node.allocatable));
         // An extended resource that the newest node lacks is a broken promise, not one to forget.
         for (name, amount) in self.learned.allocatable.iter().flat_map(|it| it.extended()) {
             if allocatable.get(name) == 0 {
@@ -191,7 +208,7 @@ impl GroupMemory {
             }
         }
         self.learned.allocatable = Some(allocatable);
-        self.learned.capacity = Some(lowest(nodes().map(|node| &node.capacity)));
+        self.learned.capacity = Some(Resources::lowest(nodes().map(|node| &node.capacity)));
         for driver in self.learned.csi_drivers.iter_mut().flatten() {
             let running = healthy.iter().flat_map(|it| it.has.drivers()).filter(|it| it.name == driver.name);
             if let Some(tightest) = running.min_by_key(|it| it.attach_limit.unwrap_or(u32::MAX)) {
@@ -209,6 +226,7 @@ impl GroupMemory {
             !per_node.contains(key)
                 && !self.zone_keys.contains(key)
                 && *value != first.node.name
+                && key != keys::NO_LOAD_BALANCERS
                 && nodes().all(|node| node.labels.get(key) == Some(value))
         };
         self.learned.labels = first.node.labels.iter().filter(is_common).cloned().collect();
@@ -228,6 +246,7 @@ impl GroupMemory {
             capacity: overlay(&declared.capacity, &learned.capacity),
             labels: learned.labels.with(declared.labels.iter().cloned()),
             taints: declared.taints.clone(),
+            revision: None,
             csi_drivers: declared.csi_drivers.clone().or_else(|| learned.csi_drivers.clone()),
             local_volumes: declared.local_volumes.clone().or_else(|| learned.local_volumes.clone()),
             storage_capacity: declared.storage_capacity.clone().or_else(|| learned.storage_capacity.clone()),
@@ -259,18 +278,4 @@ impl GroupMemory {
 
 fn is_member(observed: &[Observed], entry: &Undelivered) -> bool {
     observed.iter().any(|it| it.node.name == entry.node)
-}
-
-fn lowest<'a>(mut all: impl Iterator<Item = &'a Resources>) -> Resources {
-    let first = all.next().cloned().unwrap_or_default();
-    all.fold(first, |lowest, next| lowest.iter().map(|(name, amount)| (name, amount.min(next.get(name)))).collect())
-}
-
-/// FNV-1a, since a stored digest must come out the same in every release.
-fn digest(template: &NodeTemplate) -> String {
-    let json = serde_json::to_vec(template).unwrap_or_default();
-    let hash = json
-        .iter()
-        .fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3));
-    format!("{hash:016x}")
 }

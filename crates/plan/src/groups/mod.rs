@@ -4,17 +4,26 @@ mod blueprint;
 mod daemons;
 mod features;
 mod learning;
+mod proposals;
 mod readiness;
+mod surprises;
+mod zones;
 
 pub(crate) use blueprint::Blueprint;
 pub(crate) use daemons::Daemons;
 pub use learning::GroupMemory;
 pub(crate) use learning::Knowledge;
+pub(crate) use proposals::proposals;
 pub(crate) use readiness::is_ready;
+pub use readiness::is_startup_taint;
+pub(crate) use surprises::Wants;
+pub(crate) use zones::impaired_zones;
 
 use crate::{Options, World};
 use bellows_fit::VolumeIndex;
-use bellows_model::{InstanceState, Node, NodeFinder, NodeGroup, PodCode, Snapshot, Str, Timestamp, younger_than};
+use bellows_model::{
+    GroupOptions, InstanceState, Node, NodeFinder, NodeGroup, PodCode, Snapshot, Str, Timestamp, younger_than,
+};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -28,11 +37,27 @@ pub(crate) struct Surroundings<'a> {
     pub volumes: &'a VolumeIndex,
     pub options: &'a Options,
     pub now: Timestamp,
+    /// Of the group in question.
+    pub overrides: GroupOptions,
+    /// `None` in a snapshot.
+    pub wants: Option<&'a Wants>,
 }
 
-impl Surroundings<'_> {
+impl<'a> Surroundings<'a> {
+    pub fn new(snapshot: &'a Snapshot, volumes: &'a VolumeIndex, options: &'a Options, now: Timestamp) -> Self {
+        Self { snapshot, volumes, options, now, overrides: GroupOptions::default(), wants: None }
+    }
+
+    pub fn of(self, group: &NodeGroup) -> Self {
+        Self { overrides: group.options, ..self }
+    }
+
     pub fn is_young(&self, node: &Node) -> bool {
-        younger_than(node.created, self.options.max_node_startup_time, self.now)
+        younger_than(node.created, self.startup_time(), self.now)
+    }
+
+    fn startup_time(&self) -> std::time::Duration {
+        self.overrides.max_startup_time.unwrap_or(self.options.max_node_startup_time)
     }
 }
 
@@ -50,19 +75,27 @@ pub(crate) struct Roster {
     pub members: Vec<Vec<Arc<Node>>>,
     /// Per group, the nodes that are paid for but have not registered.
     pub upcoming: Vec<u32>,
+    /// Per group, the zones of as many of those as the cloud has placed.
+    pub upcoming_zones: Vec<Vec<Str>>,
 }
 
 impl Roster {
-    pub fn new(world: &World, warnings: &mut Vec<String>) -> Self {
+    pub fn new(world: &World, groups: &[NodeGroup], warnings: &mut Vec<String>) -> Self {
         let finder = NodeFinder::new(world.snapshot.nodes.values());
-        let groups = &world.fleet.groups;
-        let mut roster = Self { by_node: FxHashMap::default(), members: Vec::new(), upcoming: Vec::new() };
+
+        let mut roster = Self {
+            by_node: FxHashMap::default(),
+            members: Vec::new(),
+            upcoming: Vec::new(),
+            upcoming_zones: Vec::new(),
+        };
         for (id, group) in groups.iter().enumerate() {
-            let mut members = Vec::new();
+            let (mut members, mut zones) = (Vec::new(), Vec::new());
             let mut not_coming = world.fleet.abandoned.get(&group.name).copied().unwrap_or(0);
             for instance in &group.instances {
                 let Some(node) = finder.node_of(instance) else {
                     not_coming += u32::from(matches!(instance.state, InstanceState::Failed(_)));
+                    zones.extend(instance.zone.clone().filter(|_| instance.state == InstanceState::Alive));
                     continue;
                 };
                 if let Some(first) = roster.by_node.get_mut(&node.name) {
@@ -81,6 +114,7 @@ impl Roster {
             members.sort_by(|a, b| a.name.cmp(&b.name));
             roster.upcoming.push(group.target_size.saturating_sub(not_coming).saturating_sub(members.len() as u32));
             roster.members.push(members);
+            roster.upcoming_zones.push(zones);
         }
         roster
     }
@@ -92,6 +126,11 @@ pub(crate) struct Group {
     pub spec: NodeGroup,
     pub members: Vec<Arc<Node>>,
     pub upcoming: u32,
+    pub upcoming_zones: Vec<Str>,
+    /// Machines that were given up on, but that the cloud may launch yet.
+    pub standing: u32,
+    /// While it is on trial: how many machines it may add.
+    pub trial_slots: Option<u32>,
     pub knowledge: Knowledge,
     /// Why it may not grow, whatever its size.
     pub barred: Option<(PodCode, String)>,
@@ -105,7 +144,16 @@ impl Group {
 
     /// Whether the cloud, not Bellows, picks a new node's zone.
     pub fn spans_zones(&self) -> bool {
-        self.knowledge.zones.len() > 1
+        self.knowledge.zones.len() > 1 && !self.spec.zone_is_choosable
+    }
+
+    pub fn is_proposed(&self) -> bool {
+        matches!(self.spec.origin, bellows_model::Origin::Proposed(_))
+    }
+
+    /// With no size for its nodes, one is bought to learn from.
+    pub fn needs_probe(&self) -> bool {
+        self.knowledge.template.allocatable.is_none()
     }
 }
 

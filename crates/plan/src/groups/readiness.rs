@@ -29,7 +29,7 @@ const PASSING: [&str; 9] = [
 ];
 
 /// Whether a taint goes once the node has started.
-pub(super) fn is_startup_taint(taint: &Taint, options: &Options) -> bool {
+pub fn is_startup_taint(taint: &Taint, options: &Options) -> bool {
     let mut prefixes = STARTUP_PREFIXES.into_iter().chain(options.startup_taint_prefixes.iter().map(|it| it.as_str()));
     NOT_READY.contains(&taint.key.as_str())
         || options.startup_taints.contains(&taint.key)

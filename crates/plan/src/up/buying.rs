@@ -78,11 +78,11 @@ impl Packer<'_> {
         }
     }
 
-    /// In a group that spans zones, how many of its nodes the blueprint's zone has. Clouds fill the emptiest.
+    /// In a group with several zones, how many of its nodes the blueprint's zone has. Clouds fill the emptiest.
     fn zone_population(&self, id: BlueprintId) -> usize {
         let blueprint = &self.stage.blueprints[id];
         let group = &self.stage.groups[blueprint.group];
-        if !group.spans_zones() {
+        if group.knowledge.zones.len() < 2 {
             return 0;
         }
         group.members.iter().filter(|node| node.zone() == blueprint.zone.as_ref()).count()
@@ -129,6 +129,10 @@ impl Packer<'_> {
                 fills.extend(self.fill(node, id, is_bet, anchor));
                 self.stage.sim.rollback(before);
             }
+        }
+        let is_known = |fill: &Fill| !self.stage.groups[self.stage.blueprints[fill.blueprint].group].needs_probe();
+        if fills.iter().any(is_known) {
+            fills.retain(is_known);
         }
         // A pod that spreads or gathers by zone is better served by a group whose zone is certain.
         let shape = &buyer.class.shape;

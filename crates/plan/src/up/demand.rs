@@ -1,6 +1,7 @@
 //! Sorts the unbound pods: those being bound, those that no node would help, and classes of like pods.
 
 use crate::stage::Stage;
+use crate::{Treatment, World};
 use bellows_fit::{Arrival, Binding, PodFault, PodId, binding_in_progress};
 use bellows_model::text::duration;
 use bellows_model::{ObjectKey, Pod, PodCode, PodRole, PodShape, Reason, Str, Unschedulable, younger_than};
@@ -19,8 +20,10 @@ pub(super) struct Class {
 pub(super) enum Entitlement {
     /// As many nodes as it takes.
     Full,
-    /// Only room that is there anyway, since the pod is too young to buy for.
-    Delayed,
+    /// Only room that is there anyway, for the reason given.
+    Withheld(PodCode, String),
+    /// As many nodes as it takes, and none of those that are ready.
+    NewNodeOnly,
     /// One node with these drivers, without which its `Immediate` claims cannot be provisioned.
     FirstNode(Vec<Str>),
 }
@@ -33,7 +36,7 @@ pub(super) struct Demand {
 }
 
 impl Demand {
-    pub fn new(stage: &mut Stage, live: bool) -> Self {
+    pub fn new(stage: &mut Stage, world: &World) -> Self {
         let mut demand =
             Self { classes: Vec::new(), bindings: Vec::new(), in_flight: Vec::new(), unschedulable: Vec::new() };
         let unbound = stage.snapshot.unbound_pods.clone();
@@ -55,7 +58,11 @@ impl Demand {
                     pending.push(pod);
                     continue;
                 }
-            } else if is_listed && (!live || refused.contains(&family(pod))) {
+            } else if is_listed
+                && (!world.live
+                    || refused.contains(&family(pod))
+                    || pod.shape.is_scheduled_by_one_of(&stage.options.bypassed_schedulers))
+            {
                 pending.push(pod);
             }
             demand.bindings.extend(bindings);
@@ -63,7 +70,7 @@ impl Demand {
 
         let mut entitled = Vec::new();
         for pod in pending {
-            match admit(stage, pod) {
+            match admit(stage, pod, world.treatments.get(&pod.key)) {
                 Ok(admitted) => entitled.push(admitted),
                 Err(fault) => demand.unschedulable.push(refusal(pod, fault)),
             }
@@ -78,22 +85,36 @@ pub(super) fn refusal(pod: &Pod, fault: PodFault) -> Unschedulable {
     Unschedulable { pod: pod.key.clone(), reasons: [reason].into() }
 }
 
-pub(super) fn delay_fault(stage: &Stage, shape: &PodShape) -> PodFault {
-    let delay = duration(shape.scale_up_delay.max(stage.options.new_pod_scale_up_delay));
-    PodFault { code: PodCode::ScaleUpDelayed, message: format!("no node is added until the pod is {delay} old") }
-}
-
-fn admit(stage: &mut Stage, pod: &Arc<Pod>) -> Result<(PodId, Entitlement), PodFault> {
-    let options = &stage.options;
+fn admit(stage: &mut Stage, pod: &Arc<Pod>, treatment: Option<&Treatment>) -> Result<(PodId, Entitlement), PodFault> {
+    let (options, shape) = (&stage.options, &pod.shape);
+    let refuse = |code, message| Err(PodFault { code, message });
     if options.is_expendable(pod) {
-        let message = format!("its priority {} is below {}", pod.shape.priority, options.expendable_priority_cutoff);
-        return Err(PodFault { code: PodCode::Expendable, message });
+        return refuse(
+            PodCode::Expendable,
+            format!("its priority {} is below {}", shape.priority, options.expendable_priority_cutoff),
+        );
+    } else if !options.allowed_schedulers.is_empty() && !shape.is_scheduled_by_one_of(&options.allowed_schedulers) {
+        return refuse(PodCode::OtherScheduler, "its scheduler is not among --allowed-scheduler-names".into());
+    } else if shape.claims_devices {
+        return refuse(
+            PodCode::DynamicResources,
+            "it has dynamic resource claims, which Bellows does not simulate".into(),
+        );
     }
-    let is_delayed = younger_than(pod.created, pod.shape.scale_up_delay.max(options.new_pod_scale_up_delay), stage.now);
+    let delay = shape.scale_up_delay.max(options.new_pod_scale_up_delay);
+    let entitlement = match treatment {
+        _ if younger_than(pod.created, delay, stage.now) => Entitlement::Withheld(
+            PodCode::ScaleUpDelayed,
+            format!("no node is added until the pod is {} old", duration(delay)),
+        ),
+        Some(Treatment::NoMoreNodes(why)) => Entitlement::Withheld(PodCode::NodesDidNotHelp, why.clone()),
+        Some(Treatment::NewNodeOnly) => Entitlement::NewNodeOnly,
+        None => Entitlement::Full,
+    };
     let id = stage.sim.prepare(pod, Arrival::Pending);
     match stage.sim.fault(id) {
-        None => Ok((id, if is_delayed { Entitlement::Delayed } else { Entitlement::Full })),
-        Some(fault) if fault.code == PodCode::ClaimUnbound && !is_delayed => {
+        None => Ok((id, entitlement)),
+        Some(fault) if fault.code == PodCode::ClaimUnbound && entitlement == Entitlement::Full => {
             first_of_its_driver(stage, pod).ok_or(fault)
         }
         Some(fault) => Err(fault),
@@ -118,7 +139,7 @@ fn first_of_its_driver(stage: &mut Stage, pod: &Arc<Pod>) -> Option<(PodId, Enti
 fn is_or_will_be_run(stage: &Stage, driver: &str) -> bool {
     let on_a_node = stage.seats.iter().any(|seat| match &stage.sim.host(seat.id).csi {
         Some(csi) => csi.driver(driver).is_some(),
-        None => seat.membership.is_some() && stage.around().is_young(&seat.node),
+        None => seat.membership.is_some() && stage.around_seat(seat).is_young(&seat.node),
     });
     on_a_node
         || stage.groups.iter().filter(|group| group.upcoming > 0).any(|group| {

@@ -1,9 +1,10 @@
 //! How much more each group, and the cluster, may grow.
 
-use crate::groups::Blueprint;
+use crate::gpus;
+use crate::groups::{Blueprint, Group};
 use crate::stage::{Stage, cores_and_memory};
-use bellows_model::PodCode;
 use bellows_model::quantity::format_bytes;
+use bellows_model::{Origin, PodCode};
 
 /// What exists, is on its way or has been planned.
 #[derive(Clone, Debug)]
@@ -12,18 +13,22 @@ pub(super) struct Totals {
     nodes: i64,
     cores: i64,
     memory: i64,
+    gpus: Vec<i64>,
 }
 
 impl Totals {
     pub fn new(stage: &Stage) -> Self {
         let by_group = stage.groups.iter().map(|group| group.size()).collect();
-        let mut totals = Self { by_group, nodes: 0, cores: 0, memory: 0 };
+        let mut totals = Self { by_group, nodes: 0, cores: 0, memory: 0, gpus: Vec::new() };
         for seat in &stage.seats {
             totals.count(cores_and_memory(stage.sim.node(seat.id)), 1);
+            gpus::add(&mut totals.gpus, stage.sim.node(seat.id), 1, &stage.options);
         }
         for (id, group) in stage.groups.iter().enumerate() {
+            let coming = i64::from(group.upcoming) + i64::from(group.standing);
             let blueprint = stage.blueprints.iter().find(|blueprint| blueprint.group == id);
-            totals.count(blueprint.map_or((0, 0), |it| cores_and_memory(&it.host.node)), group.upcoming.into());
+            totals.count(blueprint.map_or((0, 0), |it| it.size), coming);
+            blueprint.iter().for_each(|it| gpus::add(&mut totals.gpus, &it.host.node, coming, &stage.options));
         }
         totals
     }
@@ -34,9 +39,20 @@ impl Totals {
         self.memory = self.memory.saturating_add(memory.saturating_mul(nodes));
     }
 
-    pub fn add(&mut self, blueprint: &Blueprint, nodes: i32) {
+    pub fn add(&mut self, stage: &Stage, blueprint: usize, nodes: i32) {
+        let blueprint = &stage.blueprints[blueprint];
+        gpus::add(&mut self.gpus, &blueprint.host.node, nodes.into(), &stage.options);
         self.by_group[blueprint.group] = self.by_group[blueprint.group].saturating_add_signed(nodes);
-        self.count(cores_and_memory(&blueprint.host.node), nodes.into());
+        self.count(blueprint.size, nodes.into());
+    }
+
+    fn is_one_group_too_many(&self, stage: &Stage, blueprint: &Blueprint, max: u32) -> bool {
+        let is_created = |(group, size): &(&Group, &u32)| {
+            group.spec.origin == Origin::Autoprovisioned || (group.is_proposed() && **size > 0)
+        };
+        stage.groups[blueprint.group].is_proposed()
+            && self.by_group[blueprint.group] == 0
+            && stage.groups.iter().zip(&self.by_group).filter(is_created).count() >= max as usize
     }
 
     /// Why one more such node may not be added.
@@ -48,13 +64,36 @@ impl Totals {
         if self.by_group[blueprint.group] >= group.spec.max_size {
             return Some((PodCode::GroupAtMax, format!("the group is at its maximum size of {}", group.spec.max_size)));
         }
-        let (cores, memory) = cores_and_memory(&blueprint.host.node);
+        if let Some((zone, cause)) =
+            blueprint.zone.as_ref().and_then(|zone| group.spec.closed_zones.get_key_value(zone))
+        {
+            return Some((PodCode::GroupBackedOff, format!("zone {zone} is backed off: {cause}")));
+        }
+        if group.trial_slots.is_some_and(|slots| self.by_group[blueprint.group] - group.size() >= slots) {
+            return Some((
+                PodCode::GroupBackedOff,
+                "its last machines did not come up, so one is tried before any more".into(),
+            ));
+        }
+        if group.needs_probe() && self.by_group[blueprint.group] > 0 {
+            return Some((
+                PodCode::TemplateUnknown,
+                "the size of its nodes is unknown until one of them is ready".into(),
+            ));
+        }
+        let (cores, memory) = blueprint.size;
         let limit = if let Some(max) = options.max_nodes_total.filter(|&max| self.nodes >= max.into()) {
             format!("--max-nodes-total of {max}")
         } else if self.cores.saturating_add(cores) > *options.cores_total.end() {
             format!("--cores-total of {}", options.cores_total.end())
         } else if self.memory.saturating_add(memory) > *options.memory_total.end() {
             format!("--memory-total of {}", format_bytes(*options.memory_total.end()))
+        } else if let Some(limit) = gpus::broken_limit(&self.gpus, &blueprint.host.node, 1, options) {
+            limit
+        } else if let Some(max) =
+            options.max_autoprovisioned_groups.filter(|&max| self.is_one_group_too_many(stage, blueprint, max))
+        {
+            format!("--max-autoprovisioned-node-group-count of {max}")
         } else {
             return None;
         };

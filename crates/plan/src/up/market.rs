@@ -47,7 +47,8 @@ impl Market {
             let node = blueprint.build(&mut stage.sim);
             for (class, suits) in classes.iter().zip(&mut suits) {
                 suits.push(
-                    class.entitlement != Entitlement::Delayed && stage.sim.check_alone(class.pods[0], node).is_ok(),
+                    !matches!(class.entitlement, Entitlement::Withheld(..))
+                        && stage.sim.check_alone(class.pods[0], node).is_ok(),
                 );
             }
             stage.sim.rollback(before);
@@ -55,8 +56,15 @@ impl Market {
         let buyers = classes.into_iter().zip(suits).map(|(class, suits)| Buyer::new(stage, class, suits)).collect();
 
         let uses = |expander| stage.options.expanders.contains(&expander);
-        if uses(Expander::Price) && stage.groups.iter().all(|group| group.spec.price_per_hour.is_none()) {
-            stage.warnings.push("no node group has a price, so the price expander falls back to least waste".into());
+        let unpriced = stage.groups.iter().filter(|group| uses(Expander::Price) && group.spec.price_per_hour.is_none());
+        match unpriced.map(|group| group.spec.name.as_str()).collect::<Vec<_>>() {
+            names if names.is_empty() => {}
+            names if names.len() == stage.groups.len() => {
+                stage.warnings.push("no node group has a price, so the price expander falls back to least waste".into())
+            }
+            names => {
+                stage.warnings.push(format!("the price expander puts groups with no price last: {}", names.join(", ")))
+            }
         }
         let priorities =
             if uses(Expander::Priority) { group_priorities(stage) } else { vec![None; stage.groups.len()] };
@@ -71,11 +79,20 @@ impl Market {
 }
 
 impl Buyer {
-    fn new(stage: &Stage, class: Class, suits: Vec<bool>) -> Self {
+    fn new(stage: &Stage, class: Class, mut suits: Vec<bool>) -> Self {
+        // A group is created only for pods that no existing one suits.
+        let existing = stage.blueprints.partition_point(|blueprint| !stage.groups[blueprint.group].is_proposed());
+        if suits[..existing].contains(&true) {
+            suits[existing..].fill(false);
+        }
         let offers = || stage.blueprints.iter().zip(&suits);
         let mut zone_bound = Vec::new();
         for (pair, suit) in stage.blueprints.windows(2).zip(suits.windows(2)) {
-            if pair[0].group == pair[1].group && suit[0] != suit[1] && zone_bound.last() != Some(&pair[0].group) {
+            if pair[0].group == pair[1].group
+                && stage.groups[pair[0].group].spans_zones()
+                && suit[0] != suit[1]
+                && zone_bound.last() != Some(&pair[0].group)
+            {
                 zone_bound.push(pair[0].group);
             }
         }
@@ -86,9 +103,11 @@ impl Buyer {
                 && group.barred.is_none()
                 && group.size() < group.spec.max_size
         });
-        let costs = offers().filter(|(_, suits)| **suits).filter_map(|(blueprint, _)| {
-            Some(stage.groups[blueprint.group].spec.price_per_hour? * share(&class.shape.requests, &blueprint.free))
-        });
+        let costs = offers()
+            .filter(|(blueprint, suits)| **suits && !stage.groups[blueprint.group].needs_probe())
+            .filter_map(|(blueprint, _)| {
+                Some(stage.groups[blueprint.group].spec.price_per_hour? * share(&class.shape.requests, &blueprint.free))
+            });
         let makes_volumes =
             class.shape.is_owned_by("StatefulSet") && stage.sim.waiting_classes(class.pods[0]).next().is_some();
         let spreads = class.shape.spread.iter().any(|rule| rule.topology_key != keys::HOSTNAME);

@@ -15,10 +15,11 @@ mod upcoming;
 
 pub use upcoming::Expected;
 
+use crate::census::{Census, stuck_on_attachment};
 use crate::stage::Stage;
 use crate::{GroupMemory, Options, World};
 use bellows_fit::{Binding, NodeId, PodId};
-use bellows_model::{NewNode, ScaleUp, Str, Unschedulable};
+use bellows_model::{NewNode, Origin, Pod, ScaleUp, Str, Unschedulable};
 use demand::Demand;
 use market::Market;
 use packer::{Packer, Purchase};
@@ -37,6 +38,9 @@ pub struct Estimate {
     pub starting: BTreeMap<Str, String>,
     /// Members that are not ready and are past their time to start, with their groups.
     pub unready: BTreeMap<Str, Str>,
+    /// Pods that the scheduler has refused, though they seem to fit a node that is ready.
+    pub doubted: Vec<Arc<Pod>>,
+    pub(crate) census: Census,
     pub(crate) stage: Stage,
     pub(crate) unschedulable: Vec<Unschedulable>,
     pub(crate) bindings: Vec<Binding>,
@@ -49,8 +53,10 @@ pub struct Estimate {
 }
 
 pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
-    let mut stage = Stage::new(world, options.clone());
-    let Demand { classes, bindings, in_flight, mut unschedulable } = Demand::new(&mut stage, world.live);
+    let mut stage = Stage::new(world, Arc::new(options.within(&world.fleet.terms)));
+    let Demand { classes, bindings, in_flight, mut unschedulable } = Demand::new(&mut stage, world);
+    let census = Census::take(&stage, in_flight.len());
+    stage.warnings.extend(stuck_on_attachment(&stage));
     let market = Market::new(&mut stage, classes, world.seed);
 
     let mut packer = Packer::new(&mut stage, &market);
@@ -69,7 +75,7 @@ pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
 
     let first_new = bought.iter().map(|it| it.node).min();
     let is_waiting = |node: NodeId| first_new.is_none_or(|first| node < first);
-    let waiting =
+    let waiting: Vec<PodId> =
         order.iter().flatten().copied().filter(|&pod| stage.sim.node_of(pod).is_some_and(is_waiting)).collect();
     let starting =
         stage.seats.iter().filter_map(|seat| Some((seat.node.name.clone(), seat.starting.clone()?))).collect();
@@ -77,9 +83,16 @@ pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
         Some((seat.node.name.clone(), stage.groups[seat.membership.as_ref()?.group].spec.name.clone()))
     });
     Estimate {
+        doubted: doubted(&stage, &order),
+        census,
         unready: unready.collect(),
         scale_up: scale_ups(&stage, &bought),
-        memory: stage.groups.iter().map(|group| (group.spec.name.clone(), group.knowledge.memory.clone())).collect(),
+        memory: stage
+            .groups
+            .iter()
+            .filter(|group| !group.is_proposed())
+            .map(|group| (group.spec.name.clone(), group.knowledge.memory.clone()))
+            .collect(),
         expected,
         starting,
         stage,
@@ -91,18 +104,40 @@ pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
     }
 }
 
+impl Estimate {
+    pub fn warn(&mut self, warning: String) {
+        self.stage.warnings.push(warning);
+    }
+}
+
+fn doubted(stage: &Stage, order: &[Vec<PodId>; 2]) -> Vec<Arc<Pod>> {
+    let is_on_ready_node = |pod: &PodId| {
+        stage
+            .sim
+            .node_of(*pod)
+            .and_then(|node| stage.seats.get(node.index()))
+            .is_some_and(|it| it.ready && it.starting.is_none())
+    };
+    // A pod with affinity or spread may be waiting for others, whose nodes are still to come.
+    let are_all_there = order.iter().flatten().all(is_on_ready_node);
+    let pods = order[0].iter().filter(|pod| is_on_ready_node(pod)).map(|&pod| stage.sim.pod(pod));
+    pods.filter(|pod| pod.marked_unschedulable && (are_all_there || !pod.shape.has_topology_rules())).cloned().collect()
+}
+
 fn scale_ups(stage: &Stage, bought: &[Purchase]) -> Vec<ScaleUp> {
-    let mut by_group: BTreeMap<&Str, Vec<NewNode>> = BTreeMap::new();
+    let mut by_group: BTreeMap<&Str, ScaleUp> = BTreeMap::new();
     for purchase in bought {
         let blueprint = &stage.blueprints[purchase.blueprint];
         let group = &stage.groups[blueprint.group];
         let mut pods: Vec<_> = stage.sim.placed_on(purchase.node).map(|pod| stage.sim.pod(pod).key.clone()).collect();
         pods.sort();
         let zone = blueprint.zone.clone().filter(|_| !group.spans_zones());
-        by_group.entry(&group.spec.name).or_default().push(NewNode { zone, pods });
+        let entry = by_group.entry(&group.spec.name).or_insert_with(|| {
+            let create = if let Origin::Proposed(recipe) = &group.spec.origin { Some(recipe.clone()) } else { None };
+            ScaleUp { node_group: group.spec.name.clone(), delta: 0, nodes: Vec::new(), create }
+        });
+        entry.delta += 1;
+        entry.nodes.push(NewNode { zone, pods });
     }
-    by_group
-        .into_iter()
-        .map(|(name, nodes)| ScaleUp { node_group: name.clone(), delta: nodes.len() as u32, nodes })
-        .collect()
+    by_group.into_values().collect()
 }

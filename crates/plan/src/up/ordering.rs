@@ -14,7 +14,11 @@ use std::cmp::Reverse;
 /// linked by required affinity stay together, each after those that it must be near.
 pub(super) fn placement_order(stage: &Stage, mut buyers: Vec<Buyer>) -> Vec<Buyer> {
     let mut largest = Resources::default();
-    stage.blueprints.iter().for_each(|blueprint| largest.raise_to(&blueprint.free));
+    stage
+        .blueprints
+        .iter()
+        .filter(|it| !stage.groups[it.group].needs_probe())
+        .for_each(|blueprint| largest.raise_to(&blueprint.free));
     buyers.sort_by_cached_key(|buyer| {
         let class = &buyer.class;
         let size = (share(&class.shape.requests, &largest) * 1e9) as u64;

@@ -86,7 +86,7 @@ impl<'a> Packer<'a> {
 
     pub fn buy(&mut self, blueprint: BlueprintId, is_bet: bool) -> NodeId {
         let purchase = self.add(blueprint, is_bet);
-        self.totals.add(&self.stage.blueprints[blueprint], 1);
+        self.totals.add(self.stage, blueprint, 1);
         self.bought.push(purchase);
         purchase.node
     }
@@ -110,7 +110,8 @@ impl<'a> Packer<'a> {
         }
         let is_entitled = match details.entitlement {
             Entitlement::Full => true,
-            Entitlement::Delayed => !self.is_new(node),
+            Entitlement::Withheld(..) => !self.is_new(node),
+            Entitlement::NewNodeOnly => self.stage.seats.get(node.index()).is_none_or(|seat| seat.starting.is_some()),
             Entitlement::FirstNode(_) => self.is_new(node),
         };
         if !is_entitled

@@ -18,7 +18,23 @@ pub(super) fn group_priorities(stage: &mut Stage) -> Vec<Option<i64>> {
     });
     let priority_of = |name: &str| tiers.iter().filter(|(_, pattern)| pattern.is_match(name)).map(|tier| tier.0).max();
     // As upstream has it, a priority below -1 is no better than none.
-    stage.groups.iter().map(|group| priority_of(&group.spec.name).filter(|&priority| priority >= -1)).collect()
+    let priorities: Vec<_> =
+        stage.groups.iter().map(|group| priority_of(&group.spec.name).filter(|&priority| priority >= -1)).collect();
+    let unranked = stage
+        .groups
+        .iter()
+        .zip(&priorities)
+        .filter(|(group, priority)| priority.is_none() && !group.is_proposed() && !tiers.is_empty());
+    match unranked.map(|(group, _)| group.spec.name.as_str()).collect::<Vec<_>>() {
+        names if names.is_empty() => {}
+        _ if priorities.iter().all(Option::is_none) => {
+            stage.warnings.push("the priority expander has no effect: its patterns match no group".into())
+        }
+        names => stage
+            .warnings
+            .push(format!("the priority expander puts groups that no pattern matches last: {}", names.join(", "))),
+    }
+    priorities
 }
 
 fn parse(text: &str) -> Result<Vec<(i64, Regex)>, String> {

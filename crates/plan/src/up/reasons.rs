@@ -1,6 +1,6 @@
 //! Says why the pods that are left over get no node, and what a plan had to assume.
 
-use super::demand::{Entitlement, delay_fault, refusal};
+use super::demand::{Entitlement, refusal};
 use super::market::{BlueprintId, ClassId};
 use super::packer::Packer;
 use bellows_fit::{Misfit, NodeId, PodFault};
@@ -35,11 +35,14 @@ impl Packer<'_> {
             self.stage.sim.rollback(before);
         }
         for (class, answers) in asked {
-            let unknown =
-                || (0, PodCode::TemplateUnknown, "the group has no template and no member to learn from".into());
-            let reasons = self.stage.groups.iter().zip(answers).map(|(group, answer)| {
-                let (_, code, message) = answer.unwrap_or_else(unknown);
-                Reason { node_group: Some(group.spec.name.clone()), code, message }
+            let suited =
+                self.stage.blueprints.iter().zip(&self.market.classes[class].suits).filter(|(_, suits)| **suits);
+            let suited: Vec<usize> = suited.map(|(blueprint, _)| blueprint.group).collect();
+            let reasons = self.stage.groups.iter().zip(answers).enumerate().filter_map(|(id, (group, answer))| {
+                // A group that does not exist is worth a word only if it would have helped, or if no other exists.
+                let is_relevant = !group.is_proposed() || suited.contains(&id) || self.stage.groups[0].is_proposed();
+                let (_, code, message) = answer.filter(|_| is_relevant)?;
+                Some(Reason { node_group: Some(group.spec.name.clone()), code, message })
             });
             let unbound =
                 matches!(self.market.classes[class].class.entitlement, Entitlement::FirstNode(_)).then(|| {
@@ -56,8 +59,8 @@ impl Packer<'_> {
     /// A cause that lies with the pod, and so is the same for every group.
     fn own_fault(&self, class: ClassId) -> Option<PodFault> {
         let details = &self.market.classes[class].class;
-        let (code, message) = if details.entitlement == Entitlement::Delayed {
-            return Some(delay_fault(self.stage, &details.shape));
+        let (code, message) = if let Entitlement::Withheld(code, why) = &details.entitlement {
+            (*code, why.as_str())
         } else if let Some(fault) = self.stage.sim.fault(self.queues[class].pods[0]) {
             return Some(fault);
         } else if self.has_its_first_node(class) {
@@ -82,6 +85,8 @@ impl Packer<'_> {
                     | PodCode::CsiDriverMissing
                     | PodCode::StorageCapacity
                     | PodCode::InsufficientResources
+                    | PodCode::NodeAffinity
+                    | PodCode::Taint
             );
             for broken in self.stage.groups[blueprint.group].knowledge.broken_promises().filter(|_| may_be_promised) {
                 message = format!("{message} ({broken})");
@@ -107,6 +112,9 @@ impl Packer<'_> {
             let blueprint = &self.stage.blueprints[purchase.blueprint];
             let group = &self.stage.groups[blueprint.group];
             let name = &group.spec.name;
+            if group.needs_probe() {
+                warnings.insert(format!("the size of group {name}'s nodes is unknown, so one is added to learn from"));
+            }
             for pod in sim.placed_on(purchase.node) {
                 if let Some(driver) = sim.drivers_needed(pod).next().filter(|_| blueprint.host.csi.is_none()) {
                     warnings.insert(format!(

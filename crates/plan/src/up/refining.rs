@@ -168,6 +168,6 @@ impl Packer<'_> {
     fn forget(&mut self, purchase: Purchase) {
         self.bought.retain(|it| it.node != purchase.node);
         self.unsure.remove(&purchase.node);
-        self.totals.add(&self.stage.blueprints[purchase.blueprint], -1);
+        self.totals.add(self.stage, purchase.blueprint, -1);
     }
 }

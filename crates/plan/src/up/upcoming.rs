@@ -6,18 +6,20 @@ use crate::groups::GroupId;
 use bellows_fit::{NodeId, PodId};
 use bellows_model::{ObjectKey, PodRole, Str};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 /// Where a plan that counted on new nodes put a pod.
 ///
 /// Packing the same pods afresh can need more nodes than the packing that chose those nodes, and
 /// the difference would be bought a second time.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Expected {
     pod: ObjectKey,
     place: Place,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
 enum Place {
     Named(Str),
     /// A group, and a number that is equal for pods that share a node.
@@ -36,8 +38,20 @@ impl Packer<'_> {
             };
             let mut population: Vec<usize> = blueprints.iter().map(in_zone).collect();
             let mut bet = self.wanted_zone(id, &blueprints);
+            let position =
+                |zone: &Str| blueprints.iter().position(|&it| self.stage.blueprints[it].zone.as_ref() == Some(zone));
+            let mut placed =
+                self.stage.groups[id].upcoming_zones.iter().filter_map(position).collect::<Vec<_>>().into_iter();
+            let most = pods + blueprints.len() + placed.len();
             // More nodes than pods change nothing, once every zone has one.
-            for _ in 0..(self.stage.groups[id].upcoming as usize).min(pods + blueprints.len()) {
+            for _ in 0..(self.stage.groups[id].upcoming as usize).min(most) {
+                if let Some(zone) = placed.next() {
+                    population[zone] += 1;
+                    let purchase = self.add(blueprints[zone], false);
+                    self.unsure.remove(&purchase.node);
+                    self.upcoming.push(purchase);
+                    continue;
+                }
                 // Clouds launch into the zone that has the fewest.
                 let Some(zone) = bet.or((0..blueprints.len()).min_by_key(|&zone| population[zone])) else { break };
                 population[zone] += 1;
@@ -100,7 +114,7 @@ impl Packer<'_> {
     }
 
     fn is_young(&self, node: NodeId) -> bool {
-        self.stage.seats.get(node.index()).is_none_or(|seat| self.stage.around().is_young(&seat.node))
+        self.stage.seats.get(node.index()).is_none_or(|seat| self.stage.around_seat(seat).is_young(&seat.node))
     }
 
     pub fn expectations<'p>(&self, pods: impl Iterator<Item = &'p PodId> + Clone) -> Vec<Expected> {

@@ -1,6 +1,6 @@
 //! Short ways to write groups and manifests.
 
-use bellows_model::{Instance, InstanceState, NodeDriver, NodeGroup, NodeTemplate, Plan, PodCode};
+use bellows_model::{Instance, NodeDriver, NodeGroup, NodeTemplate, Plan, PodCode};
 use serde_json::{Value, json};
 
 pub const EBS: &str = "ebs.csi.aws.com";
@@ -16,8 +16,7 @@ pub fn group(name: &str, cores: i64) -> NodeGroup {
 }
 
 pub fn with_members(group: NodeGroup, nodes: &[&str]) -> NodeGroup {
-    let instance =
-        |name: &&str| Instance { id: (*name).into(), node: Some((*name).into()), state: InstanceState::Alive };
+    let instance = |name: &&str| Instance { id: (*name).into(), node: Some((*name).into()), ..Instance::default() };
     NodeGroup { target_size: nodes.len() as u32, instances: nodes.iter().map(instance).collect(), ..group }
 }
 
