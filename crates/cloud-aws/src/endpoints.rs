@@ -1,0 +1,77 @@
+//! Upstream's `--cloud-config` for AWS: an INI file of endpoint overrides.
+
+/// Empty by default.
+#[derive(Debug, Default)]
+pub struct Endpoints(Vec<Endpoint>);
+
+#[derive(Debug)]
+pub(crate) struct Endpoint {
+    service: String,
+    region: String,
+    pub url: String,
+    pub signing_region: String,
+}
+
+impl Endpoints {
+    /// Other sections are left alone, since the file is often shared with the cloud controller manager.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let file = ini::Ini::load_from_str(text).map_err(|error| error.to_string())?;
+        let mut endpoints: Vec<Endpoint> = Vec::new();
+        for (section, entries) in &file {
+            let Some(section) = section.filter(|name| name.to_ascii_lowercase().starts_with("serviceoverride")) else {
+                continue;
+            };
+            let get = |key: &str| {
+                let value =
+                    entries.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value.trim());
+                value
+                    .filter(|value| !value.is_empty())
+                    .map(String::from)
+                    .ok_or_else(|| format!(" [{section}] has no {key}"))
+            };
+            let endpoint = Endpoint {
+                service: get("Service")?,
+                region: get("Region")?,
+                url: get("URL")?,
+                signing_region: get("SigningRegion")?,
+            };
+            if endpoints.iter().any(|other| (&other.service, &other.region) == (&endpoint.service, &endpoint.region)) {
+                return Err(format!(" [{section}] repeats service {} in region {}", endpoint.service, endpoint.region));
+            }
+            if get("SigningName").is_ok_and(|name| name != endpoint.service)
+                || get("SigningMethod").is_ok_and(|it| it != "v4")
+            {
+                tracing::warn!(
+                    ?section,
+                    "SigningName and SigningMethod have no effect: requests are signed with v4, for the service itself"
+                );
+            }
+            endpoints.push(endpoint);
+        }
+        Ok(Self(endpoints))
+    }
+
+    pub(crate) fn find(&self, service: &str, region: &str) -> Option<&Endpoint> {
+        self.0.iter().find(|endpoint| endpoint.service == service && endpoint.region == region)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EC2: &str = "[ServiceOverride \"1\"]\nService = ec2\nRegion=eu-west-1\nurl=\"https://ec2.example\"\nSigningRegion=eu-west-2\n";
+
+    #[test]
+    fn an_override_holds_for_its_service_and_region() {
+        let endpoints = Endpoints::parse(&format!("; a comment\n[Global]\nZone=a\n{EC2}")).unwrap();
+        assert_eq!(endpoints.find("ec2", "eu-west-1").unwrap().url, "https://ec2.example");
+        assert!(endpoints.find("ec2", "us-east-1").is_none() && endpoints.find("eks", "eu-west-1").is_none());
+    }
+
+    #[test]
+    fn an_override_must_be_whole_and_unique() {
+        assert!(Endpoints::parse(&EC2.replace("SigningRegion", "Other")).unwrap_err().contains("has no SigningRegion"));
+        assert!(Endpoints::parse(&format!("{EC2}{}", EC2.replace("\"1\"", "\"2\""))).unwrap_err().contains("repeats"));
+    }
+}

@@ -1,0 +1,109 @@
+//! Hourly prices from the Price List API and EC2's spot price history.
+
+use crate::clients::{AwsError, Clients};
+use crate::launch::System;
+use crate::memo::Memo;
+use crate::template::Variant;
+use aws_sdk_ec2::primitives::DateTime;
+use aws_sdk_pricing::types::{Filter, FilterType};
+use serde_json::Value;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+/// Requirements can match hundreds of types. The smallest stand for them, as those launch first.
+const MAX_TYPES: usize = 10;
+
+pub(crate) struct Prices {
+    clients: Arc<Clients>,
+    on_demand: Memo<f64>,
+    /// By zone.
+    spot: Memo<Vec<(String, f64)>>,
+}
+
+fn mean(prices: &[f64]) -> Option<f64> {
+    (!prices.is_empty()).then(|| prices.iter().sum::<f64>() / prices.len() as f64)
+}
+
+fn positive(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|price: &f64| price.is_finite() && *price > 0.0)
+}
+
+impl Prices {
+    pub fn new(clients: Arc<Clients>) -> Self {
+        Self { clients, on_demand: Memo::new(Duration::from_hours(12)), spot: Memo::new(Duration::from_mins(30)) }
+    }
+
+    /// The mean over the group's types and zones. `spot_share` of its new machines are Spot.
+    pub async fn of_group(&self, variants: &[Variant], zones: &[String], spot_share: f64) -> Option<f64> {
+        let mut variants: Vec<&Variant> = variants.iter().filter(|it| !it.machine.name.is_empty()).collect();
+        variants.sort_by_key(|it| (it.machine.vcpus, it.machine.memory_mib));
+        let mut prices = Vec::new();
+        for variant in variants.into_iter().take(MAX_TYPES) {
+            let (name, is_windows) = (&variant.machine.name, matches!(variant.image.system, System::Windows(_)));
+            let (key, mut price) = (format!("{name} {is_windows}"), 0.0);
+            if spot_share < 1.0 {
+                let answer = self.on_demand.get(&key, self.fetch_on_demand(name, is_windows)).await;
+                price +=
+                    self.clients.optional(answer, "On-Demand groups have no price unless tagged")? * (1.0 - spot_share);
+            }
+            if spot_share > 0.0 {
+                let answer = self.spot.get(&key, self.fetch_spot(name, is_windows)).await;
+                let offers = self.clients.optional(answer, "Spot groups have no price unless tagged")?;
+                let here: Vec<f64> =
+                    offers.iter().filter(|(zone, _)| zones.contains(zone)).map(|(_, price)| *price).collect();
+                let Some(spot) = mean(&here) else { continue };
+                price += spot * spot_share;
+            }
+            prices.push(price);
+        }
+        mean(&prices)
+    }
+
+    async fn fetch_on_demand(&self, name: &str, is_windows: bool) -> Result<f64, AwsError> {
+        const ACTION: &str = "pricing:GetProducts";
+        let terms = [
+            ("instanceType", name),
+            ("regionCode", &self.clients.region),
+            ("operatingSystem", if is_windows { "Windows" } else { "Linux" }),
+            ("tenancy", "Shared"),
+            ("preInstalledSw", "NA"),
+            ("capacitystatus", "Used"),
+            ("marketoption", "OnDemand"),
+        ];
+        let filters = terms.into_iter().flat_map(|(field, value)| {
+            Filter::builder().r#type(FilterType::TermMatch).field(field).value(value).build()
+        });
+        let request =
+            self.clients.pricing.get_products().service_code("AmazonEC2").set_filters(Some(filters.collect()));
+        let products = self.clients.call(ACTION, request.into_paginator().items().send().try_collect()).await?;
+        let products: Vec<Value> = products.iter().filter_map(|text| serde_json::from_str(text).ok()).collect();
+        fn values(map: &Value) -> impl Iterator<Item = &Value> {
+            map.as_object().into_iter().flat_map(|map| map.values())
+        }
+        let dimensions = products
+            .iter()
+            .flat_map(|it| values(&it["terms"]["OnDemand"]))
+            .flat_map(|it| values(&it["priceDimensions"]));
+        // Windows is listed with and without a licence, and EKS images come with one.
+        let price = dimensions
+            .flat_map(|it| values(&it["pricePerUnit"]))
+            .filter_map(|it| positive(it.as_str()?))
+            .reduce(f64::max);
+        price.ok_or_else(|| AwsError::missing(ACTION, &format!("a price for {name}")))
+    }
+
+    async fn fetch_spot(&self, name: &str, is_windows: bool) -> Result<Vec<(String, f64)>, AwsError> {
+        // From now on, the history is just the price that holds in each zone.
+        let request = self.clients.ec2.describe_spot_price_history().start_time(DateTime::from(SystemTime::now()));
+        let request =
+            request.instance_types(name.into()).product_descriptions(if is_windows { "Windows" } else { "Linux/UNIX" });
+        let history = self
+            .clients
+            .call("ec2:DescribeSpotPriceHistory", request.into_paginator().items().send().try_collect())
+            .await?;
+        Ok(history
+            .into_iter()
+            .filter_map(|it| Some((it.availability_zone.clone()?, positive(it.spot_price()?)?)))
+            .collect())
+    }
+}

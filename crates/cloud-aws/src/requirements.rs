@@ -1,0 +1,77 @@
+//! Attribute-based instance selection. Auto Scaling and EC2 each have their own types for it.
+
+use aws_sdk_ec2::types as ec2;
+
+/// Copies every field into EC2's request type. Both sources name their fields alike.
+macro_rules! to_request {
+    ($from:expr) => {{
+        let from = $from;
+        macro_rules! range {
+            ($field:ident, $to:ident) => {
+                from.$field.as_ref().map(|it| ec2::$to::builder().set_min(it.min).set_max(it.max).build())
+            };
+        }
+        macro_rules! names {
+            ($field:ident) => {
+                from.$field.as_ref().map(|all| all.iter().map(|it| it.as_str().into()).collect())
+            };
+        }
+        let baseline = from.baseline_performance_factors().and_then(|it| it.cpu()).map(|cpu| {
+            let families = cpu.references().iter().map(|it| it.instance_family.clone());
+            let references =
+                families.map(|it| ec2::PerformanceFactorReferenceRequest::builder().set_instance_family(it).build());
+            let cpu = ec2::CpuPerformanceFactorRequest::builder().set_references(Some(references.collect())).build();
+            ec2::BaselinePerformanceFactorsRequest::builder().cpu(cpu).build()
+        });
+        ec2::InstanceRequirementsRequest::builder()
+            .set_v_cpu_count(range!(v_cpu_count, VCpuCountRangeRequest))
+            .set_memory_mib(range!(memory_mib, MemoryMiBRequest))
+            .set_memory_gib_per_v_cpu(range!(memory_gib_per_v_cpu, MemoryGiBPerVCpuRequest))
+            .set_network_interface_count(range!(network_interface_count, NetworkInterfaceCountRequest))
+            .set_total_local_storage_gb(range!(total_local_storage_gb, TotalLocalStorageGbRequest))
+            .set_baseline_ebs_bandwidth_mbps(range!(baseline_ebs_bandwidth_mbps, BaselineEbsBandwidthMbpsRequest))
+            .set_accelerator_count(range!(accelerator_count, AcceleratorCountRequest))
+            .set_accelerator_total_memory_mib(range!(accelerator_total_memory_mib, AcceleratorTotalMemoryMiBRequest))
+            .set_network_bandwidth_gbps(range!(network_bandwidth_gbps, NetworkBandwidthGbpsRequest))
+            .set_cpu_manufacturers(names!(cpu_manufacturers))
+            .set_instance_generations(names!(instance_generations))
+            .set_local_storage_types(names!(local_storage_types))
+            .set_accelerator_types(names!(accelerator_types))
+            .set_accelerator_manufacturers(names!(accelerator_manufacturers))
+            .set_accelerator_names(names!(accelerator_names))
+            .set_allowed_instance_types(names!(allowed_instance_types))
+            .set_excluded_instance_types(names!(excluded_instance_types))
+            .set_bare_metal(from.bare_metal().map(|it| it.as_str().into()))
+            .set_burstable_performance(from.burstable_performance().map(|it| it.as_str().into()))
+            .set_local_storage(from.local_storage().map(|it| it.as_str().into()))
+            .set_require_hibernate_support(from.require_hibernate_support)
+            .set_spot_max_price_percentage_over_lowest_price(from.spot_max_price_percentage_over_lowest_price)
+            .set_max_spot_price_as_percentage_of_optimal_on_demand_price(
+                from.max_spot_price_as_percentage_of_optimal_on_demand_price,
+            )
+            .set_on_demand_max_price_percentage_over_lowest_price(from.on_demand_max_price_percentage_over_lowest_price)
+            .set_baseline_performance_factors(baseline)
+    }};
+}
+
+pub(crate) fn of_override(from: &aws_sdk_autoscaling::types::InstanceRequirements) -> ec2::InstanceRequirementsRequest {
+    to_request!(from).build()
+}
+
+pub(crate) fn of_launch_template(from: &ec2::InstanceRequirements) -> ec2::InstanceRequirementsRequest {
+    to_request!(from).set_require_encryption_in_transit(from.require_encryption_in_transit).build()
+}
+
+/// The least machine that the requirements allow, for when EC2 will not say which types they match.
+pub(crate) fn least(wanted: &ec2::InstanceRequirementsRequest, arch: &str) -> crate::instance_type::InstanceType {
+    let at_least = |min: Option<i32>| min.unwrap_or(0).max(0).unsigned_abs();
+    let is_gpu = wanted.accelerator_types() == [ec2::AcceleratorType::Gpu];
+    crate::instance_type::InstanceType {
+        arch: arch.into(),
+        vcpus: at_least(wanted.v_cpu_count().and_then(|it| it.min)).max(1),
+        memory_mib: at_least(wanted.memory_mib().and_then(|it| it.min)).max(1024),
+        gpus: if is_gpu { at_least(wanted.accelerator_count().and_then(|it| it.min)) } else { 0 },
+        gpu_maker: wanted.accelerator_manufacturers().first().map_or("nvidia", |it| it.as_str()).into(),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,121 @@
+//! The tags under `k8s.io/cluster-autoscaler/node-template/`.
+
+use bellows_model::text::{parse_bool, parse_duration};
+use bellows_model::{Effect, GroupOptions, Resources, Str, Taint, quantity};
+use std::collections::BTreeMap;
+
+const PREFIX: &str = "k8s.io/cluster-autoscaler/node-template/";
+const MAX_DISKS: u32 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Disks {
+    Given { count: u32, size: i64 },
+    InstanceStore,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    ScalingGroup,
+    /// Its labels and taints are fields of its own, not tags.
+    ManagedGroup,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Tags {
+    pub labels: BTreeMap<Str, Str>,
+    pub taints: Vec<Taint>,
+    pub resources: BTreeMap<Str, i64>,
+    pub drivers: Vec<Str>,
+    /// By storage class.
+    pub disks: BTreeMap<Str, Disks>,
+    pub price_per_hour: Option<f64>,
+    pub options: GroupOptions,
+    /// A bad tag is skipped, and named here.
+    pub problems: Vec<String>,
+}
+
+impl Tags {
+    /// What is read later wins.
+    pub fn read<'a>(&mut self, source: Source, tags: impl IntoIterator<Item = (&'a str, &'a str)>) {
+        for (key, value) in tags.into_iter().collect::<BTreeMap<_, _>>() {
+            if let Err(cause) = self.read_one(source, key, value) {
+                self.problems.push(format!("the tag {key}={value:?} is skipped: {cause}"));
+            }
+        }
+    }
+
+    fn read_one(&mut self, source: Source, key: &str, value: &str) -> Result<(), String> {
+        let is_own = source == Source::ScalingGroup;
+        // Upstream finds the prefix anywhere in a key.
+        let Some((_, rest)) = key.split_once(PREFIX) else {
+            let label = key.split_once("eks:").filter(|(_, name)| is_own && !name.is_empty());
+            self.labels.extend(label.map(|(_, name)| (name.into(), value.into())));
+            return Ok(());
+        };
+        match rest.split_once('/').unwrap_or((rest, "")) {
+            ("csi-driver", "") => self.drivers = drivers(value),
+            ("price-per-hour", "") => self.price_per_hour = Some(number(value, f64::MAX)?),
+            (_, "") => return Err("Bellows does not know it".into()),
+            ("resources", name) => drop(
+                self.resources
+                    .insert(name.into(), Resources::parse_amount(name, value).map_err(|error| error.to_string())?),
+            ),
+            ("local-volume", class) => drop(self.disks.insert(class.into(), disks(value)?)),
+            ("label" | "taint" | "autoscaling-options", _) if !is_own => {}
+            ("label", name) => drop(self.labels.insert(name.into(), value.into())),
+            ("taint", name) => self.taints.push(taint(name, value)?),
+            ("autoscaling-options", name) => self.read_option(name, value)?,
+            _ => return Err("Bellows does not know it".into()),
+        }
+        Ok(())
+    }
+
+    fn read_option(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let options = &mut self.options;
+        match name {
+            "scaledownutilizationthreshold" => options.utilization_threshold = Some(number(value, 1.0)?),
+            "scaledowngpuutilizationthreshold" => options.gpu_utilization_threshold = Some(number(value, 1.0)?),
+            "scaledownunneededtime" => options.unneeded_time = Some(parse_duration(value)?),
+            "scaledownunreadytime" => options.unready_time = Some(parse_duration(value)?),
+            "maxnodeprovisiontime" => options.max_provision_time = Some(parse_duration(value)?),
+            "maxnodestartuptime" => options.max_startup_time = Some(parse_duration(value)?),
+            "ignoredaemonsetsutilization" => options.ignore_daemon_utilization = Some(parse_bool(value)?),
+            _ => return Err("there is no such option".into()),
+        }
+        Ok(())
+    }
+}
+
+fn number(text: &str, most: f64) -> Result<f64, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|number| (0.0..=most).contains(number))
+        .ok_or_else(|| "it is not a number in range".into())
+}
+
+fn taint(key: &str, text: &str) -> Result<Taint, &'static str> {
+    let parsed = text.split_once(':').and_then(|(value, effect)| {
+        Some(Taint { key: key.into(), value: value.into(), effect: Effect::named(effect)? })
+    });
+    parsed.ok_or("expected VALUE:NoSchedule, VALUE:PreferNoSchedule or VALUE:NoExecute")
+}
+
+fn drivers(text: &str) -> Vec<Str> {
+    let mut names: Vec<Str> = Vec::new();
+    for name in text.split(',').map(str::trim).filter(|name| !name.is_empty() && !name.contains(['=', ' ', '\t'])) {
+        if !names.iter().any(|known| known == name) {
+            names.push(name.into());
+        }
+    }
+    names
+}
+
+fn disks(text: &str) -> Result<Disks, &'static str> {
+    let (count, size) = text.trim().split_once('x').unwrap_or(("1", text.trim()));
+    match (count.parse(), quantity::parse_units(size)) {
+        _ if text.trim() == "instance-store" => Ok(Disks::InstanceStore),
+        (Ok(count @ ..=MAX_DISKS), Ok(size @ 1..)) => Ok(Disks::Given { count, size }),
+        _ => Err("expected a count and a size such as 2x400Gi, or instance-store"),
+    }
+}
