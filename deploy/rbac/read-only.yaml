@@ -8,7 +8,7 @@ kind: ClusterRole
 metadata: {name: bellows-dry-run}
 rules:
   - apiGroups: [""]
-    resources: [pods, nodes, namespaces, persistentvolumeclaims, persistentvolumes, replicationcontrollers, limitranges]
+    resources: [pods, nodes, namespaces, persistentvolumeclaims, persistentvolumes, replicationcontrollers, limitranges, services]
     verbs: [list, watch]
   - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}

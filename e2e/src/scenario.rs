@@ -13,8 +13,11 @@ use tempfile::TempDir;
 
 pub(crate) const SCENARIO_LABEL: &str = "bellows.dev/e2e";
 
-/// Upstream's timers, cut to seconds.
-const QUICK: [&str; 6] = [
+/// Upstream's timers, cut to seconds, and nothing that two runs could contend for.
+const QUICK: [&str; 9] = [
+    "--leader-elect=false",
+    "--address=127.0.0.1:0",
+    "--load-balancer-drain-time=1s",
     "--scan-interval=1s",
     "--scale-down-unneeded-time=2s",
     "--scale-down-delay-after-add=2s",

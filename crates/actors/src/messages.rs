@@ -1,10 +1,14 @@
 //! Every message that passes between two kinds of actor.
 
-use actix::Message;
+use crate::actuator::{CloudActuator, LedgerState, RemovalsState};
+use crate::estimator::{Brake, ScaleUpEstimator};
+use crate::happening::Happening;
+use crate::reporter::Outlook;
+use actix::{Addr, Message};
 use bellows_cloud::CloudError;
 use bellows_cluster::live::Change;
-use bellows_model::{Kind, Plan, ScaleUp, Snapshot, Str, Timestamp};
-use bellows_plan::{DrainGraph, Estimate, Fleet, GroupMemory, Removal};
+use bellows_model::{Kind, ObjectKey, ScaleUp, Snapshot, Str, Timestamp};
+use bellows_plan::{DrainGraph, Estimate, Expected, Fleet, GroupMemory, Removal, World};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +27,8 @@ replies! {
     FleetView => (),
     GetView => View,
     GetStatus => Status,
+    Attach => (),
+    LeaseTrouble => (),
     Guard => (),
     Unguard => (),
     // To the planners.
@@ -30,19 +36,23 @@ replies! {
     Shrink => (),
     // To the CloudActuator.
     Refresh => (),
-    Grow => (),
+    Grow => Vec<ScaleUp>,
     Stalled => (),
     Remove => (),
     DeleteMachine => Result<(), CloudError>,
     DrainEnded => (),
+    Lingering => (),
     Shutdown => (),
+    IsCalling => bool,
     // To a Drain.
     Abort => (),
     // To the StateKeeper and the Reporter.
-    Recall => BTreeMap<Str, GroupMemory>,
     Remember => (),
     Flush => (),
     Report => (),
+    Happening => (),
+    // To any.
+    Abandon => (),
 }
 
 /// A batch from one watch. The reply says whether to keep watching.
@@ -70,6 +80,8 @@ pub(crate) struct FleetView {
     pub cooldowns: BTreeMap<Str, Timestamp>,
     /// By node: its removal failed, and is not tried again before then.
     pub deferred: BTreeMap<Str, Timestamp>,
+    /// By workload: a node was bought back for it, and it is not moved again before then.
+    pub settled: BTreeMap<ObjectKey, Timestamp>,
 }
 
 /// Asks for the cluster as the cache has it, and for what has been seen of a guarded node.
@@ -93,7 +105,18 @@ pub struct Status {
     pub objects_seen: u64,
     /// What keeps Bellows from planning.
     pub trouble: Option<String>,
+    /// Why this replica could not do all its work, were it leading.
+    pub unready: Option<String>,
+    /// `None` on a standby.
+    pub leading_for: Option<Duration>,
+    pub since_attempt: Option<Duration>,
+    pub since_plan: Option<Duration>,
 }
+
+/// The actors of the present term, or `None` on a standby.
+pub(crate) struct Attach(pub Option<(Addr<ScaleUpEstimator>, Addr<CloudActuator>)>);
+
+pub(crate) struct LeaseTrouble(pub Option<String>);
 
 /// From now on, the cache remembers any trace of a binding to this node.
 pub(crate) struct Guard(pub Removal);
@@ -110,6 +133,7 @@ pub(crate) struct Round {
 
 pub(crate) struct Shrink {
     pub round: Round,
+    pub world: World,
     pub estimate: Estimate,
     pub took: Duration,
 }
@@ -117,8 +141,10 @@ pub(crate) struct Shrink {
 /// Read the cloud's groups now.
 pub(crate) struct Refresh;
 
+/// Answered with the part of it that was asked of the cloud.
 pub(crate) struct Grow {
     pub epoch: Epoch,
+    pub snapshot: Snapshot,
     pub scale_ups: Vec<ScaleUp>,
 }
 
@@ -132,9 +158,11 @@ pub(crate) struct Remove {
     pub epoch: Epoch,
     pub snapshot: Snapshot,
     pub unneeded: BTreeSet<Str>,
+    pub steered: BTreeSet<Str>,
     /// The unneeded nodes whose timers have run out, in the order in which to start them.
     pub due: Vec<Removal>,
     pub graph: DrainGraph,
+    pub spent_groups: Vec<Str>,
 }
 
 /// A drain has had its last clean look.
@@ -159,6 +187,12 @@ pub(crate) enum DrainOutcome {
 /// Start nothing more, and undo the drains under way. Answered when that is done.
 pub(crate) struct Shutdown;
 
+/// Whether a call that changes the cloud is under way.
+pub(crate) struct IsCalling;
+
+/// A drain has evicted everything, and only waits for pods that take long to stop.
+pub(crate) struct Lingering(pub Str);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Abort {
     /// The latest plan keeps the node. This counts only while no pod has been evicted.
@@ -166,12 +200,24 @@ pub(crate) enum Abort {
     Shutdown,
 }
 
-/// Answered once what earlier runs learned has been read.
-pub(crate) struct Recall;
-
-pub(crate) struct Remember(pub BTreeMap<Str, GroupMemory>);
+/// One actor's part of what is stored.
+pub(crate) enum Remember {
+    Growth { groups: BTreeMap<Str, GroupMemory>, expected: Vec<Expected>, brake: Brake },
+    Cloud(LedgerState, RemovalsState),
+    Unneeded(BTreeMap<Str, Timestamp>),
+    Status(String),
+}
 
 /// Answered once what there is to remember has been written, or could not be.
 pub(crate) struct Flush;
 
-pub(crate) struct Report(pub Plan);
+pub(crate) struct Report {
+    pub outlook: Outlook,
+    /// Of growing and of shrinking.
+    pub timings: [Duration; 2],
+    pub draining: usize,
+    pub is_cooling_down: bool,
+}
+
+/// Stop at once, and undo nothing: another may be leading by now.
+pub(crate) struct Abandon;

@@ -1,18 +1,19 @@
 //! Decides what can go, off the actor's thread, and times how long each node has been unneeded.
 
 use crate::actuator::CloudActuator;
-use crate::messages::{Remove, Report, Round, Shrink};
-use crate::reporter::Reporter;
-use crate::{Mode, Settings};
+use crate::messages::{Remember, Remove, Report, Round, Shrink};
+use crate::reporter::{Outlook, Reporter};
+use crate::state::StateKeeper;
+use crate::{Env, Mode};
 use actix::prelude::*;
 use bellows_model::{Str, Timestamp, after};
-use bellows_plan::{Decision, Removal, Seniority};
+use bellows_plan::{Decision, Removal, Seniority, World};
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(crate) struct ScaleDownPlanner {
-    settings: Arc<Settings>,
+    env: Env,
+    keeper: Addr<StateKeeper>,
     actuator: Addr<CloudActuator>,
     reporter: Addr<Reporter>,
     unneeded_since: BTreeMap<Str, Timestamp>,
@@ -35,31 +36,36 @@ impl Handler<Shrink> for ScaleDownPlanner {
 }
 
 impl ScaleDownPlanner {
-    pub fn new(settings: Arc<Settings>, actuator: Addr<CloudActuator>, reporter: Addr<Reporter>) -> Self {
-        Self { settings, actuator, reporter, unneeded_since: BTreeMap::new(), is_busy: false, queued: None }
+    pub fn new(
+        env: Env,
+        actuator: Addr<CloudActuator>,
+        reporter: Addr<Reporter>,
+        keeper: Addr<StateKeeper>,
+        unneeded_since: BTreeMap<Str, Timestamp>,
+    ) -> Self {
+        Self { env, keeper, actuator, reporter, unneeded_since, is_busy: false, queued: None }
     }
 
     fn plan_next(&mut self, ctx: &mut Context<Self>) {
-        let Some(Shrink { round, estimate, took }) = self.queued.take_if(|_| !self.is_busy) else { return };
+        let Some(Shrink { round, world, estimate, took }) = self.queued.take_if(|_| !self.is_busy) else { return };
         self.is_busy = true;
         let deferred =
             round.fleet.deferred.iter().filter(|(_, until)| **until > round.now).map(|(node, _)| node.clone());
         let seniority = Seniority { unneeded_since: self.unneeded_since.clone(), deferred: deferred.collect() };
-        let work = tokio::task::spawn_blocking(move || {
+        let work = self.env.offload(move || {
             let started = Instant::now();
-            let mut decision = estimate.shrink(&seniority);
-            decision.plan.stats.plan_ms = (took + started.elapsed()).as_micros() as f64 / 1000.0;
-            decision
+            (estimate.shrink(&seniority), started.elapsed())
         });
-        ctx.spawn(work.into_actor(self).map(move |decision, this, ctx| {
-            decision.into_iter().for_each(|decision| this.conclude(decision, &round));
+        ctx.spawn(work.into_actor(self).map(move |(decision, took_too), this, ctx| {
+            this.conclude(decision, &round, world, [took, took_too]);
             this.is_busy = false;
             this.plan_next(ctx);
         }));
     }
 
-    fn conclude(&mut self, decision: Decision, round: &Round) {
-        let Decision { mut plan, removals, graph, .. } = decision;
+    fn conclude(&mut self, decision: Decision, round: &Round, world: World, timings: [Duration; 2]) {
+        let Decision { mut plan, removals, graph, steered, census, .. } = decision;
+        plan.stats.plan_ms = (timings[0] + timings[1]).as_micros() as f64 / 1000.0;
         let since = |it: &Removal| (it.node.clone(), self.unneeded_since.get(&it.node).copied().unwrap_or(round.now));
         self.unneeded_since = removals.iter().map(since).collect();
 
@@ -74,18 +80,26 @@ impl ScaleDownPlanner {
                 unneeded: self.unneeded_since.keys().cloned().collect(),
                 due: removals.iter().filter(|it| !not_before.contains_key(&it.node)).cloned().collect(),
                 graph,
+                steered,
+                spent_groups: plan.delete_groups.clone(),
             }),
         }
-        self.reporter.do_send(Report(plan));
+        self.keeper.do_send(Remember::Unneeded(self.unneeded_since.clone()));
+        let (draining, is_cooling_down) =
+            (world.fleet.draining.len(), round.fleet.cooldowns.values().any(|until| *until > round.now));
+        self.reporter.do_send(Report { outlook: Outlook { plan, world, census }, timings, draining, is_cooling_down });
     }
 
     /// When the node's timers run out, if they have not yet.
     fn not_before(&self, removal: &Removal, round: &Round) -> Option<Timestamp> {
-        let pace = &self.settings.pace;
-        let wait = if removal.ready { pace.unneeded_time } else { pace.unready_time };
+        let pace = &self.env.settings.pace;
+        let wait = removal.wait.unwrap_or(if removal.ready { pace.unneeded_time } else { pace.unready_time });
         let holds = [round.fleet.cooldowns.get(&removal.group), round.fleet.deferred.get(&removal.node)];
-        let due =
-            holds.into_iter().flatten().fold(after(*self.unneeded_since.get(&removal.node)?, wait), |a, b| a.max(*b));
-        (due > round.now && matches!(self.settings.mode, Mode::Act | Mode::DryRun)).then_some(due)
+        let due = holds
+            .into_iter()
+            .chain(removal.workloads.iter().map(|it| round.fleet.settled.get(it)))
+            .flatten()
+            .fold(after(*self.unneeded_since.get(&removal.node)?, wait), |a, b| a.max(*b));
+        (due > round.now && matches!(self.env.settings.mode, Mode::Act | Mode::DryRun)).then_some(due)
     }
 }

@@ -1,33 +1,30 @@
 //! Starts the actors and wires them together.
 
-use crate::actuator::CloudActuator;
 use crate::cache::ClusterCache;
-use crate::estimator::{Carried, ScaleUpEstimator};
-use crate::messages::{Flush, GetStatus, Observed, Shutdown, Status};
-use crate::planner::ScaleDownPlanner;
-use crate::reporter::Reporter;
-use crate::state::{Shelf, StateKeeper};
-use crate::{Clock, Mode, Settings};
+use crate::messages::{Abandon, GetStatus, Observed, Status};
+use crate::term::Office;
+use crate::{Env, Metrics, Outlook};
 use actix::prelude::*;
 use bellows_cloud::Provider;
 use bellows_cluster::live::{Change, ClusterApi, Scope};
-use bellows_model::{Kind, ObjectKey, Plan, Store, keys};
+use bellows_model::{Kind, ObjectKey, Store, keys};
 use bellows_plan::{Expander, Options};
 use std::sync::Arc;
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 
 /// What the actors work with.
 pub struct Parts {
-    pub settings: Settings,
-    pub clock: Clock,
+    pub env: Env,
     pub provider: Arc<dyn Provider>,
     /// `None` offline.
     pub api: Option<Arc<dyn ClusterApi>>,
+    pub metrics: Metrics,
     /// What the cache starts with.
     pub store: Store,
     /// The kinds that will come through the [`Feed`]. No plan is made until each has synced.
     pub watched: Vec<Kind>,
-    /// Where the cache runs. On a thread of its own, a long list holds up no drain.
+    /// Where the cache runs. On a thread of its own, a long list holds up no drain and no renewal of the Lease.
     pub cache_arbiter: ArbiterHandle,
 }
 
@@ -52,60 +49,65 @@ impl Feed {
     }
 }
 
-/// The running actors.
-pub struct Autoscaler {
+/// A view of the running actors.
+#[derive(Clone)]
+pub struct Observer {
     cache: Addr<ClusterCache>,
-    actuator: Addr<CloudActuator>,
-    keeper: Addr<StateKeeper>,
-    plans: watch::Receiver<Option<Arc<Plan>>>,
+    outlooks: watch::Receiver<Option<Arc<Outlook>>>,
 }
 
-impl Autoscaler {
-    pub fn start(parts: Parts) -> Self {
-        let Parts { settings, clock, provider, api, store, watched, cache_arbiter } = parts;
-        let (settings, acts) = (Arc::new(settings.clone()), settings.mode == Mode::Act);
-        let shelf = api.clone().zip(settings.state_config_map.clone());
-        let shelf = shelf.map(|(api, config_map)| Shelf { api, config_map, is_writable: acts });
-        let keeper = StateKeeper { shelf, unsaved: None }.start();
-        let (sender, plans) = watch::channel(None);
-        let reporter = Reporter { plans: sender, logs: acts }.start();
-
-        // The cache and the actuator each need the other's address.
-        let (to_cache, cache_mailbox) = actix::dev::channel::channel(16);
-        let cache = Addr::new(to_cache);
-        // Without the means to write, an actuator only reads the cloud.
-        let actuator =
-            CloudActuator::new(settings.clone(), clock.clone(), provider, api.filter(|_| acts), cache.clone()).start();
-        let planner = ScaleDownPlanner::new(settings.clone(), actuator.clone(), reporter).start();
-        let estimator = ScaleUpEstimator {
-            settings: settings.clone(),
-            actuator: actuator.clone(),
-            planner,
-            keeper: keeper.clone(),
-            carried: Carried::default(),
-        };
-        let actor = ClusterCache::new(store, &watched, settings, clock, estimator.start(), actuator.clone());
-        cache_arbiter.spawn_fn(move || drop(Context::with_receiver(cache_mailbox).run(actor)));
-        Self { cache, actuator, keeper, plans }
-    }
-
-    pub fn feed(&self) -> Feed {
-        Feed(self.cache.clone())
-    }
-
+impl Observer {
     /// The latest plan that has not been returned yet, or `None` if the actors have stopped.
-    pub async fn next_plan(&mut self) -> Option<Arc<Plan>> {
-        self.plans.changed().await.ok()?;
-        self.plans.borrow_and_update().clone()
+    pub async fn next(&mut self) -> Option<Arc<Outlook>> {
+        self.outlooks.changed().await.ok()?;
+        self.outlooks.borrow_and_update().clone()
+    }
+
+    pub fn latest(&self) -> Option<Arc<Outlook>> {
+        self.outlooks.borrow().clone()
     }
 
     pub async fn status(&self) -> Status {
         self.cache.send(GetStatus).await.unwrap_or_default()
     }
+}
 
-    /// Undoes unfinished drains and stores what was learned.
-    pub async fn shut_down(&self) {
-        // An actor that is gone has nothing left to finish.
-        let _ = futures::join!(self.actuator.send(Shutdown), self.keeper.send(Flush));
+/// The running actors. Dropping this stops them where they stand, as a kill would.
+pub struct Autoscaler {
+    observer: Observer,
+    stop: watch::Sender<bool>,
+    office: JoinHandle<()>,
+}
+
+impl Autoscaler {
+    pub fn start(parts: Parts) -> Self {
+        let Parts { env, provider, api, metrics, store, watched, cache_arbiter } = parts;
+        let actor = ClusterCache::new(store, &watched, env.clone());
+        let cache = ClusterCache::start_in_arbiter(&cache_arbiter, |_| actor);
+        let ((sender, outlooks), (stop, stopped)) = (watch::channel(None), watch::channel(false));
+        let office = Office { env, provider, api, cache: cache.clone(), metrics, outlooks: sender };
+        Self { observer: Observer { cache, outlooks }, stop, office: actix::spawn(office.run(stopped)) }
+    }
+
+    pub fn feed(&self) -> Feed {
+        Feed(self.observer.cache.clone())
+    }
+
+    pub fn observer(&self) -> Observer {
+        self.observer.clone()
+    }
+
+    /// Undoes unfinished drains, stores what was learned and releases the Lease.
+    pub async fn shut_down(mut self) {
+        self.stop.send_replace(true);
+        // It fails only by a panic, which has ended the process.
+        let _ = (&mut self.office).await;
+    }
+}
+
+impl Drop for Autoscaler {
+    fn drop(&mut self) {
+        self.office.abort();
+        self.observer.cache.do_send(Abandon);
     }
 }

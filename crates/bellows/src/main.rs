@@ -1,12 +1,17 @@
 //! The `bellows` binary: flags, wiring and output.
 
 mod failure;
+mod fake_cloud;
 mod flags;
+mod http;
 mod logging;
 mod output;
 mod progress;
+mod providers;
 mod run;
+mod signals;
 
+use flags::{Invocation, LogFormat, Tool};
 use std::process::ExitCode;
 
 #[global_allocator]
@@ -14,8 +19,21 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     failure::exit_on_panic();
-    let flags = flags::Flags::from_command_line();
-    logging::init(&flags);
-    let outcome = actix::System::new().block_on(run::run(&flags));
+    let outcome = match Invocation::parse(std::env::args_os()).unwrap_or_else(|error| error.exit()) {
+        Invocation::Autoscale(flags) => {
+            logging::init(flags.process.verbosity, flags.process.logging_format);
+            actix::System::new().block_on(run::run(&flags))
+        }
+        Invocation::Tool(Tool::FakeCloud(flags)) => {
+            logging::init(0, LogFormat::Text);
+            actix::System::new().block_on(fake_cloud::run(&flags))
+        }
+        Invocation::Tool(Tool::Flags) => output::print_text(&flags::reference()),
+        Invocation::Tool(Tool::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut flags::command(), "bellows", &mut script);
+            output::print_text(&String::from_utf8_lossy(&script))
+        }
+    };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }

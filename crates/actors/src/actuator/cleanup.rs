@@ -1,7 +1,9 @@
 //! Clears away machines that will never be nodes.
 
 use super::CloudActuator;
-use super::ledger::{Fate, Leftovers};
+use super::account::Fate;
+use super::ledger::Leftovers;
+use crate::happening::Happening;
 use actix::prelude::*;
 use bellows_cloud::{CloudError, Provider};
 use bellows_cluster::live::{ClusterApi, Scope};
@@ -11,12 +13,19 @@ use std::sync::Arc;
 impl CloudActuator {
     pub(super) fn clean_up(&mut self, ctx: &mut Context<Self>) {
         let Some(api) = self.api.clone() else { return };
-        for Leftovers { group, machines, unfilled } in self.ledger.take_leftovers((self.clock)()) {
+        for Leftovers { group, machines, unfilled } in self.ledger.take_leftovers((self.env.clock)()) {
             if unfilled > 0 {
                 tracing::info!(?group, count = unfilled, "withdrawing a request that was not filled");
                 let call =
                     async move |provider: Arc<dyn Provider>, group: Str| provider.withdraw(&group, unfilled).await;
-                ctx.spawn(self.change(group.clone(), call, |_, _, _| {}).map(|outcome, _, _| log_failure(outcome)));
+                let report = |this: &mut Self, group: &Str, outcome: &Result<(), CloudError>| {
+                    if let Err(error) = outcome {
+                        this.links
+                            .reporter
+                            .do_send(Happening::WithdrawalFailed { group: group.clone(), cause: error.to_string() });
+                    }
+                };
+                ctx.spawn(self.change(group.clone(), call, report).map(|outcome, _, _| log_failure(outcome)));
             }
             let instances = self.ledger.group(&group).into_iter().flat_map(|group| &group.instances);
             let doomed = instances.filter_map(|it| Some((it.clone(), machines.iter().find(|(id, _)| *id == it.id)?.1)));
@@ -25,11 +34,29 @@ impl CloudActuator {
                 Ok(ids) => {
                     for id in ids.into_iter().filter(|_| this.api.is_some()).collect::<Vec<_>>() {
                         tracing::info!(?group, machine = ?id, "deleting a machine that never became a node");
-                        ctx.spawn(this.delete_instance(group.clone(), id).map(|outcome, _, _| log_failure(outcome)));
+                        ctx.spawn(this.delete_instance(group.clone(), id.clone()).map(|outcome, this, _| {
+                            this.links.reporter.do_send(Happening::UnregisteredDeleted {
+                                machine: id,
+                                failure: outcome.as_ref().err().map(ToString::to_string),
+                            });
+                            log_failure(outcome);
+                        }));
                     }
                 }
                 Err(cause) => tracing::warn!(?group, ?cause, "leaving machines that never became nodes"),
             }));
+        }
+    }
+
+    pub(super) fn delete_group(&mut self, group: Str, ctx: &mut Context<Self>) {
+        if self.ledger.retire(&group, (self.env.clock)()) {
+            tracing::info!(?group, "deleting an empty group that Bellows created");
+            let call = async move |provider: Arc<dyn Provider>, group: Str| provider.delete_group(&group).await;
+            let report = |this: &mut Self, _: &Str, outcome: &Result<(), CloudError>| {
+                outcome.iter().for_each(|()| this.links.reporter.do_send(Happening::GroupDeleted))
+            };
+            ctx.spawn(self.change(group, call, report).map(|outcome, _, _| log_failure(outcome)));
+            self.publish();
         }
     }
 
@@ -38,7 +65,7 @@ impl CloudActuator {
         let call = async move |provider: Arc<dyn Provider>, group: Str| provider.delete(&group, &instance).await;
         self.change(group, call, move |this, group, outcome| {
             if !matches!(outcome, Err(CloudError::Refused(_))) {
-                this.ledger.record_deletion(group, &id, (this.clock)());
+                this.ledger.record_deletion(group, &id, (this.env.clock)());
             }
         })
     }
@@ -46,7 +73,7 @@ impl CloudActuator {
 
 fn log_failure(outcome: Result<(), CloudError>) {
     if let Err(error) = outcome {
-        tracing::warn!(cause = ?error.to_string(), "the cloud did not clear away a failed launch");
+        tracing::warn!(cause = ?error.to_string(), "the cloud did not clear away what is left over");
     }
 }
 

@@ -1,52 +1,32 @@
 //! What the cloud was last seen to have, amended by what has been asked of it since.
 
+use super::account::{Account, Fate, Launches};
 use super::backoff::Backoff;
-use crate::GrowthSettings;
+use crate::Settings;
+use crate::happening::{Happening, Setback, gpu_of};
 use crate::messages::View;
 use bellows_cloud::CloudError;
 use bellows_model::text::duration;
-use bellows_model::{InstanceState, NodeFinder, NodeGroup, Snapshot, Str, Timestamp, after, elapsed};
+use bellows_model::{
+    CloudTerms, GroupRecipe, Instance, InstanceState, Inventory, Node, NodeFinder, NodeGroup, NodeTemplate, Origin,
+    ScaleUp, Str, Timestamp, after,
+};
 use bellows_plan::Fleet;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-/// How long a machine counts as deleted on the strength of the call alone. One whose deletion timed
-/// out may still be about to end, and must not be reopened to pods just before it does.
-const DELETION_TRUST: Duration = Duration::from_mins(5);
 const CLEANUP_RETRY: Duration = Duration::from_secs(30);
 
 /// By group: how many calls had begun or ended when a reading started.
 pub(super) struct Revisions(BTreeMap<Str, u64>);
 
-#[derive(Debug, Default)]
-struct Account {
-    group: NodeGroup,
-    calls_under_way: u32,
-    revision: u64,
-    /// The target size that a call of unknown outcome should have led to, and its error.
-    unconfirmed: Option<(u32, String)>,
-    /// Machines without a Node, by id.
-    unregistered: BTreeMap<Str, Unregistered>,
-    /// When the target size began to exceed the machines, or last rose.
-    unfilled_since: Option<Timestamp>,
-    abandoned: u32,
-    deleted: BTreeMap<Str, Timestamp>,
-    next_cleanup: Option<Timestamp>,
-    backoff: Option<Backoff>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Unregistered {
-    since: Timestamp,
-    fate: Option<Fate>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fate {
-    /// The cloud says that it will never run.
-    Failed,
-    /// It may well be running, but has not registered in time.
-    Overdue,
+/// A request to grow that has been counted.
+pub(super) struct Order {
+    pub from: u32,
+    pub delta: u32,
+    pub zones: Vec<Str>,
 }
 
 /// What a group has that will never become a node.
@@ -58,14 +38,42 @@ pub(super) struct Leftovers {
 }
 
 pub(super) struct Ledger {
-    settings: GrowthSettings,
+    settings: Arc<Settings>,
     /// `None` until the provider has answered once. In the provider's order.
     accounts: Option<Vec<Account>>,
+    pub terms: CloudTerms,
+    /// Its `launches` are an earlier leader's, until the first reading takes them over.
+    stored: LedgerState,
+    news: Vec<Happening>,
+}
+
+/// By group. It is stored in the cluster, and outlasts a group that is deleted or missing from a reading.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct LedgerState {
+    backoffs: BTreeMap<Str, Backoff>,
+    /// Since when its machines have not come up.
+    on_trial: BTreeMap<Str, Timestamp>,
+    pub launches: BTreeMap<Str, Launches>,
 }
 
 impl Ledger {
-    pub fn new(settings: GrowthSettings) -> Self {
-        Self { settings, accounts: None }
+    pub fn new(settings: Arc<Settings>, stored: LedgerState) -> Self {
+        Self { settings, accounts: None, terms: CloudTerms::default(), stored, news: Vec::new() }
+    }
+
+    pub fn state(&self) -> LedgerState {
+        let mut state = self.stored.clone();
+        state.launches.extend(self.all().filter_map(|it| Some((it.group.name.clone(), it.launches()?))));
+        state
+    }
+
+    pub fn take_news(&mut self) -> Vec<Happening> {
+        std::mem::take(&mut self.news)
+    }
+
+    pub fn is_calling(&self) -> bool {
+        self.all().any(|account| account.calls_under_way > 0)
     }
 
     fn all(&self) -> impl Iterator<Item = &Account> {
@@ -86,10 +94,17 @@ impl Ledger {
 
     pub fn fleet(&self, draining: BTreeSet<Str>, now: Timestamp) -> Option<Fleet> {
         let accounts = self.accounts.as_ref()?;
-        let backed_off = |it: &Account| Some((it.group.name.clone(), it.backoff.as_ref()?.reason(now)?));
+
         Some(Fleet {
             groups: accounts.iter().map(|account| account.group.clone()).collect(),
-            backed_off: accounts.iter().filter_map(backed_off).collect(),
+            terms: self.terms.clone(),
+            on_trial: self.stored.on_trial.keys().cloned().collect(),
+            backed_off: self
+                .stored
+                .backoffs
+                .iter()
+                .filter_map(|(group, it)| Some((group.clone(), it.reason(now)?)))
+                .collect(),
             abandoned: accounts.iter().map(|it| (it.group.name.clone(), it.abandoned)).collect(),
             draining,
         })
@@ -104,12 +119,14 @@ impl Ledger {
         })
     }
 
-    /// The names of the nodes that belong to a group and are not being deleted.
-    pub fn members(&self, snapshot: &Snapshot) -> BTreeSet<Str> {
-        let finder = NodeFinder::new(snapshot.nodes.values());
+    /// Those of `nodes` that belong to a group and are not being deleted.
+    pub fn members_among<'a>(&self, nodes: impl Iterator<Item = &'a Arc<Node>>) -> Vec<&'a Arc<Node>> {
+        let nodes: Vec<&Arc<Node>> = nodes.collect();
+        let finder = NodeFinder::new(nodes.iter().copied());
+        let accounts = self.all().filter(|_| !nodes.is_empty());
         let instances =
-            self.all().flat_map(|account| &account.group.instances).filter(|it| it.state == InstanceState::Alive);
-        instances.filter_map(|instance| finder.node_of(instance)).map(|node| node.name.clone()).collect()
+            accounts.flat_map(|account| &account.group.instances).filter(|it| it.state != InstanceState::Deleting);
+        instances.filter_map(|instance| finder.node_of(instance)).collect()
     }
 
     pub fn revisions(&self) -> Revisions {
@@ -130,37 +147,81 @@ impl Ledger {
         }
     }
 
-    /// Counts nodes as bought before the cloud is asked. Returns the old target size and how many may be added.
-    pub fn reserve(&mut self, group: &str, wanted: u32, now: Timestamp) -> Option<(u32, u32)> {
-        let account = self.account(group).filter(|it| it.backoff.as_ref().is_none_or(|it| it.reason(now).is_none()))?;
-        let from = account.group.target_size;
-        let delta = wanted.min(account.group.max_size.saturating_sub(from));
-        account.group.target_size += delta;
-        (delta > 0).then(|| {
-            account.unfilled_since = Some(now);
-            (from, delta)
-        })
+    /// Counts nodes as bought before the cloud is asked, up to `most` of them.
+    pub fn reserve(&mut self, wanted: &ScaleUp, most: u32, now: Timestamp) -> Option<Order> {
+        let name = &wanted.node_group;
+        if most == 0 || self.stored.backoffs.get(name).is_some_and(|it| it.reason(now).is_some()) {
+            return None;
+        }
+        if let Some(recipe) = wanted.create.as_ref().filter(|_| self.group(name).is_none()) {
+            let template = NodeTemplate { labels: recipe.labels.clone(), ..NodeTemplate::default() };
+            let (name, max_size) = (name.clone(), GroupRecipe::MAX_SIZE);
+            let group = NodeGroup { name, max_size, template, origin: Origin::Autoprovisioned, ..NodeGroup::default() };
+            self.accounts.as_mut()?.push(Account { group, ..Account::default() });
+        }
+        let account = self.account(name).filter(|it| it.group.target_size < it.group.max_size)?;
+        let group = &mut account.group;
+        let from = group.target_size;
+        let delta = wanted.delta.min(most).min(group.max_size - from);
+        let chosen = wanted.nodes.iter().take(delta as usize).filter(|_| group.zone_is_choosable);
+        let zones: Vec<Str> = chosen.filter_map(|node| node.zone.clone()).collect();
+        group.target_size += delta;
+        // Until the next reading, these stand for the machines, so that plans know their zones.
+        group.instances.extend(zones.iter().map(|zone| Instance { zone: Some(zone.clone()), ..Instance::default() }));
+        (account.unfilled_since, account.ordered) = (Some(now), Some(now));
+        Some(Order { from, delta, zones })
+    }
+
+    /// Whether a group may be deleted now. If so, nothing more is bought in it.
+    pub fn retire(&mut self, group: &str, now: Timestamp) -> bool {
+        let is_idle = |it: &&mut Account| {
+            it.calls_under_way == 0 && it.unconfirmed.is_none() && it.next_cleanup.is_none_or(|at| at <= now)
+        };
+        let Some(Account { group, next_cleanup, .. }) = self.account(group).filter(is_idle) else { return false };
+        if group.origin != Origin::Autoprovisioned || group.target_size > 0 || !group.instances.is_empty() {
+            return false;
+        }
+        (group.max_size, *next_cleanup) = (0, Some(after(now, CLEANUP_RETRY)));
+        true
     }
 
     /// Records how a request to grow ended.
     pub fn settle(&mut self, group: &str, from: u32, delta: u32, outcome: &Result<(), CloudError>, now: Timestamp) {
         let Some(account) = self.account(group) else { return };
         match outcome {
-            Ok(()) => {}
+            Ok(()) => {
+                let gpu = gpu_of(account.group.template.allocatable.as_ref(), &account.group.template.labels);
+                self.news.push(Happening::Grown { group: group.into(), to: from + delta, delta, gpu });
+            }
             Err(CloudError::Unknown(cause)) => {
                 tracing::warn!(?group, ?cause, "a request to grow may or may not have taken effect; reading back");
                 account.unconfirmed = Some((from + delta, cause.clone()));
             }
             Err(CloudError::Refused(cause)) => {
                 account.group.target_size = account.group.target_size.saturating_sub(delta);
-                self.back_off(group, cause, now);
+                self.back_off(group, Setback::Refused, cause, now);
             }
         }
     }
 
-    pub fn back_off(&mut self, group: &str, cause: &str, now: Timestamp) {
-        let settings = self.settings.clone();
-        self.account(group).into_iter().for_each(|account| account.back_off(cause, &settings, now));
+    pub fn back_off(&mut self, group: &str, setback: Setback, cause: &str, now: Timestamp) {
+        let account = self.account(group);
+        let ordered = account.as_ref().and_then(|it| it.ordered);
+        let gpu = account
+            .map(|it| gpu_of(it.group.template.allocatable.as_ref(), &it.group.template.labels))
+            .unwrap_or_default();
+        self.news.push(Happening::GrowthFailed { group: group.into(), setback, cause: cause.into(), gpu });
+        // Pods that fell back to this group move on to the next, not back to one that failed them before.
+        for (_, earlier) in self.stored.backoffs.iter_mut().filter(|(other, _)| *other != group) {
+            ordered.iter().for_each(|ordered| earlier.outlast(*ordered, now));
+        }
+        if setback == Setback::TimedOut {
+            self.stored.on_trial.insert(group.into(), now);
+        }
+        let backoff = Backoff::after_failure(self.stored.backoffs.get(group), cause, &self.settings.growth, now);
+        tracing::warn!(?group, ?cause, pause = %duration(backoff.length), "backing a group off");
+        self.stored.backoffs.insert(group.into(), backoff);
+        self.account(group).into_iter().for_each(|account| account.next_cleanup = None);
     }
 
     /// Records a request to delete that the cloud did not refuse.
@@ -172,33 +233,74 @@ impl Ledger {
         }
     }
 
-    pub fn observe(&mut self, groups: Vec<NodeGroup>, revisions: &Revisions, view: &View, now: Timestamp) {
+    pub fn observe(
+        &mut self,
+        Inventory { groups, terms }: Inventory,
+        revisions: &Revisions,
+        view: &View,
+        now: Timestamp,
+    ) {
         let known = self.accounts.take().into_iter().flatten();
         let mut known: BTreeMap<Str, Account> = known.map(|account| (account.group.name.clone(), account)).collect();
         let finder = NodeFinder::new(view.snapshot.nodes.values());
+        // A reading that overlaps a call may show the group before it or after it.
+        let is_believed = |name: &Str, it: &Account| {
+            it.calls_under_way == 0 && revisions.0.get(name).copied().unwrap_or(0) == it.revision
+        };
+        let (mut failures, mut resumed) = (Vec::new(), std::mem::take(&mut self.stored.launches));
         let update = |group: NodeGroup| {
-            let mut account = known.remove(&group.name).unwrap_or_default();
-            // A reading that overlaps a call may show the group before it or after it.
-            if account.calls_under_way == 0 && revisions.0.get(&group.name).copied().unwrap_or(0) == account.revision {
+            let mut account = known
+                .remove(&group.name)
+                .unwrap_or_else(|| Account::resumed(resumed.remove(&group.name).unwrap_or_default()));
+            if is_believed(&group.name, &account) {
+                for node in account.vanished(&group, &finder) {
+                    tracing::warn!(group = ?group.name, ?node, "a machine has ended without Bellows asking");
+                    self.news.push(Happening::Vanished { group: group.name.clone(), node });
+                }
                 account.group = group;
                 account.apply_deletions(now);
-                account.judge_launches(&finder, view.doubt.is_none(), &self.settings, now);
+                let failure = account.judge_launches(&finder, view.doubt.is_none(), &self.settings.growth, now);
+                failures.extend(failure.map(|cause| (account.group.name.clone(), cause)));
             }
             account
         };
-        self.accounts = Some(groups.into_iter().map(update).collect());
+        let mut accounts: Vec<Account> = groups.into_iter().map(update).collect();
+        for (name, missing) in known {
+            if is_believed(&name, &missing) {
+                failures.extend(missing.unconfirmed.map(|(_, cause)| (name, (Setback::Refused, cause))));
+            } else {
+                accounts.push(missing);
+            }
+        }
+        (self.accounts, self.terms) = (Some(accounts), terms);
+        self.stored.backoffs.retain(|_, it| !it.is_forgotten(&self.settings.growth, now));
+        self.end_trials(&finder, now);
+        failures.iter().for_each(|(group, (setback, cause))| self.back_off(group, *setback, cause, now));
+    }
+
+    fn end_trials(&mut self, nodes: &NodeFinder, now: Timestamp) {
+        let (accounts, settings) = (&self.accounts, &self.settings);
+        self.stored.on_trial.retain(|group, since| {
+            let instances =
+                accounts.iter().flatten().filter(|it| it.group.name == *group).flat_map(|it| &it.group.instances);
+            let has_started = |node: &Arc<Node>| {
+                node.ready && !node.taints.iter().any(|taint| bellows_plan::is_startup_taint(taint, &settings.planning))
+            };
+            let has_passed = instances
+                .filter_map(|it| nodes.node_of(it))
+                .any(|node| node.created >= Some(*since) && has_started(node));
+            !has_passed && now < after(*since, settings.growth.backoff_reset)
+        });
     }
 
     /// What is due to be cleared away, as far as each group's minimum size allows.
     pub fn take_leftovers(&mut self, now: Timestamp) -> Vec<Leftovers> {
-        let due = self
-            .accounts
-            .iter_mut()
-            .flatten()
-            .filter(|it| it.calls_under_way == 0 && it.next_cleanup.is_none_or(|at| at <= now));
+        let due = self.accounts.iter_mut().flatten().filter(|it| {
+            it.calls_under_way == 0 && it.group.no_removal.is_none() && it.next_cleanup.is_none_or(|at| at <= now)
+        });
         let leftovers = due.filter_map(|account| {
             let spare = account.group.target_size.saturating_sub(account.group.min_size);
-            let unfilled = account.abandoned.min(spare);
+            let unfilled = if account.group.keeps_requests { 0 } else { account.abandoned.min(spare) };
             let doomed = account.unregistered.iter().filter_map(|(id, it)| Some((id.clone(), it.fate?)));
             let machines: Vec<_> = doomed.take((spare - unfilled) as usize).collect();
             (unfilled > 0 || !machines.is_empty()).then(|| {
@@ -207,67 +309,5 @@ impl Ledger {
             })
         });
         leftovers.collect()
-    }
-}
-
-impl Account {
-    fn back_off(&mut self, cause: &str, settings: &GrowthSettings, now: Timestamp) {
-        let backoff = Backoff::after_failure(self.backoff.as_ref(), cause, settings, now);
-        tracing::warn!(group = ?self.group.name, ?cause, pause = %duration(backoff.length), "backing a group off");
-        self.backoff = Some(backoff);
-        self.next_cleanup = None;
-    }
-
-    fn apply_deletions(&mut self, now: Timestamp) {
-        self.deleted.retain(|_, at| elapsed(*at, now) < DELETION_TRUST);
-        for instance in self.group.instances.iter_mut().filter(|it| self.deleted.contains_key(&it.id)) {
-            if std::mem::replace(&mut instance.state, InstanceState::Deleting) != InstanceState::Deleting {
-                self.group.target_size = self.group.target_size.saturating_sub(1);
-            }
-        }
-    }
-
-    /// While the cache is behind, a missing Node proves nothing, and no time runs out.
-    fn judge_launches(
-        &mut self,
-        nodes: &NodeFinder,
-        is_cache_current: bool,
-        settings: &GrowthSettings,
-        now: Timestamp,
-    ) {
-        let is_overdue = |since: Timestamp| is_cache_current && elapsed(since, now) >= settings.max_provision_time;
-        let limit = duration(settings.max_provision_time);
-        let mut failure =
-            self.unconfirmed.take().filter(|(expected, _)| self.group.target_size < *expected).map(|(_, cause)| cause);
-
-        let before = std::mem::take(&mut self.unregistered);
-        for instance in self.group.instances.iter_mut().filter(|it| nodes.node_of(it).is_none()) {
-            let mut entry = before.get(&instance.id).copied().unwrap_or(Unregistered { since: now, fate: None });
-            let doom = match &instance.state {
-                InstanceState::Deleting | InstanceState::Protected(_) => continue,
-                InstanceState::Failed(cause) => Some((Fate::Failed, cause.to_string())),
-                InstanceState::Alive => (entry.fate.is_some() || is_overdue(entry.since))
-                    .then(|| (Fate::Overdue, format!("machine {} did not register within {limit}", instance.id))),
-            };
-            if let Some((fate, cause)) = doom {
-                instance.state = InstanceState::Failed(cause.as_str().into());
-                if entry.fate.replace(fate).is_none() {
-                    failure = Some(cause);
-                }
-            }
-            self.unregistered.insert(instance.id.clone(), entry);
-        }
-
-        let machines = self.group.instances.iter().filter(|it| it.state != InstanceState::Deleting).count() as u32;
-        let unfilled = self.group.target_size.saturating_sub(machines);
-        self.unfilled_since = (unfilled > 0).then(|| self.unfilled_since.unwrap_or(now));
-        let abandoned =
-            if self.unfilled_since.is_some_and(is_overdue) { unfilled } else { self.abandoned.min(unfilled) };
-        if abandoned > std::mem::replace(&mut self.abandoned, abandoned) {
-            failure = Some(format!("the cloud did not launch {unfilled} of the machines within {limit}"));
-        }
-        if let Some(cause) = failure {
-            self.back_off(&cause, settings, now);
-        }
     }
 }

@@ -4,8 +4,8 @@ use bellows_cluster::live::Change;
 use bellows_model::{Kind, ObjectKey};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// They only refine DaemonSet overhead, and upstream's role may not read them.
-const OPTIONAL: [Kind; 2] = [Kind::LimitRange, Kind::RuntimeClass];
+/// They only refine DaemonSet overhead and the pace of drains, and upstream's role may not read the first two.
+const OPTIONAL: [Kind; 3] = [Kind::LimitRange, Kind::RuntimeClass, Kind::Service];
 
 #[derive(Default)]
 struct Watch {
@@ -67,12 +67,14 @@ impl Freshness {
 
     /// Why nothing may be removed on the present view.
     pub fn doubt(&self) -> Option<String> {
-        self.0.iter().find_map(|(kind, watch)| {
-            // A drain reads its node's pods for itself, but a volume that cannot be read might be on any node.
-            let hidden = watch.unreadable.first().filter(|_| *kind == Kind::PersistentVolume);
-            (watch.failure.clone())
-                .or_else(|| (!watch.has_synced).then(|| format!("the watch of {} has not synced", kind.api().plural)))
-                .or_else(|| hidden.map(|volume| format!("PersistentVolume {volume} cannot be read")))
+        self.0.values().find_map(|watch| watch.failure.clone()).or_else(|| {
+            self.0.iter().find_map(|(kind, watch)| {
+                // A drain reads its node's pods for itself, but a volume that cannot be read might be on any node.
+                let hidden = watch.unreadable.first().filter(|_| *kind == Kind::PersistentVolume);
+                (!watch.has_synced)
+                    .then(|| format!("the watch of {} has not synced", kind.api().plural))
+                    .or_else(|| hidden.map(|volume| format!("PersistentVolume {volume} cannot be read")))
+            })
         })
     }
 }

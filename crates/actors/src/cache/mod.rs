@@ -4,11 +4,13 @@ mod freshness;
 
 use crate::actuator::CloudActuator;
 use crate::estimator::ScaleUpEstimator;
-use crate::messages::{FleetView, GetStatus, GetView, Guard, Observed, Refresh, Round, Status, Unguard, View};
-use crate::{Clock, Mode, Settings};
+use crate::messages::{
+    Attach, FleetView, GetStatus, GetView, Guard, LeaseTrouble, Observed, Refresh, Round, Status, Unguard, View,
+};
+use crate::{Env, Mode};
 use actix::prelude::*;
 use bellows_cluster::live::Change;
-use bellows_model::{Kind, Object, Store, Str};
+use bellows_model::{Kind, Object, Pod, Store, Str};
 use bellows_plan::Removal;
 use freshness::Freshness;
 use std::collections::HashMap;
@@ -31,21 +33,22 @@ pub(crate) struct ClusterCache {
     backstop: Option<SpawnHandle>,
     /// While a round is under way: whether another has fallen due meanwhile.
     planning: Option<bool>,
-    settings: Arc<Settings>,
-    clock: Clock,
-    estimator: Addr<ScaleUpEstimator>,
-    actuator: Addr<CloudActuator>,
+    env: Env,
+    /// `None` on a standby, which only keeps the cache warm.
+    term: Option<(Addr<ScaleUpEstimator>, Addr<CloudActuator>)>,
+    lease_trouble: Option<String>,
+    pulse: Pulse,
+}
+
+#[derive(Default)]
+struct Pulse {
+    term_began: Option<Instant>,
+    last_attempt: Option<Instant>,
+    last_plan: Option<Instant>,
 }
 
 impl ClusterCache {
-    pub fn new(
-        store: Store,
-        watched: &[Kind],
-        settings: Arc<Settings>,
-        clock: Clock,
-        estimator: Addr<ScaleUpEstimator>,
-        actuator: Addr<CloudActuator>,
-    ) -> Self {
+    pub fn new(store: Store, watched: &[Kind], env: Env) -> Self {
         Self {
             store,
             freshness: Freshness::new(watched),
@@ -55,10 +58,10 @@ impl ClusterCache {
             next_round: None,
             backstop: None,
             planning: None,
-            settings,
-            clock,
-            estimator,
-            actuator,
+            env,
+            term: None,
+            lease_trouble: None,
+            pulse: Pulse::default(),
         }
     }
 
@@ -70,7 +73,11 @@ impl ClusterCache {
         let snapshot = self.store.snapshot();
         let is_urgent = match &object {
             Object::Pod(pod) => {
-                pod.marked_unschedulable && self.store.pod(&pod.key).is_none_or(|it| !it.marked_unschedulable)
+                let bypassed = &self.env.settings.planning.bypassed_schedulers;
+                let needs_a_node = |pod: &Pod| {
+                    pod.marked_unschedulable || (pod.awaits_binding() && pod.shape.is_scheduled_by_one_of(bypassed))
+                };
+                needs_a_node(pod) && self.store.pod(&pod.key).is_none_or(|it| !needs_a_node(it))
             }
             // A claim that appears or binds can turn a pod that no node would help into one that needs a node.
             Object::Claim(claim) => {
@@ -101,9 +108,11 @@ impl ClusterCache {
             *is_due_again = true;
             return;
         }
-        if let Some(timer) = self.backstop.replace(ctx.run_later(self.settings.scan_interval, Self::start_round)) {
+        if let Some(timer) = self.backstop.replace(ctx.run_later(self.env.settings.scan_interval, Self::start_round)) {
             ctx.cancel_future(timer);
         }
+        self.pulse.last_attempt = Some(Instant::now());
+        let Some((estimator, _)) = self.term.clone() else { return };
         if self.fleet.fleet.is_none() || self.trouble().is_some() || !self.freshness.is_synced() {
             return;
         }
@@ -111,12 +120,13 @@ impl ClusterCache {
         let round = Round {
             snapshot: self.store.snapshot().clone(),
             fleet: self.fleet.clone(),
-            now: (self.clock)(),
+            now: (self.env.clock)(),
             doubt: self.freshness.doubt(),
         };
-        let planned = self.estimator.send(round).into_actor(self).map(|_, this, ctx| {
+        let planned = estimator.send(round).into_actor(self).map(|_, this, ctx| {
+            this.pulse.last_plan = Some(Instant::now());
             // A single plan leaves the round open for good.
-            if matches!(this.settings.mode, Mode::Act | Mode::DryRun) && this.planning.take() == Some(true) {
+            if matches!(this.env.settings.mode, Mode::Act | Mode::DryRun) && this.planning.take() == Some(true) {
                 this.start_round(ctx);
             }
         });
@@ -145,14 +155,12 @@ impl Handler<Observed> for ClusterCache {
                     self.objects_seen += 1;
                     is_urgent |= self.apply(*object);
                 }
-                Change::Deleted(key) => self.store.remove(kind, &key),
-                Change::Listed(existing) => self.store.retain(kind, |key| existing.contains(key)),
-                Change::Unreadable(..) | Change::Current | Change::Failed(_) => {}
+                other => other.apply_to(kind, &mut self.store),
             }
         }
         if !was_usable && self.freshness.is_synced() && self.freshness.blocker().is_none() {
             tracing::info!(nodes = self.store.snapshot().nodes.len(), "the cache is in sync");
-            self.actuator.do_send(Refresh);
+            self.term.iter().for_each(|(_, actuator)| actuator.do_send(Refresh));
             is_urgent = true;
         }
         if is_urgent && self.fleet.fleet.is_some() {
@@ -192,7 +200,18 @@ impl Handler<GetStatus> for ClusterCache {
     type Result = Status;
 
     fn handle(&mut self, _: GetStatus, _: &mut Context<Self>) -> Status {
-        Status { objects_seen: self.objects_seen, trouble: self.trouble() }
+        let Pulse { term_began, last_attempt, last_plan } = self.pulse;
+        let [leading_for, since_attempt, since_plan] =
+            [term_began, last_attempt, last_plan].map(|at| at.map(|at| at.elapsed()));
+        let unready = self.trouble().or_else(|| self.freshness.doubt()).or_else(|| self.lease_trouble.clone());
+        Status {
+            objects_seen: self.objects_seen,
+            trouble: self.trouble(),
+            unready,
+            leading_for,
+            since_attempt,
+            since_plan,
+        }
     }
 }
 
@@ -209,5 +228,24 @@ impl Handler<Unguard> for ClusterCache {
 
     fn handle(&mut self, Unguard(node): Unguard, _: &mut Context<Self>) {
         self.guards.remove(&node);
+    }
+}
+
+impl Handler<Attach> for ClusterCache {
+    type Result = ();
+
+    fn handle(&mut self, Attach(term): Attach, _: &mut Context<Self>) {
+        term.iter().for_each(|(_, actuator)| actuator.do_send(Refresh));
+        self.pulse = Pulse { term_began: term.as_ref().map(|_| Instant::now()), ..Pulse::default() };
+        (self.term, self.fleet) = (term, Arc::default());
+        self.guards.clear();
+    }
+}
+
+impl Handler<LeaseTrouble> for ClusterCache {
+    type Result = ();
+
+    fn handle(&mut self, LeaseTrouble(trouble): LeaseTrouble, _: &mut Context<Self>) {
+        self.lease_trouble = trouble;
     }
 }

@@ -68,8 +68,7 @@ impl Job {
     }
 
     async fn judge(&self, snapshot: Snapshot) -> Step<Inspection> {
-        let (removal, options, now) = (self.removal.clone(), self.settings.planning.clone(), (self.clock)());
-        let judged = tokio::task::spawn_blocking(move || inspect(&snapshot, &removal, &options, now)).await;
-        judged.map_err(|error| DrainOutcome::Failed(error.to_string()))?.map_err(DrainOutcome::Undone)
+        let (removal, options, now) = (self.removal.clone(), self.env.settings.planning.clone(), (self.env.clock)());
+        self.env.offload(move || inspect(&snapshot, &removal, &options, now)).await.map_err(DrainOutcome::Undone)
     }
 }

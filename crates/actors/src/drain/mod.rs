@@ -3,10 +3,12 @@
 mod eviction;
 mod look;
 
+use crate::Env;
 use crate::actuator::CloudActuator;
 use crate::cache::ClusterCache;
+use crate::happening::Happening;
 use crate::messages::{Abort, DeleteMachine, DrainEnded, DrainOutcome, Guard, Unguard};
-use crate::{Clock, Settings};
+use crate::reporter::Reporter;
 use actix::prelude::*;
 use bellows_cloud::CloudError;
 use bellows_cluster::live::{ClusterApi, NodeEdit};
@@ -25,8 +27,8 @@ const WRITE_ATTEMPTS: u32 = 3;
 
 pub(crate) struct Job {
     pub removal: Removal,
-    pub settings: Arc<Settings>,
-    pub clock: Clock,
+    pub env: Env,
+    pub reporter: Addr<Reporter>,
     pub api: Arc<dyn ClusterApi>,
     pub cache: Addr<ClusterCache>,
     pub actuator: Addr<CloudActuator>,
@@ -99,14 +101,15 @@ impl Job {
         let failed = |cause: String| DrainOutcome::Failed(cause);
         self.cache.send(Guard(self.removal.clone())).await.map_err(|error| failed(error.to_string()))?;
         // This write is never abandoned half way, or the taint could land after the undo.
-        let close = NodeEdit::Close { cordon: self.settings.drain.cordon, at: (self.clock)() };
+        let close = NodeEdit::Close { cordon: self.env.settings.drain.cordon, at: (self.env.clock)() };
         self.api
             .edit_node(&self.removal.node, &self.removal.uid, close)
             .await
             .map_err(|error| failed(error.to_string()))?;
 
+        let closed = Instant::now();
         let first = unless_aborted(&mut abort, &[Abort::NeededAgain, Abort::Shutdown], self.settle()).await?;
-        let last = unless_aborted(&mut abort, &[Abort::Shutdown], self.empty(first)).await?;
+        let last = unless_aborted(&mut abort, &[Abort::Shutdown], self.empty(first, closed)).await?;
         match self
             .actuator
             .send(DeleteMachine(self.removal.clone()))
@@ -134,24 +137,27 @@ impl Job {
             }
             sleep(POLL / 5).await;
         }
-        sleep(self.settings.drain.delay_after_taint).await;
+        sleep(self.env.settings.drain.delay_after_taint).await;
         self.look().await
     }
 
     /// Gets everything off the node, and returns the last clean look.
-    async fn empty(&self, first: Inspection) -> Step<Inspection> {
-        let settings = &self.settings.drain;
+    async fn empty(&self, first: Inspection, closed: Instant) -> Step<Inspection> {
+        let settings = &self.env.settings.drain;
         self.evict_all(first.pods).await?;
         // A dead kubelet unmounts nothing, so there would be no end to this wait.
         if !self.wait_for(settings.detach_timeout, |it| it.detaching == 0 || !it.node_ready).await? {
             tracing::warn!(node = ?self.removal.node, "volumes are still attached after --volume-detach-timeout; going on");
+            self.reporter
+                .do_send(Happening::StillAttached { node: self.removal.node.clone(), uid: self.removal.uid.clone() });
         }
         if !self.wait_for(settings.deletion_delay_timeout, |it| !it.deletion_delayed).await? {
             tracing::warn!(node = ?self.removal.node, "a delay-deletion annotation outlasted --node-deletion-delay-timeout; going on");
         }
+        self.wait_for(settings.load_balancer_time.saturating_sub(closed.elapsed()), |it| !it.may_carry_traffic).await?;
         let drained = self.clean_look().await?;
         // Only now, since the CSI node pod is among them.
-        self.evict_daemons(&drained.daemons).await;
+        self.evict_daemons(&drained.daemons).await?;
         for claim in &drained.claims_to_release {
             tracing::info!(claim = ?claim.key.to_string(), node = ?self.removal.node, "releasing a claim of disposable data");
             let deleted = self.api.delete(Kind::PersistentVolumeClaim, &claim.key, &claim.uid).await;
@@ -162,7 +168,7 @@ impl Job {
     }
 
     /// Watches the node until `is_done`, and says whether that came within `limit`.
-    async fn wait_for(&self, limit: Duration, is_done: impl Fn(&Inspection) -> bool) -> Step<bool> {
+    pub(super) async fn wait_for(&self, limit: Duration, is_done: impl Fn(&Inspection) -> bool) -> Step<bool> {
         let started = Instant::now();
         while !is_done(&self.glance().await?) {
             if started.elapsed() >= limit {
@@ -175,7 +181,7 @@ impl Job {
 
     async fn delete_volumes(&self, last: &Inspection) {
         for volume in
-            last.volumes_left_behind.iter().filter(|_| self.settings.planning.scale_down.release_disposable_volumes)
+            last.volumes_left_behind.iter().filter(|_| self.env.settings.planning.scale_down.release_disposable_volumes)
         {
             let key = ObjectKey::global(volume.name.clone());
             persist("delete a removed node's volume", async || {

@@ -1,6 +1,6 @@
-use super::values::{Switch, duration, fraction};
+use super::values::{Switch, drain_bands, duration, fraction};
 use bellows_actors::{DrainSettings, PaceSettings};
-use bellows_plan::ScaleDownOptions;
+use bellows_plan::{DrainBands, ScaleDownOptions};
 use std::time::Duration;
 
 #[derive(Debug, clap::Args)]
@@ -41,9 +41,13 @@ pub struct ScaleDownFlags {
     /// Apply those pauses only to the group concerned
     #[arg(long, default_value = "true")]
     scale_down_delay_type_local: Switch,
-    /// The most nodes being removed at once
+    /// The most nodes being removed at once [default: --max-empty-bulk-delete]
+    #[arg(long, value_name = "N")]
+    max_scale_down_parallelism: Option<usize>,
+
+    /// The older name of that limit
     #[arg(long, value_name = "N", default_value_t = 10)]
-    max_scale_down_parallelism: usize,
+    max_empty_bulk_delete: usize,
     /// The most of those that have pods to evict
     #[arg(long, value_name = "N", default_value_t = 1)]
     max_drain_parallelism: usize,
@@ -80,6 +84,14 @@ pub struct ScaleDownFlags {
     /// The longest grace period for an evicted pod
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     max_graceful_termination_sec: u32,
+    /// Evict in bands from the lowest priority up, each with its own longest grace period
+    #[arg(long, value_name = "PRIORITY:SECONDS,...", value_parser = drain_bands, conflicts_with = "max_graceful_termination_sec")]
+    drain_priority_config: Option<DrainBands>,
+
+    /// How long load balancers get to let go of a node, where the cluster has a LoadBalancer or NodePort Service
+    #[arg(long, default_value = "30s", value_parser = duration)]
+    load_balancer_drain_time: Duration,
+
     /// How long to wait for a drained node's volumes to detach
     #[arg(long, default_value = "2m", value_parser = duration)]
     volume_detach_timeout: Duration,
@@ -108,6 +120,10 @@ impl ScaleDownFlags {
             skip_custom_controllers: self.skip_nodes_with_custom_controller_pods.0,
             system_pod_timeout: self.blocking_system_pod_distruption_timeout,
             min_replica_count: self.min_replica_count,
+            bands: self
+                .drain_priority_config
+                .clone()
+                .unwrap_or_else(|| DrainBands::single(self.max_graceful_termination_sec)),
             release_disposable_volumes: self.release_disposable_volumes.0,
         }
     }
@@ -120,7 +136,7 @@ impl ScaleDownFlags {
             delay_after_delete: self.scale_down_delay_after_delete,
             delay_after_failure: self.scale_down_delay_after_failure,
             delays_are_local: self.scale_down_delay_type_local.0,
-            max_removals: self.max_scale_down_parallelism,
+            max_removals: self.max_scale_down_parallelism.unwrap_or(self.max_empty_bulk_delete),
             max_drains: self.max_drain_parallelism,
             max_soft_taints: self.max_bulk_soft_taint_count,
         }
@@ -131,7 +147,8 @@ impl ScaleDownFlags {
             cordon: self.cordon_node_before_terminating.0,
             delay_after_taint: self.node_delete_delay_after_taint,
             max_eviction_time: self.max_pod_eviction_time,
-            max_grace_seconds: self.max_graceful_termination_sec,
+            awaits_daemons: self.drain_priority_config.is_some(),
+            load_balancer_time: self.load_balancer_drain_time,
             detach_timeout: self.volume_detach_timeout,
             deletion_delay_timeout: self.node_deletion_delay_timeout,
             evict_daemons_of_empty: self.daemonset_eviction_for_empty_nodes.0,

@@ -1,4 +1,4 @@
-use super::values::{Expanders, Switch, bounds, duration, fraction};
+use super::values::{Expanders, Switch, bounds, duration, fraction, gpu_bounds};
 use bellows_actors::GrowthSettings;
 use bellows_plan::{Options, Similarity};
 use std::ops::RangeInclusive;
@@ -18,6 +18,18 @@ pub struct ScaleUpFlags {
     /// Bounds on the cluster's memory, in GiB
     #[arg(long, value_name = "MIN:MAX", default_value = "0:6400000", value_parser = bounds)]
     memory_total: RangeInclusive<i64>,
+    /// Bounds on the cluster's GPUs of one accelerator label or resource name (repeatable)
+    #[arg(long, value_name = "TYPE:MIN:MAX", value_parser = gpu_bounds)]
+    gpu_total: Vec<(bellows_model::Str, RangeInclusive<i64>)>,
+
+    /// Add nodes even when the cluster has no ready one
+    #[arg(long, default_value = "true")]
+    scale_up_from_zero: Switch,
+
+    /// Try one new node for a pod that seems to fit, once the scheduler has refused it for this long
+    #[arg(long, default_value = "3m", value_parser = duration)]
+    scheduler_disagreement_timeout: Duration,
+
     /// The most nodes asked for in one round; 0 for no limit
     #[arg(long, value_name = "N", default_value_t = 1000)]
     max_nodes_per_scaleup: u32,
@@ -57,12 +69,6 @@ pub struct ScaleUpFlags {
     /// How far their room after DaemonSets may differ
     #[arg(long, value_name = "RATIO", default_value = "0.05", value_parser = fraction)]
     max_free_difference_ratio: f64,
-    /// No effect: every DaemonSet that suits a new node is always counted
-    #[arg(long)]
-    force_ds: Option<Switch>,
-    /// No effect: CSI limits always apply to new nodes
-    #[arg(long)]
-    enable_csi_node_aware_scheduling: Option<Switch>,
 }
 
 impl ScaleUpFlags {
@@ -70,7 +76,7 @@ impl ScaleUpFlags {
     pub fn options(&self) -> Options {
         let bytes = |gibibytes: &i64| gibibytes.saturating_mul(1 << 30);
         Options {
-            expanders: self.expander.0.clone(),
+            expanders: self.expander.chain.clone(),
             balance: self.balance_similar_node_groups.0.then(|| Similarity {
                 labels: self.balancing_label.iter().map(Into::into).collect(),
                 ignored_labels: self.balancing_ignore_label.iter().map(Into::into).collect(),
@@ -81,6 +87,8 @@ impl ScaleUpFlags {
             max_nodes_total: Some(self.max_nodes_total).filter(|&max| max > 0),
             cores_total: self.cores_total.clone(),
             memory_total: bytes(self.memory_total.start())..=bytes(self.memory_total.end()),
+            gpu_total: self.gpu_total.clone(),
+            scale_up_from_zero: self.scale_up_from_zero.0,
             enforce_min_size: self.enforce_node_group_min_size.0,
             new_pod_scale_up_delay: self.new_pod_scale_up_delay,
             undelivered_retry: self.node_group_backoff_reset_timeout,
@@ -91,6 +99,7 @@ impl ScaleUpFlags {
     pub fn growth(&self) -> GrowthSettings {
         GrowthSettings {
             max_nodes_per_scale_up: if self.max_nodes_per_scaleup == 0 { u32::MAX } else { self.max_nodes_per_scaleup },
+            disagreement_timeout: self.scheduler_disagreement_timeout,
             max_provision_time: self.max_node_provision_time,
             initial_backoff: self.initial_node_group_backoff_duration,
             max_backoff: self.max_node_group_backoff_duration,
@@ -99,13 +108,8 @@ impl ScaleUpFlags {
     }
 
     pub fn log_notes(&self) {
-        for (flag, value) in [
-            ("--force-ds", self.force_ds),
-            ("--enable-csi-node-aware-scheduling", self.enable_csi_node_aware_scheduling),
-        ] {
-            if value.is_some() {
-                tracing::info!("{flag} has no effect: Bellows always behaves as if it were on");
-            }
+        if self.expander.names_grpc {
+            tracing::warn!("--expander=grpc has no effect: Bellows does not have that feature");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Flag values, in the forms that upstream's Go flags take.
 
-use bellows_plan::Expander;
+use bellows_model::Str;
+use bellows_plan::{DrainBands, Expander};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
@@ -15,11 +16,7 @@ impl FromStr for Switch {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text {
-            "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(Self(true)),
-            "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(Self(false)),
-            _ => Err("expected true or false"),
-        }
+        bellows_model::text::parse_bool(text).map(Self)
     }
 }
 
@@ -47,6 +44,31 @@ pub fn name(text: &str) -> Result<String, &'static str> {
     if !text.is_empty() && text.bytes().all(is_allowed) { Ok(text.into()) } else { Err("expected a Kubernetes name") }
 }
 
+/// As Go writes it: with no host, every interface.
+pub fn listen_address(text: &str) -> Result<String, &'static str> {
+    match text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()) {
+        Some(_) => Ok(text.into()),
+        None => Err("expected HOST:PORT or :PORT"),
+    }
+}
+
+pub fn gpu_bounds(text: &str) -> Result<(Str, RangeInclusive<i64>), &'static str> {
+    let (kind, numbers) = text.split_once(':').filter(|(kind, _)| !kind.is_empty()).ok_or("expected TYPE:MIN:MAX")?;
+    Ok((kind.into(), bounds(numbers)?))
+}
+
+pub fn drain_bands(text: &str) -> Result<DrainBands, &'static str> {
+    let band = |pair: &str| {
+        pair.trim()
+            .split_once(':')
+            .and_then(|(priority, seconds)| Some((priority.parse().ok()?, seconds.parse().ok()?)))
+    };
+    let bands: Vec<(i32, u32)> =
+        text.split(',').map(band).collect::<Option<_>>().ok_or("expected PRIORITY:SECONDS,PRIORITY:SECONDS")?;
+    let distinct = DrainBands(bands.iter().copied().collect());
+    if distinct.0.len() == bands.len() { Ok(distinct) } else { Err("a priority is named twice") }
+}
+
 pub fn bounds(text: &str) -> Result<RangeInclusive<i64>, &'static str> {
     let numbers = text.split_once(':').and_then(|(min, max)| Some((min.parse().ok()?, max.parse().ok()?)));
     match numbers.ok_or("expected MIN:MAX, two whole numbers")? {
@@ -56,7 +78,11 @@ pub fn bounds(text: &str) -> Result<RangeInclusive<i64>, &'static str> {
 }
 
 #[derive(Clone, Debug)]
-pub struct Expanders(pub Vec<Expander>);
+pub struct Expanders {
+    pub chain: Vec<Expander>,
+    /// Upstream's `grpc` expander was named, which is left out.
+    pub names_grpc: bool,
+}
 
 impl FromStr for Expanders {
     type Err = String;
@@ -71,7 +97,8 @@ impl FromStr for Expanders {
             ("random", Expander::Random),
         ];
         let mut chain = Vec::new();
-        for name in text.split(',').map(str::trim) {
+        let names = text.split(',').map(str::trim);
+        for name in names.clone().filter(|name| *name != "grpc") {
             let unknown = || format!("there is no expander {name:?}; choose from {}", NAMES.map(|it| it.0).join(", "));
             let (_, expander) = NAMES.into_iter().find(|(known, _)| *known == name).ok_or_else(unknown)?;
             if chain.contains(&expander) {
@@ -82,6 +109,6 @@ impl FromStr for Expanders {
             }
             chain.push(expander);
         }
-        Ok(Self(chain))
+        Ok(Self { chain, names_grpc: names.into_iter().any(|name| name == "grpc") })
     }
 }

@@ -17,6 +17,10 @@ pub fn print(plan: &Plan, format: Format) -> Result<(), Failure> {
     write_out(|out| render(plan, format, out))
 }
 
+pub fn print_text(text: &str) -> Result<(), Failure> {
+    write_out(|out| out.write_all(text.as_bytes()))
+}
+
 /// Prints one plan of a series, in a form that a reader can split again.
 pub fn print_next(plan: &Plan, format: Format) -> Result<(), Failure> {
     write_out(|out| match format {

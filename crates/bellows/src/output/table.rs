@@ -38,6 +38,9 @@ pub(super) fn render(plan: &Plan, colour: bool, out: &mut impl Write) -> io::Res
         }
         writeln!(out)?;
     }
+    if !plan.delete_groups.is_empty() {
+        writeln!(out, "Empty groups to delete: {}", printable(&some_of(&plan.delete_groups)))?;
+    }
     for warning in &plan.warnings {
         writeln!(out, "Warning: {}", printable(warning))?;
     }
@@ -68,8 +71,10 @@ fn grouped<K: Ord, V>(pairs: impl Iterator<Item = (K, V)>) -> BTreeMap<K, Vec<V>
 fn scale_up(plan: &Plan) -> Section {
     let rows = plan.scale_up.iter().map(|entry| {
         let pods: Vec<_> = entry.nodes.iter().flat_map(|node| &node.pods).collect();
-        let zone = entry.nodes.first().and_then(|node| node.zone.as_deref()).unwrap_or("any");
-        vec![entry.node_group.to_string(), format!("+{}", entry.delta), zone.into(), some_of(&pods)]
+        let zones: Vec<_> =
+            grouped(entry.nodes.iter().map(|node| (node.zone.as_deref().unwrap_or("any"), ()))).into_keys().collect();
+        let new = entry.create.as_ref().map(|recipe| format!(" (new, {})", recipe.machine_type)).unwrap_or_default();
+        vec![format!("{}{new}", entry.node_group), format!("+{}", entry.delta), some_of(&zones), some_of(&pods)]
     });
     Section {
         title: "Scale up",

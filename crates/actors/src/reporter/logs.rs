@@ -1,38 +1,12 @@
-//! Logs what is new in each plan, and hands the plan to whoever runs the actors.
+//! Logs what is new in each plan.
 
-use crate::messages::Report;
-use actix::prelude::*;
 use bellows_model::{ObjectKey, Plan, Reason};
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-use tokio::sync::watch;
 
 /// A burst of pods that can never run should not flood the log.
 const MAX_PODS_LOGGED: usize = 10;
 
-pub(crate) struct Reporter {
-    pub plans: watch::Sender<Option<Arc<Plan>>>,
-    /// A dry run prints its plans, so it need not log them too.
-    pub logs: bool,
-}
-
-impl Actor for Reporter {
-    type Context = Context<Self>;
-}
-
-impl Handler<Report> for Reporter {
-    type Result = ();
-
-    fn handle(&mut self, Report(plan): Report, _: &mut Context<Self>) {
-        let plan = Arc::new(plan);
-        let previous = self.plans.send_replace(Some(plan.clone())).unwrap_or_default();
-        if self.logs {
-            log_news(&plan, &previous);
-        }
-    }
-}
-
-fn log_news(plan: &Plan, previous: &Plan) {
+pub(super) fn log_news(plan: &Plan, previous: &Plan) {
     for warning in plan.warnings.iter().filter(|warning| !previous.warnings.contains(warning)) {
         tracing::warn!("{}", bellows_model::text::printable(warning));
     }

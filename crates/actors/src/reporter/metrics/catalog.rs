@@ -1,0 +1,107 @@
+//! Every metric. Those under `cluster_autoscaler_` have upstream's names and labels.
+
+use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, exponential_buckets};
+
+fn gauge(name: &str, help: &str, labels: &[&str]) -> prometheus::Result<GaugeVec> {
+    GaugeVec::new(Opts::new(name, help), labels)
+}
+
+fn counter(name: &str, help: &str, labels: &[&str]) -> prometheus::Result<IntCounterVec> {
+    IntCounterVec::new(Opts::new(name, help), labels)
+}
+
+/// From a millisecond to over half an hour.
+fn histogram(name: &str, help: &str, labels: &[&str]) -> prometheus::Result<HistogramVec> {
+    HistogramVec::new(HistogramOpts::new(name, help).buckets(exponential_buckets(0.001, 2.0, 22)?), labels)
+}
+
+macro_rules! catalog {
+    ($($prefix:literal { $($make:ident $type:ty { $($name:ident $labels:tt $help:literal,)* })* })*) => {
+        pub(super) struct Catalog {
+            $($($(pub $name: $type,)*)*)*
+        }
+
+        impl Catalog {
+            /// Each metric's name, type, labels and meaning.
+            pub const ROWS: &[(&str, &str, &[&str], &str)] =
+                &[$($($((concat!($prefix, stringify!($name)), stringify!($make), &$labels, $help),)*)*)*];
+
+            pub fn gauges(&self) -> Vec<&GaugeVec> {
+                [$($($(&self.$name as &dyn std::any::Any,)*)*)*].into_iter().filter_map(|it| it.downcast_ref()).collect()
+            }
+
+            pub fn register(registry: &Registry) -> prometheus::Result<Self> {
+                Ok(Self {$($($($name: {
+                    let metric = $make(concat!($prefix, stringify!($name)), $help, &$labels)?;
+                    registry.register(Box::new(metric.clone()))?;
+                    metric
+                },)*)*)*})
+            }
+        }
+    };
+}
+
+catalog! {
+    "cluster_autoscaler_" {
+        gauge GaugeVec {
+            cluster_safe_to_autoscale [] "1 unless too many managed nodes are unready",
+            scale_down_in_cooldown [] "1 while any group's removals are paused",
+            max_nodes_count [] "--max-nodes-total",
+            unneeded_nodes_count [] "Nodes that the plan removes",
+            pending_node_deletions [] "Nodes being removed",
+            cluster_cpu_current_cores [] "Cores of all nodes",
+            cluster_memory_current_bytes [] "Memory of all nodes",
+            nodes_count ["state"] "Nodes by state",
+            node_groups_count ["node_group_type"] "Groups, declared or created",
+            unschedulable_pods_count ["type"] "Unbound pods, by whether the scheduler has refused them yet",
+            cpu_limits_cores ["direction"] "--cores-total",
+            memory_limits_bytes ["direction"] "--memory-total",
+            unremovable_nodes_count ["reason"] "Nodes that stay, by upstream's number for the reason",
+            node_taints_count ["type"] "Taints on nodes",
+            last_activity ["activity"] "Unix time of the last round or action",
+            node_group_min_count ["node_group"] "Its minimum size, with --emit-per-nodegroup-metrics",
+            node_group_max_count ["node_group"] "Its maximum size, likewise",
+            node_group_target_count ["node_group"] "Its target size, likewise",
+            node_group_healthiness ["node_group"] "1 if it may grow, backoff aside, likewise",
+            node_group_backoff_status ["node_group", "reason"] "1 while it is backed off, likewise",
+            function_duration_quantile_seconds ["function", "quantile"] "Quantiles of the last 100 durations of each step",
+        }
+        counter IntCounterVec {
+            errors_total ["type"] "Failed readings of the cloud, scale-ups and removals",
+            scaled_up_nodes_total ["gpu_resource_name", "gpu_name", "dra_drivers"] "Nodes asked for",
+            scaled_down_nodes_total ["gpu_resource_name", "gpu_name", "dra_drivers", "reason"] "Nodes removed",
+            failed_scale_ups_total ["gpu_resource_name", "gpu_name", "dra_drivers", "reason"] "Scale-ups that failed",
+            scaled_up_gpu_nodes_total ["gpu_resource_name", "gpu_name"] "GPU nodes asked for",
+            scaled_down_gpu_nodes_total ["gpu_resource_name", "gpu_name", "reason"] "GPU nodes removed",
+            failed_gpu_scale_ups_total ["gpu_resource_name", "gpu_name", "reason"] "Scale-ups of GPU groups that failed",
+            failed_node_creations_total ["reason"] "Launches that the cloud reported as failed",
+            evicted_pods_total ["eviction_result"] "Evictions",
+            skipped_scale_events_count ["direction", "reason"] "Rounds in which --cores-total or --memory-total held something back",
+            old_unregistered_nodes_removed_count [] "Machines deleted that never became nodes",
+            created_node_groups_total ["group_type"] "Groups created",
+            deleted_node_groups_total ["group_type"] "Groups deleted",
+        }
+        histogram HistogramVec {
+            function_duration_seconds ["function"] "Time spent in each step",
+            node_removal_latency_seconds ["deleted"] "From a node's taint to the end of its removal",
+            aws_request_duration_seconds ["endpoint", "status"] "Calls to AWS",
+        }
+    }
+    "bellows_" {
+        gauge GaugeVec {
+            leader [] "1 while this replica plans",
+            pods_in_flight [] "Pods that the scheduler is binding",
+            pods_waiting [] "Pending pods with room on a node that exists or is on its way",
+            pods_refused ["code"] "Pending pods that get no node, under each code among their reasons",
+            nodes_kept ["code"] "Nodes that stay",
+            plan_warnings [] "Warnings of the latest plan",
+        }
+        counter IntCounterVec {
+            removals_undone_total [] "Removals that were undone or called off",
+            machines_vanished_total [] "Machines that ended without Bellows asking",
+        }
+        histogram HistogramVec {
+            pending_to_request_seconds [] "From a pod's creation to the request for its node",
+        }
+    }
+}

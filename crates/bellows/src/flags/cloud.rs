@@ -1,0 +1,77 @@
+use super::values::Switch;
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum CloudProvider {
+    Aws,
+    Grpc,
+    Externalgrpc,
+    Fake,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct CloudFlags {
+    /// The cloud to drive
+    #[arg(long, value_name = "NAME")]
+    pub cloud_provider: CloudProvider,
+
+    /// The provider's configuration file
+    #[arg(long, value_name = "FILE")]
+    pub cloud_config: Option<PathBuf>,
+
+    /// Bellows' own file of templates and prices, laid over what any provider says
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// A group: MIN:MAX:NAME for aws, MIN:MAX:INCLUDE_EXISTING/NAME|label=value;... for grpc (repeatable)
+    #[arg(long, value_name = "SPEC")]
+    pub nodes: Vec<String>,
+
+    /// Find Auto Scaling groups by their tags: asg:tag=KEY,KEY=VALUE (repeatable)
+    #[arg(long, value_name = "RULE")]
+    pub node_group_auto_discovery: Vec<String>,
+
+    /// Take the groups that match any discovery rule, not only those that match all
+    #[arg(long, default_value = "false")]
+    pub aws_discovery_union: Switch,
+
+    /// Take instance types from the built-in table alone
+    #[arg(long, default_value = "false")]
+    pub aws_use_static_instance_list: Switch,
+
+    /// Keep instances that are protected from scale-in
+    #[arg(long, default_value = "false")]
+    pub aws_respect_scale_in_protection: Switch,
+
+    /// Look prices up even without the price expander
+    #[arg(long, default_value = "false")]
+    pub aws_prices: Switch,
+
+    /// Create the groups of --nodes, and further groups for pods that none suits
+    #[arg(long, default_value = "false")]
+    pub node_autoprovisioning_enabled: Switch,
+
+    /// The most such further groups
+    #[arg(long, value_name = "N", default_value_t = 15)]
+    pub max_autoprovisioned_node_group_count: u32,
+
+    /// The revision of the grpc protocol [default: ask the provider]
+    #[arg(long, value_name = "a|b")]
+    pub grpc_revision: Option<bellows_cloud_grpc::Revision>,
+}
+
+impl CloudFlags {
+    pub fn log_notes(&self) {
+        use CloudProvider::{Aws, Fake, Grpc};
+        for (flag, is_given, providers) in [
+            ("--nodes", !self.nodes.is_empty(), &[Aws, Grpc][..]),
+            ("--node-group-auto-discovery", !self.node_group_auto_discovery.is_empty(), &[Aws]),
+            ("--node-autoprovisioning-enabled", self.node_autoprovisioning_enabled.0, &[Grpc, Fake]),
+            ("--grpc-revision", self.grpc_revision.is_some(), &[Grpc]),
+        ] {
+            if is_given && !providers.contains(&self.cloud_provider) {
+                tracing::warn!("{flag} has no effect with this --cloud-provider");
+            }
+        }
+    }
+}

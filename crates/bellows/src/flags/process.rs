@@ -1,0 +1,100 @@
+//! How the process fits into a cluster: its connection, endpoints, lease and logs.
+
+use super::values::{Switch, listen_address, name, positive_duration};
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct ProcessFlags {
+    /// The cluster [default: the pod's service account, then KUBECONFIG, then ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+
+    /// The API server's URL, in place of the kubeconfig's
+    #[arg(long, value_name = "URL")]
+    pub kubernetes: Option<String>,
+
+    /// Where the Lease and the status and priority ConfigMaps are
+    #[arg(long, value_name = "NAME", default_value = "kube-system", value_parser = name)]
+    pub namespace: String,
+
+    /// The longest time between two plans
+    #[arg(long, default_value = "10s", value_parser = positive_duration)]
+    pub scan_interval: Duration,
+
+    /// Keep the status, and what a restart needs, in the status ConfigMap
+    #[arg(long, default_value = "true")]
+    pub write_status_configmap: Switch,
+
+    /// The status ConfigMap's name
+    #[arg(long, value_name = "NAME", default_value = "cluster-autoscaler-status", value_parser = name)]
+    pub status_config_map_name: String,
+
+    /// Where to serve /metrics, /health-check and /readyz [default: :8085, and nowhere in a dry run]
+    #[arg(long, value_name = "HOST:PORT", value_parser = listen_address)]
+    pub address: Option<String>,
+
+    /// Export each group's bounds, target size, health and backoff
+    #[arg(long, default_value = "false")]
+    pub emit_per_nodegroup_metrics: Switch,
+
+    /// /health-check fails after this long without an attempt to plan
+    #[arg(long, default_value = "10m", value_parser = positive_duration)]
+    pub max_inactivity: Duration,
+
+    /// It also fails after this long without a plan
+    #[arg(long, default_value = "15m", value_parser = positive_duration)]
+    pub max_failing_time: Duration,
+
+    /// Both limits, until the first plan
+    #[arg(long, default_value = "20m", value_parser = positive_duration)]
+    pub max_startup_time: Duration,
+
+    /// Act only while holding the Lease
+    #[arg(long, default_value = "true")]
+    pub leader_elect: Switch,
+
+    /// The Lease's name
+    #[arg(long, value_name = "NAME", default_value = "cluster-autoscaler", value_parser = name)]
+    pub leader_elect_resource_name: String,
+
+    /// How long a standby waits before it takes a Lease that is not renewed
+    #[arg(long, default_value = "15s", value_parser = positive_duration)]
+    pub leader_elect_lease_duration: Duration,
+
+    /// How long the leader goes on acting without a renewal
+    #[arg(long, default_value = "10s", value_parser = positive_duration)]
+    pub leader_elect_renew_deadline: Duration,
+
+    /// The time between attempts to take or renew the Lease
+    #[arg(long, default_value = "2s", value_parser = positive_duration)]
+    pub leader_elect_retry_period: Duration,
+
+    /// The form of the log
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub logging_format: LogFormat,
+
+    /// Log detail: 5 adds why each node stays, 6 everything. RUST_LOG outranks it
+    #[arg(long = "v", short = 'v', value_name = "LEVEL", default_value_t = 0)]
+    pub verbosity: u8,
+}
+
+impl ProcessFlags {
+    pub fn target(&self) -> bellows_cluster::live::Target<'_> {
+        bellows_cluster::live::Target {
+            kubeconfig: self.kubeconfig.as_deref(),
+            context: self.context.as_deref(),
+            server: self.kubernetes.as_deref(),
+        }
+    }
+}
