@@ -1,0 +1,50 @@
+# The chart puts the release's job and namespace labels in each selector.
+- alert: BellowsHasNoLeader
+  expr: absent(bellows_leader{TARGET} == 1)
+  for: 5m
+  labels: {severity: critical}
+  annotations:
+    summary: No Bellows replica is leading.
+    description: Its pods are down, or cannot take the Lease, or another autoscaler holds it.
+- alert: BellowsIsNotPlanning
+  expr: time() - max(cluster_autoscaler_last_activity{TARGET,activity="mainSuccessful"}) > 300
+  for: 5m
+  labels: {severity: critical}
+  annotations:
+    summary: Bellows has stopped making plans.
+    description: The leader's /readyz and log name the watch or cloud call that is failing.
+- alert: BellowsClusterIsUnhealthy
+  expr: cluster_autoscaler_cluster_safe_to_autoscale{TARGET} == 0 and on (instance) bellows_leader{TARGET} == 1
+  for: 15m
+  labels: {severity: warning}
+  annotations:
+    summary: Too many managed nodes are unready.
+    description: Bellows removes no node until they recover.
+- alert: BellowsScaleUpsFail
+  expr: sum by (reason) (increase(cluster_autoscaler_failed_scale_ups_total{TARGET}[30m])) > 0
+  for: 5m
+  labels: {severity: warning}
+  annotations:
+    summary: A scale-up failed with {{ $labels.reason }}.
+    description: The status ConfigMap says which group is backed off, and why.
+- alert: BellowsCloudCallsFail
+  expr: sum(increase(cluster_autoscaler_errors_total{TARGET,type="cloudProviderError"}[5m])) > 0
+  for: 15m
+  labels: {severity: warning}
+  annotations:
+    summary: Calls to the cloud keep failing.
+    description: Check the leader's log, its credentials and the cloud's rate limits.
+- alert: BellowsRefusesPods
+  expr: max by (code) (bellows_pods_refused{TARGET,code=~"GroupAtMax|ClusterLimit|VolumeNodeGone"}) > 0
+  for: 30m
+  labels: {severity: warning}
+  annotations:
+    summary: Pending pods get no node, because of {{ $labels.code }}.
+    description: Each pod's events give the reason for every group.
+- alert: BellowsMachinesDoNotJoin
+  expr: max(cluster_autoscaler_nodes_count{TARGET,state="longUnregistered"}) > 0 or sum(increase(cluster_autoscaler_old_unregistered_nodes_removed_count{TARGET}[30m])) > 0
+  for: 5m
+  labels: {severity: warning}
+  annotations:
+    summary: Machines were launched that never became nodes.
+    description: Check the group's image, bootstrap script and route to the API server.
