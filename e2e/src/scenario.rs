@@ -134,6 +134,12 @@ impl Scenario {
         Ok(all.into_iter().filter(|volume| volume["spec"]["storageClassName"] == class).collect())
     }
 
+    /// The status that Bellows keeps in its ConfigMap.
+    pub async fn status(&self) -> Result<Value> {
+        let object = self.cluster.get("ConfigMap", "cluster-autoscaler-status").await?;
+        Ok(serde_saphyr::from_str(object["data"]["status"].as_str().context("there is no status yet")?)?)
+    }
+
     pub async fn until_nodes(&self, count: usize) -> Result<()> {
         eventually(&format!("there are {count} nodes"), async || Ok(self.nodes().await?.len() == count)).await
     }

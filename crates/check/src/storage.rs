@@ -88,7 +88,11 @@ impl Cluster<'_> {
             let class =
                 self.snapshot.storage_classes.get(claim.spec.class.as_ref()?).filter(|it| it.waits_for_consumer)?;
             claim.selected_node.as_ref().is_none_or(|node| *node == machine.node.name).then_some(())?;
-            if let Some(reserved) = self.volumes.iter().find(|it| it.claim.as_ref().is_some_and(|it| it.names(&claim)))
+            if let Some(reserved) = self
+                .volumes
+                .iter()
+                .filter(|it| it.phase != VolumePhase::Bound)
+                .find(|it| it.claim.as_ref().is_some_and(|it| it.names(&claim)))
             {
                 reaches(&machine.node, reserved).then_some(())?;
                 continue;

@@ -9,6 +9,7 @@ use std::process::Command;
 const USAGE: &str = "usage: cargo xtask TASK
 
   demo            scale a real control plane up and down with the fake cloud
+  instance-table  rewrite the built-in table of EC2 instance types from DescribeInstanceTypes
   test [ARGS]...  run every test, end to end too; ARGS go to `cargo test`";
 
 fn main() -> Result<()> {
@@ -19,6 +20,9 @@ fn main() -> Result<()> {
             run(&mut cargo(&["build", "--no-default-features", "-p", "bellows-autoscaler", "-p", "bellows-e2e"]))?;
             // In this process's place, so that it gets the signals and can clean up.
             bail!(built("bellows-demo")?.exec())
+        }
+        ["instance-table"] => {
+            run(&mut cargo(&["run", "-p", "bellows-cloud-aws", "--", "crates/cloud-aws/data/instance-types.csv"]))
         }
         ["test", rest @ ..] => {
             run(&mut cargo(&["build", "--workspace", "--all-targets"]))?;

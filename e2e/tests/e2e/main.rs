@@ -1,10 +1,13 @@
 //! Each test runs the built binary against a real API server, scheduler and controller manager.
 
+mod aws;
 mod bindings;
 mod differential;
 mod drains;
 mod dry_run;
 mod growth;
+mod grpc;
+mod production;
 mod storage;
 
 use bellows_e2e::Seen;

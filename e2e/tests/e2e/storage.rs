@@ -19,6 +19,17 @@ async fn pending_set(s: &Scenario, set: Value) -> Result<()> {
         .await
 }
 
+/// Gives pod db-0 a volume in a zone.
+pub async fn add_bound_claim(s: &Scenario, class: &str, driver: &str, zone_key: &str, zone: &str) -> Result<()> {
+    let zone = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": zone_key, "operator": "In", "values": [zone]}]}]}});
+    let source = json!({"capacity": {"storage": "100Gi"}, "csi": {"driver": driver, "volumeHandle": "vol-1"}, "nodeAffinity": zone});
+    let spec = merged(source, json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"]}));
+    s.create(json!({"kind": "PersistentVolume", "metadata": {"name": s.id()}, "spec": spec})).await?;
+    let spec = merged(claim_spec(class), json!({"volumeName": s.id()}));
+    s.create(json!({"kind": "PersistentVolumeClaim", "metadata": {"name": "data-db-0"}, "spec": spec})).await?;
+    Ok(())
+}
+
 #[track_caller]
 fn assert_one_purchase(bellows: &Bellows, expected: &str) {
     let purchases = bellows.logged(GROWING);
@@ -65,15 +76,12 @@ async fn a_hundred_volumes_at_25_a_node_take_one_round() -> Result<()> {
 async fn a_volume_in_a_zone_with_no_node_grows_that_zone() -> Result<()> {
     Scenario::run(async |s| {
         let class = s.storage_class(DRIVER, json!({})).await?;
-        let zone = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": DRIVER_ZONE, "operator": "In", "values": ["zone-b"]}]}]}});
-        let source = json!({"capacity": {"storage": "100Gi"}, "csi": {"driver": DRIVER, "volumeHandle": "vol-1"}, "nodeAffinity": zone});
-        let spec = merged(source, json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"]}));
-        s.create(json!({"kind": "PersistentVolume", "metadata": {"name": s.id()}, "spec": spec})).await?;
-        let spec = merged(claim_spec(&class), json!({"volumeName": s.id()}));
-        s.create(json!({"kind": "PersistentVolumeClaim", "metadata": {"name": "data-db-0"}, "spec": spec})).await?;
-
+        add_bound_claim(s, &class, DRIVER, DRIVER_ZONE, "zone-b").await?;
         let group = |zone: &str, size: u32| {
-            s.group(zone, json!({"zones": [zone], "minSize": size, "targetSize": size, "template": {"csiDrivers": drivers(25)}}))
+            s.group(
+                zone,
+                json!({"zones": [zone], "minSize": size, "targetSize": size, "template": {"csiDrivers": drivers(25)}}),
+            )
         };
         let bellows = s.bellows(&[group("zone-a", 1), group("zone-b", 0), group("zone-c", 0)], &[])?;
         s.create(s.stateful_set("db", 1, "100m", &class)).await?;

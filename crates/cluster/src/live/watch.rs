@@ -21,7 +21,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(10);
 const MAX_BATCH: usize = 512;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Change {
     Applied(ObjectKey, Box<Object>),
     Deleted(ObjectKey),

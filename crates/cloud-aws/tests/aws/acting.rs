@@ -1,0 +1,136 @@
+use crate::{A, B, first_group, provider};
+use bellows_cloud::{CloudError, Provider};
+use bellows_cloud_aws::Aws;
+use bellows_model::{InstanceState, Str};
+use bellows_testbed::fake_aws::{FakeAws, Fault, Group};
+
+const RESIZE: &str = "SetDesiredCapacity";
+const TERMINATE: &str = "TerminateInstanceInAutoScalingGroup";
+
+async fn start(zones: &[&'static str], size: usize) -> (FakeAws, Aws) {
+    let endpoint = FakeAws::start([("web", Group::new("m5.large", zones, size))]).await.unwrap();
+    (endpoint.clone(), provider(&endpoint, &[]))
+}
+
+fn web(endpoint: &FakeAws) -> Group {
+    endpoint.account().groups["web"].clone()
+}
+
+fn change(endpoint: &FakeAws, change: impl FnOnce(&mut Group)) {
+    let mut account = endpoint.account();
+    let group = account.groups.get_mut("web").unwrap();
+    change(group);
+    group.reconcile();
+}
+
+fn strike(endpoint: &FakeAws, action: &'static str, faults: &[Fault]) {
+    endpoint.account().faults.insert(action, faults.iter().copied().collect());
+}
+
+fn freeze_reads(endpoint: &FakeAws) {
+    let mut account = endpoint.account();
+    account.stale = Some(account.groups.clone());
+}
+
+#[tokio::test]
+async fn throttled_calls_are_tried_again() {
+    let (endpoint, aws) = start(&[A], 1).await;
+    strike(&endpoint, "DescribeAutoScalingGroups", &[Fault::Throttle; 2]);
+    strike(&endpoint, RESIZE, &[Fault::Throttle; 2]);
+    aws.grow("web", 2, &[]).await.unwrap();
+    assert_eq!((web(&endpoint).desired, endpoint.calls(RESIZE).len()), (3, 3));
+}
+
+#[tokio::test]
+async fn a_raise_that_times_out_after_taking_effect_counts_once_even_if_reads_are_stale() {
+    let (endpoint, aws) = start(&[A], 1).await;
+    freeze_reads(&endpoint);
+    strike(&endpoint, RESIZE, &[Fault::Hang, Fault::Deny]);
+    assert!(matches!(aws.grow("web", 2, &[]).await, Err(CloudError::Unknown(_))));
+    assert_eq!((web(&endpoint).desired, first_group(&aws).await.target_size), (3, 3));
+}
+
+#[tokio::test]
+async fn stale_reads_never_lower_desired_capacity() {
+    let (endpoint, aws) = start(&[A], 2).await;
+    let doomed = Str::from(&web(&endpoint).instances[1].id);
+    freeze_reads(&endpoint);
+    aws.grow("web", 3, &[]).await.unwrap();
+    aws.grow("web", 1, &[]).await.unwrap();
+    aws.delete("web", &doomed).await.unwrap();
+    aws.delete("web", &doomed).await.unwrap();
+    let seen = first_group(&aws).await;
+    assert_eq!((seen.target_size, &seen.instances[1].state), (5, &InstanceState::Deleting));
+    assert_eq!((web(&endpoint).desired, web(&endpoint).victims.len(), endpoint.calls(TERMINATE).len()), (5, 0, 1));
+}
+
+#[tokio::test]
+async fn a_termination_that_times_out_is_not_repeated() {
+    let (endpoint, aws) = start(&[A], 3).await;
+    let doomed = Str::from(&web(&endpoint).instances[2].id);
+    strike(&endpoint, TERMINATE, &[Fault::Hang]);
+    assert!(matches!(aws.delete("web", &doomed).await, Err(CloudError::Unknown(_))));
+    aws.delete("web", &doomed).await.unwrap();
+    assert_eq!((web(&endpoint).desired, endpoint.calls(TERMINATE).len()), (2, 1));
+}
+
+#[tokio::test]
+async fn a_failed_launch_is_named_and_withdrawn_from_an_empty_group() {
+    let (endpoint, aws) = start(&[A], 0).await;
+    change(&endpoint, |group| group.full_zones = vec![A]);
+    aws.grow("web", 2, &[]).await.unwrap();
+    let seen = first_group(&aws).await;
+    assert!(seen.launch_failure.unwrap().starts_with("no capacity: We currently do not have") && !seen.keeps_requests);
+    aws.withdraw("web", 2).await.unwrap();
+    assert_eq!(web(&endpoint).desired, 0);
+}
+
+#[tokio::test]
+async fn a_failure_from_before_the_request_says_nothing_of_it() {
+    let (endpoint, aws) = start(&[A], 0).await;
+    let old = "<Description>Launching</Description><StartTime>2020-01-01T00:00:00Z</StartTime><StatusCode>Failed</StatusCode>";
+    change(&endpoint, |group| group.failures.push(old.into()));
+    freeze_reads(&endpoint);
+    aws.grow("web", 1, &[]).await.unwrap();
+    assert_eq!(first_group(&aws).await.launch_failure, None);
+    assert_eq!(endpoint.calls("DescribeScalingActivities").len(), 1);
+}
+
+#[tokio::test]
+async fn a_partly_filled_request_is_left_standing_since_the_rest_may_land_at_any_moment() {
+    let (endpoint, aws) = start(&[A], 2).await;
+    change(&endpoint, |group| group.full_zones = vec![A]);
+    aws.grow("web", 2, &[]).await.unwrap();
+    assert!(first_group(&aws).await.keeps_requests);
+    freeze_reads(&endpoint);
+    change(&endpoint, |group| group.full_zones.clear());
+    assert!(matches!(aws.withdraw("web", 2).await, Err(CloudError::Refused(_))));
+    assert_eq!((web(&endpoint).desired, web(&endpoint).victims.len()), (4, 0));
+}
+
+#[tokio::test]
+async fn launch_instances_picks_the_zone_and_a_full_one_is_closed() {
+    let (endpoint, aws) = start(&[A, B], 0).await;
+    assert!(first_group(&aws).await.zone_is_choosable);
+    change(&endpoint, |group| group.full_zones = vec![A]);
+    freeze_reads(&endpoint);
+    strike(&endpoint, "LaunchInstances", &[Fault::Throttle, Fault::Hang]);
+    let zones: Vec<Str> = [A].into_iter().chain([B; 101]).map(Str::from).collect();
+    aws.grow("web", 102, &zones).await.unwrap();
+
+    let seen = first_group(&aws).await;
+    assert_eq!((seen.target_size, seen.instances.len(), web(&endpoint).instances.len()), (101, 101, 101));
+    assert!(seen.instances.iter().all(|it| it.zone.as_deref() == Some(B)) && endpoint.calls(RESIZE).is_empty());
+    assert_eq!(seen.closed_zones[A], "no capacity: InsufficientInstanceCapacity: none left");
+}
+
+#[tokio::test]
+async fn without_the_right_to_launch_instances_the_cloud_picks_the_zone() {
+    let (endpoint, aws) = start(&[A, B], 0).await;
+    strike(&endpoint, "LaunchInstances", &[Fault::Deny]);
+    aws.grow("web", 1, &[B.into()]).await.unwrap();
+    let seen = first_group(&aws).await;
+    assert_eq!((seen.target_size, seen.zone_is_choosable), (0, false));
+    aws.grow("web", 1, &[]).await.unwrap();
+    assert_eq!(web(&endpoint).desired, 1);
+}

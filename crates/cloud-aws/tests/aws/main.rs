@@ -1,0 +1,39 @@
+//! The real SDK against a local endpoint with faults.
+
+mod acting;
+mod reading;
+
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_sdk_autoscaling::config::{Credentials, SharedCredentialsProvider};
+use bellows_cloud::Provider;
+use bellows_cloud_aws::{Aws, Clients, Discovery, Endpoints, Settings};
+use bellows_model::NodeGroup;
+use bellows_testbed::fake_aws::FakeAws;
+use std::sync::Arc;
+use std::time::Duration;
+
+const A: &str = "us-east-1a";
+const B: &str = "us-east-1b";
+
+/// No default chain is loaded, so nothing but the endpoint is ever asked.
+fn provider(endpoint: &FakeAws, nodes: &[String]) -> Aws {
+    let config = SdkConfig::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .region(Region::new("us-east-1"))
+        .endpoint_url(&endpoint.url)
+        .credentials_provider(SharedCredentialsProvider::new(Credentials::new(
+            "testing", "testing", None, None, "test",
+        )))
+        .retry_config(aws_config::retry::RetryConfig::standard().with_initial_backoff(Duration::from_millis(10)))
+        .timeout_config(TimeoutConfig::builder().operation_attempt_timeout(Duration::from_secs(4)).build())
+        .build();
+    let discovery = Discovery::parse(nodes, &["asg:tag=cluster=ours".into()], false).unwrap();
+    let settings =
+        Settings { discovery, uses_static_instance_list: false, respects_protection: false, looks_up_prices: true };
+    Aws::new(Clients::new(&config, &Endpoints::default(), Arc::new(|_, _, _| {})).unwrap(), settings)
+}
+
+async fn first_group(aws: &Aws) -> NodeGroup {
+    aws.inventory(&[]).await.unwrap().groups.remove(0)
+}

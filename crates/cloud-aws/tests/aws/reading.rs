@@ -1,0 +1,182 @@
+use crate::{A, B, first_group, provider};
+use bellows_cloud::Provider;
+use bellows_model::{InstanceState, Node};
+use bellows_testbed::fake_aws::{FakeAws, Group, Instance};
+use std::sync::Arc;
+
+fn plain() -> Group {
+    Group::new("m5.large", &[A], 1)
+}
+
+fn with_xml(xml: &str) -> Group {
+    let mut group = plain();
+    group.further_xml = xml.into();
+    group
+}
+
+fn suspended(process: &str) -> Group {
+    with_xml(&format!("<SuspendedProcesses><member><ProcessName>{process}</ProcessName></member></SuspendedProcesses>"))
+}
+
+#[tokio::test]
+async fn with_no_ec2_rights_every_page_is_read_and_the_table_gives_the_template() {
+    let mut foreign = plain();
+    foreign.tags[0].1 = "theirs".into();
+    let endpoint = FakeAws::start(
+        ["a", "b", "c", "d", "e"]
+            .map(|name| (name, plain()))
+            .into_iter()
+            .chain([("foreign", foreign.clone()), ("named", foreign)]),
+    )
+    .await
+    .unwrap();
+    let inventory = provider(&endpoint, &["1:2:named".into(), "0:1:absent".into()]).inventory(&[]).await.unwrap();
+    assert_eq!(
+        inventory.groups.iter().map(|it| it.name.as_str()).collect::<Vec<_>>(),
+        ["a", "b", "c", "d", "e", "named", "absent"]
+    );
+    assert_eq!((inventory.groups[5].min_size, inventory.groups[5].max_size), (1, 2));
+    assert_eq!(inventory.groups[0].template.allocatable.as_ref().unwrap().cpu, 1930);
+    assert_eq!(inventory.groups[0].zone_labels[A].get("topology.ebs.csi.aws.com/zone").unwrap(), A);
+    assert_eq!(inventory.terms.warnings, ["--nodes names absent, but AWS has no such Auto Scaling group in us-east-1"]);
+}
+
+#[tokio::test]
+async fn groups_that_cannot_be_handled_are_set_aside_with_the_reason() {
+    let mut weighted = plain();
+    weighted.machine += "<WeightedCapacity>4</WeightedCapacity>";
+    let mut shrinking = plain();
+    shrinking.desired = 0;
+    for (group, no_growth, no_removal) in [
+        (weighted, "weights", "weights"),
+        (with_xml("<DesiredCapacityType>vcpu</DesiredCapacityType>"), "vCPUs", "vCPUs"),
+        (with_xml("<Status>Delete in progress</Status>"), "Delete in progress", "Delete in progress"),
+        (suspended("Launch"), "Launch process", ""),
+        (suspended("Terminate"), "", "Terminate process"),
+        (shrinking, "", "replacing or removing"),
+    ] {
+        let id = group.instances[0].id.as_str().into();
+        let endpoint = FakeAws::start([("odd", group), ("plain", plain())]).await.unwrap();
+        let aws = provider(&endpoint, &[]);
+        let [odd, plain] = &aws.inventory(&[]).await.unwrap().groups[..] else { panic!() };
+        for (reason, expected) in [(&odd.no_growth, no_growth), (&odd.no_removal, no_removal)] {
+            assert!(
+                reason.as_ref().map_or(expected.is_empty(), |it| !expected.is_empty() && it.contains(expected)),
+                "{reason:?}"
+            );
+        }
+        assert_eq!((&plain.no_growth, &plain.no_removal), (&None, &None));
+        assert_eq!(
+            (aws.delete("odd", &id).await.is_ok(), aws.grow("odd", 1, &[]).await.is_ok()),
+            (no_removal.is_empty(), no_growth.is_empty())
+        );
+    }
+}
+
+#[tokio::test]
+async fn standby_and_warm_instances_are_left_out_and_a_refresh_pauses_removals() {
+    let mut group = Group::new("m5.large", &[A, B], 1);
+    group.further_xml = "<WarmPoolConfiguration><MinSize>1</MinSize></WarmPoolConfiguration>".into();
+    group.instances.extend(["Standby", "Warmed:Stopped", "Terminating:Retained"].map(|state| Instance {
+        id: state.into(),
+        zone: A,
+        state,
+    }));
+    let endpoint = FakeAws::start([("web", group)]).await.unwrap();
+    let refreshing = "<InstanceRefreshes><member><Status>InProgress</Status></member></InstanceRefreshes>";
+    let answer = format!(
+        "<DescribeInstanceRefreshesResponse><DescribeInstanceRefreshesResult>{refreshing}</DescribeInstanceRefreshesResult></DescribeInstanceRefreshesResponse>"
+    );
+    endpoint.account().answers.insert("DescribeInstanceRefreshes", answer);
+
+    let inventory = provider(&endpoint, &[]).inventory(&[]).await.unwrap();
+    let group = &inventory.groups[0];
+    assert_eq!(
+        group.instances.iter().map(|it| it.state.clone()).collect::<Vec<_>>(),
+        [InstanceState::Alive, InstanceState::Deleting]
+    );
+    assert!(group.no_removal.as_ref().unwrap().contains("instance refresh") && !group.zone_is_choosable);
+    assert!(inventory.terms.warnings[0].starts_with("AZRebalance is on in web"));
+}
+
+#[tokio::test]
+async fn requirements_are_sent_whole_and_count_at_their_minimums_if_ec2_will_not_say() {
+    const ACTION: &str = "GetInstanceTypesFromInstanceRequirements";
+    let mut group = plain();
+    group.machine = "<InstanceRequirements><VCpuCount><Min>2</Min></VCpuCount><MemoryMiB><Min>4096</Min></MemoryMiB>\
+        <AllowedInstanceTypes><member>r5.*</member></AllowedInstanceTypes></InstanceRequirements>"
+        .into();
+    let endpoint = FakeAws::start([("web", group)]).await.unwrap();
+    let memory = async || first_group(&provider(&endpoint, &[])).await.template.capacity.unwrap().memory >> 20;
+    assert_eq!(memory().await, 3788);
+
+    let types = "<item><instanceType>r5.xlarge</instanceType></item><item><instanceType>r5.large</instanceType></item>";
+    endpoint
+        .account()
+        .answers
+        .insert(ACTION, format!("<{ACTION}Response><instanceTypeSet>{types}</instanceTypeSet></{ACTION}Response>"));
+    assert_eq!(memory().await, 15155);
+    let sent = endpoint.calls(ACTION).remove(0);
+    assert_eq!(
+        [&sent["InstanceRequirements.MemoryMiB.Min"], &sent["InstanceRequirements.AllowedInstanceType.1"]],
+        ["4096", "r5.*"]
+    );
+}
+
+#[tokio::test]
+async fn prices_come_from_the_tag_then_from_aws() {
+    let mut tagged = plain();
+    tagged.tags.push(("k8s.io/cluster-autoscaler/node-template/price-per-hour".into(), "0.5".into()));
+    let endpoint = FakeAws::start([("on-demand", plain()), ("spot", plain()), ("tagged", tagged)]).await.unwrap();
+    let prices = async || {
+        provider(&endpoint, &[])
+            .inventory(&[])
+            .await
+            .unwrap()
+            .groups
+            .iter()
+            .map(|it| it.price_per_hour)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(prices().await, [None, None, Some(0.5)]);
+
+    let product = r#"{"terms": {"OnDemand": {"a.b": {"priceDimensions": {"a.b.c": {"pricePerUnit": {"USD": "0.0960000000"}}}}}}}"#;
+    let offer = |zone: &str, price: &str| {
+        format!("<item><availabilityZone>{zone}</availabilityZone><spotPrice>{price}</spotPrice></item>")
+    };
+    let history = format!(
+        "<DescribeSpotPriceHistoryResponse><spotPriceHistorySet>{}{}</spotPriceHistorySet></DescribeSpotPriceHistoryResponse>",
+        offer(A, "0.03"),
+        offer(B, "0.09")
+    );
+    endpoint.account().answers.extend([
+        ("GetProducts", serde_json::json!({"PriceList": [product]}).to_string()),
+        ("DescribeSpotPriceHistory", history),
+    ]);
+    endpoint.account().groups.get_mut("spot").unwrap().on_demand_percentage = Some(0);
+    assert_eq!(prices().await, [Some(0.096), Some(0.03), Some(0.5)]);
+}
+
+#[tokio::test]
+async fn calls_do_not_grow_with_nodes_and_an_idle_cluster_makes_none() {
+    let mut counts = Vec::new();
+    for size in [1, 500] {
+        let group = Group::new("m5.large", &[A], size);
+        let node = |it: &Instance| {
+            Arc::new(Node {
+                name: it.id.as_str().into(),
+                provider_id: format!("aws://{A}/{}", it.id).into(),
+                ..Node::default()
+            })
+        };
+        let nodes: Vec<_> = group.instances.iter().map(node).collect();
+        let endpoint = FakeAws::start([("web", group)]).await.unwrap();
+        let aws = provider(&endpoint, &[]);
+        for _ in 0..3 {
+            aws.inventory(&nodes).await.unwrap();
+        }
+        assert_eq!(endpoint.calls("DescribeAutoScalingGroups").len(), 1);
+        counts.push(endpoint.account().calls.len());
+    }
+    assert_eq!(counts[0], counts[1]);
+}

@@ -1,0 +1,173 @@
+//! The Auto Scaling actions.
+
+use super::{Account, Parameters};
+use std::fmt::Display;
+
+/// Small, so that every test pages.
+const PAGE: usize = 2;
+
+#[derive(Clone, Debug)]
+pub struct Instance {
+    pub id: String,
+    pub zone: &'static str,
+    pub state: &'static str,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Group {
+    pub desired: usize,
+    pub zones: Vec<&'static str>,
+    pub instances: Vec<Instance>,
+    /// The XML of its one override, without the `member` around it.
+    pub machine: String,
+    pub tags: Vec<(String, String)>,
+    pub on_demand_percentage: Option<u32>,
+    pub further_xml: String,
+    /// Launches in these fail.
+    pub full_zones: Vec<&'static str>,
+    pub failures: Vec<String>,
+    /// Machines that AWS ended by its own choice, since desired capacity fell below them.
+    pub victims: Vec<String>,
+    launches: Vec<(String, String)>,
+}
+
+fn tag(name: &str, content: impl Display) -> String {
+    format!("<{name}>{content}</{name}>")
+}
+
+fn list(name: &str, members: impl IntoIterator<Item = impl Display>) -> String {
+    tag(name, members.into_iter().map(|member| tag("member", member)).collect::<String>())
+}
+
+impl Group {
+    pub fn new(instance_type: &str, zones: &[&'static str], size: usize) -> Self {
+        let mut group =
+            Self { desired: size, zones: zones.into(), machine: tag("InstanceType", instance_type), ..Self::default() };
+        group.tags.push(("cluster".into(), "ours".into()));
+        group.reconcile();
+        group
+    }
+
+    fn launch(&mut self, zone: &'static str) -> String {
+        let id = format!("i-{:017x}", fastrand::u64(..));
+        self.instances.push(Instance { id: id.clone(), zone, state: "InService" });
+        id
+    }
+
+    /// Brings the machines in line with desired capacity, as AWS does.
+    pub fn reconcile(&mut self) {
+        let living = |group: &Self| group.instances.iter().filter(|it| it.state == "InService").count();
+        while living(self) > self.desired {
+            self.victims.push(self.instances.remove(0).id);
+        }
+        while living(self) < self.desired {
+            let Some(&zone) = self.zones.iter().find(|zone| !self.full_zones.contains(zone)) else {
+                let fields = [
+                    tag("Description", "Launching a new EC2 instance"),
+                    tag("StartTime", jiff::Timestamp::now()),
+                    tag("StatusCode", "Failed"),
+                    tag(
+                        "StatusMessage",
+                        "We currently do not have sufficient capacity in the Availability Zone you requested",
+                    ),
+                ];
+                return self.failures.push(fields.concat());
+            };
+            self.launch(zone);
+        }
+    }
+
+    fn xml(&self, name: &str) -> String {
+        let instance = |it: &Instance| {
+            tag("InstanceId", &it.id) + &tag("AvailabilityZone", it.zone) + &tag("LifecycleState", it.state)
+        };
+        let market = self
+            .on_demand_percentage
+            .map(|it| tag("InstancesDistribution", tag("OnDemandPercentageAboveBaseCapacity", it)));
+        let template =
+            tag("LaunchTemplateSpecification", tag("LaunchTemplateName", name)) + &list("Overrides", [&self.machine]);
+        [
+            tag("AutoScalingGroupName", name),
+            tag("MinSize", 0),
+            tag("MaxSize", 1000),
+            tag("DesiredCapacity", self.desired),
+            list("AvailabilityZones", &self.zones),
+            list("Instances", self.instances.iter().map(instance)),
+            list("Tags", self.tags.iter().map(|(key, value)| tag("Key", key) + &tag("Value", value))),
+            tag("MixedInstancesPolicy", tag("LaunchTemplate", template) + &market.unwrap_or_default()),
+            self.further_xml.clone(),
+        ]
+        .concat()
+    }
+
+    fn launch_instances(&mut self, parameters: &Parameters) -> Option<String> {
+        let token = parameters.get("ClientToken")?;
+        if let Some((_, answer)) = self.launches.iter().find(|(known, _)| known == token) {
+            return Some(answer.clone());
+        }
+        let zone = *self
+            .zones
+            .iter()
+            .find(|zone| parameters.get("AvailabilityZones.member.1").is_some_and(|it| it == **zone))?;
+        let answer = if self.full_zones.contains(&zone) {
+            list("Errors", [tag("ErrorCode", "InsufficientInstanceCapacity") + &tag("ErrorMessage", "none left")])
+        } else {
+            let count: usize = parameters.get("RequestedCapacity")?.parse().ok()?;
+            self.desired += count;
+            list("Instances", [list("InstanceIds", (0..count).map(|_| self.launch(zone)).collect::<Vec<_>>())])
+        };
+        self.launches.push((token.clone(), answer.clone()));
+        Some(answer)
+    }
+}
+
+impl Account {
+    /// `None` for an action that is not allowed.
+    pub(super) fn perform(&mut self, action: &str, parameters: &Parameters) -> Option<String> {
+        let named = parameters.get("AutoScalingGroupName").and_then(|name| self.groups.get_mut(name));
+        let result = match action {
+            "DescribeAutoScalingGroups" => self.describe(parameters),
+            "DescribeScalingActivities" => list("Activities", &named?.failures),
+            "LaunchInstances" => named?.launch_instances(parameters)?,
+            "SetDesiredCapacity" => {
+                let group = named?;
+                group.desired = parameters.get("DesiredCapacity")?.parse().ok()?;
+                group.reconcile();
+                String::new()
+            }
+            "TerminateInstanceInAutoScalingGroup" => {
+                for group in self.groups.values_mut() {
+                    for instance in group.instances.iter_mut().filter(|it| Some(&it.id) == parameters.get("InstanceId"))
+                    {
+                        instance.state = "Terminating";
+                        group.desired = group
+                            .desired
+                            .saturating_sub((parameters.get("ShouldDecrementDesiredCapacity")? == "true").into());
+                    }
+                    group.reconcile();
+                }
+                String::new()
+            }
+            _ => return None,
+        };
+        Some(tag(&format!("{action}Response"), tag(&format!("{action}Result"), result)))
+    }
+
+    fn describe(&self, parameters: &Parameters) -> String {
+        let names: Vec<&String> = parameters
+            .iter()
+            .filter(|(key, _)| key.starts_with("AutoScalingGroupNames."))
+            .map(|(_, name)| name)
+            .collect();
+        let filter = parameters.get("Filters.member.1.Name").zip(parameters.get("Filters.member.1.Values.member.1"));
+        let is_wanted = |(name, group): &(&String, &Group)| match filter {
+            Some((key, value)) => group.tags.iter().any(|it| key.strip_prefix("tag:") == Some(&it.0) && *value == it.1),
+            None => names.is_empty() || names.contains(name),
+        };
+        let found: Vec<_> = self.stale.as_ref().unwrap_or(&self.groups).iter().filter(is_wanted).collect();
+        let start: usize = parameters.get("NextToken").and_then(|token| token.parse().ok()).unwrap_or(0);
+        let next = (start + PAGE < found.len()).then(|| tag("NextToken", start + PAGE));
+        list("AutoScalingGroups", found.iter().skip(start).take(PAGE).map(|(name, group)| group.xml(name)))
+            + &next.unwrap_or_default()
+    }
+}

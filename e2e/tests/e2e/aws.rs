@@ -1,0 +1,204 @@
+//! The real binary and SDK against moto, and against an endpoint whose launches fail.
+
+use crate::GROWING;
+use anyhow::Result;
+use bellows_e2e::manifests::merged;
+use bellows_e2e::{Bellows, Scenario, eventually, name_of};
+use bellows_testbed::fake_aws::{FakeAws, Group};
+use bellows_testbed::{Moto, isolate_aws};
+use serde_json::{Value, json};
+use std::time::Duration;
+
+const EBS: &str = "ebs.csi.aws.com";
+const TEMPLATE: &str = "k8s.io/cluster-autoscaler/node-template/";
+
+fn start(s: &Scenario, url: &str, flags: &[&str]) -> Result<Bellows> {
+    let mut command = s.command()?;
+    isolate_aws(
+        command.args(["--cloud-provider=aws", "--node-group-auto-discovery=asg:tag=cluster=ours"]).args(flags),
+        url,
+    );
+    Bellows::start(&mut command, s.folder())
+}
+
+/// Both stand-ins launch no machine, so this plays the kubelets of a group's instances for one moment.
+async fn play_machines(s: &Scenario, group: &str, ids: &[String], zone: &str, driver: &str) -> Result<()> {
+    let existing = s.cluster.list("Node", &format!("group={group},bellows.dev/e2e={}", s.id())).await?;
+    for gone in existing.iter().map(name_of).filter(|name| !ids.iter().any(|id| id == name)) {
+        s.cluster.delete("Node", gone, 0).await?;
+    }
+    for id in ids.iter().filter(|id| !existing.iter().any(|node| name_of(node) == *id)) {
+        s.create(
+            json!({"kind": "CSINode", "metadata": {"name": id}, "spec": {"drivers": [{"name": driver, "nodeID": id}]}}),
+        )
+        .await?;
+        let labels = json!({"group": group, "topology.kubernetes.io/zone": zone, "topology.ebs.csi.aws.com/zone": zone, "pool": "db"});
+        let room = json!({"cpu": "1930m", "memory": "6903Mi", "pods": "29"});
+        let status = json!({"allocatable": room, "capacity": room});
+        s.create(json!({"kind": "Node", "metadata": {"name": id, "labels": labels}, "spec": {"providerID": format!("aws:///{zone}/{id}")}, "status": status})).await?;
+    }
+    for id in ids {
+        let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": k8s_openapi::jiff::Timestamp::now().to_string()});
+        s.cluster.patch("Node", &format!("{id}/status"), json!({"status": {"conditions": [ready]}})).await?;
+    }
+    for pod in s.cluster.list("Pod", "").await?.iter().filter(|pod| ids.iter().any(|id| pod["spec"]["nodeName"] == *id))
+    {
+        if pod["metadata"]["deletionTimestamp"].is_string() {
+            s.cluster.delete("Pod", name_of(pod), 0).await?;
+        } else if pod["status"]["phase"] == "Pending" {
+            s.cluster
+                .patch("Pod", &format!("{}/status", name_of(pod)), json!({"status": {"phase": "Running"}}))
+                .await?;
+        }
+    }
+    Ok(())
+}
+
+/// Runs a test while `play` is called again and again.
+async fn while_playing(play: impl AsyncFn() -> Result<()>, test: impl Future<Output = Result<()>>) -> Result<()> {
+    let playing = async {
+        loop {
+            // A write can lose a race with the test, and is then simply made again.
+            let _ = play().await;
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    };
+    tokio::select! {
+        outcome = test => outcome,
+        () = playing => unreachable!(),
+    }
+}
+
+fn add_group(s: &Scenario, moto: &Moto, name: &str, zone: &str, size: &str, tags: &[(&str, &str)]) -> Result<()> {
+    let image = moto.query("ec2", "DescribeImages", &[("Filter.1.Name", "name"), ("Filter.1.Value.1", "amzn*")])?;
+    let image = image.split("<imageId>").nth(1).unwrap().split('<').next().unwrap();
+    let data = [
+        ("LaunchTemplateName", name),
+        ("LaunchTemplateData.InstanceType", "m5.large"),
+        ("LaunchTemplateData.ImageId", image),
+    ];
+    moto.query("ec2", "CreateLaunchTemplate", &data)?;
+
+    let scenario = format!("{TEMPLATE}label/bellows.dev/e2e");
+    let tags = tags.iter().copied().chain([("cluster", "ours"), (&scenario, s.id())]).zip(1..);
+    let tags: Vec<(String, &str)> = tags
+        .flat_map(|((key, value), n)| {
+            [(format!("Tags.member.{n}.Key"), key), (format!("Tags.member.{n}.Value"), value)]
+        })
+        .collect();
+    let mut parameters = vec![
+        ("AutoScalingGroupName", name),
+        ("LaunchTemplate.LaunchTemplateName", name),
+        ("LaunchTemplate.Version", "$Latest"),
+    ];
+    parameters.extend([
+        ("MinSize", size),
+        ("DesiredCapacity", size),
+        ("MaxSize", "5"),
+        ("AvailabilityZones.member.1", zone),
+    ]);
+    parameters.extend(tags.iter().map(|(key, value)| (key.as_str(), *value)));
+    moto.query("autoscaling", "CreateAutoScalingGroup", &parameters).map(drop)
+}
+
+fn instances(moto: &Moto, group: &str) -> Result<Vec<String>> {
+    let xml = moto.query("autoscaling", "DescribeAutoScalingGroups", &[("AutoScalingGroupNames.member.1", group)])?;
+    Ok(xml.split("<InstanceId>").skip(1).map(|rest| rest.split('<').next().unwrap().into()).collect())
+}
+
+/// The group `ebs` is empty, and must grow for a pod whose volume is in us-east-1b. `efs` is there too.
+async fn grows_for_an_ebs_claim_and_returns_to_zero(s: &Scenario, moto: &Moto, pod_spec: Value) -> Result<()> {
+    let driver_tag = format!("{TEMPLATE}csi-driver");
+    add_group(
+        s,
+        moto,
+        "efs",
+        "us-east-1b",
+        "1",
+        &[(&driver_tag, "efs.csi.aws.com"), (&format!("{TEMPLATE}taint/files"), ":NoSchedule")],
+    )?;
+    add_group(s, moto, "ebs-elsewhere", "us-east-1a", "0", &[(&driver_tag, EBS)])?;
+    let efs = instances(moto, "efs")?;
+    let class = s.storage_class(EBS, json!({})).await?;
+    crate::storage::add_bound_claim(s, &class, EBS, "topology.ebs.csi.aws.com/zone", "us-east-1b").await?;
+    let play = async || {
+        play_machines(s, "efs", &instances(moto, "efs")?, "us-east-1b", "efs.csi.aws.com").await?;
+        s.cluster
+            .patch("Node", &efs[0], json!({"spec": {"taints": [{"key": "files", "effect": "NoSchedule"}]}}))
+            .await?;
+        play_machines(s, "ebs", &instances(moto, "ebs")?, "us-east-1b", EBS).await
+    };
+    play().await?;
+    while_playing(&play, async {
+        let bellows = start(s, &moto.url, &[])?;
+        s.create(merged(s.stateful_set("db", 1, "1", &class), json!({"spec": {"template": {"spec": pod_spec}}})))
+            .await?;
+        s.until_running("db", 1).await?;
+        assert_eq!(instances(moto, "ebs")?, [s.node_of("db-0").await?]);
+
+        s.cluster.scale("StatefulSet", "db", 0).await?;
+        s.until_nodes(1).await?;
+        assert_eq!(
+            (instances(moto, "ebs")?.len(), &instances(moto, "efs")?, bellows.logged(GROWING).len()),
+            (0, &efs, 1)
+        );
+        let status = s.status().await?;
+        let group = status["nodeGroups"].as_array().unwrap().iter().find(|it| it["name"] == "efs").unwrap();
+        assert_eq!(
+            (&group["health"]["status"], &group["health"]["nodeCounts"]["registered"]["ready"]),
+            (&json!("Healthy"), &json!(1))
+        );
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_tagged_empty_auto_scaling_group() -> Result<()> {
+    Scenario::run(async |s| {
+        let moto = Moto::start()?;
+        add_group(s, &moto, "ebs", "us-east-1b", "0", &[(&format!("{TEMPLATE}csi-driver"), EBS)])?;
+        grows_for_an_ebs_claim_and_returns_to_zero(s, &moto, json!({})).await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_managed_node_group_whose_labels_and_tags_outrank_its_auto_scaling_groups() -> Result<()> {
+    Scenario::run(async |s| {
+        let (moto, role, driver_tag) = (Moto::start()?, "arn:aws:iam::123456789012:role/eks", format!("{TEMPLATE}csi-driver"));
+        moto.eks("/clusters", &json!({"name": "ours", "roleArn": role, "resourcesVpcConfig": {}}).to_string())?;
+        let group = json!({"nodegroupName": "db", "nodeRole": role, "subnets": ["subnet-1"], "labels": {"pool": "db"}, "tags": {&driver_tag: EBS}});
+        moto.eks("/clusters/ours/node-groups", &group.to_string())?;
+        add_group(s, &moto, "ebs", "us-east-1b", "0", &[("eks:cluster-name", "ours"), ("eks:nodegroup-name", "db"), (&driver_tag, "efs.csi.aws.com")])?;
+        grows_for_an_ebs_claim_and_returns_to_zero(s, &moto, json!({"nodeSelector": {"pool": "db"}})).await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn pods_leave_a_group_whose_launch_failed_and_get_their_zone_by_launch_instances() -> Result<()> {
+    Scenario::run(async |s| {
+        let group = |zones: &[&'static str], price: &str| {
+            let mut group = Group::new("m5.large", zones, 0);
+            group.tags.extend([(format!("{TEMPLATE}label/bellows.dev/e2e"), s.id().into()), (format!("{TEMPLATE}price-per-hour"), price.into())]);
+            group
+        };
+        let mut spot = group(&["us-east-1b"], "0.03");
+        spot.full_zones = vec!["us-east-1b"];
+        let aws = FakeAws::start([("spot", spot), ("wide", group(&["us-east-1a", "us-east-1b"], "0.1"))]).await?;
+        let wide = || aws.account().groups["wide"].instances.clone();
+        let play = async || play_machines(s, "wide", &wide().into_iter().map(|it| it.id).collect::<Vec<_>>(), "us-east-1b", EBS).await;
+        while_playing(play, async {
+            let bellows = start(s, &aws.url, &["--expander=price"])?;
+            let in_b = json!({"spec": {"template": {"spec": {"nodeSelector": {"topology.kubernetes.io/zone": "us-east-1b"}}}}});
+            s.create(merged(s.deployment("web", 2, "1500m"), in_b)).await?;
+            s.until_running("web", 2).await?;
+            assert_eq!(wide().iter().map(|it| it.zone).collect::<Vec<_>>(), ["us-east-1b"; 2]);
+            assert!(bellows.logged("backing a group off")[0].contains("do not have sufficient capacity"));
+            eventually("the request is withdrawn", async || Ok(aws.account().groups["spot"].desired == 0)).await
+        })
+        .await
+    })
+    .await
+}
