@@ -1,0 +1,295 @@
+//! A cloud that times out, launches in part, and lies about its machines.
+
+use crate::api::Connection;
+use crate::scheduler::is_on;
+use crate::workloads::{DRIVER, Flavour};
+use crate::world::World;
+use async_trait::async_trait;
+use bellows_cloud::{CloudError, Provider};
+use bellows_model::*;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) struct Group {
+    pub spec: NodeGroup,
+    pub pool: usize,
+    /// Every call to grow it fails.
+    pub is_broken: bool,
+    /// When each request was made that has no machine.
+    pub unfilled: Vec<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Life {
+    /// Until then.
+    Booting(Duration),
+    /// Its disks and driver come then.
+    Starting(Duration),
+    Running,
+    NeverJoins,
+    Failed,
+    Ending(Duration),
+}
+
+pub(crate) struct Machine {
+    pub group: usize,
+    pub launched: Duration,
+    pub life: Life,
+    /// A deletion that timed out takes effect then.
+    pub doomed: Option<Duration>,
+    /// Its request had been left unfilled.
+    pub came_late: bool,
+}
+
+impl World {
+    pub fn add_groups(&mut self) {
+        for pool in 0..self.workloads.len() {
+            let (name, flavour) = (self.workloads[pool].name.clone(), self.workloads[pool].flavour);
+            let disks = LocalVolumes {
+                storage_class: "local".into(),
+                count: 2,
+                size: 1 << 30,
+                volume_mode: VolumeMode::Filesystem,
+                access_modes: vec![AccessMode::ReadWriteOnce],
+                labels: Labels::default(),
+            };
+            let template = NodeTemplate {
+                allocatable: Some([("cpu", 4000), ("memory", 1 << 34), ("pods", 30)].into_iter().collect()),
+                labels: [("pool", name.clone())].into_iter().collect(),
+                csi_drivers: Some(vec![NodeDriver {
+                    name: DRIVER.into(),
+                    attach_limit: Some(8),
+                    topology_keys: Vec::new(),
+                }]),
+                local_volumes: Some(if flavour == Flavour::LocalDisk { vec![disks] } else { Vec::new() }),
+                ..NodeTemplate::default()
+            };
+            for index in 0..self.rng.u8(1..=2) {
+                let (max_size, is_broken) = (self.rng.u32(2..=8), index > 0 && self.chance(0.2));
+                let spec = NodeGroup {
+                    name: format!("{name}-{}", 2 - index).into(),
+                    max_size,
+                    template: template.clone(),
+                    ..NodeGroup::default()
+                };
+                self.groups.push(Group { spec, pool, is_broken, unfilled: Vec::new() });
+            }
+        }
+    }
+
+    pub fn target_size(&self, group: usize) -> u32 {
+        let machines = self.machines.values().filter(|it| it.group == group && !matches!(it.life, Life::Ending(_)));
+        (machines.count() + self.groups[group].unfilled.len()) as u32
+    }
+
+    fn launch(&mut self, group: usize, came_late: bool) {
+        let (name, boot) = (self.groups[group].spec.name.clone(), self.within(25.0));
+        let life = if self.mishap(0.05) {
+            Life::NeverJoins
+        } else if self.mishap(0.05) {
+            Life::Failed
+        } else {
+            Life::Booting(boot)
+        };
+        let id = self.fresh_name(&name);
+        self.note(format!("{id} launches: {life:?}"));
+        self.machines.insert(id, Machine { group, launched: self.age(), life, doomed: None, came_late });
+    }
+
+    pub fn run_machines(&mut self) {
+        let age = self.age();
+        for group in 0..self.groups.len() {
+            // What was left unfilled can land at any moment, such as just when it is withdrawn.
+            if !self.groups[group].unfilled.is_empty() && self.chance(0.002) {
+                self.groups[group].unfilled.remove(0);
+                self.launch(group, true);
+            }
+        }
+        for (id, life, doomed) in
+            self.machines.iter().map(|(id, it)| (id.clone(), it.life, it.doomed)).collect::<Vec<_>>()
+        {
+            let life = match life {
+                Life::Ending(at) if at <= age => {
+                    self.dismantle(&id);
+                    continue;
+                }
+                _ if doomed.is_some_and(|at| at <= age) => self.end(&id),
+                Life::Booting(at) if at <= age => self.register(&id),
+                Life::Starting(at) if at <= age => self.equip(&id),
+                _ => continue,
+            };
+            self.machines
+                .entry(id)
+                .and_modify(|machine| (machine.life, machine.doomed) = (life, doomed.filter(|at| *at > age)));
+        }
+    }
+
+    fn register(&mut self, id: &Str) -> Life {
+        let group = &self.groups[self.machines[id].group];
+        let mut allocatable = group.spec.template.allocatable.clone().unwrap_or_default();
+        allocatable.cpu -= if self.workloads[group.pool].flavour == Flavour::Oversized { 1000 } else { 0 };
+        let labels = group.spec.template.labels.with([(keys::HOSTNAME.into(), id.clone())]);
+        let (name, created) = (id.clone(), Some(self.now()));
+        self.put(Object::Node(Node {
+            name,
+            uid: id.clone(),
+            provider_id: id.clone(),
+            created,
+            labels,
+            allocatable,
+            ready: true,
+            ..Node::default()
+        }));
+        Life::Starting(self.within(10.0))
+    }
+
+    fn equip(&mut self, id: &Str) -> Life {
+        let template = self.groups[self.machines[id].group].spec.template.clone();
+        self.put(Object::CsiNode(CsiNode {
+            name: id.clone(),
+            drivers: template.drivers().into(),
+            ..CsiNode::default()
+        }));
+        let here = NodeSelectorTerm {
+            labels: LabelSelector(vec![Requirement::equals(keys::HOSTNAME.into(), id.clone())]),
+            name: Vec::new(),
+        };
+        for disk in template.disks().iter().flat_map(|disks| std::iter::repeat_n(disks, disks.count as usize)) {
+            let volume = Volume {
+                name: self.fresh_name(id),
+                affinity: Some(Arc::new(NodeSelector(vec![here.clone()]))),
+                ..disk.volume()
+            };
+            self.put(Object::Volume(volume));
+        }
+        Life::Running
+    }
+
+    fn end(&mut self, id: &Str) -> Life {
+        self.check_deletion(id);
+        Life::Ending(self.within(5.0))
+    }
+
+    fn dismantle(&mut self, id: &Str) {
+        self.machines.remove(id);
+        let Some(node) = self.cluster().nodes.get(id).cloned() else { return };
+        self.remove(Kind::Node, &ObjectKey::global(id.clone()));
+        self.remove(Kind::CSINode, &ObjectKey::global(id.clone()));
+        for disk in self.cluster().volumes.clone().values().filter(|volume| is_on(volume, &node)) {
+            self.remove(Kind::PersistentVolume, &ObjectKey::global(disk.name.clone()));
+        }
+    }
+
+    fn group_index(&self, name: &str) -> Result<usize, CloudError> {
+        self.groups
+            .iter()
+            .position(|group| group.spec.name == name)
+            .ok_or_else(|| CloudError::Refused("no such group".into()))
+    }
+}
+
+impl Connection {
+    /// Makes a change, which may be refused, or time out before or after it takes effect.
+    async fn change(
+        &self,
+        what: String,
+        effect: impl FnOnce(&mut World) -> Result<(), CloudError>,
+    ) -> Result<(), CloudError> {
+        self.check_authority(&what, true);
+        self.travel().await.map_err(|error| CloudError::Refused(error.cause))?;
+        let outcome = {
+            let mut world = self.world.lock();
+            let outcome = if world.mishap(0.05) {
+                Err(CloudError::Refused("throttled".into()))
+            } else if world.mishap(0.05) {
+                Err(CloudError::Unknown("timed out before the write".into()))
+            } else {
+                effect(&mut world).and_then(|()| {
+                    if world.mishap(0.15) {
+                        Err(CloudError::Unknown("timed out after the write".into()))
+                    } else {
+                        Ok(())
+                    }
+                })
+            };
+            world.acts += 1;
+            world.note(format!("{} asks to {what}: {outcome:?}", self.name));
+            outcome
+        };
+        let is_timeout = matches!(outcome, Err(CloudError::Unknown(_)));
+        tokio::time::sleep(Duration::from_millis(if is_timeout { 5000 } else { 200 })).await;
+        outcome
+    }
+}
+
+#[async_trait]
+impl Provider for Connection {
+    async fn inventory(&self, _: &[Arc<Node>]) -> Result<Inventory, CloudError> {
+        self.travel().await.map_err(|error| CloudError::Refused(error.cause))?;
+        let groups: Vec<NodeGroup> = {
+            let world = self.world.lock();
+            let instance = |(id, machine): (&Str, &Machine)| {
+                let state = match machine.life {
+                    Life::Failed => InstanceState::Failed("no capacity".into()),
+                    Life::Ending(_) => InstanceState::Deleting,
+                    _ => InstanceState::Alive,
+                };
+                Instance { id: id.clone(), state, ..Instance::default() }
+            };
+            let group = |(index, group): (usize, &Group)| NodeGroup {
+                target_size: world.target_size(index),
+                instances: world.machines.iter().filter(|(_, it)| it.group == index).map(instance).collect(),
+                ..group.spec.clone()
+            };
+            world.groups.iter().enumerate().map(group).collect()
+        };
+        self.travel().await.map(|()| groups.into()).map_err(|error| CloudError::Refused(error.cause))
+    }
+
+    async fn grow(&self, group: &str, delta: u32, _: &[Str]) -> Result<(), CloudError> {
+        let effect = |world: &mut World| {
+            let index = world
+                .group_index(group)
+                .ok()
+                .filter(|&it| !world.groups[it].is_broken)
+                .ok_or(CloudError::Refused("broken".into()))?;
+            world.check_purchase(index, delta);
+            for _ in 0..delta {
+                let age = world.age();
+                if world.mishap(0.1) { world.groups[index].unfilled.push(age) } else { world.launch(index, false) }
+            }
+            Ok(())
+        };
+        self.change(format!("grow {group} by {delta}"), effect).await
+    }
+
+    async fn delete(&self, _: &str, id: &Str) -> Result<(), CloudError> {
+        let effect = |world: &mut World| {
+            world
+                .machines
+                .get(id)
+                .filter(|it| !matches!(it.life, Life::Ending(_)))
+                .ok_or(CloudError::Refused("no such machine".into()))?;
+            // A machine that is given up on has no taint to keep pods off while a late deletion is on its way.
+            if world.cluster().nodes.contains_key(id) && world.mishap(0.1) {
+                let doomed = Some(world.within(20.0));
+                world.machines.entry(id.clone()).and_modify(|machine| machine.doomed = doomed);
+                return Err(CloudError::Unknown("timed out, and takes effect later".into()));
+            }
+            let life = world.end(id);
+            world.machines.entry(id.clone()).and_modify(|machine| machine.life = life);
+            Ok(())
+        };
+        self.change(format!("delete {id}"), effect).await
+    }
+
+    async fn withdraw(&self, group: &str, count: u32) -> Result<(), CloudError> {
+        let effect = |world: &mut World| {
+            let index = world.group_index(group)?;
+            let unfilled = &mut world.groups[index].unfilled;
+            unfilled.drain(..unfilled.len().min(count as usize));
+            Ok(())
+        };
+        self.change(format!("withdraw {count} from {group}"), effect).await
+    }
+}
