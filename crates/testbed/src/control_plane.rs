@@ -1,5 +1,6 @@
 use crate::{Process, Programs, free_port};
 use anyhow::Result;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tempfile::TempDir;
@@ -10,6 +11,9 @@ pub struct Setup {
     pub scheduler_flags: Vec<String>,
     /// Only etcd and an API server that stores objects as they are given.
     pub bare: bool,
+    /// Serve on port 443 of this address, the first of its subnet, in place of loopback. It becomes the address of
+    /// the `kubernetes` Service too, so that real pods reach the API server without kube-proxy.
+    pub pod_gateway: Option<Ipv4Addr>,
 }
 
 /// etcd and the Kubernetes servers. Dropping this ends them and deletes their files.
@@ -19,6 +23,7 @@ pub struct ControlPlane {
     _etcd: Process,
     setup: Setup,
     etcd_url: String,
+    host: Ipv4Addr,
     port: u16,
     token: String,
     folder: TempDir,
@@ -42,9 +47,10 @@ impl ControlPlane {
             controllers: Vec::new(),
             api_server: None,
             _etcd: Process::spawn(&mut etcd, &folder.path().join("etcd.log"))?,
+            host: setup.pod_gateway.unwrap_or(Ipv4Addr::LOCALHOST),
+            port: setup.pod_gateway.map_or_else(free_port, |_| 443),
             setup,
             etcd_url,
-            port: free_port(),
             // A generated key is the one source of secure randomness at hand.
             token: rcgen::KeyPair::generate()?.public_key_raw().iter().map(|byte| format!("{byte:02x}")).collect(),
             folder,
@@ -52,8 +58,11 @@ impl ControlPlane {
         this.write_credentials()?;
         this.start_api_server()?;
         if !this.setup.bare {
-            let controllers =
-                ["--node-monitor-period=1s".into(), "--service-account-private-key-file=accounts.key".into()];
+            let controllers = [
+                "--node-monitor-period=1s".into(),
+                "--service-account-private-key-file=accounts.key".into(),
+                "--root-ca-file=certs/apiserver.crt".into(),
+            ];
             this.controllers = vec![
                 this.start_scheduler(&this.setup.scheduler_flags)?,
                 this.start_client("kube-controller-manager", &controllers)?,
@@ -72,7 +81,7 @@ impl ControlPlane {
     }
 
     fn write_credentials(&self) -> Result<()> {
-        let (folder, port, token) = (self.folder(), self.port, &self.token);
+        let (folder, host, port, token) = (self.folder(), self.host, self.port, &self.token);
         let accounts = rcgen::KeyPair::generate()?;
         std::fs::write(folder.join("accounts.key"), accounts.serialize_pem())?;
         std::fs::write(folder.join("accounts.pub"), accounts.public_key_pem())?;
@@ -81,7 +90,7 @@ impl ControlPlane {
             "apiVersion: v1\nkind: Config\ncurrent-context: local\n\
              contexts: [{{name: local, context: {{cluster: local, user: admin}}}}]\n\
              users: [{{name: admin, user: {{token: '{token}'}}}}]\n\
-             clusters: [{{name: local, cluster: {{server: 'https://127.0.0.1:{port}', certificate-authority: {:?}}}}}]\n",
+             clusters: [{{name: local, cluster: {{server: 'https://{host}:{port}', certificate-authority: {:?}}}}}]\n",
             folder.join("certs/apiserver.crt")
         );
         Ok(std::fs::write(self.kubeconfig(), kubeconfig)?)
@@ -93,16 +102,17 @@ impl ControlPlane {
     }
 
     pub fn start_api_server(&mut self) -> Result<()> {
+        let services = self.setup.pod_gateway.map_or("10.96.0.0/16".into(), |gateway| format!("{gateway}/24"));
         let mut flags: Vec<String> = [
             &format!("--etcd-servers={}", self.etcd_url),
             &format!("--secure-port={}", self.port),
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
+            &format!("--bind-address={}", self.host),
+            &format!("--advertise-address={}", self.host),
             "--cert-dir=certs",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=10.96.0.0/16",
+            &format!("--service-cluster-ip-range={services}"),
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=accounts.pub",
             "--service-account-signing-key-file=accounts.key",
@@ -125,7 +135,7 @@ impl ControlPlane {
         let tls = ureq::tls::TlsConfig::builder().disable_verification(true).build();
         let config =
             ureq::Agent::config_builder().tls_config(tls).proxy(None).timeout_global(Some(Duration::from_secs(5)));
-        config.build().new_agent().get(format!("https://127.0.0.1:{}/readyz", self.port)).call().is_ok()
+        config.build().new_agent().get(format!("https://{}:{}/readyz", self.host, self.port)).call().is_ok()
     }
 
     /// A scheduler that runs until it is dropped.

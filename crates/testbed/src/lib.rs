@@ -6,8 +6,10 @@ pub mod fake_aws;
 mod moto;
 mod process;
 mod programs;
+mod tools;
 
 pub use control_plane::{ControlPlane, Setup};
 pub use moto::{Moto, isolate_aws};
 pub use process::{Process, free_port};
 pub use programs::{Programs, target_dir};
+pub use tools::{Tool, output_of};

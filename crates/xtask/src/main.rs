@@ -1,6 +1,9 @@
 //! `cargo xtask`. It has no heavy dependency, so that it builds nothing twice: each task builds
 //! what it needs and runs that.
 
+mod image;
+mod in_cluster;
+
 use anyhow::{Context, Result, bail, ensure};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -9,6 +12,11 @@ use std::process::Command;
 const USAGE: &str = "usage: cargo xtask TASK
 
   demo            scale a real control plane up and down with the fake cloud
+  e2e --kind [--offline] | --kubelet [--binary FILE] [-- FILTER]
+                  run the chart and the image on a real node, then the other scenarios on that cluster
+  image [--debug | --binary FILE] [--tag NAME]
+                  build the image from a local build, pulling nothing
+  manifests       render deploy/manifests from the chart
   instance-table  rewrite the built-in table of EC2 instance types from DescribeInstanceTypes
   test [ARGS]...  run every test, end to end too; ARGS go to `cargo test`";
 
@@ -20,6 +28,11 @@ fn main() -> Result<()> {
             run(&mut cargo(&["build", "--no-default-features", "-p", "bellows-autoscaler", "-p", "bellows-e2e"]))?;
             // In this process's place, so that it gets the signals and can clean up.
             bail!(built("bellows-demo")?.exec())
+        }
+        ["e2e", rest @ ..] => in_cluster::task(rest),
+        ["image", rest @ ..] => image::task(rest),
+        ["manifests"] => {
+            run(cargo(&["test", "--workspace", "--test", "deploy", "plain::match"]).env("BELLOWS_REWRITE", "1"))
         }
         ["instance-table"] => {
             run(&mut cargo(&["run", "-p", "bellows-cloud-aws", "--", "crates/cloud-aws/data/instance-types.csv"]))

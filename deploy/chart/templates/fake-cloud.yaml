@@ -44,6 +44,8 @@ apiVersion: v1
 kind: Service
 {{ $metadata }}
 spec:
+  # There is one pod, so its name can lead straight to it.
+  clusterIP: None
   selector: {{- include "bellows.fakeCloud.selector" . | nindent 4 }}
   ports:
     - {name: grpc, port: 8086, targetPort: grpc}

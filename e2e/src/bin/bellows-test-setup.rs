@@ -2,5 +2,8 @@
 
 fn main() -> anyhow::Result<()> {
     bellows_testbed::Programs::get()?;
+    for tool in bellows_testbed::Tool::FOR_THE_CHART {
+        tool.path()?;
+    }
     bellows_testbed::Moto::install().map(drop)
 }

@@ -21,7 +21,7 @@ async fn a_live_dry_run_needs_only_to_read_and_attempts_no_write() -> Result<()>
         let latest = || serde_json::from_str::<Value>(watching.0.output().lines().last().unwrap_or_default());
         let is_due = |entry: &Value| entry.is_object() && entry["notBefore"].is_null();
         eventually("a removal falls due", async || Ok(is_due(&latest()?["scaleDown"][0]))).await?;
-        s.create(s.deployment("big", 2, "4")).await?;
+        s.create(s.deployment("big", 2, "3600m")).await?;
         eventually("the plan follows the cluster", async || Ok(latest()?["scaleUp"][0]["delta"] == 2)).await?;
         assert!(watching.terminate().await?.success());
 

@@ -1,0 +1,107 @@
+//! The chart on a real API server with no node, where the test runs what the pods would.
+
+use crate::helm::{args, everything, install};
+use anyhow::Result;
+use bellows_e2e::manifests::{DRIVER, drivers};
+use bellows_e2e::{Bellows, Cluster, Scenario, eventually};
+use bellows_testbed::{Setup, Tool, output_of};
+use serde_json::{Value, json};
+
+pub async fn admit_only_locked_down_pods(cluster: &Cluster) -> Result<()> {
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    cluster.patch("Namespace", &cluster.namespace, json!({"metadata": {"labels": labels}})).await.map(drop)
+}
+
+/// Stands in for the Prometheus Operator's definitions, without their schemas.
+fn define_monitoring_kinds(s: &Scenario) -> Result<()> {
+    let definitions = ["ServiceMonitor", "PrometheusRule"].map(|kind| {
+        let (plural, group) = (format!("{}s", kind.to_lowercase()), "monitoring.coreos.com");
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let versions = [json!({"name": "v1", "served": true, "storage": true, "schema": schema})];
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions},
+        })
+    });
+    let file = s.folder().join("definitions.json");
+    std::fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": definitions}).to_string())?;
+    for verb in [&["create"][..], &["wait", "--for=condition=Established"]] {
+        output_of(Tool::KUBECTL.command()?.env("KUBECONFIG", &s.kubeconfig).args(verb).arg("--filename").arg(&file))?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_part_installs_and_the_pods_pass_the_restricted_standard() -> Result<()> {
+    Scenario::run_on_own(Setup::default(), async |s| {
+        define_monitoring_kinds(s)?;
+        admit_only_locked_down_pods(&s.cluster).await?;
+        install(&s.kubeconfig, s.id(), "bellows", &everything())?;
+        let budget = async || Ok(s.cluster.get("PodDisruptionBudget", "bellows").await?["status"]["expectedPods"] == 2);
+        eventually("the budget covers two pods", budget).await
+    })
+    .await
+}
+
+/// Runs a Deployment's command line as its service account. `replacements` are for the pod's own paths and ports.
+async fn run_as_its_pod(s: &Scenario, name: &str, replacements: &[String]) -> Result<Bellows> {
+    let deployment = s.cluster.get("Deployment", name).await?;
+    let account = deployment["spec"]["template"]["spec"]["serviceAccountName"].as_str().unwrap();
+    let kubeconfig = s.proxy.kubeconfig(s.folder(), Some(&format!("system:serviceaccount:{}:{account}", s.id())))?;
+    let is_kept = |arg: &&str| !replacements.iter().any(|it| it.split('=').next() == arg.split('=').next());
+    let mut command = Bellows::command()?;
+    command.args(args(&deployment).into_iter().filter(is_kept)).args(replacements).arg("--kubeconfig").arg(kubeconfig);
+    Bellows::start(&mut command, s.folder())
+}
+
+pub fn quick_flags() -> Value {
+    json!({
+        "scan-interval": "1s", "scale-down-unneeded-time": "2s", "scale-down-delay-after-add": "2s",
+        "node-delete-delay-after-taint": "1s", "expander": "priority,least-waste",
+    })
+}
+
+#[tokio::test]
+async fn the_roles_are_enough_to_grow_drain_and_shadow() -> Result<()> {
+    Scenario::run_on_own(Setup::default(), async |s| {
+        let group = s.group("ebs", json!({"template": {"csiDrivers": drivers(25)}}));
+        let values = json!({
+            "cloudProvider": "fake", "fakeCloud": {"nodeGroups": [group]},
+            "extraArgs": quick_flags(), "expanderPriorities": {"10": ["ebs"]},
+        });
+        install(&s.kubeconfig, s.id(), "bellows", &values)?;
+        let shadow = json!({"cloudProvider": "externalgrpc", "cloudConfigPath": "/file", "dryRun": true, "replicaCount": 0, "extraArgs": quick_flags()});
+        install(&s.kubeconfig, s.id(), "shadow", &shadow)?;
+
+        let (address, link) = (format!("127.0.0.1:{}", bellows_testbed::free_port()), s.folder().join("link.yaml"));
+        std::fs::write(&link, format!("address: {address}"))?;
+        let serving = [format!("--cloud-config={}", s.cloud_file(&[group])?.display()), format!("--listen={address}")];
+        let cloud = run_as_its_pod(s, "bellows-fake-cloud", &serving).await?;
+        cloud.logs("serving the fake cloud").await?;
+        let local = [format!("--cloud-config={}", link.display()), "--address=127.0.0.1:0".into()];
+        let shadow = run_as_its_pod(s, "shadow-bellows", &local).await?;
+        eventually("the shadow prints a plan", async || Ok(!shadow.0.output().is_empty())).await?;
+
+        let _bellows = run_as_its_pod(s, "bellows", &local).await?;
+        let class = s.storage_class(DRIVER, json!({})).await?;
+        s.create(s.deployment("fill", 2, "3")).await?;
+        s.until_running("fill", 2).await?;
+        // Beside the filler only one fits each node.
+        s.create(s.stateful_set("db", 2, "600m", &class)).await?;
+        s.until_running("db", 2).await?;
+        s.cluster.scale("Deployment", "fill", 0).await?;
+        s.until_nodes(1).await?;
+        s.until_running("db", 2).await?;
+
+        let seen = s.proxy.seen();
+        for part in ["/eviction", "/events", "/leases", "/configmaps", "/volumeattachments"] {
+            assert!(seen.iter().any(|it| it.uri.contains(part) && it.status == 201), "nothing was created in {part}");
+        }
+        let refused: Vec<_> = seen.iter().filter(|it| it.status == 403).map(|it| (&it.method, &it.uri)).collect();
+        assert!(refused.is_empty(), "{refused:?}");
+        Ok(())
+    })
+    .await
+}
