@@ -22,6 +22,8 @@ mod settings;
 mod state;
 mod system;
 mod term;
+#[cfg(test)]
+mod tests;
 
 pub use messages::Status;
 pub use reporter::{Metrics, Outlook};

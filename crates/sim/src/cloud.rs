@@ -212,7 +212,8 @@ impl Connection {
                     }
                 })
             };
-            world.acts += 1;
+            // Asking a broken group again after each backoff changes nothing.
+            world.acts += u32::from(!matches!(outcome, Err(CloudError::Refused(_))));
             world.note(format!("{} asks to {what}: {outcome:?}", self.name));
             outcome
         };

@@ -144,3 +144,52 @@ async fn the_fake_cloud_leaves_nodes_that_it_did_not_make() -> Result<()> {
     })
     .await
 }
+
+#[tokio::test]
+async fn load_balancers_get_time_to_let_go_of_a_node() -> Result<()> {
+    Scenario::run(async |s| {
+        s.create(json!({"kind": "Service", "metadata": {"name": "web"}, "spec": {"type": "NodePort", "ports": [{"port": 80}]}})).await?;
+        let _bellows = s.bellows(&[s.group("web", json!({"targetSize": 1}))], &["--load-balancer-drain-time=8s"])?;
+        s.until_nodes(1).await?;
+        s.until_nodes(0).await?;
+        let seen = s.proxy.seen();
+        let closed = seen.iter().find(|request| is_deletion_taint(request)).unwrap();
+        let deleted = seen.iter().find(|request| request.method == "DELETE" && request.uri.contains("/nodes/")).unwrap();
+        assert!(closed.body.contains("node.kubernetes.io/exclude-from-external-load-balancers") && (deleted.at - closed.at).as_secs() >= 8);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_pod_that_is_slow_to_stop_gets_its_bands_grace_and_holds_up_no_other_drain() -> Result<()> {
+    Scenario::run(async |s| {
+        let slow = s.group("slow", json!({"delays": {"podStop": "1h"}}));
+        let mut first = s.bellows(std::slice::from_ref(&slow), &["--scale-down-enabled=false"])?;
+        s.create(merged(
+            s.deployment("web", 2, "3"),
+            json!({"spec": {"template": {"spec": {"terminationGracePeriodSeconds": 3600}}}}),
+        ))
+        .await?;
+        s.until_running("web", 2).await?;
+        first.terminate().await?;
+
+        let groups = [slow, s.group("roomy", json!({"minSize": 2, "targetSize": 2}))];
+        let bellows = s.bellows(
+            &groups,
+            &[
+                "--max-drain-parallelism=1",
+                "--scale-down-utilization-threshold=0.9",
+                "--drain-priority-config=1000:5,0:1800",
+            ],
+        )?;
+        let evictions =
+            || s.proxy.seen().into_iter().filter(|request| request.uri.contains("/eviction")).collect::<Vec<_>>();
+        eventually("both pods are evicted", async || Ok(evictions().len() == 2)).await?;
+        assert!(
+            evictions()[0].body.contains("\"gracePeriodSeconds\":1800") && bellows.logged("removed a node").is_empty()
+        );
+        Ok(())
+    })
+    .await
+}

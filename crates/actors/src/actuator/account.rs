@@ -46,7 +46,7 @@ pub(super) struct Unregistered {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(crate) enum Fate {
     /// The cloud says that it will never run.
     Failed,
     /// It may well be running, but has not registered in time.

@@ -2,7 +2,7 @@
 
 use super::account::{Account, Fate, Launches};
 use super::backoff::Backoff;
-use crate::Settings;
+use crate::GrowthSettings;
 use crate::happening::{Happening, Setback, gpu_of};
 use crate::messages::View;
 use bellows_cloud::CloudError;
@@ -11,7 +11,7 @@ use bellows_model::{
     CloudTerms, GroupRecipe, Instance, InstanceState, Inventory, Node, NodeFinder, NodeGroup, NodeTemplate, Origin,
     ScaleUp, Str, Timestamp, after,
 };
-use bellows_plan::Fleet;
+use bellows_plan::{Fleet, Options};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,10 +20,10 @@ use std::time::Duration;
 const CLEANUP_RETRY: Duration = Duration::from_secs(30);
 
 /// By group: how many calls had begun or ended when a reading started.
-pub(super) struct Revisions(BTreeMap<Str, u64>);
+pub(crate) struct Revisions(BTreeMap<Str, u64>);
 
 /// A request to grow that has been counted.
-pub(super) struct Order {
+pub(crate) struct Order {
     pub from: u32,
     pub delta: u32,
     pub zones: Vec<Str>,
@@ -31,14 +31,15 @@ pub(super) struct Order {
 
 /// What a group has that will never become a node.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Leftovers {
+pub(crate) struct Leftovers {
     pub group: Str,
     pub machines: Vec<(Str, Fate)>,
     pub unfilled: u32,
 }
 
-pub(super) struct Ledger {
-    settings: Arc<Settings>,
+pub(crate) struct Ledger {
+    settings: GrowthSettings,
+    planning: Arc<Options>,
     /// `None` until the provider has answered once. In the provider's order.
     accounts: Option<Vec<Account>>,
     pub terms: CloudTerms,
@@ -58,8 +59,8 @@ pub(crate) struct LedgerState {
 }
 
 impl Ledger {
-    pub fn new(settings: Arc<Settings>, stored: LedgerState) -> Self {
-        Self { settings, accounts: None, terms: CloudTerms::default(), stored, news: Vec::new() }
+    pub fn new(settings: GrowthSettings, planning: Arc<Options>, stored: LedgerState) -> Self {
+        Self { settings, planning, accounts: None, terms: CloudTerms::default(), stored, news: Vec::new() }
     }
 
     pub fn state(&self) -> LedgerState {
@@ -218,7 +219,7 @@ impl Ledger {
         if setback == Setback::TimedOut {
             self.stored.on_trial.insert(group.into(), now);
         }
-        let backoff = Backoff::after_failure(self.stored.backoffs.get(group), cause, &self.settings.growth, now);
+        let backoff = Backoff::after_failure(self.stored.backoffs.get(group), cause, &self.settings, now);
         tracing::warn!(?group, ?cause, pause = %duration(backoff.length), "backing a group off");
         self.stored.backoffs.insert(group.into(), backoff);
         self.account(group).into_iter().for_each(|account| account.next_cleanup = None);
@@ -259,7 +260,7 @@ impl Ledger {
                 }
                 account.group = group;
                 account.apply_deletions(now);
-                let failure = account.judge_launches(&finder, view.doubt.is_none(), &self.settings.growth, now);
+                let failure = account.judge_launches(&finder, view.doubt.is_none(), &self.settings, now);
                 failures.extend(failure.map(|cause| (account.group.name.clone(), cause)));
             }
             account
@@ -273,23 +274,23 @@ impl Ledger {
             }
         }
         (self.accounts, self.terms) = (Some(accounts), terms);
-        self.stored.backoffs.retain(|_, it| !it.is_forgotten(&self.settings.growth, now));
+        self.stored.backoffs.retain(|_, it| !it.is_forgotten(&self.settings, now));
         self.end_trials(&finder, now);
         failures.iter().for_each(|(group, (setback, cause))| self.back_off(group, *setback, cause, now));
     }
 
     fn end_trials(&mut self, nodes: &NodeFinder, now: Timestamp) {
-        let (accounts, settings) = (&self.accounts, &self.settings);
+        let (accounts, settings, planning) = (&self.accounts, &self.settings, &self.planning);
         self.stored.on_trial.retain(|group, since| {
             let instances =
                 accounts.iter().flatten().filter(|it| it.group.name == *group).flat_map(|it| &it.group.instances);
             let has_started = |node: &Arc<Node>| {
-                node.ready && !node.taints.iter().any(|taint| bellows_plan::is_startup_taint(taint, &settings.planning))
+                node.ready && !node.taints.iter().any(|taint| bellows_plan::is_startup_taint(taint, planning))
             };
             let has_passed = instances
                 .filter_map(|it| nodes.node_of(it))
                 .any(|node| node.created >= Some(*since) && has_started(node));
-            !has_passed && now < after(*since, settings.growth.backoff_reset)
+            !has_passed && now < after(*since, settings.backoff_reset)
         });
     }
 

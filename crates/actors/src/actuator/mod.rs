@@ -7,7 +7,7 @@ mod ledger;
 mod pacing;
 mod removals;
 
-pub(crate) use ledger::LedgerState;
+pub(crate) use ledger::{Ledger, LedgerState};
 pub(crate) use pacing::RemovalsState;
 
 use crate::Env;
@@ -21,7 +21,7 @@ use actix::prelude::*;
 use bellows_cloud::{CloudError, Provider};
 use bellows_cluster::live::ClusterApi;
 use bellows_model::{Inventory, ScaleUp, Str};
-use ledger::{Ledger, Order, Revisions};
+use ledger::{Order, Revisions};
 use removals::Removals;
 use std::sync::Arc;
 use std::time::Duration;
@@ -78,7 +78,7 @@ async fn with_deadline<T>(
 impl CloudActuator {
     pub fn new(env: Env, links: Links, api: Option<Arc<dyn ClusterApi>>, stored: &Stored) -> Self {
         Self {
-            ledger: Ledger::new(env.settings.clone(), stored.ledger.clone()),
+            ledger: Ledger::new(env.settings.growth.clone(), env.settings.planning.clone(), stored.ledger.clone()),
             pacing: stored.removals.clone(),
             failure_logged: None,
             failures_in_a_row: 0,

@@ -15,7 +15,7 @@ struct Dispute {
 
 /// By workload. One pod stands for its siblings, so that one node is tried and not one for each.
 #[derive(Default)]
-pub(super) struct Disputes(BTreeMap<ObjectKey, Dispute>);
+pub(crate) struct Disputes(BTreeMap<ObjectKey, Dispute>);
 
 impl Disputes {
     pub fn update(&mut self, doubted: &[Arc<Pod>], snapshot: &Snapshot, patience: Duration, now: Timestamp) {

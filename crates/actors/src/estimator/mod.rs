@@ -4,6 +4,7 @@ mod brake;
 mod disputes;
 
 pub(crate) use brake::Brake;
+pub(crate) use disputes::Disputes;
 
 use crate::actuator::CloudActuator;
 use crate::messages::{Grow, Remember, Round, Shrink, Stalled};
@@ -13,7 +14,6 @@ use crate::{Env, Mode};
 use actix::prelude::*;
 use bellows_model::{ScaleUp, Snapshot, Str, Timestamp, elapsed};
 use bellows_plan::{Estimate, Expected, GroupMemory, World, estimate};
-use disputes::Disputes;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 

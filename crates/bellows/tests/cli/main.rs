@@ -4,6 +4,7 @@ mod bad_input;
 mod cases;
 mod file_forms;
 mod output;
+mod upstream_flags;
 
 use serde_json::Value;
 use std::io::Write;

@@ -1,6 +1,7 @@
 //! Plans for whole clusters, made without any actor.
 
 mod choices;
+mod field;
 mod history;
 mod objects;
 mod properties;

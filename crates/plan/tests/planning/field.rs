@@ -1,0 +1,243 @@
+//! Failures that operators meet, as far as one plan or two can show them.
+
+use crate::objects::*;
+use crate::{decide, world};
+use bellows_model::*;
+use bellows_plan::{DrainBands, Options, Treatment, World, estimate};
+use serde_json::{Value, json};
+use std::sync::Arc;
+
+fn plan(objects: &[Value], groups: &[NodeGroup]) -> Plan {
+    decide(&world(objects, groups.into()), &Options::default()).plan
+}
+
+fn running(app: &str, node: &str, change: impl Fn(&mut Value)) -> Value {
+    let mut pod = pods(app, 1, 1).remove(0);
+    pod["spec"]["nodeName"] = json!(node);
+    change(&mut pod);
+    pod
+}
+
+fn kept<'a>(plan: &'a Plan, node: &str) -> (NodeCode, &'a str) {
+    plan.kept.iter().find(|it| it.node == node).map(|it| (it.code, it.message.as_str())).unwrap()
+}
+
+/// One idle member with a pod, and an unmanaged node with room for it.
+fn one_candidate(pod: impl Fn(&mut Value), more: &[Value], options: &Options) -> Plan {
+    let objects = [&[node("a", 4, OLD), node("other", 4, OLD), running("web", "a", pod)], more].concat();
+    decide(&world(&objects, vec![with_members(group("web", 4), &["a"])]), options).plan
+}
+
+#[test]
+fn a_grace_period_that_would_be_cut_is_told_in_advance() {
+    let slow = |pod: &mut Value| pod["spec"]["terminationGracePeriodSeconds"] = json!(3600);
+    assert_eq!(
+        one_candidate(slow, &[], &Options::default()).warnings,
+        ["pod default/web-0 asks for 3600s to stop, and its eviction will give it 600s"]
+    );
+    let mut options = Options::default();
+    options.scale_down.bands = DrainBands([(-5, 7200), (1000, 20)].into());
+    assert!(one_candidate(slow, &[], &options).warnings.is_empty());
+}
+
+#[test]
+fn the_pod_and_budget_that_pin_a_node_are_named() {
+    let budget = json!({"kind": "PodDisruptionBudget", "metadata": {"name": "only"}, "spec": {"selector": {}}});
+    let plan = one_candidate(|_| {}, &[budget], &Options::default());
+    assert_eq!(
+        kept(&plan, "a").1,
+        "pod default/web-0 is under budget default/only, which allows 0 disruptions; the drain takes 1"
+    );
+}
+
+#[test]
+fn pods_with_resource_claims_buy_no_node_and_keep_theirs() {
+    let claims = |pod: &mut Value| pod["spec"]["resourceClaims"] = json!([{"name": "gpu"}]);
+    let mut pending = pods("train", 1, 4).remove(0);
+    claims(&mut pending);
+    let plan = one_candidate(claims, &[pending], &Options::default());
+    assert_eq!(
+        (bought(&plan), refusals(&plan), kept(&plan, "a").0),
+        (vec![], vec![PodCode::DynamicResources], NodeCode::DynamicResources)
+    );
+}
+
+#[test]
+fn an_overfilled_node_is_reported_and_new_ones_are_planned_by_the_lowest_limit() {
+    let mut objects = stateful(6, EBS, "WaitForFirstConsumer");
+    for pod in objects.iter_mut().filter(|it| it["kind"] == "Pod").take(2) {
+        (pod["spec"]["nodeName"], pod["status"]) = (json!("a"), json!({"phase": "Pending"}));
+    }
+    objects.push(
+        json!({"kind": "VolumeAttachment", "metadata": {"name": "v"}, "spec": {"attacher": EBS, "nodeName": "a"}}),
+    );
+    objects.extend([node("a", 4, OLD), csi_node("a", Some(1)), node("b", 4, OLD), csi_node("b", Some(2))]);
+    let plan = plan(&objects, &[with_members(group("db", 4), &["a", "b"])]);
+    assert_eq!(
+        plan.warnings,
+        ["pod default/db-0 may be stuck: node a has pods with 2 volumes of ebs.csi.aws.com, and attaches 1"]
+    );
+    assert_eq!(bought(&plan), [("db", 2)]);
+}
+
+#[test]
+fn a_wrong_label_or_an_unforeseen_taint_is_waited_out_and_then_learned() {
+    let mut promising = group("web", 4);
+    promising.template.labels = [("disk", "ssd")].into_iter().collect();
+    let mut pod = pods("web", 1, 1).remove(0);
+    (pod["spec"]["nodeSelector"], pod["status"]) = (
+        json!({"disk": "ssd"}),
+        json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}),
+    );
+    let (unlabelled, mut tainted) = (node("a", 4, YOUNG), node("a", 4, YOUNG));
+    (tainted["metadata"]["labels"]["disk"], tainted["spec"]) =
+        (json!("ssd"), json!({"taints": [{"key": "odd", "effect": "NoSchedule"}]}));
+
+    for (member, code, told) in
+        [(unlabelled, PodCode::NodeAffinity, "no label disk"), (tainted, PodCode::Taint, "the taint odd:NoSchedule")]
+    {
+        let mut live =
+            World { live: true, ..world(&[pod.clone(), member], vec![with_members(promising.clone(), &["a"])]) };
+        assert_eq!(decide(&live, &Options::default()).plan.waiting.len(), 1);
+        live.now = after(live.now, std::time::Duration::from_mins(3));
+        let memory = estimate(&live, &Arc::default()).memory;
+        let at_zero =
+            World { live: true, memory, now: live.now, ..world(std::slice::from_ref(&pod), vec![promising.clone()]) };
+        for plan in [live, at_zero].map(|world| decide(&world, &Options::default()).plan) {
+            assert_eq!(refusals(&plan), [code]);
+            assert!(plan.warnings[0].starts_with(&format!("node a came with {told}")), "{:?}", plan.warnings);
+        }
+    }
+}
+
+#[test]
+fn experience_of_a_pod_overrules_the_simulation() {
+    let with = |cores, treatment| {
+        let mut world = world(&[pods("web", 1, cores), vec![node("other", 2, OLD)]].concat(), vec![group("web", 4)]);
+        world.treatments.insert(ObjectKey::new("default", "web-0"), treatment);
+        decide(&world, &Options::default()).plan
+    };
+    assert_eq!(bought(&with(1, Treatment::NewNodeOnly)), [("web", 1)]);
+    assert_eq!(refusals(&with(3, Treatment::NoMoreNodes("why".into()))), [PodCode::NodesDidNotHelp]);
+}
+
+#[test]
+fn a_group_on_trial_gets_one_machine() {
+    let mut world = world(&pods("web", 3, 4), vec![group("broken", 4), group("other", 8)]);
+    world.fleet.on_trial.insert("broken".into());
+    assert_eq!(bought(&decide(&world, &Options::default()).plan), [("broken", 1), ("other", 1)]);
+}
+
+#[test]
+fn new_pods_are_steered_off_a_node_that_only_protected_jobs_keep() {
+    let protected = |kind: &'static str| {
+        move |pod: &mut Value| {
+            pod["metadata"]["ownerReferences"][0]["kind"] = json!(kind);
+            pod["metadata"]["annotations"] = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"});
+        }
+    };
+    let mut objects: Vec<Value> = ["a", "b", "c"].map(|name| node(name, 4, OLD)).into();
+    objects.extend([
+        running("server", "a", protected("ReplicaSet")),
+        running("one", "b", protected("Job")),
+        running("two", "c", protected("Job")),
+    ]);
+    let steered =
+        decide(&world(&objects, vec![with_members(group("batch", 4), &["a", "b", "c"])]), &Options::default()).steered;
+    assert_eq!(Vec::from_iter(steered), ["b"]);
+}
+
+/// Groups of four nodes by zone, with the nodes of `sick` groups not ready, and a pod that fits no node.
+fn with_sick(sick: &[&str]) -> Plan {
+    let (mut objects, mut groups) = (pods("big", 1, 4), Vec::new());
+    for (name, zone) in [("a1", "zone-a"), ("a2", "zone-a"), ("a3", "zone-a"), ("b1", "zone-b"), ("b2", "zone-b")] {
+        let names = [1, 2, 3, 4].map(|index| format!("{name}-{index}"));
+        for member in &names {
+            let mut node = node(member, 4, OLD);
+            node["metadata"]["labels"][keys::ZONE] = json!(zone);
+            node["status"]["conditions"][0]["status"] = json!(if sick.contains(&name) { "False" } else { "True" });
+            objects.extend([running(member, member, |_| {}), node]);
+        }
+        groups.push(NodeGroup {
+            zones: vec![zone.into()],
+            ..with_members(group(name, 4), &names.each_ref().map(String::as_str))
+        });
+    }
+    plan(&objects, &groups)
+}
+
+#[test]
+fn one_sick_group_stops_only_itself() {
+    let plan = with_sick(&["a1"]);
+    assert_eq!((bought(&plan), plan.warnings.len()), (vec![("a2", 1)], 0));
+    assert!(plan.scale_down.iter().any(|it| !it.node.starts_with("a1")));
+}
+
+#[test]
+fn an_impaired_zone_gets_no_launches_and_no_ready_node_is_removed() {
+    let plan = with_sick(&["a1", "a2"]);
+    assert_eq!(
+        (bought(&plan), kept(&plan, "b2-1").1),
+        (vec![("b1", 1)], "no ready node is removed while zone zone-a is impaired")
+    );
+}
+
+#[test]
+fn gpu_totals_and_scheduler_names_bound_growth() {
+    let (mut gpus, mut training) = (group("gpu", 4), pods("train", 3, 4));
+    gpus.template.allocatable.as_mut().unwrap().set("nvidia.com/gpu", 2);
+    gpus.template.labels = [(keys::ACCELERATOR, "t4")].into_iter().collect();
+    training[0]["spec"]["schedulerName"] = json!("volcano");
+    let options = Options {
+        gpu_total: vec![("t4".into(), 0..=3)],
+        allowed_schedulers: vec!["default-scheduler".into()],
+        ..Options::default()
+    };
+    let plan = decide(&world(&training, vec![gpus.clone()]), &options).plan;
+    assert_eq!(
+        (bought(&plan), refusals(&plan)),
+        (vec![("gpu", 1)], vec![PodCode::OtherScheduler, PodCode::ClusterLimit])
+    );
+
+    let live = World { live: true, ..world(&training, vec![gpus]) };
+    assert_eq!(
+        bought(&decide(&live, &Options { bypassed_schedulers: vec!["volcano".into()], ..Options::default() }).plan),
+        [("gpu", 1)]
+    );
+    assert_eq!(
+        bought(
+            &decide(&World { live: false, ..live }, &Options { scale_up_from_zero: false, ..Options::default() }).plan
+        ),
+        []
+    );
+}
+
+#[test]
+fn a_groups_own_options_outrank_the_flags() {
+    let options = GroupOptions { utilization_threshold: Some(0.2), ..GroupOptions::default() };
+    let objects = [node("a", 4, OLD), node("other", 4, OLD), running("web", "a", |_| {})];
+    assert_eq!(
+        kept(&plan(&objects, &[NodeGroup { options, ..with_members(group("web", 4), &["a"]) }]), "a").0,
+        NodeCode::Utilization
+    );
+}
+
+#[test]
+fn a_group_is_created_only_for_pods_that_none_suits_and_deleted_once_empty() {
+    let spent = NodeGroup { origin: Origin::Autoprovisioned, ..group("bellows-auto-old", 1) };
+    let mut world = world(&[pods("small", 1, 4), pods("large", 2, 8)].concat(), vec![group("web", 4), spent]);
+    world.fleet.terms.machine_types = [("l", 8), ("xl", 32)]
+        .map(|(name, cores)| MachineType {
+            name: name.into(),
+            template: group("", cores).template,
+            ..Default::default()
+        })
+        .into();
+    let plan = decide(&world, &Options { max_autoprovisioned_groups: Some(2), ..Options::default() }).plan;
+    let created: Vec<_> = plan
+        .scale_up
+        .iter()
+        .map(|it| (it.create.as_ref().map(|recipe| recipe.machine_type.as_str()), it.delta))
+        .collect();
+    assert_eq!((created, &plan.delete_groups[..]), (vec![(Some("l"), 2), (None, 1)], &["bellows-auto-old".into()][..]));
+}
