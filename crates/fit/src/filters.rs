@@ -56,6 +56,11 @@ impl Simulation {
     /// Runs every filter.
     pub fn check(&mut self, pod: PodId, node: NodeId) -> Result<(), Misfit> {
         self.check_alone(pod, node)?;
+        self.check_among_others(pod, node)
+    }
+
+    /// Runs affinity and spread.
+    pub fn check_among_others(&self, pod: PodId, node: NodeId) -> Result<(), Misfit> {
         let candidate = &self.candidates[pod.index()];
         self.topology.check(&candidate.pod.shape, &candidate.rules.topology, candidate.cohort, node)
     }
@@ -149,6 +154,13 @@ impl Simulation {
         candidate.pod.shape.has_topology_rules()
             || !self.topology.links(candidate.cohort).0.is_empty()
             || self.waiting_classes(pod).next().is_some()
+    }
+
+    /// Whether the pod's anti-affinity selects pods like itself.
+    pub fn repels_its_like(&self, pod: PodId) -> bool {
+        let candidate = &self.candidates[pod.index()];
+        let (counted_by, _) = self.topology.links(candidate.cohort);
+        candidate.rules.topology.anti_affinity().iter().any(|counter| counted_by.contains(counter))
     }
 
     /// Tokens for the pod's required affinities, and for the rules of any kind that it counts toward.

@@ -133,7 +133,8 @@ impl ControlPlane {
         self.start_client("kube-scheduler", flags)
     }
 
-    fn start_client(&self, name: &str, flags: &[String]) -> Result<Process> {
+    /// One of the programs that talk to the API server.
+    pub fn start_client(&self, name: &str, flags: &[String]) -> Result<Process> {
         let common = [
             "--kubeconfig=kubeconfig",
             "--leader-elect=false",

@@ -22,6 +22,10 @@ impl Process {
         Ok(Self { child: child.with_context(|| format!("cannot start {:?}", command.get_program()))?, log: log.into() })
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Its standard error so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()

@@ -1,4 +1,5 @@
 //! Each test runs the built binary against a real API server, scheduler and controller manager.
+#![cfg(test)]
 
 mod aws;
 mod bindings;

@@ -1,4 +1,5 @@
 //! The binary, offline.
+#![cfg(test)]
 
 mod bad_input;
 mod cases;

@@ -1,4 +1,5 @@
 //! The real SDK against a local endpoint with faults.
+#![cfg(test)]
 
 mod acting;
 mod reading;

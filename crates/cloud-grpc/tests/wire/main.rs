@@ -1,5 +1,6 @@
 //! The clients against a server that speaks in bytes put together here by field number, so that a
 //! mistake in Bellows' own schema cannot cancel out.
+#![cfg(test)]
 
 mod bridge;
 mod external;

@@ -13,6 +13,10 @@ pub(crate) struct TopologyRules {
 }
 
 impl TopologyRules {
+    pub fn anti_affinity(&self) -> &[CounterId] {
+        &self.anti_affinity
+    }
+
     pub fn affinity(&self) -> &[CounterId] {
         &self.affinity
     }

@@ -61,13 +61,7 @@ impl Packer<'_> {
             let zones =
                 zones.get_or_insert_with(|| if spreads { self.count_siblings(anchor) } else { ZoneCounts::default() });
             let winner = shortlist.iter().min_by_key(|fill| {
-                let blueprint = &self.stage.blueprints[fill.blueprint];
-                let balance = if self.market.similar[blueprint.group].is_empty() {
-                    0
-                } else {
-                    self.totals.by_group[blueprint.group]
-                };
-                (zones.get(&blueprint.zone).copied().unwrap_or(0), balance, self.zone_population(fill.blueprint))
+                (zones.get(&self.stage.blueprints[fill.blueprint].zone).copied().unwrap_or(0), self.crowding(fill.blueprint))
             });
             let Some(&winner) = winner else { return };
             if spreads {
@@ -78,15 +72,12 @@ impl Packer<'_> {
         }
     }
 
-    /// In a group with several zones, how many of its nodes the blueprint's zone has. Clouds fill the emptiest.
-    fn zone_population(&self, id: BlueprintId) -> usize {
-        let blueprint = &self.stage.blueprints[id];
-        let group = &self.stage.groups[blueprint.group];
-        if group.knowledge.zones.len() < 2 {
-            return 0;
-        }
-        group.members.iter().filter(|node| node.zone() == blueprint.zone.as_ref()).count()
-            + self.upcoming.iter().chain(&self.bought).filter(|purchase| purchase.blueprint == id).count()
+    /// Among equals the lowest wins: the size of a group that is balanced with others, then how many of its
+    /// nodes are in the zone. Clouds fill the emptiest.
+    pub fn crowding(&self, id: BlueprintId) -> (u32, u32) {
+        let group = self.stage.blueprints[id].group;
+        let balance = if self.market.similar[group].is_empty() { 0 } else { self.totals.by_group[group] };
+        (balance, if self.stage.groups[group].knowledge.zones.len() < 2 { 0 } else { self.totals.by_blueprint[id] })
     }
 
     pub fn has_its_first_node(&self, class: ClassId) -> bool {

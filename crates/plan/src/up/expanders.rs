@@ -82,7 +82,7 @@ impl Packer<'_> {
         }
     }
 
-    fn demerit(&self, group: GroupId) -> f64 {
+    pub fn demerit(&self, group: GroupId) -> f64 {
         self.market.priorities[group].map_or(2.0, |priority| -(priority as f64))
     }
 

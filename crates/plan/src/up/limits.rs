@@ -10,6 +10,8 @@ use bellows_model::{Origin, PodCode};
 #[derive(Clone, Debug)]
 pub(super) struct Totals {
     pub by_group: Vec<u32>,
+/// The part of its group that is in its zone.
+pub by_blueprint: Vec<u32>,
     nodes: i64,
     cores: i64,
     memory: i64,
@@ -19,7 +21,9 @@ pub(super) struct Totals {
 impl Totals {
     pub fn new(stage: &Stage) -> Self {
         let by_group = stage.groups.iter().map(|group| group.size()).collect();
-        let mut totals = Self { by_group, nodes: 0, cores: 0, memory: 0, gpus: Vec::new() };
+        let in_zone = |it: &Blueprint| stage.groups[it.group].members.iter().filter(|node| node.zone() == it.zone.as_ref()).count() as u32;
+let by_blueprint = stage.blueprints.iter().map(in_zone).collect();
+let mut totals = Self { by_group, by_blueprint, nodes: 0, cores: 0, memory: 0, gpus: Vec::new() };
         for seat in &stage.seats {
             totals.count(cores_and_memory(stage.sim.node(seat.id)), 1);
             gpus::add(&mut totals.gpus, stage.sim.node(seat.id), 1, &stage.options);
@@ -40,7 +44,8 @@ impl Totals {
     }
 
     pub fn add(&mut self, stage: &Stage, blueprint: usize, nodes: i32) {
-        let blueprint = &stage.blueprints[blueprint];
+self.by_blueprint[blueprint] = self.by_blueprint[blueprint].saturating_add_signed(nodes);
+let blueprint = &stage.blueprints[blueprint];
         gpus::add(&mut self.gpus, &blueprint.host.node, nodes.into(), &stage.options);
         self.by_group[blueprint.group] = self.by_group[blueprint.group].saturating_add_signed(nodes);
         self.count(blueprint.size, nodes.into());

@@ -6,6 +6,7 @@ mod demand;
 mod expanders;
 mod limits;
 mod market;
+mod mix;
 mod ordering;
 mod packer;
 mod priorities;

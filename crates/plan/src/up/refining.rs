@@ -12,6 +12,8 @@ use rustc_hash::FxHashMap;
 const SEARCH_BUDGET: u64 = 300_000;
 /// A node in a new domain can unseat spread pods, which need more nodes. This ends that chase.
 const MAX_ROUNDS: usize = 8;
+/// With this many nodes, rounding costs the mix too little for choosing node by node to beat it.
+const MIX_IS_TRUSTED_FROM: usize = 200;
 
 /// The packer before anything was bought.
 struct Outset {
@@ -45,15 +47,27 @@ impl Packer<'_> {
             (0..self.stage.blueprints.len()).filter(wanted).map(|id| self.stage.blueprints[id].group).collect();
         favourites.dedup();
 
+        let is_borne_out = self.buy_mix();
+        let mixed = (!self.bought.is_empty()).then(|| {
+            let is_whole = is_borne_out && self.market.classes.iter().zip(&self.queues).all(|(it, queue)| queue.pods.is_empty() || !it.suits.contains(&true));
+            self.pack(&outset, None);
+            (is_whole, (self.verdict(), self.layout()))
+        });
+        if mixed.as_ref().is_some_and(|(is_whole, _)| *is_whole) && self.bought.len() >= MIX_IS_TRUSTED_FROM {
+            return;
+        }
+        self.reset(&outset);
         let start = self.stage.sim.work();
         self.pack(&outset, None);
         let cost = self.stage.sim.work() - start + self.log.len() as u64 * 4;
-        if favourites.len() < 2 || cost > SEARCH_BUDGET {
+        // Choosing node by node can end badly, as with a large node for the last few pods.
+        favourites.truncate(if favourites.len() < 2 { 0 } else { (SEARCH_BUDGET / cost.max(1)) as usize });
+        let mut best = (self.verdict(), self.layout());
+        let mixed = mixed.map(|(_, mixed)| mixed).filter(|(verdict, _)| verdict.is_better_than(&best.0));
+        if favourites.is_empty() && mixed.is_none() {
             return;
         }
-        // Choosing node by node can end badly, as with a large node for the last few pods.
-        let mut best = (self.verdict(), self.layout());
-        for favourite in favourites.into_iter().take((SEARCH_BUDGET / cost.max(1)) as usize) {
+        for favourite in favourites {
             self.reset(&outset);
             self.pack(&outset, Some(favourite));
             let verdict = self.verdict();
@@ -61,6 +75,7 @@ impl Packer<'_> {
                 best = (verdict, self.layout());
             }
         }
+        let best = mixed.filter(|(verdict, _)| verdict.is_better_than(&best.0)).unwrap_or(best);
         self.restore(&outset, &best.1);
     }
 

@@ -32,11 +32,6 @@ impl Packer<'_> {
         for id in 0..self.stage.groups.len() {
             let of_group = (0..self.stage.blueprints.len()).filter(|&it| self.stage.blueprints[it].group == id);
             let blueprints: Vec<BlueprintId> = of_group.collect();
-            let members = &self.stage.groups[id].members;
-            let in_zone = |it: &BlueprintId| {
-                members.iter().filter(|node| node.zone() == self.stage.blueprints[*it].zone.as_ref()).count()
-            };
-            let mut population: Vec<usize> = blueprints.iter().map(in_zone).collect();
             let mut bet = self.wanted_zone(id, &blueprints);
             let position =
                 |zone: &Str| blueprints.iter().position(|&it| self.stage.blueprints[it].zone.as_ref() == Some(zone));
@@ -46,15 +41,15 @@ impl Packer<'_> {
             // More nodes than pods change nothing, once every zone has one.
             for _ in 0..(self.stage.groups[id].upcoming as usize).min(most) {
                 if let Some(zone) = placed.next() {
-                    population[zone] += 1;
+                    self.totals.by_blueprint[blueprints[zone]] += 1;
                     let purchase = self.add(blueprints[zone], false);
                     self.unsure.remove(&purchase.node);
                     self.upcoming.push(purchase);
                     continue;
                 }
                 // Clouds launch into the zone that has the fewest.
-                let Some(zone) = bet.or((0..blueprints.len()).min_by_key(|&zone| population[zone])) else { break };
-                population[zone] += 1;
+                let Some(zone) = bet.or((0..blueprints.len()).min_by_key(|&zone| self.totals.by_blueprint[blueprints[zone]])) else { break };
+                self.totals.by_blueprint[blueprints[zone]] += 1;
                 let purchase = self.add(blueprints[zone], bet.take().is_some());
                 self.upcoming.push(purchase);
             }

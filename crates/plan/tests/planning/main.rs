@@ -1,4 +1,5 @@
 //! Plans for whole clusters, made without any actor.
+#![cfg(test)]
 
 mod choices;
 mod field;

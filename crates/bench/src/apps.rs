@@ -1,0 +1,138 @@
+//! Seeded workloads, and their objects.
+
+use crate::machines::{DRIVER, HOSTNAME, ZONE};
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Habit {
+    Plain,
+    SpreadsOverZones,
+    OnePerNode,
+    HasVolume,
+}
+
+#[derive(Clone, Debug)]
+pub struct App {
+    pub name: String,
+    pub millicores: u32,
+    pub mebibytes: u32,
+    pub habit: Habit,
+    pub pool: Option<&'static str>,
+}
+
+impl App {
+    pub fn plain(name: String, millicores: u32, mebibytes: u32) -> Self {
+        Self { name, millicores, mebibytes, habit: Habit::Plain, pool: None }
+    }
+
+    /// One of `millicores`, with about one to eight GiB for each core.
+    pub fn random(name: String, millicores: &[u32], rng: &mut Rng) -> Self {
+        let millicores = millicores[rng.usize(..millicores.len())];
+        Self::plain(name, millicores, millicores * 1024 / 1000 * [1, 2, 2, 3, 4, 4, 6, 8][rng.usize(..8)])
+    }
+
+    pub fn with_random_habit(self, rng: &mut Rng) -> Self {
+        let habit = match rng.u32(..10) {
+            0 | 1 => Habit::SpreadsOverZones,
+            2 => Habit::OnePerNode,
+            3 => Habit::HasVolume,
+            _ => Habit::Plain,
+        };
+        Self { habit, ..self }
+    }
+
+    pub fn selector(&self) -> Value {
+        json!({"matchLabels": {"app": self.name}})
+    }
+
+    fn spec(&self) -> Value {
+        let env: Vec<Value> = (0..12)
+            .map(|it| json!({"name": format!("BACKEND_{it}"), "value": format!("https://backend-{it}.example.com/v1")}))
+            .collect();
+        let requests = json!({"cpu": format!("{}m", self.millicores), "memory": format!("{}Mi", self.mebibytes)});
+        let mut spec = json!({"containers": [{"name": "main", "image": "app", "env": env, "resources": {"requests": requests}}]});
+        if let Some(pool) = self.pool {
+            spec["nodeSelector"] = json!({"pool": pool});
+        }
+        if self.habit == Habit::SpreadsOverZones {
+            spec["topologySpreadConstraints"] = json!([
+                {"labelSelector": self.selector(), "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+            ]);
+        } else if self.habit == Habit::OnePerNode {
+            spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
+                json!([{"labelSelector": self.selector(), "topologyKey": HOSTNAME}]);
+        }
+        spec
+    }
+
+    pub fn replica_set(&self, replicas: usize) -> Value {
+        let template = json!({"metadata": {"labels": {"app": self.name}}, "spec": self.spec()});
+        let spec = json!({"replicas": replicas, "selector": self.selector(), "template": template});
+        json!({"kind": "ReplicaSet", "metadata": {"name": self.name}, "spec": spec})
+    }
+
+    /// As a client would send it, with no owner.
+    pub fn pod(&self, number: usize, node: Option<&str>) -> Value {
+        let metadata = json!({"name": format!("{}-{number}", self.name), "namespace": "default", "labels": {"app": self.name}});
+        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": self.spec()});
+        pod["spec"]["nodeName"] = node.into();
+        pod
+    }
+
+    /// As an API server would return it: some 3.5 KB, most of which an autoscaler has no use for.
+    pub fn stored_pod(&self, number: usize, node: Option<&str>) -> Value {
+        let mut pod = self.pod(number, node);
+        let kind = if self.habit == Habit::HasVolume { "StatefulSet" } else { "ReplicaSet" };
+        let fields: Value = (0..36).map(|it| (format!("k:{{\"name\":\"FIELD_{it}\"}}"), json!({".": {}, "f:value": {}}))).collect();
+        let metadata = &mut pod["metadata"];
+        metadata["uid"] = format!("00000000-0000-4000-8000-{number:012}").into();
+        metadata["creationTimestamp"] = "2026-01-01T00:00:00Z".into();
+        metadata["ownerReferences"] = json!([{"kind": kind, "name": self.name, "uid": self.name, "controller": true}]);
+        metadata["managedFields"] = json!([{"manager": "controller", "fieldsType": "FieldsV1", "fieldsV1": fields}]);
+        if self.habit == Habit::HasVolume {
+            pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{number}")}}]);
+        }
+        let done = ["Initialized", "Ready", "ContainersReady", "PodScheduled"]
+            .map(|it| json!({"type": it, "status": "True", "lastTransitionTime": "2026-01-01T00:00:05Z"}));
+        pod["status"] = if node.is_some() { json!({"phase": "Running", "conditions": done}) } else { refused_status() };
+        pod
+    }
+}
+
+pub fn refused_status() -> Value {
+    json!({"phase": "Pending", "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]})
+}
+
+pub fn storage_class() -> Value {
+    json!({
+        "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "disk"},
+        "provisioner": DRIVER, "volumeBindingMode": "WaitForFirstConsumer",
+    })
+}
+
+/// The claim of the pod with this number, and its volume if it is bound in a zone.
+pub fn storage(number: usize, zone: Option<&str>) -> Vec<Value> {
+    let (name, size) = (format!("data-{number}"), json!({"storage": "50Gi"}));
+    let spec = json!({"storageClassName": "disk", "accessModes": ["ReadWriteOnce"], "resources": {"requests": size}});
+    let mut claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec});
+    let Some(zone) = zone else { return vec![claim] };
+    claim["spec"]["volumeName"] = name.as_str().into();
+    claim["metadata"]["annotations"] = json!({"pv.kubernetes.io/bind-completed": "yes"});
+    let terms = json!([{"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}]);
+    let spec = json!({
+        "storageClassName": "disk", "capacity": size, "claimRef": {"namespace": "default", "name": name},
+        "csi": {"driver": DRIVER, "volumeHandle": name}, "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
+    });
+    let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec, "status": {"phase": "Bound"}});
+    vec![claim, volume]
+}
+
+/// Splits `total` into `parts`, a few of them large.
+pub fn uneven(total: usize, parts: usize, rng: &mut Rng) -> Vec<usize> {
+    let weights: Vec<f64> = (0..parts).map(|_| (2.5 * rng.f64()).exp()).collect();
+    let sum: f64 = weights.iter().sum();
+    let mut counts: Vec<usize> = weights.iter().map(|weight| (weight / sum * total as f64) as usize).collect();
+    counts[0] += total - counts.iter().sum::<usize>();
+    counts
+}

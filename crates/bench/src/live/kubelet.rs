@@ -1,0 +1,85 @@
+//! Starts every bound pod at once, and stops a deleted one within a second.
+
+use bellows_cluster::live::{Change, Scope, watch};
+use bellows_e2e::Cluster;
+use bellows_model::{Kind, Object, Phase, Pod, Str};
+use futures::StreamExt;
+use serde_json::json;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Kubelet(Mutex<Pods>);
+
+#[derive(Default)]
+struct Pods {
+    present: HashMap<Str, Pod>,
+    stopped: HashSet<Str>,
+}
+
+impl Kubelet {
+    fn pods(&self) -> MutexGuard<'_, Pods> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn count(&self, counts: impl Fn(&Pod) -> bool) -> usize {
+        self.pods().present.values().filter(|pod| counts(pod)).count()
+    }
+
+    pub fn running(&self) -> usize {
+        self.count(|pod| pod.phase == Phase::Running && pod.deletion.is_none())
+    }
+
+    pub fn judged(&self) -> usize {
+        self.count(|pod| pod.node.is_some() || pod.marked_unschedulable)
+    }
+
+    pub fn owned(&self) -> usize {
+        self.count(|pod| pod.shape.owner.is_some())
+    }
+
+    pub fn stopped(&self) -> usize {
+        self.pods().stopped.len()
+    }
+
+    pub async fn run(self: Arc<Self>, cluster: Cluster) {
+        let (client, kubelet) = (cluster.client.clone(), self.clone());
+        let follow = watch(client, Scope::all(Kind::Pod), async move |changes: Vec<Change>| {
+            changes.into_iter().for_each(|change| kubelet.note(change));
+            true
+        });
+        tokio::join!(follow, self.play(&cluster));
+    }
+
+    fn note(&self, change: Change) {
+        match change {
+            Change::Applied(key, object) => {
+                let Object::Pod(pod) = *object else { return };
+                self.pods().present.insert(key.name, pod);
+            }
+            Change::Deleted(key) => drop(self.pods().present.remove(&key.name)),
+            Change::Listed(keys) => self.pods().present.retain(|_, pod| keys.contains(&pod.key)),
+            Change::Unreadable(..) | Change::Current | Change::Failed(_) => {}
+        }
+    }
+
+    /// A write that fails is made again at the next tick.
+    async fn play(&self, cluster: &Cluster) {
+        let running = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
+        loop {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            let is_due = |pod: &&Pod| pod.node.is_some() && (pod.phase == Phase::Pending || pod.deletion.is_some());
+            let due: Vec<Pod> = self.pods().present.values().filter(is_due).cloned().collect();
+            let running = &running;
+            let act = |pod: Pod| async move {
+                if pod.deletion.is_none() {
+                    let _ = cluster.patch("Pod", &format!("{}/status", pod.key.name), running.clone()).await;
+                } else if cluster.delete("Pod", &pod.key.name, 0).await.is_ok() {
+                    self.pods().stopped.insert(pod.uid);
+                }
+            };
+            futures::stream::iter(due).for_each_concurrent(16, act).await;
+        }
+    }
+}

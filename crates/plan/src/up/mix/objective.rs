@@ -1,0 +1,63 @@
+//! The expander chain as a cost for each machine.
+
+use super::rows::Row;
+use crate::Expander;
+use crate::up::market::BlueprintId;
+use crate::up::packer::Packer;
+use bellows_model::Resources;
+
+#[derive(Clone, Copy)]
+pub(super) struct Objective {
+    /// The first expander that weighs a packing.
+    measure: Expander,
+    /// The priority expander comes before it.
+    by_priority: bool,
+}
+
+impl Objective {
+    /// `None` where the chain picks groups by something that a packing cannot improve.
+    pub fn of(packer: &Packer) -> Option<Self> {
+        let has_prices = packer.stage.groups.iter().any(|group| group.spec.price_per_hour.is_some());
+        let mut by_priority = false;
+        for &measure in &packer.stage.options.expanders {
+            match measure {
+                Expander::Random | Expander::MostPods => return None,
+                Expander::Priority => by_priority = true,
+                Expander::Price if !has_prices => {}
+                Expander::Price | Expander::LeastWaste | Expander::LeastNodes => {
+                    return Some(Self { measure, by_priority });
+                }
+            }
+        }
+        Some(Self { measure: Expander::LeastWaste, by_priority })
+    }
+
+    /// Those of the offers that the chain leaves to be weighed.
+    pub fn preferred(self, packer: &Packer, mut offers: Vec<BlueprintId>) -> Vec<BlueprintId> {
+        let group = |id: &BlueprintId| packer.stage.blueprints[*id].group;
+        if self.by_priority {
+            let best = offers.iter().map(|id| packer.demerit(group(id))).fold(f64::INFINITY, f64::min);
+            offers.retain(|id| packer.demerit(group(id)) <= best);
+        }
+        if self.measure == Expander::Price {
+            offers.retain(|id| packer.stage.groups[group(id)].spec.price_per_hour.is_some());
+        }
+        offers
+    }
+
+    /// By blueprint. All are above zero.
+    pub fn costs(self, packer: &Packer, rows: &[Row]) -> Vec<f64> {
+        let wanted = |of: fn(&Resources) -> i64| {
+            rows.iter().map(|row| of(&row.size) as f64 * f64::from(row.demand)).sum::<f64>()
+        };
+        let (cpu, memory) = (wanted(|it| it.cpu), wanted(|it| it.memory));
+        let per = |capacity: i64, wanted: f64| if wanted > 0.0 { capacity as f64 / wanted } else { 0.0 };
+        let costs = packer.stage.blueprints.iter().map(|blueprint| match self.measure {
+            Expander::Price => packer.stage.groups[blueprint.group].spec.price_per_hour.unwrap_or_default(),
+            Expander::LeastNodes => 1.0,
+            // To a first order, the idle fractions of CPU and memory grow with this.
+            _ => per(blueprint.host.node.capacity.cpu, cpu) + per(blueprint.host.node.capacity.memory, memory),
+        });
+        costs.map(|cost| cost.max(1e-9)).collect()
+    }
+}
