@@ -54,23 +54,32 @@ impl ScaleDownPlanner {
         let seniority = Seniority { unneeded_since: self.unneeded_since.clone(), deferred: deferred.collect() };
         let work = self.env.offload(move || {
             let started = Instant::now();
-            (estimate.shrink(&seniority), started.elapsed())
+            (estimate.shrink(&seniority), started.elapsed(), seniority)
         });
-        ctx.spawn(work.into_actor(self).map(move |(decision, took_too), this, ctx| {
-            this.conclude(decision, &round, world, [took, took_too]);
+        ctx.spawn(work.into_actor(self).map(move |(decision, took_too, seniority), this, ctx| {
+            this.conclude(decision, &round, world, seniority, [took, took_too]);
             this.is_busy = false;
             this.plan_next(ctx);
         }));
     }
 
-    fn conclude(&mut self, decision: Decision, round: &Round, world: World, timings: [Duration; 2]) {
+    fn conclude(
+        &mut self,
+        decision: Decision,
+        round: &Round,
+        world: World,
+        seniority: Seniority,
+        timings: [Duration; 2],
+    ) {
         let Decision { mut plan, removals, graph, steered, census, .. } = decision;
         plan.stats.plan_ms = (timings[0] + timings[1]).as_micros() as f64 / 1000.0;
         let since = |it: &Removal| (it.node.clone(), self.unneeded_since.get(&it.node).copied().unwrap_or(round.now));
         self.unneeded_since = removals.iter().map(since).collect();
 
-        let not_before: BTreeMap<&Str, Timestamp> =
-            removals.iter().filter_map(|it| Some((&it.node, self.not_before(it, round)?))).collect();
+        let due: BTreeMap<Str, Timestamp> =
+            removals.iter().filter_map(|it| Some((it.node.clone(), self.not_before(it, round)?))).collect();
+        let keeps_time = matches!(self.env.settings.mode, Mode::Act | Mode::DryRun);
+        let not_before = if keeps_time { due.clone() } else { BTreeMap::new() };
         plan.scale_down.iter_mut().for_each(|entry| entry.not_before = not_before.get(&entry.node).copied());
         match &round.doubt {
             Some(doubt) => plan.warnings.push(format!("no node is removed for now: {doubt}")),
@@ -87,7 +96,12 @@ impl ScaleDownPlanner {
         self.keeper.do_send(Remember::Unneeded(self.unneeded_since.clone()));
         let (draining, is_cooling_down) =
             (world.fleet.draining.len(), round.fleet.cooldowns.values().any(|until| *until > round.now));
-        self.reporter.do_send(Report { outlook: Outlook { plan, world, census }, timings, draining, is_cooling_down });
+        self.reporter.do_send(Report {
+            outlook: Outlook { plan, world, census, seniority, due },
+            timings,
+            draining,
+            is_cooling_down,
+        });
     }
 
     /// When the node's timers run out, if they have not yet.
@@ -100,6 +114,6 @@ impl ScaleDownPlanner {
             .chain(removal.workloads.iter().map(|it| round.fleet.settled.get(it)))
             .flatten()
             .fold(after(*self.unneeded_since.get(&removal.node)?, wait), |a, b| a.max(*b));
-        (due > round.now && matches!(self.env.settings.mode, Mode::Act | Mode::DryRun)).then_some(due)
+        (due > round.now).then_some(due)
     }
 }

@@ -8,6 +8,9 @@ pub enum Failure {
     Input(String),
     #[error("{0}")]
     Other(String),
+    /// A plan was made, and `--fail-on-unschedulable` objects to it.
+    #[error("{0}")]
+    Unschedulable(String),
 }
 
 impl Failure {
@@ -17,7 +20,11 @@ impl Failure {
 
     pub fn report(self) -> ExitCode {
         eprintln!("error: {}", printable(&self.to_string()));
-        ExitCode::from(if matches!(self, Self::Input(_)) { 2 } else { 1 })
+        ExitCode::from(match self {
+            Self::Other(_) => 1,
+            Self::Input(_) => 2,
+            Self::Unschedulable(_) => 3,
+        })
     }
 }
 

@@ -1,13 +1,16 @@
 //! The `bellows` binary: flags, wiring and output.
 
+mod answers;
 mod failure;
 mod fake_cloud;
 mod flags;
 mod http;
 mod logging;
+mod observation;
 mod output;
 mod progress;
 mod providers;
+mod report_server;
 mod run;
 mod signals;
 
@@ -23,6 +26,10 @@ fn main() -> ExitCode {
         Invocation::Autoscale(flags) => {
             logging::init(flags.process.verbosity, flags.process.logging_format);
             actix::System::new().block_on(run::run(&flags))
+        }
+        Invocation::Ask(question, flags) => {
+            logging::init(flags.process.verbosity, flags.process.logging_format);
+            actix::System::new().block_on(answers::answer(&question, &flags))
         }
         Invocation::Tool(Tool::FakeCloud(flags)) => {
             logging::init(0, LogFormat::Text);

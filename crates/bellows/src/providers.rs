@@ -13,6 +13,9 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
+pub const NO_PROVIDER: &str =
+    "--cloud-provider is needed, since no --snapshot is one that `bellows snapshot` saved with its groups";
+
 enum Source {
     Fake(bellows_cloud_fake::Config),
     Real(Arc<dyn Provider>),
@@ -45,7 +48,7 @@ impl Cloud {
         };
         let overlay =
             cloud.config.as_deref().map(|path| read_file(path, Overlay::parse)).transpose()?.unwrap_or_default();
-        let source = match cloud.cloud_provider {
+        let source = match cloud.cloud_provider.ok_or_else(|| Failure::input(NO_PROVIDER))? {
             CloudProvider::Fake => Source::Fake(read_fake(file()?, acts)?),
             CloudProvider::Aws => Source::Real(aws(flags, settings, metrics.clone()).await?),
             CloudProvider::Externalgrpc => Source::Real(Arc::new(read_file(file()?, |text| {

@@ -7,8 +7,7 @@ use crate::progress::Progress;
 use crate::providers::Cloud;
 use crate::signals::Signals;
 use actix::Arbiter;
-use bellows_actors::{Autoscaler, Env, Metrics, Mode, Observer, Parts, Settings, watched_scopes};
-use bellows_cluster::files::SnapshotFiles;
+use bellows_actors::{Autoscaler, Env, Metrics, Mode, Observer, Outlook, Parts, Settings, watched_scopes};
 use bellows_cluster::live::{KubeApi, connect, watch};
 use bellows_model::{Plan, Stats, Store, Timestamp};
 use std::sync::Arc;
@@ -20,21 +19,21 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(25);
 const ONCE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn run(flags: &Flags) -> Result<(), Failure> {
-    let settings = flags.settings();
-    let cloud = Cloud::new(flags, &settings, Metrics::new(flags.process.emit_per_nodegroup_metrics.0)).await?;
-    flags.log_notes();
-    match settings.mode {
-        Mode::Offline => plan_offline(flags, settings, cloud).await,
-        Mode::Once => {
-            let plan = first_plan(start_live(flags, settings, cloud).await?.observer(), true).await?;
-            output::print(&plan, flags.dry.output)
+    match flags.dry.mode() {
+        Mode::Offline | Mode::Once => crate::answers::plan_once(flags).await,
+        Mode::DryRun | Mode::Act => {
+            let (settings, cloud) = (flags.settings(), cloud(flags).await?);
+            flags.log_notes();
+            keep_running(flags, settings, cloud).await
         }
-        Mode::DryRun | Mode::Act => keep_running(flags, settings, cloud).await,
     }
 }
 
-fn env(flags: &Flags, settings: Settings) -> Env {
-    let fixed = flags.dry.now;
+pub async fn cloud(flags: &Flags) -> Result<Cloud, Failure> {
+    Cloud::new(flags, &flags.settings(), Metrics::new(flags.process.emit_per_nodegroup_metrics.0)).await
+}
+
+fn env(fixed: Option<Timestamp>, settings: Settings) -> Env {
     Env {
         settings: Arc::new(settings),
         clock: Arc::new(move || fixed.unwrap_or_else(Timestamp::now)),
@@ -42,38 +41,35 @@ fn env(flags: &Flags, settings: Settings) -> Env {
     }
 }
 
-async fn plan_offline(flags: &Flags, settings: Settings, cloud: Cloud) -> Result<(), Failure> {
-    let started = Instant::now();
-    let files = SnapshotFiles::find(&flags.dry.snapshot).map_err(Failure::input)?;
-    let progress = Progress::of_bytes(files.total_bytes());
-    let mut loaded = files.load(&|bytes| progress.advance(bytes)).map_err(Failure::input)?;
-    drop(progress);
-    let load_ms = started.elapsed().as_micros() as f64 / 1000.0;
-    loaded.warnings.extend(cloud.warnings(loaded.store.snapshot()));
-
-    let autoscaler = Autoscaler::start(Parts {
-        env: env(flags, settings),
+pub fn start_offline(now: Option<Timestamp>, settings: Settings, cloud: Cloud, store: Store) -> Autoscaler {
+    Autoscaler::start(Parts {
+        env: env(now, settings),
         metrics: cloud.metrics.clone(),
         provider: cloud.provider(None),
         api: None,
-        store: loaded.store,
+        store,
         watched: Vec::new(),
         cache_arbiter: Arbiter::new().handle(),
-    });
-    let mut plan = first_plan(autoscaler.observer(), false).await?;
-    plan.stats.load_ms = load_ms;
-    plan.warnings.splice(0..0, loaded.warnings);
-    output::print(&plan, flags.dry.output)
+    })
 }
 
-async fn start_live(flags: &Flags, settings: Settings, cloud: Cloud) -> Result<Autoscaler, Failure> {
-    let client = connect(flags.process.target()).await.map_err(Failure::input)?;
+pub async fn client(flags: &Flags) -> Result<kube::Client, Failure> {
+    connect(flags.process.target()).await.map_err(Failure::input)
+}
+
+pub async fn start_live(
+    flags: &Flags,
+    settings: Settings,
+    cloud: Cloud,
+    client: kube::Client,
+) -> Result<Autoscaler, Failure> {
+    let options = settings.planning.clone();
     let metrics = cloud.metrics.clone();
     let provider = cloud.provider((settings.mode == Mode::Act).then(|| client.clone()));
     let scopes = watched_scopes(&settings.planning);
     let cache_arbiter = Arbiter::new().handle();
     let autoscaler = Autoscaler::start(Parts {
-        env: env(flags, settings),
+        env: env(flags.dry.now, settings),
         metrics: metrics.clone(),
         provider,
         api: Some(Arc::new(KubeApi(client.clone()))),
@@ -88,6 +84,7 @@ async fn start_live(flags: &Flags, settings: Settings, cloud: Cloud) -> Result<A
         });
     }
     crate::http::serve(flags, autoscaler.observer(), metrics).await?;
+    crate::report_server::serve(flags, options, autoscaler.observer()).await?;
     Ok(autoscaler)
 }
 
@@ -96,14 +93,12 @@ fn actors_stopped() -> Failure {
 }
 
 /// Waits for a plan, but not for a cluster or cloud that keeps failing.
-async fn first_plan(mut observer: Observer, is_live: bool) -> Result<Plan, Failure> {
-    let (started, mut last_well) = (Instant::now(), Instant::now());
+pub async fn first_outlook(mut observer: Observer, is_live: bool) -> Result<Arc<Outlook>, Failure> {
+    let mut last_well = Instant::now();
     let progress = is_live.then(Progress::of_objects);
     loop {
-        if let Ok(plan) = tokio::time::timeout(Duration::from_millis(200), observer.next()).await {
-            let mut plan = plan.ok_or_else(actors_stopped)?.plan.clone();
-            plan.stats.load_ms = (started.elapsed().as_millis() as f64 - plan.stats.plan_ms).max(0.0).round();
-            return Ok(plan);
+        if let Ok(outlook) = tokio::time::timeout(Duration::from_millis(200), observer.next()).await {
+            return outlook.ok_or_else(actors_stopped);
         }
         let status = observer.status().await;
         progress.iter().for_each(|progress| progress.set(status.objects_seen));
@@ -118,7 +113,7 @@ async fn first_plan(mut observer: Observer, is_live: bool) -> Result<Plan, Failu
 async fn keep_running(flags: &Flags, settings: Settings, cloud: Cloud) -> Result<(), Failure> {
     let mut signals = Signals::listen()?;
     let prints = settings.mode == Mode::DryRun;
-    let autoscaler = start_live(flags, settings, cloud).await?;
+    let autoscaler = start_live(flags, settings, cloud, client(flags).await?).await?;
     let mut observer = autoscaler.observer();
     let mut printed: Option<Plan> = None;
     loop {
@@ -129,7 +124,7 @@ async fn keep_running(flags: &Flags, settings: Settings, cloud: Cloud) -> Result
         if prints {
             let gist = Plan { stats: Stats::default(), ..outlook.plan.clone() };
             if printed.as_ref() != Some(&gist) {
-                output::print_next(&outlook.plan, flags.dry.output)?;
+                output::print_next(&outlook.plan, &outlook.world, flags.dry.output)?;
                 printed = Some(gist);
             }
         }

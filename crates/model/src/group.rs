@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// A set of like machines that a cloud can grow and shrink.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct NodeGroup {
     pub name: Str,
     pub min_size: u32,
@@ -35,7 +36,7 @@ pub struct NodeGroup {
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Origin {
     #[default]
     Declared,
@@ -46,7 +47,7 @@ pub enum Origin {
 }
 
 /// What a new group is made of.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct GroupRecipe {
     pub machine_type: Str,
@@ -88,7 +89,8 @@ pub struct GroupOptions {
     pub max_startup_time: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Instance {
     /// Its Node's `spec.providerID` or the last part of that, unless `node` is set.
     pub id: Str,
@@ -98,7 +100,7 @@ pub struct Instance {
     pub zone: Option<Str>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum InstanceState {
     /// Launching or running.
     #[default]

@@ -55,7 +55,7 @@ impl From<Labels> for BTreeMap<Str, Str> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Operator {
     In,
     NotIn,
@@ -65,7 +65,8 @@ pub enum Operator {
     Lt,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Requirement {
     pub key: Str,
     pub operator: Operator,
@@ -98,7 +99,7 @@ impl Requirement {
 }
 
 /// Requirements that must all hold. With none, it matches everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LabelSelector(pub Vec<Requirement>);
 
 impl LabelSelector {
@@ -112,7 +113,8 @@ impl LabelSelector {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct NodeSelectorTerm {
     pub labels: LabelSelector,
     /// `matchFields`, which can only test the node's name.
@@ -120,7 +122,7 @@ pub struct NodeSelectorTerm {
 }
 
 /// Terms of which one must hold. An empty term matches nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NodeSelector(pub Vec<NodeSelectorTerm>);
 
 impl NodeSelector {

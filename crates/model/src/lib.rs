@@ -1,5 +1,6 @@
 //! The values that every other crate speaks in. Nothing here does I/O or reads a clock.
 
+mod contents;
 mod group;
 mod inventory;
 pub mod keys;
@@ -8,6 +9,7 @@ mod node;
 mod object;
 mod plan;
 mod pod;
+mod prices;
 pub mod quantity;
 mod requests;
 mod resources;
@@ -18,6 +20,7 @@ mod store;
 mod taint;
 mod template;
 pub mod text;
+mod what_if;
 mod workload;
 
 pub use group::*;
@@ -28,6 +31,7 @@ pub use node::*;
 pub use object::*;
 pub use plan::*;
 pub use pod::*;
+pub use prices::*;
 pub use requests::*;
 pub use resources::*;
 pub use selector_index::*;
@@ -36,6 +40,7 @@ pub use storage::*;
 pub use store::*;
 pub use taint::*;
 pub use template::*;
+pub use what_if::*;
 pub use workload::*;
 
 /// A string that is cheap to clone and needs no allocation when short.

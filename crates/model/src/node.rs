@@ -1,6 +1,8 @@
 use crate::{Labels, Resources, Str, Taint, Timestamp, keys};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Node {
     pub name: Str,
     pub uid: Str,

@@ -53,7 +53,7 @@ pub struct ApiResource {
 macro_rules! kinds {
     ($($kind:ident $group:literal $plural:literal $namespaced:literal,)*) => {
         /// The kinds that play a part in a plan.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum Kind { $($kind),* }
 
         impl Kind {
@@ -99,7 +99,7 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Object {
     Pod(Pod),
     Node(Node),

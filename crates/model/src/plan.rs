@@ -17,6 +17,11 @@ pub struct Plan {
     /// Groups that Bellows created and that are empty.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub delete_groups: Vec<Str>,
+    /// Set where some group has a price.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prices: Option<crate::Prices>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub what_if: Option<crate::WhatIf>,
     pub warnings: Vec<String>,
     pub stats: Stats,
 }

@@ -2,11 +2,13 @@ use crate::{
     ClaimSpec, DiskId, LabelSelector, Labels, Node, NodeSelector, ObjectKey, Resources, Str, Taint, Timestamp,
     Toleration, keys,
 };
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
 
 /// What sets one pod apart from its siblings. The rest is in the shape that they share.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Pod {
     pub key: ObjectKey,
     pub uid: Str,
@@ -14,6 +16,8 @@ pub struct Pod {
     /// `deletionTimestamp`: the pod is terminating, and its grace period ends then.
     pub deletion: Option<Timestamp>,
     pub labels: Labels,
+    /// A saved snapshot holds it once for all the pods that share it.
+    #[serde(skip)]
     pub shape: Arc<PodShape>,
     /// The claims it names, in its own namespace. Generic ephemeral volumes are in the shape.
     pub claims: Box<[Str]>,
@@ -66,7 +70,7 @@ impl Pod {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     Pending,
     #[default]
@@ -76,7 +80,8 @@ pub enum Phase {
 }
 
 /// What the pods of one template have in common.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct PodShape {
     pub owner: Option<Owner>,
     pub role: PodRole,
@@ -112,13 +117,14 @@ impl PodShape {
 }
 
 /// The controller of a pod, in the pod's namespace.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Owner {
     pub kind: Str,
     pub name: Str,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum PodRole {
     #[default]
     Workload,
@@ -127,7 +133,8 @@ pub enum PodRole {
 }
 
 /// The rules that depend on nothing but the node's name, labels and taints.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct NodeRules {
     pub selector: LabelSelector,
     pub affinity: Option<NodeSelector>,
@@ -149,7 +156,8 @@ impl NodeRules {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct HostPort {
     pub port: u16,
     pub protocol: Str,
@@ -166,7 +174,8 @@ impl HostPort {
 }
 
 /// Which pods a rule is about.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct PodQuery {
     /// `None` matches no pod.
     pub selector: Option<LabelSelector>,
@@ -175,14 +184,16 @@ pub struct PodQuery {
     pub namespace_selector: Option<LabelSelector>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct AffinityTerm {
     pub pods: PodQuery,
     pub topology_key: Str,
 }
 
 /// A `DoNotSchedule` topology spread constraint.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct SpreadConstraint {
     pub selector: Option<LabelSelector>,
     pub topology_key: Str,
@@ -192,21 +203,23 @@ pub struct SpreadConstraint {
     pub honors_taints: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct EphemeralVolume {
     pub name: Str,
     pub claim: Arc<ClaimSpec>,
 }
 
 /// A disk that the pod names directly, without a claim.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct InlineDisk {
     pub id: DiskId,
     pub sharing: DiskSharing,
 }
 
 /// Whether two pods on one node may name the same inline disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum DiskSharing {
     Exclusive,
     /// Only if both mount it read-only.
@@ -220,7 +233,8 @@ impl InlineDisk {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct EvictionTraits {
     pub safe_to_evict: Option<SafeToEvict>,
     /// The first `hostPath` or disk-backed `emptyDir` that no annotation exempts.
@@ -230,7 +244,7 @@ pub struct EvictionTraits {
     pub grace_seconds: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum SafeToEvict {
     Yes,
     No,

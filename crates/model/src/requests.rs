@@ -1,4 +1,5 @@
 use crate::{CPU, MEMORY, Resources, Str};
+use serde::{Deserialize, Serialize};
 
 /// Amounts as a manifest lists them, where an explicit zero differs from an absent entry.
 pub type ResourceList = Vec<(Str, i64)>;
@@ -12,7 +13,7 @@ pub fn fill_missing(list: &mut ResourceList, defaults: &[(Str, i64)]) {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ContainerRole {
     Init,
     /// An init container that keeps running.
@@ -21,7 +22,8 @@ pub enum ContainerRole {
 }
 
 /// What a pod asks for, container by container.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct RequestSpec {
     /// Init containers and sidecars stand in their start order.
     pub containers: Vec<(ContainerRole, ResourceList)>,

@@ -18,14 +18,16 @@ pub enum AccessMode {
 }
 
 /// A volume as attach limits count it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct DiskId {
     pub driver: Str,
     pub handle: Str,
 }
 
 /// What a claim asks for. Claims of one template share it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct ClaimSpec {
     /// `None` where the claim names no class, which admission replaces with the default.
     pub class: Option<Str>,
@@ -36,7 +38,8 @@ pub struct ClaimSpec {
     pub selector: Option<LabelSelector>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Claim {
     pub key: ObjectKey,
     pub uid: Str,
@@ -57,7 +60,7 @@ impl Claim {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum VolumePhase {
     #[default]
     Pending,
@@ -67,7 +70,8 @@ pub enum VolumePhase {
     Released,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ClaimRef {
     pub key: ObjectKey,
     pub uid: Str,
@@ -80,7 +84,8 @@ impl ClaimRef {
 }
 
 /// A PersistentVolume.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Volume {
     pub name: Str,
     pub uid: Str,
@@ -96,6 +101,7 @@ pub struct Volume {
     pub deleting: bool,
     /// Set for CSI volumes, and for in-tree ones that count against a CSI driver.
     pub disk: Option<DiskId>,
+    #[serde(deserialize_with = "InTreePlugin::read")]
     pub in_tree: Option<&'static InTreePlugin>,
 }
 
@@ -106,6 +112,12 @@ pub struct InTreePlugin {
     pub driver: &'static str,
     /// The key that replaces the zone in a migrated volume's affinity.
     pub zone_key: Option<&'static str>,
+}
+
+impl Serialize for InTreePlugin {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name)
+    }
 }
 
 impl InTreePlugin {
@@ -123,12 +135,17 @@ impl InTreePlugin {
         zone_key: Some("topology.cinder.csi.openstack.org/zone"),
     };
 
+    fn read<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<&'static Self>, D::Error> {
+        Ok(Option::<Str>::deserialize(deserializer)?.and_then(|name| Self::named(&name)))
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
         [&Self::EBS, &Self::GCE, &Self::AZURE, &Self::CINDER].into_iter().find(|plugin| plugin.name == name)
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct StorageClass {
     pub name: Str,
     pub provisioner: Str,
@@ -159,7 +176,8 @@ pub struct NodeDriver {
     pub topology_keys: Vec<Str>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct CsiNode {
     pub name: Str,
     pub drivers: Vec<NodeDriver>,
@@ -174,14 +192,16 @@ impl CsiNode {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct CsiDriver {
     pub name: Str,
     pub tracks_capacity: bool,
 }
 
 /// A CSIStorageCapacity.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct StorageCapacity {
     pub key: ObjectKey,
     pub class: Str,
@@ -190,7 +210,8 @@ pub struct StorageCapacity {
     pub largest_volume: i64,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct VolumeAttachment {
     pub name: Str,
     pub node: Str,

@@ -43,7 +43,8 @@ impl fmt::Display for Taint {
 }
 
 /// An absent part matches anything.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Toleration {
     pub key: Option<Str>,
     pub value: Option<Str>,

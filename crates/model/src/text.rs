@@ -43,6 +43,19 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// "a, b, c and 4 more".
+pub fn some_of<T: std::fmt::Display>(names: &[T], most: usize) -> String {
+    let shown: Vec<String> = names.iter().take(most).map(ToString::to_string).collect();
+    let rest = if names.len() > most { format!(" and {} more", names.len() - most) } else { String::new() };
+    shown.join(", ") + &rest
+}
+
+/// An hourly price, in whatever currency the provider uses: `0.38/h`, `0.0104/h`.
+pub fn hourly(price: f64) -> String {
+    let text = format!("{price:.4}");
+    format!("{}/h", text.strip_suffix("00").or(text.strip_suffix('0')).unwrap_or(&text))
+}
+
 /// A duration as flags spell it, in whole seconds: `1h30m`, `45s`.
 pub fn duration(span: std::time::Duration) -> String {
     let seconds = span.as_secs();

@@ -1,5 +1,6 @@
 use crate::{Expected, GroupMemory};
 use bellows_model::{CloudTerms, NodeGroup, ObjectKey, Snapshot, Str, Timestamp};
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Everything that a plan is made from.
@@ -20,7 +21,7 @@ pub struct World {
 }
 
 /// What experience says of a pending pod.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Treatment {
     /// Nodes were bought for it and did not help, as the text tells.
     NoMoreNodes(String),
@@ -29,7 +30,8 @@ pub enum Treatment {
 }
 
 /// The cloud's groups, and the work on them that is under way.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Fleet {
     pub groups: Vec<NodeGroup>,
     pub terms: CloudTerms,

@@ -115,7 +115,7 @@ pub(super) fn of_happening(happening: &Happening, settings: &Settings) -> Vec<Ev
 
 /// `is_due` says whether a pod may have an Event of a reason, so that no other is even worded.
 pub(super) fn of_round(
-    Outlook { plan, world, census }: &Outlook,
+    Outlook { plan, world, census, .. }: &Outlook,
     settings: &Settings,
     is_due: impl Fn(&ObjectKey, &'static str) -> bool,
 ) -> Vec<Event> {

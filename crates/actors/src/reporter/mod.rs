@@ -30,6 +30,9 @@ pub struct Outlook {
     pub plan: Plan,
     pub world: World,
     pub census: Census,
+    pub seniority: bellows_plan::Seniority,
+    /// By node: when its timers run out. A plan made once leaves that out, and an explanation tells it.
+    pub due: std::collections::BTreeMap<bellows_model::Str, bellows_model::Timestamp>,
 }
 
 pub(crate) struct Reporter {

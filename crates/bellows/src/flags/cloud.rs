@@ -11,9 +11,9 @@ pub enum CloudProvider {
 
 #[derive(Debug, clap::Args)]
 pub struct CloudFlags {
-    /// The cloud to drive
-    #[arg(long, value_name = "NAME")]
-    pub cloud_provider: CloudProvider,
+    /// The cloud to drive. A saved snapshot needs none
+    #[arg(long, value_name = "NAME", required_unless_present = "snapshot")]
+    pub cloud_provider: Option<CloudProvider>,
 
     /// The provider's configuration file
     #[arg(long, value_name = "FILE")]
@@ -69,7 +69,7 @@ impl CloudFlags {
             ("--node-autoprovisioning-enabled", self.node_autoprovisioning_enabled.0, &[Grpc, Fake]),
             ("--grpc-revision", self.grpc_revision.is_some(), &[Grpc]),
         ] {
-            if is_given && !providers.contains(&self.cloud_provider) {
+            if is_given && self.cloud_provider.is_none_or(|it| !providers.contains(&it)) {
                 tracing::warn!("{flag} has no effect with this --cloud-provider");
             }
         }

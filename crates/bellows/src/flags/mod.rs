@@ -4,7 +4,9 @@ mod cloud;
 mod dry_run;
 mod go_style;
 mod process;
+mod questions;
 mod reference;
+mod replay;
 mod scale_down;
 mod scale_up;
 mod unused;
@@ -13,6 +15,7 @@ mod workloads;
 
 pub use cloud::CloudProvider;
 pub use process::LogFormat;
+pub use questions::Question;
 
 use crate::fake_cloud::FakeCloudFlags;
 use bellows_actors::{LeaseSettings, Mode, Settings};
@@ -49,6 +52,9 @@ pub struct Flags {
 
     #[arg(skip)]
     unused: Unused,
+    /// Those given that bear on planning, as `--name=value`.
+    #[arg(skip)]
+    pub planning_words: Vec<String>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -63,6 +69,7 @@ pub enum Tool {
 
 pub enum Invocation {
     Autoscale(Box<Flags>),
+    Ask(Question, Box<Flags>),
     Tool(Tool),
 }
 
@@ -72,7 +79,7 @@ fn with_flags(command: clap::Command) -> clap::Command {
 
 /// Every flag is shown here. `--help` hides the rare ones.
 pub fn command() -> clap::Command {
-    Tool::augment_subcommands(with_flags(clap::Command::new("bellows")))
+    Tool::augment_subcommands(with_flags(clap::Command::new("bellows")).subcommands(questions::commands()))
         .about("Adds and removes a Kubernetes cluster's nodes, and understands storage.")
         .after_help("Every flag of upstream Cluster Autoscaler is accepted. `bellows flags` lists them all.")
         .version(env!("CARGO_PKG_VERSION"))
@@ -89,21 +96,36 @@ impl Invocation {
     pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
         let mut command = command().mut_args(reference::hide_unless_common);
         let matches = command.try_get_matches_from_mut(go_style::respell(&command, words))?;
-        if matches.subcommand().is_some() {
-            return Tool::from_arg_matches(&matches).map(Self::Tool);
-        }
-        let flags = Flags { unused: Unused::find(&matches), ..Flags::from_arg_matches(&matches)? };
-        match flags.conflict() {
-            Some(conflict) => Err(command.error(ErrorKind::ArgumentConflict, conflict)),
-            None => Ok(Self::Autoscale(Box::new(flags))),
-        }
+        let invocation = match matches.subcommand() {
+            None => Self::Autoscale(Box::new(Flags::read(&matches)?)),
+            Some((name @ (questions::EXPLAIN | questions::SNAPSHOT), matches)) => {
+                command = command.find_subcommand(name).cloned().unwrap_or(command);
+                let (question, flags) = Question::read(name, matches)?;
+                Self::Ask(question, Box::new(flags))
+            }
+            Some(_) => Self::Tool(Tool::from_arg_matches(&matches)?),
+        };
+        let conflict = match &invocation {
+            Self::Autoscale(flags) => flags.conflict(),
+            Self::Ask(question, flags) => question.conflict(flags).or(flags.conflict()),
+            Self::Tool(_) => None,
+        };
+        conflict.map_or(Ok(invocation), |conflict| Err(command.error(ErrorKind::ArgumentConflict, conflict)))
     }
 }
 
 impl Flags {
+    fn read(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self {
+            unused: Unused::find(matches),
+            planning_words: replay::planning_words(matches),
+            ..Self::from_arg_matches(matches)?
+        })
+    }
+
     fn conflict(&self) -> Option<&'static str> {
         let (cloud, process) = (&self.cloud, &self.process);
-        let files = self.dry.snapshot.iter().chain(&cloud.cloud_config).chain(&cloud.config);
+        let files = self.dry.snapshot.iter().chain(&cloud.cloud_config).chain(&cloud.config).chain(&self.dry.what_if);
         let lease = [
             process.leader_elect_retry_period,
             process.leader_elect_renew_deadline,
@@ -114,10 +136,14 @@ impl Flags {
         } else if self.dry.mode() == Mode::Offline && process.kubeconfig.is_some() {
             Some("--snapshot and --kubeconfig each name the cluster; give one")
         } else if self.dry.mode() == Mode::Offline
-            && cloud.cloud_provider != CloudProvider::Fake
+            && cloud.cloud_provider.is_some_and(|it| it != CloudProvider::Fake)
             && !self.dry.live_groups.0
         {
             Some("with --snapshot nothing touches the network; add --live-groups to read this provider's groups")
+        } else if cloud.cloud_provider.is_none() && (cloud.cloud_config.is_some() || cloud.config.is_some()) {
+            Some("--cloud-config and --config need --cloud-provider")
+        } else if process.report_address.is_some() && matches!(self.dry.mode(), Mode::Once | Mode::Offline) {
+            Some("--report-address needs a run that keeps going; for one plan, use --output html")
         } else if process.leader_elect.0 && !lease.is_sorted_by(|a, b| a < b) {
             Some(
                 "--leader-elect-retry-period, -renew-deadline and -lease-duration must each be longer than the one before",

@@ -44,6 +44,9 @@ pub struct ProcessFlags {
     #[arg(long, value_name = "HOST:PORT", value_parser = listen_address)]
     pub address: Option<String>,
 
+    /// Serve the report page, the plan and a snapshot here. They name workloads, so with no host it is loopback [default: nowhere]
+    #[arg(long, value_name = "HOST:PORT", value_parser = listen_address)]
+    pub report_address: Option<String>,
     /// Export each group's bounds, target size, health and backoff
     #[arg(long, default_value = "false")]
     pub emit_per_nodegroup_metrics: Switch,

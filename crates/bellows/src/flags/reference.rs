@@ -5,7 +5,7 @@ use clap::{Arg, Command};
 use std::fmt::Write;
 
 /// What `--help` shows. The rest is tuning, and is in the reference.
-const COMMON: [&str; 30] = [
+const COMMON: [&str; 32] = [
     "cloud-provider",
     "cloud-config",
     "config",
@@ -25,6 +25,8 @@ const COMMON: [&str; 30] = [
     "output",
     "what-if",
     "what-if-lose",
+    "fail-on-unschedulable",
+    "report-address",
     "expander",
     "max-nodes-total",
     "cores-total",

@@ -4,17 +4,28 @@ mod table;
 
 use crate::failure::Failure;
 use bellows_model::Plan;
+use bellows_plan::World;
 use std::io::{self, BufWriter, ErrorKind, Write};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
+    #[value(alias = "wide")]
     Table,
     Json,
     Yaml,
+    Html,
+    Dot,
 }
 
-pub fn print(plan: &Plan, format: Format) -> Result<(), Failure> {
-    write_out(|out| render(plan, format, out))
+impl Format {
+    /// Whether a stream can hold only one of it.
+    pub fn is_document(self) -> bool {
+        matches!(self, Self::Html | Self::Dot)
+    }
+}
+
+pub fn print(plan: &Plan, world: &World, format: Format) -> Result<(), Failure> {
+    write_out(|out| render(plan, world, format, out))
 }
 
 pub fn print_text(text: &str) -> Result<(), Failure> {
@@ -22,30 +33,40 @@ pub fn print_text(text: &str) -> Result<(), Failure> {
 }
 
 /// Prints one plan of a series, in a form that a reader can split again.
-pub fn print_next(plan: &Plan, format: Format) -> Result<(), Failure> {
+pub fn print_next(plan: &Plan, world: &World, format: Format) -> Result<(), Failure> {
     write_out(|out| match format {
         Format::Json => writeln!(out, "{}", serde_json::to_string(plan)?),
-        Format::Yaml => writeln!(out, "---").and_then(|()| render(plan, format, out)),
-        Format::Table => writeln!(out, "\n=== {} ===", jiff::Timestamp::now().strftime("%FT%TZ"))
-            .and_then(|()| render(plan, format, out)),
+        Format::Yaml => writeln!(out, "---").and_then(|()| render(plan, world, format, out)),
+        Format::Table | Format::Html | Format::Dot => {
+            writeln!(out, "\n=== {} ===", jiff::Timestamp::now().strftime("%FT%TZ"))
+                .and_then(|()| render(plan, world, format, out))
+        }
     })
 }
 
-fn render(plan: &Plan, format: Format, out: &mut impl Write) -> io::Result<()> {
+fn render(plan: &Plan, world: &World, format: Format, out: &mut impl Write) -> io::Result<()> {
     match format {
         Format::Table => table::render(plan, crate::logging::wants_colour(&io::stdout()), out),
-        Format::Json => {
-            serde_json::to_writer_pretty(&mut *out, plan).map_err(io::Error::from).and_then(|()| writeln!(out))
-        }
-        Format::Yaml => out.write_all(serde_saphyr::to_string(plan).map_err(io::Error::other)?.as_bytes()),
+        Format::Json => json(plan, out),
+        Format::Yaml => yaml(plan, out),
+        Format::Html => bellows_explain::page::write(plan, world, out),
+        Format::Dot => bellows_explain::dot::write(plan, out),
     }
 }
 
-fn write_out(write: impl FnOnce(&mut BufWriter<io::StdoutLock>) -> io::Result<()>) -> Result<(), Failure> {
+pub fn json(value: &impl serde::Serialize, out: &mut impl Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value).map_err(io::Error::from).and_then(|()| writeln!(out))
+}
+
+pub fn yaml(value: &impl serde::Serialize, out: &mut impl Write) -> io::Result<()> {
+    out.write_all(serde_saphyr::to_string(value).map_err(io::Error::other)?.as_bytes())
+}
+
+pub fn write_out(write: impl FnOnce(&mut BufWriter<io::StdoutLock>) -> io::Result<()>) -> Result<(), Failure> {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
         // The reader, such as `head`, has all that it wants.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
-        outcome => outcome.map_err(|error| Failure::Other(format!("cannot write the plan: {error}"))),
+        outcome => outcome.map_err(|error| Failure::Other(format!("cannot write to standard output: {error}"))),
     }
 }

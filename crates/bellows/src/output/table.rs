@@ -1,7 +1,7 @@
 //! The plan for a person: like things are folded into one row, so a large cluster stays readable.
 
-use bellows_model::text::{count, printable};
-use bellows_model::{Plan, Reason};
+use bellows_model::text::{count, hourly, printable};
+use bellows_model::{Plan, Prices, Reason, WhatIf};
 use comfy_table::{Attribute, Cell, Color, ContentArrangement, Table, presets};
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -19,10 +19,13 @@ struct Section {
 
 pub(super) fn render(plan: &Plan, colour: bool, out: &mut impl Write) -> io::Result<()> {
     let sections = [scale_up(plan), waiting(plan), unschedulable(plan), scale_down(plan), kept(plan)];
-    for section in sections.into_iter().filter(|section| !section.rows.is_empty()) {
+    let additions = plan.prices.iter().map(blockers).chain(plan.what_if.iter().flat_map(what_if));
+    for section in sections.into_iter().chain(additions).filter(|section| !section.rows.is_empty()) {
         let mut table = Table::new();
         table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
-        table.set_header(section.header.iter().map(|name| Cell::new(name).add_attribute(Attribute::Dim)));
+        if !section.header.is_empty() {
+            table.set_header(section.header.iter().map(|name| Cell::new(name).add_attribute(Attribute::Dim)));
+        }
         for row in section.rows.iter().take(MAX_ROWS) {
             let cells = row.iter().map(|text| Cell::new(printable(text))).enumerate();
             table.add_row(cells.map(|(column, cell)| if column == 0 { cell.fg(section.colour) } else { cell }));
@@ -52,14 +55,20 @@ pub(super) fn render(plan: &Plan, colour: bool, out: &mut impl Write) -> io::Res
         plan.kept.len(),
         count(plan.waiting.len(), "pod"),
         plan.unschedulable.len(),
-    )
+    )?;
+    if let Some(prices) = plan.prices.as_ref().filter(|_| !plan.scale_up.is_empty() || !plan.scale_down.is_empty()) {
+        let (cost, saving) = (hourly(prices.scale_up_per_hour), hourly(prices.scale_down_per_hour));
+        let unpriced = match prices.unpriced_groups.as_slice() {
+            [] => String::new(),
+            groups => format!(", leaving out {}, for want of a price", printable(&some_of(groups))),
+        };
+        writeln!(out, "The scale-up costs {cost} and the scale-down saves {saving}{unpriced}.")?;
+    }
+    plan.what_if.iter().try_for_each(|it| writeln!(out, "Against the plan for the cluster as it is: {}.", it.summary()))
 }
 
-/// "a, b, c and 4 more".
 fn some_of<T: Display>(names: &[T]) -> String {
-    let shown: Vec<String> = names.iter().take(MAX_NAMES).map(ToString::to_string).collect();
-    let rest = if names.len() > MAX_NAMES { format!(" and {} more", names.len() - MAX_NAMES) } else { String::new() };
-    shown.join(", ") + &rest
+    bellows_model::text::some_of(names, MAX_NAMES)
 }
 
 fn grouped<K: Ord, V>(pairs: impl Iterator<Item = (K, V)>) -> BTreeMap<K, Vec<V>> {
@@ -146,4 +155,52 @@ fn kept(plan: &Plan) -> Section {
             vec![some_of(&nodes), format!("{:?}", entries[0].code), why]
         });
     Section { title: "Kept", colour: Color::Blue, header: &["NODES", "CODE", "WHY"], rows: rows.collect() }
+}
+
+fn blockers(prices: &Prices) -> Section {
+    let rows = prices
+        .blockers
+        .iter()
+        .map(|it| vec![hourly(it.price_per_hour), format!("{:?}", it.code), it.blocker.clone(), some_of(&it.nodes)]);
+    Section {
+        title: "What keeps idle nodes",
+        colour: Color::Magenta,
+        header: &["COST", "CODE", "BLOCKER", "NODES"],
+        rows: rows.collect(),
+    }
+}
+
+fn what_if(report: &WhatIf) -> [Section; 4] {
+    let changes = report.changes.iter().map(|change| vec![change.clone()]);
+    let groups = report.groups.iter().map(|it| {
+        let price = it.price_per_hour.map_or("unknown".into(), hourly);
+        let name = it.node_group.as_deref().unwrap_or("(none)").to_owned();
+        vec![
+            name,
+            format!("{:+}", it.nodes),
+            format!("{:+}", it.bought),
+            format!("{:+}", it.removed),
+            it.lost.to_string(),
+            price,
+        ]
+    });
+    let pods = grouped(report.stranded_pods.iter().map(|it| (&it.message, &it.pod)));
+    let pods = pods.into_iter().map(|(why, pods)| vec![some_of(&pods), why.clone()]);
+    let volumes = report.stranded_volumes.iter().map(|it| vec![it.volume.to_string(), it.claim.to_string()]);
+    [
+        Section { title: "What if", colour: Color::Reset, header: &[], rows: changes.collect() },
+        Section {
+            title: "Difference",
+            colour: Color::Green,
+            header: &["GROUP", "NODES", "BOUGHT", "REMOVED", "LOST", "PRICE"],
+            rows: groups.collect(),
+        },
+        Section { title: "Could not run", colour: Color::Red, header: &["PODS", "WHY"], rows: pods.collect() },
+        Section {
+            title: "Stranded volumes",
+            colour: Color::Red,
+            header: &["VOLUME", "CLAIM"],
+            rows: volumes.collect(),
+        },
+    ]
 }

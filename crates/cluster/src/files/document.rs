@@ -1,6 +1,6 @@
 //! Makes objects out of a document's parts, whichever format they came from.
 
-use super::{Place, Problem};
+use super::{Manifest, Place, Problem, saved};
 use crate::wire::{DecodeError, Text, decode_first, first_value, without_position};
 use bellows_model::{Kind, Store, Str};
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, Visitor};
@@ -22,6 +22,8 @@ enum Meaning {
     Object(Kind),
     /// With the kind of its items, if they share one.
     List(Option<Kind>),
+    /// What `bellows snapshot` wrote.
+    Saved,
     /// Something that plays no part, or a list of such things.
     Other,
 }
@@ -38,6 +40,9 @@ impl TypeMeta {
     fn meaning(&self) -> Option<Meaning> {
         let name = self.kind.as_ref()?;
         let group = self.api_version.as_ref().map(|version| version.split_once('/').map_or("", |(group, _)| group));
+        if name == saved::KIND && group == Some("bellows.dev") {
+            return Some(Meaning::Saved);
+        }
         // Custom resources reuse names such as Node and Job.
         let known = |name: &str| Kind::named(name).filter(|kind| group.is_none_or(|group| group == kind.api().group));
         Some(match (known(name), name.strip_suffix("List")) {
@@ -138,11 +143,15 @@ pub(super) struct Loader<'a> {
     /// Documents that are plainly not Kubernetes objects are skipped, not refused.
     tolerates_strangers: bool,
     pub objects_seen: usize,
+    /// A saved snapshot's fields other than its items, as JSON.
+    pub saved: Option<Vec<u8>>,
+    /// Where this is set, objects of every kind are collected here as they are, and none is decoded.
+    pub manifests: Option<Vec<Manifest>>,
 }
 
 impl<'a> Loader<'a> {
     pub fn new(store: &'a mut Store, tolerates_strangers: bool) -> Self {
-        Self { store, tolerates_strangers, objects_seen: 0 }
+        Self { store, tolerates_strangers, objects_seen: 0, saved: None, manifests: None }
     }
 
     /// Takes the list item at the start of `json`, and returns its length.
@@ -154,6 +163,10 @@ impl<'a> Loader<'a> {
     ) -> Result<usize, ItemError> {
         let meaning = match list.type_meta.meaning() {
             Some(Meaning::List(Some(kind))) => Some(Meaning::Object(kind)),
+            Some(Meaning::Saved) => {
+                saved::check_version(list.type_meta.api_version.as_deref()).map_err(ItemError::Invalid)?;
+                return saved::take(json, self.store);
+            }
             Some(Meaning::Other | Meaning::Object(_)) => Some(Meaning::Other),
             Some(Meaning::List(None)) | None => TypeMeta::of(json).meaning(),
         };
@@ -178,7 +191,17 @@ impl<'a> Loader<'a> {
             items: Option<Vec<&'a RawValue>>,
         }
         self.objects_seen += 1;
+        if let (Some(manifests), Meaning::Other | Meaning::Object(_)) = (&mut self.manifests, &meaning) {
+            let (mut object, length) = first_value::<Manifest>(json)?;
+            // The items of a typed list do not say what they are.
+            if let (Meaning::Object(kind), Some(fields)) = (meaning, object.as_object_mut()) {
+                fields.insert("kind".into(), kind.api().kind.into());
+            }
+            manifests.push(object);
+            return Ok(length);
+        }
         match meaning {
+            Meaning::Saved => Err(ItemError::Invalid("a saved snapshot cannot be an item of a list".into())),
             Meaning::Other => Ok(first_value::<IgnoredAny>(json)?.1),
             _ if json.trim_ascii_start().starts_with(b"null") => Ok(first_value::<IgnoredAny>(json)?.1),
             Meaning::Object(kind) => {
@@ -202,7 +225,17 @@ impl<'a> Loader<'a> {
 
     pub fn finish(&mut self, mut document: Document, start: Place) -> Result<(), Problem> {
         match document.type_meta.meaning() {
-            Some(meaning @ Meaning::Object(_)) => {
+            Some(Meaning::Saved) => {
+                saved::check_version(document.type_meta.api_version.as_deref()).map_err(|it| Problem::at(start, it))?;
+                for (json, place) in document.held {
+                    saved::take(&json, self.store).map_err(|error| error.at(place))?;
+                }
+                document.fields.push(b'}');
+                self.saved = Some(document.fields);
+                self.objects_seen += 1;
+            }
+            Some(Meaning::Other) if self.manifests.is_none() => self.objects_seen += 1,
+            Some(meaning @ (Meaning::Object(_) | Meaning::Other)) => {
                 document.fields.push(b'}');
                 self.take(meaning, &document.fields, 0).map_err(|error| error.at(start))?;
             }
@@ -212,7 +245,6 @@ impl<'a> Loader<'a> {
                     self.take(Meaning::Object(kind), &json, 0).map_err(|error| error.at(place))?;
                 }
             }
-            Some(Meaning::Other) => self.objects_seen += 1,
             Some(Meaning::List(None)) => {
                 self.objects_seen += 1;
                 document.held.iter().try_for_each(|(json, place)| self.kindless(&TypeMeta::of(json), json, *place))?;

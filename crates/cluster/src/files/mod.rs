@@ -3,6 +3,7 @@
 
 mod document;
 mod json;
+pub mod saved;
 mod source;
 mod yaml;
 
@@ -79,7 +80,12 @@ pub struct SnapshotFiles {
 pub struct Loaded {
     pub store: Store,
     pub warnings: Vec<String>,
+    /// If one of the files is a saved snapshot: its name, and the JSON of its fields other than the objects.
+    pub saved: Option<(String, Vec<u8>)>,
 }
+
+/// An object of any kind, as its file has it.
+pub type Manifest = serde_json::Value;
 
 impl SnapshotFiles {
     pub fn find(paths: &[PathBuf]) -> Result<Self, FileError> {
@@ -106,16 +112,40 @@ impl SnapshotFiles {
 
     /// `progress` is told of each run of bytes read. Of two objects with one name, the later wins.
     pub fn load(&self, progress: &dyn Fn(u64)) -> Result<Loaded, FileError> {
-        let mut loaded = Loaded { store: Store::default(), warnings: Vec::new() };
+        let mut loaded = Loaded { store: Store::default(), warnings: Vec::new(), saved: None };
         for (path, is_in_folder) in &self.files {
             let mut loader = Loader::new(&mut loaded.store, *is_in_folder);
             let text = source::open(path, progress).map_err(Problem::from);
             text.and_then(|text| json::read(text, &mut loader)).map_err(|problem| problem.in_file(path))?;
+            if let Some(fields) = loader.saved.take()
+                && let Some((first, _)) = loaded.saved.replace((display_name(path), fields))
+            {
+                let cause = format!("only one saved snapshot can be read, and {first} is one too");
+                return Err(Problem { place: None, cause }.in_file(path));
+            }
             if loader.objects_seen == 0 {
                 loaded.warnings.push(format!("{} holds no Kubernetes objects", display_name(path)));
             }
         }
         Ok(loaded)
+    }
+
+    /// Every object as it is written, with the name of its file.
+    pub fn manifests(&self) -> Result<Vec<(String, Manifest)>, FileError> {
+        let (mut all, mut unused) = (Vec::new(), Store::default());
+        for (path, is_in_folder) in &self.files {
+            let mut loader = Loader::new(&mut unused, *is_in_folder);
+            loader.manifests = Some(Vec::new());
+            let text = source::open(path, &|_| {}).map_err(Problem::from);
+            text.and_then(|text| json::read(text, &mut loader)).map_err(|problem| problem.in_file(path))?;
+            let manifests = loader.manifests.unwrap_or_default();
+            // A pipeline whose renderer failed must not pass for a change that needs nothing.
+            if manifests.is_empty() && !is_in_folder {
+                return Err(Problem { place: None, cause: "it holds no Kubernetes manifests".into() }.in_file(path));
+            }
+            all.extend(manifests.into_iter().map(|manifest| (display_name(path), manifest)));
+        }
+        Ok(all)
     }
 }
 

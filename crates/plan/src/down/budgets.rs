@@ -29,6 +29,10 @@ impl Budgets {
         budgets
     }
 
+    pub fn get(&self, id: BudgetId) -> &Budget {
+        &self.all[id]
+    }
+
     pub fn covering(&self, pod: &Pod) -> Vec<BudgetId> {
         let candidates =
             self.by_namespace.get(&pod.key.namespace).into_iter().flat_map(|it| it.candidates(&pod.labels));

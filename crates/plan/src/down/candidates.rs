@@ -24,7 +24,7 @@ pub(super) struct Candidate {
     pub forfeits: Forfeits,
     /// What evicting its pods takes from disruption budgets, or why one may not be evicted.
     pub charges: Result<Charges, Stay>,
-    utilization: f64,
+    pub utilization: f64,
 }
 
 /// The candidates in the order in which to try them, and the other nodes with their reasons.

@@ -18,7 +18,7 @@ pub(super) fn first_blocker(pods: &[Arc<Pod>], budgets: &Budgets, around: Surrou
     blockers.min_by_key(|(_, (code, _))| *code).map(|(pod, (code, why))| (code, format!("pod {} {why}", pod.key)))
 }
 
-fn blocker(pod: &Pod, budgets: &Budgets, around: Surroundings) -> Option<Stay> {
+pub(super) fn blocker(pod: &Pod, budgets: &Budgets, around: Surroundings) -> Option<Stay> {
     let (shape, options) = (&pod.shape, &around.options.scale_down);
     if pod.is_long_terminating(around.now) {
         return None;

@@ -1,6 +1,7 @@
 //! Scale-down: which nodes can all go together, and why each of the others stays.
 
 mod anchors;
+mod blockers;
 mod budgets;
 mod candidates;
 mod drain_rules;
@@ -8,21 +9,26 @@ mod floors;
 mod graph;
 mod inspection;
 mod moves;
+mod prices;
+mod rehearsal;
 mod steering;
 mod traces;
 mod utilization;
 
+pub use blockers::Blocker;
 pub use graph::DrainGraph;
 pub use inspection::{Inspection, inspect};
+pub use rehearsal::NodeFindings;
 
-use crate::Estimate;
 use crate::stage::Stage;
+use crate::{Estimate, Hindsight};
 use bellows_fit::PodId;
 use bellows_model::{
     Kept, Move, NodeCode, NodeGroup, ObjectKey, Origin, Plan, Pod, ScaleDown, Str, Timestamp, Waiting,
 };
 use candidates::Candidate;
 use moves::Mover;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +37,8 @@ use std::time::Duration;
 type Stay = (NodeCode, String);
 
 /// Which nodes get the first turn, so that a plan does not change its mind while timers run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Seniority {
     pub unneeded_since: BTreeMap<Str, Timestamp>,
     /// Nodes whose removal failed lately. They go last, so as not to hold a place that another could use.
@@ -72,6 +79,11 @@ pub struct Removal {
 
 impl Estimate {
     pub fn shrink(self, seniority: &Seniority) -> Decision {
+        self.shrink_with_hindsight(seniority).0
+    }
+
+    /// Also returns the cluster as the plan leaves it, to put questions to.
+    pub fn shrink_with_hindsight(self, seniority: &Seniority) -> (Decision, Hindsight) {
         let Self { mut stage, scale_up, unschedulable, bindings, in_flight, waiting, order, census, .. } = self;
         let (candidates, mut stays) = candidates::survey(&stage, &bindings, seniority);
         let mut mover = Mover::new(&mut stage, &candidates);
@@ -122,7 +134,7 @@ impl Estimate {
         };
         let delete_groups =
             stage.groups.iter().map(|group| &group.spec).filter(is_spent).map(|group| group.name.clone()).collect();
-        Decision {
+        let mut decision = Decision {
             plan: Plan {
                 scale_up,
                 waiting,
@@ -142,7 +154,9 @@ impl Estimate {
             ),
             census,
             order: [keys(&order[0]), keys(&order[1]), keys(&outcome.order)],
-        }
+        };
+        decision.plan.prices = prices::of(&decision.plan, &stage);
+        (decision, Hindsight { stage, bindings })
     }
 }
 

@@ -83,7 +83,7 @@ impl Metrics {
         ] {
             self.time(function, took);
         }
-        let (Outlook { plan, world, census }, all, options) = (outlook, &self.0.all, &settings.planning);
+        let (Outlook { plan, world, census, .. }, all, options) = (outlook, &self.0.all, &settings.planning);
         let _whole = self.0.recent.lock();
         set(&all.cluster_safe_to_autoscale, census.is_healthy);
         set(&all.scale_down_in_cooldown, is_cooling_down);

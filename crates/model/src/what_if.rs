@@ -1,0 +1,62 @@
+//! How a plan for a supposed cluster differs from the plan for the cluster as it is.
+
+use crate::{ObjectKey, Str};
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WhatIf {
+    /// What was supposed, in words.
+    pub changes: Vec<String>,
+    /// How many more nodes there are once this plan is carried out than once the other is.
+    pub nodes: i64,
+    /// `None` if a group that differs has no price.
+    pub price_per_hour: Option<f64>,
+    pub groups: Vec<GroupDifference>,
+    pub lost_nodes: Vec<Str>,
+    pub stranded_pods: Vec<StrandedPod>,
+    pub stranded_volumes: Vec<StrandedVolume>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupDifference {
+    /// `None` for lost nodes that were in no group.
+    pub node_group: Option<Str>,
+    /// Further nodes bought, less further nodes removed, less those lost.
+    pub nodes: i64,
+    pub bought: i64,
+    pub removed: i64,
+    pub lost: i64,
+    pub price_per_hour: Option<f64>,
+}
+
+/// A pod that could not run.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct StrandedPod {
+    pub pod: ObjectKey,
+    pub message: String,
+}
+
+/// A bound volume that no node can reach any more.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct StrandedVolume {
+    pub volume: Str,
+    pub claim: ObjectKey,
+}
+
+impl WhatIf {
+    /// "+3 nodes, +0.57/h; no pod is stranded".
+    pub fn summary(&self) -> String {
+        use crate::text::{count, hourly};
+        let nodes = format!("{:+} node{}", self.nodes, if self.nodes.abs() == 1 { "" } else { "s" });
+        let price =
+            self.price_per_hour.map(|price| format!(", {}{}", if price < 0.0 { "" } else { "+" }, hourly(price)));
+        let outcome = match (self.stranded_pods.len(), self.stranded_volumes.len()) {
+            (0, 0) => "no pod is stranded".into(),
+            (pods, 0) => format!("{} could not run", count(pods, "pod")),
+            (pods, volumes) => format!("{} could not run, {} stranded", count(pods, "pod"), count(volumes, "volume")),
+        };
+        format!("{nodes}{}; {outcome}", price.unwrap_or_default())
+    }
+}
