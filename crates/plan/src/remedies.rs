@@ -152,7 +152,8 @@ fn ease(stage: &Stage, id: PodId, node: NodeId, misfit: Misfit, pod: &mut Pod) -
             (3.0, format!("mount at most {free} of the pod's {new} volumes, or use machines that attach {new}"))
         }
         Misfit::DriverMissing(_) | Misfit::ProvisionerMissing(_) => {
-            (3.0, format!("run the volume's CSI driver on its nodes ({why})"))
+            let drivers: std::collections::BTreeSet<&str> = stage.sim.drivers_needed(id).map(Str::as_str).collect();
+            (3.0, format!("run {} on its nodes", Vec::from_iter(drivers).join(" and ")))
         }
         Misfit::NoLocalVolume(_) | Misfit::StorageCapacity(_) => {
             (4.0, format!("ask for less storage, or give its nodes more ({why})"))

@@ -1,6 +1,8 @@
 //! `cargo xtask`. It has no heavy dependency, so that it builds nothing twice: each task builds
 //! what it needs and runs that.
 
+mod browser;
+
 use anyhow::{Context, Result, bail, ensure};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -27,6 +29,7 @@ fn main() -> Result<()> {
         ["test", rest @ ..] => {
             run(&mut cargo(&["build", "--workspace", "--all-targets"]))?;
             run(&mut built("bellows-test-setup")?)?;
+            browser::ensure_chromium()?;
             run(cargo(&["test", "--workspace", "--no-fail-fast"]).args(rest))
         }
         _ => {

@@ -8,6 +8,7 @@ mod dry_run;
 mod growth;
 mod grpc;
 mod production;
+mod questions;
 mod storage;
 
 use bellows_e2e::Seen;

@@ -36,7 +36,11 @@ pub(super) fn commands() -> [Command; 2] {
     let explain = command(EXPLAIN, &["output", "what-if", "what-if-lose"])
         .about("Say why a pod is pending, or why a node stays")
         .mut_arg("stray_words", |arg| {
-            arg.hide(false).required(true).value_name("SUBJECT").help("pod/NAME, pod/NAMESPACE/NAME or node/NAME")
+            arg.hide(false)
+                .required(true)
+                .help_heading(None)
+                .value_name("SUBJECT")
+                .help("pod/NAME, pod/NAMESPACE/NAME or node/NAME")
         })
         .mut_arg("output", |arg| arg.help("How to print the answer: table, json or yaml").hide_possible_values(true))
         // As in kubectl, --namespace is the pod's.

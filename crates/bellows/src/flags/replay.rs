@@ -10,8 +10,8 @@ fn command() -> Command {
 
 fn bears_on_planning(arg: &Arg) -> bool {
     const OTHERS: [&str; 3] = ["namespace", "node-autoprovisioning-enabled", "max-autoprovisioned-node-group-count"];
-    matches!(arg.get_help_heading(), Some("Scale-up" | "Scale-down" | "Nodes and pods"))
-        || arg.get_long().is_some_and(|long| OTHERS.contains(&long))
+    let is_scaling = matches!(arg.get_help_heading(), Some("Scale-up" | "Scale-down" | "Nodes and pods"));
+    arg.get_long().is_some_and(|long| is_scaling || OTHERS.contains(&long))
 }
 
 fn name_of(word: &str) -> &str {

@@ -62,6 +62,9 @@ pub(super) fn check_version(version: Option<&str>) -> Result<(), String> {
 pub(super) fn take(json: &[u8], store: &mut Store) -> Result<usize, ItemError> {
     let damaged = |cause: &str| ItemError::Invalid(format!("the snapshot is damaged: {cause}"));
     let (item, length) = first_value::<Item>(json).map_err(|error| match error.is_data() {
+        true if error.to_string().starts_with("invalid type: string") => {
+            damaged("it has text in place of a value; it must stay JSON")
+        }
         true => damaged(&without_position(&error)),
         false => ItemError::Syntax(error),
     })?;

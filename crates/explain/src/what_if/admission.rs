@@ -11,14 +11,19 @@ use std::sync::Arc;
 /// The values of the PriorityClasses among the manifests. The default class is under the empty name.
 pub(super) type Priorities = BTreeMap<String, i32>;
 
+/// A number or a boolean, which comes as text from a YAML file.
+pub(super) fn scalar<T: std::str::FromStr>(value: &Manifest) -> Option<T> {
+    value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_lowercase()).parse().ok()
+}
+
 pub(super) fn priorities<'a>(manifests: impl Iterator<Item = &'a Manifest>) -> Priorities {
     let mut values = Priorities::from([
         ("system-cluster-critical".into(), 2_000_000_000),
         ("system-node-critical".into(), 2_000_001_000),
     ]);
     for class in manifests.filter(|it| it["kind"] == "PriorityClass") {
-        let Some(value) = class["value"].as_i64().and_then(|value| i32::try_from(value).ok()) else { continue };
-        let names = [class["metadata"]["name"].as_str(), (class["globalDefault"] == true).then_some("")];
+        let Some(value) = scalar(&class["value"]) else { continue };
+        let names = [class["metadata"]["name"].as_str(), (scalar(&class["globalDefault"]) == Some(true)).then_some("")];
         values.extend(names.into_iter().flatten().map(|name| (name.into(), value)));
     }
     values

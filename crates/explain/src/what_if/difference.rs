@@ -1,6 +1,6 @@
 use super::Draft;
 use crate::situation::price_of;
-use bellows_model::{GroupDifference, ObjectKey, Plan, Str, StrandedPod, WhatIf, total_price};
+use bellows_model::{GroupDifference, ObjectKey, Plan, PodCode, Str, StrandedPod, WhatIf, total_price};
 use std::collections::{BTreeMap, BTreeSet};
 
 impl Draft {
@@ -32,11 +32,15 @@ impl Draft {
         let stuck =
             plan.unschedulable.iter().filter(|it| self.asked_for.contains(&it.pod) || !stuck_already.contains(&it.pod));
         report.stranded_pods.extend(stuck.map(|it| {
-            // Later codes are those of groups that the pod came closer to.
-            let message = it.reasons.iter().max_by_key(|reason| reason.code).map(|reason| match &reason.node_group {
-                Some(group) => format!("group {group}: {}", reason.message),
-                None => reason.message.clone(),
-            });
+            // A group that is not meant for the pod says least about why it cannot run.
+            let is_meant = |code| !matches!(code, PodCode::Taint | PodCode::NodeAffinity);
+            let message =
+                it.reasons.iter().max_by_key(|reason| (is_meant(reason.code), reason.code)).map(|reason| match &reason
+                    .node_group
+                {
+                    Some(group) => format!("group {group}: {}", reason.message),
+                    None => reason.message.clone(),
+                });
             StrandedPod { pod: it.pod.clone(), message: message.unwrap_or_default() }
         }));
         report.stranded_pods.sort_by(|a, b| a.pod.cmp(&b.pod));

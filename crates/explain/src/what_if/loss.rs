@@ -99,7 +99,7 @@ impl Draft {
                 !is_lost
             });
             if is_all_lost {
-                (group.target_size, group.min_size) = (0, 0);
+                (group.target_size, group.min_size, group.no_growth) = (0, 0, Some("it has no zone left".into()));
             }
             group.closed_zones.extend(zones.iter().map(|zone| (zone.clone(), "the zone is lost".into())));
         }

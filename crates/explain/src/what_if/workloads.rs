@@ -1,7 +1,7 @@
 //! Does what a workload's controller would: makes, replaces and deletes pods until they match the manifest.
 
 use super::Draft;
-use super::admission::{Priorities, decoded};
+use super::admission::{Priorities, decoded, scalar};
 use bellows_cluster::files::Manifest;
 use bellows_model::text::count;
 use bellows_model::{Claim, Kind, Object, ObjectKey, Owner, Phase, Pod, PodShape, Str};
@@ -151,15 +151,14 @@ fn belongs_to(pod: &Pod, kind: &str, workload: &ObjectKey) -> bool {
 
 fn number(parent: &Manifest, field: &str) -> Result<Option<u64>, String> {
     let value = &parent[field];
-    let number =
-        value.as_u64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|number| *number <= i32::MAX as u64);
+    let number = scalar::<u64>(value).filter(|number| *number <= i32::MAX as u64);
     if value.is_null() || number.is_some() { Ok(number) } else { Err(format!("{field}: {value} is not a count")) }
 }
 
 fn wanted(kind: &str, spec: &Manifest, running: usize) -> Result<u64, String> {
     Ok(match kind {
         "Pod" => 1,
-        "Job" if spec["suspend"] == true => 0,
+        "Job" if scalar(&spec["suspend"]) == Some(true) => 0,
         "Job" => number(spec, "parallelism")?.unwrap_or(1).min(number(spec, "completions")?.unwrap_or(u64::MAX)),
         // Charts leave the count out where something else scales the workload, and applying them keeps it.
         _ => number(spec, "replicas")?.unwrap_or(running.max(1) as u64),

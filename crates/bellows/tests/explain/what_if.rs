@@ -1,0 +1,145 @@
+use crate::{DEMO, assert_refused, bellows, items, plan, printed};
+use serde_json::{Value, json};
+
+const APPLY: [&str; 3] = [DEMO, "--what-if=-", "--what-if-namespace=shop"];
+
+fn workload(kind: &str, name: &str, spec: &str, pod: &str) -> String {
+    format!(
+        "---\n# Source: chart/templates/{name}.yaml\n{{kind: {kind}, metadata: {{name: {name}}}, spec: {{{spec}, template: {{spec: {{{pod}}}}}}}}}\n"
+    )
+}
+
+fn asking(cpu: &str, memory: &str) -> String {
+    format!("containers: [{{name: main, resources: {{requests: {{cpu: {cpu}, memory: {memory}}}}}}}]")
+}
+
+fn what_if(manifests: &str) -> Value {
+    plan(&APPLY, manifests)["whatIf"].take()
+}
+
+fn names(list: &Value, field: &str) -> Vec<String> {
+    items(list).map(|it| it[field].as_str().unwrap().into()).collect()
+}
+
+#[test]
+fn a_deployment_that_exists_is_resized() {
+    let web = |spec, cpu| what_if(&workload("Deployment", "web", spec, &asking(cpu, "1Gi")));
+    for same in [web("replicas: 9", "900m"), web("paused: false", "900m")] {
+        assert_eq!((&same["changes"], &same["nodes"]), (&json!(["Deployment shop/web: stays at 9 pods"]), &json!(0)));
+    }
+    // The six nodes hold 22 of them, and a new one 4. Two of the six would otherwise have gone.
+    let more = web("replicas: 30", "900m");
+    assert_eq!(
+        (&more["groups"][0]["bought"], &more["nodes"], &more["pricePerHour"]),
+        (&json!(2), &json!(4), &json!(0.76))
+    );
+    assert_eq!(web("replicas: 0", "900m")["nodes"], -2);
+    let larger = web("replicas: 9", "3");
+    assert_eq!(larger["changes"][0], "Deployment shop/web: stays at 9 pods; 9 replaced, since the template differs");
+    assert_eq!(larger["groups"][0]["bought"], 4);
+}
+
+#[test]
+fn a_stateful_set_keeps_its_claims_and_gets_new_ones() {
+    let claims = "volumeClaimTemplates: [{metadata: {name: data}, spec: {storageClassName: local-nvme, accessModes: [ReadWriteOnce], resources: {requests: {storage: 300Gi}}}}]";
+    let pod = format!("tolerations: [{{key: dedicated, value: cache}}], {}", asking("500m", "4Gi"));
+    let cache = workload("StatefulSet", "cache", &format!("replicas: 4, {claims}"), &pod);
+    let plan = plan(&APPLY, &cache);
+    let bought = items(&plan["scaleUp"]).find(|it| it["nodeGroup"] == "nvme").unwrap();
+    assert_eq!((&bought["delta"], &plan["whatIf"]["pricePerHour"]), (&json!(2), &json!(0.68)));
+    assert!(!bought.to_string().contains("cache-0"));
+    let answer = printed(&[&["explain", "pod/shop/cache-3"], &APPLY[..]].concat(), &cache);
+    assert!(answer.contains("gets a new node of group nvme"), "{answer}");
+}
+
+#[test]
+fn admission_fills_in_its_defaults() {
+    let job =
+        workload("Job", "batch", "parallelism: 5, completions: 2", "runtimeClassName: vm, containers: [{name: main}]");
+    let settings = "---\n{kind: LimitRange, metadata: {name: l}, spec: {limits: [{type: Container, default: {cpu: 3}}]}}\n\
+        ---\n{kind: RuntimeClass, metadata: {name: vm}, overhead: {podFixed: {cpu: 1}}}";
+    let report = what_if(&(job + settings));
+    assert_eq!(names(&report["strandedPods"], "pod"), ["shop/batch-new-1", "shop/batch-new-2"]);
+    assert_eq!(report["strandedPods"][0]["message"], "group general: needs 4 cpu, the node has 3920m");
+
+    let suspended = workload("Job", "batch", "suspend: true", &asking("1", "1Gi"));
+    assert_eq!(what_if(&suspended)["changes"][0], "Job shop/batch: new, with 0 pods");
+
+    let low =
+        workload("Deployment", "filler", "replicas: 1", &format!("priorityClassName: low, {}", asking("1", "1Gi")));
+    let report = what_if(&(low + "---\n{kind: PriorityClass, metadata: {name: low}, value: -100}"));
+    assert_eq!(report["strandedPods"][0]["message"], "its priority -100 is below -10");
+
+    for mode in ["Immediate", "WaitForFirstConsumer"] {
+        let class = format!(
+            "---\n{{kind: StorageClass, metadata: {{name: standard, annotations: {{storageclass.kubernetes.io/is-default-class: 'true'}}}}, provisioner: ebs.csi.aws.com, volumeBindingMode: {mode}}}"
+        );
+        let volumes = "volumes: [{name: a, persistentVolumeClaim: {claimName: a}}, {name: b, ephemeral: {volumeClaimTemplate: {spec: {}}}}]";
+        let pod = format!(
+            "{{kind: Pod, metadata: {{name: p}}, spec: {{tolerations: [{{operator: Exists}}], {volumes}, {}}}}}\n",
+            asking("3", "1Gi")
+        );
+        let report = what_if(&format!("{pod}---\n{{kind: PersistentVolumeClaim, metadata: {{name: a}}}}\n{class}"));
+        assert_eq!((&report["strandedPods"], &report["pricePerHour"]), (&json!([]), &json!(0.25)), "{mode}");
+    }
+}
+
+#[test]
+fn a_daemon_set_takes_room_on_old_nodes_and_new() {
+    let agent =
+        |extra: &str| workload("DaemonSet", "agent", "minReadySeconds: 0", &format!("{extra}{}", asking("1", "1Gi")));
+    assert_eq!(names(&what_if(&agent(""))["strandedPods"], "pod"), ["shop/agent-general-1"]);
+    let big = workload("Deployment", "big", "replicas: 1", &asking("3", "1Gi"));
+    let report = what_if(&(agent("priorityClassName: system-node-critical, ") + &big));
+    assert_eq!(
+        report["strandedPods"],
+        json!([{"pod": "shop/big-new-1", "message": "group general: needs 3 cpu, the node has 2920m"}])
+    );
+}
+
+#[test]
+fn a_loss_shows_what_is_bought_and_what_is_stranded() {
+    let lose = |place: &str| plan(&[DEMO, "--what-if-lose", place], "")["whatIf"].take();
+    let zonal = lose("node/db-b-1");
+    assert_eq!(
+        zonal["groups"],
+        json!([{"nodeGroup": "db-b", "nodes": 0, "bought": 1, "removed": 0, "lost": 1, "pricePerHour": 0.0}])
+    );
+    assert_eq!((&zonal["strandedPods"], &zonal["strandedVolumes"]), (&json!([]), &json!([])));
+    assert_eq!(names(&lose("node/nvme-1")["strandedVolumes"], "claim"), ["shop/data-cache-0"]);
+    assert_eq!(names(&lose("node/general-4")["strandedPods"], "pod"), ["shop/debug"]);
+    let zone = lose("zone/zone-b");
+    assert_eq!(names(&zone["strandedPods"], "pod"), ["shop/db-1", "shop/db-2"]);
+    assert_eq!(names(&zone["strandedVolumes"], "volume"), ["pv-data-db-1", "pv-data-db-2"]);
+}
+
+#[test]
+fn a_pipeline_can_tell_that_a_pod_could_not_run() {
+    let status = |cpu| {
+        let args = [&["--dry-run", "--fail-on-unschedulable"], &APPLY[..]].concat();
+        bellows(&args, &workload("Deployment", "new", "replicas: 1", &asking(cpu, "1Gi"))).status.code()
+    };
+    // The cluster has a pod that cannot run already, which is not the change's fault.
+    assert_eq!((status("1"), status("64")), (Some(0), Some(3)));
+    assert_eq!(bellows(&["--dry-run", DEMO, "--fail-on-unschedulable"], "").status.code(), Some(3));
+}
+
+#[test]
+fn bad_input_is_named() {
+    let web = |spec, cpu| workload("Deployment", "web", spec, &asking(cpu, "1Gi"));
+    for (input, cause) in [
+        (String::new(), "holds no Kubernetes manifests"),
+        (web("replicas: -1", "1"), "standard input: Deployment shop/web: replicas: \"-1\" is not a count"),
+        (web("replicas: 2000000", "1"), "more than 150000 pods"),
+        (web("replicas: 1", "lots"), "spec.template.spec.containers[0].resources.requests"),
+        ("{kind: Deployment, metadata: {name: web}, spec: 7}".into(), "no containers"),
+        ("{kind: Job, metadata: [web]}".into(), "metadata.name is missing"),
+    ] {
+        assert_refused(&[&["--dry-run"], &APPLY[..]].concat(), &input, cause);
+    }
+    assert_refused(&["--dry-run", DEMO, "--what-if-lose=zone/b"], "", "the cluster has zone-a, zone-b");
+    assert_refused(&["--dry-run", DEMO, "--what-if-lose=rack/1"], "", "expected zone/NAME or node/NAME");
+    assert_refused(&["--cloud-provider=fake", "--what-if=-"], "", "need --dry-run");
+    let cron = plan(&APPLY, "{kind: CronJob, metadata: {name: nightly}, spec: {jobTemplate: {}}}");
+    assert_eq!(cron["warnings"][0], "CronJob shop/nightly is not simulated, so its pods are left out");
+}
