@@ -13,7 +13,7 @@ use std::path::Path;
 /// Each kind that tests use: its API group, and whether it is namespaced.
 const KINDS: [(&str, &[&str], bool); 10] = [
     ("", &["Node", "Namespace", "PersistentVolume"], false),
-    ("", &["Pod", "PersistentVolumeClaim", "ConfigMap", "Event", "Service", "ServiceAccount"], true),
+    ("", &["Pod", "PersistentVolumeClaim", "ConfigMap", "Event", "LimitRange", "Service", "ServiceAccount"], true),
     ("apps", &["Deployment", "StatefulSet", "DaemonSet"], true),
     ("coordination.k8s.io", &["Lease"], true),
     ("node.k8s.io", &["RuntimeClass"], false),

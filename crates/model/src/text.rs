@@ -52,7 +52,7 @@ pub fn some_of<T: std::fmt::Display>(names: &[T], most: usize) -> String {
 
 /// An hourly price, in whatever currency the provider uses: `0.38/h`, `0.0104/h`.
 pub fn hourly(price: f64) -> String {
-    let text = format!("{price:.4}");
+    let text = if price.abs() < 1.0 { format!("{price:.4}") } else { format!("{price:.2}00") };
     format!("{}/h", text.strip_suffix("00").or(text.strip_suffix('0')).unwrap_or(&text))
 }
 

@@ -108,5 +108,5 @@ fn five_thousand_nodes_are_drawn_in_part_and_searched_whole() {
     let page = printed(&["--dry-run", "--snapshot=-", "-ohtml", DEMO_CLOUD[0], DEMO_CLOUD[1]], &cluster.to_string());
     let probe = r#"const first = all(".tile").length; all(".group .more:not([hidden])")[0].click();
         return [first, all(".tile").length, find("node-4999-x")]"#;
-    assert_eq!(in_chromium(&page, probe), json!([600, 800, 1]));
+    assert_eq!(in_chromium(&page, probe), json!([400, 600, 1]));
 }

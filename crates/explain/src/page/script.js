@@ -18,6 +18,9 @@ const DENSE_FROM = 150;
 /** How many tiles and cards are drawn before the reader asks for more. */
 const TILES_AT_ONCE = 200;
 const CARDS_AT_ONCE = 12;
+/** Groups past this many nodes are drawn only as they near the screen. */
+const EAGER_TILES = 400;
+const WHOLE = new Intl.NumberFormat("en");
 const BARS = ["cpu", "memory", "slots"];
 const FATES = { stays: "stays", comes: "added", goes: "removed" };
 
@@ -30,6 +33,18 @@ const dialog = /** @type {HTMLDialogElement} */ (byId("detail"));
 const groups = new Map(report.groups.map((group) => [group.name, group]));
 /** @type {string[] | undefined} What each node is searched by, made at the first search. */
 let haystacks;
+let tilesDrawn = 0;
+/** @type {WeakMap<Element, () => Node>} What takes each placeholder's place. */
+const postponed = new WeakMap();
+const nearing = new IntersectionObserver(
+  (entries) => {
+    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+      nearing.unobserve(target);
+      target.replaceWith(postponed.get(target)?.() ?? "");
+    }
+  },
+  { rootMargin: "800px" },
+);
 
 /**
  * The only way in which data reaches the page: strings become text nodes, with control characters spelt out.
@@ -46,9 +61,10 @@ function element(tag, classes, ...children) {
 }
 
 /** @param {number} number @param {string} noun */
-const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const count = (number, noun) => `${WHOLE.format(number)} ${noun}${number === 1 ? "" : "s"}`;
 /** @param {number} price */
-const hourly = (price) => `${price.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 4 })}/h`;
+const hourly = (price) =>
+  `${price.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: price < 1 ? 4 : 2 })}/h`;
 /** @param {string[]} all */
 const names = (all) =>
   element("p", "names", all.slice(0, 6).join(", ") + (all.length > 6 ? ` and ${all.length - 6} more` : ""));
@@ -123,7 +139,15 @@ function groupCard(name, nodes, dense) {
   const title = element("h3", "", name || "In no group", element("small", "", facts.filter(Boolean).join(" · ")));
   if (comes) title.append(element("small", "comes", `+${comes} added`));
   if (goes) title.append(element("small", "goes", `−${goes} removed`));
-  return element("section", "card group", title, paged(nodes, TILES_AT_ONCE, "tiles", (node) => tile(node, dense)));
+  const tiles = () => paged(nodes, TILES_AT_ONCE, "tiles", (node) => tile(node, dense));
+  const isEager = tilesDrawn < EAGER_TILES || !nodes.length;
+  tilesDrawn += Math.min(nodes.length, TILES_AT_ONCE);
+  if (isEager) return element("section", "card group", title, tiles());
+  const placeholder = element("div", "");
+  placeholder.style.height = `${Math.min(nodes.length, TILES_AT_ONCE) + 30}px`;
+  postponed.set(placeholder, tiles);
+  nearing.observe(placeholder);
+  return element("section", "card group", title, placeholder);
 }
 
 /** @param {string} query */
@@ -147,6 +171,8 @@ function drawZones(query) {
   }
   nodes.forEach((node) => place(node.zone ?? "", node.group ?? "").push(node));
   const dense = nodes.length > DENSE_FROM;
+  nearing.disconnect();
+  tilesDrawn = 0;
   const sections = [...zones].sort(([a], [b]) => a.localeCompare(b)).map(([zone, inZone]) => {
     const cards = paged([...inZone], 4 * CARDS_AT_ONCE, "", ([name, members]) => groupCard(name, members, dense));
     return element("section", dense ? "dense" : "", element("h2", "", zone || "Any zone"), cards);
@@ -197,7 +223,7 @@ function drawTotals() {
   const partly = prices?.unpricedGroups.length ? " where prices are known" : "";
   /** @param {number} number @param {string} colour @param {string} caption @param {string} note */
   const total = (number, colour, caption, note) =>
-    element("div", "card", element("b", number ? colour : "", number.toLocaleString("en")), caption, element("small", "", note));
+    element("div", "card", element("b", number ? colour : "", WHOLE.format(number)), caption, element("small", "", note));
   byId("totals").replaceChildren(
     total(nodes.length - comes, "", "nodes now", `${count(nodes.length - goes, "node")} after the plan`),
     total(comes, "comes", "to add", prices ? `costs ${hourly(prices.scaleUpPerHour)}${partly}` : ""),
