@@ -114,8 +114,8 @@ fn whereabouts(situation: &Situation, plan: &Plan, pod: &Pod) -> (Status, String
             .map(|it| format!(", which is starting: {}", it.message));
         return (Status::Waiting, format!("is pending, and has room on {place}{}", delay.unwrap_or_default()));
     }
-    let new_nodes = plan.scale_up.iter().flat_map(|it| it.nodes.iter().map(move |node| (&it.node_group, node)));
-    if let Some((group, node)) = new_nodes.into_iter().find(|(_, node)| node.pods.contains(&pod.key)) {
+    let mut new_nodes = plan.scale_up.iter().flat_map(|it| it.nodes.iter().map(move |node| (&it.node_group, node)));
+    if let Some((group, node)) = new_nodes.find(|(_, node)| node.pods.contains(&pod.key)) {
         let zone = node.zone.as_ref().map(|zone| format!(" in {zone}"));
         let price = price_of(&situation.world, plan, group).map(|price| format!(" at {}", hourly(price)));
         let company =

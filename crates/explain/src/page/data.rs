@@ -180,13 +180,16 @@ fn bars<'a>(
     [[used.cpu, size.cpu], [used.memory, size.memory], slots]
 }
 
+/// Each with its message and its group, sorted.
+type Refusals<'a> = Vec<(PodCode, &'a str, Option<&'a Str>)>;
+
 fn causes(plan: &Plan) -> Vec<Cause<'_>> {
-    let mut by_reasons: BTreeMap<Vec<(PodCode, &str, Option<&Str>)>, Vec<&ObjectKey>> = BTreeMap::new();
+    let mut by_reasons: BTreeMap<Refusals, Vec<&ObjectKey>> = BTreeMap::new();
     for entry in &plan.unschedulable {
         let reasons = entry.reasons.iter().map(|it| (it.code, it.message.as_str(), it.node_group.as_ref()));
         by_reasons.entry(BTreeSet::from_iter(reasons).into_iter().collect()).or_default().push(&entry.pod);
     }
-    let cause = |(reasons, pods): (Vec<(PodCode, &str, Option<&Str>)>, _)| {
+    let cause = |(reasons, pods): (Refusals, _)| {
         let codes: Vec<String> = reasons.chunk_by(|a, b| a.0 == b.0).map(|alike| format!("{:?}", alike[0].0)).collect();
         let details = reasons.chunk_by(|a, b| a.1 == b.1).map(|alike| {
             let groups: Vec<&Str> = alike.iter().filter_map(|it| it.2).collect();
