@@ -21,7 +21,10 @@ fn timeless(plan: &str) -> Result<Value> {
 }
 
 fn live(s: &Scenario, mut command: Command, groups: &[Value], args: &[&str]) -> Result<Command> {
-    command.args(args).arg("--cloud-provider=fake").arg("--cloud-config").arg(s.cloud_file(groups)?);
+    // A file of its own, since a controller that is starting may be reading the scenario's.
+    let cloud = s.folder().join("asked-cloud.json");
+    std::fs::write(&cloud, json!({"nodeGroups": groups}).to_string())?;
+    command.args(args).arg("--cloud-provider=fake").arg("--cloud-config").arg(cloud);
     command.arg("--kubeconfig").arg(&s.kubeconfig);
     Ok(command)
 }
@@ -140,6 +143,26 @@ async fn the_controller_serves_its_report_on_loopback_when_asked() -> Result<()>
         assert_eq!(request(address, "POST /plan.json", address).await?.0, "405");
         assert_eq!(request(address, "GET /plan.json", "rebound.example").await?.0, "403");
         Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn explain_reads_the_running_controllers_timers() -> Result<()> {
+    Scenario::run(async |s| {
+        let groups = crate::drains::two_idle_nodes(s, json!({})).await?;
+        let _bellows = s.bellows(&groups, &["--scale-down-unneeded-time=1h"])?;
+        let groups = [merged(groups[0].clone(), json!({"targetSize": null}))];
+        let is_timed = async || {
+            let mut answers = String::new();
+            for node in s.node_names().await? {
+                let args =
+                    ["explain", "node", &node, "--autoscaler-namespace", s.id(), "--scale-down-unneeded-time=1h"];
+                answers += &printed(live(s, Bellows::command()?, &groups, &args)?).await?;
+            }
+            Ok(answers.contains("It has been unneeded since") && answers.contains(", and can go at 2"))
+        };
+        eventually("one node's timer is told", is_timed).await
     })
     .await
 }

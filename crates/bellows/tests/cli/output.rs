@@ -15,6 +15,7 @@ Scale up
   nvme   +2     us-east-1a  default/db-0, default/db-1, default/db-2
 
 2 nodes to add, 0 to remove, 0 kept; 0 pods waiting, 0 unschedulable.
+The scale-up costs 0.68/h and the scale-down saves 0.00/h.
 ";
     assert_eq!(printed("local-from-zero", "table"), expected);
 }
