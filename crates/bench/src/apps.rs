@@ -51,7 +51,8 @@ impl App {
             .map(|it| json!({"name": format!("BACKEND_{it}"), "value": format!("https://backend-{it}.example.com/v1")}))
             .collect();
         let requests = json!({"cpu": format!("{}m", self.millicores), "memory": format!("{}Mi", self.mebibytes)});
-        let mut spec = json!({"containers": [{"name": "main", "image": "app", "env": env, "resources": {"requests": requests}}]});
+        let mut spec =
+            json!({"containers": [{"name": "main", "image": "app", "env": env, "resources": {"requests": requests}}]});
         if let Some(pool) = self.pool {
             spec["nodeSelector"] = json!({"pool": pool});
         }
@@ -74,7 +75,8 @@ impl App {
 
     /// As a client would send it, with no owner.
     pub fn pod(&self, number: usize, node: Option<&str>) -> Value {
-        let metadata = json!({"name": format!("{}-{number}", self.name), "namespace": "default", "labels": {"app": self.name}});
+        let metadata =
+            json!({"name": format!("{}-{number}", self.name), "namespace": "default", "labels": {"app": self.name}});
         let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": self.spec()});
         pod["spec"]["nodeName"] = node.into();
         pod
@@ -84,14 +86,16 @@ impl App {
     pub fn stored_pod(&self, number: usize, node: Option<&str>) -> Value {
         let mut pod = self.pod(number, node);
         let kind = if self.habit == Habit::HasVolume { "StatefulSet" } else { "ReplicaSet" };
-        let fields: Value = (0..36).map(|it| (format!("k:{{\"name\":\"FIELD_{it}\"}}"), json!({".": {}, "f:value": {}}))).collect();
+        let fields: Value =
+            (0..36).map(|it| (format!("k:{{\"name\":\"FIELD_{it}\"}}"), json!({".": {}, "f:value": {}}))).collect();
         let metadata = &mut pod["metadata"];
         metadata["uid"] = format!("00000000-0000-4000-8000-{number:012}").into();
         metadata["creationTimestamp"] = "2026-01-01T00:00:00Z".into();
         metadata["ownerReferences"] = json!([{"kind": kind, "name": self.name, "uid": self.name, "controller": true}]);
         metadata["managedFields"] = json!([{"manager": "controller", "fieldsType": "FieldsV1", "fieldsV1": fields}]);
         if self.habit == Habit::HasVolume {
-            pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{number}")}}]);
+            pod["spec"]["volumes"] =
+                json!([{"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{number}")}}]);
         }
         let done = ["Initialized", "Ready", "ContainersReady", "PodScheduled"]
             .map(|it| json!({"type": it, "status": "True", "lastTransitionTime": "2026-01-01T00:00:05Z"}));
@@ -115,7 +119,8 @@ pub fn storage_class() -> Value {
 pub fn storage(number: usize, zone: Option<&str>) -> Vec<Value> {
     let (name, size) = (format!("data-{number}"), json!({"storage": "50Gi"}));
     let spec = json!({"storageClassName": "disk", "accessModes": ["ReadWriteOnce"], "resources": {"requests": size}});
-    let mut claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec});
+    let mut claim =
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec});
     let Some(zone) = zone else { return vec![claim] };
     claim["spec"]["volumeName"] = name.as_str().into();
     claim["metadata"]["annotations"] = json!({"pv.kubernetes.io/bind-completed": "yes"});

@@ -65,7 +65,8 @@ pub fn price(cores: f64, gibibytes: f64) -> f64 {
 pub fn cloud_file(groups: &[Group]) -> String {
     let entry = |group: &Group| {
         let drivers = json!([{"name": DRIVER, "attachLimit": 25, "topologyKeys": [ZONE]}]);
-        let template = json!({"allocatable": group.allocatable(), "labels": {"pool": group.pool}, "csiDrivers": drivers});
+        let template =
+            json!({"allocatable": group.allocatable(), "labels": {"pool": group.pool}, "csiDrivers": drivers});
         json!({"name": group.name, "maxSize": 20_000, "zones": [group.zone], "pricePerHour": group.price, "template": template})
     };
     json!({"nodeGroups": groups.iter().map(entry).collect::<Vec<_>>()}).to_string()

@@ -23,7 +23,11 @@ const SMALL_PODS: [u32; 8] = [100, 250, 250, 500, 500, 1000, 1500, 2000];
 
 type Figures = Vec<(&'static str, f64)>;
 
-async fn compare(title: &str, contenders: &[PathBuf], mut run: impl AsyncFnMut(&Path) -> Result<Figures>) -> Result<()> {
+async fn compare(
+    title: &str,
+    contenders: &[PathBuf],
+    mut run: impl AsyncFnMut(&Path) -> Result<Figures>,
+) -> Result<()> {
     let mut results = Vec::new();
     for binary in contenders {
         results.push(run(binary).await.with_context(|| format!("{title}, with {}", binary.display()))?);
@@ -76,7 +80,8 @@ pub async fn burst(contenders: &[PathBuf], pods: usize, seed: u64) -> Result<()>
     let mut sets: Vec<_> = (0..30).map(app).zip(replicas).map(|(app, replicas)| app.replica_set(replicas)).collect();
     rng.shuffle(&mut sets);
     let kinds = [(4, 2), (8, 4), (16, 8), (32, 2)];
-    let groups: Vec<Group> = kinds.iter().flat_map(|it| ZONES.map(|zone| Group::new("any", it.0, it.1, zone))).collect();
+    let groups: Vec<Group> =
+        kinds.iter().flat_map(|it| ZONES.map(|zone| Group::new("any", it.0, it.1, zone))).collect();
     compare("Burst", contenders, async |binary| {
         let ring = Ring::with_scheduler(groups.clone(), BOOT).await?;
         // Spread counts only zones that have a node.
@@ -135,7 +140,8 @@ pub async fn shrink(contenders: &[PathBuf], nodes: usize, seed: u64) -> Result<(
 
 /// The contenders share one cluster, which takes minutes to fill. Each adds two nodes to it.
 pub async fn steady(contenders: &[PathBuf], nodes: usize) -> Result<()> {
-    let groups: Vec<Group> = ["a", "b", "c", "d"].iter().flat_map(|pool| ZONES.map(|zone| general(pool, zone))).collect();
+    let groups: Vec<Group> =
+        ["a", "b", "c", "d"].iter().flat_map(|pool| ZONES.map(|zone| general(pool, zone))).collect();
     let (ring, mut names) = (Ring::bare(groups.clone(), QUICK_BOOT).await?, Vec::new());
     for group in 0..groups.len() {
         names.extend(ring.cloud.add_members(group, (nodes + group) / groups.len()).await?);

@@ -69,32 +69,43 @@ async fn answer(cloud: Arc<Cloud>, method: &str, request: &[u8]) -> Result<Vec<u
         "NodeGroups" => wire::Groups { groups: (0..cloud.groups.len()).map(described).collect() }.encode_to_vec(),
         "NodeGroupForNode" => {
             let node = decode::<wire::AboutNode>(request)?.node.unwrap_or_default();
-            wire::FoundGroup { group: Some(cloud.group_of(&name_of(&node)).map(described).unwrap_or_default()) }.encode_to_vec()
+            wire::FoundGroup { group: Some(cloud.group_of(&name_of(&node)).map(described).unwrap_or_default()) }
+                .encode_to_vec()
         }
         "NodeGroupTargetSize" => wire::Size { target: cloud.members(asked_group()?).len() as i32 }.encode_to_vec(),
         "NodeGroupNodes" => {
             let status = Some(wire::InstanceStatus { state: RUNNING, error: None });
             let instance = |name: String| wire::Instance { id: format!("bench://{name}"), status: status.clone() };
-            wire::Instances { instances: cloud.members(asked_group()?).into_iter().map(instance).collect() }.encode_to_vec()
+            wire::Instances { instances: cloud.members(asked_group()?).into_iter().map(instance).collect() }
+                .encode_to_vec()
         }
         "NodeGroupTemplateNodeInfo" => {
             let group = &cloud.groups[asked_group()?];
             let amounts = [(CPU, i64::from(group.millicores)), (MEMORY, i64::from(group.mebibytes) << 20), (PODS, 110)];
             let room: Option<Resources> = Some(amounts.into_iter().collect());
             let labels = serde_json::from_value(group.labels()).map_err(|error| Status::internal(error.to_string()))?;
-            let node = template::write(&NodeTemplate { allocatable: room.clone(), capacity: room, labels, ..NodeTemplate::default() });
+            let node = template::write(&NodeTemplate {
+                allocatable: room.clone(),
+                capacity: room,
+                labels,
+                ..NodeTemplate::default()
+            });
             wire::Template { old_node: Some(node.clone()), node: Some(node) }.encode_to_vec()
         }
         "PricingNodePrice" => {
             let node = decode::<wire::PriceQuery>(request)?.node.unwrap_or_default();
-            wire::Price { amount: cloud.groups[find(node.labels.get(GROUP).map_or("", String::as_str))?].price }.encode_to_vec()
+            wire::Price { amount: cloud.groups[find(node.labels.get(GROUP).map_or("", String::as_str))?].price }
+                .encode_to_vec()
         }
         "PricingPodPrice" => {
             let spec = decode::<PodPriceQuery>(request)?.pod.and_then(|pod| pod.spec).unwrap_or_default();
             let requests = spec.containers.into_iter().filter_map(|it| it.resources).flat_map(|it| it.requests);
             let worth = |(name, quantity): (String, kubernetes::Quantity)| {
                 let amount = Resources::parse_amount(&name, &quantity.text).unwrap_or_default() as f64;
-                crate::machines::price(if name == CPU { amount / 1000.0 } else { 0.0 }, if name == MEMORY { amount / f64::from(1 << 30) } else { 0.0 })
+                crate::machines::price(
+                    if name == CPU { amount / 1000.0 } else { 0.0 },
+                    if name == MEMORY { amount / f64::from(1 << 30) } else { 0.0 },
+                )
             };
             wire::Price { amount: requests.map(worth).sum() }.encode_to_vec()
         }

@@ -30,7 +30,8 @@ impl Ring {
     pub async fn bare(groups: Vec<Group>, boot: Duration) -> Result<Self> {
         let control_plane = ControlPlane::start(Setup { bare: true, ..Setup::default() })?;
         let cluster = Cluster::connect(&control_plane.kubeconfig(), "default").await?;
-        let (cloud, address) = (Arc::new(Cloud::new(groups, cluster.clone(), boot)), format!("127.0.0.1:{}", free_port()));
+        let (cloud, address) =
+            (Arc::new(Cloud::new(groups, cluster.clone(), boot)), format!("127.0.0.1:{}", free_port()));
         std::fs::write(control_plane.folder().join("cloud.yaml"), format!("address: {address}\n"))?;
         let mut tasks = JoinSet::new();
         tasks.spawn(super::protocol::serve(cloud.clone(), address.parse().map_err(anyhow::Error::msg)?));
@@ -54,7 +55,10 @@ impl Ring {
     /// With no environment, so that no other cluster or cloud is in its reach.
     pub fn start(&self, binary: &Path, flags: &[&str]) -> Result<Process> {
         let mut command = Command::new(std::path::absolute(binary)?);
-        command.current_dir(self.control_plane.folder()).env_clear().arg(format!("--address=127.0.0.1:{}", free_port()));
+        command
+            .current_dir(self.control_plane.folder())
+            .env_clear()
+            .arg(format!("--address=127.0.0.1:{}", free_port()));
         command.args(["--kubeconfig=kubeconfig", "--leader-elect=false"]);
         command.args(["--cloud-provider=externalgrpc", "--cloud-config=cloud.yaml"]).args(flags);
         Process::spawn(&mut command, &self.control_plane.folder().join("autoscaler.log"))

@@ -50,7 +50,11 @@ pub fn seconds(file: &Path) -> Result<f64> {
     let list: List = serde_json::from_slice(&text)?;
     let seconds = started.elapsed().as_secs_f64();
     for Item { metadata, spec } in &list.items {
-        std::hint::black_box((&metadata.name, &metadata.labels, spec.containers.first().map(|it| &it.resources.requests)));
+        std::hint::black_box((
+            &metadata.name,
+            &metadata.labels,
+            spec.containers.first().map(|it| &it.resources.requests),
+        ));
     }
     Ok(seconds)
 }

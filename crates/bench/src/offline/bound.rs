@@ -5,7 +5,7 @@
 
 use crate::apps::App;
 use crate::machines::Group;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use microlp::{ComparisonOp, OptimizationDirection, Problem};
 
 /// Sizes are multiples of these, which keeps the knapsack's table small.
@@ -13,7 +13,8 @@ const MILLICORES: u32 = 250;
 const MEBIBYTES: u32 = 256;
 
 pub fn lowest_price(groups: &[Group], demand: &[(App, usize)]) -> Result<f64> {
-    let is_on_the_grid = |app: &App| app.millicores.is_multiple_of(MILLICORES) && app.mebibytes.is_multiple_of(MEBIBYTES);
+    let is_on_the_grid =
+        |app: &App| app.millicores.is_multiple_of(MILLICORES) && app.mebibytes.is_multiple_of(MEBIBYTES);
     ensure!(demand.iter().all(|(app, _)| is_on_the_grid(app)), "a pod's size is off the grid");
     let cell = |millicores: u32, mebibytes: u32| ((millicores / MILLICORES) as usize, (mebibytes / MEBIBYTES) as usize);
     let sizes: Vec<_> = demand.iter().map(|(app, _)| cell(app.millicores, app.mebibytes)).collect();
@@ -23,7 +24,7 @@ pub fn lowest_price(groups: &[Group], demand: &[(App, usize)]) -> Result<f64> {
     let mut problem = Problem::new(OptimizationDirection::Maximize);
     let variables: Vec<_> = demand.iter().map(|(_, pods)| problem.add_var(*pods as f64, (0.0, dearest))).collect();
     loop {
-        let solution = problem.solve()?;
+        let solution = problem.solve()?.into_solution().ok().context("the solver was interrupted")?;
         let worths: Vec<f64> = variables.iter().map(|&variable| solution[variable]).collect();
         let table = best_fills(&rooms, &sizes, &worths);
         let mut excess: f64 = 1.0;

@@ -56,7 +56,9 @@ async fn answer(State(replay): State<Arc<Replay>>, uri: Uri, Query(query): Query
         let events = replay.events.clone().lock_owned().await;
         replay.pod_watches.fetch_add(1, SeqCst);
         let lines = futures::stream::unfold(events, async |mut events| Some((events.recv().await?, events)));
-        return Body::from_stream(lines.take_until(tokio::time::sleep(Duration::from_mins(1))).map(Ok::<_, Infallible>));
+        return Body::from_stream(
+            lines.take_until(tokio::time::sleep(Duration::from_mins(1))).map(Ok::<_, Infallible>),
+        );
     } else if query.contains_key("watch") {
         let silence = futures::stream::pending::<Result<String, Infallible>>();
         return Body::from_stream(silence.take_until(tokio::time::sleep(Duration::from_mins(1))));
@@ -68,7 +70,8 @@ async fn answer(State(replay): State<Arc<Replay>>, uri: Uri, Query(query): Query
     };
     let first = query.get("continue").and_then(|it| it.parse().ok()).unwrap_or(all.start);
     let end = all.end.min(first + PAGE);
-    let item = |it: usize| if resource == "pods" { replay.pod(it, true) } else { replay.group.node(&format!("node-{it}")) };
+    let item =
+        |it: usize| if resource == "pods" { replay.pod(it, true) } else { replay.group.node(&format!("node-{it}")) };
     let metadata = json!({"resourceVersion": "1", "continue": (end < all.end).then(|| end.to_string())});
     json!({"metadata": metadata, "items": (first..end).map(item).collect::<Vec<_>>()}).to_string().into()
 }

@@ -66,7 +66,8 @@ pub fn busy(nodes: usize, seed: u64) -> Result<Input> {
     let [services, batch] = ["services", "batch"].map(|pool| Group::catalog(pool, &[8, 16, 32], &ZONES));
     let mut input = Input::new(&[services.as_slice(), &batch].concat())?;
     let app = |name: String, sizes: &[u32], rng: &mut Rng| App::random(name, sizes, rng).with_random_habit(rng);
-    let running: Vec<App> = (0..nodes.max(50)).map(|it| app(format!("web-{it}"), &[100, 250, 500, 750], &mut rng)).collect();
+    let running: Vec<App> =
+        (0..nodes.max(50)).map(|it| app(format!("web-{it}"), &[100, 250, 500, 750], &mut rng)).collect();
     for (number, group) in services.iter().cycle().take(nodes).enumerate() {
         let name = format!("node-{number}");
         input.add(&group.node(&name))?;

@@ -22,7 +22,8 @@ const REPEATS: usize = 5;
 
 pub fn large(binary: &Path, nodes: usize, seed: u64, given: Option<&Path>) -> Result<()> {
     let generated = if given.is_some() { vec![] } else { vec![nodes / 10, nodes] };
-    let generated: Vec<Input> = generated.into_iter().map(|nodes| clusters::busy(nodes, seed)).collect::<Result<_>>()?;
+    let generated: Vec<Input> =
+        generated.into_iter().map(|nodes| clusters::busy(nodes, seed)).collect::<Result<_>>()?;
     print_heading("Nodes", &["Bare JSON pass", "Whole dry run", "Planning", "Peak memory"]);
     for folder in generated.iter().map(Input::folder).chain(given) {
         // In turns, so that a busy moment slows both.

@@ -61,7 +61,10 @@ impl Packer<'_> {
             let zones =
                 zones.get_or_insert_with(|| if spreads { self.count_siblings(anchor) } else { ZoneCounts::default() });
             let winner = shortlist.iter().min_by_key(|fill| {
-                (zones.get(&self.stage.blueprints[fill.blueprint].zone).copied().unwrap_or(0), self.crowding(fill.blueprint))
+                (
+                    zones.get(&self.stage.blueprints[fill.blueprint].zone).copied().unwrap_or(0),
+                    self.crowding(fill.blueprint),
+                )
             });
             let Some(&winner) = winner else { return };
             if spreads {

@@ -49,7 +49,13 @@ impl Packer<'_> {
 
         let is_borne_out = self.buy_mix();
         let mixed = (!self.bought.is_empty()).then(|| {
-            let is_whole = is_borne_out && self.market.classes.iter().zip(&self.queues).all(|(it, queue)| queue.pods.is_empty() || !it.suits.contains(&true));
+            let is_whole = is_borne_out
+                && self
+                    .market
+                    .classes
+                    .iter()
+                    .zip(&self.queues)
+                    .all(|(it, queue)| queue.pods.is_empty() || !it.suits.contains(&true));
             self.pack(&outset, None);
             (is_whole, (self.verdict(), self.layout()))
         });

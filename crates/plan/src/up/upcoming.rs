@@ -48,7 +48,11 @@ impl Packer<'_> {
                     continue;
                 }
                 // Clouds launch into the zone that has the fewest.
-                let Some(zone) = bet.or((0..blueprints.len()).min_by_key(|&zone| self.totals.by_blueprint[blueprints[zone]])) else { break };
+                let Some(zone) =
+                    bet.or((0..blueprints.len()).min_by_key(|&zone| self.totals.by_blueprint[blueprints[zone]]))
+                else {
+                    break;
+                };
                 self.totals.by_blueprint[blueprints[zone]] += 1;
                 let purchase = self.add(blueprints[zone], bet.take().is_some());
                 self.upcoming.push(purchase);

@@ -94,7 +94,9 @@ impl Search<'_> {
         let weighted_room = dot(&self.weights, &room);
         for (index, entry) in self.entries.iter().enumerate().skip(first) {
             let least = |of: &Shares| of.iter().zip(room).map(|(a, b)| a * b).fold(f64::INFINITY, lower);
-            if self.steps_left == 0 || worth + lower(weighted_room * entry.density, least(&entry.ceilings)) <= self.best.0 {
+            if self.steps_left == 0
+                || worth + lower(weighted_room * entry.density, least(&entry.ceilings)) <= self.best.0
+            {
                 return;
             }
             self.steps_left -= 1;

@@ -40,7 +40,9 @@ impl Packer<'_> {
         let mut is_borne_out = None;
         for _ in 0..MAX_SEARCHES {
             let (rows, unplaced) = (self.rows(objective), self.unplaced());
-            if rows.is_empty() { break; }
+            if rows.is_empty() {
+                break;
+            }
             let demand: Vec<u32> = rows.iter().map(|row| row.demand).collect();
             let mut cover = cheapest_cover(&self.machines(&rows, objective), &demand);
             // Patterns with a choice of zone come last, and even the zones out.
@@ -53,9 +55,12 @@ impl Packer<'_> {
             }
             self.place_as_planned(self.deal(&rows, seats));
             is_borne_out.get_or_insert(self.unplaced() * 5 < unplaced);
-self.use_free_room();
-            if self.unplaced() == unplaced { break; } }
-            is_borne_out.unwrap_or(false)
+            self.use_free_room();
+            if self.unplaced() == unplaced {
+                break;
+            }
+        }
+        is_borne_out.unwrap_or(false)
     }
 
     /// One for each kind of node that the rows can tell apart.
@@ -87,7 +92,8 @@ self.use_free_room();
         let mut nodes = Vec::new();
         for _ in 0..uses {
             let blueprints = &self.stage.blueprints;
-            let open = shortlist.iter().filter(|it| self.totals.refusal(self.stage, &blueprints[it.blueprint]).is_none());
+            let open =
+                shortlist.iter().filter(|it| self.totals.refusal(self.stage, &blueprints[it.blueprint]).is_none());
             let winner = open.min_by_key(|fill| {
                 let zone = &blueprints[fill.blueprint].zone;
                 let siblings = goes_round.and_then(|row| zones.pods.get(&(row, zone.clone())));
@@ -115,7 +121,8 @@ self.use_free_room();
         let mut load = Resources::default();
         counts.iter().for_each(|&(row, count)| (0..count).for_each(|_| load.add(&rows[row].size)));
         let pattern: Vec<_> = counts.iter().map(|&(row, count)| (rows[row].lots[0].class, count as usize)).collect();
-        let fill = |&blueprint| Fill { blueprint, is_bet: false, pattern: pattern.clone(), load: load.clone(), worth: 1.0 };
+        let fill =
+            |&blueprint| Fill { blueprint, is_bet: false, pattern: pattern.clone(), load: load.clone(), worth: 1.0 };
         counts.first().into_iter().flat_map(|&(row, _)| rows[row].offers()).filter(holds).map(fill).collect()
     }
 

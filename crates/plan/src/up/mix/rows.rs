@@ -140,7 +140,11 @@ impl Packer<'_> {
             drivers: sim.drivers_needed(pod).cloned().collect(),
             disks: sim.waiting_classes(pod).filter(|it| it.is_static()).map(|it| it.name.clone()).collect(),
         };
-        (!needs.offers.is_empty()).then(|| Lot { class, pods: self.queues[class].pods.iter().copied().collect(), needs })
+        (!needs.offers.is_empty()).then(|| Lot {
+            class,
+            pods: self.queues[class].pods.iter().copied().collect(),
+            needs,
+        })
     }
 
     /// Deals spread pods out to zones as their constraints allow, on trial nodes with no limit of room.
@@ -148,7 +152,7 @@ impl Packer<'_> {
         let (sim, blueprints) = (&mut self.stage.sim, &self.stage.blueprints);
         let before = sim.checkpoint();
         let mut nodes: FxHashMap<BlueprintId, NodeId> = FxHashMap::default();
-        let mut deals: Vec<(Vec<PodId>, Vec<(NodeId, Lot)>)> = Vec::new();
+        let mut deals = Vec::new();
         for Lot { class, pods, needs } in lots {
             let mut by_zone: BTreeMap<&Option<Str>, Vec<BlueprintId>> = BTreeMap::new();
             needs.offers.iter().for_each(|&id| by_zone.entry(&blueprints[id].zone).or_default().push(id));
@@ -156,7 +160,7 @@ impl Packer<'_> {
                 let node = *nodes.entry(offers[0]).or_insert_with(|| blueprints[offers[0]].build(sim));
                 (node, Lot { class, pods: Vec::new(), needs: Needs { offers: offers.into(), ..needs.clone() } })
             });
-            deals.push((pods, hands.collect()));
+            deals.push((pods, hands.collect::<Vec<_>>()));
         }
         // One class may have to wait for another that counts toward the same constraint.
         let mut is_moving = true;
@@ -164,7 +168,10 @@ impl Packer<'_> {
             for (pods, hands) in &mut deals {
                 while let Some(&pod) = pods.last() {
                     let is_allowed = |(node, _): &&mut (NodeId, Lot)| {
-                        !matches!(sim.check_among_others(pod, *node), Err(Misfit::Skew(_) | Misfit::SpreadKeyMissing(_)))
+                        !matches!(
+                            sim.check_among_others(pod, *node),
+                            Err(Misfit::Skew(_) | Misfit::SpreadKeyMissing(_))
+                        )
                     };
                     let Some((node, lot)) = hands.iter_mut().filter(is_allowed).min_by_key(|it| it.1.pods.len()) else {
                         break;
