@@ -1,6 +1,7 @@
 //! `cargo xtask`. It has no heavy dependency, so that it builds nothing twice: each task builds
 //! what it needs and runs that.
 
+mod browser;
 mod image;
 mod in_cluster;
 
@@ -40,6 +41,7 @@ fn main() -> Result<()> {
         ["test", rest @ ..] => {
             run(&mut cargo(&["build", "--workspace", "--all-targets"]))?;
             run(&mut built("bellows-test-setup")?)?;
+            browser::ensure_chromium()?;
             run(cargo(&["test", "--workspace", "--no-fail-fast"]).args(rest))
         }
         _ => {

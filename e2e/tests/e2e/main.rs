@@ -1,4 +1,5 @@
 //! Each test runs the built binary against a real API server, scheduler and controller manager.
+#![cfg(test)]
 
 mod aws;
 mod bindings;
@@ -8,6 +9,7 @@ mod dry_run;
 mod growth;
 mod grpc;
 mod production;
+mod questions;
 mod storage;
 
 use bellows_e2e::Seen;
