@@ -92,6 +92,16 @@ impl Simulation {
         }
     }
 
+    /// False only if the node would refuse the pod whatever became of the other nodes and their pods.
+    #[inline]
+    pub fn might_take(&mut self, pod: PodId, node: NodeId) -> bool {
+        self.check_node_rules(pod, node).is_ok() && {
+            let candidate = &self.candidates[pod.index()];
+            self.free(node).covers(&candidate.pod.shape.requests)
+                && !self.topology.is_kept_off(&candidate.rules.topology, candidate.cohort, node)
+        }
+    }
+
     /// Runs the filters that read only the node's name, labels and taints.
     pub fn check_node_rules(&mut self, pod: PodId, node: NodeId) -> Result<(), Misfit> {
         self.checks += 1;

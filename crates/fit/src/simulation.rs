@@ -7,7 +7,8 @@ use crate::topology::{Change, CohortId, Topology, step};
 use crate::volume_filters::Attached;
 use crate::{Misfit, VolumeIndex};
 use bellows_model::{
-    AccessMode, ClassCapacity, CsiNode, DiskId, Node, NodeRules, ObjectKey, Pod, Resources, Snapshot, Str, Volume,
+    AccessMode, ClassCapacity, CsiNode, DiskId, Node, NodeRules, ObjectKey, Pod, Resources, Snapshot, Str, Tenants,
+    Volume,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
@@ -56,6 +57,8 @@ pub(crate) struct Slot {
     pub profile: Profile,
     pub retired: bool,
     pub residents: Vec<Resident>,
+    /// Pods whose room is counted, and that are not residents yet.
+    pub unlisted: Option<Arc<Tenants>>,
     /// Worked out when first needed, and dropped when the residents change.
     pub attached: Option<Attached>,
 }
@@ -66,7 +69,7 @@ pub(crate) struct Resident {
     cohort: CohortId,
     /// Set where the simulation placed it.
     pub booking: Option<PodId>,
-    matches: Vec<(ObjectKey, Match)>,
+    matches: Box<[(ObjectKey, Match)]>,
 }
 
 #[derive(Debug)]
@@ -111,6 +114,7 @@ pub struct Simulation {
     pub(crate) matches: FxHashMap<ObjectKey, (Match, u32)>,
     pub(crate) taken: FxHashSet<Taken>,
     pub(crate) checks: u64,
+    has_unlisted: bool,
     journal: Vec<Undo>,
 }
 
@@ -150,6 +154,7 @@ impl Simulation {
             matches: FxHashMap::default(),
             taken: FxHashSet::default(),
             checks: 0,
+            has_unlisted: false,
             journal: Vec::new(),
         }
     }
@@ -180,7 +185,8 @@ impl Simulation {
     }
 
     pub fn pods_on(&self, node: NodeId) -> impl Iterator<Item = &Arc<Pod>> {
-        self.slots[node.index()].residents.iter().map(|resident| &resident.pod)
+        let slot = &self.slots[node.index()];
+        slot.unlisted.iter().flat_map(|pods| pods.iter()).chain(slot.residents.iter().map(|resident| &resident.pod))
     }
 
     /// The pods that the simulation placed on a node, in order.
@@ -191,6 +197,11 @@ impl Simulation {
     /// How many times a pod has been tried on a node: a measure of work that needs no clock.
     pub fn work(&self) -> u64 {
         self.checks
+    }
+
+    /// Rises whenever a spread constraint gains a domain, which can unseat pods that were placed before.
+    pub fn domains_founded(&self) -> u64 {
+        self.topology.domains_founded()
     }
 
     pub(crate) fn is_claim_in_use(&self, claim: &ObjectKey) -> bool {
@@ -207,19 +218,36 @@ impl Simulation {
         let id = NodeId::at(self.slots.len());
         self.topology.set_node(id, Some(&host.node));
         self.free.push(host.node.allocatable.clone());
-        self.slots.push(Slot {
-            host,
-            profile,
-            retired: false,
-            residents: Vec::with_capacity(pods.len()),
-            attached: None,
-        });
-        for pod in pods {
-            let cohort = self.topology.cohort(pod);
-            self.push_resident(id, Resident { pod: pod.clone(), cohort, booking: None, matches: Vec::new() });
-        }
+        self.slots.push(Slot { host, profile, retired: false, residents: Vec::new(), unlisted: None, attached: None });
+        self.move_in(id, pods);
         self.journal.push(Undo::Added);
         id
+    }
+
+    /// Adds a node with the pods that the snapshot has on it. They are not read one by one until some pod
+    /// is prepared, which in a round with nothing to place is never.
+    pub fn add_real_node(&mut self, host: Host, profile: Profile) -> NodeId {
+        let tenants = self.snapshot.bound_pods.get(&host.node.name).cloned();
+        let id = self.add_node(host, profile, &[]);
+        tenants.iter().for_each(|it| self.free[id.index()].subtract(&it.summary().requests));
+        (self.slots[id.index()].unlisted, self.has_unlisted) = (tenants, true);
+        id
+    }
+
+    fn list_residents(&mut self) {
+        for index in 0..if std::mem::take(&mut self.has_unlisted) { self.slots.len() } else { 0 } {
+            let Some(tenants) = self.slots[index].unlisted.take() else { continue };
+            self.free[index].add(&tenants.summary().requests);
+            self.move_in(NodeId::at(index), &tenants);
+        }
+    }
+
+    fn move_in(&mut self, node: NodeId, pods: &[Arc<Pod>]) {
+        self.slots[node.index()].residents.reserve_exact(pods.len());
+        for pod in pods {
+            let cohort = self.topology.cohort(pod);
+            self.push_resident(node, Resident { pod: pod.clone(), cohort, booking: None, matches: Box::default() });
+        }
     }
 
     /// Changes a node's labels or taints. Its pods stay.
@@ -236,6 +264,7 @@ impl Simulation {
     }
 
     pub fn prepare(&mut self, pod: &Arc<Pod>, arrival: Arrival) -> PodId {
+        self.list_residents();
         let resolver = Resolver { snapshot: &self.snapshot, volumes: &self.volumes };
         let volumes = if pod.has_claims() || !pod.shape.inline_disks.is_empty() {
             resolver.needs(pod, arrival).map(|needs| Some(Arc::new(needs)))
@@ -261,7 +290,12 @@ impl Simulation {
             Ok(Some(needs)) => self.match_claims(&needs.waiting, node).unwrap_or_default(),
             _ => Vec::new(),
         };
-        let resident = Resident { pod: candidate.pod.clone(), cohort: candidate.cohort, booking: Some(pod), matches };
+        let resident = Resident {
+            pod: candidate.pod.clone(),
+            cohort: candidate.cohort,
+            booking: Some(pod),
+            matches: matches.into(),
+        };
         self.push_resident(node, resident);
         self.journal.push(Undo::Arrived(node));
     }
@@ -275,6 +309,7 @@ impl Simulation {
 
     /// Takes a pod that the node came with off it.
     pub fn evict(&mut self, node: NodeId, pod: &Arc<Pod>) {
+        self.list_residents();
         self.remove_where(node, |resident| resident.booking.is_none() && Arc::ptr_eq(&resident.pod, pod));
     }
 

@@ -60,7 +60,8 @@ impl Simulation {
 
     fn attached_to(&self, node: NodeId) -> Attached {
         let resolver = Resolver { snapshot: &self.snapshot, volumes: &self.volumes };
-        let mut mounted = Vec::new();
+        let unlisted = self.slots[node.index()].unlisted.iter().flat_map(|pods| pods.iter());
+        let mut mounted: Vec<DiskId> = unlisted.flat_map(|pod| resolver.disks_of(pod)).collect();
         for resident in &self.slots[node.index()].residents {
             match resident.booking.and_then(|pod| self.candidates[pod.index()].volumes.as_ref().ok()) {
                 Some(needs) => mounted.extend(needs.iter().flat_map(|needs| &needs.disks).cloned()),

@@ -14,6 +14,9 @@ pub struct NodeGroup {
     pub max_size: u32,
     /// How many machines the cloud is keeping or launching. Those being deleted are not counted.
     pub target_size: u32,
+    /// Machines that were asked to end and that the cloud still counts. They take room under the maximum.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub lingering: u32,
     /// With several, the cloud picks each new node's zone, unless `zone_is_choosable`.
     pub zones: Vec<Str>,
     pub price_per_hour: Option<f64>,
@@ -34,6 +37,17 @@ pub struct NodeGroup {
     /// That part cannot be withdrawn safely, so the cloud goes on trying to launch it.
     pub keeps_requests: bool,
     pub origin: Origin,
+}
+
+impl NodeGroup {
+    /// The highest that the target size may be for now.
+    pub fn ceiling(&self) -> u32 {
+        self.max_size.saturating_sub(self.lingering)
+    }
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

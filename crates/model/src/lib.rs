@@ -19,6 +19,7 @@ mod storage;
 mod store;
 mod taint;
 mod template;
+mod tenants;
 pub mod text;
 mod what_if;
 mod workload;
@@ -40,6 +41,7 @@ pub use storage::*;
 pub use store::*;
 pub use taint::*;
 pub use template::*;
+pub use tenants::*;
 pub use what_if::*;
 pub use workload::*;
 

@@ -13,8 +13,8 @@ pub type Table<K, V> = Arc<BTreeMap<K, Arc<V>>>;
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub nodes: Table<Str, Node>,
-    /// By node name, each list sorted by key. Finished pods are not kept, since they hold nothing.
-    pub bound_pods: Table<Str, Vec<Arc<Pod>>>,
+    /// By node name. Finished pods are not kept, since they hold nothing.
+    pub bound_pods: Table<Str, crate::Tenants>,
     pub unbound_pods: Table<ObjectKey, Pod>,
     pub namespaces: Table<Str, Namespace>,
     pub daemon_sets: Table<ObjectKey, DaemonSet>,
@@ -35,7 +35,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn pods_on(&self, node: &str) -> &[Arc<Pod>] {
-        self.bound_pods.get(node).map_or(&[], |pods| pods.as_slice())
+        self.bound_pods.get(node).map_or(&[], |pods| pods)
     }
 
     /// The claim that holds a volume's data, if one does.

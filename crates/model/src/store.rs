@@ -115,8 +115,8 @@ impl Store {
         self.pods.insert(ByKey(pod.clone()));
         match &pod.node {
             Some(node) => {
-                let pods = Arc::make_mut(Arc::make_mut(&mut self.snapshot.bound_pods).entry(node.clone()).or_default());
-                pods.insert(pods.partition_point(|other| other.key < pod.key), pod);
+                Arc::make_mut(Arc::make_mut(&mut self.snapshot.bound_pods).entry(node.clone()).or_default())
+                    .insert(pod);
             }
             None => drop(Arc::make_mut(&mut self.snapshot.unbound_pods).insert(pod.key.clone(), pod)),
         }
@@ -127,7 +127,7 @@ impl Store {
         let Some(node) = &pod.node else { return self.snapshot.unbound_pods.remove_key(key) };
         let by_node = Arc::make_mut(&mut self.snapshot.bound_pods);
         if let Some(pods) = by_node.get_mut(node) {
-            Arc::make_mut(pods).retain(|other| !Arc::ptr_eq(other, &pod));
+            Arc::make_mut(pods).remove(&pod);
             if pods.is_empty() {
                 by_node.remove(node);
             }
@@ -253,6 +253,18 @@ mod tests {
         store.apply(pod("a", Some("n"), 0));
         assert_eq!((before.unbound_pods.len(), before.pods_on("n").len()), (1, 0));
         assert_eq!((store.snapshot().unbound_pods.len(), store.snapshot().pods_on("n").len()), (0, 1));
+    }
+
+    #[test]
+    fn a_nodes_summary_follows_its_pods() {
+        let mut store = Store::default();
+        let lowest = |store: &Store| store.snapshot().bound_pods["n"].summary().lowest_priority;
+        store.apply(pod("a", Some("n"), 5));
+        assert_eq!(lowest(&store), Some(5));
+        store.apply(pod("b", Some("n"), 1));
+        assert_eq!(lowest(&store), Some(1));
+        store.remove(Kind::Pod, &ObjectKey::new("default", "b"));
+        assert_eq!(lowest(&store), Some(5));
     }
 
     #[test]

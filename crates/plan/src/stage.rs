@@ -79,14 +79,15 @@ impl Stage {
             let group = membership.as_ref().map(|it| &groups[it.group]);
             let around = group.map_or(around, |group| around.of(&group.spec));
             let starting = group.and_then(|group| group.knowledge.why_starting(node, around));
-            let (pods, profile) = (snapshot.pods_on(&node.name), sim.new_profile());
+            let profile = sim.new_profile();
             let id = match group.filter(|_| starting.is_some()) {
                 Some(group) => {
                     let host = group.knowledge.matured(node, group, around);
-                    let pods = daemons.complete(&host.node, pods, group.knowledge.sample.as_ref());
+                    let pods =
+                        daemons.complete(&host.node, snapshot.pods_on(&node.name), group.knowledge.sample.as_ref());
                     sim.add_node(host, profile, &pods)
                 }
-                None => sim.add_node(host_as_it_is(node, group, around), profile, pods),
+                None => sim.add_real_node(host_as_it_is(node, group, around), profile),
             };
             let (ready, draining) = (is_ready(node, &options), world.fleet.draining.contains(&node.name));
             let seat = Seat { id, node: node.clone(), membership, starting, ready, draining };

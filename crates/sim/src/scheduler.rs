@@ -32,6 +32,15 @@ impl World {
         for binding in self.bindings.extract_if(.., |binding| binding.due <= age).collect::<Vec<_>>() {
             self.advance(binding);
         }
+        // The provisioner finishes a volume even if the pod that it was for has gone.
+        let is_orphan = |claim: &&Arc<Claim>| {
+            claim.volume.is_none()
+                && claim.selected_node.is_some()
+                && self.bindings.iter().all(|it| it.pod != claim.key)
+        };
+        if let Some(claim) = self.cluster().claims.values().find(is_orphan).cloned().filter(|_| self.chance(0.005)) {
+            self.bind(Claim::clone(&claim), None);
+        }
         for pod in self.cluster().unbound_pods.clone().values() {
             if self.bindings.iter().any(|binding| binding.pod == pod.key) {
                 continue;
@@ -100,14 +109,8 @@ impl World {
                 (Stage::Provisioning, self.within(seconds))
             }
             (Stage::Provisioning, Some(claim)) => {
-                let volume = self.disk_of(&binding, &claim).unwrap_or_else(|| Volume {
-                    name: claim.uid.clone(),
-                    claim: Some(ClaimRef { key: claim.key.clone(), uid: claim.uid.clone() }),
-                    disk: Some(DiskId { driver: DRIVER.into(), handle: claim.uid.clone() }),
-                    ..Volume::default()
-                });
-                self.put(Object::Volume(Volume { phase: VolumePhase::Bound, ..volume.clone() }));
-                self.put(Object::Claim(Claim { volume: Some(volume.name), bind_completed: true, ..claim }));
+                let disk = self.disk_of(&binding, &claim);
+                self.bind(claim, disk);
                 (Stage::VolumesBound, self.within(0.5))
             }
             _ => {
@@ -121,6 +124,18 @@ impl World {
             }
         };
         self.bindings.push(Binding { stage, due, ..binding });
+    }
+
+    /// To its local disk, or else to a new volume.
+    fn bind(&mut self, claim: Claim, disk: Option<Volume>) {
+        let volume = disk.unwrap_or_else(|| Volume {
+            name: claim.uid.clone(),
+            claim: Some(ClaimRef { key: claim.key.clone(), uid: claim.uid.clone() }),
+            disk: Some(DiskId { driver: DRIVER.into(), handle: claim.uid.clone() }),
+            ..Volume::default()
+        });
+        self.put(Object::Volume(Volume { phase: VolumePhase::Bound, ..volume.clone() }));
+        self.put(Object::Claim(Claim { volume: Some(volume.name), bind_completed: true, ..claim }));
     }
 
     /// The binding's local disk, reserved for the claim.

@@ -12,6 +12,7 @@ use std::process::Command;
 
 const USAGE: &str = "usage: cargo xtask TASK
 
+  bench [ARGS]... measure the release build; --help lists the benchmarks
   demo            scale a real control plane up and down with the fake cloud
   e2e --kind [--offline] | --kubelet [--binary FILE] [-- FILTER]
                   run the chart and the image on a real node, then the other scenarios on that cluster
@@ -25,6 +26,11 @@ fn main() -> Result<()> {
     std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."))?;
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+        ["bench", rest @ ..] => {
+            let packages = ["-p", "bellows-autoscaler", "-p", "bellows-bench"];
+            run(cargo(&["build", "--release", "--no-default-features"]).args(packages))?;
+            bail!(built("../release/bellows-bench")?.args(rest).exec())
+        }
         ["demo"] => {
             run(&mut cargo(&["build", "--no-default-features", "-p", "bellows-autoscaler", "-p", "bellows-e2e"]))?;
             // In this process's place, so that it gets the signals and can clean up.

@@ -10,7 +10,10 @@ use serde_json::json;
 async fn grows_from_zero_and_shrinks_to_zero() -> Result<()> {
     Scenario::run(async |s| {
         let mut bellows = s.bellows(&[s.group("web", json!({"delays": {"boot": "4s"}}))], &[])?;
-        let agent = json!({"selector": {"matchLabels": {"app": "agent"}}, "template": s.pod_template("agent", "500m")});
+        let mut agent =
+            json!({"selector": {"matchLabels": {"app": "agent"}}, "template": s.pod_template("agent", "500m")});
+        // Without it, waiting pods can fill a new node before the DaemonSet's pod is made.
+        agent["template"]["spec"]["priorityClassName"] = "system-node-critical".into();
         s.create(json!({"kind": "DaemonSet", "metadata": {"name": "agent"}, "spec": agent})).await?;
         // Four fit a bare node, but only three beside the DaemonSet's pod.
         s.create(s.deployment("web", 12, "1")).await?;

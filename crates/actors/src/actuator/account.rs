@@ -84,6 +84,7 @@ impl Account {
         for instance in self.group.instances.iter_mut().filter(|it| self.deleted.contains_key(&it.id)) {
             if std::mem::replace(&mut instance.state, InstanceState::Deleting) != InstanceState::Deleting {
                 self.group.target_size = self.group.target_size.saturating_sub(1);
+                self.group.lingering += 1;
             }
         }
     }

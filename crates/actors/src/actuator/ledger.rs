@@ -160,10 +160,10 @@ impl Ledger {
             let group = NodeGroup { name, max_size, template, origin: Origin::Autoprovisioned, ..NodeGroup::default() };
             self.accounts.as_mut()?.push(Account { group, ..Account::default() });
         }
-        let account = self.account(name).filter(|it| it.group.target_size < it.group.max_size)?;
+        let account = self.account(name).filter(|it| it.group.target_size < it.group.ceiling())?;
         let group = &mut account.group;
         let from = group.target_size;
-        let delta = wanted.delta.min(most).min(group.max_size - from);
+        let delta = wanted.delta.min(most).min(group.ceiling() - from);
         let chosen = wanted.nodes.iter().take(delta as usize).filter(|_| group.zone_is_choosable);
         let zones: Vec<Str> = chosen.filter_map(|node| node.zone.clone()).collect();
         group.target_size += delta;

@@ -42,7 +42,8 @@ struct Scope {
 }
 
 impl Scope {
-    fn set(&mut self, columns: &[Column], id: NodeId, node: Option<&Arc<Node>>) {
+    /// Returns whether the node is the first of its domain.
+    fn set(&mut self, columns: &[Column], id: NodeId, node: Option<&Arc<Node>>) -> bool {
         let spec = &self.spec;
         let counts = node.is_some_and(|node| {
             spec.required_keys.iter().all(|&key| columns[key].by_node[id.index()].is_some())
@@ -53,9 +54,7 @@ impl Scope {
         if let Some(previous) = std::mem::replace(cell(&mut self.by_node, id), domain) {
             step(&mut self.nodes_per_domain, previous, false);
         }
-        if let Some(domain) = domain {
-            step(&mut self.nodes_per_domain, domain, true);
-        }
+        domain.is_some_and(|domain| step(&mut self.nodes_per_domain, domain, true) == 0)
     }
 }
 
@@ -83,13 +82,14 @@ pub(super) struct Domains {
     columns: Vec<Column>,
     scopes: Vec<Scope>,
     scope_ids: FxHashMap<ScopeSpec, ScopeId>,
+    pub founded: u64,
 }
 
 impl Domains {
     pub fn set_node(&mut self, id: NodeId, node: Option<&Arc<Node>>) {
         *cell(&mut self.nodes, id) = node.cloned();
         self.columns.iter_mut().for_each(|column| column.set(id, node));
-        self.scopes.iter_mut().for_each(|scope| scope.set(&self.columns, id, node));
+        self.scopes.iter_mut().for_each(|scope| self.founded += u64::from(scope.set(&self.columns, id, node)));
     }
 
     pub fn key(&mut self, key: &Str) -> KeyId {
@@ -110,6 +110,10 @@ impl Domains {
             self.scopes.push(scope);
             self.scopes.len() - 1
         })
+    }
+
+    pub fn is_hostname(&self, key: KeyId) -> bool {
+        self.columns[key].key == bellows_model::keys::HOSTNAME
     }
 
     pub fn of_key(&self, key: KeyId, node: NodeId) -> Option<Domain> {

@@ -60,6 +60,10 @@ impl Topology {
         self.domains.set_node(id, node);
     }
 
+    pub fn domains_founded(&self) -> u64 {
+        self.domains.founded
+    }
+
     pub fn cohort(&mut self, pod: &Pod) -> CohortId {
         let identity = (pod.key.namespace.clone(), pod.labels.identity());
         if let Some(&id) = self.cohort_ids.get(&identity) {

@@ -59,6 +59,15 @@ impl Topology {
         rules
     }
 
+    /// Whether anti-affinity to a pod of this very node keeps the pod off it.
+    pub fn is_kept_off(&self, rules: &TopologyRules, cohort: CohortId, node: NodeId) -> bool {
+        let mut counters =
+            rules.anti_affinity.iter().chain(&self.cohorts[cohort].repelled_by).map(|&id| &self.counters[id]);
+        counters.any(|it| {
+            it.at(&self.domains, node).is_some_and(|count| count > 0) && self.domains.is_hostname(it.spec.key)
+        })
+    }
+
     pub fn check(&self, shape: &PodShape, rules: &TopologyRules, cohort: CohortId, node: NodeId) -> Result<(), Misfit> {
         let count = |counter: CounterId| self.counters[counter].at(&self.domains, node);
         let is_occupied = |counter: &CounterId| count(*counter).is_some_and(|count| count > 0);

@@ -6,7 +6,7 @@ use super::candidates::Candidate;
 use super::floors::Floors;
 use crate::stage::{Stage, close};
 use bellows_fit::{Arrival, Checkpoint, NodeId, PodId};
-use bellows_model::{NodeCode, Resources};
+use bellows_model::{NodeCode, Pod, Resources};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 
@@ -165,8 +165,14 @@ impl<'a> Mover<'a> {
         let stage = &mut *self.stage;
         let successors = self.successors.entry(id).or_insert_with(|| {
             let arrival = Arrival::Moved { releasing_disposable: stage.options.scale_down.release_disposable_volumes };
-            let mut pods: Vec<_> =
-                self.candidates[id].evicted.iter().filter(|pod| !stage.options.is_expendable(pod)).collect();
+            // A ReplicaSet does not wait for an evicted pod to stop, so its successor has a place already.
+            let is_draining = stage.seats[self.candidates[id].node.index()].draining;
+            let is_replaced = |pod: &Pod| is_draining && pod.deletion.is_some() && pod.shape.is_owned_by("ReplicaSet");
+            let mut pods: Vec<_> = self.candidates[id]
+                .evicted
+                .iter()
+                .filter(|pod| !stage.options.is_expendable(pod) && !is_replaced(pod))
+                .collect();
             pods.sort_by_key(|pod| Reverse((pod.shape.requests.cpu, pod.shape.requests.memory)));
             pods.into_iter().map(|pod| stage.sim.prepare(pod, arrival)).collect()
         });

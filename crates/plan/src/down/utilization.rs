@@ -6,8 +6,16 @@ use bellows_model::{CPU, MEMORY, Node, NodeCode, PodRole, Resources};
 pub(super) fn utilization(node: &Node, around: Surroundings) -> Result<f64, Stay> {
     let (options, own) = (&around.options.scale_down, around.overrides);
     let (mut counted, mut available) = (Resources::default(), node.allocatable.clone());
-    let mut has_workload = false;
-    for pod in around.snapshot.pods_on(&node.name) {
+    let Some(tenants) = around.snapshot.bound_pods.get(&node.name) else { return Ok(0.0) };
+    let summary = tenants.summary();
+    // Where every workload counts, only the agents need a closer look.
+    let mut has_workload = !summary.has_terminating
+        && summary.lowest_priority.is_some_and(|lowest| lowest >= around.options.expendable_priority_cutoff);
+    if has_workload {
+        counted.add(&summary.requests);
+        summary.agents.iter().for_each(|pod| counted.subtract(&pod.shape.requests));
+    }
+    for pod in if has_workload { &summary.agents[..] } else { tenants } {
         let is_ignored = match pod.shape.role {
             PodRole::Daemon => own.ignore_daemon_utilization.unwrap_or(options.ignore_daemon_utilization),
             PodRole::Mirror => options.ignore_mirror_utilization,

@@ -15,7 +15,7 @@ impl<'a> Daemons<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         // A running pod shows what webhooks add, which nothing else can tell.
         let mut examples: FxHashMap<ObjectKey, &Pod> = FxHashMap::default();
-        for pod in snapshot.bound_pods.values().flat_map(|pods| pods.iter()) {
+        for pod in snapshot.bound_pods.values().flat_map(|pods| &pods.summary().agents) {
             if examples.len() >= snapshot.daemon_sets.len() {
                 break;
             }

@@ -78,6 +78,14 @@ impl Knowledge {
 
         let mut template = memory.template(&group.template);
         template.taints.retain(|taint| is_lasting_taint(taint, around.options));
+        // CPU and memory do not grow as a node starts, so a live loop need not buy a second one to find out.
+        for member in observed.iter().filter(|it| !it.settled && around.wants.is_some()) {
+            let seen = &member.node.allocatable;
+            if let Some(allocatable) = template.allocatable.as_mut().filter(|_| seen.cpu > 0 && seen.memory > 0) {
+                (allocatable.cpu, allocatable.memory) =
+                    (allocatable.cpu.min(seen.cpu), allocatable.memory.min(seen.memory));
+            }
+        }
         let ready: Vec<&Arc<Node>> = observed.iter().map(|it| it.node).collect();
         memory.surprise = Surprise::judge(memory.surprise.take(), &ready, &template, around);
         memory.surprise.iter().for_each(|surprise| surprise.correct(&mut template));
@@ -171,7 +179,9 @@ impl GroupMemory {
         for feature in Feature::all_of(&self.template(declared)) {
             let has = |it: &Observed| feature.count_in(&it.has) > 0;
             let tells = feature.absence_tells(around);
-            let witnesses = observed.iter().filter(|it| has(it) || (it.settled && tells));
+            // A node that is being removed may lose its disks and drivers before its Node goes.
+            let is_lacking = |it: &Observed| it.settled && tells && !it.node.has_taint(keys::DELETION_TAINT);
+            let witnesses = observed.iter().filter(|it| has(it) || is_lacking(it));
             let witness = witnesses.max_by_key(|it| (it.node.created, has(it)));
             let known = earlier.iter().find(|it| it.feature == feature);
             let expired = known.is_some_and(|it| elapsed(it.since, around.now) >= around.options.undelivered_retry);

@@ -201,9 +201,9 @@ impl Packer<'_> {
     fn commit(&mut self, fill: &Fill) {
         let node = self.buy(fill.blueprint, fill.is_bet);
         for &(class, count) in &fill.pattern {
-            for pod in self.queues[class].pods.drain(..count) {
+            for pod in self.queues[class].pods.drain(..count).collect::<Vec<_>>() {
                 self.stage.sim.place(pod, node);
-                self.log.push(pod);
+                self.record(pod);
             }
         }
     }

@@ -68,7 +68,7 @@ impl Totals {
         if let Some(barred) = &group.barred {
             return Some(barred.clone());
         }
-        if self.by_group[blueprint.group] >= group.spec.max_size {
+        if self.by_group[blueprint.group] >= group.spec.ceiling() {
             return Some((PodCode::GroupAtMax, format!("the group is at its maximum size of {}", group.spec.max_size)));
         }
         if let Some((zone, cause)) =

@@ -101,7 +101,7 @@ impl Buyer {
             suits
                 && !zone_bound.contains(&blueprint.group)
                 && group.barred.is_none()
-                && group.size() < group.spec.max_size
+                && group.size() < group.spec.ceiling()
         });
         let costs = offers()
             .filter(|(blueprint, suits)| **suits && !stage.groups[blueprint.group].needs_probe())

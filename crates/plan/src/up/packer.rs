@@ -42,6 +42,8 @@ pub(super) struct Packer<'a> {
     pub totals: Totals,
     /// Placements in the order made. A pod that was moved stands in it again.
     pub log: Vec<PodId>,
+    /// How many spread domains had been founded when the first of those was made.
+    pub domains_at_first: u64,
 }
 
 impl<'a> Packer<'a> {
@@ -68,6 +70,7 @@ impl<'a> Packer<'a> {
             bought: Vec::new(),
             unsure: FxHashMap::default(),
             log: Vec::new(),
+            domains_at_first: 0,
             stage,
             market,
         }
@@ -123,8 +126,15 @@ impl<'a> Packer<'a> {
             .sim
             .try_place(pod, node)
             .map_err(|misfit| matches!(misfit, Misfit::Skew(_) | Misfit::Affinity(_)))?;
-        self.log.push(pod);
+        self.record(pod);
         Ok(())
+    }
+
+    pub fn record(&mut self, pod: PodId) {
+        if self.log.is_empty() {
+            self.domains_at_first = self.stage.sim.domains_founded();
+        }
+        self.log.push(pod);
     }
 
     /// Places as many of a class as fit the open nodes. Returns whether any did.

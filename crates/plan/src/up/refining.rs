@@ -2,11 +2,12 @@
 //! spare, and is the best of those that the work allowed could try.
 
 use super::limits::Totals;
-use super::market::share;
+use super::market::{ClassId, share};
 use super::packer::{Packer, Purchase, Queue};
 use crate::groups::GroupId;
 use bellows_fit::{Checkpoint, NodeId, PodId};
 use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
 
 /// Fit checks that may go on second thoughts. Work is counted, not time, so that plans repeat.
 const SEARCH_BUDGET: u64 = 300_000;
@@ -28,6 +29,9 @@ struct Layout {
     bought: Vec<Purchase>,
     placements: Vec<(PodId, NodeId)>,
 }
+
+/// By class, the nodes that might take another of its pods. While nodes are only given up, none joins them.
+type Havens = FxHashMap<ClassId, VecDeque<NodeId>>;
 
 impl Packer<'_> {
     pub fn buy_best(&mut self) {
@@ -91,7 +95,7 @@ impl Packer<'_> {
         for _ in 0..MAX_ROUNDS {
             self.buy_greedily(favourite);
             let after_buying = (self.unplaced(), self.bought.len());
-            if spreads {
+            if spreads && self.domains_at_first != self.stage.sim.domains_founded() {
                 // The new nodes come up together, and each is a domain for pods placed "before" it.
                 self.restore(outset, &self.layout());
             }
@@ -137,7 +141,7 @@ impl Packer<'_> {
         let mut replays = SEARCH_BUDGET / (self.log.len() as u64 + 1);
         'scan: loop {
             let sim = &self.stage.sim;
-            let mut suspects = self.bought.clone();
+            let (mut suspects, mut havens) = (self.bought.clone(), Havens::default());
             suspects.reverse();
             suspects.sort_by_cached_key(|it| -(share(sim.free(it.node), &sim.node(it.node).allocatable) * 1e9) as i64);
             for suspect in suspects {
@@ -146,10 +150,12 @@ impl Packer<'_> {
                 // Other placements may rest on these pods, so the whole layout has to be tried again.
                 let needs_replay = pods.iter().any(|&pod| sim.is_entangled(pod));
                 let (checkpoint, logged) = (sim.checkpoint(), self.log.len());
-                if needs_replay && replays == 0 {
+                if (needs_replay && replays == 0)
+                    || !pods.iter().all(|&pod| self.has_haven(pod, suspect.node, &mut havens))
+                {
                     continue;
                 }
-                let is_spare = self.rehouse(suspect.node, &pods);
+                let is_spare = self.rehouse(suspect.node, &pods, &havens);
                 if is_spare && !needs_replay {
                     self.forget(suspect);
                     continue;
@@ -177,12 +183,21 @@ impl Packer<'_> {
         }
     }
 
-    fn rehouse(&mut self, node: NodeId, pods: &[PodId]) -> bool {
+    fn has_haven(&mut self, pod: PodId, home: NodeId, havens: &mut Havens) -> bool {
+        let (sim, class) = (&mut self.stage.sim, self.class_of[&pod]);
+        let requests = &self.market.classes[class].class.shape.requests;
+        let mut might_take = |node: &NodeId| sim.free(*node).covers(requests) && sim.might_take(pod, *node);
+        let nodes = havens.entry(class).or_insert_with(|| self.open.iter().copied().filter(&mut might_take).collect());
+        nodes.drain(..nodes.iter().take_while(|node| !might_take(node)).count());
+        nodes.iter().any(|node| *node != home)
+    }
+
+    fn rehouse(&mut self, node: NodeId, pods: &[PodId], havens: &Havens) -> bool {
         pods.iter().for_each(|&pod| self.stage.sim.unplace(pod));
         self.stage.sim.retire_node(node);
         pods.iter().all(|&pod| {
             let class = self.class_of[&pod];
-            (0..self.open.len()).any(|index| self.try_place(class, pod, self.open[index]).is_ok())
+            havens[&class].iter().any(|&haven| self.try_place(class, pod, haven).is_ok())
         })
     }
 
