@@ -20,6 +20,7 @@ fn ledger(stored: LedgerState) -> Ledger {
     let settings = GrowthSettings {
         disagreement_timeout,
         max_nodes_per_scale_up: 100,
+        max_tail_wait: Duration::ZERO,
         max_provision_time,
         initial_backoff,
         max_backoff,
@@ -87,6 +88,19 @@ fn only_a_machine_that_nobody_asked_to_end_is_reported() {
     ledger.record_deletion("web", &"asked".into(), minute(1));
     observe(&mut ledger, &[group("web", &["stays"])], &["stays"], 1);
     assert!(matches!(&ledger.take_news()[..], [Happening::Vanished { node, .. }] if node == "rebalanced"));
+}
+
+#[test]
+fn a_machine_whose_deletion_did_not_happen_still_counts_against_the_maximum() {
+    let mut ledger = ledger(LedgerState::default());
+    let reading = |machines: &[&str]| [NodeGroup { max_size: 2, ..group("web", machines) }];
+    let one_more = ScaleUp { node_group: "web".into(), delta: 1, nodes: Vec::new(), create: None };
+    observe(&mut ledger, &reading(&["asked", "stays"]), &["asked", "stays"], 0);
+    ledger.record_deletion("web", &"asked".into(), minute(0));
+    observe(&mut ledger, &reading(&["asked", "stays"]), &["asked", "stays"], 1);
+    assert!(ledger.reserve(&one_more, 1, minute(1)).is_none());
+    observe(&mut ledger, &reading(&["stays"]), &["stays"], 2);
+    assert!(ledger.reserve(&one_more, 1, minute(2)).is_some());
 }
 
 fn pace(delays_are_local: bool) -> PaceSettings {

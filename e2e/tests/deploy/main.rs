@@ -1,4 +1,5 @@
 //! The chart, the plain manifests and the image.
+#![cfg(test)]
 
 mod helm;
 mod image;

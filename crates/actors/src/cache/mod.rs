@@ -33,6 +33,8 @@ pub(crate) struct ClusterCache {
     backstop: Option<SpawnHandle>,
     /// While a round is under way: whether another has fallen due meanwhile.
     planning: Option<bool>,
+    /// The last round held a purchase back until the scheduler has placed more pods.
+    awaits_bindings: bool,
     env: Env,
     /// `None` on a standby, which only keeps the cache warm.
     term: Option<(Addr<ScaleUpEstimator>, Addr<CloudActuator>)>,
@@ -58,6 +60,7 @@ impl ClusterCache {
             next_round: None,
             backstop: None,
             planning: None,
+            awaits_bindings: false,
             env,
             term: None,
             lease_trouble: None,
@@ -77,7 +80,8 @@ impl ClusterCache {
                 let needs_a_node = |pod: &Pod| {
                     pod.marked_unschedulable || (pod.awaits_binding() && pod.shape.is_scheduled_by_one_of(bypassed))
                 };
-                needs_a_node(pod) && self.store.pod(&pod.key).is_none_or(|it| !needs_a_node(it))
+                (needs_a_node(pod) && self.store.pod(&pod.key).is_none_or(|it| !needs_a_node(it)))
+                    || (self.awaits_bindings && pod.node.is_some() && snapshot.unbound_pods.contains_key(&pod.key))
             }
             // A claim that appears or binds can turn a pod that no node would help into one that needs a node.
             Object::Claim(claim) => {
@@ -123,7 +127,8 @@ impl ClusterCache {
             now: (self.env.clock)(),
             doubt: self.freshness.doubt(),
         };
-        let planned = estimator.send(round).into_actor(self).map(|_, this, ctx| {
+        let planned = estimator.send(round).into_actor(self).map(|is_holding, this, ctx| {
+            this.awaits_bindings = is_holding.unwrap_or(false);
             this.pulse.last_plan = Some(Instant::now());
             // A single plan leaves the round open for good.
             if matches!(this.env.settings.mode, Mode::Act | Mode::DryRun) && this.planning.take() == Some(true) {

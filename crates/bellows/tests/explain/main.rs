@@ -1,4 +1,5 @@
 //! Explanations, saved snapshots, what-if plans and the report, through the binary.
+#![cfg(test)]
 
 mod asking;
 mod page;

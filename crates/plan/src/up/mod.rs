@@ -13,8 +13,10 @@ mod priorities;
 mod reasons;
 mod refining;
 mod upcoming;
+mod waves;
 
 pub use upcoming::Expected;
+pub use waves::Wave;
 
 use crate::census::{Census, stuck_on_attachment};
 use crate::stage::Stage;
@@ -51,6 +53,9 @@ pub struct Estimate {
     pub(crate) waiting: Vec<PodId>,
     /// An order in which the scheduler could place the pending pods: some now, some once the new nodes exist.
     pub(crate) order: [Vec<PodId>; 2],
+    market: Market,
+    class_of: rustc_hash::FxHashMap<PodId, market::ClassId>,
+    bought: Vec<Purchase>,
 }
 
 pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
@@ -71,7 +76,7 @@ pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
     let warnings = packer.warnings();
     let order = [at_once, packer.placement_order()];
     let expected = packer.expectations(order.iter().flatten());
-    let bought = packer.bought;
+    let Packer { bought, class_of, .. } = packer;
     stage.warnings.extend(warnings);
 
     let first_new = bought.iter().map(|it| it.node).min();
@@ -102,6 +107,9 @@ pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
         in_flight,
         waiting,
         order,
+        market,
+        class_of,
+        bought,
     }
 }
 

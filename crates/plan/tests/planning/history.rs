@@ -69,6 +69,29 @@ fn a_driver_that_never_comes_is_waited_for_then_given_up_on_then_tried_again() {
     assert_eq!(bought(&run.plan(&claims(), &promising)), [("db", 1)]);
 }
 
+#[test]
+fn a_node_that_is_still_starting_already_shows_that_the_template_is_too_large() {
+    let mut promising = with_members(group("web", 4), &["a"]);
+    promising.template.csi_drivers = ebs(25);
+    let mut big = pods("big", 1, 4);
+    big[0]["status"] =
+        serde_json::json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
+    let mut world = world(&[big, vec![node("a", 3, YOUNG), csi_node("a", None)]].concat(), vec![promising]);
+    world.live = true;
+    assert_eq!(refusals(&crate::decide(&world, &Options::default()).plan), [PodCode::InsufficientResources]);
+}
+
+#[test]
+fn a_node_that_loses_its_driver_while_it_is_removed_says_nothing_of_the_next() {
+    let mut promising = group("db", 4);
+    promising.template.csi_drivers = ebs(25);
+    let (mut run, mut leaving) = (Run::default(), node("a", 4, OLD));
+    leaving["spec"] =
+        serde_json::json!({"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]});
+    run.plan(&[leaving, csi_node("a", None)], &with_members(promising.clone(), &["a"]));
+    assert_eq!(bought(&run.plan(&claims(), &promising)), [("db", 1)]);
+}
+
 /// The digest is stored with what was learned. If it changed, an upgrade would forget every group.
 #[test]
 fn the_digest_of_a_template_is_the_same_in_every_release() {

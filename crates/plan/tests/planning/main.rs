@@ -4,6 +4,7 @@
 mod choices;
 mod field;
 mod history;
+mod mixes;
 mod objects;
 mod properties;
 
