@@ -32,7 +32,7 @@ replies! {
     Guard => (),
     Unguard => (),
     // To the planners.
-    Round => bool,
+    Round => (),
     Shrink => (),
     // To the CloudActuator.
     Refresh => (),
@@ -123,7 +123,7 @@ pub(crate) struct Guard(pub Removal);
 
 pub(crate) struct Unguard(pub Str);
 
-/// The input of one planning round. The answer says whether a purchase now waits for the scheduler.
+/// The input of one planning round.
 pub(crate) struct Round {
     pub snapshot: Snapshot,
     pub fleet: Arc<FleetView>,

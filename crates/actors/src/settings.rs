@@ -90,8 +90,6 @@ pub struct GrowthSettings {
     pub disagreement_timeout: Duration,
     pub max_nodes_per_scale_up: u32,
     pub max_provision_time: Duration,
-    /// Zero buys every plan whole.
-    pub max_tail_wait: Duration,
     pub initial_backoff: Duration,
     pub max_backoff: Duration,
     pub backoff_reset: Duration,

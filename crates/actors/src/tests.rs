@@ -20,7 +20,6 @@ fn ledger(stored: LedgerState) -> Ledger {
     let settings = GrowthSettings {
         disagreement_timeout,
         max_nodes_per_scale_up: 100,
-        max_tail_wait: Duration::ZERO,
         max_provision_time,
         initial_backoff,
         max_backoff,

@@ -20,5 +20,5 @@ pub use groups::{GroupMemory, is_startup_taint};
 pub use hindsight::Hindsight;
 pub use options::*;
 pub use remedies::Remedy;
-pub use up::{Estimate, Expected, Wave, estimate};
+pub use up::{Estimate, Expected, estimate};
 pub use world::*;

@@ -35,6 +35,7 @@ pub(crate) struct Stage {
     pub volumes: Arc<VolumeIndex>,
     pub options: Arc<Options>,
     pub now: Timestamp,
+    pub is_live: bool,
     pub groups: Vec<Group>,
     pub blueprints: Vec<Blueprint>,
     /// Indexed by [`NodeId`]. Nodes that do not exist yet follow these in the simulation.
@@ -103,6 +104,7 @@ impl Stage {
             volumes,
             options,
             now: world.now,
+            is_live: world.live,
             groups,
             blueprints,
             seats,

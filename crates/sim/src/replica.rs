@@ -48,7 +48,6 @@ fn settings(world: &World, identity: &str, is_dry_run: bool) -> Settings {
             disagreement_timeout: seconds(120),
             max_nodes_per_scale_up: 100,
             max_provision_time: PROVISION_TIME,
-            max_tail_wait: seconds(60),
             initial_backoff: seconds(20),
             max_backoff: seconds(120),
             backoff_reset: seconds(900),

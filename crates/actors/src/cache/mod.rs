@@ -33,8 +33,6 @@ pub(crate) struct ClusterCache {
     backstop: Option<SpawnHandle>,
     /// While a round is under way: whether another has fallen due meanwhile.
     planning: Option<bool>,
-    /// The last round held a purchase back until the scheduler has placed more pods.
-    awaits_bindings: bool,
     env: Env,
     /// `None` on a standby, which only keeps the cache warm.
     term: Option<(Addr<ScaleUpEstimator>, Addr<CloudActuator>)>,
@@ -60,7 +58,6 @@ impl ClusterCache {
             next_round: None,
             backstop: None,
             planning: None,
-            awaits_bindings: false,
             env,
             term: None,
             lease_trouble: None,
@@ -80,8 +77,13 @@ impl ClusterCache {
                 let needs_a_node = |pod: &Pod| {
                     pod.marked_unschedulable || (pod.awaits_binding() && pod.shape.is_scheduled_by_one_of(bypassed))
                 };
-                (needs_a_node(pod) && self.store.pod(&pod.key).is_none_or(|it| !needs_a_node(it)))
-                    || (self.awaits_bindings && pod.node.is_some() && snapshot.unbound_pods.contains_key(&pod.key))
+                // When one that had to wait is bound, it may have taken the room that the plan had for another.
+                let needed_one = self.store.pod(&pod.key).is_some_and(|it| needs_a_node(it));
+                if pod.node.is_some() {
+                    needed_one && snapshot.unbound_pods.len() > 1
+                } else {
+                    needs_a_node(pod) && !needed_one
+                }
             }
             // A claim that appears or binds can turn a pod that no node would help into one that needs a node.
             Object::Claim(claim) => {
@@ -127,8 +129,7 @@ impl ClusterCache {
             now: (self.env.clock)(),
             doubt: self.freshness.doubt(),
         };
-        let planned = estimator.send(round).into_actor(self).map(|is_holding, this, ctx| {
-            this.awaits_bindings = is_holding.unwrap_or(false);
+        let planned = estimator.send(round).into_actor(self).map(|_, this, ctx| {
             this.pulse.last_plan = Some(Instant::now());
             // A single plan leaves the round open for good.
             if matches!(this.env.settings.mode, Mode::Act | Mode::DryRun) && this.planning.take() == Some(true) {

@@ -2,11 +2,9 @@
 
 mod brake;
 mod disputes;
-mod waves;
 
 pub(crate) use brake::Brake;
 pub(crate) use disputes::Disputes;
-pub(crate) use waves::Waves;
 
 use crate::actuator::CloudActuator;
 use crate::messages::{Grow, Remember, Round, Shrink, Stalled};
@@ -32,7 +30,6 @@ pub(crate) struct ScaleUpEstimator {
     starting: BTreeMap<Str, String>,
     brake: Brake,
     disputes: Disputes,
-    waves: Waves,
 }
 
 impl Actor for ScaleUpEstimator {
@@ -40,7 +37,7 @@ impl Actor for ScaleUpEstimator {
 }
 
 impl Handler<Round> for ScaleUpEstimator {
-    type Result = ResponseActFuture<Self, bool>;
+    type Result = ResponseActFuture<Self, ()>;
 
     fn handle(&mut self, round: Round, _: &mut Context<Self>) -> Self::Result {
         let (world, options) = (self.world(&round), self.env.settings.planning.clone());
@@ -74,7 +71,6 @@ impl ScaleUpEstimator {
             missing_since: BTreeMap::new(),
             starting: BTreeMap::new(),
             disputes: Disputes::default(),
-            waves: Waves::default(),
         }
     }
 
@@ -102,16 +98,10 @@ impl ScaleUpEstimator {
         world: World,
         mut estimate: Estimate,
         took: Duration,
-    ) -> ResponseActFuture<Self, bool> {
+    ) -> ResponseActFuture<Self, ()> {
         self.carry_over(&mut estimate, &round);
         let snapshot = round.snapshot.clone();
-        let settings = &self.env.settings;
-        let patience = if settings.mode == Mode::Act { settings.growth.max_tail_wait } else { Duration::ZERO };
-        let scale_ups = self.waves.due(&estimate, &round, patience);
-        if self.waves.is_holding() {
-            estimate.warn("part of the scale-up waits until the scheduler has filled the first nodes".into());
-        }
-        let order = Grow { epoch: round.fleet.epoch, scale_ups, snapshot: snapshot.clone() };
+        let order = Grow { epoch: round.fleet.epoch, scale_ups: estimate.scale_up.clone(), snapshot: snapshot.clone() };
         let ordered = self.actuator.send(order);
         self.planner.do_send(Shrink { round, world, estimate, took });
         Box::pin(ordered.into_actor(self).map(move |ordered, this, _| {
@@ -121,7 +111,6 @@ impl ScaleUpEstimator {
                 expected: this.expected.clone(),
                 brake: this.brake.misses(),
             });
-            this.waves.is_holding()
         }))
     }
 
@@ -163,7 +152,6 @@ impl ScaleUpEstimator {
         let bought = bought.filter_map(|(key, group)| Some((&**snapshot.unbound_pods.get(key)?, group)));
         bought.clone().for_each(|(pod, _)| self.disputes.record_purchase(pod));
         if !ordered.is_empty() {
-            self.waves.record(ordered, (self.env.clock)());
             self.brake.record(bought, snapshot, (self.env.clock)());
         }
     }

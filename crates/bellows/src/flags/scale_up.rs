@@ -33,9 +33,6 @@ pub struct ScaleUpFlags {
     /// The most nodes asked for in one round; 0 for no limit
     #[arg(long, value_name = "N", default_value_t = 1000)]
     max_nodes_per_scaleup: u32,
-    /// The longest that a large scale-up's tail waits for the scheduler to fill the first nodes; 0 to buy all at once
-    #[arg(long, default_value = "3m", value_parser = duration)]
-    max_scale_up_tail_wait: Duration,
     /// Add no node for a pod younger than this
     #[arg(long, default_value = "0s", value_parser = duration)]
     new_pod_scale_up_delay: Duration,
@@ -104,7 +101,6 @@ impl ScaleUpFlags {
             max_nodes_per_scale_up: if self.max_nodes_per_scaleup == 0 { u32::MAX } else { self.max_nodes_per_scaleup },
             disagreement_timeout: self.scheduler_disagreement_timeout,
             max_provision_time: self.max_node_provision_time,
-            max_tail_wait: self.max_scale_up_tail_wait,
             initial_backoff: self.initial_node_group_backoff_duration,
             max_backoff: self.max_node_group_backoff_duration,
             backoff_reset: self.node_group_backoff_reset_timeout,

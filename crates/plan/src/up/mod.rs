@@ -13,10 +13,8 @@ mod priorities;
 mod reasons;
 mod refining;
 mod upcoming;
-mod waves;
 
 pub use upcoming::Expected;
-pub use waves::Wave;
 
 use crate::census::{Census, stuck_on_attachment};
 use crate::stage::Stage;
@@ -53,9 +51,6 @@ pub struct Estimate {
     pub(crate) waiting: Vec<PodId>,
     /// An order in which the scheduler could place the pending pods: some now, some once the new nodes exist.
     pub(crate) order: [Vec<PodId>; 2],
-    market: Market,
-    class_of: rustc_hash::FxHashMap<PodId, market::ClassId>,
-    bought: Vec<Purchase>,
 }
 
 pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
@@ -76,7 +71,7 @@ pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
     let warnings = packer.warnings();
     let order = [at_once, packer.placement_order()];
     let expected = packer.expectations(order.iter().flatten());
-    let Packer { bought, class_of, .. } = packer;
+    let bought = packer.bought;
     stage.warnings.extend(warnings);
 
     let first_new = bought.iter().map(|it| it.node).min();
@@ -107,9 +102,6 @@ pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
         in_flight,
         waiting,
         order,
-        market,
-        class_of,
-        bought,
     }
 }
 

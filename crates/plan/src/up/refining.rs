@@ -63,7 +63,9 @@ impl Packer<'_> {
             self.pack(&outset, None);
             (is_whole, (self.verdict(), self.layout()))
         });
-        if mixed.as_ref().is_some_and(|(is_whole, _)| *is_whole) && self.bought.len() >= MIX_IS_TRUSTED_FROM {
+        // In a live burst, a packing that is cheaper on paper is dearer once the scheduler has had its way.
+        let is_trusted = self.bought.len() >= MIX_IS_TRUSTED_FROM || self.is_live_burst();
+        if is_trusted && mixed.as_ref().is_some_and(|(is_whole, _)| *is_whole) {
             return;
         }
         self.reset(&outset);

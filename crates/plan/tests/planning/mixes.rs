@@ -1,12 +1,11 @@
-//! Packing many pods at once, and buying for them in waves.
+//! Packing many pods at once.
 
 use crate::objects::*;
 use crate::{decide, world};
 use bellows_check::{Case, check};
-use bellows_model::{NodeGroup, Plan, ScaleUp};
-use bellows_plan::{Expander, Options, Wave, estimate};
+use bellows_model::{NodeGroup, Plan};
+use bellows_plan::{Expander, Options};
 use serde_json::{Value, json};
-use std::sync::Arc;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -74,35 +73,27 @@ fn pods_that_all_differ_still_pack_tightly() {
     assert!(nodes <= millicores.div_ceil(10_000) + 2, "{nodes} nodes for {millicores}m");
 }
 
-fn due(objects: &[Value], groups: &[NodeGroup], asked: u32, is_tail: bool) -> Vec<u32> {
-    let mut groups = groups.to_vec();
-    groups[0].target_size = asked;
-    let wave = Wave { nodes: (asked > 0).then(|| (groups[0].name.clone(), asked)).into_iter().collect(), is_tail };
-    let due = estimate(&world(objects, groups), &Arc::default()).due_now(&wave);
-    due.iter().map(|it: &ScaleUp| it.delta).collect()
-}
-
 #[test]
-fn only_a_large_plan_has_a_tail_and_only_once() {
-    let web = [group("web", 4)];
-    assert_eq!(due(&pods("web", 49, 4), &web, 0, false), [49]);
-    assert_eq!(due(&pods("web", 90, 4), &web, 0, false), [60]);
-    assert_eq!(due(&pods("web", 90, 4), &web, 60, false), [0; 0]);
-    assert_eq!(due(&pods("web", 99, 4), &web, 60, false), [6], "a burst that is still arriving");
-    assert_eq!(due(&pods("web", 90, 4), &web, 0, true), [90]);
-}
-
-#[test]
-fn a_little_more_waits_for_a_wave_to_settle_and_much_more_does_not() {
-    let web = [group("web", 4)];
-    assert_eq!(due(&pods("web", 12, 4), &web, 10, false), [2]);
-    assert_eq!(due(&pods("web", 32, 4), &web, 30, true), [0; 0]);
-    assert_eq!(due(&pods("web", 70, 4), &web, 30, true), [40]);
-}
-
-#[test]
-fn a_pod_that_the_wave_cannot_take_does_not_wait_for_it() {
-    let objects = [pods("web", 84, 4), pods("huge", 1, 16)].concat();
-    let due = due(&objects, &[group("web", 4), NodeGroup { max_size: 1, ..group("xl", 16) }], 80, false);
-    assert_eq!(due, [1]);
+fn a_live_burst_gets_the_machine_that_suits_the_blend_of_its_pods() {
+    let app = |name: &str, memory: &str| {
+        let mut pods = with_spec(
+            pods(name, 120, 1),
+            "containers",
+            json!([{"resources": {"requests": {"cpu": 1, "memory": memory}}}]),
+        );
+        let refused = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
+        pods.iter_mut().for_each(|pod| pod["status"] = refused.clone());
+        pods
+    };
+    let machine = |name: &str, gibibytes: i64, price: f64| {
+        let mut group = priced(name, 4, price);
+        group.template.allocatable.as_mut().unwrap().memory = gibibytes << 30;
+        group
+    };
+    let groups = vec![machine("general", 16, 0.2), machine("lean", 4, 0.15), machine("rich", 28, 0.23)];
+    let mut world = world(&[app("lean", "1Gi"), app("hungry", "7Gi")].concat(), groups);
+    let by_price = Options { expanders: vec![Expander::Price], ..Options::default() };
+    assert_eq!(bought(&decide(&world, &by_price).plan), [("lean", 30), ("rich", 30)]);
+    world.live = true;
+    assert_eq!(bought(&decide(&world, &by_price).plan), [("general", 60)]);
 }

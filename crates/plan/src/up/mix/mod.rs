@@ -3,6 +3,7 @@
 //! The search sees only sizes, so it merely proposes. Every placement still has to pass the
 //! simulation, and what does not is left in line.
 
+mod blend;
 mod columns;
 mod knapsack;
 mod objective;
@@ -39,12 +40,13 @@ impl Packer<'_> {
         let Some(objective) = Objective::of(self) else { return false };
         let mut is_borne_out = None;
         for _ in 0..MAX_SEARCHES {
-            let (rows, unplaced) = (self.rows(objective), self.unplaced());
+            let costs = objective.costs(self);
+            let (rows, unplaced) = (self.rows(objective, &costs), self.unplaced());
             if rows.is_empty() {
                 break;
             }
             let demand: Vec<u32> = rows.iter().map(|row| row.demand).collect();
-            let mut cover = cheapest_cover(&self.machines(&rows, objective), &demand);
+            let mut cover = cheapest_cover(&self.machines(&rows, costs), &demand);
             // Patterns with a choice of zone come last, and even the zones out.
             cover.sort_by_key(|(pattern, _)| pattern.counts.iter().map(|&(row, _)| rows[row].offers().len()).min());
             let (mut seats, mut zones) = (vec![Vec::new(); rows.len()], ZoneLoads::default());
@@ -64,8 +66,7 @@ impl Packer<'_> {
     }
 
     /// One for each kind of node that the rows can tell apart.
-    fn machines(&self, rows: &[Row], objective: Objective) -> Vec<Machine> {
-        let costs = objective.costs(self, rows);
+    fn machines(&self, rows: &[Row], costs: Vec<f64>) -> Vec<Machine> {
         let mut offered: Vec<Machine> = costs.into_iter().map(|cost| Machine { cost, pieces: Vec::new() }).collect();
         for (index, row) in rows.iter().enumerate() {
             row.offers().iter().for_each(|&id| offered[id].pieces.push(row.piece(index, &self.stage.blueprints[id])));

@@ -1,6 +1,5 @@
 //! The expander chain as a cost for each machine.
 
-use super::rows::Row;
 use crate::Expander;
 use crate::up::market::BlueprintId;
 use crate::up::packer::Packer;
@@ -46,9 +45,10 @@ impl Objective {
     }
 
     /// By blueprint. All are above zero.
-    pub fn costs(self, packer: &Packer, rows: &[Row]) -> Vec<f64> {
+    pub fn costs(self, packer: &Packer) -> Vec<f64> {
         let wanted = |of: fn(&Resources) -> i64| {
-            rows.iter().map(|row| of(&row.size) as f64 * f64::from(row.demand)).sum::<f64>()
+            let in_line = packer.market.classes.iter().zip(&packer.queues).filter(|(it, _)| it.suits.contains(&true));
+            in_line.map(|(it, queue)| of(&it.class.shape.requests) as f64 * queue.pods.len() as f64).sum::<f64>()
         };
         let (cpu, memory) = (wanted(|it| it.cpu), wanted(|it| it.memory));
         let per = |capacity: i64, wanted: f64| if wanted > 0.0 { capacity as f64 / wanted } else { 0.0 };

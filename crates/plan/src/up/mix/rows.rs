@@ -1,5 +1,6 @@
 //! The pods in line as a few rows of like pods, which is all that the search for a mix sees of them.
 
+use super::blend::BlendCosts;
 use super::knapsack::{Piece, Shares};
 use super::objective::Objective;
 use crate::groups::Blueprint;
@@ -10,7 +11,6 @@ use bellows_fit::{Misfit, NodeId, PodId};
 use bellows_model::{CPU, MEMORY, PODS, Resources, Str, keys};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 const MAX_ROWS: usize = 160;
 /// While there are too many rows, sizes within each of these ratios in turn count as one.
@@ -20,7 +20,7 @@ const COARSENESS: [f64; 7] = [1.0, 1.1, 1.2, 1.3, 1.45, 1.7, 2.0];
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Needs {
     /// Sorted.
-    offers: Rc<[BlueprintId]>,
+    offers: Vec<BlueprintId>,
     /// Two pods of one class may not share a node.
     keeps_apart: bool,
     /// One for each volume to attach.
@@ -91,16 +91,20 @@ impl Packer<'_> {
     }
 
     /// Pods whose rules a row cannot express are left out.
-    pub(super) fn rows(&mut self, objective: Objective) -> Vec<Row> {
+    pub(super) fn rows(&mut self, objective: Objective, costs: &[f64]) -> Vec<Row> {
         let is_open = |it: &Blueprint| {
             let group = &self.stage.groups[it.group];
             !group.needs_probe() && !group.is_proposed() && self.totals.refusal(self.stage, it).is_none()
         };
         let open: Vec<bool> = self.stage.blueprints.iter().map(is_open).collect();
+        let blend = self.is_live_burst().then(|| BlendCosts::new(self, costs));
         let (spreading, mut lots): (Vec<Lot>, Vec<Lot>) = (0..self.queues.len())
             .filter_map(|class| self.lot(class, &open, objective))
             .partition(|lot| !self.market.classes[lot.class].class.shape.spread.is_empty());
         lots.extend(self.split_by_zone(spreading));
+        for Lot { needs, .. } in &mut lots {
+            blend.iter().for_each(|blend| blend.narrow(&mut needs.offers));
+        }
 
         let mut kinds = FxHashMap::default();
         let kinds: Vec<usize> = lots.iter().map(|lot| number(&mut kinds, &lot.needs)).collect();
@@ -135,7 +139,7 @@ impl Packer<'_> {
         let mut offers = objective.preferred(self, offers.collect());
         offers.retain(is_sure);
         let needs = Needs {
-            offers: offers.into(),
+            offers,
             keeps_apart: !shape.host_ports.is_empty() || sim.repels_its_like(pod),
             drivers: sim.drivers_needed(pod).cloned().collect(),
             disks: sim.waiting_classes(pod).filter(|it| it.is_static()).map(|it| it.name.clone()).collect(),
@@ -158,7 +162,7 @@ impl Packer<'_> {
             needs.offers.iter().for_each(|&id| by_zone.entry(&blueprints[id].zone).or_default().push(id));
             let hands = by_zone.into_values().map(|offers| {
                 let node = *nodes.entry(offers[0]).or_insert_with(|| blueprints[offers[0]].build(sim));
-                (node, Lot { class, pods: Vec::new(), needs: Needs { offers: offers.into(), ..needs.clone() } })
+                (node, Lot { class, pods: Vec::new(), needs: Needs { offers, ..needs.clone() } })
             });
             deals.push((pods, hands.collect::<Vec<_>>()));
         }
