@@ -72,8 +72,8 @@ impl ClusterApi for KubeApi {
     async fn list(&self, scope: &Scope) -> Result<Vec<Object>, ApiError> {
         let mut pages = Pages::new(&self.0, scope);
         let mut objects = Vec::new();
-        while let Some(page) = pages.next(|json| crate::decode(scope.kind, json)).await? {
-            for decoded in page {
+        while let Some(page) = pages.next().await? {
+            for decoded in page.items()?.map(|json| crate::decode(scope.kind, json)) {
                 objects.extend(decoded.map_err(|error| ApiError::other(&scope.action("list"), error))?);
             }
         }

@@ -98,9 +98,18 @@ pub(super) struct Pages<'a> {
     pub version: String,
 }
 
+pub(super) struct Page {
+    text: String,
+    action: String,
+}
+
 #[derive(Deserialize)]
-struct Page<'a> {
+struct Head {
     metadata: PageMeta,
+}
+
+#[derive(Deserialize)]
+struct Items<'a> {
     #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
 }
@@ -120,16 +129,49 @@ impl<'a> Pages<'a> {
         Self { client, scope, next: Some(first), version: String::new() }
     }
 
-    /// Converts each item of the next page, if there is one.
-    pub async fn next<T>(&mut self, convert: impl FnMut(&[u8]) -> T) -> Result<Option<Vec<T>>, ApiError> {
+    pub async fn next(&mut self) -> Result<Option<Page>, ApiError> {
         let Some(params) = self.next.take() else { return Ok(None) };
         let action = self.scope.action("list");
         let text = send(self.client, &action, self.scope.request().list(&params), PAGE_TIMEOUT).await?;
-        let page: Page =
-            serde_json::from_str(&text).map_err(|_| ApiError::other(&action, "the answer is not a list"))?;
-        self.version = page.metadata.resource_version;
-        self.next =
-            page.metadata.r#continue.filter(|token| !token.is_empty()).map(|token| params.continue_token(&token));
-        Ok(Some(page.items.into_iter().flatten().map(|item| item.get().as_bytes()).map(convert).collect()))
+        let page = Page { text, action };
+        let metadata = page.metadata()?;
+        self.version = metadata.resource_version;
+        self.next = metadata.r#continue.filter(|token| !token.is_empty()).map(|token| params.continue_token(&token));
+        Ok(Some(page))
+    }
+}
+
+impl Page {
+    /// The server puts it before the items, so the next page can be asked for before this one is parsed.
+    fn metadata(&self) -> Result<PageMeta, ApiError> {
+        let head = self.text.split_once(",\"items\":").map(|(head, _)| format!("{head}}}"));
+        let head = head.and_then(|head| serde_json::from_str::<Head>(&head).ok());
+        Ok(head.map_or_else(|| self.parse(), Ok)?.metadata)
+    }
+
+    pub fn items(&self) -> Result<impl Iterator<Item = &[u8]>, ApiError> {
+        Ok(self.parse::<Items>()?.items.into_iter().flatten().map(|item| item.get().as_bytes()))
+    }
+
+    fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, ApiError> {
+        serde_json::from_str(&self.text).map_err(|_| ApiError::other(&self.action, "the answer is not a list"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_is_read_whichever_of_its_fields_comes_first() {
+        let (metadata, items) =
+            (r#""metadata":{"resourceVersion":"7","continue":"more"}"#, r#""items":[{"a":1,"items":2},{}]"#);
+        for text in [format!("{{{metadata},{items}}}"), format!(r#"{{"kind":"PodList",{items},{metadata}}}"#)] {
+            let page = Page { text, action: "list pods".into() };
+            assert_eq!(page.metadata().unwrap().r#continue.as_deref(), Some("more"));
+            assert_eq!(page.items().unwrap().count(), 2);
+        }
+        let cut_off = Page { text: format!(r#"{{{metadata},"items":[{{}}"#), action: "list pods".into() };
+        assert!(cut_off.items().is_err());
     }
 }

@@ -114,27 +114,19 @@ impl<D: AsyncFn(Vec<Change>) -> bool> Watcher<D> {
     async fn list(&self) -> Result<String, Halt> {
         let mut pages = Pages::new(&self.client, &self.scope);
         let mut seen = FxHashSet::default();
-        while let Some(page) = pages.next(|json| self.upsert(json)).await? {
-            let (identities, changes): (Vec<_>, Vec<_>) = page.into_iter().flatten().unzip();
+        let (kind, mut next) = (self.scope.kind, pages.next().await?);
+        while let Some(page) = next {
+            // The server encodes the next page while this one is decoded.
+            let decode = move || Ok::<Vec<_>, ApiError>(page.items()?.filter_map(|json| upsert(kind, json)).collect());
+            let (decoded, fetched) = tokio::join!(tokio::task::spawn_blocking(decode), pages.next());
+            let decoded = decoded.map_err(|error| ApiError::other(&self.scope.action("list"), error))??;
+            let (identities, changes): (Vec<_>, Vec<_>) = decoded.into_iter().unzip();
             seen.extend(identities.into_iter().map(|identity| identity.key));
             self.send(changes).await?;
+            next = fetched?;
         }
         self.send(vec![Change::Listed(seen)]).await?;
         Ok(pages.version)
-    }
-
-    fn upsert(&self, json: &[u8]) -> Option<(Identity, Change)> {
-        let (identity, object) = match decode_first(self.scope.kind, json) {
-            Ok(decoded) => (decoded.identity, Ok(decoded.object)),
-            Err(error) => (Identity::of(self.scope.kind, json)?, Err(error)),
-        };
-        let key = identity.key.clone();
-        let change = match object {
-            Ok(Some(object)) => Change::Applied(key, Box::new(object)),
-            Ok(None) => Change::Deleted(key),
-            Err(error) => Change::Unreadable(key, error.to_string()),
-        };
-        Some((identity, change))
     }
 
     async fn follow(&mut self, version: &str, catch_up: Duration) -> Result<(), Halt> {
@@ -180,7 +172,7 @@ impl<D: AsyncFn(Vec<Change>) -> bool> Watcher<D> {
             serde_json::from_str(line).map_err(|_| ApiError::other(action, "an event was cut off"))?;
         let json = event.object.get().as_bytes();
         let (identity, change) = match event.r#type {
-            "ADDED" | "MODIFIED" => self.upsert(json).unzip(),
+            "ADDED" | "MODIFIED" => upsert(self.scope.kind, json).unzip(),
             "DELETED" => Identity::of(self.scope.kind, json).map(|it| (it.clone(), Change::Deleted(it.key))).unzip(),
             "BOOKMARK" => (Identity::of(self.scope.kind, json), None),
             _ => {
@@ -195,4 +187,18 @@ impl<D: AsyncFn(Vec<Change>) -> bool> Watcher<D> {
         }
         Ok(change)
     }
+}
+
+fn upsert(kind: Kind, json: &[u8]) -> Option<(Identity, Change)> {
+    let (identity, object) = match decode_first(kind, json) {
+        Ok(decoded) => (decoded.identity, Ok(decoded.object)),
+        Err(error) => (Identity::of(kind, json)?, Err(error)),
+    };
+    let key = identity.key.clone();
+    let change = match object {
+        Ok(Some(object)) => Change::Applied(key, Box::new(object)),
+        Ok(None) => Change::Deleted(key),
+        Err(error) => Change::Unreadable(key, error.to_string()),
+    };
+    Some((identity, change))
 }

@@ -21,6 +21,13 @@ pub(super) struct Fill {
     pub worth: f64,
 }
 
+/// A class with pods in line, kept small since thousands may be scanned for each node.
+struct InLine {
+    class: ClassId,
+    cpu: i64,
+    memory: i64,
+}
+
 /// How many of one controller's pods each zone has.
 type ZoneCounts = FxHashMap<Option<Str>, usize>;
 
@@ -112,6 +119,15 @@ impl Packer<'_> {
 
     fn trial_fills(&mut self, blueprints: &[BlueprintId], anchor: ClassId) -> Vec<Fill> {
         let buyer = &self.market.classes[anchor];
+        let in_line = self.market.classes.iter().zip(&self.queues).enumerate();
+        let others: Vec<InLine> = in_line
+            .filter(|(class, (_, queue))| *class != anchor && !queue.pods.is_empty())
+            .map(|(class, (it, _))| InLine {
+                class,
+                cpu: it.class.shape.requests.cpu,
+                memory: it.class.shape.requests.memory,
+            })
+            .collect();
         let mut fills = Vec::new();
         for &id in blueprints.iter().filter(|&&id| buyer.suits[id]) {
             let blueprint = &self.stage.blueprints[id];
@@ -120,7 +136,7 @@ impl Packer<'_> {
             if !is_barred && self.totals.refusal(self.stage, blueprint).is_none() {
                 let before = self.stage.sim.checkpoint();
                 let node = blueprint.build(&mut self.stage.sim);
-                fills.extend(self.fill(node, id, is_bet, anchor));
+                fills.extend(self.fill(node, id, is_bet, anchor, &others));
                 self.stage.sim.rollback(before);
             }
         }
@@ -140,14 +156,25 @@ impl Packer<'_> {
     }
 
     /// Fills an empty node with the anchor's class and then with whatever else fits.
-    fn fill(&mut self, node: NodeId, blueprint: BlueprintId, is_bet: bool, anchor: ClassId) -> Option<Fill> {
+    fn fill(
+        &mut self,
+        node: NodeId,
+        blueprint: BlueprintId,
+        is_bet: bool,
+        anchor: ClassId,
+        others: &[InLine],
+    ) -> Option<Fill> {
         let group = self.stage.blueprints[blueprint].group;
         let mut fill = Fill { blueprint, is_bet, pattern: Vec::new(), load: Resources::default(), worth: 0.0 };
         let mut held_back = Vec::new();
-        for class in std::iter::once(anchor).chain((0..self.queues.len()).filter(|&class| class != anchor)) {
+        let (mut first, mut others) = (Some(anchor), others.iter());
+        let mut next = |free: &Resources| {
+            let (cpu, memory) = (free.cpu.max(0), free.memory.max(0));
+            first.take().or_else(|| Some(others.find(|it| it.cpu <= cpu && it.memory <= memory)?.class))
+        };
+        while let Some(class) = next(self.stage.sim.free(node)) {
             let buyer = &self.market.classes[class];
-            if self.queues[class].pods.is_empty() || !buyer.suits[blueprint] || !self.may_count_on(class, group, is_bet)
-            {
+            if !buyer.suits[blueprint] || !self.may_count_on(class, group, is_bet) {
                 continue;
             }
             let (sim, shape) = (&mut self.stage.sim, &buyer.class.shape);
