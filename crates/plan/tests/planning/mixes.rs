@@ -52,7 +52,14 @@ fn spread_pods_get_all_their_zones_and_pods_that_keep_apart_share_nodes_with_oth
     let spread = json!([{"topologyKey": ZONE, "maxSkew": 1, "labelSelector": selector("small")}]);
     let apart = json!([{"topologyKey": "kubernetes.io/hostname", "labelSelector": selector("large")}]);
     let apart = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}});
+    // Spread counts only the zones that have a node.
+    let full_nodes = ["a", "b", "c"].map(|zone| {
+        let mut full = node(zone, 0, OLD);
+        full["metadata"]["labels"][ZONE] = zone.into();
+        full
+    });
     let objects = [
+        full_nodes.into(),
         with_spec(pods("small", 120, 3), "topologySpreadConstraints", spread),
         with_spec(pods("large", 60, 4), "affinity", apart),
     ];

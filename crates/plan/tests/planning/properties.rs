@@ -4,7 +4,8 @@ use crate::{decide, world};
 use bellows_check::random::{Purpose, cluster};
 use bellows_check::{Case, check};
 use bellows_model::{Move, Plan, ScaleDown};
-use bellows_plan::{Expander, Options, Similarity, World, estimate};
+use bellows_plan::{Decision, Expander, Options, Similarity, World, estimate};
+use serde_json::{Value, json};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -36,13 +37,17 @@ fn verdict(seed: u64, tamper: impl FnOnce(&mut Plan) -> Option<()>) -> Option<Re
     let (world, options) = setting(seed);
     let mut decision = decide(&world, &options);
     tamper(&mut decision.plan)?;
-    Some(check(&Case {
+    Some(judge(&world, &options, &decision))
+}
+
+fn judge(world: &World, options: &Options, decision: &Decision) -> Result<(), String> {
+    check(&Case {
         snapshot: &world.snapshot,
         groups: &world.fleet.groups,
         max_nodes_total: options.max_nodes_total,
         plan: &decision.plan,
         order: &decision.order,
-    }))
+    })
 }
 
 #[test]
@@ -61,6 +66,33 @@ fn every_plan_passes_the_checker() {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     let runs = seeds().count();
     assert!(bought.min(moved).min(refused) >= runs / 4, "too easy: {bought} bought, {moved} moved, {refused} refused");
+}
+
+/// Few pods are bought for node by node, so this is what puts the mix and live bursts to the test.
+#[test]
+fn plans_for_crowds_pass_the_checker() {
+    let mut failures = Vec::new();
+    for seed in seeds().step_by(10).map(|seed| seed + seed / 10 % 5) {
+        let mut cluster = cluster(seed, Purpose::Planning);
+        let is_pending = |it: &&mut Value| it["kind"] == "Pod" && it["spec"]["nodeName"].is_null();
+        let mut crowd = Vec::new();
+        for pod in cluster.objects.iter_mut().filter(is_pending) {
+            pod["status"]["conditions"] =
+                json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
+            for copy in (0..30).filter(|_| pod["spec"]["volumes"].as_array().is_none_or(Vec::is_empty)) {
+                let mut sibling = pod.clone();
+                sibling["metadata"]["name"] = format!("{}-{copy}", pod["metadata"]["name"].as_str().unwrap()).into();
+                crowd.push(sibling);
+            }
+        }
+        cluster.groups.iter_mut().skip(1).for_each(|group| group.max_size *= 10);
+        let mut world = world(&[cluster.objects, crowd].concat(), cluster.groups);
+        world.live = seed.is_multiple_of(2);
+        let options = Options { max_nodes_total: None, ..setting(seed).1 };
+        failures
+            .extend(judge(&world, &options, &decide(&world, &options)).err().map(|it| format!("seed {seed}: {it}")));
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 #[test]
