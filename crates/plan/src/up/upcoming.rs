@@ -79,15 +79,22 @@ impl Packer<'_> {
             Place::Named(node) => Some((pod, *self.stage.node_ids.get(node)?)),
             Place::Coming(..) => None,
         });
-        let mut planned: Vec<(PodId, NodeId)> = named.collect();
-        self.place_as_planned(planned.clone());
-        planned.retain(|&(pod, _)| self.stage.sim.node_of(pod).is_none());
+        self.place_as_planned(named.collect());
 
         self.add_upcoming();
         let mut vacant = if expected.is_empty() { FxHashMap::default() } else { self.vacant_nodes() };
         let mut chosen: FxHashMap<usize, Option<NodeId>> = FxHashMap::default();
+        // In the order that the plan had, since a spread pod may fit only at its turn.
+        let mut planned = Vec::new();
         for (pod, place) in expected {
-            let Place::Coming(group, number) = place else { continue };
+            let (group, number) = match place {
+                _ if self.stage.sim.node_of(pod).is_some() => continue,
+                Place::Named(node) => {
+                    planned.extend(self.stage.node_ids.get(node).map(|&node| (pod, node)));
+                    continue;
+                }
+                Place::Coming(group, number) => (group, number),
+            };
             let node = *chosen.entry(*number).or_insert_with(|| {
                 let nodes = vacant.get_mut(group)?;
                 let position = nodes.iter().position(|&node| self.stage.sim.check_alone(pod, node).is_ok())?;

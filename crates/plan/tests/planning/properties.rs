@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 fn seeds() -> Range<u64> {
-    bellows_check::random::seeds(0..400)
+    bellows_check::random::seeds(0..450)
 }
 
 fn setting(seed: u64) -> (World, Options) {
