@@ -117,18 +117,21 @@ impl Packer<'_> {
         self.unsure.values().any(|&(other, is_bet)| other == group && is_bet)
     }
 
-    fn trial_fills(&mut self, blueprints: &[BlueprintId], anchor: ClassId) -> Vec<Fill> {
-        let buyer = &self.market.classes[anchor];
-        let in_line = self.market.classes.iter().zip(&self.queues).enumerate();
-        let others: Vec<InLine> = in_line
+    fn in_line_besides(&self, anchor: ClassId) -> Vec<InLine> {
+        let classes = self.market.classes.iter().zip(&self.queues).enumerate();
+        classes
             .filter(|(class, (_, queue))| *class != anchor && !queue.pods.is_empty())
             .map(|(class, (it, _))| InLine {
                 class,
                 cpu: it.class.shape.requests.cpu,
                 memory: it.class.shape.requests.memory,
             })
-            .collect();
-        let mut fills = Vec::new();
+            .collect()
+    }
+
+    fn trial_fills(&mut self, blueprints: &[BlueprintId], anchor: ClassId) -> Vec<Fill> {
+        let buyer = &self.market.classes[anchor];
+        let (mut fills, mut others) = (Vec::new(), None);
         for &id in blueprints.iter().filter(|&&id| buyer.suits[id]) {
             let blueprint = &self.stage.blueprints[id];
             let is_bet = buyer.zone_bound.contains(&blueprint.group);
@@ -136,7 +139,11 @@ impl Packer<'_> {
             if !is_barred && self.totals.refusal(self.stage, blueprint).is_none() {
                 let before = self.stage.sim.checkpoint();
                 let node = blueprint.build(&mut self.stage.sim);
-                fills.extend(self.fill(node, id, is_bet, anchor, &others));
+                // Not before it is needed, since each of thousands of classes may fit nowhere.
+                if others.is_none() && self.stage.sim.check(self.queues[anchor].pods[0], node).is_ok() {
+                    others = Some(self.in_line_besides(anchor));
+                }
+                fills.extend(others.as_ref().and_then(|others| self.fill(node, id, is_bet, anchor, others)));
                 self.stage.sim.rollback(before);
             }
         }
