@@ -61,8 +61,7 @@ pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
     let market = Market::new(&mut stage, classes, world.seed);
 
     let mut packer = Packer::new(&mut stage, &market);
-    packer.resume(&world.expected);
-    packer.use_free_room();
+    packer.fill_room(&world.expected);
     let at_once = std::mem::take(&mut packer.log);
     packer.buy_best();
     packer.meet_minimums();

@@ -17,7 +17,7 @@ const MAX_ROUNDS: usize = 8;
 const MIX_IS_TRUSTED_FROM: usize = 200;
 
 /// The packer before anything was bought.
-struct Outset {
+pub(super) struct Outset {
     checkpoint: Checkpoint,
     queues: Vec<Queue>,
     open: usize,
@@ -38,12 +38,7 @@ impl Packer<'_> {
         if self.unplaced() == 0 {
             return;
         }
-        let outset = Outset {
-            checkpoint: self.stage.sim.checkpoint(),
-            queues: self.queues.clone(),
-            open: self.open.len(),
-            totals: self.totals.clone(),
-        };
+        let outset = self.outset();
         let wanted = |id: &usize| {
             self.market.classes.iter().zip(&self.queues).any(|(it, queue)| it.suits[*id] && !queue.pods.is_empty())
         };
@@ -116,7 +111,16 @@ impl Packer<'_> {
         }
     }
 
-    fn reset(&mut self, outset: &Outset) {
+    pub fn outset(&self) -> Outset {
+        Outset {
+            checkpoint: self.stage.sim.checkpoint(),
+            queues: self.queues.clone(),
+            open: self.open.len(),
+            totals: self.totals.clone(),
+        }
+    }
+
+    pub fn reset(&mut self, outset: &Outset) {
         self.stage.sim.rollback(outset.checkpoint);
         let nodes = self.stage.sim.node_count();
         self.unsure.retain(|node, _| node.index() < nodes);

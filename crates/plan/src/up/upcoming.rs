@@ -66,8 +66,31 @@ impl Packer<'_> {
         blueprints.iter().position(|&blueprint| buyer.suits[blueprint])
     }
 
+    /// Uses the room that exists or is on its way. As the scheduler departs from the previous plan, what is
+    /// left of that plan can pack worse than a fresh start, so then both are tried.
+    pub fn fill_room(&mut self, expected: &[Expected]) {
+        let outset = self.outset();
+        let fill = |packer: &mut Self, expected: &[Expected]| {
+            packer.upcoming.clear();
+            packer.reset(&outset);
+            packer.resume(expected);
+            packer.use_free_room();
+            packer.shortfall()
+        };
+        let as_expected = fill(self, expected);
+        if as_expected > 0.0 && !expected.is_empty() && self.is_live_burst() && fill(self, &[]) >= as_expected {
+            fill(self, expected);
+        }
+    }
+
+    /// The least that nodes for the pods in line can cost.
+    fn shortfall(&self) -> f64 {
+        let buyers = self.market.classes.iter().zip(&self.queues).filter(|(it, _)| it.suits.contains(&true));
+        buyers.map(|(buyer, queue)| buyer.worth * queue.pods.len() as f64).sum()
+    }
+
     /// Adds the nodes that are on their way, and puts pods where the previous plan had them.
-    pub fn resume(&mut self, expected: &[Expected]) {
+    fn resume(&mut self, expected: &[Expected]) {
         let sim = &self.stage.sim;
         let known = self.class_of.keys().filter(|_| !expected.is_empty());
         let pods: FxHashMap<&ObjectKey, PodId> = known.map(|&pod| (&sim.pod(pod).key, pod)).collect();

@@ -4,7 +4,7 @@ use crate::objects::*;
 use crate::{decide, world};
 use bellows_check::{Case, check};
 use bellows_model::{NodeGroup, Plan};
-use bellows_plan::{Expander, Options};
+use bellows_plan::{Expander, Options, World, estimate};
 use serde_json::{Value, json};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -25,6 +25,12 @@ fn priced(name: &str, cores: i64, price: f64) -> NodeGroup {
 
 fn with_spec(mut pods: Vec<Value>, field: &str, value: Value) -> Vec<Value> {
     pods.iter_mut().for_each(|pod| pod["spec"][field] = value.clone());
+    pods
+}
+
+fn refused(mut pods: Vec<Value>) -> Vec<Value> {
+    let status = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
+    pods.iter_mut().for_each(|pod| pod["status"] = status.clone());
     pods
 }
 
@@ -83,14 +89,8 @@ fn pods_that_all_differ_still_pack_tightly() {
 #[test]
 fn a_live_burst_gets_the_machine_that_suits_the_blend_of_its_pods() {
     let app = |name: &str, memory: &str| {
-        let mut pods = with_spec(
-            pods(name, 120, 1),
-            "containers",
-            json!([{"resources": {"requests": {"cpu": 1, "memory": memory}}}]),
-        );
-        let refused = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
-        pods.iter_mut().for_each(|pod| pod["status"] = refused.clone());
-        pods
+        let containers = json!([{"resources": {"requests": {"cpu": 1, "memory": memory}}}]);
+        refused(with_spec(pods(name, 120, 1), "containers", containers))
     };
     let machine = |name: &str, gibibytes: i64, price: f64| {
         let mut group = priced(name, 4, price);
@@ -103,4 +103,19 @@ fn a_live_burst_gets_the_machine_that_suits_the_blend_of_its_pods() {
     assert_eq!(bought(&decide(&world, &by_price).plan), [("lean", 30), ("rich", 30)]);
     world.live = true;
     assert_eq!(bought(&decide(&world, &by_price).plan), [("general", 60)]);
+}
+
+/// Kept where the first plan had them, three to a node, the small pods would shut out 33 large ones.
+#[test]
+fn a_live_burst_is_packed_afresh_before_more_is_bought() {
+    let nodes: Vec<Value> = (0..100).map(|it| node(&format!("node-{it}"), 10, YOUNG)).collect();
+    let live = |pods: Vec<Value>| World {
+        live: true,
+        ..world(&[nodes.clone(), refused(pods)].concat(), vec![priced("ten", 10, 1.0)])
+    };
+    let expected = estimate(&live(pods("small", 100, 3)), &Options::default().into()).expected;
+    assert_eq!(expected.len(), 100);
+    let later = World { expected, ..live([pods("small", 100, 3), pods("large", 100, 7)].concat()) };
+    let plan = decide(&later, &Options::default()).plan;
+    assert_eq!((bought(&plan), refusals(&plan)), (vec![], vec![]));
 }
