@@ -152,10 +152,25 @@ fn three_nodes_that_stay_empty_stop_the_buying_but_failed_launches_do_not_count(
     let mut buy = |at: u64, has_failed: bool| {
         brake.record([(&*pod, &group)].into_iter(), &snapshot, minute(at));
         brake.update(&snapshot, |_| has_failed);
+        brake.note_arrivals(&[].into());
         [at, at + 31].map(|at| brake.treatments(minute(at)).count() == 1)
     };
     assert!((0..5).all(|at| buy(at, true) == [false; 2]));
     assert_eq!([5, 6, 7, 40].map(|at| buy(at, false)), [[false, false], [false, false], [true, false], [true, true]]);
+}
+
+#[test]
+fn a_node_counts_against_a_pod_only_once_it_has_come() {
+    let (mut brake, (pod, snapshot), group) = (Brake::default(), pending(), Str::from("web"));
+    let mut buy = |on_their_way: u32| {
+        brake.note_arrivals(&[(group.clone(), on_their_way)].into());
+        brake.note_order(&group, 1);
+        brake.record([(&*pod, &group)].into_iter(), &snapshot, minute(0));
+        brake.treatments(minute(0)).count() == 1
+    };
+    assert!((0..10).all(|on_their_way| !buy(on_their_way)));
+    // The first has come, and then all that were ahead of the next.
+    assert_eq!([9, 10, 1].map(buy), [false, false, true]);
 }
 
 #[test]

@@ -12,7 +12,7 @@ const LIMIT: u32 = 6;
 const FIRST_PAUSE: Duration = Duration::from_mins(30);
 const MAX_DOUBLINGS: u32 = 5;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Purchases {
     uid: Str,
@@ -22,6 +22,9 @@ struct Purchases {
     group: Str,
     at: Timestamp,
     pauses: u32,
+    /// While its node may still be on the way: how many of the group's nodes were ordered later.
+    #[serde(skip)]
+    orders_behind: Option<u32>,
 }
 
 /// By pod. It is stored in the cluster.
@@ -40,10 +43,22 @@ impl Brake {
     pub fn update(&mut self, snapshot: &Snapshot, has_failed: impl Fn(&Str) -> bool) {
         self.0.retain(|key, it| snapshot.unbound_pods.get(key).is_some_and(|pod| pod.uid == it.uid));
         for purchases in self.0.values_mut().filter(|it| !it.group.is_empty() && has_failed(&it.group)) {
-            purchases.group = Str::default();
+            (purchases.group, purchases.orders_behind) = (Str::default(), None);
             purchases.count = purchases.count.saturating_sub(1);
             purchases.misses = purchases.misses.min(LIMIT - 1);
         }
+    }
+
+    /// Nodes are taken to come in the order of purchase.
+    pub fn note_arrivals(&mut self, on_their_way: &BTreeMap<Str, u32>) {
+        for Purchases { group, orders_behind, .. } in self.0.values_mut() {
+            *orders_behind = orders_behind.filter(|behind| on_their_way.get(group).is_some_and(|all| all > behind));
+        }
+    }
+
+    pub fn note_order(&mut self, group: &Str, nodes: u32) {
+        let waiting = self.0.values_mut().filter(|it| it.group == *group).filter_map(|it| it.orders_behind.as_mut());
+        waiting.for_each(|behind| *behind = behind.saturating_add(nodes));
     }
 
     pub fn record<'a>(
@@ -56,9 +71,13 @@ impl Brake {
         let open = snapshot.nodes.values().filter(|node| !node.has_taint(keys::DELETION_TAINT));
         let newest_in_use = open.filter(|node| is_used(&node.name)).filter_map(|node| node.created).max();
         for (pod, group) in bought {
-            let first =
-                Purchases { uid: pod.uid.clone(), count: 0, misses: 0, group: Str::default(), at: now, pauses: 0 };
+            let first = Purchases { uid: pod.uid.clone(), ..Purchases::default() };
             let purchases = self.0.entry(pod.key.clone()).or_insert(first);
+            // A later plan gave its place to another pod. The node has had no chance to help.
+            if purchases.orders_behind.is_some() {
+                continue;
+            }
+            purchases.orders_behind = Some(0);
             if !purchases.group.is_empty() {
                 // Creation times are in whole seconds.
                 let helped_others =
@@ -83,6 +102,7 @@ impl Brake {
 
     /// The part worth storing: a first purchase is the usual case, and there may be thousands.
     pub fn misses(&self) -> Self {
-        Self(self.0.iter().filter(|(_, it)| it.misses > 0).map(|(pod, it)| (pod.clone(), it.clone())).collect())
+        let missed = self.0.iter().filter(|(_, it)| it.misses > 0);
+        Self(missed.map(|(pod, it)| (pod.clone(), Purchases { orders_behind: None, ..it.clone() })).collect())
     }
 }

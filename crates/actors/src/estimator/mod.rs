@@ -123,6 +123,7 @@ impl ScaleUpEstimator {
                 });
             }
         }
+        self.brake.note_arrivals(&estimate.on_their_way());
         self.starting = std::mem::take(&mut estimate.starting);
         // Where nothing is bought, the next plan should stand on its own.
         if self.env.settings.mode == Mode::Act {
@@ -151,6 +152,7 @@ impl ScaleUpEstimator {
             ordered.iter().flat_map(|it| it.nodes.iter().flat_map(|node| &node.pods).map(|pod| (pod, &it.node_group)));
         let bought = bought.filter_map(|(key, group)| Some((&**snapshot.unbound_pods.get(key)?, group)));
         bought.clone().for_each(|(pod, _)| self.disputes.record_purchase(pod));
+        ordered.iter().for_each(|it| self.brake.note_order(&it.node_group, it.delta));
         if !ordered.is_empty() {
             self.brake.record(bought, snapshot, (self.env.clock)());
         }

@@ -105,6 +105,14 @@ pub fn estimate(world: &World, options: &Arc<Options>) -> Estimate {
 }
 
 impl Estimate {
+    /// By group, the nodes that were bought before this plan and cannot take pods yet.
+    pub fn on_their_way(&self) -> BTreeMap<Str, u32> {
+        let mut counts: Vec<u32> = self.stage.groups.iter().map(|group| group.upcoming).collect();
+        let starting = self.stage.seats.iter().filter(|seat| seat.starting.is_some());
+        starting.filter_map(|seat| seat.membership.as_ref()).for_each(|it| counts[it.group] += 1);
+        self.stage.groups.iter().map(|group| group.spec.name.clone()).zip(counts).collect()
+    }
+
     pub fn warn(&mut self, warning: String) {
         self.stage.warnings.push(warning);
     }

@@ -1,6 +1,6 @@
 //! Nodes that are on their way, and keeping pods on the nodes that were bought for them.
 
-use super::market::BlueprintId;
+use super::market::{BlueprintId, Buyer};
 use super::packer::Packer;
 use crate::groups::GroupId;
 use bellows_fit::{NodeId, PodId};
@@ -69,24 +69,26 @@ impl Packer<'_> {
     /// Uses the room that exists or is on its way. As the scheduler departs from the previous plan, what is
     /// left of that plan can pack worse than a fresh start, so then both are tried.
     pub fn fill_room(&mut self, expected: &[Expected]) {
+        // While more pods keep arriving, a fresh start would leave over only those that pack worst.
+        let is_draining = self.is_live_burst() && self.hopefuls().map(|(_, pods)| pods).sum::<usize>() < expected.len();
         let outset = self.outset();
         let fill = |packer: &mut Self, expected: &[Expected]| {
             packer.upcoming.clear();
             packer.reset(&outset);
             packer.resume(expected);
             packer.use_free_room();
-            packer.shortfall()
+            packer.hopefuls().map(|(buyer, pods)| buyer.worth * pods as f64).sum::<f64>()
         };
-        let as_expected = fill(self, expected);
-        if as_expected > 0.0 && !expected.is_empty() && self.is_live_burst() && fill(self, &[]) >= as_expected {
+        let shortfall = fill(self, expected);
+        if shortfall > 0.0 && is_draining && fill(self, &[]) >= shortfall {
             fill(self, expected);
         }
     }
 
-    /// The least that nodes for the pods in line can cost.
-    fn shortfall(&self) -> f64 {
-        let buyers = self.market.classes.iter().zip(&self.queues).filter(|(it, _)| it.suits.contains(&true));
-        buyers.map(|(buyer, queue)| buyer.worth * queue.pods.len() as f64).sum()
+    /// The classes that some new node would suit, and how many pods each has in line.
+    fn hopefuls(&self) -> impl Iterator<Item = (&Buyer, usize)> {
+        let classes = self.market.classes.iter().zip(&self.queues);
+        classes.filter(|(it, _)| it.suits.contains(&true)).map(|(it, queue)| (it, queue.pods.len()))
     }
 
     /// Adds the nodes that are on their way, and puts pods where the previous plan had them.

@@ -105,7 +105,7 @@ fn a_live_burst_gets_the_machine_that_suits_the_blend_of_its_pods() {
     assert_eq!(bought(&decide(&world, &by_price).plan), [("general", 60)]);
 }
 
-/// Kept where the first plan had them, three to a node, the small pods would shut out 33 large ones.
+/// Kept where the first plan had them, three to a node, the small pods would shut out a third of the large ones.
 #[test]
 fn a_live_burst_is_packed_afresh_before_more_is_bought() {
     let nodes: Vec<Value> = (0..100).map(|it| node(&format!("node-{it}"), 10, YOUNG)).collect();
@@ -113,8 +113,10 @@ fn a_live_burst_is_packed_afresh_before_more_is_bought() {
         live: true,
         ..world(&[nodes.clone(), refused(pods)].concat(), vec![priced("ten", 10, 1.0)])
     };
-    let expected = estimate(&live(pods("small", 100, 3)), &Options::default().into()).expected;
-    assert_eq!(expected.len(), 100);
+    let expected =
+        estimate(&live([pods("small", 100, 3), pods("since-bound", 101, 0)].concat()), &Options::default().into())
+            .expected;
+    assert_eq!(expected.len(), 201);
     let later = World { expected, ..live([pods("small", 100, 3), pods("large", 100, 7)].concat()) };
     let plan = decide(&later, &Options::default()).plan;
     assert_eq!((bought(&plan), refusals(&plan)), (vec![], vec![]));
