@@ -30,6 +30,8 @@ type Counts = [(usize, u32)];
 /// What this mix has put in each zone so far.
 #[derive(Default)]
 struct ZoneLoads {
+    /// The scheduler gives other pods the spread pods' room, unless each zone has its part of the rest.
+    are_evened: bool,
     cpu: FxHashMap<Option<Str>, i64>,
     pods: FxHashMap<(usize, Option<Str>), u32>,
 }
@@ -38,6 +40,7 @@ impl Packer<'_> {
     /// Returns whether the simulation bore out nearly all that the first search proposed.
     pub fn buy_mix(&mut self) -> bool {
         let Some(objective) = Objective::of(self) else { return false };
+        let are_evened = self.market.classes.iter().any(|buyer| !buyer.class.shape.spread.is_empty());
         let mut is_borne_out = None;
         for _ in 0..MAX_SEARCHES {
             let costs = objective.costs(self);
@@ -49,7 +52,8 @@ impl Packer<'_> {
             let mut cover = cheapest_cover(&self.machines(&rows, costs), &demand);
             // Patterns with a choice of zone come last, and even the zones out.
             cover.sort_by_key(|(pattern, _)| pattern.counts.iter().map(|&(row, _)| rows[row].offers().len()).min());
-            let (mut seats, mut zones) = (vec![Vec::new(); rows.len()], ZoneLoads::default());
+            let (mut seats, mut zones) =
+                (vec![Vec::new(); rows.len()], ZoneLoads { are_evened, ..ZoneLoads::default() });
             for (pattern, uses) in cover {
                 for node in self.buy_for_pattern(&pattern.counts, uses, &rows, &mut zones) {
                     pattern.counts.iter().for_each(|&(row, count)| seats[row].extend((0..count).map(|it| (it, node))));
@@ -88,8 +92,6 @@ impl Packer<'_> {
         let shortlist = self.shortlist(&fills, anchor, None);
         let buyer = |row: &Row| &self.market.classes[row.lots[0].class];
         let goes_round = counts.iter().map(|it| it.0).find(|&row| buyer(&rows[row]).prefers_spread);
-        // The scheduler gives other pods the spread pods' room, unless each zone has its part of the rest.
-        let evens_zones = rows.iter().any(|row| !buyer(row).class.shape.spread.is_empty());
         let mut nodes = Vec::new();
         for _ in 0..uses {
             let blueprints = &self.stage.blueprints;
@@ -98,7 +100,7 @@ impl Packer<'_> {
             let winner = open.min_by_key(|fill| {
                 let zone = &blueprints[fill.blueprint].zone;
                 let siblings = goes_round.and_then(|row| zones.pods.get(&(row, zone.clone())));
-                (siblings, self.crowding(fill.blueprint), zones.cpu.get(zone).filter(|_| evens_zones))
+                (siblings, self.crowding(fill.blueprint), zones.cpu.get(zone).filter(|_| zones.are_evened))
             });
             let Some(winner) = winner else { break };
             let zone = &blueprints[winner.blueprint].zone;
