@@ -1,5 +1,6 @@
 //! Holds the cluster, and decides when a planning round is due.
 
+mod batch;
 mod freshness;
 
 use crate::actuator::CloudActuator;
@@ -9,6 +10,7 @@ use crate::messages::{
 };
 use crate::{Env, Mode};
 use actix::prelude::*;
+use batch::{Batch, QUIET};
 use bellows_cluster::live::Change;
 use bellows_model::{Kind, Object, Pod, Store, Str};
 use bellows_plan::Removal;
@@ -18,9 +20,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// A round waits until no pod has turned unschedulable for this long, so that a burst is packed as one.
-const QUIET: Duration = Duration::from_millis(250);
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+#[derive(PartialEq)]
+enum Trigger {
+    /// A pod has come to need a node.
+    Arrival,
+    Other,
+}
 
 pub(crate) struct ClusterCache {
     store: Store,
@@ -28,8 +33,7 @@ pub(crate) struct ClusterCache {
     objects_seen: u64,
     fleet: Arc<FleetView>,
     guards: HashMap<Str, (Removal, Option<String>)>,
-    /// When the present run of triggers began, and the timer for its round.
-    next_round: Option<(Instant, SpawnHandle)>,
+    next_round: Option<(Batch, SpawnHandle)>,
     backstop: Option<SpawnHandle>,
     /// While a round is under way: whether another has fallen due meanwhile.
     planning: Option<bool>,
@@ -65,13 +69,13 @@ impl ClusterCache {
         }
     }
 
-    /// Returns whether the change calls for a round.
-    fn apply(&mut self, object: Object) -> bool {
+    /// Returns why the change calls for a round, if it does.
+    fn apply(&mut self, object: Object) -> Option<Trigger> {
         for (removal, trace) in self.guards.values_mut().filter(|(_, trace)| trace.is_none()) {
             *trace = removal.trace_in(&object, &self.store);
         }
         let snapshot = self.store.snapshot();
-        let is_urgent = match &object {
+        let trigger = match &object {
             Object::Pod(pod) => {
                 let bypassed = &self.env.settings.planning.bypassed_schedulers;
                 let needs_a_node = |pod: &Pod| {
@@ -80,33 +84,34 @@ impl ClusterCache {
                 // When one that had to wait is bound, it may have taken the room that the plan had for another.
                 let needed_one = self.store.pod(&pod.key).is_some_and(|it| needs_a_node(it));
                 if pod.node.is_some() {
-                    needed_one && snapshot.unbound_pods.len() > 1
+                    (needed_one && snapshot.unbound_pods.len() > 1).then_some(Trigger::Other)
                 } else {
-                    needs_a_node(pod) && !needed_one
+                    (needs_a_node(pod) && !needed_one).then_some(Trigger::Arrival)
                 }
             }
             // A claim that appears or binds can turn a pod that no node would help into one that needs a node.
-            Object::Claim(claim) => {
-                !snapshot.unbound_pods.is_empty()
-                    && claim.selected_node.is_none()
-                    && snapshot.claims.get(&claim.key).is_none_or(|it| it.bind_completed != claim.bind_completed)
-            }
-            _ => false,
+            Object::Claim(claim) => (!snapshot.unbound_pods.is_empty()
+                && claim.selected_node.is_none()
+                && snapshot.claims.get(&claim.key).is_none_or(|it| it.bind_completed != claim.bind_completed))
+            .then_some(Trigger::Other),
+            _ => None,
         };
         self.store.apply(object);
-        is_urgent
+        trigger
     }
 
-    fn plan_after(&mut self, delay: Duration, ctx: &mut Context<Self>) {
-        let since = self.next_round.take().map_or_else(Instant::now, |(since, timer)| {
+    fn plan_after(&mut self, delay: Duration, arrivals: usize, ctx: &mut Context<Self>) {
+        let now = Instant::now();
+        let mut batch = self.next_round.take().map_or(Batch::new(now), |(batch, timer)| {
             ctx.cancel_future(timer);
-            since
+            batch
         });
-        let timer = ctx.run_later(delay.min(LONGEST_WAIT.saturating_sub(since.elapsed())), |this, ctx| {
+        batch.add(arrivals, now);
+        let timer = ctx.run_later(batch.due(now + delay).saturating_duration_since(now), |this, ctx| {
             this.next_round = None;
             this.start_round(ctx);
         });
-        self.next_round = Some((since, timer));
+        self.next_round = Some((batch, timer));
     }
 
     fn start_round(&mut self, ctx: &mut Context<Self>) {
@@ -114,7 +119,12 @@ impl ClusterCache {
             *is_due_again = true;
             return;
         }
-        if let Some(timer) = self.backstop.replace(ctx.run_later(self.env.settings.scan_interval, Self::start_round)) {
+        let backstop = ctx.run_later(self.env.settings.scan_interval, |this, ctx| {
+            if this.next_round.is_none() {
+                this.start_round(ctx);
+            }
+        });
+        if let Some(timer) = self.backstop.replace(backstop) {
             ctx.cancel_future(timer);
         }
         self.pulse.last_attempt = Some(Instant::now());
@@ -153,13 +163,16 @@ impl Handler<Observed> for ClusterCache {
 
     fn handle(&mut self, Observed { kind, changes }: Observed, ctx: &mut Context<Self>) -> bool {
         let was_usable = self.freshness.is_synced() && self.freshness.blocker().is_none();
-        let mut is_urgent = false;
+        let (mut is_urgent, mut arrivals) = (false, 0);
         for change in changes {
             self.freshness.note(kind, &change);
             match change {
                 Change::Applied(_, object) => {
                     self.objects_seen += 1;
-                    is_urgent |= self.apply(*object);
+                    let trigger = self.apply(*object);
+                    is_urgent |= trigger.is_some();
+                    // Pods in the first list have arrived already.
+                    arrivals += usize::from(was_usable && trigger == Some(Trigger::Arrival));
                 }
                 other => other.apply_to(kind, &mut self.store),
             }
@@ -170,7 +183,7 @@ impl Handler<Observed> for ClusterCache {
             is_urgent = true;
         }
         if is_urgent && self.fleet.fleet.is_some() {
-            self.plan_after(QUIET, ctx);
+            self.plan_after(QUIET, arrivals, ctx);
         }
         self.freshness.is_watched(kind)
     }
@@ -184,7 +197,7 @@ impl Handler<FleetView> for ClusterCache {
         self.fleet = Arc::new(fleet);
         // A burst that is still arriving keeps its wait.
         if self.next_round.is_none() {
-            self.plan_after(if is_first { Duration::ZERO } else { QUIET }, ctx);
+            self.plan_after(if is_first { Duration::ZERO } else { QUIET }, 0, ctx);
         }
     }
 }
