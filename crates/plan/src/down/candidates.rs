@@ -47,7 +47,9 @@ pub(super) fn survey(
         let since = seniority.unneeded_since.get(&seat.node.name).copied().unwrap_or(Timestamp::MAX);
         let is_wanted = stage.sim.placed_on(seat.id).next().is_some();
         let price = stage.groups[candidate.group].spec.price_per_hour.unwrap_or(0.0);
-        let ease = (is_wanted, !candidate.evicted.is_empty(), seat.ready, (candidate.utilization * 1e9) as i64);
+        // Little load leaves room for more removals, and few pods mean few evictions.
+        let upheaval = candidate.utilization * candidate.evicted.len().max(1) as f64;
+        let ease = (is_wanted, !candidate.evicted.is_empty(), seat.ready, (upheaval * 1e9) as i64);
         (!seat.draining, seniority.deferred.contains(&seat.node.name), since, ease, Reverse((price * 1e6) as i64))
     });
     (candidates, stays)

@@ -94,6 +94,20 @@ fn the_cluster_does_not_shrink_below_its_minimum_cores() {
 }
 
 #[test]
+fn of_two_nodes_with_like_loads_the_one_with_fewer_pods_goes() {
+    let mut objects = vec![node("crowded", 10, OLD), node("sparse", 10, OLD)];
+    for (home, count, cores) in [("crowded", 3, 1), ("sparse", 1, 4)] {
+        objects.push(json!({"kind": "ReplicaSet", "metadata": {"name": home}}));
+        objects.extend(pods(home, count, cores).into_iter().map(|mut pod| {
+            pod["spec"]["nodeName"] = home.into();
+            pod
+        }));
+    }
+    let plan = plan(&objects, &[with_members(group("web", 10), &["crowded", "sparse"])], Options::default());
+    assert_eq!(plan.scale_down.iter().map(|it| &*it.node).collect::<Vec<_>>(), ["sparse"]);
+}
+
+#[test]
 fn a_stateful_sets_new_claims_go_round_the_zones() {
     let mut groups = ["a", "b", "c"].map(|name| in_zones(name, &[&format!("zone-{name}")]));
     groups.iter_mut().for_each(|group| group.template.csi_drivers = ebs(1));
