@@ -1,22 +1,18 @@
 //! Starts drains at the pace allowed, and keeps the taints of nodes in step with the plan.
 
 use super::CloudActuator;
-use crate::drain::{Drain, Job};
+use crate::drain::{Drain, Job, ORPHAN_PATIENCE};
 use crate::happening::Happening;
 use crate::messages::{Abandon, Abort, DeleteMachine, DrainEnded, DrainOutcome, Lingering, Remove, Shutdown};
 use actix::prelude::*;
 use bellows_cloud::CloudError;
 use bellows_cluster::live::NodeEdit;
-use bellows_model::{InstanceState, Node, NodeFinder, ObjectKey, PodRole, Snapshot, Str, Timestamp, keys};
+use bellows_model::{InstanceState, Node, NodeFinder, ObjectKey, Snapshot, Str, Timestamp, keys};
 use bellows_plan::{DrainGraph, Removal};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
-
-/// An empty node with a deletion taint may be one whose machine an earlier leader has just asked to delete.
-const ORPHAN_PATIENCE: Duration = Duration::from_secs(30);
 
 struct Running {
     drain: Addr<Drain>,
@@ -69,6 +65,7 @@ impl Handler<Remove> for CloudActuator {
             let (group, workloads) = (removal.group.clone(), removal.workloads.clone());
             let job = Job {
                 removal,
+                was_tainted: node.has_taint(keys::DELETION_TAINT),
                 env: self.env.clone(),
                 reporter: self.links.reporter.clone(),
                 api: api.clone(),
@@ -150,11 +147,7 @@ impl CloudActuator {
         for node in self.ledger.members_among(snapshot.nodes.values().filter(is_orphan)) {
             let since = before.get(&node.name).copied().unwrap_or_else(Instant::now);
             self.removals.orphans.insert(node.name.clone(), since);
-            let is_in_use = snapshot
-                .pods_on(&node.name)
-                .iter()
-                .any(|pod| pod.shape.role == PodRole::Workload && pod.deletion.is_none());
-            if (is_in_use || since.elapsed() >= ORPHAN_PATIENCE) && self.edit_idle_node(node, NodeEdit::Reopen, ctx) {
+            if since.elapsed() >= ORPHAN_PATIENCE && self.edit_idle_node(node, NodeEdit::Reopen, ctx) {
                 tracing::info!(node = ?node.name, "lifting a deletion taint that no drain is behind");
                 self.links.reporter.do_send(Happening::TaintLifted { node: node.clone() });
             }

@@ -26,17 +26,14 @@ impl Job {
     /// Judges the node by what the API server says now, since a watch can lag without showing it.
     pub(super) async fn look(&self) -> Step<Inspection> {
         let node = &self.removal.node;
-        let cached = self.glance().await?;
+        self.glance().await?;
         let mut fresh = Store::default();
         // A binding shows on the pod, then on its claims and volumes, and last on the node. Reading
         // in that order, one that is under way cannot slip between two reads.
         self.read(&Scope::pods_on(""), &mut fresh).await?;
-        let reads_storage =
-            cached.has_local_volumes || fresh.snapshot().unbound_pods.values().any(|pod| pod.has_claims());
-        if reads_storage {
-            self.read(&Scope::all(Kind::PersistentVolumeClaim), &mut fresh).await?;
-            self.read(&Scope::all(Kind::PersistentVolume), &mut fresh).await?;
-        }
+        // Even if the cache has no volume on the node, since that is just what a lagging watch would hide.
+        self.read(&Scope::all(Kind::PersistentVolumeClaim), &mut fresh).await?;
+        self.read(&Scope::all(Kind::PersistentVolume), &mut fresh).await?;
         self.read(&Scope::pods_on(node), &mut fresh).await?;
         self.read(&Scope::one(Kind::Node, &ObjectKey::global(node.clone())), &mut fresh).await?;
 
@@ -45,9 +42,7 @@ impl Job {
         nodes.remove(node);
         nodes.extend(fresh.nodes.iter().map(|(name, node)| (name.clone(), node.clone())));
         (snapshot.bound_pods, snapshot.unbound_pods) = (fresh.bound_pods, fresh.unbound_pods);
-        if reads_storage {
-            (snapshot.claims, snapshot.volumes) = (fresh.claims, fresh.volumes);
-        }
+        (snapshot.claims, snapshot.volumes) = (fresh.claims, fresh.volumes);
         self.judge(snapshot).await
     }
 

@@ -24,9 +24,12 @@ const BETWEEN_LAST_LOOKS: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(250);
 const TAINT_ECHO_TIMEOUT: Duration = Duration::from_secs(30);
 const WRITE_ATTEMPTS: u32 = 3;
+/// A node that is found with a deletion taint may be one whose machine an earlier leader has just asked to delete.
+pub(crate) const ORPHAN_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Job {
     pub removal: Removal,
+    pub was_tainted: bool,
     pub env: Env,
     pub reporter: Addr<Reporter>,
     pub api: Arc<dyn ClusterApi>,
@@ -83,9 +86,11 @@ async fn unless_aborted<T>(
 
 impl Job {
     async fn run(self, abort: watch::Receiver<Option<Abort>>) {
-        let node = self.removal.node.clone();
+        let (node, started) = (self.removal.node.clone(), Instant::now());
         let outcome = match self.remove(abort).await {
             Ok(()) => DrainOutcome::Deleted,
+            // The actuator lifts that taint once it is safe to.
+            Err(outcome) if self.was_tainted && started.elapsed() < ORPHAN_PATIENCE => outcome,
             Err(outcome) => {
                 // If this fails too, the actuator lifts the taint once it sees that no drain is behind it.
                 persist("reopen a node", async || self.api.edit_node(&node, &self.removal.uid, NodeEdit::Reopen).await)

@@ -23,7 +23,6 @@ pub struct Inspection {
     pub deletion_delayed: bool,
     pub node_ready: bool,
     pub may_carry_traffic: bool,
-    pub has_local_volumes: bool,
     /// Claims of disposable data.
     pub claims_to_release: Vec<Arc<Claim>>,
     /// Local volumes that hold nobody's data, and will be of no use without the node.
@@ -88,7 +87,6 @@ pub fn inspect(
         deletion_delayed: node.deletion_delayed,
         node_ready: node.ready,
         may_carry_traffic: node.ready && !snapshot.load_balancers.is_empty(),
-        has_local_volumes: !volumes.tied_to(name).is_empty(),
         claims_to_release: forfeits
             .released_claims
             .iter()
