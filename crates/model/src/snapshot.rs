@@ -41,8 +41,9 @@ impl Snapshot {
     /// The claim that holds a volume's data, if one does.
     pub fn claim_bound_to<'a>(&self, volume: &'a Volume) -> Option<&'a ObjectKey> {
         let reference = volume.claim.as_ref()?;
-        // The volume's phase can lag behind its claim.
-        let confirmed = |claim: &Arc<Claim>| reference.names(claim) && claim.volume.as_ref() == Some(&volume.name);
+        // The phase can lag. A reservation ends in a binding too, even if the pod that it was for has gone.
+        let confirmed =
+            |claim: &Arc<Claim>| reference.names(claim) && claim.volume.as_ref().is_none_or(|it| *it == volume.name);
         (volume.phase == crate::VolumePhase::Bound || self.claims.get(&reference.key).is_some_and(confirmed))
             .then_some(&reference.key)
     }

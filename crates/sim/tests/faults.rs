@@ -22,6 +22,18 @@ fn the_promises_hold_under_faults() {
 }
 
 #[test]
+fn rare_races_are_survived() {
+    for (seed, race) in [
+        (2109, "a silent watch hides a local volume"),
+        (3775, "a disk is reserved for the claim of a pod that has gone"),
+        (7756, "a new leader's cache shows pods on a node whose deletion is under way"),
+        (7855, "a resumed drain is undone while the first deletion is under way"),
+    ] {
+        assert_eq!(simulate(seed, None).violation, None, "{race}");
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for seed in 0..3 {
         assert_eq!(simulate(seed, None), simulate(seed, None));
