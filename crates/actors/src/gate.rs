@@ -1,6 +1,6 @@
 use crate::lease::Authority;
 use async_trait::async_trait;
-use bellows_cluster::live::{ApiError, ClusterApi, Event, Eviction, Lease, NodeEdit, Scope};
+use bellows_cluster::live::{ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit};
 use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ impl Gate {
 
 #[async_trait]
 impl ClusterApi for Gate {
-    async fn list(&self, scope: &Scope) -> Result<Vec<Object>, ApiError> {
+    async fn list(&self, scope: &ListScope) -> Result<Vec<Object>, ApiError> {
         self.open()?.list(scope).await
     }
 

@@ -10,6 +10,7 @@
 
 mod actuator;
 mod cache;
+mod compat;
 mod drain;
 mod estimator;
 mod gate;
@@ -25,7 +26,8 @@ mod term;
 #[cfg(test)]
 mod tests;
 
+pub use compat::*;
 pub use messages::Status;
-pub use reporter::{Metrics, Outlook};
+pub use reporter::{Metrics, PlanReport};
 pub use settings::*;
-pub use system::{Autoscaler, Feed, Observer, Parts, watched_scopes};
+pub use system::{Autoscaler, Dependencies, Observer, WatchSink, watched_scopes};

@@ -3,12 +3,12 @@
 use crate::actuator::{CloudActuator, LedgerState, RemovalsState};
 use crate::estimator::{Brake, ScaleUpEstimator};
 use crate::happening::Happening;
-use crate::reporter::Outlook;
+use crate::reporter::PlanReport;
 use actix::{Addr, Message};
 use bellows_cloud::CloudError;
-use bellows_cluster::live::Change;
+use bellows_cluster::live::WatchEvent;
 use bellows_model::{Kind, ObjectKey, ScaleUp, Snapshot, Str, Timestamp};
-use bellows_plan::{DrainGraph, Estimate, Expected, Fleet, GroupMemory, Removal, World};
+use bellows_plan::{DrainGraph, Estimate, LearnedTemplate, NodeGroupsState, Nomination, PlanningInput, Removal};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,7 +58,7 @@ replies! {
 /// A batch from one watch. The reply says whether to keep watching.
 pub(crate) struct Observed {
     pub kind: Kind,
-    pub changes: Vec<Change>,
+    pub changes: Vec<WatchEvent>,
 }
 
 /// Counts what the actuator has begun, so that it can tell a plan that was made without knowing of it.
@@ -72,7 +72,7 @@ pub(crate) struct Epoch {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct FleetView {
     /// `None` until the provider has answered once.
-    pub fleet: Option<Fleet>,
+    pub fleet: Option<NodeGroupsState>,
     pub epoch: Epoch,
     /// Set while the provider does not answer.
     pub failure: Option<String>,
@@ -133,7 +133,7 @@ pub(crate) struct Round {
 
 pub(crate) struct Shrink {
     pub round: Round,
-    pub world: World,
+    pub world: PlanningInput,
     pub estimate: Estimate,
     pub took: Duration,
 }
@@ -202,7 +202,7 @@ pub(crate) enum Abort {
 
 /// One actor's part of what is stored.
 pub(crate) enum Remember {
-    Growth { groups: BTreeMap<Str, GroupMemory>, expected: Vec<Expected>, brake: Brake },
+    Growth { groups: BTreeMap<Str, LearnedTemplate>, expected: Vec<Nomination>, brake: Brake },
     Cloud(LedgerState, RemovalsState),
     Unneeded(BTreeMap<Str, Timestamp>),
     Status(String),
@@ -212,7 +212,7 @@ pub(crate) enum Remember {
 pub(crate) struct Flush;
 
 pub(crate) struct Report {
-    pub outlook: Outlook,
+    pub outlook: PlanReport,
     /// Of growing and of shrinking.
     pub timings: [Duration; 2],
     pub draining: usize,

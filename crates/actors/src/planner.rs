@@ -2,12 +2,12 @@
 
 use crate::actuator::CloudActuator;
 use crate::messages::{Remember, Remove, Report, Round, Shrink};
-use crate::reporter::{Outlook, Reporter};
+use crate::reporter::{PlanReport, Reporter};
 use crate::state::StateKeeper;
 use crate::{Env, Mode};
 use actix::prelude::*;
 use bellows_model::{Str, Timestamp, after};
-use bellows_plan::{Decision, Removal, Seniority, World};
+use bellows_plan::{PlanningInput, PlanningOutput, Removal, UnneededNodes};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -51,10 +51,10 @@ impl ScaleDownPlanner {
         self.is_busy = true;
         let deferred =
             round.fleet.deferred.iter().filter(|(_, until)| **until > round.now).map(|(node, _)| node.clone());
-        let seniority = Seniority { unneeded_since: self.unneeded_since.clone(), deferred: deferred.collect() };
+        let seniority = UnneededNodes { unneeded_since: self.unneeded_since.clone(), deferred: deferred.collect() };
         let work = self.env.offload(move || {
             let started = Instant::now();
-            (estimate.shrink(&seniority), started.elapsed(), seniority)
+            (estimate.plan_scale_down(&seniority), started.elapsed(), seniority)
         });
         ctx.spawn(work.into_actor(self).map(move |(decision, took_too, seniority), this, ctx| {
             this.conclude(decision, &round, world, seniority, [took, took_too]);
@@ -65,13 +65,13 @@ impl ScaleDownPlanner {
 
     fn conclude(
         &mut self,
-        decision: Decision,
+        decision: PlanningOutput,
         round: &Round,
-        world: World,
-        seniority: Seniority,
+        world: PlanningInput,
+        seniority: UnneededNodes,
         timings: [Duration; 2],
     ) {
-        let Decision { mut plan, removals, graph, steered, census, .. } = decision;
+        let PlanningOutput { mut plan, removals, graph, steered, census, .. } = decision;
         plan.stats.plan_ms = (timings[0] + timings[1]).as_micros() as f64 / 1000.0;
         let since = |it: &Removal| (it.node.clone(), self.unneeded_since.get(&it.node).copied().unwrap_or(round.now));
         self.unneeded_since = removals.iter().map(since).collect();
@@ -97,7 +97,7 @@ impl ScaleDownPlanner {
         let (draining, is_cooling_down) =
             (world.fleet.draining.len(), round.fleet.cooldowns.values().any(|until| *until > round.now));
         self.reporter.do_send(Report {
-            outlook: Outlook { plan, world, census, seniority, due },
+            outlook: PlanReport { plan, world, census, seniority, due },
             timings,
             draining,
             is_cooling_down,

@@ -55,8 +55,8 @@ pub struct Settings {
     /// Where learned state is stored, if it is.
     pub state_config_map: Option<ObjectKey>,
     pub lease: Option<LeaseSettings>,
-    pub growth: GrowthSettings,
-    pub pace: PaceSettings,
+    pub growth: ScaleUpSettings,
+    pub pace: ScaleDownSettings,
     pub drain: DrainSettings,
 }
 
@@ -86,7 +86,7 @@ pub struct LeaseSettings {
 }
 
 #[derive(Clone, Debug)]
-pub struct GrowthSettings {
+pub struct ScaleUpSettings {
     pub disagreement_timeout: Duration,
     pub max_nodes_per_scale_up: u32,
     pub max_provision_time: Duration,
@@ -97,7 +97,7 @@ pub struct GrowthSettings {
 
 /// When, and how many at a time, unneeded nodes go.
 #[derive(Clone, Debug)]
-pub struct PaceSettings {
+pub struct ScaleDownSettings {
     pub unneeded_time: Duration,
     pub unready_time: Duration,
     pub delay_after_add: Duration,

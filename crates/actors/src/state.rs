@@ -7,7 +7,7 @@ use crate::messages::{Flush, Remember};
 use actix::prelude::*;
 use bellows_cluster::live::ClusterApi;
 use bellows_model::{ObjectKey, Str, Timestamp};
-use bellows_plan::{Expected, GroupMemory};
+use bellows_plan::{LearnedTemplate, Nomination};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,12 +25,12 @@ const BETWEEN_WRITES: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Stored {
-    pub groups: BTreeMap<Str, GroupMemory>,
+    pub groups: BTreeMap<Str, LearnedTemplate>,
     pub ledger: LedgerState,
     pub removals: RemovalsState,
     /// By node: since when.
     pub unneeded: BTreeMap<Str, Timestamp>,
-    pub expected: Vec<Expected>,
+    pub expected: Vec<Nomination>,
     pub brake: Brake,
 }
 

@@ -3,10 +3,10 @@
 use crate::cache::ClusterCache;
 use crate::messages::{Abandon, GetStatus, Observed, Status};
 use crate::term::Office;
-use crate::{Env, Metrics, Outlook};
+use crate::{Env, Metrics, PlanReport};
 use actix::prelude::*;
-use bellows_cloud::Provider;
-use bellows_cluster::live::{Change, ClusterApi, Scope};
+use bellows_cloud::CloudProvider;
+use bellows_cluster::live::{ClusterApi, ListScope, WatchEvent};
 use bellows_model::{Kind, ObjectKey, Store, keys};
 use bellows_plan::{Expander, Options};
 use std::sync::Arc;
@@ -14,37 +14,37 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 /// What the actors work with.
-pub struct Parts {
+pub struct Dependencies {
     pub env: Env,
-    pub provider: Arc<dyn Provider>,
+    pub provider: Arc<dyn CloudProvider>,
     /// `None` offline.
     pub api: Option<Arc<dyn ClusterApi>>,
     pub metrics: Metrics,
     /// What the cache starts with.
     pub store: Store,
-    /// The kinds that will come through the [`Feed`]. No plan is made until each has synced.
+    /// The kinds that will come through the [`WatchSink`]. No plan is made until each has synced.
     pub watched: Vec<Kind>,
     /// Where the cache runs. On a thread of its own, a long list holds up no drain and no renewal of the Lease.
     pub cache_arbiter: ArbiterHandle,
 }
 
 /// What a live run has to watch.
-pub fn watched_scopes(options: &Options) -> Vec<Scope> {
+pub fn watched_scopes(options: &Options) -> Vec<ListScope> {
     let priorities = ObjectKey::new(options.namespace.clone(), keys::PRIORITY_CONFIG_MAP);
     let scope = |&kind: &Kind| match kind {
-        Kind::ConfigMap => options.expanders.contains(&Expander::Priority).then(|| Scope::one(kind, &priorities)),
-        _ => Some(Scope::all(kind)),
+        Kind::ConfigMap => options.expanders.contains(&Expander::Priority).then(|| ListScope::one(kind, &priorities)),
+        _ => Some(ListScope::all(kind)),
     };
     Kind::ALL.iter().filter_map(scope).collect()
 }
 
 /// The way into the cache for watches.
 #[derive(Clone)]
-pub struct Feed(Addr<ClusterCache>);
+pub struct WatchSink(Addr<ClusterCache>);
 
-impl Feed {
+impl WatchSink {
     /// Returns once the cache has taken the changes, and says whether it wants more.
-    pub async fn deliver(&self, kind: Kind, changes: Vec<Change>) -> bool {
+    pub async fn deliver(&self, kind: Kind, changes: Vec<WatchEvent>) -> bool {
         self.0.send(Observed { kind, changes }).await.unwrap_or(false)
     }
 }
@@ -53,17 +53,17 @@ impl Feed {
 #[derive(Clone)]
 pub struct Observer {
     cache: Addr<ClusterCache>,
-    outlooks: watch::Receiver<Option<Arc<Outlook>>>,
+    outlooks: watch::Receiver<Option<Arc<PlanReport>>>,
 }
 
 impl Observer {
     /// The latest plan that has not been returned yet, or `None` if the actors have stopped.
-    pub async fn next(&mut self) -> Option<Arc<Outlook>> {
+    pub async fn next(&mut self) -> Option<Arc<PlanReport>> {
         self.outlooks.changed().await.ok()?;
         self.outlooks.borrow_and_update().clone()
     }
 
-    pub fn latest(&self) -> Option<Arc<Outlook>> {
+    pub fn latest(&self) -> Option<Arc<PlanReport>> {
         self.outlooks.borrow().clone()
     }
 
@@ -80,8 +80,8 @@ pub struct Autoscaler {
 }
 
 impl Autoscaler {
-    pub fn start(parts: Parts) -> Self {
-        let Parts { env, provider, api, metrics, store, watched, cache_arbiter } = parts;
+    pub fn start(parts: Dependencies) -> Self {
+        let Dependencies { env, provider, api, metrics, store, watched, cache_arbiter } = parts;
         let actor = ClusterCache::new(store, &watched, env.clone());
         let cache = ClusterCache::start_in_arbiter(&cache_arbiter, |_| actor);
         let ((sender, outlooks), (stop, stopped)) = (watch::channel(None), watch::channel(false));
@@ -89,8 +89,8 @@ impl Autoscaler {
         Self { observer: Observer { cache, outlooks }, stop, office: actix::spawn(office.run(stopped)) }
     }
 
-    pub fn feed(&self) -> Feed {
-        Feed(self.observer.cache.clone())
+    pub fn feed(&self) -> WatchSink {
+        WatchSink(self.observer.cache.clone())
     }
 
     pub fn observer(&self) -> Observer {

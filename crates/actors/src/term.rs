@@ -7,11 +7,11 @@ use crate::gate::Gate;
 use crate::lease::{Authority, Elector};
 use crate::messages::{Abandon, Attach, Flush, IsCalling, LeaseTrouble, Shutdown};
 use crate::planner::ScaleDownPlanner;
-use crate::reporter::{Outlook, Reporter};
+use crate::reporter::{PlanReport, Reporter};
 use crate::state::{Shelf, StateKeeper, Stored};
 use crate::{Env, Metrics, Mode};
 use actix::prelude::*;
-use bellows_cloud::Provider;
+use bellows_cloud::CloudProvider;
 use bellows_cluster::live::ClusterApi;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,11 +23,11 @@ const CALL_PATIENCE: Duration = Duration::from_secs(5);
 /// What outlasts the terms.
 pub(crate) struct Office {
     pub env: Env,
-    pub provider: Arc<dyn Provider>,
+    pub provider: Arc<dyn CloudProvider>,
     pub api: Option<Arc<dyn ClusterApi>>,
     pub cache: Addr<ClusterCache>,
     pub metrics: Metrics,
-    pub outlooks: watch::Sender<Option<Arc<Outlook>>>,
+    pub outlooks: watch::Sender<Option<Arc<PlanReport>>>,
 }
 
 struct Term {

@@ -4,9 +4,9 @@ use crate::actuator::{Ledger, LedgerState, RemovalsState};
 use crate::estimator::{Brake, Disputes};
 use crate::happening::{Happening, Setback};
 use crate::messages::View;
-use crate::{GrowthSettings, PaceSettings};
+use crate::{ScaleDownSettings, ScaleUpSettings};
 use bellows_model::*;
-use bellows_plan::Treatment;
+use bellows_plan::PodOverride;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ fn minute(count: u64) -> Timestamp {
 fn ledger(stored: LedgerState) -> Ledger {
     let [disagreement_timeout, max_provision_time, initial_backoff, max_backoff, backoff_reset] =
         [3, 15, 5, 30, 180].map(Duration::from_mins);
-    let settings = GrowthSettings {
+    let settings = ScaleUpSettings {
         disagreement_timeout,
         max_nodes_per_scale_up: 100,
         max_provision_time,
@@ -102,10 +102,10 @@ fn a_machine_whose_deletion_did_not_happen_still_counts_against_the_maximum() {
     assert!(ledger.reserve(&one_more, 1, minute(2)).is_some());
 }
 
-fn pace(delays_are_local: bool) -> PaceSettings {
+fn pace(delays_are_local: bool) -> ScaleDownSettings {
     let [unneeded_time, unready_time, delay_after_add, delay_after_delete, delay_after_failure] =
         [10, 20, 10, 0, 3].map(Duration::from_mins);
-    PaceSettings {
+    ScaleDownSettings {
         unneeded_time,
         unready_time,
         delay_after_add,
@@ -180,7 +180,7 @@ fn a_pod_that_the_scheduler_goes_on_refusing_gets_one_new_node() {
         disputes.update(std::slice::from_ref(&pod), &snapshot, Duration::from_mins(3), minute(at));
         disputes.treatments().next().map(|(_, treatment)| treatment)
     };
-    assert_eq!([0, 2, 3].map(|at| treatment_at(&mut disputes, at)), [None, None, Some(Treatment::NewNodeOnly)]);
+    assert_eq!([0, 2, 3].map(|at| treatment_at(&mut disputes, at)), [None, None, Some(PodOverride::NewNodeOnly)]);
     disputes.record_purchase(&pod);
     assert_eq!((treatment_at(&mut disputes, 60), disputes.warnings().count()), (None, 1));
 }

@@ -5,8 +5,8 @@ use crate::flags::{Flags, Question};
 use crate::observation::observe;
 use crate::output::{self, Format};
 use bellows_cluster::files::{Manifest, SnapshotFiles};
-use bellows_explain::what_if::{Supposition, suppose};
-use bellows_explain::{Situation, Subject, explain, saved};
+use bellows_explain::what_if::{WhatIfInput, suppose};
+use bellows_explain::{ExplainInput, Subject, explain, saved};
 use bellows_model::Plan;
 use bellows_model::text::count;
 
@@ -22,12 +22,12 @@ fn manifests(flags: &Flags) -> Result<Vec<(String, Manifest)>, Failure> {
 
 fn what_if(
     flags: &Flags,
-    actual: &Situation,
+    actual: &ExplainInput,
     manifests: Vec<(String, Manifest)>,
     namespace: &str,
-) -> Result<(Situation, Plan), Failure> {
+) -> Result<(ExplainInput, Plan), Failure> {
     let namespace = flags.dry.what_if_namespace.as_deref().unwrap_or(namespace).into();
-    suppose(actual, &Supposition { manifests, namespace, losses: flags.dry.what_if_lose.clone() })
+    suppose(actual, &WhatIfInput { manifests, namespace, losses: flags.dry.what_if_lose.clone() })
         .map_err(Failure::Input)
 }
 

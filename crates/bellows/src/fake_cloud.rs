@@ -7,7 +7,7 @@ use bellows_cloud_fake::FakeCloud;
 use bellows_cloud_grpc::Revision;
 use bellows_cloud_grpc::transport::Address;
 use bellows_cluster::files::read_text;
-use bellows_cluster::live::{Change, Scope, Target, connect, watch};
+use bellows_cluster::live::{ListScope, Target, WatchEvent, connect, watch};
 use bellows_fake_server::{Dialect, Server, Tls};
 use bellows_model::{Kind, Store};
 use std::cell::RefCell;
@@ -79,11 +79,11 @@ pub async fn run(flags: &FakeCloudFlags) -> Result<(), Failure> {
     let (cloud, machines) = FakeCloud::new(config, client.clone());
     let ((sender, mut nodes), store) =
         (tokio::sync::watch::channel(Vec::new()), RefCell::new((Store::default(), false)));
-    let follow = watch(client, Scope::all(Kind::Node), async |changes: Vec<Change>| {
+    let follow = watch(client, ListScope::all(Kind::Node), async |changes: Vec<WatchEvent>| {
         let (store, is_listed) = &mut *store.borrow_mut();
         for change in changes {
-            *is_listed |= matches!(change, Change::Listed(_));
-            if let Change::Failed(error) = &change {
+            *is_listed |= matches!(change, WatchEvent::Listed(_));
+            if let WatchEvent::Failed(error) = &change {
                 tracing::warn!(cause = ?error.to_string(), "the watch of nodes is failing");
             }
             change.apply_to(Kind::Node, store);

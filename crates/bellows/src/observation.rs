@@ -4,16 +4,16 @@ use crate::failure::Failure;
 use crate::flags::Flags;
 use crate::progress::Progress;
 use crate::run;
-use bellows_actors::{Mode, Outlook, Settings};
+use bellows_actors::{Mode, PlanReport, Settings};
 use bellows_cluster::files::{Loaded, SnapshotFiles};
-use bellows_explain::{Situation, saved};
+use bellows_explain::{ExplainInput, saved};
 use bellows_model::Plan;
 use bellows_plan::Options;
 use std::sync::Arc;
 use std::time::Instant;
 
 pub struct Observation {
-    pub situation: Situation,
+    pub situation: ExplainInput,
     /// The actors' plan. A saved snapshot needs no actors.
     pub plan: Option<Plan>,
     pub settings: Settings,
@@ -23,8 +23,13 @@ pub struct Observation {
     pub load_ms: f64,
 }
 
-pub fn situation(outlook: &Outlook, options: Arc<Options>) -> Situation {
-    Situation { world: outlook.world.clone(), options, seniority: outlook.seniority.clone(), due: outlook.due.clone() }
+pub fn situation(outlook: &PlanReport, options: Arc<Options>) -> ExplainInput {
+    ExplainInput {
+        world: outlook.world.clone(),
+        options,
+        seniority: outlook.seniority.clone(),
+        due: outlook.due.clone(),
+    }
 }
 
 pub async fn observe(flags: &Flags) -> Result<Observation, Failure> {
@@ -76,7 +81,7 @@ async fn from_files(flags: &Flags) -> Result<Observation, Failure> {
         }
         (None, Some(mut saved)) => {
             saved.world.now = now.unwrap_or(saved.world.now);
-            (Situation { options, ..saved }, None)
+            (ExplainInput { options, ..saved }, None)
         }
         (None, None) => return Err(Failure::input(crate::providers::NO_PROVIDER)),
     };

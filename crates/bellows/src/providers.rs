@@ -1,10 +1,10 @@
 //! Makes the provider that the flags ask for. Its files are read before anything is connected to.
 
 use crate::failure::Failure;
-use crate::flags::{CloudProvider, Flags};
+use crate::flags::{Flags, ProviderName};
 use actix::Arbiter;
 use bellows_actors::{Metrics, Mode, Settings};
-use bellows_cloud::{Overlaid, Overlay, Provider};
+use bellows_cloud::{CloudProvider, Overlay, OverlayProvider};
 use bellows_cloud_fake::{FakeCloud, PaperCloud};
 use bellows_cloud_grpc::{Bridge, BridgeSettings, External};
 use bellows_cluster::files::read_text;
@@ -18,7 +18,7 @@ pub const NO_PROVIDER: &str =
 
 enum Source {
     Fake(bellows_cloud_fake::Config),
-    Real(Arc<dyn Provider>),
+    Real(Arc<dyn CloudProvider>),
 }
 
 pub struct Cloud {
@@ -49,12 +49,12 @@ impl Cloud {
         let overlay =
             cloud.config.as_deref().map(|path| read_file(path, Overlay::parse)).transpose()?.unwrap_or_default();
         let source = match cloud.cloud_provider.ok_or_else(|| Failure::input(NO_PROVIDER))? {
-            CloudProvider::Fake => Source::Fake(read_fake(file()?, acts)?),
-            CloudProvider::Aws => Source::Real(aws(flags, settings, metrics.clone()).await?),
-            CloudProvider::Externalgrpc => Source::Real(Arc::new(read_file(file()?, |text| {
+            ProviderName::Fake => Source::Fake(read_fake(file()?, acts)?),
+            ProviderName::Aws => Source::Real(aws(flags, settings, metrics.clone()).await?),
+            ProviderName::Externalgrpc => Source::Real(Arc::new(read_file(file()?, |text| {
                 External::provider(text, settings.group_defaults(), acts)
             })?)),
-            CloudProvider::Grpc => {
+            ProviderName::Grpc => {
                 let settings = BridgeSettings {
                     groups: cloud
                         .nodes
@@ -80,8 +80,8 @@ impl Cloud {
     }
 
     /// The fake cloud makes its nodes in `cluster`. Without one it only answers questions.
-    pub fn provider(self, cluster: Option<kube::Client>) -> Arc<dyn Provider> {
-        let provider: Arc<dyn Provider> = match (self.source, cluster) {
+    pub fn provider(self, cluster: Option<kube::Client>) -> Arc<dyn CloudProvider> {
+        let provider: Arc<dyn CloudProvider> = match (self.source, cluster) {
             (Source::Real(provider), _) => provider,
             (Source::Fake(config), None) => Arc::new(PaperCloud(config)),
             (Source::Fake(config), Some(client)) => {
@@ -90,12 +90,12 @@ impl Cloud {
                 Arc::new(provider)
             }
         };
-        Arc::new(Overlaid(provider, self.overlay))
+        Arc::new(OverlayProvider(provider, self.overlay))
     }
 }
 
 #[cfg(feature = "aws")]
-async fn aws(flags: &Flags, settings: &Settings, metrics: Metrics) -> Result<Arc<dyn Provider>, Failure> {
+async fn aws(flags: &Flags, settings: &Settings, metrics: Metrics) -> Result<Arc<dyn CloudProvider>, Failure> {
     use bellows_cloud_aws::{Aws, Clients, Discovery, Endpoints, load_sdk_config};
     let cloud = &flags.cloud;
     let settings = bellows_cloud_aws::Settings {
@@ -117,6 +117,6 @@ async fn aws(flags: &Flags, settings: &Settings, metrics: Metrics) -> Result<Arc
 }
 
 #[cfg(not(feature = "aws"))]
-async fn aws(_: &Flags, _: &Settings, _: Metrics) -> Result<Arc<dyn Provider>, Failure> {
+async fn aws(_: &Flags, _: &Settings, _: Metrics) -> Result<Arc<dyn CloudProvider>, Failure> {
     Err(Failure::input("--cloud-provider=aws: this binary was built without the feature `aws`"))
 }

@@ -7,7 +7,7 @@ use axum::Router;
 use axum::http::{HeaderMap, StatusCode, header, uri::Authority};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use bellows_actors::{Observer, Outlook};
+use bellows_actors::{Observer, PlanReport};
 use bellows_plan::Options;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ struct Server {
     turn: Arc<Semaphore>,
 }
 
-type Render = fn(&Server, &Outlook, &mut Vec<u8>) -> std::io::Result<()>;
+type Render = fn(&Server, &PlanReport, &mut Vec<u8>) -> std::io::Result<()>;
 
 const DOCUMENTS: [(&str, &str, Render); 3] = [
     ("/", "text/html; charset=utf-8", |_, it, out| bellows_explain::page::write(&it.plan, &it.world, out)),

@@ -7,7 +7,7 @@ use crate::progress::Progress;
 use crate::providers::Cloud;
 use crate::signals::Signals;
 use actix::Arbiter;
-use bellows_actors::{Autoscaler, Env, Metrics, Mode, Observer, Outlook, Parts, Settings, watched_scopes};
+use bellows_actors::{Autoscaler, Dependencies, Env, Metrics, Mode, Observer, PlanReport, Settings, watched_scopes};
 use bellows_cluster::live::{KubeApi, connect, watch};
 use bellows_model::{Plan, Stats, Store, Timestamp};
 use std::sync::Arc;
@@ -42,7 +42,7 @@ fn env(fixed: Option<Timestamp>, settings: Settings) -> Env {
 }
 
 pub fn start_offline(now: Option<Timestamp>, settings: Settings, cloud: Cloud, store: Store) -> Autoscaler {
-    Autoscaler::start(Parts {
+    Autoscaler::start(Dependencies {
         env: env(now, settings),
         metrics: cloud.metrics.clone(),
         provider: cloud.provider(None),
@@ -68,7 +68,7 @@ pub async fn start_live(
     let provider = cloud.provider((settings.mode == Mode::Act).then(|| client.clone()));
     let scopes = watched_scopes(&settings.planning);
     let cache_arbiter = Arbiter::new().handle();
-    let autoscaler = Autoscaler::start(Parts {
+    let autoscaler = Autoscaler::start(Dependencies {
         env: env(flags.dry.now, settings),
         metrics: metrics.clone(),
         provider,
@@ -93,7 +93,7 @@ fn actors_stopped() -> Failure {
 }
 
 /// Waits for a plan, but not for a cluster or cloud that keeps failing.
-pub async fn first_outlook(mut observer: Observer, is_live: bool) -> Result<Arc<Outlook>, Failure> {
+pub async fn first_outlook(mut observer: Observer, is_live: bool) -> Result<Arc<PlanReport>, Failure> {
     let mut last_well = Instant::now();
     let progress = is_live.then(Progress::of_objects);
     loop {

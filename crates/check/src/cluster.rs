@@ -1,7 +1,7 @@
 //! A cluster as plain lists.
 
 use bellows_model::{
-    ClassCapacity, DiskId, Node, NodeDriver, NodeGroup, Pod, Snapshot, Str, Volume, VolumePhase, keys,
+    ClassCapacity, DiskId, Node, NodeDriver, NodeGroup, PersistentVolume, Pod, Snapshot, Str, VolumePhase, keys,
 };
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ pub(crate) struct Cluster<'a> {
     pub snapshot: &'a Snapshot,
     pub machines: Vec<Machine>,
     /// With those that new nodes will publish.
-    pub volumes: Vec<Volume>,
+    pub volumes: Vec<PersistentVolume>,
 }
 
 impl<'a> Cluster<'a> {
@@ -85,7 +85,7 @@ impl<'a> Cluster<'a> {
             let term =
                 bellows_model::NodeSelectorTerm { labels: bellows_model::LabelSelector(vec![here]), name: Vec::new() };
             let affinity = Some(Arc::new(bellows_model::NodeSelector(vec![term])));
-            self.volumes.push(Volume {
+            self.volumes.push(PersistentVolume {
                 name: format!("{name}-{number}").into(),
                 affinity,
                 phase: VolumePhase::Available,

@@ -2,7 +2,7 @@
 
 use crate::cluster::Cluster;
 use crate::{Case, require};
-use bellows_model::{NodeGroup, ObjectKey, Pod, PodCode, PodRole};
+use bellows_model::{NodeGroup, ObjectKey, Pod, PodRole, UnschedulableReason};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -64,8 +64,10 @@ pub(crate) fn check(case: &Case, cluster: &mut Cluster) -> Result<(), String> {
     // A removal may have moved waiting pods, which opens room that the scale-up did not have.
     let removed = |machine: &usize| plan.scale_down.iter().any(|it| it.node == cluster.machines[*machine].node.name);
     let staying: Vec<usize> = (0..cluster.machines.len()).filter(|machine| !removed(machine)).collect();
-    let owed =
-        plan.unschedulable.iter().filter(|it| it.reasons.iter().all(|reason| reason.code != PodCode::Expendable));
+    let owed = plan
+        .unschedulable
+        .iter()
+        .filter(|it| it.reasons.iter().all(|reason| reason.code != UnschedulableReason::Expendable));
     owed.into_iter().try_for_each(|entry| nothing_would_help(case, cluster, &staying, pending[&entry.pod]))
 }
 

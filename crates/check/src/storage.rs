@@ -1,30 +1,34 @@
 //! The scheduler's volume filters, and the traces of a binding.
 
 use crate::cluster::{Cluster, Machine};
-use bellows_model::{AccessMode, Claim, DiskId, Node, Pod, Str, Volume, VolumePhase, keys};
+use bellows_model::{AccessMode, DiskId, Node, PersistentVolume, PersistentVolumeClaim, Pod, Str, VolumePhase, keys};
 use std::collections::BTreeSet;
 
-pub(crate) fn reaches(node: &Node, volume: &Volume) -> bool {
+pub(crate) fn reaches(node: &Node, volume: &PersistentVolume) -> bool {
     volume.affinity.as_ref().is_none_or(|affinity| affinity.matches_labels(&node.labels))
 }
 
-pub(crate) fn lives_on(node: &Node, volume: &Volume) -> bool {
+pub(crate) fn lives_on(node: &Node, volume: &PersistentVolume) -> bool {
     let mut requirements = volume.affinity.iter().flat_map(|it| &it.0).flat_map(|term| &term.labels.0);
     requirements.any(|it| it.key == keys::HOSTNAME && it.matches(&node.labels))
 }
 
-fn is_in_labelled_zone(node: &Node, volume: &Volume) -> bool {
+fn is_in_labelled_zone(node: &Node, volume: &PersistentVolume) -> bool {
     let zones = volume.labels.get(keys::ZONE).or(volume.labels.get(keys::BETA_ZONE));
     zones.zip(node.zone()).is_none_or(|(zones, zone)| zones.split("__").any(|it| it == zone))
 }
 
 impl Cluster<'_> {
     /// The pod's claims as they are when it is scheduled, each with whether it is ephemeral.
-    fn claims(&self, pod: &Pod, is_moved: bool) -> Vec<(Option<Claim>, bool)> {
-        let as_scheduled = |claim: &Claim, is_ephemeral: bool| match is_moved && is_ephemeral {
-            true => {
-                Claim { volume: None, bind_completed: false, selected_node: None, uid: "fresh".into(), ..claim.clone() }
-            }
+    fn claims(&self, pod: &Pod, is_moved: bool) -> Vec<(Option<PersistentVolumeClaim>, bool)> {
+        let as_scheduled = |claim: &PersistentVolumeClaim, is_ephemeral: bool| match is_moved && is_ephemeral {
+            true => PersistentVolumeClaim {
+                volume: None,
+                bind_completed: false,
+                selected_node: None,
+                uid: "fresh".into(),
+                ..claim.clone()
+            },
             false => claim.clone(),
         };
         let claims = pod.claim_keys().map(|(key, template)| (self.snapshot.claims.get(&key), template.is_some()));
@@ -32,7 +36,7 @@ impl Cluster<'_> {
     }
 
     pub fn disks(&self, pod: &Pod, is_moved: bool) -> Vec<DiskId> {
-        let disk = |claim: Claim| match &claim.volume {
+        let disk = |claim: PersistentVolumeClaim| match &claim.volume {
             Some(name) => self.snapshot.volumes.get(name)?.disk.clone(),
             None => {
                 let driver = self.snapshot.storage_classes.get(claim.spec.class.as_ref()?)?.driver();
@@ -118,9 +122,9 @@ impl Cluster<'_> {
         self.is_within_limits(&self.disks(pod, is_moved), machine).then_some(took)
     }
 
-    fn smallest_free_volume(&self, claim: &Claim, node: &Node, took: &[Str]) -> Option<Str> {
+    fn smallest_free_volume(&self, claim: &PersistentVolumeClaim, node: &Node, took: &[Str]) -> Option<Str> {
         let spec = &claim.spec;
-        let is_eligible = |volume: &&Volume| {
+        let is_eligible = |volume: &&PersistentVolume| {
             Some(&volume.class) == spec.class.as_ref()
                 && volume.phase == VolumePhase::Available
                 && volume.claim.is_none()

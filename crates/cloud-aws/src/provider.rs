@@ -4,8 +4,8 @@ use crate::prices::Prices;
 use crate::size::History;
 use crate::{Clients, Discovery};
 use async_trait::async_trait;
-use bellows_cloud::{CloudError, Provider};
-use bellows_model::{Inventory, Node, NodeFinder, NodeGroup, Str};
+use bellows_cloud::{CloudError, CloudProvider};
+use bellows_model::{Inventory, Node, NodeGroup, NodesByInstance, Str};
 use futures::StreamExt;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -77,7 +77,7 @@ impl Aws {
 
     /// The last reading, if it is recent and the cluster shows no sign that anything has changed since.
     fn still_current(&self, nodes: &[Arc<Node>]) -> Option<Inventory> {
-        let (state, finder) = (self.state(), NodeFinder::new(nodes.iter()));
+        let (state, finder) = (self.state(), NodesByInstance::new(nodes.iter()));
         let is_settled = |group: &NodeGroup| {
             let is_filled = group.instances.len() == group.target_size as usize || group.launch_failure.is_some();
             is_filled && group.instances.iter().all(|instance| finder.node_of(instance).is_some())
@@ -88,7 +88,7 @@ impl Aws {
 }
 
 #[async_trait]
-impl Provider for Aws {
+impl CloudProvider for Aws {
     async fn inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError> {
         if let Some(inventory) = self.still_current(nodes) {
             return Ok(inventory);

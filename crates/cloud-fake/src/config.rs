@@ -2,7 +2,7 @@
 
 use bellows_cloud::config::{ConfigError, MachineTypeEntry, TemplateEntry, parse_yaml, price};
 use bellows_model::text::parse_duration;
-use bellows_model::{GroupRecipe, MachineType, NodeGroup, NodeTemplate, Origin, Str, keys};
+use bellows_model::{MachineType, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, Str, keys};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 use std::collections::BTreeSet;
@@ -123,14 +123,14 @@ impl Config {
     }
 
     /// A group of one of the file's machine types.
-    pub(crate) fn group_of(&self, name: Str, recipe: &GroupRecipe) -> Option<GroupConfig> {
+    pub(crate) fn group_of(&self, name: Str, recipe: &NodeGroupSpec) -> Option<GroupConfig> {
         let machine = self.machine_types.iter().find(|it| it.name == recipe.machine_type)?;
         let mut template = machine.template.clone();
         let own = [(keys::NODE_GROUP.into(), name.clone()), (keys::INSTANCE_TYPE.into(), machine.name.clone())];
         template.labels = template.labels.with(recipe.labels.iter().cloned().chain(own));
         let group = NodeGroup {
             name,
-            max_size: GroupRecipe::MAX_SIZE,
+            max_size: NodeGroupSpec::MAX_SIZE,
             price_per_hour: machine.price_per_hour,
             template: template.clone(),
             origin: Origin::Autoprovisioned,

@@ -1,8 +1,8 @@
 use crate::Config;
 use async_trait::async_trait;
-use bellows_cloud::{CloudError, Provider};
+use bellows_cloud::{CloudError, CloudProvider};
 use bellows_model::{
-    CloudTerms, GroupRecipe, Instance, InstanceState, Inventory, Node, NodeGroup, Snapshot, Str, keys,
+    Instance, InstanceState, Inventory, Node, NodeGroup, NodeGroupSpec, ProviderInfo, Snapshot, Str, keys,
 };
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,8 +18,8 @@ impl Config {
         absent.map(|(group, node)| format!("group {group} lists node {node}, which is not in the snapshot")).collect()
     }
 
-    pub(crate) fn terms(&self) -> CloudTerms {
-        CloudTerms { machine_types: self.machine_types.clone(), ..CloudTerms::default() }
+    pub(crate) fn terms(&self) -> ProviderInfo {
+        ProviderInfo { machine_types: self.machine_types.clone(), ..ProviderInfo::default() }
     }
 
     /// With the groups that an earlier run created, as their nodes' labels show them.
@@ -31,11 +31,11 @@ impl Config {
             else {
                 continue;
             };
-            if GroupRecipe::is_name_for(name, machine_type) && config.groups.iter().all(|it| it.group.name != *name) {
+            if NodeGroupSpec::is_name_for(name, machine_type) && config.groups.iter().all(|it| it.group.name != *name) {
                 let labels = node.labels.iter().filter(|(_, value)| *value != node.name).cloned().collect();
                 config
                     .groups
-                    .extend(self.group_of(name.clone(), &GroupRecipe { machine_type: machine_type.clone(), labels }));
+                    .extend(self.group_of(name.clone(), &NodeGroupSpec { machine_type: machine_type.clone(), labels }));
             }
         }
         config
@@ -66,7 +66,7 @@ fn read_only() -> Result<(), CloudError> {
 }
 
 #[async_trait]
-impl Provider for PaperCloud {
+impl CloudProvider for PaperCloud {
     async fn inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError> {
         let config = self.0.with_created_groups(nodes);
         let groups = config.groups.iter().zip(config.members(nodes)).map(|(config, members)| NodeGroup {

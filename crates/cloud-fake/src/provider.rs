@@ -2,8 +2,8 @@ use crate::machines::{Life, Machine, Machines, OWN_LABEL, State, strikes};
 use crate::paper::instance_for;
 use crate::{Config, players};
 use async_trait::async_trait;
-use bellows_cloud::{CloudError, Provider};
-use bellows_model::{GroupRecipe, Instance, InstanceState, Inventory, Node, NodeGroup, Str};
+use bellows_cloud::{CloudError, CloudProvider};
+use bellows_model::{Instance, InstanceState, Inventory, Node, NodeGroup, NodeGroupSpec, Str};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -46,7 +46,7 @@ impl FakeCloud {
         &self,
         name: &str,
         bounds: RangeInclusive<u32>,
-        recipe: &GroupRecipe,
+        recipe: &NodeGroupSpec,
         nodes: &[Arc<Node>],
     ) -> Result<(), CloudError> {
         let mut state = self.machines.lock();
@@ -88,7 +88,7 @@ fn adopt(state: &mut State, group: usize, members: &[&Arc<Node>]) {
 }
 
 #[async_trait]
-impl Provider for FakeCloud {
+impl CloudProvider for FakeCloud {
     async fn inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError> {
         let mut state = self.machines.lock();
         if !self.has_adopted.swap(true, Ordering::Relaxed) {
@@ -145,8 +145,8 @@ impl Provider for FakeCloud {
         self.machines.lock().index_of(group).map(drop)
     }
 
-    async fn create_group(&self, recipe: &GroupRecipe) -> Result<(), CloudError> {
-        self.add_group(&recipe.group_name(), 0..=GroupRecipe::MAX_SIZE, recipe, &[])
+    async fn create_group(&self, recipe: &NodeGroupSpec) -> Result<(), CloudError> {
+        self.add_group(&recipe.group_name(), 0..=NodeGroupSpec::MAX_SIZE, recipe, &[])
     }
 
     async fn delete_group(&self, group: &str) -> Result<(), CloudError> {

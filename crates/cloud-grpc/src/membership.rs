@@ -2,7 +2,7 @@
 
 use crate::link::CallError;
 use crate::remote::{Protocol, Reported};
-use bellows_model::{Instance, InstanceState, Labels, Node, NodeFinder, Str, Timestamp, younger_than};
+use bellows_model::{Instance, InstanceState, Labels, Node, NodesByInstance, Str, Timestamp, younger_than};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -50,7 +50,7 @@ impl Membership {
         reports.iter().flat_map(|(_, all)| all).for_each(|it| *uses.entry(&it.id).or_default() += 1);
         let is_useless =
             |id: &str| id.is_empty() || id.ends_with("://") || uses.get(id).is_some_and(|&count| count > 1);
-        let finder = NodeFinder::new(nodes.iter());
+        let finder = NodesByInstance::new(nodes.iter());
         let node_of = |it: &Reported| {
             finder
                 .node_of(&Instance { id: it.id.as_str().into(), ..Instance::default() })

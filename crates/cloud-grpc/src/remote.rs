@@ -5,8 +5,8 @@ use crate::membership::Membership;
 use crate::messages::kubernetes;
 use crate::{options, template};
 use async_trait::async_trait;
-use bellows_cloud::{CloudError, Provider};
-use bellows_model::{CloudTerms, GroupOptions, GroupRecipe, Inventory, Node, NodeGroup, NodeTemplate, Str};
+use bellows_cloud::{CloudError, CloudProvider};
+use bellows_model::{GroupOptions, Inventory, Node, NodeGroup, NodeGroupSpec, NodeTemplate, ProviderInfo, Str};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -32,7 +32,7 @@ pub trait Protocol: Send + Sync {
     fn link(&self) -> &Link;
     fn states_are_reliable(&self) -> bool;
     /// The groups, with their bounds and whatever else is known without asking about each.
-    async fn list(&self, acts: bool) -> Answer<(Vec<NodeGroup>, CloudTerms)>;
+    async fn list(&self, acts: bool) -> Answer<(Vec<NodeGroup>, ProviderInfo)>;
     async fn target_size(&self, group: &str) -> Answer<i32>;
     async fn instances(&self, group: &str) -> Answer<Vec<Reported>>;
     async fn group_of(&self, node: &Node) -> Answer<Option<Str>>;
@@ -43,7 +43,7 @@ pub trait Protocol: Send + Sync {
     async fn resize(&self, group: &str, delta: i32) -> Answer<()>;
     async fn delete(&self, group: &str, node: &Node) -> Answer<()>;
 
-    async fn create_group(&self, _recipe: &GroupRecipe) -> Answer<()> {
+    async fn create_group(&self, _recipe: &NodeGroupSpec) -> Answer<()> {
         Err(CallError { fault: Fault::Unimplemented, message: "this protocol cannot create groups".into() })
     }
 
@@ -125,7 +125,7 @@ impl<P: Protocol> Remote<P> {
 }
 
 #[async_trait]
-impl<P: Protocol> Provider for Remote<P> {
+impl<P: Protocol> CloudProvider for Remote<P> {
     async fn inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError> {
         let mut known = self.known.lock().await;
         let (mut groups, mut terms) = self.protocol.list(self.acts).await?;
@@ -201,7 +201,7 @@ impl<P: Protocol> Provider for Remote<P> {
         }
     }
 
-    async fn create_group(&self, recipe: &GroupRecipe) -> Result<(), CloudError> {
+    async fn create_group(&self, recipe: &NodeGroupSpec) -> Result<(), CloudError> {
         self.may_act()?;
         Ok(self.protocol.create_group(recipe).await?)
     }

@@ -1,12 +1,14 @@
 //! What Bellows needs from a cloud. Each provider is a crate of its own.
 
+mod compat;
 pub mod config;
 mod overlay;
 
-pub use overlay::{Overlaid, Overlay};
+pub use compat::*;
+pub use overlay::{Overlay, OverlayProvider};
 
 use async_trait::async_trait;
-use bellows_model::{GroupRecipe, Inventory, Node, Str};
+use bellows_model::{Inventory, Node, NodeGroupSpec, Str};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +24,7 @@ pub enum CloudError {
 }
 
 #[async_trait]
-pub trait Provider: Send + Sync {
+pub trait CloudProvider: Send + Sync {
     /// Every group as it is now. The answer must reflect all calls that have returned.
     /// `nodes` are the cluster's nodes, for providers that know members by their labels.
     async fn inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError>;
@@ -38,7 +40,7 @@ pub trait Provider: Send + Sync {
     async fn withdraw(&self, group: &str, count: u32) -> Result<(), CloudError>;
 
     /// Creates an empty group under the recipe's name. Asked only of a provider that offers machine types.
-    async fn create_group(&self, _recipe: &GroupRecipe) -> Result<(), CloudError> {
+    async fn create_group(&self, _recipe: &NodeGroupSpec) -> Result<(), CloudError> {
         Err(CloudError::Refused("this provider cannot create groups".into()))
     }
 

@@ -1,9 +1,9 @@
 //! Bellows' own configuration file, which says of groups and machine types what a provider cannot.
 
 use crate::config::{ConfigError, MachineTypeEntry, TemplateEntry, parse_yaml, price};
-use crate::{CloudError, Provider};
+use crate::{CloudError, CloudProvider};
 use async_trait::async_trait;
-use bellows_model::{GroupRecipe, Inventory, MachineType, Node, NodeTemplate, Origin, Str, keys};
+use bellows_model::{Inventory, MachineType, Node, NodeGroupSpec, NodeTemplate, Origin, Str, keys};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 use std::sync::Arc;
@@ -72,7 +72,7 @@ impl Overlay {
     pub fn apply(&self, Inventory { groups, terms }: &mut Inventory) {
         for known in &self.machine_types {
             let is_of_it = |origin: &Origin, name: &str| {
-                *origin == Origin::Autoprovisioned && GroupRecipe::is_name_for(name, &known.name)
+                *origin == Origin::Autoprovisioned && NodeGroupSpec::is_name_for(name, &known.name)
             };
             for group in groups.iter_mut() {
                 if is_of_it(&group.origin, &group.name)
@@ -103,10 +103,10 @@ impl Overlay {
 }
 
 /// A provider as seen through an [`Overlay`].
-pub struct Overlaid(pub Arc<dyn Provider>, pub Overlay);
+pub struct OverlayProvider(pub Arc<dyn CloudProvider>, pub Overlay);
 
 #[async_trait]
-impl Provider for Overlaid {
+impl CloudProvider for OverlayProvider {
     async fn inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError> {
         let mut inventory = self.0.inventory(nodes).await?;
         self.1.apply(&mut inventory);
@@ -125,7 +125,7 @@ impl Provider for Overlaid {
         self.0.withdraw(group, count).await
     }
 
-    async fn create_group(&self, recipe: &GroupRecipe) -> Result<(), CloudError> {
+    async fn create_group(&self, recipe: &NodeGroupSpec) -> Result<(), CloudError> {
         self.0.create_group(recipe).await
     }
 

@@ -1,6 +1,7 @@
-//! Answers "why?" and "what if?". Everything here works on a [`Situation`], whether that came from a live
+//! Answers "why?" and "what if?". Everything here works on a [`ExplainInput`], whether that came from a live
 //! cluster, from manifests or from a saved snapshot, and nothing here touches the network.
 
+mod compat;
 pub mod dot;
 mod node;
 pub mod page;
@@ -10,7 +11,9 @@ mod situation;
 mod subject;
 pub mod what_if;
 
+#[allow(deprecated)]
+pub use compat::Situation;
 pub use node::NodeExplanation;
 pub use pod::PodExplanation;
-pub use situation::Situation;
+pub use situation::ExplainInput;
 pub use subject::{Explanation, Subject, explain};

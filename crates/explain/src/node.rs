@@ -1,8 +1,8 @@
 //! Why a node stays, when it could go, and where its pods would go.
 
-use crate::Situation;
+use crate::ExplainInput;
 use bellows_model::text::{count, duration, hourly};
-use bellows_model::{Move, NodeCode, Str, Timestamp, after};
+use bellows_model::{Move, Str, Timestamp, UnremovableReason, after};
 use bellows_plan::Blocker;
 use serde::Serialize;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub struct NodeExplanation {
 }
 
 impl NodeExplanation {
-    pub(crate) fn new(situation: &Situation, name: &Str, [ready_wait, unready_wait]: [Duration; 2]) -> Option<Self> {
+    pub(crate) fn new(situation: &ExplainInput, name: &Str, [ready_wait, unready_wait]: [Duration; 2]) -> Option<Self> {
         situation.world.snapshot.nodes.get(name)?;
         let (plan, mut hindsight) = situation.plan();
         let found = hindsight.node(name, &plan)?;
@@ -77,13 +77,13 @@ fn time(time: Timestamp) -> String {
 }
 
 fn removability(
-    situation: &Situation,
+    situation: &ExplainInput,
     name: &Str,
     blockers: &[Blocker],
     wait: Duration,
 ) -> (Option<Timestamp>, String) {
     let (now, span) = (situation.world.now, duration(wait));
-    if blockers.iter().any(|it| it.code == NodeCode::NotManaged) {
+    if blockers.iter().any(|it| it.code == UnremovableReason::NotManaged) {
         return (None, "Bellows removes only the nodes of its groups.".into());
     }
     if blockers.is_empty() {

@@ -1,10 +1,10 @@
 //! Why a pod is pending, and what would help.
 
-use crate::Situation;
+use crate::ExplainInput;
 use crate::situation::price_of;
 use bellows_model::text::{count, hourly, some_of};
-use bellows_model::{ObjectKey, Plan, Pod, PodCode, PodRole, Reason, Resources, Str};
-use bellows_plan::Remedy;
+use bellows_model::{ObjectKey, Plan, Pod, PodRole, Reason, Resources, Str, UnschedulableReason};
+use bellows_plan::Suggestion;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub struct PodExplanation {
     summary: String,
     requests: BTreeMap<String, String>,
     verdicts: Vec<Verdict>,
-    smallest_change: Option<Remedy>,
+    smallest_change: Option<Suggestion>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -35,13 +35,13 @@ enum Status {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Verdict {
-    code: PodCode,
+    code: UnschedulableReason,
     message: String,
     node_groups: Vec<Str>,
 }
 
 impl PodExplanation {
-    pub(crate) fn new(situation: &Situation, pod: &Arc<Pod>) -> Self {
+    pub(crate) fn new(situation: &ExplainInput, pod: &Arc<Pod>) -> Self {
         let (plan, mut hindsight) = situation.plan();
         let reasons = plan.unschedulable.iter().find(|it| it.pod == pod.key).map(|it| &*it.reasons);
         let (status, summary) = match reasons {
@@ -51,7 +51,7 @@ impl PodExplanation {
         let reasons = reasons.unwrap_or_default();
         let own_cause = || {
             let reason = reasons.iter().find(|reason| reason.node_group.is_none())?;
-            Some(Remedy { node_group: None, changes: vec![advice(reason.code)?.into()] })
+            Some(Suggestion { node_group: None, changes: vec![advice(reason.code)?.into()] })
         };
         let amounts = pod.shape.requests.iter().filter(|(name, _)| *name != bellows_model::PODS);
         Self {
@@ -77,7 +77,7 @@ impl PodExplanation {
                 groups => format!("  {}: {}", some_of(groups, MAX_GROUPS), it.message),
             }));
         }
-        if let Some(Remedy { node_group, changes }) = &self.smallest_change {
+        if let Some(Suggestion { node_group, changes }) = &self.smallest_change {
             let place = node_group.as_ref().map(|group| format!(", with group {group}")).unwrap_or_default();
             lines.extend([String::new(), format!("Smallest change that would help{place}:")]);
             lines.extend(changes.iter().map(|change| format!("  - {change}")));
@@ -87,7 +87,7 @@ impl PodExplanation {
 }
 
 fn fold(reasons: &[Reason]) -> Vec<Verdict> {
-    let mut causes: BTreeMap<(PodCode, String), Vec<Str>> = BTreeMap::new();
+    let mut causes: BTreeMap<(UnschedulableReason, String), Vec<Str>> = BTreeMap::new();
     for Reason { node_group, code, message } in reasons {
         // A group is judged by the node that it would add.
         let message =
@@ -97,7 +97,7 @@ fn fold(reasons: &[Reason]) -> Vec<Verdict> {
     causes.into_iter().map(|((code, message), node_groups)| Verdict { code, message, node_groups }).collect()
 }
 
-fn whereabouts(situation: &Situation, plan: &Plan, pod: &Pod) -> (Status, String) {
+fn whereabouts(situation: &ExplainInput, plan: &Plan, pod: &Pod) -> (Status, String) {
     if let Some(node) = &pod.node {
         let moves = plan.scale_down.iter().find(|it| it.node == *node).map(|it| &it.moves);
         let future = moves.map(|moves| match moves.iter().find(|it| it.pod == pod.key) {
@@ -110,7 +110,7 @@ fn whereabouts(situation: &Situation, plan: &Plan, pod: &Pod) -> (Status, String
         let place = waiting.node.as_ref().map_or("a node that is on its way".into(), |node| format!("node {node}"));
         let kept = plan.kept.iter().find(|it| Some(&it.node) == waiting.node.as_ref());
         let delay = kept
-            .filter(|it| it.code == bellows_model::NodeCode::Starting)
+            .filter(|it| it.code == bellows_model::UnremovableReason::Starting)
             .map(|it| format!(", which is starting: {}", it.message));
         return (Status::Waiting, format!("is pending, and has room on {place}{}", delay.unwrap_or_default()));
     }
@@ -133,26 +133,28 @@ fn whereabouts(situation: &Situation, plan: &Plan, pod: &Pod) -> (Status, String
 }
 
 /// For causes that lie with the pod. A group's causes get theirs from trying changes.
-fn advice(code: PodCode) -> Option<&'static str> {
+fn advice(code: UnschedulableReason) -> Option<&'static str> {
     Some(match code {
-        PodCode::ClaimMissing => "create the claim, or correct its name in the pod",
-        PodCode::ClaimUnbound => {
+        UnschedulableReason::ClaimMissing => "create the claim, or correct its name in the pod",
+        UnschedulableReason::ClaimUnbound => {
             "see to the claim's provisioner or volume, or use a class with volumeBindingMode WaitForFirstConsumer"
         }
-        PodCode::ClaimInUse => "stop the pod that uses the claim, or give this pod a claim of its own",
-        PodCode::VolumeNodeGone => {
+        UnschedulableReason::ClaimInUse => "stop the pod that uses the claim, or give this pod a claim of its own",
+        UnschedulableReason::VolumeNodeGone => {
             "bring the node back, or delete the claim and the pod to start afresh without its data"
         }
-        PodCode::Expendable => "give the pod a higher priority, or lower --expendable-pods-priority-cutoff",
-        PodCode::ScaleUpDelayed => {
+        UnschedulableReason::Expendable => "give the pod a higher priority, or lower --expendable-pods-priority-cutoff",
+        UnschedulableReason::ScaleUpDelayed => {
             "wait, or shorten --new-pod-scale-up-delay or the pod's pod-scale-up-delay annotation"
         }
-        PodCode::OtherScheduler => "add its scheduler to --allowed-scheduler-names",
-        PodCode::DynamicResources => "ask for the device as an extended resource, or grow the group by hand",
-        PodCode::NodesDidNotHelp => {
+        UnschedulableReason::OtherScheduler => "add its scheduler to --allowed-scheduler-names",
+        UnschedulableReason::DynamicResources => {
+            "ask for the device as an extended resource, or grow the group by hand"
+        }
+        UnschedulableReason::NodesDidNotHelp => {
             "find what the scheduler objects to in `kubectl describe pod`, and correct the group's template"
         }
-        PodCode::NoNodeGroup => "name a group with --nodes, --node-group-auto-discovery or --cloud-config",
+        UnschedulableReason::NoNodeGroup => "name a group with --nodes, --node-group-auto-discovery or --cloud-config",
         _ => return None,
     })
 }

@@ -2,10 +2,10 @@
 //!
 //! Its fields are those of the model's types, so a change to one of them must leave the fixture readable.
 
-use crate::Situation;
+use crate::ExplainInput;
 use bellows_cluster::files::saved::{API_VERSION, KIND, without_scheme, write_items};
-use bellows_model::{NodeFinder, ObjectKey, Snapshot, Str, Timestamp};
-use bellows_plan::{Expected, Fleet, GroupMemory, Seniority, Treatment, World};
+use bellows_model::{NodesByInstance, ObjectKey, Snapshot, Str, Timestamp};
+use bellows_plan::{LearnedTemplate, NodeGroupsState, Nomination, PlanningInput, PodOverride, UnneededNodes};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -24,25 +24,25 @@ struct Header {
     taken_at: Timestamp,
     flags: Vec<String>,
     live: bool,
-    fleet: Fleet,
+    fleet: NodeGroupsState,
     #[serde(default)]
     seed: u64,
     #[serde(default)]
-    learned: BTreeMap<Str, GroupMemory>,
+    learned: BTreeMap<Str, LearnedTemplate>,
     #[serde(default)]
-    expected: Vec<Expected>,
+    expected: Vec<Nomination>,
     #[serde(default)]
-    treatments: BTreeMap<ObjectKey, Treatment>,
+    treatments: BTreeMap<ObjectKey, PodOverride>,
     #[serde(default)]
-    seniority: Seniority,
+    seniority: UnneededNodes,
     #[serde(default)]
     due: BTreeMap<Str, Timestamp>,
 }
 
 /// `flags` are the words of the command line that the situation's options came from.
-pub fn write(situation: &Situation, flags: &[String], out: &mut impl Write) -> io::Result<()> {
-    let World { snapshot, fleet, now, live, seed, memory, expected, treatments } = &situation.world;
-    let (mut fleet, finder) = (fleet.clone(), NodeFinder::new(snapshot.nodes.values()));
+pub fn write(situation: &ExplainInput, flags: &[String], out: &mut impl Write) -> io::Result<()> {
+    let PlanningInput { snapshot, fleet, now, live, seed, memory, expected, treatments } = &situation.world;
+    let (mut fleet, finder) = (fleet.clone(), NodesByInstance::new(snapshot.nodes.values()));
     for instance in fleet.groups.iter_mut().flat_map(|group| &mut group.instances) {
         // What is left of an id may no longer be unique, so each instance names its node.
         instance.node = finder.node_of(instance).map(|node| node.name.clone()).or(instance.node.take());
@@ -71,7 +71,7 @@ pub fn write(situation: &Situation, flags: &[String], out: &mut impl Write) -> i
 }
 
 /// The situation, with default options, and the flags to make its options from.
-pub fn open(header: &[u8], snapshot: Snapshot) -> Result<(Situation, Vec<String>), String> {
+pub fn open(header: &[u8], snapshot: Snapshot) -> Result<(ExplainInput, Vec<String>), String> {
     let header: Header =
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(header)).map_err(|error| {
             let cause = error.to_string();
@@ -86,6 +86,6 @@ pub fn open(header: &[u8], snapshot: Snapshot) -> Result<(Situation, Vec<String>
     let Header {
         taken_at: now, flags, live, fleet, seed, learned: memory, expected, treatments, seniority, due, ..
     } = header;
-    let world = World { snapshot, fleet, now, live, seed, memory, expected, treatments };
-    Ok((Situation { world, seniority, due, ..Situation::default() }, flags))
+    let world = PlanningInput { snapshot, fleet, now, live, seed, memory, expected, treatments };
+    Ok((ExplainInput { world, seniority, due, ..ExplainInput::default() }, flags))
 }

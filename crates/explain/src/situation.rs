@@ -1,36 +1,37 @@
-use bellows_model::{Node, NodeFinder, NodeGroup, Plan, Str, Timestamp};
-use bellows_plan::{Hindsight, Options, Seniority, World, estimate};
+use bellows_model::{Node, NodeGroup, NodesByInstance, Plan, Str, Timestamp};
+use bellows_plan::{Diagnostics, Options, PlanningInput, UnneededNodes, estimate};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 /// All that a plan is made from.
 #[derive(Clone, Debug, Default)]
-pub struct Situation {
-    pub world: World,
+pub struct ExplainInput {
+    pub world: PlanningInput,
     pub options: Arc<Options>,
-    pub seniority: Seniority,
+    pub seniority: UnneededNodes,
     /// By node: when its timers run out.
     pub due: BTreeMap<Str, Timestamp>,
 }
 
-impl Situation {
-    pub fn plan(&self) -> (Plan, Hindsight) {
+impl ExplainInput {
+    pub fn plan(&self) -> (Plan, Diagnostics) {
         let started = Instant::now();
-        let (mut decision, hindsight) = estimate(&self.world, &self.options).shrink_with_hindsight(&self.seniority);
+        let (mut decision, hindsight) =
+            estimate(&self.world, &self.options).plan_scale_down_with_diagnostics(&self.seniority);
         decision.plan.stats.plan_ms = started.elapsed().as_micros() as f64 / 1000.0;
         (decision.plan, hindsight)
     }
 }
 
 /// Each managed node with its group, by the node's name.
-pub(crate) fn members(world: &World) -> BTreeMap<&Str, (&Arc<Node>, &NodeGroup)> {
-    let finder = NodeFinder::new(world.snapshot.nodes.values());
+pub(crate) fn members(world: &PlanningInput) -> BTreeMap<&Str, (&Arc<Node>, &NodeGroup)> {
+    let finder = NodesByInstance::new(world.snapshot.nodes.values());
     let instances = world.fleet.groups.iter().flat_map(|group| group.instances.iter().map(move |it| (it, group)));
     instances.filter_map(|(instance, group)| finder.node_of(instance).map(|node| (&node.name, (node, group)))).collect()
 }
 
-pub(crate) fn price_of(world: &World, plan: &Plan, group: &str) -> Option<f64> {
+pub(crate) fn price_of(world: &PlanningInput, plan: &Plan, group: &str) -> Option<f64> {
     if let Some(group) = world.fleet.groups.iter().find(|it| it.name == group) {
         return group.price_per_hour;
     }

@@ -1,6 +1,6 @@
 //! What is asked about, named as kubectl names things.
 
-use crate::{NodeExplanation, PodExplanation, Situation};
+use crate::{ExplainInput, NodeExplanation, PodExplanation};
 use bellows_model::text::printable;
 use bellows_model::{ObjectKey, Str};
 use serde::Serialize;
@@ -37,7 +37,7 @@ impl Subject {
 }
 
 /// `waits` are how long a ready node and an unready one must be unneeded, where their group does not say.
-pub fn explain(situation: &Situation, subject: &Subject, waits: [Duration; 2]) -> Result<Explanation, String> {
+pub fn explain(situation: &ExplainInput, subject: &Subject, waits: [Duration; 2]) -> Result<Explanation, String> {
     let snapshot = &situation.world.snapshot;
     match subject {
         Subject::Pod(key) => {

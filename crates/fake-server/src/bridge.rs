@@ -1,10 +1,10 @@
 //! The bridge protocol, answered as its real servers answer it.
 
 use crate::{Server, decode, status};
-use bellows_cloud::Provider;
+use bellows_cloud::CloudProvider;
 use bellows_cloud_grpc::messages::{BRIDGE_PACKAGE, bridge as wire};
 use bellows_cloud_grpc::{Revision, template};
-use bellows_model::{GroupRecipe, NodeTemplate, Origin, keys};
+use bellows_model::{NodeGroupSpec, NodeTemplate, Origin, keys};
 use prost::Message;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -172,7 +172,7 @@ impl Server {
     ) -> Result<(), Status> {
         let ([min, max], recipe) = (
             bounds.map(|it| it.max(0).unsigned_abs()),
-            GroupRecipe { machine_type: machine_type.into(), labels: labels.into_iter().collect() },
+            NodeGroupSpec { machine_type: machine_type.into(), labels: labels.into_iter().collect() },
         );
         self.cloud.add_group(name, min..=max, &recipe, &self.nodes()).map_err(status)
     }

@@ -1,7 +1,7 @@
 //! All that a provider has to answer in upstream's protocol.
 
 use crate::{Server, decode, status};
-use bellows_cloud::Provider;
+use bellows_cloud::CloudProvider;
 use bellows_cloud_grpc::messages::{EXTERNAL_SERVICE, external as wire};
 use bellows_cloud_grpc::template;
 use bellows_model::{NodeGroup, keys};

@@ -3,11 +3,11 @@
 mod bridge;
 mod external;
 
-use bellows_cloud::{CloudError, Provider};
+use bellows_cloud::{CloudError, CloudProvider};
 use bellows_cloud_fake::FakeCloud;
 use bellows_cloud_grpc::Revision;
 use bellows_cloud_grpc::transport::{Address, serve};
-use bellows_model::{InstanceState, Inventory, Node, NodeFinder, NodeGroup, NodeTemplate, keys};
+use bellows_model::{InstanceState, Inventory, Node, NodeGroup, NodeTemplate, NodesByInstance, keys};
 use prost::Message;
 use std::sync::Arc;
 use tokio::sync::watch;
@@ -110,7 +110,7 @@ impl Server {
     /// The state's number, which is the same in both protocols, and why the machine failed.
     fn states(&self, group: &NodeGroup) -> Vec<(String, i32, Option<String>)> {
         let nodes = self.nodes();
-        let finder = NodeFinder::new(nodes.iter());
+        let finder = NodesByInstance::new(nodes.iter());
         let states = group.instances.iter().map(|instance| match &instance.state {
             InstanceState::Deleting => (instance.id.to_string(), 3, None),
             InstanceState::Failed(cause) => (instance.id.to_string(), 2, Some(cause.to_string())),

@@ -1,11 +1,11 @@
 //! Finds pods for which the scheduler has chosen a node without yet saying so in `spec.nodeName`.
 
 use crate::VolumeIndex;
-use bellows_model::{ObjectKey, Pod, Snapshot, Str, Volume};
+use bellows_model::{ObjectKey, PersistentVolume, Pod, Snapshot, Str};
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Binding {
+pub struct InFlightBinding {
     pub pod: ObjectKey,
     pub node: Str,
     trace: Trace,
@@ -18,7 +18,7 @@ enum Trace {
     Nomination,
 }
 
-impl fmt::Display for Binding {
+impl fmt::Display for InFlightBinding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "pod {} is being bound to it: ", self.pod)?;
         match &self.trace {
@@ -32,7 +32,7 @@ impl fmt::Display for Binding {
 /// Every existing node that a pod is being bound to, the most binding trace first.
 ///
 /// Traces can disagree, as when a nomination outlives a failed attempt. All of them keep their node.
-pub fn binding_in_progress(snapshot: &Snapshot, volumes: &VolumeIndex, pod: &Pod) -> Vec<Binding> {
+pub fn binding_in_progress(snapshot: &Snapshot, volumes: &VolumeIndex, pod: &Pod) -> Vec<InFlightBinding> {
     if !pod.awaits_binding() {
         return Vec::new();
     }
@@ -51,13 +51,13 @@ pub fn binding_in_progress(snapshot: &Snapshot, volumes: &VolumeIndex, pod: &Pod
     traces
         .into_iter()
         .filter(|(node, _)| snapshot.nodes.contains_key(node))
-        .map(|(node, trace)| Binding { pod: pod.key.clone(), node, trace })
+        .map(|(node, trace)| InFlightBinding { pod: pod.key.clone(), node, trace })
         .collect()
 }
 
-fn only_node_reaching(snapshot: &Snapshot, volumes: &VolumeIndex, volume: &Volume) -> Option<Str> {
-    let reaching: Vec<&Str> = match volumes.homes(volume) {
-        Some(homes) => homes.iter().collect(),
+fn only_node_reaching(snapshot: &Snapshot, volumes: &VolumeIndex, volume: &PersistentVolume) -> Option<Str> {
+    let reaching: Vec<&Str> = match volumes.pinned_nodes(volume) {
+        Some(pinned_nodes) => pinned_nodes.iter().collect(),
         None => {
             let affinity = volume.affinity.as_ref()?;
             let nodes = snapshot.nodes.values().filter(|node| affinity.matches_labels(&node.labels));

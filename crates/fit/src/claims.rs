@@ -3,13 +3,14 @@
 use crate::VolumeIndex;
 use crate::matching::suits_reservation;
 use bellows_model::{
-    AccessMode, Claim, ClaimSpec, DiskId, ObjectKey, Pod, PodCode, Snapshot, StorageClass, Str, Volume,
+    AccessMode, ClaimSpec, DiskId, ObjectKey, PersistentVolume, PersistentVolumeClaim, Pod, Snapshot, StorageClass,
+    Str, UnschedulableReason,
 };
 use std::sync::Arc;
 
 /// How a pod comes to need a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arrival {
+pub enum PodOrigin {
     Pending,
     /// Pending, and its unbound `Immediate` claims will be provisioned wherever it goes.
     FirstOfItsDriver,
@@ -22,8 +23,8 @@ pub enum Arrival {
 
 /// Why no node at all can take a pod.
 #[derive(Clone, Debug, PartialEq)]
-pub struct PodFault {
-    pub code: PodCode,
+pub struct PreFilterFailure {
+    pub code: UnschedulableReason,
     pub message: String,
 }
 
@@ -40,7 +41,7 @@ pub(crate) struct VolumeNeeds {
 #[derive(Debug)]
 pub(crate) struct BoundClaim {
     pub key: ObjectKey,
-    pub volume: Arc<Volume>,
+    pub volume: Arc<PersistentVolume>,
     pub ephemeral: bool,
 }
 
@@ -51,11 +52,11 @@ pub(crate) struct WaitingClaim {
     pub class: Arc<StorageClass>,
     pub driver: Str,
     pub selected_node: Option<Str>,
-    pub reserved: Option<Arc<Volume>>,
+    pub reserved: Option<Arc<PersistentVolume>>,
 }
 
-fn fault<T>(code: PodCode, message: String) -> Result<T, PodFault> {
-    Err(PodFault { code, message })
+fn fault<T>(code: UnschedulableReason, message: String) -> Result<T, PreFilterFailure> {
+    Err(PreFilterFailure { code, message })
 }
 
 pub(crate) struct Resolver<'a> {
@@ -64,7 +65,7 @@ pub(crate) struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    pub fn needs(&self, pod: &Pod, arrival: Arrival) -> Result<VolumeNeeds, PodFault> {
+    pub fn needs(&self, pod: &Pod, arrival: PodOrigin) -> Result<VolumeNeeds, PreFilterFailure> {
         let mut needs = VolumeNeeds::default();
         let mut claims: Vec<_> = pod.claim_keys().collect();
         claims.sort_by(|a, b| a.0.cmp(&b.0));
@@ -74,7 +75,7 @@ impl Resolver<'_> {
             faults.extend(self.add_claim(&mut needs, pod, arrival, key, template).err());
         }
         // An unbound claim may yet bind by itself, so any other fault is the one to report.
-        if let Some(fault) = faults.into_iter().min_by_key(|fault| fault.code == PodCode::ClaimUnbound) {
+        if let Some(fault) = faults.into_iter().min_by_key(|fault| fault.code == UnschedulableReason::ClaimUnbound) {
             return Err(fault);
         }
         needs.waiting.sort_by_key(|claim| claim.spec.size);
@@ -90,12 +91,12 @@ impl Resolver<'_> {
         &self,
         needs: &mut VolumeNeeds,
         pod: &Pod,
-        arrival: Arrival,
+        arrival: PodOrigin,
         key: ObjectKey,
         template: Option<&Arc<ClaimSpec>>,
-    ) -> Result<(), PodFault> {
+    ) -> Result<(), PreFilterFailure> {
         let claim = self.snapshot.claims.get(&key);
-        if let Arrival::Moved { releasing_disposable } = arrival {
+        if let PodOrigin::Moved { releasing_disposable } = arrival {
             // The existing claim shows the class that admission filled in.
             let spec = claim.map(|claim| &claim.spec).or(template);
             let released = releasing_disposable && claim.is_some_and(|claim| self.is_released_with_node(pod, claim));
@@ -118,41 +119,52 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    fn is_released_with_node(&self, pod: &Pod, claim: &Claim) -> bool {
+    fn is_released_with_node(&self, pod: &Pod, claim: &PersistentVolumeClaim) -> bool {
         let volume = claim.bound_volume().and_then(|name| self.snapshot.volumes.get(name));
         pod.recreates_claim(&claim.key.name)
             && volume.is_some_and(|volume| {
-                self.snapshot.is_disposable(volume) && self.volumes.homes(volume).is_some_and(|homes| homes.len() == 1)
+                self.snapshot.is_disposable(volume)
+                    && self.volumes.pinned_nodes(volume).is_some_and(|pinned_nodes| pinned_nodes.len() == 1)
             })
     }
 
-    fn bound_volume(&self, claim: &ObjectKey, name: &Str) -> Result<Arc<Volume>, PodFault> {
+    fn bound_volume(&self, claim: &ObjectKey, name: &Str) -> Result<Arc<PersistentVolume>, PreFilterFailure> {
         let Some(volume) = self.snapshot.volumes.get(name) else {
-            return fault(PodCode::ClaimMissing, format!("claim {claim} is bound to {name}, which does not exist"));
+            return fault(
+                UnschedulableReason::ClaimMissing,
+                format!("claim {claim} is bound to {name}, which does not exist"),
+            );
         };
-        if self.volumes.homes(volume).is_some_and(<[Str]>::is_empty) {
+        if self.volumes.pinned_nodes(volume).is_some_and(<[Str]>::is_empty) {
             let message = format!("claim {claim} is bound to {name}, whose node no longer exists");
-            return fault(PodCode::VolumeNodeGone, message);
+            return fault(UnschedulableReason::VolumeNodeGone, message);
         }
         Ok(volume.clone())
     }
 
-    fn waiting_claim(&self, claim: &Claim, arrival: Arrival) -> Result<WaitingClaim, PodFault> {
+    fn waiting_claim(
+        &self,
+        claim: &PersistentVolumeClaim,
+        arrival: PodOrigin,
+    ) -> Result<WaitingClaim, PreFilterFailure> {
         let key = &claim.key;
         if let Some(node) = claim.selected_node.as_ref().filter(|node| !self.snapshot.nodes.contains_key(*node)) {
             let message = format!(
                 "claim {key} selects node {node}, which no longer exists; remove its annotation {}",
                 bellows_model::keys::SELECTED_NODE
             );
-            return fault(PodCode::VolumeNodeGone, message);
+            return fault(UnschedulableReason::VolumeNodeGone, message);
         }
         if let Some(volume) = &claim.volume {
-            return fault(PodCode::ClaimUnbound, format!("claim {key} names {volume} but is not bound to it yet"));
+            return fault(
+                UnschedulableReason::ClaimUnbound,
+                format!("claim {key} names {volume} but is not bound to it yet"),
+            );
         }
         let class = self.class(key, claim.spec.class.as_ref())?;
-        if !class.waits_for_consumer && arrival != Arrival::FirstOfItsDriver {
+        if !class.waits_for_consumer && arrival != PodOrigin::FirstOfItsDriver {
             let message = format!("claim {key} is not bound yet, and class {} binds without a pod", class.name);
-            return fault(PodCode::ClaimUnbound, message);
+            return fault(UnschedulableReason::ClaimUnbound, message);
         }
         let reserved = self.volumes.reserved_for(claim).find(|volume| suits_reservation(volume, &claim.spec));
         Ok(WaitingClaim {
@@ -165,19 +177,25 @@ impl Resolver<'_> {
         })
     }
 
-    fn fresh_claim(&self, key: ObjectKey, spec: &Arc<ClaimSpec>) -> Result<WaitingClaim, PodFault> {
+    fn fresh_claim(&self, key: ObjectKey, spec: &Arc<ClaimSpec>) -> Result<WaitingClaim, PreFilterFailure> {
         let default = || self.snapshot.storage_classes.values().find(|class| class.is_default).map(|class| &class.name);
         let class = self.class(&key, spec.class.as_ref().or_else(default))?;
         Ok(WaitingClaim { key, spec: spec.clone(), driver: class.driver(), class, selected_node: None, reserved: None })
     }
 
-    fn class(&self, claim: &ObjectKey, name: Option<&Str>) -> Result<Arc<StorageClass>, PodFault> {
+    fn class(&self, claim: &ObjectKey, name: Option<&Str>) -> Result<Arc<StorageClass>, PreFilterFailure> {
         let Some(name) = name.filter(|name| !name.is_empty()) else {
-            return fault(PodCode::ClaimUnbound, format!("claim {claim} is not bound and has no storage class"));
+            return fault(
+                UnschedulableReason::ClaimUnbound,
+                format!("claim {claim} is not bound and has no storage class"),
+            );
         };
         match self.snapshot.storage_classes.get(name) {
             Some(class) => Ok(class.clone()),
-            None => fault(PodCode::ClaimUnbound, format!("claim {claim} names class {name}, which does not exist")),
+            None => fault(
+                UnschedulableReason::ClaimUnbound,
+                format!("claim {claim} names class {name}, which does not exist"),
+            ),
         }
     }
 
@@ -196,7 +214,11 @@ impl Resolver<'_> {
 }
 
 /// `owner` is the pod that must own the claim, if it is a generic ephemeral volume's.
-fn usable<'a>(key: &ObjectKey, claim: Option<&'a Arc<Claim>>, owner: Option<&Pod>) -> Result<&'a Claim, PodFault> {
+fn usable<'a>(
+    key: &ObjectKey,
+    claim: Option<&'a Arc<PersistentVolumeClaim>>,
+    owner: Option<&Pod>,
+) -> Result<&'a PersistentVolumeClaim, PreFilterFailure> {
     let problem = match claim {
         None => "does not exist",
         Some(claim) if claim.deleting => "is being deleted",
@@ -206,7 +228,7 @@ fn usable<'a>(key: &ObjectKey, claim: Option<&'a Arc<Claim>>, owner: Option<&Pod
         }
         Some(claim) => return Ok(claim),
     };
-    fault(PodCode::ClaimMissing, format!("claim {key} {problem}"))
+    fault(UnschedulableReason::ClaimMissing, format!("claim {key} {problem}"))
 }
 
 /// An unbound claim counts as one volume of its class's provisioner.

@@ -2,8 +2,8 @@
 
 use crate::claims::VolumeNeeds;
 use crate::topology::{CounterId, TopologyRules};
-use crate::{Misfit, NodeId, PodFault, PodId, Simulation};
-use bellows_model::{ObjectKey, Pod, PodCode, StorageClass, Str};
+use crate::{FilterFailure, NodeId, PodId, PreFilterFailure, Simulation};
+use bellows_model::{ObjectKey, Pod, StorageClass, Str, UnschedulableReason};
 use std::sync::Arc;
 
 #[derive(Debug)]
@@ -23,7 +23,7 @@ pub(crate) enum Verdict {
 
 /// Equal for pods that fit the same nodes.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Signature {
+pub struct EquivalenceKey {
     rules: usize,
     counted_by: Vec<CounterId>,
     repelled_by: Vec<CounterId>,
@@ -54,41 +54,41 @@ impl Simulation {
     }
 
     /// Runs every filter.
-    pub fn check(&mut self, pod: PodId, node: NodeId) -> Result<(), Misfit> {
-        self.check_alone(pod, node)?;
-        self.check_among_others(pod, node)
+    pub fn check(&mut self, pod: PodId, node: NodeId) -> Result<(), FilterFailure> {
+        self.run_node_filters(pod, node)?;
+        self.run_topology_filters(pod, node)
     }
 
     /// Runs affinity and spread.
-    pub fn check_among_others(&self, pod: PodId, node: NodeId) -> Result<(), Misfit> {
+    pub fn run_topology_filters(&self, pod: PodId, node: NodeId) -> Result<(), FilterFailure> {
         let candidate = &self.candidates[pod.index()];
         self.topology.check(&candidate.pod.shape, &candidate.rules.topology, candidate.cohort, node)
     }
 
     /// Runs the filters that do not depend on the pods of other nodes. Placing more pods never
     /// turns one of their refusals into a fit.
-    pub fn check_alone(&mut self, pod: PodId, node: NodeId) -> Result<(), Misfit> {
+    pub fn run_node_filters(&mut self, pod: PodId, node: NodeId) -> Result<(), FilterFailure> {
         self.check_node_rules(pod, node)?;
         let candidate = &self.candidates[pod.index()];
         let shape = &candidate.pod.shape;
         let neighbours = || self.pods_on(node).map(|pod| &pod.shape);
         for (index, port) in shape.host_ports.iter().enumerate() {
             if neighbours().flat_map(|other| &other.host_ports).any(|other| other.clashes_with(port)) {
-                return Err(Misfit::HostPort(index));
+                return Err(FilterFailure::HostPort(index));
             }
         }
         if !self.free(node).covers(&shape.requests) {
-            return Err(Misfit::Resources);
+            return Err(FilterFailure::Resources);
         }
         for (index, disk) in shape.inline_disks.iter().enumerate() {
             if neighbours().flat_map(|other| &other.inline_disks).any(|other| other.clashes_with(disk)) {
-                return Err(Misfit::InlineDisk(index));
+                return Err(FilterFailure::InlineDisk(index));
             }
         }
         match &candidate.volumes {
             Ok(None) => Ok(()),
             Ok(Some(needs)) => self.check_volumes(&needs.clone(), node),
-            Err(_) => Err(Misfit::Fault),
+            Err(_) => Err(FilterFailure::Fault),
         }
     }
 
@@ -103,11 +103,11 @@ impl Simulation {
     }
 
     /// Runs the filters that read only the node's name, labels and taints.
-    pub fn check_node_rules(&mut self, pod: PodId, node: NodeId) -> Result<(), Misfit> {
+    pub fn check_node_rules(&mut self, pod: PodId, node: NodeId) -> Result<(), FilterFailure> {
         self.checks += 1;
         let (candidate, slot) = (&self.candidates[pod.index()], &self.slots[node.index()]);
         if slot.retired {
-            return Err(Misfit::Retired);
+            return Err(FilterFailure::Retired);
         }
         let verdicts = &mut self.verdicts[candidate.rules.node_rules];
         if verdicts.len() <= slot.profile.index() {
@@ -127,20 +127,20 @@ impl Simulation {
         });
         match verdict {
             Verdict::Admits => Ok(()),
-            Verdict::Cordoned => Err(Misfit::Cordoned),
-            Verdict::Tainted => Err(Misfit::Taint),
-            Verdict::NotSelected => Err(Misfit::NodeAffinity),
+            Verdict::Cordoned => Err(FilterFailure::Cordoned),
+            Verdict::Tainted => Err(FilterFailure::Taint),
+            Verdict::NotSelected => Err(FilterFailure::NodeAffinity),
         }
     }
 
     /// Why no node could take the pod as things stand, if that is so.
-    pub fn fault(&self, pod: PodId) -> Option<PodFault> {
+    pub fn fault(&self, pod: PodId) -> Option<PreFilterFailure> {
         if let Err(fault) = &self.candidates[pod.index()].volumes {
             return Some(fault.clone());
         }
         let claim = self.needs(pod)?.single_pod_claims.iter().find(|claim| self.is_claim_in_use(claim))?;
         let message = format!("claim {claim} is ReadWriteOncePod and another pod uses it");
-        Some(PodFault { code: PodCode::ClaimInUse, message })
+        Some(PreFilterFailure { code: UnschedulableReason::ClaimInUse, message })
     }
 
     fn needs(&self, pod: PodId) -> Option<&VolumeNeeds> {
@@ -159,7 +159,7 @@ impl Simulation {
     }
 
     /// Whether the order of placements can matter to the pod, or its place to other prepared pods.
-    pub fn is_entangled(&self, pod: PodId) -> bool {
+    pub fn is_order_dependent(&self, pod: PodId) -> bool {
         let candidate = &self.candidates[pod.index()];
         candidate.pod.shape.has_topology_rules()
             || !self.topology.links(candidate.cohort).0.is_empty()
@@ -167,7 +167,7 @@ impl Simulation {
     }
 
     /// Whether the pod's anti-affinity selects pods like itself.
-    pub fn repels_its_like(&self, pod: PodId) -> bool {
+    pub fn has_self_anti_affinity(&self, pod: PodId) -> bool {
         let candidate = &self.candidates[pod.index()];
         let (counted_by, _) = self.topology.links(candidate.cohort);
         candidate.rules.topology.anti_affinity().iter().any(|counter| counted_by.contains(counter))
@@ -175,14 +175,14 @@ impl Simulation {
 
     /// Tokens for the pod's required affinities, and for the rules of any kind that it counts toward.
     /// A pod depends on every pod that offers a token it wants.
-    pub fn affinity_tokens(&self, pod: PodId) -> (&[usize], &[usize]) {
+    pub fn affinity_dependencies(&self, pod: PodId) -> (&[usize], &[usize]) {
         let candidate = &self.candidates[pod.index()];
         (candidate.rules.topology.affinity(), self.topology.links(candidate.cohort).0)
     }
 
     /// Comparable only between pods that were all prepared first. `is_shared` tells which claims
     /// several pods use, since such a claim takes no further slot beside another of its users.
-    pub fn signature(&self, pod: PodId, is_shared: impl Fn(&ObjectKey) -> bool) -> Signature {
+    pub fn signature(&self, pod: PodId, is_shared: impl Fn(&ObjectKey) -> bool) -> EquivalenceKey {
         let candidate = &self.candidates[pod.index()];
         let mut claims = Vec::new();
         if let Some(needs) = self.needs(pod) {
@@ -210,6 +210,6 @@ impl Simulation {
         };
         let (counted_by, repelled_by) = self.topology.links(candidate.cohort);
         let rules = Arc::as_ptr(&candidate.rules) as usize;
-        Signature { rules, counted_by: sorted(counted_by), repelled_by: sorted(repelled_by), claims }
+        EquivalenceKey { rules, counted_by: sorted(counted_by), repelled_by: sorted(repelled_by), claims }
     }
 }

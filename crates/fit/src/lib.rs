@@ -4,6 +4,7 @@
 
 mod binding;
 mod claims;
+mod compat;
 mod filters;
 mod matching;
 mod misfit;
@@ -12,9 +13,10 @@ mod topology;
 mod volume_filters;
 mod volume_index;
 
-pub use binding::{Binding, binding_in_progress};
-pub use claims::{Arrival, PodFault};
-pub use filters::Signature;
-pub use misfit::Misfit;
-pub use simulation::{Checkpoint, Host, NodeId, PodId, Profile, Simulation};
+pub use binding::{InFlightBinding, binding_in_progress};
+pub use claims::{PodOrigin, PreFilterFailure};
+pub use compat::*;
+pub use filters::EquivalenceKey;
+pub use misfit::FilterFailure;
+pub use simulation::{Checkpoint, NodeClassId, NodeId, NodeSpec, PodId, Simulation};
 pub use volume_index::{VolumeIndex, per_node_keys};

@@ -2,14 +2,14 @@
 
 use crate::claims::WaitingClaim;
 use crate::volume_index::is_free;
-use crate::{Misfit, NodeId, Simulation};
-use bellows_model::{AccessMode, ClaimSpec, ObjectKey, Volume};
+use crate::{FilterFailure, NodeId, Simulation};
+use bellows_model::{AccessMode, ClaimSpec, ObjectKey, PersistentVolume};
 use std::sync::Arc;
 
 /// What a claim gets once its pod is placed.
 #[derive(Clone, Debug)]
 pub(crate) enum Match {
-    Existing(Arc<Volume>),
+    Existing(Arc<PersistentVolume>),
     /// One of the volumes that the node has yet to publish.
     Future(NodeId, usize),
     Provisioned(NodeId),
@@ -33,7 +33,7 @@ impl Match {
 }
 
 /// The tests that even a volume reserved for the claim has to pass.
-pub(crate) fn suits_reservation(volume: &Volume, spec: &ClaimSpec) -> bool {
+pub(crate) fn suits_reservation(volume: &PersistentVolume, spec: &ClaimSpec) -> bool {
     spec.class.as_ref().is_none_or(|class| *class == volume.class)
         && volume.size >= spec.size
         && volume.volume_mode == spec.volume_mode
@@ -41,7 +41,7 @@ pub(crate) fn suits_reservation(volume: &Volume, spec: &ClaimSpec) -> bool {
         && !volume.deleting
 }
 
-fn suits(volume: &Volume, claim: &WaitingClaim) -> bool {
+fn suits(volume: &PersistentVolume, claim: &WaitingClaim) -> bool {
     volume.class == claim.class.name
         && is_free(volume)
         && suits_reservation(volume, &claim.spec)
@@ -54,16 +54,16 @@ impl Simulation {
         &self,
         claims: &[WaitingClaim],
         node: NodeId,
-    ) -> Result<Vec<(ObjectKey, Match)>, Misfit> {
+    ) -> Result<Vec<(ObjectKey, Match)>, FilterFailure> {
         let mut matches: Vec<(ObjectKey, Match)> = Vec::with_capacity(claims.len());
         for (index, claim) in claims.iter().enumerate() {
             let found = if let Some((earlier, _)) = self.matches.get(&claim.key) {
                 if !self.can_share(earlier, claim, node) {
-                    return Err(Misfit::ClaimElsewhere(index));
+                    return Err(FilterFailure::ClaimElsewhere(index));
                 }
                 earlier.clone()
             } else if claim.selected_node.as_ref().is_some_and(|name| *name != self.node(node).name) {
-                return Err(Misfit::ClaimElsewhere(index));
+                return Err(FilterFailure::ClaimElsewhere(index));
             } else if let Some(found) = self.static_match(claim, node, &matches) {
                 found
             } else {
@@ -106,35 +106,35 @@ impl Simulation {
                 .taken()
                 .is_some_and(|it| !self.taken.contains(&it) && chosen.iter().all(|(_, c)| c.taken() != Some(it)))
         };
-        let existing = |volume: &Arc<Volume>| {
+        let existing = |volume: &Arc<PersistentVolume>| {
             let has_driver = || volume.disk.as_ref().is_none_or(|disk| !self.lacks_driver(node, &disk.driver));
             (suits(volume, claim) && self.reaches(node, volume) && has_driver())
                 .then(|| (volume.size, Match::Existing(volume.clone())))
         };
         let host = self.host(node);
         let roaming = self.volumes.roaming(&claim.class.name).iter().filter_map(existing).find(is_untaken);
-        let tied = self.volumes.tied_to(&host.node.name).iter().filter_map(existing);
+        let tied = self.volumes.pinned_to(&host.node.name).iter().filter_map(existing);
         let future = host.future_volumes.iter().enumerate().filter(|(_, volume)| suits(volume, claim));
         let future = future.map(|(index, volume)| (volume.size, Match::Future(node, index)));
         tied.chain(future).filter(is_untaken).chain(roaming).min_by_key(|(size, _)| *size).map(|(_, found)| found)
     }
 
-    fn can_provision(&self, claim: &WaitingClaim, index: usize, node: NodeId) -> Result<(), Misfit> {
+    fn can_provision(&self, claim: &WaitingClaim, index: usize, node: NodeId) -> Result<(), FilterFailure> {
         let host = self.host(node);
         if claim.class.is_static() {
-            return Err(Misfit::NoLocalVolume(index));
+            return Err(FilterFailure::NoLocalVolume(index));
         }
         if self.lacks_driver(node, &claim.driver) {
-            return Err(Misfit::ProvisionerMissing(index));
+            return Err(FilterFailure::ProvisionerMissing(index));
         }
         if claim.class.allowed_topologies.as_ref().is_some_and(|allowed| !allowed.matches_labels(&host.node.labels)) {
-            return Err(Misfit::ClassTopology(index));
+            return Err(FilterFailure::ClassTopology(index));
         }
         if self.snapshot.csi_drivers.get(&claim.class.provisioner).is_some_and(|driver| driver.tracks_capacity) {
             let published = self.volumes.capacities_at(&host.node).map(|it| (&it.class, it.largest_volume));
             let future = host.future_capacity.iter().map(|it| (&it.storage_class, it.size));
             if !published.chain(future).any(|(class, size)| *class == claim.class.name && size >= claim.spec.size) {
-                return Err(Misfit::StorageCapacity(index));
+                return Err(FilterFailure::StorageCapacity(index));
             }
         }
         Ok(())

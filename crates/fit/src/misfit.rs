@@ -2,11 +2,11 @@ use crate::claims::VolumeNeeds;
 use crate::{NodeId, PodId, Simulation};
 use bellows_model::quantity::format_bytes;
 use bellows_model::text::count;
-use bellows_model::{PodCode, Resources};
+use bellows_model::{Resources, UnschedulableReason};
 
 /// The first filter that refuses a pod on a node. Numbers index the pod's rules or claims.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Misfit {
+pub enum FilterFailure {
     /// No node can take it: see [`Simulation::fault`].
     Fault,
     Retired,
@@ -38,7 +38,7 @@ pub enum Misfit {
 
 impl Simulation {
     /// Words for what [`Simulation::check`] just returned. They name no claim, so like pods can share them.
-    pub fn describe(&self, pod: PodId, node: NodeId, misfit: Misfit) -> (PodCode, String) {
+    pub fn describe(&self, pod: PodId, node: NodeId, misfit: FilterFailure) -> (UnschedulableReason, String) {
         let candidate = &self.candidates[pod.index()];
         let (shape, host) = (&candidate.pod.shape, self.host(node));
         let no_volumes = VolumeNeeds::default();
@@ -50,72 +50,96 @@ impl Simulation {
             let claim = &needs.waiting[index];
             format!("a {} claim of class {}", format_bytes(claim.spec.size), claim.class.name)
         };
-        let missing =
-            |driver: &str| (PodCode::CsiDriverMissing, format!("the node does not run the CSI driver {driver}"));
+        let missing = |driver: &str| {
+            (UnschedulableReason::CsiDriverMissing, format!("the node does not run the CSI driver {driver}"))
+        };
         match misfit {
-            Misfit::Fault | Misfit::Retired => (PodCode::NodeAffinity, "the node is gone".into()),
-            Misfit::Cordoned => (PodCode::Taint, "the node is cordoned".into()),
-            Misfit::Taint => {
-                let taint = shape.node_rules.untolerated(&host.node).map(ToString::to_string).unwrap_or_default();
-                (PodCode::Taint, format!("the pod does not tolerate the taint {taint}"))
+            FilterFailure::Fault | FilterFailure::Retired => {
+                (UnschedulableReason::NodeAffinity, "the node is gone".into())
             }
-            Misfit::NodeAffinity => {
+            FilterFailure::Cordoned => (UnschedulableReason::Taint, "the node is cordoned".into()),
+            FilterFailure::Taint => {
+                let taint = shape.node_rules.untolerated(&host.node).map(ToString::to_string).unwrap_or_default();
+                (UnschedulableReason::Taint, format!("the pod does not tolerate the taint {taint}"))
+            }
+            FilterFailure::NodeAffinity => {
                 let message = match shape.node_rules.selector.0.iter().find(|it| !it.matches(&host.node.labels)) {
                     Some(wanted) => format!("the pod selects {}={}", wanted.key, wanted.values.join(",")),
                     None => "the node does not match the pod's node affinity".into(),
                 };
-                (PodCode::NodeAffinity, message)
+                (UnschedulableReason::NodeAffinity, message)
             }
-            Misfit::HostPort(index) => {
+            FilterFailure::HostPort(index) => {
                 let port = &shape.host_ports[index];
-                (PodCode::HostPort, format!("host port {}/{} is taken", port.port, port.protocol))
+                (UnschedulableReason::HostPort, format!("host port {}/{} is taken", port.port, port.protocol))
             }
-            Misfit::Resources => (PodCode::InsufficientResources, shortfall(&shape.requests, self.free(node))),
-            Misfit::InlineDisk(index) => {
-                (PodCode::ClaimInUse, format!("another pod there uses disk {}", shape.inline_disks[index].id.handle))
+            FilterFailure::Resources => {
+                (UnschedulableReason::InsufficientResources, shortfall(&shape.requests, self.free(node)))
             }
-            Misfit::ClaimInUse(index) => {
+            FilterFailure::InlineDisk(index) => (
+                UnschedulableReason::ClaimInUse,
+                format!("another pod there uses disk {}", shape.inline_disks[index].id.handle),
+            ),
+            FilterFailure::ClaimInUse(index) => {
                 let claim = &needs.single_pod_claims[index];
-                (PodCode::ClaimInUse, format!("claim {claim} is ReadWriteOncePod and another pod uses it"))
+                (UnschedulableReason::ClaimInUse, format!("claim {claim} is ReadWriteOncePod and another pod uses it"))
             }
-            Misfit::DriverMissing(index) => {
+            FilterFailure::DriverMissing(index) => {
                 missing(needs.bound[index].volume.disk.as_ref().map_or("", |it| &it.driver))
             }
-            Misfit::ProvisionerMissing(index) => missing(&needs.waiting[index].driver),
-            Misfit::VolumeZone(_) => {
+            FilterFailure::ProvisionerMissing(index) => missing(&needs.waiting[index].driver),
+            FilterFailure::VolumeZone(_) => {
                 let place = host.node.zone().map_or("the node".into(), |zone| format!("a node in {zone}"));
-                (PodCode::VolumeZone, format!("the pod's volume cannot be reached from {place}"))
+                (UnschedulableReason::VolumeZone, format!("the pod's volume cannot be reached from {place}"))
             }
-            Misfit::ClaimElsewhere(index) => (PodCode::VolumeZone, format!("{} is tied to another node", claim(index))),
-            Misfit::NoLocalVolume(index) => (PodCode::NoLocalVolume, format!("no free volume suits {}", claim(index))),
-            Misfit::ClassTopology(index) => {
+            FilterFailure::ClaimElsewhere(index) => {
+                (UnschedulableReason::VolumeZone, format!("{} is tied to another node", claim(index)))
+            }
+            FilterFailure::NoLocalVolume(index) => {
+                (UnschedulableReason::NoLocalVolume, format!("no free volume suits {}", claim(index)))
+            }
+            FilterFailure::ClassTopology(index) => {
                 let class = &needs.waiting[index].class.name;
-                (PodCode::VolumeZone, format!("the node is outside the allowed topologies of class {class}"))
+                (
+                    UnschedulableReason::VolumeZone,
+                    format!("the node is outside the allowed topologies of class {class}"),
+                )
             }
-            Misfit::StorageCapacity(index) => {
-                (PodCode::StorageCapacity, format!("the driver has no room for {}", claim(index)))
+            FilterFailure::StorageCapacity(index) => {
+                (UnschedulableReason::StorageCapacity, format!("the driver has no room for {}", claim(index)))
             }
-            Misfit::VolumeLimit { driver_index, new, free } => {
+            FilterFailure::VolumeLimit { driver_index, new, free } => {
                 let driver = host.csi.as_ref().map_or("", |csi| &csi.drivers[driver_index].name);
-                (PodCode::VolumeLimit, format!("needs {} of {driver}, the node has {free}", count(new, "attachment")))
+                (
+                    UnschedulableReason::VolumeLimit,
+                    format!("needs {} of {driver}, the node has {free}", count(new, "attachment")),
+                )
             }
-            Misfit::SpreadKeyMissing(index) => {
+            FilterFailure::SpreadKeyMissing(index) => {
                 let key = &shape.spread[index].topology_key;
-                (PodCode::TopologySpread, format!("the node lacks the label {key}, over which the pod spreads"))
+                (
+                    UnschedulableReason::TopologySpread,
+                    format!("the node lacks the label {key}, over which the pod spreads"),
+                )
             }
-            Misfit::Skew(index) => {
+            FilterFailure::Skew(index) => {
                 let rule = &shape.spread[index];
-                (PodCode::TopologySpread, format!("the skew over {} would exceed {}", rule.topology_key, rule.max_skew))
+                (
+                    UnschedulableReason::TopologySpread,
+                    format!("the skew over {} would exceed {}", rule.topology_key, rule.max_skew),
+                )
             }
-            Misfit::Affinity(index) => {
+            FilterFailure::Affinity(index) => {
                 let key = &shape.affinity[index].topology_key;
-                (PodCode::PodAffinity, format!("no pod that it must be near shares the node's {key}"))
+                (UnschedulableReason::PodAffinity, format!("no pod that it must be near shares the node's {key}"))
             }
-            Misfit::AntiAffinity(index) => {
+            FilterFailure::AntiAffinity(index) => {
                 let key = &shape.anti_affinity[index].topology_key;
-                (PodCode::PodAffinity, format!("a pod that it must avoid shares the node's {key}"))
+                (UnschedulableReason::PodAffinity, format!("a pod that it must avoid shares the node's {key}"))
             }
-            Misfit::Repelled => (PodCode::PodAffinity, "another pod's anti-affinity keeps it away".into()),
+            FilterFailure::Repelled => {
+                (UnschedulableReason::PodAffinity, "another pod's anti-affinity keeps it away".into())
+            }
         }
     }
 }

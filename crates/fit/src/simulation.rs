@@ -1,14 +1,14 @@
 //! The simulated cluster and the changes that can be made to it and undone.
 
-use crate::claims::{Arrival, PodFault, Resolver, VolumeNeeds};
+use crate::claims::{PodOrigin, PreFilterFailure, Resolver, VolumeNeeds};
 use crate::filters::ShapeRules;
 use crate::matching::{Match, Taken};
 use crate::topology::{Change, CohortId, Topology, step};
 use crate::volume_filters::Attached;
-use crate::{Misfit, VolumeIndex};
+use crate::{FilterFailure, VolumeIndex};
 use bellows_model::{
-    AccessMode, ClassCapacity, CsiNode, DiskId, Node, NodeRules, ObjectKey, Pod, Resources, Snapshot, Str, Tenants,
-    Volume,
+    AccessMode, ClassCapacity, CsiNode, DiskId, Node, NodeConstraints, NodePods, ObjectKey, PersistentVolume, Pod,
+    Resources, Snapshot, Str,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
@@ -37,28 +37,28 @@ index_type! {
     /// A pod that has been made ready for placing.
     PodId
     /// Shared by nodes that no selector or toleration can tell apart, so that those are tested once.
-    Profile
+    NodeClassId
 }
 
 /// A node as the filters see it.
 #[derive(Clone, Debug, Default)]
-pub struct Host {
+pub struct NodeSpec {
     pub node: Arc<Node>,
     /// `None` where its drivers are unknown: then any volume is assumed to attach.
     pub csi: Option<Arc<CsiNode>>,
     /// Local volumes that it has yet to publish.
-    pub future_volumes: Arc<[Volume]>,
+    pub future_volumes: Arc<[PersistentVolume]>,
     pub future_capacity: Arc<[ClassCapacity]>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Slot {
-    pub host: Host,
-    pub profile: Profile,
+    pub host: NodeSpec,
+    pub profile: NodeClassId,
     pub retired: bool,
     pub residents: Vec<Resident>,
     /// Pods whose room is counted, and that are not residents yet.
-    pub unlisted: Option<Arc<Tenants>>,
+    pub unlisted: Option<Arc<NodePods>>,
     /// Worked out when first needed, and dropped when the residents change.
     pub attached: Option<Attached>,
 }
@@ -77,7 +77,7 @@ pub(crate) struct Candidate {
     pub pod: Arc<Pod>,
     pub cohort: CohortId,
     pub rules: Arc<ShapeRules>,
-    pub volumes: Result<Option<Arc<VolumeNeeds>>, PodFault>,
+    pub volumes: Result<Option<Arc<VolumeNeeds>>, PreFilterFailure>,
     node: Option<NodeId>,
 }
 
@@ -86,7 +86,7 @@ enum Undo {
     Arrived(NodeId),
     Left(NodeId, usize, Resident),
     Added,
-    Replaced(NodeId, Arc<Node>, Profile, bool),
+    Replaced(NodeId, Arc<Node>, NodeClassId, bool),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -103,7 +103,7 @@ pub struct Simulation {
     pub(crate) candidates: Vec<Candidate>,
     pub(crate) topology: Topology,
     pub(crate) shape_rules: FxHashMap<(Str, usize), Arc<ShapeRules>>,
-    pub(crate) node_rule_ids: FxHashMap<NodeRules, usize>,
+    pub(crate) node_rule_ids: FxHashMap<NodeConstraints, usize>,
     /// By node rules, then by profile.
     pub(crate) verdicts: Vec<Vec<Option<crate::filters::Verdict>>>,
     pub(crate) known_drivers: FxHashSet<Str>,
@@ -159,7 +159,7 @@ impl Simulation {
         }
     }
 
-    pub fn host(&self, node: NodeId) -> &Host {
+    pub fn host(&self, node: NodeId) -> &NodeSpec {
         &self.slots[node.index()].host
     }
 
@@ -200,21 +200,21 @@ impl Simulation {
     }
 
     /// Rises whenever a spread constraint gains a domain, which can unseat pods that were placed before.
-    pub fn domains_founded(&self) -> u64 {
-        self.topology.domains_founded()
+    pub fn domain_generation(&self) -> u64 {
+        self.topology.domain_generation()
     }
 
     pub(crate) fn is_claim_in_use(&self, claim: &ObjectKey) -> bool {
         self.single_pod_users.contains_key(claim)
     }
 
-    pub fn new_profile(&mut self) -> Profile {
+    pub fn new_node_class(&mut self) -> NodeClassId {
         self.profiles += 1;
-        Profile::at(self.profiles - 1)
+        NodeClassId::at(self.profiles - 1)
     }
 
     /// Adds a node with the pods that it already has.
-    pub fn add_node(&mut self, host: Host, profile: Profile, pods: &[Arc<Pod>]) -> NodeId {
+    pub fn add_node(&mut self, host: NodeSpec, profile: NodeClassId, pods: &[Arc<Pod>]) -> NodeId {
         let id = NodeId::at(self.slots.len());
         self.topology.set_node(id, Some(&host.node));
         self.free.push(host.node.allocatable.clone());
@@ -226,7 +226,7 @@ impl Simulation {
 
     /// Adds a node with the pods that the snapshot has on it. They are not read one by one until some pod
     /// is prepared, which in a round with nothing to place is never.
-    pub fn add_real_node(&mut self, host: Host, profile: Profile) -> NodeId {
+    pub fn add_real_node(&mut self, host: NodeSpec, profile: NodeClassId) -> NodeId {
         let tenants = self.snapshot.bound_pods.get(&host.node.name).cloned();
         let id = self.add_node(host, profile, &[]);
         tenants.iter().for_each(|it| self.free[id.index()].subtract(&it.summary().requests));
@@ -252,18 +252,18 @@ impl Simulation {
 
     /// Changes a node's labels or taints. Its pods stay.
     pub fn replace_node(&mut self, id: NodeId, node: Node) {
-        let profile = self.new_profile();
+        let profile = self.new_node_class();
         let undo = self.swap_node(id, Arc::new(node), profile, false);
         self.journal.push(undo);
     }
 
     /// Takes a node out of the cluster: it makes no domain, and its pods count for nothing.
-    pub fn retire_node(&mut self, id: NodeId) {
+    pub fn remove_node(&mut self, id: NodeId) {
         let undo = self.swap_node(id, self.node(id).clone(), self.slots[id.index()].profile, true);
         self.journal.push(undo);
     }
 
-    pub fn prepare(&mut self, pod: &Arc<Pod>, arrival: Arrival) -> PodId {
+    pub fn prepare(&mut self, pod: &Arc<Pod>, arrival: PodOrigin) -> PodId {
         self.list_residents();
         let resolver = Resolver { snapshot: &self.snapshot, volumes: &self.volumes };
         let volumes = if pod.has_claims() || !pod.shape.inline_disks.is_empty() {
@@ -277,7 +277,7 @@ impl Simulation {
     }
 
     /// Places a pod if it fits.
-    pub fn try_place(&mut self, pod: PodId, node: NodeId) -> Result<(), Misfit> {
+    pub fn try_place(&mut self, pod: PodId, node: NodeId) -> Result<(), FilterFailure> {
         self.check(pod, node)?;
         self.place(pod, node);
         Ok(())
@@ -341,7 +341,7 @@ impl Simulation {
         self.free.pop();
     }
 
-    fn swap_node(&mut self, id: NodeId, node: Arc<Node>, profile: Profile, retired: bool) -> Undo {
+    fn swap_node(&mut self, id: NodeId, node: Arc<Node>, profile: NodeClassId, retired: bool) -> Undo {
         let slot = &mut self.slots[id.index()];
         for resident in slot.residents.iter().rev() {
             self.topology.record(resident.cohort, &resident.pod.shape, resident.change(id, false));

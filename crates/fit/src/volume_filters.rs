@@ -1,8 +1,8 @@
 //! VolumeRestrictions, NodeVolumeLimits, VolumeBinding and VolumeZone.
 
 use crate::claims::{Resolver, VolumeNeeds};
-use crate::{Misfit, NodeId, Simulation};
-use bellows_model::{DiskId, InTreePlugin, Labels, Volume, keys};
+use crate::{FilterFailure, NodeId, Simulation};
+use bellows_model::{DiskId, InTreePlugin, Labels, PersistentVolume, keys};
 
 /// A node's attachment slots that are in use.
 #[derive(Debug)]
@@ -14,24 +14,24 @@ pub(crate) struct Attached {
 }
 
 impl Simulation {
-    pub(crate) fn check_volumes(&mut self, needs: &VolumeNeeds, node: NodeId) -> Result<(), Misfit> {
+    pub(crate) fn check_volumes(&mut self, needs: &VolumeNeeds, node: NodeId) -> Result<(), FilterFailure> {
         if let Some(index) = needs.single_pod_claims.iter().position(|claim| self.is_claim_in_use(claim)) {
-            return Err(Misfit::ClaimInUse(index));
+            return Err(FilterFailure::ClaimInUse(index));
         }
         for (index, claim) in needs.bound.iter().enumerate() {
             if claim.volume.disk.as_ref().is_some_and(|disk| self.lacks_driver(node, &disk.driver)) {
-                return Err(Misfit::DriverMissing(index));
+                return Err(FilterFailure::DriverMissing(index));
             }
             let in_zone = claim.ephemeral || zone_labels_match(&claim.volume.labels, &self.node(node).labels);
             if !in_zone || !self.reaches(node, &claim.volume) {
-                return Err(Misfit::VolumeZone(index));
+                return Err(FilterFailure::VolumeZone(index));
             }
         }
         self.match_claims(&needs.waiting, node)?;
         self.check_attach_limits(&needs.disks, node)
     }
 
-    fn check_attach_limits(&mut self, disks: &[DiskId], node: NodeId) -> Result<(), Misfit> {
+    fn check_attach_limits(&mut self, disks: &[DiskId], node: NodeId) -> Result<(), FilterFailure> {
         let Some(csi) = self.host(node).csi.clone().filter(|_| !disks.is_empty()) else { return Ok(()) };
         let attached = self.slots[node.index()].attached.take().unwrap_or_else(|| self.attached_to(node));
         let attached = self.slots[node.index()].attached.insert(attached);
@@ -43,7 +43,11 @@ impl Simulation {
             let (new, used) =
                 (new.count(), attached.mounted.iter().chain(&attached.leftover).filter(of_driver).count());
             if new > 0 && used + new > limit as usize {
-                return Err(Misfit::VolumeLimit { driver_index, new, free: (limit as usize).saturating_sub(used) });
+                return Err(FilterFailure::VolumeLimit {
+                    driver_index,
+                    new,
+                    free: (limit as usize).saturating_sub(used),
+                });
             }
         }
         Ok(())
@@ -85,7 +89,7 @@ impl Simulation {
         self.known_drivers.contains(name) || name.split(['.', '-', '/']).any(|part| part == "csi")
     }
 
-    pub(crate) fn reaches(&self, node: NodeId, volume: &Volume) -> bool {
+    pub(crate) fn reaches(&self, node: NodeId, volume: &PersistentVolume) -> bool {
         let host = self.host(node);
         let is_migrated = |plugin: &&InTreePlugin| {
             host.csi.as_ref().is_some_and(|csi| csi.migrated_plugins.iter().any(|name| name == plugin.name))
@@ -98,7 +102,7 @@ impl Simulation {
 }
 
 /// Migration moves a volume's zone, from its affinity or else its labels, to the driver's key.
-fn reaches_migrated(volume: &Volume, zone_key: &str, node: &Labels) -> bool {
+fn reaches_migrated(volume: &PersistentVolume, zone_key: &str, node: &Labels) -> bool {
     let mut affinity = volume.affinity.as_deref().cloned();
     let mut rewritten = false;
     for requirement in affinity.iter_mut().flat_map(|it| &mut it.0).flat_map(|term| &mut term.labels.0) {

@@ -1,7 +1,8 @@
 //! Where volumes live, worked out once per snapshot.
 
 use bellows_model::{
-    Claim, Node, NodeSelector, ObjectKey, SelectorIndex, Snapshot, StorageCapacity, Str, Volume, VolumePhase, keys,
+    Node, NodeSelector, ObjectKey, PersistentVolume, PersistentVolumeClaim, SelectorIndex, Snapshot, StorageCapacity,
+    Str, VolumePhase, keys,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -46,12 +47,12 @@ pub fn per_node_keys<'a>(snapshot: &Snapshot, peers: impl Iterator<Item = &'a [A
 pub struct VolumeIndex {
     per_node_keys: BTreeSet<Str>,
     /// For each volume that is tied to particular nodes, those of them that exist.
-    homes: FxHashMap<Str, Vec<Str>>,
-    by_node: FxHashMap<Str, Vec<Arc<Volume>>>,
+    pinned_nodes: FxHashMap<Str, Vec<Str>>,
+    by_node: FxHashMap<Str, Vec<Arc<PersistentVolume>>>,
     /// Free volumes that are tied to no particular node, by class, smallest first.
-    roaming: FxHashMap<Str, Vec<Arc<Volume>>>,
+    roaming: FxHashMap<Str, Vec<Arc<PersistentVolume>>>,
     /// Volumes that name a claim whose binding is not complete.
-    reserved: FxHashMap<ObjectKey, Vec<Arc<Volume>>>,
+    reserved: FxHashMap<ObjectKey, Vec<Arc<PersistentVolume>>>,
     capacities: SelectorIndex<Arc<StorageCapacity>>,
 }
 
@@ -68,15 +69,15 @@ impl VolumeIndex {
             }
         }
         let homes_of = |affinity: &NodeSelector| {
-            let mut homes = Vec::new();
+            let mut pinned_nodes = Vec::new();
             for term in &affinity.0 {
-                let pin = term.labels.enumerations().find(|it| index.per_node_keys.contains(&it.key))?;
+                let pin = term.labels.in_requirements().find(|it| index.per_node_keys.contains(&it.key))?;
                 let named = pin.values.iter().filter_map(|value| nodes_by_label.get(&(&pin.key, value)));
-                homes.extend(named.flatten().map(|&name| name.clone()));
+                pinned_nodes.extend(named.flatten().map(|&name| name.clone()));
             }
-            homes.sort();
-            homes.dedup();
-            Some(homes)
+            pinned_nodes.sort();
+            pinned_nodes.dedup();
+            Some(pinned_nodes)
         };
         let unbound: FxHashSet<&ObjectKey> =
             snapshot.claims.values().filter(|claim| claim.bound_volume().is_none()).map(|claim| &claim.key).collect();
@@ -85,9 +86,11 @@ impl VolumeIndex {
             if let Some(claim) = volume.claim.as_ref().filter(|claim| unbound.contains(&claim.key)) {
                 index.reserved.entry(claim.key.clone()).or_default().push(volume.clone());
             }
-            if let Some(homes) = volume.affinity.as_deref().and_then(homes_of) {
-                homes.iter().for_each(|home| index.by_node.entry(home.clone()).or_default().push(volume.clone()));
-                index.homes.insert(volume.name.clone(), homes);
+            if let Some(pinned_nodes) = volume.affinity.as_deref().and_then(homes_of) {
+                pinned_nodes
+                    .iter()
+                    .for_each(|home| index.by_node.entry(home.clone()).or_default().push(volume.clone()));
+                index.pinned_nodes.insert(volume.name.clone(), pinned_nodes);
             } else if is_free(volume) {
                 index.roaming.entry(volume.class.clone()).or_default().push(volume.clone());
             }
@@ -106,25 +109,30 @@ impl VolumeIndex {
     }
 
     /// The existing nodes that a volume is tied to, or `None` if it is not tied to particular nodes.
-    pub fn homes(&self, volume: &Volume) -> Option<&[Str]> {
-        self.homes.get(&volume.name).map(Vec::as_slice)
+    pub fn pinned_nodes(&self, volume: &PersistentVolume) -> Option<&[Str]> {
+        self.pinned_nodes.get(&volume.name).map(Vec::as_slice)
     }
 
     /// The volumes tied to a node, alone or with others.
-    pub fn tied_to(&self, node: &str) -> &[Arc<Volume>] {
+    pub fn pinned_to(&self, node: &str) -> &[Arc<PersistentVolume>] {
         self.by_node.get(node).map_or(&[], Vec::as_slice)
     }
 
     /// The volumes that live on this node and no other.
-    pub fn local_to(&self, node: &str) -> impl Iterator<Item = &Arc<Volume>> {
-        self.tied_to(node).iter().filter(|volume| self.homes(volume).is_some_and(|homes| homes.len() == 1))
+    pub fn local_to(&self, node: &str) -> impl Iterator<Item = &Arc<PersistentVolume>> {
+        self.pinned_to(node)
+            .iter()
+            .filter(|volume| self.pinned_nodes(volume).is_some_and(|pinned_nodes| pinned_nodes.len() == 1))
     }
 
-    pub(crate) fn roaming(&self, class: &str) -> &[Arc<Volume>] {
+    pub(crate) fn roaming(&self, class: &str) -> &[Arc<PersistentVolume>] {
         self.roaming.get(class).map_or(&[], Vec::as_slice)
     }
 
-    pub(crate) fn reserved_for<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Arc<Volume>> {
+    pub(crate) fn reserved_for<'a>(
+        &'a self,
+        claim: &'a PersistentVolumeClaim,
+    ) -> impl Iterator<Item = &'a Arc<PersistentVolume>> {
         let volumes = self.reserved.get(&claim.key).into_iter().flatten();
         volumes.filter(|volume| volume.claim.as_ref().is_some_and(|reference| reference.names(claim)))
     }
@@ -136,6 +144,6 @@ impl VolumeIndex {
     }
 }
 
-pub(crate) fn is_free(volume: &Volume) -> bool {
+pub(crate) fn is_free(volume: &PersistentVolume) -> bool {
     volume.phase == VolumePhase::Available && volume.claim.is_none() && !volume.deleting
 }

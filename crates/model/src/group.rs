@@ -41,7 +41,7 @@ pub struct NodeGroup {
 
 impl NodeGroup {
     /// The highest that the target size may be for now.
-    pub fn ceiling(&self) -> u32 {
+    pub fn effective_max_size(&self) -> u32 {
         self.max_size.saturating_sub(self.lingering)
     }
 }
@@ -57,18 +57,18 @@ pub enum Origin {
     /// Bellows created it, and deletes it once it is empty.
     Autoprovisioned,
     /// It does not exist, but could be created.
-    Proposed(GroupRecipe),
+    Proposed(NodeGroupSpec),
 }
 
 /// What a new group is made of.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct GroupRecipe {
+pub struct NodeGroupSpec {
     pub machine_type: Str,
     pub labels: Labels,
 }
 
-impl GroupRecipe {
+impl NodeGroupSpec {
     /// Only groups with such a name are ever deleted.
     pub const PREFIX: &str = "bellows-auto-";
     /// The cluster's limits are what bound such a group.
@@ -127,12 +127,12 @@ pub enum InstanceState {
 }
 
 /// Finds the Node that an instance has registered as.
-pub struct NodeFinder<'a> {
+pub struct NodesByInstance<'a> {
     by_name: FxHashMap<&'a str, &'a Arc<Node>>,
     by_provider_id: FxHashMap<&'a str, &'a Arc<Node>>,
 }
 
-impl<'a> NodeFinder<'a> {
+impl<'a> NodesByInstance<'a> {
     pub fn new(nodes: impl Iterator<Item = &'a Arc<Node>> + Clone) -> Self {
         let ids = |node: &'a Arc<Node>| {
             let id = node.provider_id.as_str();

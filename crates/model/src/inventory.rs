@@ -6,13 +6,13 @@ use std::ops::RangeInclusive;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
     pub groups: Vec<NodeGroup>,
-    pub terms: CloudTerms,
+    pub terms: ProviderInfo,
 }
 
 /// What a cloud says that is about no one group.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct CloudTerms {
+pub struct ProviderInfo {
     /// What new groups can be made of.
     pub machine_types: Vec<MachineType>,
     /// These three narrow the flags' limits.
@@ -34,6 +34,6 @@ pub struct MachineType {
 
 impl From<Vec<NodeGroup>> for Inventory {
     fn from(groups: Vec<NodeGroup>) -> Self {
-        Self { groups, terms: CloudTerms::default() }
+        Self { groups, terms: ProviderInfo::default() }
     }
 }

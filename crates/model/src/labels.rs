@@ -108,7 +108,7 @@ impl LabelSelector {
     }
 
     /// The requirements that list the values a key may have.
-    pub fn enumerations(&self) -> impl Iterator<Item = &Requirement> {
+    pub fn in_requirements(&self) -> impl Iterator<Item = &Requirement> {
         self.0.iter().filter(|requirement| requirement.operator == Operator::In)
     }
 }

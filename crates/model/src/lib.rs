@@ -1,5 +1,6 @@
 //! The values that every other crate speaks in. Nothing here does I/O or reads a clock.
 
+mod compat;
 mod contents;
 mod group;
 mod inventory;
@@ -24,6 +25,7 @@ pub mod text;
 mod what_if;
 mod workload;
 
+pub use compat::*;
 pub use group::*;
 pub use inventory::*;
 pub use jiff::Timestamp;

@@ -1,6 +1,6 @@
 use crate::{
-    Budget, Claim, Controller, CsiDriver, CsiNode, DaemonSet, LimitRange, Namespace, Node, Pod, PriorityConfig,
-    RuntimeClass, StorageCapacity, StorageClass, Str, Volume, VolumeAttachment,
+    Controller, CsiDriver, CsiNode, DaemonSet, LimitRange, Namespace, Node, PersistentVolume, PersistentVolumeClaim,
+    Pod, PodDisruptionBudget, PriorityConfig, RuntimeClass, StorageCapacity, StorageClass, Str, VolumeAttachment,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::fmt;
@@ -104,15 +104,15 @@ pub enum Object {
     Pod(Pod),
     Node(Node),
     Namespace(Namespace),
-    Claim(Claim),
-    Volume(Volume),
+    Claim(PersistentVolumeClaim),
+    Volume(PersistentVolume),
     PriorityConfig(PriorityConfig),
     LimitRange(LimitRange),
     /// A Service that sends traffic through nodes.
     LoadBalancer(ObjectKey),
     DaemonSet(Box<DaemonSet>),
     Controller(Kind, Controller),
-    Budget(Budget),
+    Budget(PodDisruptionBudget),
     RuntimeClass(RuntimeClass),
     StorageClass(StorageClass),
     CsiNode(CsiNode),

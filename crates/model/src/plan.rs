@@ -1,6 +1,6 @@
 //! The one value that every run produces and every output renders. Its JSON form is a public format.
 
-use crate::{GroupRecipe, ObjectKey, Str, Timestamp};
+use crate::{NodeGroupSpec, ObjectKey, Str, Timestamp};
 use serde::Serialize;
 use std::sync::Arc;
 
@@ -47,7 +47,7 @@ pub struct ScaleUp {
     pub nodes: Vec<NewNode>,
     /// Set where the group has to be created first.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub create: Option<GroupRecipe>,
+    pub create: Option<NodeGroupSpec>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -77,13 +77,13 @@ pub struct Reason {
     /// `None` where the cause lies with the pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_group: Option<Str>,
-    pub code: PodCode,
+    pub code: UnschedulableReason,
     pub message: String,
 }
 
 /// Why a pending pod gets no node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub enum PodCode {
+pub enum UnschedulableReason {
     InsufficientResources,
     NodeAffinity,
     Taint,
@@ -135,13 +135,13 @@ pub struct Move {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Kept {
     pub node: Str,
-    pub code: NodeCode,
+    pub code: UnremovableReason,
     pub message: String,
 }
 
 /// Why a node stays. The first that applies is given, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub enum NodeCode {
+pub enum UnremovableReason {
     NotManaged,
     Disabled,
     Starting,

@@ -88,14 +88,14 @@ pub struct PodShape {
     pub scheduler: Str,
     pub priority: i32,
     pub requests: Resources,
-    pub node_rules: NodeRules,
+    pub node_rules: NodeConstraints,
     pub host_ports: Vec<HostPort>,
     pub affinity: Vec<AffinityTerm>,
     pub anti_affinity: Vec<AffinityTerm>,
     pub spread: Vec<SpreadConstraint>,
     pub ephemeral_volumes: Vec<EphemeralVolume>,
     pub inline_disks: Vec<InlineDisk>,
-    pub eviction: EvictionTraits,
+    pub eviction: EvictionSettings,
     pub scale_up_delay: Duration,
     /// It has dynamic resource claims, which Bellows does not simulate.
     pub claims_devices: bool,
@@ -135,24 +135,24 @@ pub enum PodRole {
 /// The rules that depend on nothing but the node's name, labels and taints.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct NodeRules {
+pub struct NodeConstraints {
     pub selector: LabelSelector,
     pub affinity: Option<NodeSelector>,
     pub tolerations: Vec<Toleration>,
 }
 
-impl NodeRules {
+impl NodeConstraints {
     pub fn selects(&self, node: &Node) -> bool {
         self.selector.matches(&node.labels)
             && self.affinity.as_ref().is_none_or(|affinity| affinity.matches(&node.name, &node.labels))
     }
 
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
-        node.taints.iter().find(|taint| taint.repels(&self.tolerations))
+        node.taints.iter().find(|taint| taint.is_not_tolerated_by(&self.tolerations))
     }
 
     pub fn is_cordoned_off(&self, node: &Node) -> bool {
-        node.cordoned && Taint::no_schedule(keys::UNSCHEDULABLE_TAINT).repels(&self.tolerations)
+        node.cordoned && Taint::no_schedule(keys::UNSCHEDULABLE_TAINT).is_not_tolerated_by(&self.tolerations)
     }
 }
 
@@ -176,7 +176,7 @@ impl HostPort {
 /// Which pods a rule is about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct PodQuery {
+pub struct PodSelector {
     /// `None` matches no pod.
     pub selector: Option<LabelSelector>,
     /// The owning pod's namespace is filled in where the rule names none.
@@ -187,7 +187,7 @@ pub struct PodQuery {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AffinityTerm {
-    pub pods: PodQuery,
+    pub pods: PodSelector,
     pub topology_key: Str,
 }
 
@@ -235,7 +235,7 @@ impl InlineDisk {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct EvictionTraits {
+pub struct EvictionSettings {
     pub safe_to_evict: Option<SafeToEvict>,
     /// The first `hostPath` or disk-backed `emptyDir` that no annotation exempts.
     pub local_storage: Option<Str>,

@@ -1,6 +1,6 @@
 //! What a plan costs and saves. Every amount is per hour, in the provider's currency.
 
-use crate::{NodeCode, Str};
+use crate::{Str, UnremovableReason};
 use serde::Serialize;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -18,7 +18,7 @@ pub struct Prices {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BlockerCost {
-    pub code: NodeCode,
+    pub code: UnremovableReason,
     /// Such as `budget shop/db` or `claim shop/data-0`.
     pub blocker: String,
     pub nodes: Vec<Str>,

@@ -21,7 +21,7 @@ impl<T: Clone> SelectorIndex<T> {
         let load = |anchor: &&Requirement| -> usize {
             anchor.pairs().iter().map(|pair| self.by_label.get(pair).map_or(0, Vec::len)).sum()
         };
-        match selector.enumerations().min_by_key(load) {
+        match selector.in_requirements().min_by_key(load) {
             Some(anchor) => {
                 anchor.pairs().into_iter().for_each(|pair| self.by_label.entry(pair).or_default().push(item.clone()));
             }

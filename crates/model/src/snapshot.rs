@@ -1,6 +1,7 @@
 use crate::{
-    Budget, Claim, Controller, CsiDriver, CsiNode, DaemonSet, Kind, LimitRange, Namespace, Node, ObjectKey, Pod,
-    PriorityConfig, RuntimeClass, StorageCapacity, StorageClass, Str, Volume, VolumeAttachment,
+    Controller, CsiDriver, CsiNode, DaemonSet, Kind, LimitRange, Namespace, Node, ObjectKey, PersistentVolume,
+    PersistentVolumeClaim, Pod, PodDisruptionBudget, PriorityConfig, RuntimeClass, StorageCapacity, StorageClass, Str,
+    VolumeAttachment,
 };
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,18 +15,18 @@ pub type Table<K, V> = Arc<BTreeMap<K, Arc<V>>>;
 pub struct Snapshot {
     pub nodes: Table<Str, Node>,
     /// By node name. Finished pods are not kept, since they hold nothing.
-    pub bound_pods: Table<Str, crate::Tenants>,
+    pub bound_pods: Table<Str, crate::NodePods>,
     pub unbound_pods: Table<ObjectKey, Pod>,
     pub namespaces: Table<Str, Namespace>,
     pub daemon_sets: Table<ObjectKey, DaemonSet>,
     pub controllers: BTreeMap<Kind, Table<ObjectKey, Controller>>,
-    pub budgets: Table<ObjectKey, Budget>,
+    pub budgets: Table<ObjectKey, PodDisruptionBudget>,
     pub limit_ranges: Table<ObjectKey, LimitRange>,
     pub load_balancers: Table<ObjectKey, ()>,
     pub runtime_classes: Table<Str, RuntimeClass>,
     pub priority_configs: Table<ObjectKey, PriorityConfig>,
-    pub claims: Table<ObjectKey, Claim>,
-    pub volumes: Table<Str, Volume>,
+    pub claims: Table<ObjectKey, PersistentVolumeClaim>,
+    pub volumes: Table<Str, PersistentVolume>,
     pub storage_classes: Table<Str, StorageClass>,
     pub csi_nodes: Table<Str, CsiNode>,
     pub csi_drivers: Table<Str, CsiDriver>,
@@ -39,16 +40,17 @@ impl Snapshot {
     }
 
     /// The claim that holds a volume's data, if one does.
-    pub fn claim_bound_to<'a>(&self, volume: &'a Volume) -> Option<&'a ObjectKey> {
+    pub fn claim_bound_to<'a>(&self, volume: &'a PersistentVolume) -> Option<&'a ObjectKey> {
         let reference = volume.claim.as_ref()?;
         // The phase can lag. A reservation ends in a binding too, even if the pod that it was for has gone.
-        let confirmed =
-            |claim: &Arc<Claim>| reference.names(claim) && claim.volume.as_ref().is_none_or(|it| *it == volume.name);
+        let confirmed = |claim: &Arc<PersistentVolumeClaim>| {
+            reference.names(claim) && claim.volume.as_ref().is_none_or(|it| *it == volume.name)
+        };
         (volume.phase == crate::VolumePhase::Bound || self.claims.get(&reference.key).is_some_and(confirmed))
             .then_some(&reference.key)
     }
 
-    pub fn is_disposable(&self, volume: &Volume) -> bool {
+    pub fn is_disposable(&self, volume: &PersistentVolume) -> bool {
         self.storage_classes.get(&volume.class).is_some_and(|class| class.disposable)
     }
 }

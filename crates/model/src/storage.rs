@@ -40,7 +40,7 @@ pub struct ClaimSpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Claim {
+pub struct PersistentVolumeClaim {
     pub key: ObjectKey,
     pub uid: Str,
     pub spec: Arc<ClaimSpec>,
@@ -53,7 +53,7 @@ pub struct Claim {
     pub owner_uid: Option<Str>,
 }
 
-impl Claim {
+impl PersistentVolumeClaim {
     /// The volume's name, once the binding is complete.
     pub fn bound_volume(&self) -> Option<&Str> {
         self.volume.as_ref().filter(|_| self.bind_completed)
@@ -78,7 +78,7 @@ pub struct ClaimRef {
 }
 
 impl ClaimRef {
-    pub fn names(&self, claim: &Claim) -> bool {
+    pub fn names(&self, claim: &PersistentVolumeClaim) -> bool {
         self.key == claim.key && (self.uid.is_empty() || self.uid == claim.uid)
     }
 }
@@ -86,7 +86,7 @@ impl ClaimRef {
 /// A PersistentVolume.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Volume {
+pub struct PersistentVolume {
     pub name: Str,
     pub uid: Str,
     pub labels: Labels,

@@ -30,7 +30,7 @@ impl Taint {
     }
 
     /// Whether it keeps a pod with these tolerations off the node.
-    pub fn repels(&self, tolerations: &[Toleration]) -> bool {
+    pub fn is_not_tolerated_by(&self, tolerations: &[Toleration]) -> bool {
         self.effect != Effect::PreferNoSchedule && !tolerations.iter().any(|toleration| toleration.tolerates(self))
     }
 }

@@ -1,4 +1,4 @@
-use crate::{AccessMode, Labels, NodeDriver, Resources, Str, Taint, Volume, VolumeMode, VolumePhase, keys};
+use crate::{AccessMode, Labels, NodeDriver, PersistentVolume, Resources, Str, Taint, VolumeMode, VolumePhase, keys};
 use serde::{Deserialize, Serialize};
 
 /// What a group's new nodes will be like. `None` means unknown, and is learned from members.
@@ -76,15 +76,15 @@ pub struct LocalVolumes {
 
 impl LocalVolumes {
     /// One of them as it will be published, but for its name and affinity.
-    pub fn volume(&self) -> Volume {
-        Volume {
+    pub fn volume(&self) -> PersistentVolume {
+        PersistentVolume {
             labels: self.labels.clone(),
             class: self.storage_class.clone(),
             size: self.size,
             access_modes: self.access_modes.clone(),
             volume_mode: self.volume_mode,
             phase: VolumePhase::Available,
-            ..Volume::default()
+            ..PersistentVolume::default()
         }
     }
 }

@@ -3,14 +3,14 @@ use std::sync::{Arc, OnceLock};
 
 /// The pods of one node, sorted by key.
 #[derive(Clone, Debug, Default)]
-pub struct Tenants {
+pub struct NodePods {
     pods: Vec<Arc<Pod>>,
     /// Worked out when first asked for, so a round reads the pods only of nodes that have changed.
-    summary: OnceLock<TenantSummary>,
+    summary: OnceLock<NodePodsSummary>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct TenantSummary {
+pub struct NodePodsSummary {
     pub requests: Resources,
     /// Its DaemonSet and mirror pods.
     pub agents: Vec<Arc<Pod>>,
@@ -19,10 +19,10 @@ pub struct TenantSummary {
     pub has_terminating: bool,
 }
 
-impl Tenants {
-    pub fn summary(&self) -> &TenantSummary {
+impl NodePods {
+    pub fn summary(&self) -> &NodePodsSummary {
         self.summary.get_or_init(|| {
-            let mut summary = TenantSummary::default();
+            let mut summary = NodePodsSummary::default();
             for pod in &self.pods {
                 summary.requests.add(&pod.shape.requests);
                 summary.has_terminating |= pod.deletion.is_some();
@@ -47,7 +47,7 @@ impl Tenants {
     }
 }
 
-impl std::ops::Deref for Tenants {
+impl std::ops::Deref for NodePods {
     type Target = [Arc<Pod>];
 
     fn deref(&self) -> &[Arc<Pod>] {

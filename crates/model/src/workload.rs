@@ -31,7 +31,7 @@ pub struct Controller {
 /// A PodDisruptionBudget.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Budget {
+pub struct PodDisruptionBudget {
     pub key: ObjectKey,
     /// `None` selects no pod.
     pub selector: Option<LabelSelector>,

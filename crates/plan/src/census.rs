@@ -1,7 +1,7 @@
 //! Counts for the status and the metrics.
 
-use crate::stage::{Seat, Stage, cores_and_memory};
-use bellows_model::{InstanceState, NodeFinder, Origin, Phase, PodCode, Str, younger_than};
+use crate::context::{ExistingNode, PlanningContext, cores_and_memory};
+use bellows_model::{InstanceState, NodesByInstance, Origin, Phase, Str, UnschedulableReason, younger_than};
 use std::time::Duration;
 
 /// Attaching a volume takes seconds, so a pod that has waited this long on a full node is stuck.
@@ -18,7 +18,7 @@ pub struct NodeCounts {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct GroupCensus {
+pub struct NodeGroupStatus {
     pub name: Str,
     pub min_size: u32,
     pub max_size: u32,
@@ -31,10 +31,10 @@ pub struct GroupCensus {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Census {
+pub struct ClusterStatus {
     /// Unmanaged ones too.
     pub nodes: NodeCounts,
-    pub groups: Vec<GroupCensus>,
+    pub groups: Vec<NodeGroupStatus>,
     pub is_healthy: bool,
     pub cores: i64,
     pub memory: i64,
@@ -46,12 +46,14 @@ impl NodeCounts {
         self.ready + self.not_started + self.unready + self.being_deleted
     }
 
-    fn count(&mut self, seat: &Seat, stage: &Stage) {
-        *if seat.is_being_deleted() {
+    fn count(&mut self, existing: &ExistingNode, context: &PlanningContext) {
+        *if existing.is_being_deleted() {
             &mut self.being_deleted
-        } else if seat.starting.is_some() || (!seat.ready && stage.around_seat(seat).is_young(&seat.node)) {
+        } else if existing.starting.is_some()
+            || (!existing.ready && context.rules_for_node(existing).is_within_startup_time(&existing.node))
+        {
             &mut self.not_started
-        } else if seat.ready {
+        } else if existing.ready {
             &mut self.ready
         } else {
             &mut self.unready
@@ -59,14 +61,14 @@ impl NodeCounts {
     }
 }
 
-impl Census {
-    pub(crate) fn take(stage: &Stage, pods_in_flight: usize) -> Self {
+impl ClusterStatus {
+    pub(crate) fn take(context: &PlanningContext, pods_in_flight: usize) -> Self {
         let mut census = Self { pods_in_flight, ..Self::default() };
-        for group in stage.groups.iter().filter(|group| !group.is_proposed()) {
+        for group in context.groups.iter().filter(|group| !group.is_proposed()) {
             let spec = &group.spec;
             let mut nodes = NodeCounts::default();
             if spec.instances.len() > group.members.len() {
-                let finder = NodeFinder::new(group.members.iter());
+                let finder = NodesByInstance::new(group.members.iter());
                 let unseen = || spec.instances.iter().filter(|it| finder.node_of(it).is_none());
                 nodes.unregistered = unseen().filter(|it| it.state == InstanceState::Alive).count() as u32;
                 nodes.long_unregistered =
@@ -74,41 +76,46 @@ impl Census {
             }
             census.nodes.unregistered += nodes.unregistered;
             census.nodes.long_unregistered += nodes.long_unregistered;
-            let barred_as = |code: PodCode| group.barred.as_ref().filter(|it| it.0 == code).map(|it| it.1.clone());
-            census.groups.push(GroupCensus {
+            let barred_as = |code: UnschedulableReason| {
+                group.scale_up_blocked.as_ref().filter(|it| it.0 == code).map(|it| it.1.clone())
+            };
+            census.groups.push(NodeGroupStatus {
                 name: spec.name.clone(),
                 min_size: spec.min_size,
                 max_size: spec.max_size,
                 target_size: spec.target_size,
                 nodes,
-                is_healthy: barred_as(PodCode::GroupUnhealthy).is_none(),
+                is_healthy: barred_as(UnschedulableReason::GroupUnhealthy).is_none(),
                 is_growing: group.upcoming > 0,
                 is_autoprovisioned: spec.origin == Origin::Autoprovisioned,
-                backoff: barred_as(PodCode::GroupBackedOff),
+                backoff: barred_as(UnschedulableReason::GroupBackedOff),
             });
         }
-        for seat in &stage.seats {
-            census.nodes.count(seat, stage);
-            seat.membership.iter().for_each(|it| census.groups[it.group].nodes.count(seat, stage));
-            let (cores, memory) = cores_and_memory(&seat.node);
+        for existing in &context.existing_nodes {
+            census.nodes.count(existing, context);
+            existing.membership.iter().for_each(|it| census.groups[it.group].nodes.count(existing, context));
+            let (cores, memory) = cores_and_memory(&existing.node);
             (census.cores, census.memory) = (census.cores.saturating_add(cores), census.memory.saturating_add(memory));
         }
         census.groups.iter_mut().for_each(|group| group.is_growing |= group.nodes.not_started > 0);
         let managed = |of: fn(&NodeCounts) -> u32| census.groups.iter().map(|group| of(&group.nodes) as usize).sum();
-        census.is_healthy = !stage.options.too_many_unready(managed(|it| it.unready), managed(NodeCounts::registered));
+        census.is_healthy =
+            !context.options.too_many_unready(managed(|it| it.unready), managed(NodeCounts::registered));
         census
     }
 }
 
 /// Pods that were bound before their node reported its attach limit, and so can never start.
-pub(crate) fn stuck_on_attachment(stage: &Stage) -> Vec<String> {
+pub(crate) fn stuck_on_attachment(context: &PlanningContext) -> Vec<String> {
     let mut warnings = Vec::new();
-    for Seat { id, node, .. } in stage.seats.iter().filter(|_| !stage.snapshot.attachments.is_empty()) {
+    for ExistingNode { id, node, .. } in
+        context.existing_nodes.iter().filter(|_| !context.snapshot.attachments.is_empty())
+    {
         let (id, node) = (*id, &node.name);
         let mut waiting =
-            stage.snapshot.pods_on(node).iter().filter(|pod| pod.phase == Phase::Pending && pod.has_claims());
-        if let Some(pod) = waiting.find(|pod| !younger_than(pod.created, ATTACH_PATIENCE, stage.now))
-            && let Some((driver, used, limit)) = stage.sim.past_attach_limit(id)
+            context.snapshot.pods_on(node).iter().filter(|pod| pod.phase == Phase::Pending && pod.has_claims());
+        if let Some(pod) = waiting.find(|pod| !younger_than(pod.created, ATTACH_PATIENCE, context.now))
+            && let Some((driver, used, limit)) = context.sim.past_attach_limit(id)
         {
             warnings.push(format!(
                 "pod {} may be stuck: node {node} has pods with {used} volumes of {driver}, and attaches {limit}",

@@ -1,24 +1,28 @@
-//! Scale-up and scale-down as pure functions: a [`World`] and [`Options`] go in, a plan comes out.
+//! Scale-up and scale-down as pure functions: a [`PlanningInput`] and [`Options`] go in, a plan comes out.
 //!
 //! [`estimate`] decides what to buy. Its [`Estimate`] holds the cluster as it will then be, and
-//! [`Estimate::shrink`] decides what can go from there.
+//! [`Estimate::plan_scale_down`] decides what can go from there.
 
 mod census;
+mod compat;
+mod context;
 mod down;
 mod gpus;
 mod groups;
 mod hindsight;
+mod input;
 mod options;
 mod remedies;
-mod stage;
 mod up;
-mod world;
 
-pub use census::{Census, GroupCensus, NodeCounts};
-pub use down::{Blocker, Decision, DrainGraph, Inspection, NodeFindings, Removal, Seniority, inspect};
-pub use groups::{GroupMemory, is_startup_taint};
-pub use hindsight::Hindsight;
+pub use census::{ClusterStatus, NodeCounts, NodeGroupStatus};
+pub use compat::*;
+pub use down::{
+    Blocker, DrainGraph, DrainStatus, NodeFindings, PlanningOutput, Removal, UnneededNodes, validate_removal,
+};
+pub use groups::{LearnedTemplate, is_startup_taint};
+pub use hindsight::Diagnostics;
+pub use input::*;
 pub use options::*;
-pub use remedies::Remedy;
-pub use up::{Estimate, Expected, estimate};
-pub use world::*;
+pub use remedies::Suggestion;
+pub use up::{Estimate, Nomination, estimate};

@@ -1,4 +1,4 @@
-use bellows_model::{CloudTerms, Str};
+use bellows_model::{ProviderInfo, Str};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ pub struct Options {
     pub expanders: Vec<Expander>,
     /// Where the priority expander's ConfigMap is.
     pub namespace: Str,
-    pub balance: Option<Similarity>,
+    pub balance: Option<BalanceOptions>,
     pub max_nodes_total: Option<u32>,
     pub cores_total: RangeInclusive<i64>,
     /// In bytes.
@@ -49,14 +49,14 @@ pub struct ScaleDownOptions {
     pub system_pod_timeout: Duration,
     pub min_replica_count: u32,
     pub release_disposable_volumes: bool,
-    pub bands: DrainBands,
+    pub bands: DrainPriorityConfig,
 }
 
 /// The longest grace period in seconds, by the priority from which it holds. Bands are evicted from the lowest up.
 #[derive(Clone, Debug)]
-pub struct DrainBands(pub std::collections::BTreeMap<i32, u32>);
+pub struct DrainPriorityConfig(pub std::collections::BTreeMap<i32, u32>);
 
-impl DrainBands {
+impl DrainPriorityConfig {
     pub fn single(seconds: u32) -> Self {
         Self([(i32::MIN, seconds)].into())
     }
@@ -80,7 +80,7 @@ pub enum Expander {
 
 /// When two groups count as similar for balancing.
 #[derive(Clone, Debug)]
-pub struct Similarity {
+pub struct BalanceOptions {
     /// If any are given, they alone decide.
     pub labels: Vec<Str>,
     pub ignored_labels: Vec<Str>,
@@ -126,7 +126,7 @@ impl Default for Options {
                 system_pod_timeout: Duration::from_hours(1),
                 min_replica_count: 0,
                 release_disposable_volumes: false,
-                bands: DrainBands::single(600),
+                bands: DrainPriorityConfig::single(600),
             },
         }
     }
@@ -134,7 +134,7 @@ impl Default for Options {
 
 impl Options {
     /// With the cloud's own limits applied too.
-    pub(crate) fn within(&self, terms: &CloudTerms) -> Self {
+    pub(crate) fn within(&self, terms: &ProviderInfo) -> Self {
         let narrow = |own: &RangeInclusive<i64>, given: &Option<RangeInclusive<i64>>| {
             given.as_ref().map_or(own.clone(), |given| *own.start().max(given.start())..=*own.end().min(given.end()))
         };

@@ -4,7 +4,7 @@ use crate::Safeguard;
 use crate::watches::objects_of;
 use crate::world::{Shared, World};
 use async_trait::async_trait;
-use bellows_cluster::live::{ApiError, ClusterApi, Event, Eviction, Lease, NodeEdit, Scope};
+use bellows_cluster::live::{ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit};
 use bellows_model::{Effect, Kind, Node, Object, ObjectKey, Pod, Store, Str, Taint, Timestamp, keys};
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -59,7 +59,7 @@ impl Connection {
 
 #[async_trait]
 impl ClusterApi for Connection {
-    async fn list(&self, scope: &Scope) -> Result<Vec<Object>, ApiError> {
+    async fn list(&self, scope: &ListScope) -> Result<Vec<Object>, ApiError> {
         self.call(|world| {
             let link = self.link();
             let source =

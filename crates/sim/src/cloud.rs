@@ -5,7 +5,7 @@ use crate::scheduler::is_on;
 use crate::workloads::{DRIVER, Flavour};
 use crate::world::World;
 use async_trait::async_trait;
-use bellows_cloud::{CloudError, Provider};
+use bellows_cloud::{CloudError, CloudProvider};
 use bellows_model::*;
 use std::sync::Arc;
 use std::time::Duration;
@@ -155,7 +155,7 @@ impl World {
             name: Vec::new(),
         };
         for disk in template.disks().iter().flat_map(|disks| std::iter::repeat_n(disks, disks.count as usize)) {
-            let volume = Volume {
+            let volume = PersistentVolume {
                 name: self.fresh_name(id),
                 affinity: Some(Arc::new(NodeSelector(vec![here.clone()]))),
                 ..disk.volume()
@@ -224,7 +224,7 @@ impl Connection {
 }
 
 #[async_trait]
-impl Provider for Connection {
+impl CloudProvider for Connection {
     async fn inventory(&self, _: &[Arc<Node>]) -> Result<Inventory, CloudError> {
         self.travel().await.map_err(|error| CloudError::Refused(error.cause))?;
         let groups: Vec<NodeGroup> = {

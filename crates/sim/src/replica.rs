@@ -44,7 +44,7 @@ fn settings(world: &World, identity: &str, is_dry_run: bool) -> Settings {
         scan_interval: seconds(5),
         state_config_map: Some(ObjectKey::global("status")),
         lease: (world.without != Some(Safeguard::Lease)).then_some(lease),
-        growth: GrowthSettings {
+        growth: ScaleUpSettings {
             disagreement_timeout: seconds(120),
             max_nodes_per_scale_up: 100,
             max_provision_time: PROVISION_TIME,
@@ -52,7 +52,7 @@ fn settings(world: &World, identity: &str, is_dry_run: bool) -> Settings {
             max_backoff: seconds(120),
             backoff_reset: seconds(900),
         },
-        pace: PaceSettings {
+        pace: ScaleDownSettings {
             unneeded_time: seconds(10),
             unready_time: seconds(60),
             delay_after_add: seconds(10),
@@ -96,7 +96,7 @@ impl Replica {
             world: self.world.clone(),
             link: Default::default(),
         });
-        let autoscaler = Autoscaler::start(Parts {
+        let autoscaler = Autoscaler::start(Dependencies {
             env,
             provider: connection.clone(),
             api: Some(connection.clone()),

@@ -2,7 +2,10 @@
 
 use crate::workloads::{DRIVER, Flavour};
 use crate::world::World;
-use bellows_model::{Claim, ClaimRef, DiskId, Node, Object, ObjectKey, Phase, Pod, Str, Volume, VolumePhase, keys};
+use bellows_model::{
+    ClaimRef, DiskId, Node, Object, ObjectKey, PersistentVolume, PersistentVolumeClaim, Phase, Pod, Str, VolumePhase,
+    keys,
+};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +25,7 @@ pub(crate) struct Binding {
     due: Duration,
 }
 
-pub(crate) fn is_on(volume: &Volume, node: &Node) -> bool {
+pub(crate) fn is_on(volume: &PersistentVolume, node: &Node) -> bool {
     volume.affinity.as_ref().is_some_and(|affinity| affinity.matches_labels(&node.labels))
 }
 
@@ -33,13 +36,13 @@ impl World {
             self.advance(binding);
         }
         // The provisioner finishes a volume even if the pod that it was for has gone.
-        let is_orphan = |claim: &&Arc<Claim>| {
+        let is_orphan = |claim: &&Arc<PersistentVolumeClaim>| {
             claim.volume.is_none()
                 && claim.selected_node.is_some()
                 && self.bindings.iter().all(|it| it.pod != claim.key)
         };
         if let Some(claim) = self.cluster().claims.values().find(is_orphan).cloned().filter(|_| self.chance(0.005)) {
-            self.bind(Claim::clone(&claim), None);
+            self.bind(PersistentVolumeClaim::clone(&claim), None);
         }
         for pod in self.cluster().unbound_pods.clone().values() {
             if self.bindings.iter().any(|binding| binding.pod == pod.key) {
@@ -89,7 +92,7 @@ impl World {
         if let Some(own) = volumes.clone().find(|it| it.claim.as_ref().is_some_and(|it| it.key == pod.key)) {
             return is_on(own, node).then(|| Some(own.name.clone()));
         }
-        let is_free = |it: &&Arc<Volume>| {
+        let is_free = |it: &&Arc<PersistentVolume>| {
             it.claim.is_none() && self.bindings.iter().all(|binding| binding.disk.as_ref() != Some(&it.name))
         };
         volumes.find(|it| is_on(it, node) && is_free(it)).map(|volume| Some(volume.name.clone()))
@@ -97,13 +100,20 @@ impl World {
 
     fn advance(&mut self, binding: Binding) {
         let Some(pod) = self.pod(&binding.pod) else { return };
-        let unbound_claim =
-            self.cluster().claims.get(&pod.key).filter(|claim| claim.volume.is_none()).map(|claim| Claim::clone(claim));
+        let unbound_claim = self
+            .cluster()
+            .claims
+            .get(&pod.key)
+            .filter(|claim| claim.volume.is_none())
+            .map(|claim| PersistentVolumeClaim::clone(claim));
         let (stage, due) = match (binding.stage, unbound_claim) {
             (Stage::Assumed, Some(claim)) => {
                 match self.disk_of(&binding, &claim) {
                     Some(disk) => self.put(Object::Volume(disk)),
-                    None => self.put(Object::Claim(Claim { selected_node: Some(binding.node.clone()), ..claim })),
+                    None => self.put(Object::Claim(PersistentVolumeClaim {
+                        selected_node: Some(binding.node.clone()),
+                        ..claim
+                    })),
                 }
                 let seconds = if binding.disk.is_none() && self.mishap(0.5) { 60.0 } else { 1.0 };
                 (Stage::Provisioning, self.within(seconds))
@@ -127,20 +137,23 @@ impl World {
     }
 
     /// To its local disk, or else to a new volume.
-    fn bind(&mut self, claim: Claim, disk: Option<Volume>) {
-        let volume = disk.unwrap_or_else(|| Volume {
+    fn bind(&mut self, claim: PersistentVolumeClaim, disk: Option<PersistentVolume>) {
+        let volume = disk.unwrap_or_else(|| PersistentVolume {
             name: claim.uid.clone(),
             claim: Some(ClaimRef { key: claim.key.clone(), uid: claim.uid.clone() }),
             disk: Some(DiskId { driver: DRIVER.into(), handle: claim.uid.clone() }),
-            ..Volume::default()
+            ..PersistentVolume::default()
         });
-        self.put(Object::Volume(Volume { phase: VolumePhase::Bound, ..volume.clone() }));
-        self.put(Object::Claim(Claim { volume: Some(volume.name), bind_completed: true, ..claim }));
+        self.put(Object::Volume(PersistentVolume { phase: VolumePhase::Bound, ..volume.clone() }));
+        self.put(Object::Claim(PersistentVolumeClaim { volume: Some(volume.name), bind_completed: true, ..claim }));
     }
 
     /// The binding's local disk, reserved for the claim.
-    fn disk_of(&self, binding: &Binding, claim: &Claim) -> Option<Volume> {
+    fn disk_of(&self, binding: &Binding, claim: &PersistentVolumeClaim) -> Option<PersistentVolume> {
         let disk = self.cluster().volumes.get(binding.disk.as_ref()?)?;
-        Some(Volume { claim: Some(ClaimRef { key: claim.key.clone(), uid: claim.uid.clone() }), ..Volume::clone(disk) })
+        Some(PersistentVolume {
+            claim: Some(ClaimRef { key: claim.key.clone(), uid: claim.uid.clone() }),
+            ..PersistentVolume::clone(disk)
+        })
     }
 }

@@ -3,7 +3,7 @@
 use crate::Safeguard;
 use crate::api::{Connection, failure};
 use crate::world::World;
-use bellows_cluster::live::Change;
+use bellows_cluster::live::WatchEvent;
 use bellows_model::{Kind, Object, ObjectKey, Snapshot};
 use std::time::Duration;
 
@@ -65,7 +65,7 @@ impl Watch {
     }
 
     /// What arrives in this step.
-    pub fn poll(&mut self, world: &mut World, connection: &Connection) -> Vec<Change> {
+    pub fn poll(&mut self, world: &mut World, connection: &Connection) -> Vec<WatchEvent> {
         let (kind, age, mut link) = (self.kind, world.age(), connection.link());
         if age < self.silent_until {
             return Vec::new();
@@ -77,7 +77,7 @@ impl Watch {
             return if world.without == Some(Safeguard::WatchFailures) {
                 Vec::new()
             } else {
-                vec![Change::Failed(failure("gone"))]
+                vec![WatchEvent::Failed(failure("gone"))]
             };
         }
         if world.mishap(0.002) {
@@ -94,27 +94,30 @@ impl Watch {
 
         let is_garbled = kind == Kind::Pod && world.mishap(0.001);
         let log = world.logs.get(&kind).map_or(&[][..], Vec::as_slice);
-        let mut changes: Vec<Change> = match self.position.replace(log.len()) {
+        let mut changes: Vec<WatchEvent> = match self.position.replace(log.len()) {
             Some(position) => log[position..]
                 .iter()
                 .map(|it| {
-                    it.object.clone().map_or(Change::Deleted(it.key.clone()), |object| {
-                        Change::Applied(it.key.clone(), Box::new(object))
+                    it.object.clone().map_or(WatchEvent::Deleted(it.key.clone()), |object| {
+                        WatchEvent::Applied(it.key.clone(), Box::new(object))
                     })
                 })
                 .collect(),
             None => {
                 link.failing_since.remove(&kind);
                 let objects = objects_of(world.cluster(), kind);
-                let end = [Change::Listed(objects.iter().map(|object| identify(object).1).collect()), Change::Current];
+                let end = [
+                    WatchEvent::Listed(objects.iter().map(|object| identify(object).1).collect()),
+                    WatchEvent::Current,
+                ];
                 objects
                     .into_iter()
-                    .map(|object| Change::Applied(identify(&object).1, Box::new(object)))
+                    .map(|object| WatchEvent::Applied(identify(&object).1, Box::new(object)))
                     .chain(end)
                     .collect()
             }
         };
-        changes.extend(is_garbled.then(|| Change::Unreadable(crate::workloads::key("odd"), "garbled".into())));
+        changes.extend(is_garbled.then(|| WatchEvent::Unreadable(crate::workloads::key("odd"), "garbled".into())));
         if world.without == Some(Safeguard::FreshLooks) {
             changes.iter().for_each(|change| change.clone().apply_to(kind, &mut link.delivered));
         }

@@ -2,8 +2,9 @@
 
 use crate::world::World;
 use bellows_model::{
-    AccessMode, Budget, Claim, ClaimSpec, EvictionTraits, Kind, LabelSelector, NodeRules, Object, ObjectKey, Owner,
-    Phase, Pod, PodShape, Requirement, StorageClass, Str, Volume, VolumePhase, keys,
+    AccessMode, ClaimSpec, EvictionSettings, Kind, LabelSelector, NodeConstraints, Object, ObjectKey, Owner,
+    PersistentVolume, PersistentVolumeClaim, Phase, Pod, PodDisruptionBudget, PodShape, Requirement, StorageClass, Str,
+    VolumePhase, keys,
 };
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -160,7 +161,7 @@ impl World {
 
         if let Some(disruptions_allowed) = self.disruptions_allowed(&name) {
             let selector = Some(LabelSelector(vec![Requirement::equals("app".into(), name.clone())]));
-            let budget = Budget { key: key(name), selector, disruptions_allowed, waives_unhealthy: false };
+            let budget = PodDisruptionBudget { key: key(name), selector, disruptions_allowed, waives_unhealthy: false };
             if self.cluster().budgets.get(&budget.key).is_none_or(|known| **known != budget) {
                 self.put(Object::Budget(budget));
             }
@@ -175,18 +176,22 @@ impl World {
                 access_modes: vec![AccessMode::ReadWriteOnce],
                 ..ClaimSpec::default()
             };
-            let claim =
-                Claim { key: pod_key.clone(), uid: self.fresh_name("claim"), spec: Arc::new(spec), ..Claim::default() };
+            let claim = PersistentVolumeClaim {
+                key: pod_key.clone(),
+                uid: self.fresh_name("claim"),
+                spec: Arc::new(spec),
+                ..PersistentVolumeClaim::default()
+            };
             self.put(Object::Claim(claim));
         }
         let shape = PodShape {
             owner: Some(Owner { kind: "StatefulSet".into(), name: workload.clone() }),
             requests: [("cpu", flavour.millicores()), ("pods", 1)].into_iter().collect(),
-            node_rules: NodeRules {
+            node_rules: NodeConstraints {
                 selector: LabelSelector(vec![Requirement::equals("pool".into(), workload.clone())]),
-                ..NodeRules::default()
+                ..NodeConstraints::default()
             },
-            eviction: EvictionTraits { grace_seconds: 30, ..EvictionTraits::default() },
+            eviction: EvictionSettings { grace_seconds: 30, ..EvictionSettings::default() },
             ..PodShape::default()
         };
         let pod = Pod {
@@ -212,10 +217,10 @@ impl World {
             Some(volume) if volume.disk.is_some() => {
                 self.remove(Kind::PersistentVolume, &ObjectKey::global(volume.name.clone()))
             }
-            Some(volume) => self.put(Object::Volume(Volume {
+            Some(volume) => self.put(Object::Volume(PersistentVolume {
                 claim: None,
                 phase: VolumePhase::Available,
-                ..Volume::clone(&volume)
+                ..PersistentVolume::clone(&volume)
             })),
             None => {}
         }

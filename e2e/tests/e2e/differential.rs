@@ -5,9 +5,9 @@
 
 use anyhow::Result;
 use bellows_check::random::{self, Purpose};
-use bellows_cluster::live::{ClusterApi, KubeApi, Scope};
+use bellows_cluster::live::{ClusterApi, KubeApi, ListScope};
 use bellows_e2e::{Cluster, eventually, name_of};
-use bellows_fit::{Arrival, Host, Misfit, Simulation, VolumeIndex, per_node_keys};
+use bellows_fit::{FilterFailure, NodeSpec, PodOrigin, Simulation, VolumeIndex, per_node_keys};
 use bellows_model::{Kind, Snapshot, Store};
 use bellows_testbed::{ControlPlane, Setup};
 use serde_json::{Value, json};
@@ -80,7 +80,7 @@ async fn read(cluster: &Cluster, kinds: &[Kind]) -> Result<Snapshot> {
     let mut store = Store::default();
     for &kind in kinds {
         KubeApi(cluster.client.clone())
-            .list(&Scope::all(kind))
+            .list(&ListScope::all(kind))
             .await?
             .into_iter()
             .for_each(|object| store.apply(object));
@@ -103,12 +103,13 @@ impl Tally {
         let mut sim = Simulation::new(snapshot.clone(), volumes, []);
         let mut nodes = Vec::new();
         for (name, node) in snapshot.nodes.iter() {
-            let host = Host { node: node.clone(), csi: snapshot.csi_nodes.get(name).cloned(), ..Host::default() };
-            let profile = sim.new_profile();
+            let host =
+                NodeSpec { node: node.clone(), csi: snapshot.csi_nodes.get(name).cloned(), ..NodeSpec::default() };
+            let profile = sim.new_node_class();
             nodes.push((name, sim.add_node(host, profile, snapshot.pods_on(name))));
         }
         for pod in snapshot.unbound_pods.values() {
-            let id = sim.prepare(pod, Arrival::Pending);
+            let id = sim.prepare(pod, PodOrigin::Pending);
             for &(name, node) in &nodes {
                 let is_accepted = feasible.get(pod.uid.as_str()).is_some_and(|nodes| nodes.iter().any(|it| it == name));
                 match (sim.check(id, node), is_accepted) {
@@ -119,7 +120,9 @@ impl Tally {
                             .entry(format!("{misfit:?}").split(['(', ' ']).next().unwrap().into())
                             .or_default() += 1
                     }
-                    (Err(Misfit::DriverMissing(_) | Misfit::ProvisionerMissing(_)), true) => self.deliberate += 1,
+                    (Err(FilterFailure::DriverMissing(_) | FilterFailure::ProvisionerMissing(_)), true) => {
+                        self.deliberate += 1
+                    }
                     (ours, _) => {
                         self.disagreements.push(format!("seed {seed}: {} on {name}: Bellows says {ours:?}", pod.key))
                     }

@@ -1,9 +1,9 @@
 //! One group's page of the ledger.
 
-use crate::GrowthSettings;
+use crate::ScaleUpSettings;
 use crate::happening::Setback;
 use bellows_model::text::duration;
-use bellows_model::{InstanceState, NodeFinder, NodeGroup, Str, Timestamp, elapsed};
+use bellows_model::{InstanceState, NodeGroup, NodesByInstance, Str, Timestamp, elapsed};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -67,7 +67,7 @@ impl Account {
     }
 
     /// The machines that ran as nodes and that `now` shows gone, though nobody asked. By node name where that is known.
-    pub fn vanished(&self, now: &NodeGroup, nodes: &NodeFinder) -> Vec<Str> {
+    pub fn vanished(&self, now: &NodeGroup, nodes: &NodesByInstance) -> Vec<Str> {
         if self.group.instances == now.instances {
             return Vec::new();
         }
@@ -92,9 +92,9 @@ impl Account {
     /// Returns a failure that is new. While the cache is behind, a missing Node proves nothing, and no time runs out.
     pub fn judge_launches(
         &mut self,
-        nodes: &NodeFinder,
+        nodes: &NodesByInstance,
         is_cache_current: bool,
-        settings: &GrowthSettings,
+        settings: &ScaleUpSettings,
         now: Timestamp,
     ) -> Option<(Setback, String)> {
         let limit = self.group.options.max_provision_time.unwrap_or(settings.max_provision_time);

@@ -1,4 +1,4 @@
-use crate::GrowthSettings;
+use crate::ScaleUpSettings;
 use bellows_model::{Timestamp, after, elapsed};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -14,7 +14,7 @@ pub(super) struct Backoff {
 
 impl Backoff {
     /// A failure during a pause restarts it. One after a pause doubles it, unless that was long ago.
-    pub fn after_failure(previous: Option<&Self>, cause: &str, settings: &GrowthSettings, now: Timestamp) -> Self {
+    pub fn after_failure(previous: Option<&Self>, cause: &str, settings: &ScaleUpSettings, now: Timestamp) -> Self {
         let length = match previous.filter(|it| !it.is_forgotten(settings, now)) {
             None => settings.initial_backoff,
             Some(previous) if now < previous.until() => previous.length,
@@ -23,7 +23,7 @@ impl Backoff {
         Self { length, failed_at: now, cause: cause.chars().take(500).collect() }
     }
 
-    pub fn is_forgotten(&self, settings: &GrowthSettings, now: Timestamp) -> bool {
+    pub fn is_forgotten(&self, settings: &ScaleUpSettings, now: Timestamp) -> bool {
         elapsed(self.failed_at, now) >= settings.backoff_reset.max(self.length)
     }
 

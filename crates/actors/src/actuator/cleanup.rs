@@ -5,9 +5,9 @@ use super::account::Fate;
 use super::ledger::Leftovers;
 use crate::happening::Happening;
 use actix::prelude::*;
-use bellows_cloud::{CloudError, Provider};
-use bellows_cluster::live::{ClusterApi, Scope};
-use bellows_model::{Instance, Kind, NodeFinder, Object, PodRole, Str};
+use bellows_cloud::{CloudError, CloudProvider};
+use bellows_cluster::live::{ClusterApi, ListScope};
+use bellows_model::{Instance, Kind, NodesByInstance, Object, PodRole, Str};
 use std::sync::Arc;
 
 impl CloudActuator {
@@ -17,7 +17,7 @@ impl CloudActuator {
             if unfilled > 0 {
                 tracing::info!(?group, count = unfilled, "withdrawing a request that was not filled");
                 let call =
-                    async move |provider: Arc<dyn Provider>, group: Str| provider.withdraw(&group, unfilled).await;
+                    async move |provider: Arc<dyn CloudProvider>, group: Str| provider.withdraw(&group, unfilled).await;
                 let report = |this: &mut Self, group: &Str, outcome: &Result<(), CloudError>| {
                     if let Err(error) = outcome {
                         this.links
@@ -51,7 +51,7 @@ impl CloudActuator {
     pub(super) fn delete_group(&mut self, group: Str, ctx: &mut Context<Self>) {
         if self.ledger.retire(&group, (self.env.clock)()) {
             tracing::info!(?group, "deleting an empty group that Bellows created");
-            let call = async move |provider: Arc<dyn Provider>, group: Str| provider.delete_group(&group).await;
+            let call = async move |provider: Arc<dyn CloudProvider>, group: Str| provider.delete_group(&group).await;
             let report = |this: &mut Self, _: &Str, outcome: &Result<(), CloudError>| {
                 outcome.iter().for_each(|()| this.links.reporter.do_send(Happening::GroupDeleted))
             };
@@ -62,7 +62,7 @@ impl CloudActuator {
 
     pub(super) fn delete_instance(&mut self, group: Str, id: Str) -> ResponseActFuture<Self, Result<(), CloudError>> {
         let instance = id.clone();
-        let call = async move |provider: Arc<dyn Provider>, group: Str| provider.delete(&group, &instance).await;
+        let call = async move |provider: Arc<dyn CloudProvider>, group: Str| provider.delete(&group, &instance).await;
         self.change(group, call, move |this, group, outcome| {
             if !matches!(outcome, Err(CloudError::Refused(_))) {
                 this.ledger.record_deletion(group, &id, (this.env.clock)());
@@ -82,19 +82,19 @@ async fn confirm_unregistered(api: Arc<dyn ClusterApi>, doomed: Vec<(Instance, F
     if doomed.is_empty() {
         return Ok(Vec::new());
     }
-    let objects = api.list(&Scope::all(Kind::Node)).await.map_err(|error| error.to_string())?;
+    let objects = api.list(&ListScope::all(Kind::Node)).await.map_err(|error| error.to_string())?;
     let nodes: Vec<_> = objects
         .into_iter()
         .filter_map(|it| if let Object::Node(node) = it { Some(Arc::new(node)) } else { None })
         .collect();
     let might_be_running = doomed.iter().any(|(instance, fate)| *fate == Fate::Overdue && instance.node.is_none());
     for node in nodes.iter().filter(|node| might_be_running && node.provider_id.is_empty()) {
-        let pods = api.list(&Scope::pods_on(&node.name)).await.map_err(|error| error.to_string())?;
+        let pods = api.list(&ListScope::pods_on(&node.name)).await.map_err(|error| error.to_string())?;
         if pods.iter().any(|it| matches!(it, Object::Pod(pod) if pod.shape.role == PodRole::Workload)) {
             return Err(format!("node {} runs pods and has no spec.providerID, so it may be one of them", node.name));
         }
     }
-    let finder = NodeFinder::new(nodes.iter());
+    let finder = NodesByInstance::new(nodes.iter());
     Ok(doomed
         .into_iter()
         .filter(|(instance, _)| finder.node_of(instance).is_none())

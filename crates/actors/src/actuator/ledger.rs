@@ -2,16 +2,16 @@
 
 use super::account::{Account, Fate, Launches};
 use super::backoff::Backoff;
-use crate::GrowthSettings;
+use crate::ScaleUpSettings;
 use crate::happening::{Happening, Setback, gpu_of};
 use crate::messages::View;
 use bellows_cloud::CloudError;
 use bellows_model::text::duration;
 use bellows_model::{
-    CloudTerms, GroupRecipe, Instance, InstanceState, Inventory, Node, NodeFinder, NodeGroup, NodeTemplate, Origin,
-    ScaleUp, Str, Timestamp, after,
+    Instance, InstanceState, Inventory, Node, NodeGroup, NodeGroupSpec, NodeTemplate, NodesByInstance, Origin,
+    ProviderInfo, ScaleUp, Str, Timestamp, after,
 };
-use bellows_plan::{Fleet, Options};
+use bellows_plan::{NodeGroupsState, Options};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -38,11 +38,11 @@ pub(crate) struct Leftovers {
 }
 
 pub(crate) struct Ledger {
-    settings: GrowthSettings,
+    settings: ScaleUpSettings,
     planning: Arc<Options>,
     /// `None` until the provider has answered once. In the provider's order.
     accounts: Option<Vec<Account>>,
-    pub terms: CloudTerms,
+    pub terms: ProviderInfo,
     /// Its `launches` are an earlier leader's, until the first reading takes them over.
     stored: LedgerState,
     news: Vec<Happening>,
@@ -59,8 +59,8 @@ pub(crate) struct LedgerState {
 }
 
 impl Ledger {
-    pub fn new(settings: GrowthSettings, planning: Arc<Options>, stored: LedgerState) -> Self {
-        Self { settings, planning, accounts: None, terms: CloudTerms::default(), stored, news: Vec::new() }
+    pub fn new(settings: ScaleUpSettings, planning: Arc<Options>, stored: LedgerState) -> Self {
+        Self { settings, planning, accounts: None, terms: ProviderInfo::default(), stored, news: Vec::new() }
     }
 
     pub fn state(&self) -> LedgerState {
@@ -93,10 +93,10 @@ impl Ledger {
         self.all().map(|account| &account.group).find(|group| group.name == name)
     }
 
-    pub fn fleet(&self, draining: BTreeSet<Str>, now: Timestamp) -> Option<Fleet> {
+    pub fn fleet(&self, draining: BTreeSet<Str>, now: Timestamp) -> Option<NodeGroupsState> {
         let accounts = self.accounts.as_ref()?;
 
-        Some(Fleet {
+        Some(NodeGroupsState {
             groups: accounts.iter().map(|account| account.group.clone()).collect(),
             terms: self.terms.clone(),
             on_trial: self.stored.on_trial.keys().cloned().collect(),
@@ -123,7 +123,7 @@ impl Ledger {
     /// Those of `nodes` that belong to a group and are not being deleted.
     pub fn members_among<'a>(&self, nodes: impl Iterator<Item = &'a Arc<Node>>) -> Vec<&'a Arc<Node>> {
         let nodes: Vec<&Arc<Node>> = nodes.collect();
-        let finder = NodeFinder::new(nodes.iter().copied());
+        let finder = NodesByInstance::new(nodes.iter().copied());
         let accounts = self.all().filter(|_| !nodes.is_empty());
         let instances =
             accounts.flat_map(|account| &account.group.instances).filter(|it| it.state != InstanceState::Deleting);
@@ -156,14 +156,14 @@ impl Ledger {
         }
         if let Some(recipe) = wanted.create.as_ref().filter(|_| self.group(name).is_none()) {
             let template = NodeTemplate { labels: recipe.labels.clone(), ..NodeTemplate::default() };
-            let (name, max_size) = (name.clone(), GroupRecipe::MAX_SIZE);
+            let (name, max_size) = (name.clone(), NodeGroupSpec::MAX_SIZE);
             let group = NodeGroup { name, max_size, template, origin: Origin::Autoprovisioned, ..NodeGroup::default() };
             self.accounts.as_mut()?.push(Account { group, ..Account::default() });
         }
-        let account = self.account(name).filter(|it| it.group.target_size < it.group.ceiling())?;
+        let account = self.account(name).filter(|it| it.group.target_size < it.group.effective_max_size())?;
         let group = &mut account.group;
         let from = group.target_size;
-        let delta = wanted.delta.min(most).min(group.ceiling() - from);
+        let delta = wanted.delta.min(most).min(group.effective_max_size() - from);
         let chosen = wanted.nodes.iter().take(delta as usize).filter(|_| group.zone_is_choosable);
         let zones: Vec<Str> = chosen.filter_map(|node| node.zone.clone()).collect();
         group.target_size += delta;
@@ -243,7 +243,7 @@ impl Ledger {
     ) {
         let known = self.accounts.take().into_iter().flatten();
         let mut known: BTreeMap<Str, Account> = known.map(|account| (account.group.name.clone(), account)).collect();
-        let finder = NodeFinder::new(view.snapshot.nodes.values());
+        let finder = NodesByInstance::new(view.snapshot.nodes.values());
         // A reading that overlaps a call may show the group before it or after it.
         let is_believed = |name: &Str, it: &Account| {
             it.calls_under_way == 0 && revisions.0.get(name).copied().unwrap_or(0) == it.revision
@@ -279,7 +279,7 @@ impl Ledger {
         failures.iter().for_each(|(group, (setback, cause))| self.back_off(group, *setback, cause, now));
     }
 
-    fn end_trials(&mut self, nodes: &NodeFinder, now: Timestamp) {
+    fn end_trials(&mut self, nodes: &NodesByInstance, now: Timestamp) {
         let (accounts, settings, planning) = (&self.accounts, &self.settings, &self.planning);
         self.stored.on_trial.retain(|group, since| {
             let instances =

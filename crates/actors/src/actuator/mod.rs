@@ -18,7 +18,7 @@ use crate::messages::{Epoch, FleetView, GetView, Grow, IsCalling, Refresh, Remem
 use crate::reporter::Reporter;
 use crate::state::{StateKeeper, Stored};
 use actix::prelude::*;
-use bellows_cloud::{CloudError, Provider};
+use bellows_cloud::{CloudError, CloudProvider};
 use bellows_cluster::live::ClusterApi;
 use bellows_model::{Inventory, ScaleUp, Str};
 use ledger::{Order, Revisions};
@@ -34,7 +34,7 @@ const BUSY_REFRESH: Duration = Duration::from_secs(2);
 const REMINDER: Duration = Duration::from_secs(30);
 
 pub(crate) struct Links {
-    pub provider: Arc<dyn Provider>,
+    pub provider: Arc<dyn CloudProvider>,
     pub authority: Authority,
     pub cache: Addr<ClusterCache>,
     pub reporter: Addr<Reporter>,
@@ -187,7 +187,7 @@ impl CloudActuator {
     fn change<F>(
         &mut self,
         group: Str,
-        call: impl FnOnce(Arc<dyn Provider>, Str) -> F,
+        call: impl FnOnce(Arc<dyn CloudProvider>, Str) -> F,
         record: impl FnOnce(&mut Self, &Str, &Result<(), CloudError>) + 'static,
     ) -> ResponseActFuture<Self, Result<(), CloudError>>
     where
@@ -256,7 +256,7 @@ impl Handler<Grow> for CloudActuator {
 impl CloudActuator {
     fn place_order(&mut self, wanted: &ScaleUp, Order { from, delta, zones }: Order, ctx: &mut Context<Self>) {
         let (recipe, reporter) = (wanted.create.clone(), self.links.reporter.clone());
-        let call = async move |provider: Arc<dyn Provider>, group: Str| {
+        let call = async move |provider: Arc<dyn CloudProvider>, group: Str| {
             if let Some(recipe) = &recipe {
                 tracing::info!(?group, machine_type = ?recipe.machine_type, "creating a group");
                 provider.create_group(recipe).await?;

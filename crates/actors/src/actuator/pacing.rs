@@ -1,6 +1,6 @@
 //! The pauses that hold removals back.
 
-use crate::PaceSettings;
+use crate::ScaleDownSettings;
 use bellows_model::{ObjectKey, Pod, Snapshot, Str, Timestamp, after, elapsed};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -42,7 +42,7 @@ pub(crate) struct RemovalsState {
 }
 
 impl RemovalsState {
-    pub fn cool_down(&mut self, group: &Str, length: Duration, pace: &PaceSettings, now: Timestamp) {
+    pub fn cool_down(&mut self, group: &Str, length: Duration, pace: &ScaleDownSettings, now: Timestamp) {
         let until =
             self.cooldowns.entry(if pace.delays_are_local { group.clone() } else { Str::default() }).or_insert(now);
         *until = after(now, length).max(*until);
@@ -72,7 +72,7 @@ impl RemovalsState {
         self.cooldown(group, now).is_none() && self.failures.get(node).is_none_or(|pause| pause.until <= now)
     }
 
-    pub fn note_failure(&mut self, node: Str, pace: &PaceSettings, now: Timestamp) {
+    pub fn note_failure(&mut self, node: Str, pace: &ScaleDownSettings, now: Timestamp) {
         self.failures.entry(node).or_default().repeat(pace.delay_after_failure, now);
     }
 
@@ -80,7 +80,7 @@ impl RemovalsState {
         self.evicted.extend(workloads.into_iter().map(|workload| (workload.clone(), now)));
     }
 
-    pub fn note_purchase(&mut self, pods: &[Arc<Pod>], pace: &PaceSettings, now: Timestamp) {
+    pub fn note_purchase(&mut self, pods: &[Arc<Pod>], pace: &ScaleDownSettings, now: Timestamp) {
         for workload in pods.iter().map(|pod| pod.workload()) {
             if self.evicted.remove(&workload).is_some_and(|at| elapsed(at, now) < BUY_BACK_WINDOW) {
                 tracing::warn!(workload = ?workload.to_string(), "a node is bought back for pods that were just moved, so they stay put for longer");

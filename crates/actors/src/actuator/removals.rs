@@ -7,7 +7,7 @@ use crate::messages::{Abandon, Abort, DeleteMachine, DrainEnded, DrainOutcome, L
 use actix::prelude::*;
 use bellows_cloud::CloudError;
 use bellows_cluster::live::NodeEdit;
-use bellows_model::{InstanceState, Node, NodeFinder, ObjectKey, Snapshot, Str, Timestamp, keys};
+use bellows_model::{InstanceState, Node, NodesByInstance, ObjectKey, Snapshot, Str, Timestamp, keys};
 use bellows_plan::{DrainGraph, Removal};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -112,7 +112,7 @@ impl CloudActuator {
 
     /// The id of a node's machine, if the cloud has it and will delete it.
     fn machine_of(&self, group: &str, node: &Arc<Node>) -> Option<Str> {
-        let finder = NodeFinder::new(std::iter::once(node));
+        let finder = NodesByInstance::new(std::iter::once(node));
         let instance = self
             .ledger
             .group(group)

@@ -1,6 +1,6 @@
 //! How far each watch can be trusted.
 
-use bellows_cluster::live::Change;
+use bellows_cluster::live::WatchEvent;
 use bellows_model::{Kind, ObjectKey};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,27 +21,27 @@ impl Freshness {
         Self(watched.iter().map(|&kind| (kind, Watch::default())).collect())
     }
 
-    pub fn note(&mut self, kind: Kind, change: &Change) {
+    pub fn note(&mut self, kind: Kind, change: &WatchEvent) {
         let Some(watch) = self.0.get_mut(&kind) else { return };
         match change {
-            Change::Applied(key, _) | Change::Deleted(key) => drop(watch.unreadable.remove(key)),
-            Change::Listed(existing) => watch.unreadable.retain(|key| existing.contains(key)),
-            Change::Unreadable(key, cause) => {
+            WatchEvent::Applied(key, _) | WatchEvent::Deleted(key) => drop(watch.unreadable.remove(key)),
+            WatchEvent::Listed(existing) => watch.unreadable.retain(|key| existing.contains(key)),
+            WatchEvent::Unreadable(key, cause) => {
                 if watch.unreadable.insert(key.clone()) {
                     tracing::warn!(?cause, "an object cannot be read");
                 }
             }
-            Change::Current => {
+            WatchEvent::Current => {
                 watch.has_synced = true;
                 if watch.failure.take().is_some() {
                     tracing::info!(?kind, "the watch has recovered");
                 }
             }
-            Change::Failed(error) if OPTIONAL.contains(&kind) && error.status == Some(403) => {
+            WatchEvent::Failed(error) if OPTIONAL.contains(&kind) && error.status == Some(403) => {
                 tracing::info!(?kind, "no permission to watch this kind; going on without it");
                 self.0.remove(&kind);
             }
-            Change::Failed(error) => {
+            WatchEvent::Failed(error) => {
                 let cause = error.to_string();
                 if watch.failure.as_ref() != Some(&cause) {
                     tracing::warn!(?cause, "a watch is failing; no node is removed meanwhile");

@@ -11,7 +11,7 @@ use crate::messages::{
 use crate::{Env, Mode};
 use actix::prelude::*;
 use batch::{Batch, QUIET};
-use bellows_cluster::live::Change;
+use bellows_cluster::live::WatchEvent;
 use bellows_model::{Kind, Object, Pod, Store, Str};
 use bellows_plan::Removal;
 use freshness::Freshness;
@@ -167,7 +167,7 @@ impl Handler<Observed> for ClusterCache {
         for change in changes {
             self.freshness.note(kind, &change);
             match change {
-                Change::Applied(_, object) => {
+                WatchEvent::Applied(_, object) => {
                     self.objects_seen += 1;
                     let trigger = self.apply(*object);
                     is_urgent |= trigger.is_some();

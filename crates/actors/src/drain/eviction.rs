@@ -5,7 +5,7 @@ use crate::happening::Happening;
 use crate::messages::{DrainOutcome, Lingering};
 use bellows_cluster::live::Eviction;
 use bellows_model::{Pod, elapsed};
-use bellows_plan::Inspection;
+use bellows_plan::DrainStatus;
 use futures::future::join_all;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -96,7 +96,7 @@ impl Job {
     }
 
     /// A dead kubelet cannot finish a pod, so there an evicted one counts as gone when its grace period ends.
-    pub(super) fn still_there<'a>(&self, inspection: &'a Inspection) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+    pub(super) fn still_there<'a>(&self, inspection: &'a DrainStatus) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
         let now = (self.env.clock)();
         inspection
             .pods
@@ -121,7 +121,7 @@ impl Job {
                 let grace =
                     band.iter().map(|pod| self.env.settings.planning.scale_down.bands.of(pod).1).max().unwrap_or(0);
                 let have_gone =
-                    |it: &Inspection| !it.stopping_daemons.iter().any(|pod| band.iter().any(|it| it.uid == pod.uid));
+                    |it: &DrainStatus| !it.stopping_daemons.iter().any(|pod| band.iter().any(|it| it.uid == pod.uid));
                 // The cache has to show them stopping before their absence means anything.
                 sleep(POLL).await;
                 self.wait_for(Duration::from_secs(grace.into()), have_gone).await?;

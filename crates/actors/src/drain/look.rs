@@ -2,9 +2,9 @@
 
 use super::{Job, Step};
 use crate::messages::{DrainOutcome, GetView};
-use bellows_cluster::live::Scope;
+use bellows_cluster::live::ListScope;
 use bellows_model::{Kind, ObjectKey, Snapshot, Store};
-use bellows_plan::{Inspection, inspect};
+use bellows_plan::{DrainStatus, validate_removal};
 
 impl Job {
     /// The cache's view, provided that it is current and has seen no binding to the node.
@@ -19,23 +19,23 @@ impl Job {
     }
 
     /// Judges the node by the cache. That is good enough to wait by, but not to act on.
-    pub(super) async fn glance(&self) -> Step<Inspection> {
+    pub(super) async fn glance(&self) -> Step<DrainStatus> {
         self.judge(self.view().await?).await
     }
 
     /// Judges the node by what the API server says now, since a watch can lag without showing it.
-    pub(super) async fn look(&self) -> Step<Inspection> {
+    pub(super) async fn look(&self) -> Step<DrainStatus> {
         let node = &self.removal.node;
         self.glance().await?;
         let mut fresh = Store::default();
         // A binding shows on the pod, then on its claims and volumes, and last on the node. Reading
         // in that order, one that is under way cannot slip between two reads.
-        self.read(&Scope::pods_on(""), &mut fresh).await?;
+        self.read(&ListScope::pods_on(""), &mut fresh).await?;
         // Even if the cache has no volume on the node, since that is just what a lagging watch would hide.
-        self.read(&Scope::all(Kind::PersistentVolumeClaim), &mut fresh).await?;
-        self.read(&Scope::all(Kind::PersistentVolume), &mut fresh).await?;
-        self.read(&Scope::pods_on(node), &mut fresh).await?;
-        self.read(&Scope::one(Kind::Node, &ObjectKey::global(node.clone())), &mut fresh).await?;
+        self.read(&ListScope::all(Kind::PersistentVolumeClaim), &mut fresh).await?;
+        self.read(&ListScope::all(Kind::PersistentVolume), &mut fresh).await?;
+        self.read(&ListScope::pods_on(node), &mut fresh).await?;
+        self.read(&ListScope::one(Kind::Node, &ObjectKey::global(node.clone())), &mut fresh).await?;
 
         let (fresh, mut snapshot) = (fresh.snapshot().clone(), self.view().await?);
         let nodes = std::sync::Arc::make_mut(&mut snapshot.nodes);
@@ -47,7 +47,7 @@ impl Job {
     }
 
     /// A look that must find the node empty.
-    pub(super) async fn clean_look(&self) -> Step<Inspection> {
+    pub(super) async fn clean_look(&self) -> Step<DrainStatus> {
         let inspection = self.look().await?;
         match self.still_there(&inspection).next() {
             Some(pod) => Err(DrainOutcome::Undone(format!("pod {} is still on it", pod.key))),
@@ -56,14 +56,17 @@ impl Job {
         Ok(inspection)
     }
 
-    async fn read(&self, scope: &Scope, store: &mut Store) -> Step<()> {
+    async fn read(&self, scope: &ListScope, store: &mut Store) -> Step<()> {
         let objects = self.api.list(scope).await.map_err(|error| DrainOutcome::Undone(error.to_string()))?;
         objects.into_iter().for_each(|object| store.apply(object));
         Ok(())
     }
 
-    async fn judge(&self, snapshot: Snapshot) -> Step<Inspection> {
+    async fn judge(&self, snapshot: Snapshot) -> Step<DrainStatus> {
         let (removal, options, now) = (self.removal.clone(), self.env.settings.planning.clone(), (self.env.clock)());
-        self.env.offload(move || inspect(&snapshot, &removal, &options, now)).await.map_err(DrainOutcome::Undone)
+        self.env
+            .offload(move || validate_removal(&snapshot, &removal, &options, now))
+            .await
+            .map_err(DrainOutcome::Undone)
     }
 }

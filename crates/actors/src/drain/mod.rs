@@ -13,7 +13,7 @@ use actix::prelude::*;
 use bellows_cloud::CloudError;
 use bellows_cluster::live::{ClusterApi, NodeEdit};
 use bellows_model::{Kind, ObjectKey, keys};
-use bellows_plan::{Inspection, Removal};
+use bellows_plan::{DrainStatus, Removal};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -133,7 +133,7 @@ impl Job {
     }
 
     /// Gives the scheduler time to see the taint, and takes the first look.
-    async fn settle(&self) -> Step<Inspection> {
+    async fn settle(&self) -> Step<DrainStatus> {
         let deadline = Instant::now() + TAINT_ECHO_TIMEOUT;
         while self.view().await?.nodes.get(&self.removal.node).is_some_and(|node| !node.has_taint(keys::DELETION_TAINT))
         {
@@ -147,7 +147,7 @@ impl Job {
     }
 
     /// Gets everything off the node, and returns the last clean look.
-    async fn empty(&self, first: Inspection, closed: Instant) -> Step<Inspection> {
+    async fn empty(&self, first: DrainStatus, closed: Instant) -> Step<DrainStatus> {
         let settings = &self.env.settings.drain;
         self.evict_all(first.pods).await?;
         // A dead kubelet unmounts nothing, so there would be no end to this wait.
@@ -173,7 +173,7 @@ impl Job {
     }
 
     /// Watches the node until `is_done`, and says whether that came within `limit`.
-    pub(super) async fn wait_for(&self, limit: Duration, is_done: impl Fn(&Inspection) -> bool) -> Step<bool> {
+    pub(super) async fn wait_for(&self, limit: Duration, is_done: impl Fn(&DrainStatus) -> bool) -> Step<bool> {
         let started = Instant::now();
         while !is_done(&self.glance().await?) {
             if started.elapsed() >= limit {
@@ -184,7 +184,7 @@ impl Job {
         Ok(true)
     }
 
-    async fn delete_volumes(&self, last: &Inspection) {
+    async fn delete_volumes(&self, last: &DrainStatus) {
         for volume in
             last.volumes_left_behind.iter().filter(|_| self.env.settings.planning.scale_down.release_disposable_volumes)
         {

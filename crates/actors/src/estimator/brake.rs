@@ -1,7 +1,7 @@
 //! Stops buying for a pod that new nodes do not help.
 
 use bellows_model::{ObjectKey, Pod, PodRole, Snapshot, Str, Timestamp, after, keys};
-use bellows_plan::Treatment;
+use bellows_plan::PodOverride;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -89,14 +89,14 @@ impl Brake {
         }
     }
 
-    pub fn treatments(&self, now: Timestamp) -> impl Iterator<Item = (ObjectKey, Treatment)> {
+    pub fn treatments(&self, now: Timestamp) -> impl Iterator<Item = (ObjectKey, PodOverride)> {
         self.0.iter().filter_map(move |(pod, it)| {
             let until = it.paused_until().filter(|until| now < *until)?.strftime("%FT%TZ");
             let why = format!(
                 "{} nodes were added for it and none took it, the last in group {}; no more until {until}",
                 it.count, it.group
             );
-            Some((pod.clone(), Treatment::NoMoreNodes(why)))
+            Some((pod.clone(), PodOverride::NoMoreNodes(why)))
         })
     }
 

@@ -1,7 +1,7 @@
 //! Pods that Bellows finds room for and the scheduler goes on refusing. The scheduler is the judge.
 
 use bellows_model::{ObjectKey, Pod, Snapshot, Timestamp, elapsed};
-use bellows_plan::Treatment;
+use bellows_plan::PodOverride;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,11 +39,11 @@ impl Disputes {
             .for_each(|it| it.has_had_its_node = true);
     }
 
-    pub fn treatments(&self) -> impl Iterator<Item = (ObjectKey, Treatment)> {
+    pub fn treatments(&self) -> impl Iterator<Item = (ObjectKey, PodOverride)> {
         self.0
             .values()
             .filter(|it| it.is_overdue && !it.has_had_its_node)
-            .map(|it| (it.pod.key.clone(), Treatment::NewNodeOnly))
+            .map(|it| (it.pod.key.clone(), PodOverride::NewNodeOnly))
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

@@ -13,7 +13,7 @@ use crate::state::{StateKeeper, Stored};
 use crate::{Env, Mode};
 use actix::prelude::*;
 use bellows_model::{ScaleUp, Snapshot, Str, Timestamp, elapsed};
-use bellows_plan::{Estimate, Expected, GroupMemory, World, estimate};
+use bellows_plan::{Estimate, LearnedTemplate, Nomination, PlanningInput, estimate};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -24,9 +24,9 @@ pub(crate) struct ScaleUpEstimator {
     actuator: Addr<CloudActuator>,
     planner: Addr<ScaleDownPlanner>,
     keeper: Addr<StateKeeper>,
-    memory: BTreeMap<Str, GroupMemory>,
+    memory: BTreeMap<Str, LearnedTemplate>,
     missing_since: BTreeMap<Str, Timestamp>,
-    expected: Vec<Expected>,
+    expected: Vec<Nomination>,
     starting: BTreeMap<Str, String>,
     brake: Brake,
     disputes: Disputes,
@@ -74,12 +74,12 @@ impl ScaleUpEstimator {
         }
     }
 
-    fn world(&mut self, round: &Round) -> World {
+    fn world(&mut self, round: &Round) -> PlanningInput {
         let (mode, fleet) = (self.env.settings.mode, round.fleet.fleet.clone().unwrap_or_default());
         let has_closed_zones =
             |name: &Str| fleet.groups.iter().any(|group| group.name == *name && !group.closed_zones.is_empty());
         self.brake.update(&round.snapshot, |group| fleet.backed_off.contains_key(group) || has_closed_zones(group));
-        World {
+        PlanningInput {
             snapshot: round.snapshot.clone(),
             fleet,
             now: round.now,
@@ -95,7 +95,7 @@ impl ScaleUpEstimator {
     fn conclude(
         &mut self,
         round: Round,
-        world: World,
+        world: PlanningInput,
         mut estimate: Estimate,
         took: Duration,
     ) -> ResponseActFuture<Self, ()> {

@@ -1,11 +1,11 @@
 //! Upstream's Events, under its reasons and in the forms that tools match.
 
-use super::{Outlook, outbox};
+use super::{PlanReport, outbox};
 use crate::Settings;
 use crate::happening::{Happening, Setback};
 use crate::messages::DrainOutcome;
 use bellows_cluster::live::Event;
-use bellows_model::{Kind, ObjectKey, Pod, PodCode, Reason, Str, keys};
+use bellows_model::{Kind, ObjectKey, Pod, Reason, Str, UnschedulableReason, keys};
 
 type Subject = Option<(Kind, ObjectKey, Str)>;
 
@@ -115,15 +115,20 @@ pub(super) fn of_happening(happening: &Happening, settings: &Settings) -> Vec<Ev
 
 /// `is_due` says whether a pod may have an Event of a reason, so that no other is even worded.
 pub(super) fn of_round(
-    Outlook { plan, world, census, .. }: &Outlook,
+    PlanReport { plan, world, census, .. }: &PlanReport,
     settings: &Settings,
     is_due: impl Fn(&ObjectKey, &'static str) -> bool,
 ) -> Vec<Event> {
     const REFUSED: &str = "NotTriggerScaleUp";
     let is_owed = |reasons: &[Reason]| {
-        !reasons
-            .iter()
-            .any(|it| matches!(it.code, PodCode::Expendable | PodCode::ScaleUpDelayed | PodCode::OtherScheduler))
+        !reasons.iter().any(|it| {
+            matches!(
+                it.code,
+                UnschedulableReason::Expendable
+                    | UnschedulableReason::ScaleUpDelayed
+                    | UnschedulableReason::OtherScheduler
+            )
+        })
     };
     let refused =
         plan.unschedulable.iter().filter(|it| is_owed(&it.reasons) && is_due(&it.pod, REFUSED)).take(outbox::CAPACITY);
@@ -132,7 +137,8 @@ pub(super) fn of_round(
     });
 
     let mut reasons = plan.unschedulable.iter().flat_map(|it| it.reasons.iter());
-    let at_limit = reasons.find(|it| it.code == PodCode::ClusterLimit && it.message.contains("--max-nodes-total"));
+    let at_limit =
+        reasons.find(|it| it.code == UnschedulableReason::ClusterLimit && it.message.contains("--max-nodes-total"));
     let priorities = Some((
         Kind::ConfigMap,
         ObjectKey::new(settings.planning.namespace.clone(), keys::PRIORITY_CONFIG_MAP),
@@ -162,9 +168,9 @@ fn refusal(reasons: &[Reason]) -> String {
     let mut counts: Vec<(&str, usize)> = Vec::new();
     for reason in reasons {
         let text = match reason.code {
-            PodCode::GroupAtMax => "max node group size reached",
-            PodCode::GroupBackedOff => "in backoff after failed scale-up",
-            PodCode::GroupUnhealthy => "not ready for scale-up",
+            UnschedulableReason::GroupAtMax => "max node group size reached",
+            UnschedulableReason::GroupBackedOff => "in backoff after failed scale-up",
+            UnschedulableReason::GroupUnhealthy => "not ready for scale-up",
             _ => &reason.message,
         };
         match counts.iter_mut().find(|(known, _)| *known == text) {

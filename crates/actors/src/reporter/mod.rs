@@ -15,7 +15,7 @@ use crate::state::StateKeeper;
 use actix::prelude::*;
 use bellows_cluster::live::{ClusterApi, Event};
 use bellows_model::Plan;
-use bellows_plan::{Census, World};
+use bellows_plan::{ClusterStatus, PlanningInput};
 use outbox::Outbox;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,11 +26,11 @@ const BETWEEN_EVENTS: Duration = Duration::from_millis(50);
 
 /// A plan, with what it was made from.
 #[derive(Debug, Default)]
-pub struct Outlook {
+pub struct PlanReport {
     pub plan: Plan,
-    pub world: World,
-    pub census: Census,
-    pub seniority: bellows_plan::Seniority,
+    pub world: PlanningInput,
+    pub census: ClusterStatus,
+    pub seniority: bellows_plan::UnneededNodes,
     /// By node: when its timers run out. A plan made once leaves that out, and an explanation tells it.
     pub due: std::collections::BTreeMap<bellows_model::Str, bellows_model::Timestamp>,
 }
@@ -41,7 +41,7 @@ pub(crate) struct Reporter {
     api: Option<Arc<dyn ClusterApi>>,
     metrics: Metrics,
     keeper: Addr<StateKeeper>,
-    outlooks: watch::Sender<Option<Arc<Outlook>>>,
+    outlooks: watch::Sender<Option<Arc<PlanReport>>>,
     outbox: Outbox,
     is_posting: bool,
     has_warned: bool,
@@ -67,7 +67,7 @@ impl Reporter {
         api: Option<Arc<dyn ClusterApi>>,
         metrics: Metrics,
         keeper: Addr<StateKeeper>,
-        outlooks: watch::Sender<Option<Arc<Outlook>>>,
+        outlooks: watch::Sender<Option<Arc<PlanReport>>>,
     ) -> Self {
         Self {
             env,

@@ -1,6 +1,6 @@
 //! The `status` key of the ConfigMap, in upstream's form.
 
-use super::Outlook;
+use super::PlanReport;
 use bellows_model::{Str, Timestamp, elapsed};
 use bellows_plan::NodeCounts;
 use serde_json::{Value, json};
@@ -59,7 +59,7 @@ fn blocks(nodes: &NodeCounts, is_healthy: bool, growth: &str, candidates: usize)
 
 impl Status {
     /// The text to store, if any is due.
-    pub fn update(&mut self, Outlook { plan, world, census, .. }: &Outlook) -> Option<String> {
+    pub fn update(&mut self, PlanReport { plan, world, census, .. }: &PlanReport) -> Option<String> {
         let activity = |is_growing: bool| if is_growing { "InProgress" } else { "NoActivity" };
         let groups = census.groups.iter().map(|group| {
             let growth = if group.backoff.is_some() { "Backoff" } else if group.is_healthy { activity(group.is_growing) } else { "Unhealthy" };

@@ -2,7 +2,7 @@ use super::values::Switch;
 use std::path::PathBuf;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum CloudProvider {
+pub enum ProviderName {
     Aws,
     Grpc,
     Externalgrpc,
@@ -13,7 +13,7 @@ pub enum CloudProvider {
 pub struct CloudFlags {
     /// The cloud to drive. A saved snapshot needs none
     #[arg(long, value_name = "NAME", required_unless_present = "snapshot")]
-    pub cloud_provider: Option<CloudProvider>,
+    pub cloud_provider: Option<ProviderName>,
 
     /// The provider's configuration file
     #[arg(long, value_name = "FILE")]
@@ -62,7 +62,7 @@ pub struct CloudFlags {
 
 impl CloudFlags {
     pub fn log_notes(&self) {
-        use CloudProvider::{Aws, Fake, Grpc};
+        use ProviderName::{Aws, Fake, Grpc};
         for (flag, is_given, providers) in [
             ("--nodes", !self.nodes.is_empty(), &[Aws, Grpc][..]),
             ("--node-group-auto-discovery", !self.node_group_auto_discovery.is_empty(), &[Aws]),

@@ -13,7 +13,7 @@ mod unused;
 mod values;
 mod workloads;
 
-pub use cloud::CloudProvider;
+pub use cloud::ProviderName;
 pub use process::LogFormat;
 pub use questions::Question;
 
@@ -136,7 +136,7 @@ impl Flags {
         } else if self.dry.mode() == Mode::Offline && process.kubeconfig.is_some() {
             Some("--snapshot and --kubeconfig each name the cluster; give one")
         } else if self.dry.mode() == Mode::Offline
-            && cloud.cloud_provider.is_some_and(|it| it != CloudProvider::Fake)
+            && cloud.cloud_provider.is_some_and(|it| it != ProviderName::Fake)
             && !self.dry.live_groups.0
         {
             Some("with --snapshot nothing touches the network; add --live-groups to read this provider's groups")

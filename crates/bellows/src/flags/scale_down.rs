@@ -1,6 +1,6 @@
 use super::values::{Switch, drain_bands, duration, fraction};
-use bellows_actors::{DrainSettings, PaceSettings};
-use bellows_plan::{DrainBands, ScaleDownOptions};
+use bellows_actors::{DrainSettings, ScaleDownSettings};
+use bellows_plan::{DrainPriorityConfig, ScaleDownOptions};
 use std::time::Duration;
 
 #[derive(Debug, clap::Args)]
@@ -86,7 +86,7 @@ pub struct ScaleDownFlags {
     max_graceful_termination_sec: u32,
     /// Evict in bands from the lowest priority up, each with its own longest grace period
     #[arg(long, value_name = "PRIORITY:SECONDS,...", value_parser = drain_bands, conflicts_with = "max_graceful_termination_sec")]
-    drain_priority_config: Option<DrainBands>,
+    drain_priority_config: Option<DrainPriorityConfig>,
 
     /// How long load balancers get to let go of a node, where the cluster has a LoadBalancer or NodePort Service
     #[arg(long, default_value = "30s", value_parser = duration)]
@@ -123,13 +123,13 @@ impl ScaleDownFlags {
             bands: self
                 .drain_priority_config
                 .clone()
-                .unwrap_or_else(|| DrainBands::single(self.max_graceful_termination_sec)),
+                .unwrap_or_else(|| DrainPriorityConfig::single(self.max_graceful_termination_sec)),
             release_disposable_volumes: self.release_disposable_volumes.0,
         }
     }
 
-    pub fn pace(&self) -> PaceSettings {
-        PaceSettings {
+    pub fn pace(&self) -> ScaleDownSettings {
+        ScaleDownSettings {
             unneeded_time: self.scale_down_unneeded_time,
             unready_time: self.scale_down_unready_time,
             delay_after_add: self.scale_down_delay_after_add,

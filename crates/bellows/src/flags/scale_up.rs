@@ -1,6 +1,6 @@
 use super::values::{Expanders, Switch, bounds, duration, fraction, gpu_bounds};
-use bellows_actors::GrowthSettings;
-use bellows_plan::{Options, Similarity};
+use bellows_actors::ScaleUpSettings;
+use bellows_plan::{BalanceOptions, Options};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -77,7 +77,7 @@ impl ScaleUpFlags {
         let bytes = |gibibytes: &i64| gibibytes.saturating_mul(1 << 30);
         Options {
             expanders: self.expander.chain.clone(),
-            balance: self.balance_similar_node_groups.0.then(|| Similarity {
+            balance: self.balance_similar_node_groups.0.then(|| BalanceOptions {
                 labels: self.balancing_label.iter().map(Into::into).collect(),
                 ignored_labels: self.balancing_ignore_label.iter().map(Into::into).collect(),
                 memory_ratio: self.memory_difference_ratio,
@@ -96,8 +96,8 @@ impl ScaleUpFlags {
         }
     }
 
-    pub fn growth(&self) -> GrowthSettings {
-        GrowthSettings {
+    pub fn growth(&self) -> ScaleUpSettings {
+        ScaleUpSettings {
             max_nodes_per_scale_up: if self.max_nodes_per_scaleup == 0 { u32::MAX } else { self.max_nodes_per_scaleup },
             disagreement_timeout: self.scheduler_disagreement_timeout,
             max_provision_time: self.max_node_provision_time,

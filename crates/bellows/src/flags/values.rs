@@ -1,7 +1,7 @@
 //! Flag values, in the forms that upstream's Go flags take.
 
 use bellows_model::Str;
-use bellows_plan::{DrainBands, Expander};
+use bellows_plan::{DrainPriorityConfig, Expander};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
@@ -57,7 +57,7 @@ pub fn gpu_bounds(text: &str) -> Result<(Str, RangeInclusive<i64>), &'static str
     Ok((kind.into(), bounds(numbers)?))
 }
 
-pub fn drain_bands(text: &str) -> Result<DrainBands, &'static str> {
+pub fn drain_bands(text: &str) -> Result<DrainPriorityConfig, &'static str> {
     let band = |pair: &str| {
         pair.trim()
             .split_once(':')
@@ -65,7 +65,7 @@ pub fn drain_bands(text: &str) -> Result<DrainBands, &'static str> {
     };
     let bands: Vec<(i32, u32)> =
         text.split(',').map(band).collect::<Option<_>>().ok_or("expected PRIORITY:SECONDS,PRIORITY:SECONDS")?;
-    let distinct = DrainBands(bands.iter().copied().collect());
+    let distinct = DrainPriorityConfig(bands.iter().copied().collect());
     if distinct.0.len() == bands.len() { Ok(distinct) } else { Err("a priority is named twice") }
 }
 

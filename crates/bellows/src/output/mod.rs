@@ -4,7 +4,7 @@ mod table;
 
 use crate::failure::Failure;
 use bellows_model::Plan;
-use bellows_plan::World;
+use bellows_plan::PlanningInput;
 use std::io::{self, BufWriter, ErrorKind, Write};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -24,7 +24,7 @@ impl Format {
     }
 }
 
-pub fn print(plan: &Plan, world: &World, format: Format) -> Result<(), Failure> {
+pub fn print(plan: &Plan, world: &PlanningInput, format: Format) -> Result<(), Failure> {
     write_out(|out| render(plan, world, format, out))
 }
 
@@ -33,7 +33,7 @@ pub fn print_text(text: &str) -> Result<(), Failure> {
 }
 
 /// Prints one plan of a series, in a form that a reader can split again.
-pub fn print_next(plan: &Plan, world: &World, format: Format) -> Result<(), Failure> {
+pub fn print_next(plan: &Plan, world: &PlanningInput, format: Format) -> Result<(), Failure> {
     write_out(|out| match format {
         Format::Json => writeln!(out, "{}", serde_json::to_string(plan)?),
         Format::Yaml => writeln!(out, "---").and_then(|()| render(plan, world, format, out)),
@@ -44,7 +44,7 @@ pub fn print_next(plan: &Plan, world: &World, format: Format) -> Result<(), Fail
     })
 }
 
-fn render(plan: &Plan, world: &World, format: Format, out: &mut impl Write) -> io::Result<()> {
+fn render(plan: &Plan, world: &PlanningInput, format: Format, out: &mut impl Write) -> io::Result<()> {
     match format {
         Format::Table => table::render(plan, crate::logging::wants_colour(&io::stdout()), out),
         Format::Json => json(plan, out),

@@ -1,6 +1,6 @@
 //! Starts every bound pod at once, and stops a deleted one within a second.
 
-use bellows_cluster::live::{Change, Scope, watch};
+use bellows_cluster::live::{ListScope, WatchEvent, watch};
 use bellows_e2e::Cluster;
 use bellows_model::{Kind, Object, Phase, Pod, Str};
 use futures::StreamExt;
@@ -45,22 +45,22 @@ impl Kubelet {
 
     pub async fn run(self: Arc<Self>, cluster: Cluster) {
         let (client, kubelet) = (cluster.client.clone(), self.clone());
-        let follow = watch(client, Scope::all(Kind::Pod), async move |changes: Vec<Change>| {
+        let follow = watch(client, ListScope::all(Kind::Pod), async move |changes: Vec<WatchEvent>| {
             changes.into_iter().for_each(|change| kubelet.note(change));
             true
         });
         tokio::join!(follow, self.play(&cluster));
     }
 
-    fn note(&self, change: Change) {
+    fn note(&self, change: WatchEvent) {
         match change {
-            Change::Applied(key, object) => {
+            WatchEvent::Applied(key, object) => {
                 let Object::Pod(pod) = *object else { return };
                 self.pods().present.insert(key.name, pod);
             }
-            Change::Deleted(key) => drop(self.pods().present.remove(&key.name)),
-            Change::Listed(keys) => self.pods().present.retain(|_, pod| keys.contains(&pod.key)),
-            Change::Unreadable(..) | Change::Current | Change::Failed(_) => {}
+            WatchEvent::Deleted(key) => drop(self.pods().present.remove(&key.name)),
+            WatchEvent::Listed(keys) => self.pods().present.retain(|_, pod| keys.contains(&pod.key)),
+            WatchEvent::Unreadable(..) | WatchEvent::Current | WatchEvent::Failed(_) => {}
         }
     }
 

@@ -99,7 +99,7 @@ pub async fn burst(contenders: &[PathBuf], pods: usize, seed: u64) -> Result<()>
     .await
 }
 
-pub async fn shrink(contenders: &[PathBuf], nodes: usize, seed: u64) -> Result<()> {
+pub async fn plan_scale_down(contenders: &[PathBuf], nodes: usize, seed: u64) -> Result<()> {
     const FLAGS: [&str; 5] = [
         "--max-drain-parallelism=10",
         "--scale-down-unneeded-time=20s",

@@ -1,5 +1,5 @@
 use crate::{A, B, first_group, provider};
-use bellows_cloud::{CloudError, Provider};
+use bellows_cloud::{CloudError, CloudProvider};
 use bellows_cloud_aws::Aws;
 use bellows_model::{InstanceState, Str};
 use bellows_testbed::fake_aws::{FakeAws, Fault, Group};

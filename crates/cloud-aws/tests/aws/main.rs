@@ -7,7 +7,7 @@ mod reading;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_autoscaling::config::{Credentials, SharedCredentialsProvider};
-use bellows_cloud::Provider;
+use bellows_cloud::CloudProvider;
 use bellows_cloud_aws::{Aws, Clients, Discovery, Endpoints, Settings};
 use bellows_model::NodeGroup;
 use bellows_testbed::fake_aws::FakeAws;

@@ -1,5 +1,5 @@
 use crate::{A, B, first_group, provider};
-use bellows_cloud::Provider;
+use bellows_cloud::CloudProvider;
 use bellows_model::{InstanceState, Node};
 use bellows_testbed::fake_aws::{FakeAws, Group, Instance};
 use std::sync::Arc;

@@ -13,7 +13,7 @@ use crate::{Remote, options};
 use async_trait::async_trait;
 use bellows_cloud::config::ConfigError;
 use bellows_model::{
-    CloudTerms, GroupOptions, GroupRecipe, Labels, MachineType, Node, NodeGroup, Origin, Str, Timestamp, keys,
+    GroupOptions, Labels, MachineType, Node, NodeGroup, NodeGroupSpec, Origin, ProviderInfo, Str, Timestamp, keys,
 };
 use prost::Message;
 use std::collections::{HashMap, HashSet};
@@ -28,7 +28,7 @@ const TERMS_LIFETIME: Duration = Duration::from_mins(1);
 #[derive(Default)]
 struct State {
     connected_at: Option<Instant>,
-    terms: Option<(Instant, CloudTerms)>,
+    terms: Option<(Instant, ProviderInfo)>,
     /// The labels of groups created in this run. Not every server gives them back.
     created: HashMap<Str, Labels>,
     /// Declared groups that a dry run shows, though it did not have the server create them.
@@ -121,7 +121,7 @@ impl Bridge {
         self.settings.groups.iter().find(|group| group.name == name)
     }
 
-    async fn terms(&self) -> Result<CloudTerms, CallError> {
+    async fn terms(&self) -> Result<ProviderInfo, CallError> {
         if let Some((_, terms)) = self.state().terms.as_ref().filter(|(at, _)| at.elapsed() < TERMS_LIFETIME) {
             return Ok(terms.clone());
         }
@@ -129,13 +129,13 @@ impl Bridge {
         let limits = limits.and_then(|it| it.limits).unwrap_or_default();
         let most = |key: &str| limits.most.get(key).copied().filter(|&most| most > 0);
         let range = |key: &str| Some(limits.least.get(key).copied().unwrap_or(0)..=most(key).unwrap_or(i64::MAX));
-        let mut terms = CloudTerms {
+        let mut terms = ProviderInfo {
             cores: range("cpu"),
             memory: range("memory"),
             max_nodes: most("nodes").and_then(|most| most.try_into().ok()),
             // A deletion blocks until the machine is gone, and calls take turns.
             max_removals: Some(1),
-            ..CloudTerms::default()
+            ..ProviderInfo::default()
         };
         if self.settings.autoprovisions {
             let offered = optional(
@@ -167,7 +167,7 @@ impl Bridge {
             (group.min_size, group.max_size) =
                 (group.min_size.max(*declared.bounds.start()), group.max_size.min(*declared.bounds.end()));
             group.template.labels = declared.labels.clone();
-        } else if group.name.starts_with(GroupRecipe::PREFIX) {
+        } else if group.name.starts_with(NodeGroupSpec::PREFIX) {
             // The server's own word is no guide: it calls the declared groups autoprovisioned.
             group.origin = Origin::Autoprovisioned;
             group.template.labels = self.state().created.get(&group.name).cloned().unwrap_or_default();
@@ -190,7 +190,7 @@ impl Protocol for Bridge {
         false
     }
 
-    async fn list(&self, acts: bool) -> Result<(Vec<NodeGroup>, CloudTerms), CallError> {
+    async fn list(&self, acts: bool) -> Result<(Vec<NodeGroup>, ProviderInfo), CallError> {
         let mut names = self.group_names(acts).await?;
         names.sort();
         let (mut groups, mut terms, mut imagined) = (Vec::new(), self.terms().await?, HashSet::new());
@@ -290,7 +290,7 @@ impl Protocol for Bridge {
         .map(drop)
     }
 
-    async fn create_group(&self, recipe: &GroupRecipe) -> Result<(), CallError> {
+    async fn create_group(&self, recipe: &NodeGroupSpec) -> Result<(), CallError> {
         let name = recipe.group_name();
         // NewNodeGroup registers the name, and fails the second time.
         if !self.call::<wire::Existence>(GROUP, "Exist", self.about(&name)).await?.exists {
@@ -299,7 +299,7 @@ impl Protocol for Bridge {
                 machine_type: recipe.machine_type.to_string(),
                 id: name.to_string(),
                 min_size: 0,
-                max_size: GroupRecipe::MAX_SIZE as i32,
+                max_size: NodeGroupSpec::MAX_SIZE as i32,
                 labels: strings(&recipe.labels),
                 system_labels: [(keys::INSTANCE_TYPE.into(), recipe.machine_type.to_string())].into(),
             };
@@ -310,7 +310,7 @@ impl Protocol for Bridge {
     }
 
     async fn delete_group(&self, group: &str) -> Result<(), CallError> {
-        if self.declared(group).is_some() || !group.starts_with(GroupRecipe::PREFIX) {
+        if self.declared(group).is_some() || !group.starts_with(NodeGroupSpec::PREFIX) {
             return Err(self.file.link.error(Fault::Refused, "Delete", "Bellows did not create this group"));
         }
         self.call::<wire::Done>(GROUP, "Delete", self.about(group)).await?;

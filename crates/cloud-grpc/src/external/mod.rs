@@ -9,7 +9,7 @@ use crate::template::strings;
 use crate::{Remote, options};
 use async_trait::async_trait;
 use bellows_cloud::config::ConfigError;
-use bellows_model::{CloudTerms, GroupOptions, Node, NodeGroup, Str, Timestamp};
+use bellows_model::{GroupOptions, Node, NodeGroup, ProviderInfo, Str, Timestamp};
 use prost::Message;
 
 pub struct External(Link);
@@ -44,7 +44,7 @@ impl Protocol for External {
         true
     }
 
-    async fn list(&self, acts: bool) -> Result<(Vec<NodeGroup>, CloudTerms), CallError> {
+    async fn list(&self, acts: bool) -> Result<(Vec<NodeGroup>, ProviderInfo), CallError> {
         if acts {
             self.call::<()>("Refresh", ()).await?;
         }
@@ -52,7 +52,7 @@ impl Protocol for External {
             let [min_size, max_size] = [group.min_size, group.max_size].map(|size| size.max(0).unsigned_abs());
             NodeGroup { name: group.id.into(), min_size, max_size, ..NodeGroup::default() }
         });
-        Ok((groups.collect(), CloudTerms::default()))
+        Ok((groups.collect(), ProviderInfo::default()))
     }
 
     async fn target_size(&self, group: &str) -> Result<i32, CallError> {

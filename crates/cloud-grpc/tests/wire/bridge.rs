@@ -1,7 +1,7 @@
 use crate::*;
-use bellows_cloud::Provider;
+use bellows_cloud::CloudProvider;
 use bellows_cloud_grpc::{Bridge, BridgeSettings, Revision};
-use bellows_model::{GroupRecipe, InstanceState, Origin};
+use bellows_model::{InstanceState, NodeGroupSpec, Origin};
 
 const SECRET: &str = "hunter2";
 const TOKEN: &str = "abcdef.0123456789abcdef";
@@ -36,7 +36,7 @@ async fn server() -> Server {
     .await
 }
 
-fn client(server: &Server, revision: Option<Revision>, acts: bool) -> impl Provider + use<> {
+fn client(server: &Server, revision: Option<Revision>, acts: bool) -> impl CloudProvider + use<> {
     let join = serde_json::json!({"kubeAdmAddress": "10.0.0.1:6443", "kubeAdmToken": TOKEN, "kubeAdmCACert": "sha256:1", "kubeAdmExtraArguments": ["--a"]});
     let config = serde_json::json!({"address": server.address, "secret": SECRET, "timeout": 30, "config": join});
     let groups = vec!["1:3:true/web|tier=data;z=1".parse().unwrap()];
@@ -117,7 +117,7 @@ async fn only_an_empty_group_that_bellows_made_is_deleted() {
     let server = server().await;
     let (client, recipe) = (
         client(&server, None, true),
-        GroupRecipe { machine_type: "large".into(), labels: [("a", "b")].into_iter().collect() },
+        NodeGroupSpec { machine_type: "large".into(), labels: [("a", "b")].into_iter().collect() },
     );
     let name = recipe.group_name();
     client.create_group(&recipe).await.unwrap();

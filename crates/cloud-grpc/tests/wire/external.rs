@@ -1,5 +1,5 @@
 use crate::*;
-use bellows_cloud::{CloudError, Provider};
+use bellows_cloud::{CloudError, CloudProvider};
 use bellows_cloud_grpc::External;
 use bellows_model::InstanceState;
 
@@ -27,7 +27,7 @@ async fn server(tls: Option<ServerTlsConfig>) -> Server {
     Server::start(tls, answers).await
 }
 
-fn client(server: &Server, more: &str, acts: bool) -> impl Provider + use<> {
+fn client(server: &Server, more: &str, acts: bool) -> impl CloudProvider + use<> {
     External::provider(&format!("address: {}\nunknown: key\n{more}", server.address), defaults(), acts).unwrap()
 }
 

@@ -1,4 +1,4 @@
-use super::{Event, Lease, NodeEdit, Scope};
+use super::{Event, Lease, ListScope, NodeEdit};
 use async_trait::async_trait;
 use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
 use std::collections::BTreeMap;
@@ -25,7 +25,7 @@ pub enum Eviction {
 pub trait ClusterApi: Send + Sync {
     /// The objects as they are now, past any cache. One that cannot be decoded fails the call,
     /// since the caller is about to trust that it has seen everything.
-    async fn list(&self, scope: &Scope) -> Result<Vec<Object>, ApiError>;
+    async fn list(&self, scope: &ListScope) -> Result<Vec<Object>, ApiError>;
 
     /// Does nothing if the node is gone, or is another of the same name.
     async fn edit_node(&self, name: &str, uid: &str, edit: NodeEdit) -> Result<(), ApiError>;

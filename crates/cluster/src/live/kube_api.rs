@@ -1,6 +1,6 @@
 use super::node_edit::field;
 use super::requests::{Built, CALL_TIMEOUT, Pages, send};
-use super::{ApiError, ClusterApi, Event, Eviction, Lease, NodeEdit, Scope};
+use super::{ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit};
 use async_trait::async_trait;
 use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
 use kube::Client;
@@ -24,7 +24,7 @@ impl KubeApi {
     async fn get(&self, kind: Kind, key: &ObjectKey) -> Result<Option<Value>, ApiError> {
         self.fetch(
             &format!("get {kind:?} {key}"),
-            Scope::one(kind, key).request().get(&key.name, &GetParams::default()),
+            ListScope::one(kind, key).request().get(&key.name, &GetParams::default()),
         )
         .await
     }
@@ -44,7 +44,7 @@ impl KubeApi {
         key: &ObjectKey,
         change: impl Fn(Option<Value>) -> Option<Value>,
     ) -> Result<(), ApiError> {
-        let (request, params) = (Scope::one(kind, key).request(), PostParams::default());
+        let (request, params) = (ListScope::one(kind, key).request(), PostParams::default());
         let mut retries = 0;
         loop {
             let current = self.get(kind, key).await?;
@@ -69,7 +69,7 @@ fn is_gone(error: &ApiError) -> bool {
 
 #[async_trait]
 impl ClusterApi for KubeApi {
-    async fn list(&self, scope: &Scope) -> Result<Vec<Object>, ApiError> {
+    async fn list(&self, scope: &ListScope) -> Result<Vec<Object>, ApiError> {
         let mut pages = Pages::new(&self.0, scope);
         let mut objects = Vec::new();
         while let Some(page) = pages.next().await? {
@@ -97,7 +97,7 @@ impl ClusterApi for KubeApi {
             // A StatefulSet's next pod has the same name.
             "deleteOptions": {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": pod.uid}},
         });
-        let request = Scope::one(Kind::Pod, &pod.key).request();
+        let request = ListScope::one(Kind::Pod, &pod.key).request();
         let built =
             request.create_subresource("eviction", &pod.key.name, &PostParams::default(), eviction.to_string().into());
         match self.call(&format!("evict pod {}", pod.key), built).await {
@@ -111,7 +111,7 @@ impl ClusterApi for KubeApi {
         let params =
             DeleteParams::default().preconditions(Preconditions { uid: Some(uid.into()), resource_version: None });
         match self
-            .call(&format!("delete {kind:?} {key}"), Scope::one(kind, key).request().delete(&key.name, &params))
+            .call(&format!("delete {kind:?} {key}"), ListScope::one(kind, key).request().delete(&key.name, &params))
             .await
         {
             Err(error) if !is_gone(&error) => Err(error),

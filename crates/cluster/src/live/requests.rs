@@ -15,14 +15,14 @@ const PAGE_SIZE: u32 = 1000;
 
 /// A set of objects that can be listed or watched.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Scope {
+pub struct ListScope {
     pub kind: Kind,
     pub namespace: Option<Str>,
     /// A field and the value that it must have.
     pub field: Option<(&'static str, Str)>,
 }
 
-impl Scope {
+impl ListScope {
     pub fn all(kind: Kind) -> Self {
         Self { kind, namespace: None, field: None }
     }
@@ -91,7 +91,7 @@ pub(super) async fn send(client: &Client, action: &str, request: Built, limit: D
 /// A consistent list, fetched a page at a time.
 pub(super) struct Pages<'a> {
     client: &'a Client,
-    scope: &'a Scope,
+    scope: &'a ListScope,
     /// `None` after the last page.
     next: Option<ListParams>,
     /// Where a watch can pick up.
@@ -122,7 +122,7 @@ struct PageMeta {
 }
 
 impl<'a> Pages<'a> {
-    pub fn new(client: &'a Client, scope: &'a Scope) -> Self {
+    pub fn new(client: &'a Client, scope: &'a ListScope) -> Self {
         // With a field selector the server would scan for a full page anyway.
         let limit = scope.field.is_none().then_some(PAGE_SIZE);
         let first = ListParams { field_selector: scope.field_selector(), limit, ..ListParams::default() };

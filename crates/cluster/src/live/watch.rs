@@ -1,7 +1,7 @@
 //! Lists and then watches one kind, for ever, and says when its view can be trusted.
 
 use super::ApiError;
-use super::requests::{CALL_TIMEOUT, Pages, Scope, within};
+use super::requests::{CALL_TIMEOUT, ListScope, Pages, within};
 use crate::wire::{Identity, decode_first};
 use bellows_model::{Kind, Object, ObjectKey, Store};
 use futures::{AsyncBufReadExt, StreamExt};
@@ -22,7 +22,7 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(10);
 const MAX_BATCH: usize = 512;
 
 #[derive(Clone, Debug)]
-pub enum Change {
+pub enum WatchEvent {
     Applied(ObjectKey, Box<Object>),
     Deleted(ObjectKey),
     /// An object exists that could not be decoded.
@@ -35,7 +35,7 @@ pub enum Change {
     Failed(ApiError),
 }
 
-impl Change {
+impl WatchEvent {
     pub fn apply_to(self, kind: Kind, store: &mut Store) {
         match self {
             Self::Applied(_, object) => store.apply(*object),
@@ -47,7 +47,7 @@ impl Change {
 }
 
 /// Runs until `deliver` returns false. Reading waits for each delivery, which bounds memory.
-pub async fn watch(client: Client, scope: Scope, deliver: impl AsyncFn(Vec<Change>) -> bool) {
+pub async fn watch(client: Client, scope: ListScope, deliver: impl AsyncFn(Vec<WatchEvent>) -> bool) {
     let mut watcher = Watcher { client, scope, deliver, version: None, is_current: false, retry: FIRST_RETRY };
     loop {
         match watcher.run().await {
@@ -59,7 +59,7 @@ pub async fn watch(client: Client, scope: Scope, deliver: impl AsyncFn(Vec<Chang
                     watcher.version = None;
                 }
                 watcher.is_current = false;
-                if watcher.send(vec![Change::Failed(error)]).await.is_err() {
+                if watcher.send(vec![WatchEvent::Failed(error)]).await.is_err() {
                     return;
                 }
                 sleep(watcher.retry.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
@@ -82,7 +82,7 @@ impl From<ApiError> for Halt {
 
 struct Watcher<D> {
     client: Client,
-    scope: Scope,
+    scope: ListScope,
     deliver: D,
     /// Where to resume. `None` calls for a list.
     version: Option<String>,
@@ -91,14 +91,14 @@ struct Watcher<D> {
 }
 
 #[derive(Deserialize)]
-struct WatchEvent<'a> {
+struct RawEvent<'a> {
     r#type: &'a str,
     #[serde(borrow)]
     object: &'a RawValue,
 }
 
-impl<D: AsyncFn(Vec<Change>) -> bool> Watcher<D> {
-    async fn send(&self, changes: Vec<Change>) -> Result<(), Halt> {
+impl<D: AsyncFn(Vec<WatchEvent>) -> bool> Watcher<D> {
+    async fn send(&self, changes: Vec<WatchEvent>) -> Result<(), Halt> {
         if changes.is_empty() || (self.deliver)(changes).await { Ok(()) } else { Err(Halt::Unwanted) }
     }
 
@@ -125,7 +125,7 @@ impl<D: AsyncFn(Vec<Change>) -> bool> Watcher<D> {
             self.send(changes).await?;
             next = fetched?;
         }
-        self.send(vec![Change::Listed(seen)]).await?;
+        self.send(vec![WatchEvent::Listed(seen)]).await?;
         Ok(pages.version)
     }
 
@@ -141,7 +141,7 @@ impl<D: AsyncFn(Vec<Change>) -> bool> Watcher<D> {
         loop {
             if !self.is_current && opened.elapsed() >= catch_up {
                 self.is_current = true;
-                self.send(vec![Change::Current]).await?;
+                self.send(vec![WatchEvent::Current]).await?;
             }
             let next = timeout_at(if self.is_current { overdue } else { opened + catch_up }, batches.next()).await;
             if opened.elapsed() >= CATCH_UP {
@@ -167,13 +167,15 @@ impl<D: AsyncFn(Vec<Change>) -> bool> Watcher<D> {
         }
     }
 
-    fn read_event(&mut self, action: &str, line: &str) -> Result<Option<Change>, ApiError> {
-        let event: WatchEvent =
+    fn read_event(&mut self, action: &str, line: &str) -> Result<Option<WatchEvent>, ApiError> {
+        let event: RawEvent =
             serde_json::from_str(line).map_err(|_| ApiError::other(action, "an event was cut off"))?;
         let json = event.object.get().as_bytes();
         let (identity, change) = match event.r#type {
             "ADDED" | "MODIFIED" => upsert(self.scope.kind, json).unzip(),
-            "DELETED" => Identity::of(self.scope.kind, json).map(|it| (it.clone(), Change::Deleted(it.key))).unzip(),
+            "DELETED" => {
+                Identity::of(self.scope.kind, json).map(|it| (it.clone(), WatchEvent::Deleted(it.key))).unzip()
+            }
             "BOOKMARK" => (Identity::of(self.scope.kind, json), None),
             _ => {
                 // Whatever went wrong, a list is sure to put it right.
@@ -189,16 +191,16 @@ impl<D: AsyncFn(Vec<Change>) -> bool> Watcher<D> {
     }
 }
 
-fn upsert(kind: Kind, json: &[u8]) -> Option<(Identity, Change)> {
+fn upsert(kind: Kind, json: &[u8]) -> Option<(Identity, WatchEvent)> {
     let (identity, object) = match decode_first(kind, json) {
         Ok(decoded) => (decoded.identity, Ok(decoded.object)),
         Err(error) => (Identity::of(kind, json)?, Err(error)),
     };
     let key = identity.key.clone();
     let change = match object {
-        Ok(Some(object)) => Change::Applied(key, Box::new(object)),
-        Ok(None) => Change::Deleted(key),
-        Err(error) => Change::Unreadable(key, error.to_string()),
+        Ok(Some(object)) => WatchEvent::Applied(key, Box::new(object)),
+        Ok(None) => WatchEvent::Deleted(key),
+        Err(error) => WatchEvent::Unreadable(key, error.to_string()),
     };
     Some((identity, change))
 }

@@ -3,7 +3,7 @@
 use super::common::{Meta, NodeSelectorWire, SelectorWire, wire_structs};
 use super::scalars::{Choice, List, Number, OrEmpty, Text};
 use bellows_model::{
-    AffinityTerm, Effect, LabelSelector, Operator, PodQuery, Requirement, SpreadConstraint, Toleration,
+    AffinityTerm, Effect, LabelSelector, Operator, PodSelector, Requirement, SpreadConstraint, Toleration,
 };
 
 wire_structs! {
@@ -86,7 +86,7 @@ impl PodAffinity {
                 namespaces.push(pod.key().namespace);
             }
             AffinityTerm {
-                pods: PodQuery { selector, namespaces, namespace_selector },
+                pods: PodSelector { selector, namespaces, namespace_selector },
                 topology_key: term.topology_key.0.clone(),
             }
         };

@@ -4,7 +4,7 @@ use super::scalars::{Amounts, Flag, LabelMap, List, Number, OrEmpty, Text};
 use super::storage::ClaimSpecWire;
 use super::volume_source::{DiskWire, InTreeSources};
 use bellows_model::{
-    ContainerRole, EphemeralVolume, EvictionTraits, HostPort, InlineDisk, NodeRules, Object, Owner, Phase, Pod,
+    ContainerRole, EphemeralVolume, EvictionSettings, HostPort, InlineDisk, NodeConstraints, Object, Owner, Phase, Pod,
     PodRole, PodShape, RequestSpec, ResourceList, SafeToEvict, fill_missing,
 };
 use serde::de::IgnoredAny;
@@ -150,7 +150,7 @@ impl PodWire {
             scheduler: spec.scheduler_name.0.clone(),
             priority: spec.priority.0.unwrap_or(0),
             requests: self.requests().total(),
-            node_rules: NodeRules {
+            node_rules: NodeConstraints {
                 selector: equalities(&spec.node_selector),
                 affinity: affinity.map(NodeSelectorWire::selector),
                 tolerations: spec.tolerations.iter().filter_map(TolerationWire::toleration).collect(),
@@ -194,7 +194,7 @@ impl PodWire {
         }
     }
 
-    fn eviction_traits(&self) -> EvictionTraits {
+    fn eviction_traits(&self) -> EvictionSettings {
         let meta = &self.metadata;
         let exempt = meta.autoscaler_annotation("safe-to-evict-local-volumes").unwrap_or_default();
         let is_local = |volume: &&VolumeWire| {
@@ -202,7 +202,7 @@ impl PodWire {
                 && (exempt.is_empty() || !exempt.split(',').any(|name| name == &*volume.name))
         };
         let grace = self.spec.termination_grace_period_seconds.0.unwrap_or(30);
-        EvictionTraits {
+        EvictionSettings {
             safe_to_evict: match meta.autoscaler_annotation("safe-to-evict") {
                 Some("true") => Some(SafeToEvict::Yes),
                 Some("false") => Some(SafeToEvict::No),

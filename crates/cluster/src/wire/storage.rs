@@ -2,9 +2,9 @@ use super::common::{Meta, NodeSelectorWire, SelectorWire, converts, wire_structs
 use super::scalars::{Bytes, Choice, Flag, List, Number, OrEmpty, Text};
 use super::volume_source::{DiskWire, InTreeSources};
 use bellows_model::{
-    AccessMode, Claim, ClaimRef, ClaimSpec, CsiDriver, CsiNode, DiskId, LabelSelector, NodeDriver, NodeSelector,
-    NodeSelectorTerm, Object, Operator, Requirement, StorageCapacity, StorageClass, Str, Volume, VolumeAttachment,
-    VolumeMode, VolumePhase, keys,
+    AccessMode, ClaimRef, ClaimSpec, CsiDriver, CsiNode, DiskId, LabelSelector, NodeDriver, NodeSelector,
+    NodeSelectorTerm, Object, Operator, PersistentVolume, PersistentVolumeClaim, Requirement, StorageCapacity,
+    StorageClass, Str, VolumeAttachment, VolumeMode, VolumePhase, keys,
 };
 use std::sync::Arc;
 
@@ -111,7 +111,7 @@ converts!(ClaimWire, |claim, _| {
     let meta = &claim.metadata;
     let mut spec = claim.spec.spec();
     spec.class = meta.annotation(BETA_CLASS).map(Str::from).or(spec.class);
-    Some(Object::Claim(Claim {
+    Some(Object::Claim(PersistentVolumeClaim {
         key: meta.key(),
         uid: meta.uid.0.clone(),
         spec: Arc::new(spec),
@@ -135,7 +135,7 @@ converts!(VolumeWire, |volume, _| {
     let (in_tree, in_tree_disk) = sources.disk().map(|(plugin, disk)| (plugin, disk.id)).unzip();
     let csi_disk =
         spec.csi.as_ref().map(|csi| DiskId { driver: csi.driver.0.clone(), handle: csi.volume_handle.0.clone() });
-    Some(Object::Volume(Volume {
+    Some(Object::Volume(PersistentVolume {
         name: meta.name.0.clone(),
         uid: meta.uid.0.clone(),
         labels: meta.labels.labels(),

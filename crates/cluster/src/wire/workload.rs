@@ -2,8 +2,8 @@ use super::common::{Meta, SelectorWire, converts, wire_structs};
 use super::pod::PodWire;
 use super::scalars::{Amounts, Entries, List, Map, Number, OrEmpty, Text};
 use bellows_model::{
-    Budget, Controller, DaemonSet, Effect, LimitRange, Namespace, Object, Owner, PodRole, PriorityConfig, ResourceList,
-    RuntimeClass, Str, Toleration, fill_missing, keys,
+    Controller, DaemonSet, Effect, LimitRange, Namespace, Object, Owner, PodDisruptionBudget, PodRole, PriorityConfig,
+    ResourceList, RuntimeClass, Str, Toleration, fill_missing, keys,
 };
 use serde::de::{IgnoredAny, MapAccess};
 
@@ -123,7 +123,7 @@ converts!(BudgetWire, |budget, _| {
         status.observed_generation.0.zip(budget.metadata.generation.0).is_some_and(|(seen, now)| seen < now);
     let desired = status.desired_healthy.0.unwrap_or(0);
     let is_intact = desired > 0 && status.current_healthy.0.unwrap_or(0) >= desired;
-    Some(Object::Budget(Budget {
+    Some(Object::Budget(PodDisruptionBudget {
         key: budget.metadata.key(),
         selector: budget.spec.selector.as_ref().map(SelectorWire::selector),
         disruptions_allowed: if is_outdated {

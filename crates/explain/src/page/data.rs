@@ -2,9 +2,10 @@
 
 use crate::situation::{members, price_of};
 use bellows_model::{
-    Node, NodeCode, NodeGroup, ObjectKey, Plan, Pod, PodCode, PodRole, Prices, Resources, Snapshot, Str, WhatIf,
+    Node, NodeGroup, ObjectKey, Plan, Pod, PodRole, Prices, Resources, Snapshot, Str, UnremovableReason,
+    UnschedulableReason, WhatIf,
 };
-use bellows_plan::World;
+use bellows_plan::PlanningInput;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -44,7 +45,7 @@ struct Tile<'a> {
     group: Option<&'a Str>,
     zone: Option<&'a Str>,
     fate: Fate,
-    code: Option<NodeCode>,
+    code: Option<UnremovableReason>,
     why: &'a str,
     /// Of CPU, memory and volume slots: what is used, and what there is. The latter is 0 where it is not known.
     bars: [[i64; 2]; 3],
@@ -59,7 +60,7 @@ struct Cause<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(plan: &'a Plan, world: &'a World) -> Self {
+    pub fn new(plan: &'a Plan, world: &'a PlanningInput) -> Self {
         let known = world.fleet.groups.iter().map(|it| Group {
             name: &it.name,
             zones: &it.zones,
@@ -86,7 +87,7 @@ impl<'a> Report<'a> {
     }
 }
 
-fn tiles<'a>(plan: &'a Plan, world: &'a World) -> Vec<Tile<'a>> {
+fn tiles<'a>(plan: &'a Plan, world: &'a PlanningInput) -> Vec<Tile<'a>> {
     let (snapshot, members) = (&world.snapshot, members(world));
     let limits_of = |node: &str| snapshot.csi_nodes.get(node).map(|csi| csi.drivers.as_slice());
     let existing = |node: &'a Arc<Node>, fate| {
@@ -181,7 +182,7 @@ fn bars<'a>(
 }
 
 /// Each with its message and its group, sorted.
-type Refusals<'a> = Vec<(PodCode, &'a str, Option<&'a Str>)>;
+type Refusals<'a> = Vec<(UnschedulableReason, &'a str, Option<&'a Str>)>;
 
 fn causes(plan: &Plan) -> Vec<Cause<'_>> {
     let mut by_reasons: BTreeMap<Refusals, Vec<&ObjectKey>> = BTreeMap::new();

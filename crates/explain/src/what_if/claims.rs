@@ -1,7 +1,7 @@
 //! New claims, and what the volume controller would do with them before any pod is scheduled.
 
 use super::Draft;
-use bellows_model::{Claim, ClaimRef, ClaimSpec, DiskId, Object, Volume, VolumePhase};
+use bellows_model::{ClaimRef, ClaimSpec, DiskId, Object, PersistentVolume, PersistentVolumeClaim, VolumePhase};
 use std::sync::Arc;
 
 impl Draft {
@@ -11,7 +11,7 @@ impl Draft {
     }
 
     /// One that exists is left as it is, with its volume.
-    pub(super) fn add_claim(&mut self, mut claim: Claim) {
+    pub(super) fn add_claim(&mut self, mut claim: PersistentVolumeClaim) {
         if self.store.snapshot().claims.contains_key(&claim.key) {
             return;
         }
@@ -19,15 +19,19 @@ impl Draft {
         if let Some(volume) = self.immediate_volume(&claim) {
             (claim.volume, claim.bind_completed) = (Some(volume.name.clone()), true);
             let holder = ClaimRef { key: claim.key.clone(), uid: claim.uid.clone() };
-            self.store.apply(Object::Volume(Volume { claim: Some(holder), phase: VolumePhase::Bound, ..volume }));
+            self.store.apply(Object::Volume(PersistentVolume {
+                claim: Some(holder),
+                phase: VolumePhase::Bound,
+                ..volume
+            }));
         }
         self.store.apply(Object::Claim(claim));
     }
 
     /// The volume that a claim gets at once, unless its class waits for a pod.
-    fn immediate_volume(&mut self, claim: &Claim) -> Option<Volume> {
+    fn immediate_volume(&mut self, claim: &PersistentVolumeClaim) -> Option<PersistentVolume> {
         let (snapshot, spec) = (self.store.snapshot(), &claim.spec);
-        let is_free = |volume: &&Arc<Volume>| volume.claim.as_ref().is_none_or(|it| it.key == claim.key);
+        let is_free = |volume: &&Arc<PersistentVolume>| volume.claim.as_ref().is_none_or(|it| it.key == claim.key);
         if let Some(name) = &claim.volume {
             return snapshot.volumes.get(name).filter(is_free).map(|volume| (**volume).clone());
         }
@@ -36,7 +40,7 @@ impl Draft {
         if class.is_some_and(|class| class.waits_for_consumer) {
             return None;
         }
-        let suits = |volume: &&Arc<Volume>| {
+        let suits = |volume: &&Arc<PersistentVolume>| {
             (volume.class == class_name && volume.size >= spec.size && volume.volume_mode == spec.volume_mode)
                 && spec.access_modes.iter().all(|mode| volume.access_modes.contains(mode))
                 && spec.selector.as_ref().is_none_or(|selector| selector.matches(&volume.labels))
@@ -49,14 +53,14 @@ impl Draft {
             "class {class_name} binds at once, so its provisioner may pick other zones than this plan"
         ));
         let name = format!("new-{}-{}", claim.key.namespace, claim.key.name);
-        Some(Volume {
+        Some(PersistentVolume {
             disk: Some(DiskId { driver: class.driver(), handle: name.as_str().into() }),
             name: name.into(),
             class: class_name,
             size: spec.size,
             access_modes: spec.access_modes.clone(),
             affinity: class.allowed_topologies.clone().map(Arc::new),
-            ..Volume::default()
+            ..PersistentVolume::default()
         })
     }
 }

@@ -1,6 +1,6 @@
 use super::Draft;
 use crate::situation::price_of;
-use bellows_model::{GroupDifference, ObjectKey, Plan, PodCode, Str, StrandedPod, WhatIf, total_price};
+use bellows_model::{GroupDifference, ObjectKey, Plan, Str, StrandedPod, UnschedulableReason, WhatIf, total_price};
 use std::collections::{BTreeMap, BTreeSet};
 
 impl Draft {
@@ -33,7 +33,7 @@ impl Draft {
             plan.unschedulable.iter().filter(|it| self.asked_for.contains(&it.pod) || !stuck_already.contains(&it.pod));
         report.stranded_pods.extend(stuck.map(|it| {
             // A group that is not meant for the pod says least about why it cannot run.
-            let is_meant = |code| !matches!(code, PodCode::Taint | PodCode::NodeAffinity);
+            let is_meant = |code| !matches!(code, UnschedulableReason::Taint | UnschedulableReason::NodeAffinity);
             let message =
                 it.reasons.iter().max_by_key(|reason| (is_meant(reason.code), reason.code)).map(|reason| match &reason
                     .node_group

@@ -5,7 +5,8 @@ use crate::situation::members;
 use bellows_fit::{VolumeIndex, per_node_keys};
 use bellows_model::text::{count, some_of};
 use bellows_model::{
-    InstanceState, Kind, Node, NodeFinder, ObjectKey, Pod, PodRole, Str, StrandedPod, StrandedVolume, Volume, keys,
+    InstanceState, Kind, Node, NodesByInstance, ObjectKey, PersistentVolume, Pod, PodRole, Str, StrandedPod,
+    StrandedVolume, keys,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
@@ -87,7 +88,7 @@ impl Draft {
     }
 
     fn shrink_groups(&mut self, nodes: &BTreeMap<Str, Arc<Node>>, zones: &BTreeSet<Str>) {
-        let finder = NodeFinder::new(nodes.values());
+        let finder = NodesByInstance::new(nodes.values());
         for group in &mut self.world.fleet.groups {
             let is_all_lost = !group.zones.is_empty() && group.zones.iter().all(|zone| zones.contains(zone));
             let target = &mut group.target_size;
@@ -130,7 +131,7 @@ impl Draft {
         let pods = nodes.keys().flat_map(|node| snapshot.pods_on(node));
         let ephemeral: BTreeSet<ObjectKey> =
             pods.flat_map(|pod| pod.claim_keys()).filter(|it| it.1.is_some()).map(|it| it.0).collect();
-        let is_stranded = |volume: &Volume| match index.homes(volume) {
+        let is_stranded = |volume: &PersistentVolume| match index.pinned_nodes(volume) {
             Some(homes) => !homes.is_empty() && homes.iter().all(|home| nodes.contains_key(home)),
             None => is_only_in(volume, zones, nodes, snapshot.nodes.values()),
         };
@@ -146,7 +147,7 @@ impl Draft {
 
 /// Whether a volume that is not local can be reached only from these zones.
 fn is_only_in<'a>(
-    volume: &Volume,
+    volume: &PersistentVolume,
     zones: &BTreeSet<Str>,
     lost: &BTreeMap<Str, Arc<Node>>,
     all: impl Iterator<Item = &'a Arc<Node>>,
@@ -158,7 +159,7 @@ fn is_only_in<'a>(
     let names_them = affinity
         .0
         .iter()
-        .all(|term| term.labels.enumerations().any(|it| it.values.iter().all(|zone| zones.contains(zone))));
+        .all(|term| term.labels.in_requirements().any(|it| it.values.iter().all(|zone| zones.contains(zone))));
     // A driver may know a zone by another name, which only the nodes there can translate.
     let is_in_lost_zone = |node: &Arc<Node>| node.zone().is_some_and(|zone| zones.contains(zone));
     names_them

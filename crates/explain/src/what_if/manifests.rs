@@ -85,9 +85,9 @@ impl Draft {
         match decoded(kind, &manifest)? {
             Some(Object::Claim(claim)) => self.add_claim(claim),
             Some(Object::Volume(volume)) if self.store.snapshot().volumes.contains_key(&volume.name) => {}
-            Some(Object::Volume(volume)) => {
-                self.store.apply(Object::Volume(bellows_model::Volume { phase: VolumePhase::Available, ..volume }))
-            }
+            Some(Object::Volume(volume)) => self
+                .store
+                .apply(Object::Volume(bellows_model::PersistentVolume { phase: VolumePhase::Available, ..volume })),
             Some(object) => self.store.apply(object),
             None => {}
         }

@@ -10,14 +10,16 @@ mod workloads;
 
 pub use loss::Loss;
 
-use crate::Situation;
+use crate::ExplainInput;
+#[allow(deprecated)]
+pub use crate::compat::what_if::Supposition;
 use bellows_cluster::files::Manifest;
 use bellows_model::{ObjectKey, Plan, Store, Str, WhatIf};
-use bellows_plan::{World, estimate};
+use bellows_plan::{PlanningInput, estimate};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Default)]
-pub struct Supposition {
+pub struct WhatIfInput {
     /// Each with the name of its file.
     pub manifests: Vec<(String, Manifest)>,
     /// For manifests that name none.
@@ -29,7 +31,7 @@ pub struct Supposition {
 struct Draft {
     store: Store,
     /// Its snapshot is the cluster as it really is.
-    world: World,
+    world: PlanningInput,
     report: WhatIf,
     warnings: BTreeSet<String>,
     /// Pods that the manifests ask for, new or not.
@@ -39,10 +41,10 @@ struct Draft {
 }
 
 /// The supposed situation and its plan, which holds the difference.
-pub fn suppose(actual: &Situation, supposition: &Supposition) -> Result<(Situation, Plan), String> {
+pub fn suppose(actual: &ExplainInput, supposition: &WhatIfInput) -> Result<(ExplainInput, Plan), String> {
     let estimate = estimate(&actual.world, &actual.options);
     // What a group's nodes are like must not be lost with its last member.
-    let world = World { memory: estimate.memory.clone(), ..actual.world.clone() };
+    let world = PlanningInput { memory: estimate.memory.clone(), ..actual.world.clone() };
     let mut draft = Draft {
         store: Store::from(&world.snapshot),
         world,
@@ -55,8 +57,8 @@ pub fn suppose(actual: &Situation, supposition: &Supposition) -> Result<(Situati
     draft.lose(&supposition.losses)?;
     draft.world.snapshot = draft.store.snapshot().clone();
 
-    let baseline = estimate.shrink(&actual.seniority).plan;
-    let supposed = Situation { world: draft.world.clone(), ..actual.clone() };
+    let baseline = estimate.plan_scale_down(&actual.seniority).plan;
+    let supposed = ExplainInput { world: draft.world.clone(), ..actual.clone() };
     let mut plan = supposed.plan().0;
     plan.warnings.extend(std::mem::take(&mut draft.warnings));
     plan.what_if = Some(draft.difference(&baseline, &plan));

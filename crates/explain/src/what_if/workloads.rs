@@ -4,7 +4,7 @@ use super::Draft;
 use super::admission::{Priorities, decoded, scalar};
 use bellows_cluster::files::Manifest;
 use bellows_model::text::count;
-use bellows_model::{Claim, Kind, Object, ObjectKey, Owner, Phase, Pod, PodShape, Str};
+use bellows_model::{Kind, Object, ObjectKey, Owner, PersistentVolumeClaim, Phase, Pod, PodShape, Str};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -93,12 +93,12 @@ impl Draft {
         Ok(())
     }
 
-    fn create(&mut self, mut pod: Pod, templates: &[Claim]) {
+    fn create(&mut self, mut pod: Pod, templates: &[PersistentVolumeClaim]) {
         let mut claims = std::mem::take(&mut pod.claims).into_vec();
         for template in templates {
             let key = ObjectKey::new(pod.key.namespace.clone(), format!("{}-{}", template.key.name, pod.key.name));
             claims.push(key.name.clone());
-            self.add_claim(Claim { key, ..template.clone() });
+            self.add_claim(PersistentVolumeClaim { key, ..template.clone() });
         }
         pod.claims = claims.into();
         if pod.node.is_some() { self.store.apply(Object::Pod(pod)) } else { self.add_pending(pod) }
@@ -108,7 +108,12 @@ impl Draft {
     pub(super) fn add_pending(&mut self, pod: Pod) {
         let uid = Str::from(format!("supposed {}", pod.key));
         for (key, spec) in pod.claim_keys().filter_map(|(key, spec)| Some((key, spec?.clone()))) {
-            self.add_claim(Claim { key, spec, owner_uid: Some(uid.clone()), ..Claim::default() });
+            self.add_claim(PersistentVolumeClaim {
+                key,
+                spec,
+                owner_uid: Some(uid.clone()),
+                ..PersistentVolumeClaim::default()
+            });
         }
         let pod = Pod {
             uid,
@@ -165,7 +170,7 @@ fn wanted(kind: &str, spec: &Manifest, running: usize) -> Result<u64, String> {
     })
 }
 
-fn claim_templates(workload: &ObjectKey, templates: &Manifest) -> Result<Vec<Claim>, String> {
+fn claim_templates(workload: &ObjectKey, templates: &Manifest) -> Result<Vec<PersistentVolumeClaim>, String> {
     if !templates.is_array() && !templates.is_null() {
         return Err("spec.volumeClaimTemplates is not a list".into());
     }

@@ -1,7 +1,7 @@
 use super::Change;
 use super::domains::{Domain, Domains, KeyId, ScopeId, step};
 use crate::NodeId;
-use bellows_model::PodQuery;
+use bellows_model::PodSelector;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ pub(super) enum Subject {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct CounterSpec {
-    pub queries: Vec<PodQuery>,
+    pub queries: Vec<PodSelector>,
     pub key: KeyId,
     pub subject: Subject,
 }

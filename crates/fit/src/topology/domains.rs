@@ -1,5 +1,5 @@
 use crate::NodeId;
-use bellows_model::{Node, NodeRules, Str};
+use bellows_model::{Node, NodeConstraints, Str};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ pub(super) struct ScopeSpec {
     pub key: KeyId,
     pub required_keys: Vec<KeyId>,
     /// Only the parts that the constraint honours.
-    pub rules: NodeRules,
+    pub rules: NodeConstraints,
     pub honors_taints: bool,
 }
 

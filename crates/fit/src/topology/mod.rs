@@ -8,7 +8,7 @@ mod domains;
 mod rules;
 
 use crate::NodeId;
-use bellows_model::{Labels, Namespace, Node, Pod, PodQuery, PodShape, SelectorIndex, Str, Table};
+use bellows_model::{Labels, Namespace, Node, Pod, PodSelector, PodShape, SelectorIndex, Str, Table};
 use counter::{Counter, CounterSpec, Subject};
 use domains::Domains;
 pub(crate) use domains::step;
@@ -60,7 +60,7 @@ impl Topology {
         self.domains.set_node(id, node);
     }
 
-    pub fn domains_founded(&self) -> u64 {
+    pub fn domain_generation(&self) -> u64 {
         self.domains.founded
     }
 
@@ -117,7 +117,7 @@ impl Topology {
         identity
     }
 
-    fn counter(&mut self, queries: Vec<PodQuery>, key: &Str, subject: Subject) -> CounterId {
+    fn counter(&mut self, queries: Vec<PodSelector>, key: &Str, subject: Subject) -> CounterId {
         let spec = CounterSpec { queries, key: self.domains.key(key), subject };
         if let Some(&id) = self.counter_ids.get(&spec) {
             return id;
@@ -133,7 +133,7 @@ impl Topology {
             pairs.iter().filter_map(|pair| self.cohorts_by_label.get(pair)).collect()
         };
         let narrowest = selector
-            .enumerations()
+            .in_requirements()
             .map(|requirement| cohorts_with(requirement.pairs()))
             .min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>());
         let cohorts: Vec<CohortId> = match narrowest {
@@ -157,7 +157,7 @@ impl Topology {
     }
 }
 
-fn selects(query: &PodQuery, cohort: &Cohort, namespaces: &Table<Str, Namespace>) -> bool {
+fn selects(query: &PodSelector, cohort: &Cohort, namespaces: &Table<Str, Namespace>) -> bool {
     let namespace_labels = || {
         let declared = namespaces.get(&cohort.namespace).map(|it| it.labels.clone()).unwrap_or_default();
         declared.with([("kubernetes.io/metadata.name".into(), cohort.namespace.clone())])

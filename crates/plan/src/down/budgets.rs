@@ -1,8 +1,8 @@
 //! Disruption budgets, judged as the Eviction API judges them.
 
-use super::Stay;
+use super::Unremovable;
 use bellows_model::text::count;
-use bellows_model::{Budget, NodeCode, Phase, Pod, SelectorIndex, Snapshot, Str};
+use bellows_model::{Phase, Pod, PodDisruptionBudget, SelectorIndex, Snapshot, Str, UnremovableReason};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ pub(super) type BudgetId = usize;
 pub(super) type Charges = BTreeMap<BudgetId, u32>;
 
 pub(super) struct Budgets {
-    all: Vec<Arc<Budget>>,
+    all: Vec<Arc<PodDisruptionBudget>>,
     by_namespace: FxHashMap<Str, SelectorIndex<BudgetId>>,
 }
 
@@ -29,7 +29,7 @@ impl Budgets {
         budgets
     }
 
-    pub fn get(&self, id: BudgetId) -> &Budget {
+    pub fn get(&self, id: BudgetId) -> &PodDisruptionBudget {
         &self.all[id]
     }
 
@@ -43,7 +43,7 @@ impl Budgets {
     }
 
     /// What evicting these pods would use up.
-    pub fn charges(&self, pods: &[Arc<Pod>]) -> Result<Charges, Stay> {
+    pub fn charges(&self, pods: &[Arc<Pod>]) -> Result<Charges, Unremovable> {
         let mut charges = Charges::new();
         for pod in pods.iter().filter(|pod| pod.phase == Phase::Running && pod.deletion.is_none()) {
             match self.covering(pod)[..] {
@@ -54,7 +54,7 @@ impl Budgets {
                     let (first, second) = (&self.all[first].key.name, &self.all[second].key.name);
                     let message =
                         format!("pod {} is under two budgets, {first} and {second}, so it cannot be evicted", pod.key);
-                    return Err((NodeCode::DisruptionBudget, message));
+                    return Err((UnremovableReason::DisruptionBudget, message));
                 }
             }
         }
@@ -62,7 +62,7 @@ impl Budgets {
     }
 
     /// Why the `charges` of these pods cannot be added to what is `spent` already.
-    pub fn refusal(&self, pods: &[Arc<Pod>], charges: &Charges, spent: &Charges) -> Option<Stay> {
+    pub fn refusal(&self, pods: &[Arc<Pod>], charges: &Charges, spent: &Charges) -> Option<Unremovable> {
         charges.iter().find_map(|(id, &needed)| {
             let (budget, spent) = (&self.all[*id], spent.get(id).copied().unwrap_or(0));
             (needed + spent > budget.disruptions_allowed).then(|| {
@@ -74,7 +74,7 @@ impl Budgets {
                     .map(|pod| pod.key.to_string())
                     .unwrap_or_default();
                 (
-                    NodeCode::DisruptionBudget,
+                    UnremovableReason::DisruptionBudget,
                     format!(
                         "pod {pod} is under budget {}, which allows {allowed}; the drain takes {needed}{others}",
                         budget.key

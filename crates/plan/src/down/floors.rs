@@ -1,11 +1,11 @@
 //! How far each group, and the cluster, may shrink.
 
-use super::Stay;
+use super::Unremovable;
 use super::candidates::Candidate;
+use crate::context::{ExistingNode, PlanningContext, cores_and_memory};
 use crate::gpus;
 use crate::groups::count_unready;
-use crate::stage::{Seat, Stage, cores_and_memory};
-use bellows_model::NodeCode;
+use bellows_model::UnremovableReason;
 use bellows_model::quantity::format_bytes;
 use rustc_hash::FxHashSet;
 
@@ -22,16 +22,16 @@ pub(super) struct Floors {
 }
 
 impl Floors {
-    pub fn new(stage: &Stage) -> Self {
+    pub fn new(context: &PlanningContext) -> Self {
         let unready: usize =
-            stage.groups.iter().map(|group| count_unready(&group.members, stage.around().of(&group.spec))).sum();
-        let managed: usize = stage.groups.iter().map(|group| group.members.len()).sum();
-        let outage = stage
+            context.groups.iter().map(|group| count_unready(&group.members, context.rules().of(&group.spec))).sum();
+        let managed: usize = context.groups.iter().map(|group| group.members.len()).sum();
+        let outage = context
             .options
             .too_many_unready(unready, managed)
             .then(|| format!("{unready} of {managed} managed nodes are not ready, so none is removed"));
         // Machines that failed to launch are in the target size, but hold nothing up.
-        let by_group = stage.groups.iter().map(|it| it.spec.target_size.min(it.members.len() as u32 + it.upcoming));
+        let by_group = context.groups.iter().map(|it| it.spec.target_size.min(it.members.len() as u32 + it.upcoming));
         let mut floors = Self {
             by_group: by_group.collect(),
             cores: 0,
@@ -40,72 +40,76 @@ impl Floors {
             outage,
             gone: FxHashSet::default(),
         };
-        for seat in &stage.seats {
-            if seat.is_being_deleted() {
-                floors.gone.insert(seat.node.name.clone());
+        for existing in &context.existing_nodes {
+            if existing.is_being_deleted() {
+                floors.gone.insert(existing.node.name.clone());
                 continue;
             }
-            let (cores, memory) = cores_and_memory(&seat.node);
-            gpus::add(&mut floors.gpus, &seat.node, 1, &stage.options);
+            let (cores, memory) = cores_and_memory(&existing.node);
+            gpus::add(&mut floors.gpus, &existing.node, 1, &context.options);
             floors.cores = floors.cores.saturating_add(cores);
             floors.memory = floors.memory.saturating_add(memory);
         }
-        stage.seats.iter().filter(|seat| seat.draining).for_each(|seat| floors.remove(seat, stage));
+        context
+            .existing_nodes
+            .iter()
+            .filter(|existing| existing.draining)
+            .for_each(|existing| floors.remove(existing, context));
         floors
     }
 
-    pub fn remove(&mut self, seat: &Seat, stage: &Stage) {
-        if !self.gone.insert(seat.node.name.clone()) {
+    pub fn remove(&mut self, existing: &ExistingNode, context: &PlanningContext) {
+        if !self.gone.insert(existing.node.name.clone()) {
             return;
         }
-        let (cores, memory) = cores_and_memory(&seat.node);
-        gpus::add(&mut self.gpus, &seat.node, -1, &stage.options);
+        let (cores, memory) = cores_and_memory(&existing.node);
+        gpus::add(&mut self.gpus, &existing.node, -1, &context.options);
         self.cores = self.cores.saturating_sub(cores);
         self.memory = self.memory.saturating_sub(memory);
-        if let Some(membership) = &seat.membership {
+        if let Some(membership) = &existing.membership {
             self.by_group[membership.group] = self.by_group[membership.group].saturating_sub(1);
         }
     }
 
-    pub fn refusal(&self, stage: &Stage, candidate: &Candidate) -> Option<Stay> {
-        let seat = &stage.seats[candidate.node.index()];
-        if seat.draining {
+    pub fn refusal(&self, context: &PlanningContext, candidate: &Candidate) -> Option<Unremovable> {
+        let existing = &context.existing_nodes[candidate.node.index()];
+        if existing.draining {
             return None;
         }
         // A volume that several nodes hold is local to none of them, until only one is left.
-        for volume in stage.volumes.tied_to(&seat.node.name) {
-            let homes = stage.volumes.homes(volume).unwrap_or_default();
-            let is_last =
-                homes.len() > 1 && homes.iter().all(|home| *home == seat.node.name || self.gone.contains(home));
-            if let Some(claim) = stage.snapshot.claim_bound_to(volume).filter(|_| is_last) {
+        for volume in context.volumes.pinned_to(&existing.node.name) {
+            let pinned_nodes = context.volumes.pinned_nodes(volume).unwrap_or_default();
+            let is_last = pinned_nodes.len() > 1
+                && pinned_nodes.iter().all(|home| *home == existing.node.name || self.gone.contains(home));
+            if let Some(claim) = context.snapshot.claim_bound_to(volume).filter(|_| is_last) {
                 return Some((
-                    NodeCode::LocalVolume,
+                    UnremovableReason::LocalVolume,
                     format!("it is the last node that holds the volume of claim {claim}"),
                 ));
             }
         }
-        let (group, options) = (&stage.groups[candidate.group].spec, &stage.options);
+        let (group, options) = (&context.groups[candidate.group].spec, &context.options);
         if self.by_group[candidate.group] <= group.min_size {
             return Some((
-                NodeCode::MinSize,
+                UnremovableReason::MinSize,
                 format!("group {} is at its minimum size of {}", group.name, group.min_size),
             ));
         }
-        let (cores, memory) = cores_and_memory(&seat.node);
+        let (cores, memory) = cores_and_memory(&existing.node);
         let limit = if self.cores.saturating_sub(cores) < *options.cores_total.start() {
             format!("--cores-total of {}", options.cores_total.start())
         } else if self.memory.saturating_sub(memory) < *options.memory_total.start() {
             format!("--memory-total of {}", format_bytes(*options.memory_total.start()))
-        } else if let Some(limit) = gpus::broken_limit(&self.gpus, &seat.node, -1, options) {
+        } else if let Some(limit) = gpus::broken_limit(&self.gpus, &existing.node, -1, options) {
             limit
         } else {
-            let impairment = stage
+            let impairment = context
                 .impaired_zone
                 .as_ref()
-                .filter(|_| seat.ready)
+                .filter(|_| existing.ready)
                 .map(|zone| format!("no ready node is removed while zone {zone} is impaired"));
-            return self.outage.clone().or(impairment).map(|message| (NodeCode::ClusterLimit, message));
+            return self.outage.clone().or(impairment).map(|message| (UnremovableReason::ClusterLimit, message));
         };
-        Some((NodeCode::ClusterLimit, format!("the cluster would fall below the minimum {limit}")))
+        Some((UnremovableReason::ClusterLimit, format!("the cluster would fall below the minimum {limit}")))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::budgets::BudgetId;
 use super::candidates::Candidate;
-use crate::stage::Stage;
+use crate::context::PlanningContext;
 use bellows_fit::{NodeId, PodId};
 use bellows_model::{Owner, Str};
 use petgraph::graph::{NodeIndex, UnGraph};
@@ -27,21 +27,24 @@ pub struct DrainGraph {
 }
 
 impl DrainGraph {
-    pub(super) fn new<'a>(stage: &Stage, removed: impl Iterator<Item = (&'a Candidate, &'a [PodId])>) -> Self {
+    pub(super) fn new<'a>(
+        context: &PlanningContext,
+        removed: impl Iterator<Item = (&'a Candidate, &'a [PodId])>,
+    ) -> Self {
         let mut this = Self::default();
         let mut vertices = FxHashMap::default();
         for (candidate, successors) in removed {
             let drain = this.graph.add_node(());
-            this.drains.insert(stage.seats[candidate.node.index()].node.name.clone(), drain);
+            this.drains.insert(context.existing_nodes[candidate.node.index()].node.name.clone(), drain);
             let mut needs: FxHashSet<_> =
                 candidate.charges.iter().flatten().map(|(id, _)| Contested::Budget(*id)).collect();
             for &id in successors {
-                let pod = stage.sim.pod(id);
+                let pod = context.sim.pod(id);
                 if pod.shape.has_topology_rules() {
                     needs.insert(Contested::Workload(pod.key.namespace.clone(), pod.shape.owner.clone()));
                 }
                 if pod.has_claims() || !pod.shape.host_ports.is_empty() {
-                    needs.extend(stage.sim.node_of(id).map(Contested::Target));
+                    needs.extend(context.sim.node_of(id).map(Contested::Target));
                 }
             }
             for need in needs {

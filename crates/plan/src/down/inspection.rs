@@ -6,14 +6,14 @@ use super::budgets::Budgets;
 use super::candidates::OPTED_OUT;
 use super::drain_rules::{first_blocker, must_leave};
 use crate::Options;
-use crate::groups::Surroundings;
+use crate::groups::RuleContext;
 use bellows_fit::{VolumeIndex, binding_in_progress, per_node_keys};
-use bellows_model::{Claim, Pod, PodRole, Snapshot, Timestamp, Volume, VolumePhase, keys};
+use bellows_model::{PersistentVolume, PersistentVolumeClaim, Pod, PodRole, Snapshot, Timestamp, VolumePhase, keys};
 use std::sync::Arc;
 
 /// What is left to do before a node's machine may be deleted.
 #[derive(Debug, Default)]
-pub struct Inspection {
+pub struct DrainStatus {
     /// Pods that must go first, evicted already or not.
     pub pods: Vec<Arc<Pod>>,
     pub daemons: Vec<Arc<Pod>>,
@@ -24,18 +24,18 @@ pub struct Inspection {
     pub node_ready: bool,
     pub may_carry_traffic: bool,
     /// Claims of disposable data.
-    pub claims_to_release: Vec<Arc<Claim>>,
+    pub claims_to_release: Vec<Arc<PersistentVolumeClaim>>,
     /// Local volumes that hold nobody's data, and will be of no use without the node.
-    pub volumes_left_behind: Vec<Arc<Volume>>,
+    pub volumes_left_behind: Vec<Arc<PersistentVolume>>,
 }
 
 /// `Err` gives the reason why the removal must be undone.
-pub fn inspect(
+pub fn validate_removal(
     snapshot: &Snapshot,
     removal: &Removal,
     options: &Options,
     now: Timestamp,
-) -> Result<Inspection, String> {
+) -> Result<DrainStatus, String> {
     let name = &removal.node;
     let node = snapshot.nodes.get(name).filter(|node| node.uid == removal.uid).ok_or("the Node is gone")?;
     if !node.has_taint(keys::DELETION_TAINT) {
@@ -47,35 +47,36 @@ pub fn inspect(
     let mut keys = per_node_keys(snapshot, std::iter::empty());
     keys.extend(removal.per_node_keys.iter().cloned());
     let volumes = VolumeIndex::new(snapshot, keys);
-    let around = Surroundings::new(snapshot, &volumes, options, now);
+    let rules = RuleContext::new(snapshot, &volumes, options, now);
 
     let mut bindings = snapshot.unbound_pods.values().flat_map(|pod| binding_in_progress(snapshot, &volumes, pod));
     if let Some(binding) = bindings.find(|binding| binding.node == *name) {
         return Err(binding.to_string());
     }
     let on_node = snapshot.pods_on(name);
-    let pods: Vec<Arc<Pod>> = on_node.iter().filter(|pod| must_leave(pod, around)).cloned().collect();
+    let pods: Vec<Arc<Pod>> = on_node.iter().filter(|pod| must_leave(pod, rules)).cloned().collect();
     if let Some(newcomer) = pods.iter().find(|pod| removal.pods.get(&pod.key) != Some(&pod.uid)) {
         return Err(format!("pod {} has landed on it", newcomer.key));
     }
     // What is terminating is past saving, whatever has become of its owner since.
     let running: Vec<Arc<Pod>> = on_node.iter().filter(|pod| pod.deletion.is_none()).cloned().collect();
-    if let Some((_, blocker)) = first_blocker(&running, &Budgets::new(snapshot), around) {
+    if let Some((_, blocker)) = first_blocker(&running, &Budgets::new(snapshot), rules) {
         return Err(blocker);
     }
-    let is_ephemeral = |volume: &Volume| removal.ephemeral_volumes.contains(&volume.name);
-    let forfeits = forfeits(name, is_ephemeral, around).map_err(|(_, message)| message)?;
+    let is_ephemeral = |volume: &PersistentVolume| removal.ephemeral_volumes.contains(&volume.name);
+    let forfeits = forfeits(name, is_ephemeral, rules).map_err(|(_, message)| message)?;
 
     let claims = on_node.iter().flat_map(|pod| pod.claim_keys()).filter_map(|(key, _)| snapshot.claims.get(&key));
     let in_use: Vec<_> = claims.filter_map(|claim| claim.volume.as_ref()).collect();
     let attached = snapshot.attachments.values().filter(|attachment| attachment.node == *name);
-    let is_litter = |volume: &&Arc<Volume>| {
+    let is_litter = |volume: &&Arc<PersistentVolume>| {
         snapshot.is_disposable(volume)
             || is_ephemeral(volume)
             || (volume.phase == VolumePhase::Available && volume.claim.is_none())
     };
-    let still_bound = |claim: &&Arc<Claim>| volumes.local_to(name).any(|it| claim.volume.as_ref() == Some(&it.name));
-    Ok(Inspection {
+    let still_bound =
+        |claim: &&Arc<PersistentVolumeClaim>| volumes.local_to(name).any(|it| claim.volume.as_ref() == Some(&it.name));
+    Ok(DrainStatus {
         pods,
         daemons: running.into_iter().filter(|pod| pod.shape.role == PodRole::Daemon).collect(),
         stopping_daemons: on_node

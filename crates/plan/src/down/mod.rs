@@ -17,14 +17,14 @@ mod utilization;
 
 pub use blockers::Blocker;
 pub use graph::DrainGraph;
-pub use inspection::{Inspection, inspect};
+pub use inspection::{DrainStatus, validate_removal};
 pub use rehearsal::NodeFindings;
 
-use crate::stage::Stage;
-use crate::{Estimate, Hindsight};
+use crate::context::PlanningContext;
+use crate::{Diagnostics, Estimate};
 use bellows_fit::PodId;
 use bellows_model::{
-    Kept, Move, NodeCode, NodeGroup, ObjectKey, Origin, Plan, Pod, ScaleDown, Str, Timestamp, Waiting,
+    Kept, Move, NodeGroup, ObjectKey, Origin, Plan, Pod, ScaleDown, Str, Timestamp, UnremovableReason, Waiting,
 };
 use candidates::Candidate;
 use moves::Mover;
@@ -34,12 +34,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// Why a node stays.
-type Stay = (NodeCode, String);
+type Unremovable = (UnremovableReason, String);
 
 /// Which nodes get the first turn, so that a plan does not change its mind while timers run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Seniority {
+pub struct UnneededNodes {
     pub unneeded_since: BTreeMap<Str, Timestamp>,
     /// Nodes whose removal failed lately. They go last, so as not to hold a place that another could use.
     pub deferred: BTreeSet<Str>,
@@ -47,14 +47,14 @@ pub struct Seniority {
 
 /// A whole plan, with what carrying it out needs.
 #[derive(Debug)]
-pub struct Decision {
+pub struct PlanningOutput {
     pub plan: Plan,
     /// One for each of the plan's `scale_down`, in the order in which they should start.
     pub removals: Vec<Removal>,
     pub graph: DrainGraph,
     /// Nodes that will come free if new pods are steered away from them.
     pub steered: BTreeSet<Str>,
-    pub census: crate::Census,
+    pub census: crate::ClusterStatus,
     /// An order in which the scheduler could do what the plan says: the pending pods that have room
     /// now, those that have it once the new nodes exist, and the moved pods.
     pub order: [Vec<ObjectKey>; 3],
@@ -78,28 +78,29 @@ pub struct Removal {
 }
 
 impl Estimate {
-    pub fn shrink(self, seniority: &Seniority) -> Decision {
-        self.shrink_with_hindsight(seniority).0
+    pub fn plan_scale_down(self, seniority: &UnneededNodes) -> PlanningOutput {
+        self.plan_scale_down_with_diagnostics(seniority).0
     }
 
     /// Also returns the cluster as the plan leaves it, to put questions to.
-    pub fn shrink_with_hindsight(self, seniority: &Seniority) -> (Decision, Hindsight) {
-        let Self { mut stage, scale_up, unschedulable, bindings, in_flight, waiting, order, census, .. } = self;
-        let (candidates, mut stays) = candidates::survey(&stage, &bindings, seniority);
-        let mut mover = Mover::new(&mut stage, &candidates);
+    pub fn plan_scale_down_with_diagnostics(self, seniority: &UnneededNodes) -> (PlanningOutput, Diagnostics) {
+        let Self { mut context, scale_up, unschedulable, bindings, in_flight, waiting, order, census, .. } = self;
+        let (candidates, mut stays) = candidates::survey(&context, &bindings, seniority);
+        let mut mover = Mover::new(&mut context, &candidates);
         mover.remove_all_that_can_go();
         let outcome = mover.finish();
         stays.extend(outcome.stays);
 
-        let keys = |pods: &[PodId]| pods.iter().map(|&pod| stage.sim.pod(pod).key.clone()).collect();
-        let name_of_host = |pod: PodId| Some(stage.seats.get(stage.sim.node_of(pod)?.index())?.node.name.clone());
+        let keys = |pods: &[PodId]| pods.iter().map(|&pod| context.sim.pod(pod).key.clone()).collect();
+        let name_of_host =
+            |pod: PodId| Some(context.existing_nodes.get(context.sim.node_of(pod)?.index())?.node.name.clone());
         let waiting = in_flight.iter().chain(&waiting);
         let mut waiting: Vec<_> =
-            waiting.map(|&pod| Waiting { pod: stage.sim.pod(pod).key.clone(), node: name_of_host(pod) }).collect();
+            waiting.map(|&pod| Waiting { pod: context.sim.pod(pod).key.clone(), node: name_of_host(pod) }).collect();
         waiting.sort_by(|a, b| a.pod.cmp(&b.pod));
         stays.sort_by_key(|(node, _)| *node);
         let kept = stays.into_iter().map(|(id, (code, message))| Kept {
-            node: stage.seats[id.index()].node.name.clone(),
+            node: context.existing_nodes[id.index()].node.name.clone(),
             code,
             message,
         });
@@ -109,12 +110,12 @@ impl Estimate {
             .map(|(candidate, moved)| {
                 let moves = moved
                     .iter()
-                    .filter_map(|&pod| Some(Move { pod: stage.sim.pod(pod).key.clone(), to: name_of_host(pod)? }));
+                    .filter_map(|&pod| Some(Move { pod: context.sim.pod(pod).key.clone(), to: name_of_host(pod)? }));
                 let mut moves: Vec<Move> = moves.collect();
                 moves.sort_by(|a, b| a.pod.cmp(&b.pod));
                 ScaleDown {
-                    node: stage.seats[candidate.node.index()].node.name.clone(),
-                    node_group: stage.groups[candidate.group].spec.name.clone(),
+                    node: context.existing_nodes[candidate.node.index()].node.name.clone(),
+                    node_group: context.groups[candidate.group].spec.name.clone(),
                     moves,
                     released_claims: candidate.forfeits.released_claims.clone(),
                     not_before: None,
@@ -123,9 +124,9 @@ impl Estimate {
             .collect();
         scale_down.sort_by(|a, b| a.node.cmp(&b.node));
 
-        let per_node_keys = Arc::new(stage.volumes.per_node_keys().clone());
-        let mut warnings = stage.warnings.clone();
-        warnings.extend(cut_grace_periods(&stage, removed().flat_map(|(candidate, _)| &candidate.evicted)));
+        let per_node_keys = Arc::new(context.volumes.per_node_keys().clone());
+        let mut warnings = context.warnings.clone();
+        warnings.extend(cut_grace_periods(&context, removed().flat_map(|(candidate, _)| &candidate.evicted)));
         let is_spent = |group: &&NodeGroup| {
             group.origin == Origin::Autoprovisioned
                 && group.target_size == 0
@@ -133,8 +134,8 @@ impl Estimate {
                 && scale_up.iter().all(|it| it.node_group != group.name)
         };
         let delete_groups =
-            stage.groups.iter().map(|group| &group.spec).filter(is_spent).map(|group| group.name.clone()).collect();
-        let mut decision = Decision {
+            context.groups.iter().map(|group| &group.spec).filter(is_spent).map(|group| group.name.clone()).collect();
+        let mut decision = PlanningOutput {
             plan: Plan {
                 scale_up,
                 waiting,
@@ -145,24 +146,27 @@ impl Estimate {
                 warnings,
                 ..Plan::default()
             },
-            removals: removed().map(|(candidate, _)| removal(&stage, candidate, &per_node_keys)).collect(),
-            graph: DrainGraph::new(&stage, removed()),
+            removals: removed().map(|(candidate, _)| removal(&context, candidate, &per_node_keys)).collect(),
+            graph: DrainGraph::new(&context, removed()),
             steered: steering::nodes_to_steer_from(
-                &stage,
+                &context,
                 &candidates,
                 &outcome.removed.iter().map(|(index, _)| *index).collect(),
             ),
             census,
             order: [keys(&order[0]), keys(&order[1]), keys(&outcome.order)],
         };
-        decision.plan.prices = prices::of(&decision.plan, &stage);
-        (decision, Hindsight { stage, bindings })
+        decision.plan.prices = prices::of(&decision.plan, &context);
+        (decision, Diagnostics { context, bindings })
     }
 }
 
 /// One for each workload whose pods would get less time to stop than they ask for.
-fn cut_grace_periods<'a>(stage: &Stage, evicted: impl Iterator<Item = &'a Arc<Pod>>) -> impl Iterator<Item = String> {
-    let granted = |pod: &Pod| stage.options.scale_down.bands.of(pod).1;
+fn cut_grace_periods<'a>(
+    context: &PlanningContext,
+    evicted: impl Iterator<Item = &'a Arc<Pod>>,
+) -> impl Iterator<Item = String> {
+    let granted = |pod: &Pod| context.options.scale_down.bands.of(pod).1;
     let cut: BTreeMap<ObjectKey, &Arc<Pod>> = evicted
         .filter(|pod| granted(pod) < pod.shape.eviction.grace_seconds)
         .map(|pod| (pod.workload(), pod))
@@ -177,14 +181,15 @@ fn cut_grace_periods<'a>(stage: &Stage, evicted: impl Iterator<Item = &'a Arc<Po
     })
 }
 
-fn removal(stage: &Stage, candidate: &Candidate, per_node_keys: &Arc<BTreeSet<Str>>) -> Removal {
-    let (seat, options) = (&stage.seats[candidate.node.index()], stage.groups[candidate.group].spec.options);
+fn removal(context: &PlanningContext, candidate: &Candidate, per_node_keys: &Arc<BTreeSet<Str>>) -> Removal {
+    let (existing, options) =
+        (&context.existing_nodes[candidate.node.index()], context.groups[candidate.group].spec.options);
     Removal {
-        node: seat.node.name.clone(),
-        uid: seat.node.uid.clone(),
-        group: stage.groups[candidate.group].spec.name.clone(),
-        ready: seat.ready,
-        wait: if seat.ready { options.unneeded_time } else { options.unready_time },
+        node: existing.node.name.clone(),
+        uid: existing.node.uid.clone(),
+        group: context.groups[candidate.group].spec.name.clone(),
+        ready: existing.ready,
+        wait: if existing.ready { options.unneeded_time } else { options.unready_time },
         pods: candidate.evicted.iter().map(|pod| (pod.key.clone(), pod.uid.clone())).collect(),
         workloads: candidate.evicted.iter().map(|pod| pod.workload()).collect(),
         ephemeral_volumes: candidate.forfeits.ephemeral_volumes.clone(),

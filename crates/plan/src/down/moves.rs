@@ -1,12 +1,12 @@
 //! Simulates removals one on top of another, so that those that succeed can all happen.
 
-use super::Stay;
+use super::Unremovable;
 use super::budgets::{Budgets, Charges};
 use super::candidates::Candidate;
 use super::floors::Floors;
-use crate::stage::{Stage, close};
-use bellows_fit::{Arrival, Checkpoint, NodeId, PodId};
-use bellows_model::{NodeCode, Pod, Resources};
+use crate::context::{PlanningContext, close};
+use bellows_fit::{Checkpoint, NodeId, PodId, PodOrigin};
+use bellows_model::{Pod, Resources, UnremovableReason};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 
@@ -19,13 +19,13 @@ type CandidateId = usize;
 pub(super) struct Outcome {
     /// Each removed candidate with the successors of its pods.
     pub removed: Vec<(CandidateId, Vec<PodId>)>,
-    pub stays: Vec<(NodeId, Stay)>,
+    pub stays: Vec<(NodeId, Unremovable)>,
     /// An order in which the successors fit.
     pub order: Vec<PodId>,
 }
 
 pub(super) struct Mover<'a> {
-    stage: &'a mut Stage,
+    context: &'a mut PlanningContext,
     candidates: &'a [Candidate],
     outset: (Checkpoint, Floors),
     floors: Floors,
@@ -40,36 +40,36 @@ pub(super) struct Mover<'a> {
     successors: FxHashMap<CandidateId, Vec<PodId>>,
     origins: FxHashMap<PodId, CandidateId>,
     removed: Vec<CandidateId>,
-    failures: FxHashMap<CandidateId, Stay>,
+    failures: FxHashMap<CandidateId, Unremovable>,
     /// Placements in the order made. A pod that was moved on stands in it again.
     log: Vec<PodId>,
 }
 
 impl<'a> Mover<'a> {
-    pub fn new(stage: &'a mut Stage, candidates: &'a [Candidate]) -> Self {
+    pub fn new(context: &'a mut PlanningContext, candidates: &'a [Candidate]) -> Self {
         let movable =
             || candidates.iter().filter(|candidate| candidate.charges.is_ok()).map(|candidate| candidate.node);
         let may_go: FxHashSet<NodeId> = movable().collect();
-        let staying = stage.seats.iter().map(|seat| seat.id).filter(|node| !may_go.contains(node));
+        let staying = context.existing_nodes.iter().map(|existing| existing.id).filter(|node| !may_go.contains(node));
         let can_host = |node: &NodeId| {
-            let seat = &stage.seats[node.index()];
-            seat.ready && seat.starting.is_none() && !seat.draining && !seat.is_being_deleted()
+            let existing = &context.existing_nodes[node.index()];
+            existing.ready && existing.starting.is_none() && !existing.draining && !existing.is_being_deleted()
         };
-        let floors = Floors::new(stage);
+        let floors = Floors::new(context);
         Self {
             targets: staying.chain(movable().rev()).filter(can_host).collect(),
-            outset: (stage.sim.checkpoint(), floors.clone()),
+            outset: (context.sim.checkpoint(), floors.clone()),
             floors,
-            budgets: Budgets::new(&stage.snapshot),
+            budgets: Budgets::new(&context.snapshot),
             spent: Charges::new(),
             first_with_room: FxHashMap::default(),
-            closed: vec![false; stage.seats.len()],
+            closed: vec![false; context.existing_nodes.len()],
             successors: FxHashMap::default(),
             origins: FxHashMap::default(),
             removed: Vec::new(),
             failures: FxHashMap::default(),
             log: Vec::new(),
-            stage,
+            context,
             candidates,
         }
     }
@@ -83,7 +83,7 @@ impl<'a> Mover<'a> {
                 return;
             }
             let has_rules = |pod: &PodId| {
-                let shape = &self.stage.sim.pod(*pod).shape;
+                let shape = &self.context.sim.pod(*pod).shape;
                 !shape.spread.is_empty() || !shape.affinity.is_empty()
             };
             if self.log.iter().any(has_rules) {
@@ -96,7 +96,7 @@ impl<'a> Mover<'a> {
         let removed: FxHashSet<CandidateId> = self.removed.iter().copied().collect();
         let kept = (0..self.candidates.len()).filter(|id| !removed.contains(id));
         let stay = |id: CandidateId| self.refusal(id).or_else(|| self.failures.get(&id).cloned());
-        let fallback = || (NodeCode::NeededAsTarget, "other removals count on its room".into());
+        let fallback = || (UnremovableReason::NeededAsTarget, "other removals count on its room".into());
         let stays = kept.map(|id| (self.candidates[id].node, stay(id).unwrap_or_else(fallback))).collect();
         let order =
             self.placements().into_iter().map(|(pod, _)| pod).filter(|pod| self.origins.contains_key(pod)).collect();
@@ -105,10 +105,10 @@ impl<'a> Mover<'a> {
     }
 
     /// Why a candidate may not go, wherever its pods would fit.
-    fn refusal(&self, id: CandidateId) -> Option<Stay> {
+    fn refusal(&self, id: CandidateId) -> Option<Unremovable> {
         let candidate = &self.candidates[id];
-        self.floors.refusal(self.stage, candidate).or_else(|| match &candidate.charges {
-            Ok(_) if self.stage.seats[candidate.node.index()].draining => None,
+        self.floors.refusal(self.context, candidate).or_else(|| match &candidate.charges {
+            Ok(_) if self.context.existing_nodes[candidate.node.index()].draining => None,
             Ok(charges) => self.budgets.refusal(&candidate.evicted, charges, &self.spent),
             Err(stay) => Some(stay.clone()),
         })
@@ -119,7 +119,7 @@ impl<'a> Mover<'a> {
             return false;
         }
         let node = self.candidates[id].node;
-        let guests: Vec<PodId> = self.stage.sim.placed_on(node).collect();
+        let guests: Vec<PodId> = self.context.sim.placed_on(node).collect();
         let mut pods = self.successors_of(id);
         let own = pods.len();
         pods.extend(&guests);
@@ -127,16 +127,17 @@ impl<'a> Mover<'a> {
 
         let mut failure = None;
         for _ in 0..REORDERINGS {
-            let (checkpoint, logged) = (self.stage.sim.checkpoint(), self.log.len());
+            let (checkpoint, logged) = (self.context.sim.checkpoint(), self.log.len());
             self.vacate(id);
             // A pending pod that others' places rest on keeps the place that it has.
-            let sim = &self.stage.sim;
-            let pinned = guests.iter().copied().find(|pod| !self.origins.contains_key(pod) && sim.is_entangled(*pod));
+            let sim = &self.context.sim;
+            let pinned =
+                guests.iter().copied().find(|pod| !self.origins.contains_key(pod) && sim.is_order_dependent(*pod));
             let Some(stuck) = self.place_all(pods.clone()).or(pinned) else {
                 self.commit(id);
                 return true;
             };
-            self.stage.sim.rollback(checkpoint);
+            self.context.sim.rollback(checkpoint);
             self.log.truncate(logged);
             self.closed[node.index()] = false;
             let position = pods.iter().position(|&pod| pod == stuck).unwrap_or(0);
@@ -150,31 +151,33 @@ impl<'a> Mover<'a> {
         false
     }
 
-    fn failure(&self, pod: PodId, is_own: bool) -> Stay {
-        let key = &self.stage.sim.pod(pod).key;
+    fn failure(&self, pod: PodId, is_own: bool) -> Unremovable {
+        let key = &self.context.sim.pod(pod).key;
         if !is_own {
-            return (NodeCode::NeededAsTarget, format!("pod {key} needs its room"));
+            return (UnremovableReason::NeededAsTarget, format!("pod {key} needs its room"));
         }
-        let cause = self.stage.sim.fault(pod).filter(|fault| fault.code != bellows_model::PodCode::ClaimInUse);
+        let cause =
+            self.context.sim.fault(pod).filter(|fault| fault.code != bellows_model::UnschedulableReason::ClaimInUse);
         let cause = cause.map(|fault| format!(": {}", fault.message)).unwrap_or_default();
-        (NodeCode::NoPlaceToMove, format!("pod {key} fits on no node that stays{cause}"))
+        (UnremovableReason::NoPlaceToMove, format!("pod {key} fits on no node that stays{cause}"))
     }
 
     /// The pods that will replace a candidate's, largest first. An expendable pod is owed no place.
     fn successors_of(&mut self, id: CandidateId) -> Vec<PodId> {
-        let stage = &mut *self.stage;
+        let context = &mut *self.context;
         let successors = self.successors.entry(id).or_insert_with(|| {
-            let arrival = Arrival::Moved { releasing_disposable: stage.options.scale_down.release_disposable_volumes };
+            let arrival =
+                PodOrigin::Moved { releasing_disposable: context.options.scale_down.release_disposable_volumes };
             // A ReplicaSet does not wait for an evicted pod to stop, so its successor has a place already.
-            let is_draining = stage.seats[self.candidates[id].node.index()].draining;
+            let is_draining = context.existing_nodes[self.candidates[id].node.index()].draining;
             let is_replaced = |pod: &Pod| is_draining && pod.deletion.is_some() && pod.shape.is_owned_by("ReplicaSet");
             let mut pods: Vec<_> = self.candidates[id]
                 .evicted
                 .iter()
-                .filter(|pod| !stage.options.is_expendable(pod) && !is_replaced(pod))
+                .filter(|pod| !context.options.is_expendable(pod) && !is_replaced(pod))
                 .collect();
             pods.sort_by_key(|pod| Reverse((pod.shape.requests.cpu, pod.shape.requests.memory)));
-            pods.into_iter().map(|pod| stage.sim.prepare(pod, arrival)).collect()
+            pods.into_iter().map(|pod| context.sim.prepare(pod, arrival)).collect()
         });
         self.origins.extend(successors.iter().map(|&pod| (pod, id)));
         successors.clone()
@@ -182,7 +185,7 @@ impl<'a> Mover<'a> {
 
     /// Taints a node and takes its pods off. It stays in the cluster, as it does during a drain.
     fn vacate(&mut self, id: CandidateId) {
-        let (candidate, sim) = (&self.candidates[id], &mut self.stage.sim);
+        let (candidate, sim) = (&self.candidates[id], &mut self.context.sim);
         sim.placed_on(candidate.node).collect::<Vec<_>>().into_iter().for_each(|guest| sim.unplace(guest));
         candidate.evicted.iter().rev().for_each(|pod| sim.evict(candidate.node, pod));
         close(sim, candidate.node);
@@ -191,7 +194,7 @@ impl<'a> Mover<'a> {
 
     fn commit(&mut self, id: CandidateId) {
         let candidate = &self.candidates[id];
-        self.floors.remove(&self.stage.seats[candidate.node.index()], self.stage);
+        self.floors.remove(&self.context.existing_nodes[candidate.node.index()], self.context);
         for (budget, count) in candidate.charges.iter().flatten() {
             *self.spent.entry(*budget).or_default() += count;
         }
@@ -200,7 +203,7 @@ impl<'a> Mover<'a> {
 
     /// To be called between trials only, since a trial's placements may be undone.
     fn skip_full_targets(&mut self, pod: PodId) {
-        let sim = &self.stage.sim;
+        let sim = &self.context.sim;
         let requests = &sim.pod(pod).shape.requests;
         let first = self.first_with_room.entry(requests.clone()).or_default();
         *first += self.targets[*first..].iter().take_while(|&&node| !sim.free(node).covers(requests)).count();
@@ -214,7 +217,7 @@ impl<'a> Mover<'a> {
                 if self.place_anywhere(pod) {
                     continue;
                 }
-                let shape = &self.stage.sim.pod(pod).shape;
+                let shape = &self.context.sim.pod(pod).shape;
                 if shape.affinity.is_empty() && shape.spread.is_empty() {
                     return Some(pod);
                 }
@@ -229,7 +232,7 @@ impl<'a> Mover<'a> {
     }
 
     fn place_anywhere(&mut self, pod: PodId) -> bool {
-        let sim = &mut self.stage.sim;
+        let sim = &mut self.context.sim;
         let shape = sim.pod(pod).shape.clone();
         let first = self.first_with_room.get(&shape.requests).copied().unwrap_or(0);
         let mut open = self.targets[first..].iter().filter(|node| !self.closed[node.index()]);
@@ -242,7 +245,7 @@ impl<'a> Mover<'a> {
     fn placements(&self) -> Vec<(PodId, NodeId)> {
         let mut seen = FxHashSet::default();
         let pods = self.log.iter().rev().filter(|&&pod| seen.insert(pod));
-        let mut placements: Vec<_> = pods.filter_map(|&pod| Some((pod, self.stage.sim.node_of(pod)?))).collect();
+        let mut placements: Vec<_> = pods.filter_map(|&pod| Some((pod, self.context.sim.node_of(pod)?))).collect();
         placements.reverse();
         placements
     }
@@ -252,7 +255,7 @@ impl<'a> Mover<'a> {
     fn hold_together(&mut self) -> bool {
         let placements = self.placements();
         let removed = std::mem::take(&mut self.removed);
-        self.stage.sim.rollback(self.outset.0);
+        self.context.sim.rollback(self.outset.0);
         self.floors = self.outset.1.clone();
         self.spent.clear();
         self.log.clear();
@@ -261,7 +264,7 @@ impl<'a> Mover<'a> {
 
         let mut homeless: FxHashMap<PodId, CandidateId> = FxHashMap::default();
         for &id in &removed {
-            let guests = self.stage.sim.placed_on(self.candidates[id].node);
+            let guests = self.context.sim.placed_on(self.candidates[id].node);
             homeless.extend(guests.chain(self.successors[&id].iter().copied()).map(|pod| (pod, id)));
             self.vacate(id);
         }
@@ -269,7 +272,7 @@ impl<'a> Mover<'a> {
         loop {
             let logged = self.log.len();
             planned.retain(|&(pod, node)| {
-                let is_placed = self.stage.sim.try_place(pod, node).is_ok();
+                let is_placed = self.context.sim.try_place(pod, node).is_ok();
                 self.log.extend(is_placed.then_some(pod));
                 !is_placed
             });

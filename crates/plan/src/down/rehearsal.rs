@@ -5,11 +5,11 @@ use super::budgets::{Budgets, Charges};
 use super::candidates::Candidate;
 use super::drain_rules::must_leave;
 use super::floors::Floors;
-use crate::Hindsight;
-use crate::stage::{Seat, close};
-use bellows_fit::{Arrival, NodeId, PodId};
+use crate::Diagnostics;
+use crate::context::{ExistingNode, close};
+use bellows_fit::{NodeId, PodId, PodOrigin};
 use bellows_model::text::count;
-use bellows_model::{GroupOptions, Move, NodeCode, Plan, Pod, PodCode, Str};
+use bellows_model::{GroupOptions, Move, Plan, Pod, Str, UnremovableReason, UnschedulableReason};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,13 +25,13 @@ pub struct NodeFindings {
     pub moves: Vec<Move>,
 }
 
-impl Hindsight {
+impl Diagnostics {
     /// `None` if there is no such node.
     pub fn node(&mut self, name: &str, plan: &Plan) -> Option<NodeFindings> {
-        let id = *self.stage.node_ids.get(name)?;
-        let seat = &self.stage.seats[id.index()];
-        let mut findings = NodeFindings { ready: seat.ready, ..NodeFindings::default() };
-        if let Some(group) = seat.membership.as_ref().map(|it| &self.stage.groups[it.group].spec) {
+        let id = *self.context.node_ids.get(name)?;
+        let existing = &self.context.existing_nodes[id.index()];
+        let mut findings = NodeFindings { ready: existing.ready, ..NodeFindings::default() };
+        if let Some(group) = existing.membership.as_ref().map(|it| &self.context.groups[it.group].spec) {
             (findings.group, findings.price_per_hour) = (Some(group.name.clone()), group.price_per_hour);
             findings.options = group.options;
         }
@@ -39,7 +39,7 @@ impl Hindsight {
             findings.moves = plan.scale_down.iter().find(|it| it.node == name)?.moves.clone();
             return Some(findings);
         };
-        findings.blockers = self.standing_blockers(seat, plan);
+        findings.blockers = self.standing_blockers(existing, plan);
         self.rehearse(id, plan, &mut findings);
         if findings.blockers.iter().all(|it| it.code != kept.code) {
             findings.blockers.push(Blocker::new(kept.code, format!("node {name}"), &kept.message));
@@ -52,28 +52,32 @@ impl Hindsight {
         Some(findings)
     }
 
-    fn evicted_from(&self, seat: &Seat) -> Vec<Arc<Pod>> {
-        let pods = self.stage.snapshot.pods_on(&seat.node.name).iter();
-        pods.filter(|pod| must_leave(pod, self.stage.around())).cloned().collect()
+    fn evicted_from(&self, existing: &ExistingNode) -> Vec<Arc<Pod>> {
+        let pods = self.context.snapshot.pods_on(&existing.node.name).iter();
+        pods.filter(|pod| must_leave(pod, self.context.rules())).cloned().collect()
     }
 
-    fn standing_blockers(&self, seat: &Seat, plan: &Plan) -> Vec<Blocker> {
-        let stage = &self.stage;
-        let (budgets, mut floors, mut spent) = (Budgets::new(&stage.snapshot), Floors::new(stage), Charges::new());
-        for removed in plan.scale_down.iter().map(|it| &stage.seats[stage.node_ids[&it.node].index()]) {
-            floors.remove(removed, stage);
+    fn standing_blockers(&self, existing: &ExistingNode, plan: &Plan) -> Vec<Blocker> {
+        let context = &self.context;
+        let (budgets, mut floors, mut spent) = (Budgets::new(&context.snapshot), Floors::new(context), Charges::new());
+        for removed in plan.scale_down.iter().map(|it| &context.existing_nodes[context.node_ids[&it.node].index()]) {
+            floors.remove(removed, context);
             let charges = budgets.charges(&self.evicted_from(removed)).unwrap_or_default();
             charges.into_iter().for_each(|(id, count)| *spent.entry(id).or_default() += count);
         }
-        let mut found = blockers::of_node(stage, seat, &budgets, &spent);
-        let bindings = self.bindings.iter().filter(|binding| binding.node == seat.node.name);
-        found.extend(bindings.map(|it| Blocker::new(NodeCode::InFlightPod, format!("pod {}", it.pod), it.to_string())));
-        if let Some(membership) = &seat.membership {
-            let (node, group, charges) = (seat.id, membership.group, Ok(Charges::new()));
+        let mut found = blockers::of_node(context, existing, &budgets, &spent);
+        let bindings = self.bindings.iter().filter(|binding| binding.node == existing.node.name);
+        found.extend(
+            bindings.map(|it| Blocker::new(UnremovableReason::InFlightPod, format!("pod {}", it.pod), it.to_string())),
+        );
+        if let Some(membership) = &existing.membership {
+            let (node, group, charges) = (existing.id, membership.group, Ok(Charges::new()));
             let candidate =
                 Candidate { node, group, evicted: Vec::new(), forfeits: Default::default(), charges, utilization: 0.0 };
-            found.extend(floors.refusal(stage, &candidate).map(|(code, why)| match code {
-                NodeCode::MinSize => Blocker::new(code, format!("group {}", stage.groups[group].spec.name), why),
+            found.extend(floors.refusal(context, &candidate).map(|(code, why)| match code {
+                UnremovableReason::MinSize => {
+                    Blocker::new(code, format!("group {}", context.groups[group].spec.name), why)
+                }
                 _ => Blocker::new(code, "the cluster", why),
             }));
         }
@@ -81,26 +85,26 @@ impl Hindsight {
     }
 
     fn rehearse(&mut self, node: NodeId, plan: &Plan, findings: &mut NodeFindings) {
-        let mut evicted = self.evicted_from(&self.stage.seats[node.index()]);
+        let mut evicted = self.evicted_from(&self.context.existing_nodes[node.index()]);
         evicted.sort_by_key(|pod| Reverse((pod.shape.requests.cpu, pod.shape.requests.memory)));
-        let stage = &mut self.stage;
-        let staying = plan.kept.iter().map(|kept| &stage.seats[stage.node_ids[&kept.node].index()]);
+        let context = &mut self.context;
+        let staying = plan.kept.iter().map(|kept| &context.existing_nodes[context.node_ids[&kept.node].index()]);
         let hosts = staying.filter(|it| it.id != node && it.ready && it.starting.is_none() && !it.is_being_deleted());
-        let targets: Vec<NodeId> = hosts.map(|seat| seat.id).collect();
-        let arrival = Arrival::Moved { releasing_disposable: stage.options.scale_down.release_disposable_volumes };
-        let owed = evicted.iter().filter(|pod| !stage.options.is_expendable(pod));
-        let own: Vec<PodId> = owed.map(|pod| stage.sim.prepare(pod, arrival)).collect();
+        let targets: Vec<NodeId> = hosts.map(|existing| existing.id).collect();
+        let arrival = PodOrigin::Moved { releasing_disposable: context.options.scale_down.release_disposable_volumes };
+        let owed = evicted.iter().filter(|pod| !context.options.is_expendable(pod));
+        let own: Vec<PodId> = owed.map(|pod| context.sim.prepare(pod, arrival)).collect();
         // A pod that is being bound to it is a blocker already.
-        let is_guest = |pod: &PodId| self.bindings.iter().all(|it| it.pod != stage.sim.pod(*pod).key);
-        let guests: Vec<PodId> = stage.sim.placed_on(node).filter(is_guest).collect();
+        let is_guest = |pod: &PodId| self.bindings.iter().all(|it| it.pod != context.sim.pod(*pod).key);
+        let guests: Vec<PodId> = context.sim.placed_on(node).filter(is_guest).collect();
 
-        let (before, sim) = (stage.sim.checkpoint(), &mut stage.sim);
+        let (before, sim) = (context.sim.checkpoint(), &mut context.sim);
         guests.iter().for_each(|&guest| sim.unplace(guest));
         evicted.iter().for_each(|pod| sim.evict(node, pod));
         close(sim, node);
         for &id in own.iter().chain(&guests) {
             let pod = sim.pod(id).clone();
-            let mut refusals: BTreeMap<PodCode, (usize, String)> = BTreeMap::new();
+            let mut refusals: BTreeMap<UnschedulableReason, (usize, String)> = BTreeMap::new();
             let target = targets.iter().find(|&&target| {
                 let Err(misfit) = sim.try_place(id, target) else { return true };
                 let (code, why) = sim.describe(id, target, misfit);
@@ -113,10 +117,11 @@ impl Hindsight {
                     continue;
                 }
                 Some(_) => continue,
-                None if own.contains(&id) => {
-                    (NodeCode::NoPlaceToMove, format!("pod {} fits on no node that stays{}", pod.key, tally(refusals)))
-                }
-                None => (NodeCode::NeededAsTarget, format!("pod {} needs its room", pod.key)),
+                None if own.contains(&id) => (
+                    UnremovableReason::NoPlaceToMove,
+                    format!("pod {} fits on no node that stays{}", pod.key, tally(refusals)),
+                ),
+                None => (UnremovableReason::NeededAsTarget, format!("pod {} needs its room", pod.key)),
             };
             findings.blockers.push(Blocker::new(code, blockers::workload(&pod), message));
         }
@@ -126,7 +131,7 @@ impl Hindsight {
 }
 
 /// One node's refusal for each cause, and how many more share that cause.
-fn tally(refusals: BTreeMap<PodCode, (usize, String)>) -> String {
+fn tally(refusals: BTreeMap<UnschedulableReason, (usize, String)>) -> String {
     let words = |(nodes, example): (usize, String)| match nodes {
         1 => format!(" ({example})"),
         _ => format!(" ({example}; likewise {})", count(nodes - 1, "other node")),

@@ -1,7 +1,7 @@
 //! Spots a binding in a single change, since a trace can come and go between two looks at a node.
 
 use super::Removal;
-use bellows_model::{Object, PodRole, Store, Volume};
+use bellows_model::{Object, PersistentVolume, PodRole, Store};
 
 impl Removal {
     /// How `update`, which `store` does not hold yet, shows that the scheduler has chosen this node.
@@ -34,9 +34,10 @@ impl Removal {
         }
     }
 
-    fn holds(&self, volume: &Volume, store: &Store) -> bool {
+    fn holds(&self, volume: &PersistentVolume, store: &Store) -> bool {
         let Some(node) = store.snapshot().nodes.get(&self.node) else { return false };
-        let mut requirements = volume.affinity.iter().flat_map(|it| &it.0).flat_map(|term| term.labels.enumerations());
+        let mut requirements =
+            volume.affinity.iter().flat_map(|it| &it.0).flat_map(|term| term.labels.in_requirements());
         requirements.any(|it| self.per_node_keys.contains(&it.key) && it.matches(&node.labels))
     }
 }

@@ -1,16 +1,16 @@
-use super::Stay;
-use crate::groups::Surroundings;
-use bellows_model::{CPU, MEMORY, Node, NodeCode, PodRole, Resources};
+use super::Unremovable;
+use crate::groups::RuleContext;
+use bellows_model::{CPU, MEMORY, Node, PodRole, Resources, UnremovableReason};
 
 /// The share of a node that its pods request, or why that is too much for it to go.
-pub(super) fn utilization(node: &Node, around: Surroundings) -> Result<f64, Stay> {
-    let (options, own) = (&around.options.scale_down, around.overrides);
+pub(super) fn utilization(node: &Node, rules: RuleContext) -> Result<f64, Unremovable> {
+    let (options, own) = (&rules.options.scale_down, rules.overrides);
     let (mut counted, mut available) = (Resources::default(), node.allocatable.clone());
-    let Some(tenants) = around.snapshot.bound_pods.get(&node.name) else { return Ok(0.0) };
+    let Some(tenants) = rules.snapshot.bound_pods.get(&node.name) else { return Ok(0.0) };
     let summary = tenants.summary();
     // Where every workload counts, only the agents need a closer look.
     let mut has_workload = !summary.has_terminating
-        && summary.lowest_priority.is_some_and(|lowest| lowest >= around.options.expendable_priority_cutoff);
+        && summary.lowest_priority.is_some_and(|lowest| lowest >= rules.options.expendable_priority_cutoff);
     if has_workload {
         counted.add(&summary.requests);
         summary.agents.iter().for_each(|pod| counted.subtract(&pod.shape.requests));
@@ -23,7 +23,7 @@ pub(super) fn utilization(node: &Node, around: Surroundings) -> Result<f64, Stay
         };
         if is_ignored {
             available.subtract(&pod.shape.requests);
-        } else if !around.options.is_expendable(pod) && !pod.is_long_terminating(around.now) {
+        } else if !rules.options.is_expendable(pod) && !pod.is_long_terminating(rules.now) {
             counted.add(&pod.shape.requests);
             has_workload |= pod.shape.role == PodRole::Workload;
         }
@@ -44,7 +44,7 @@ pub(super) fn utilization(node: &Node, around: Surroundings) -> Result<f64, Stay
     }
     let (used, threshold) = (share(resource) * 100.0, threshold * 100.0);
     Err((
-        NodeCode::Utilization,
+        UnremovableReason::Utilization,
         format!("pods request {used:.1}% of its {resource}, above the threshold of {threshold:.0}%"),
     ))
 }

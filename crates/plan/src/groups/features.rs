@@ -1,6 +1,6 @@
 //! The things that appear on a node some time after it is Ready.
 
-use super::Surroundings;
+use super::RuleContext;
 use bellows_model::{ClassCapacity, LocalVolumes, Node, NodeTemplate, Str, keys};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -48,8 +48,8 @@ impl Feature {
     }
 
     /// Whether a node without it shows that it never came. A snapshot may simply leave a kind out.
-    pub fn absence_tells(&self, around: Surroundings) -> bool {
-        let snapshot = around.snapshot;
+    pub fn absence_tells(&self, rules: RuleContext) -> bool {
+        let snapshot = rules.snapshot;
         match self {
             Self::Driver(_) => !snapshot.csi_nodes.is_empty(),
             Self::Resource(_) | Self::LocalVolumes(_) => true,
@@ -102,11 +102,11 @@ pub(super) fn disks_of<'a>(template: &'a NodeTemplate, class: &'a Str) -> impl I
 }
 
 /// A node's resources and storage in the form of a template.
-pub(super) fn observe(node: &Node, around: Surroundings) -> NodeTemplate {
+pub(super) fn observe(node: &Node, rules: RuleContext) -> NodeTemplate {
     let mut disks: Vec<LocalVolumes> = Vec::new();
-    for volume in around.volumes.local_to(&node.name) {
+    for volume in rules.volumes.local_to(&node.name) {
         // A volume made for a claim says nothing of what the next node will have.
-        if around.snapshot.storage_classes.get(&volume.class).is_some_and(|class| !class.is_static()) {
+        if rules.snapshot.storage_classes.get(&volume.class).is_some_and(|class| !class.is_static()) {
             continue;
         }
         let is_own = |value: &Str| *value == node.name || Some(value) == node.labels.get(keys::HOSTNAME);
@@ -123,15 +123,15 @@ pub(super) fn observe(node: &Node, around: Surroundings) -> NodeTemplate {
             None => disks.push(disk),
         }
     }
-    let per_node = around.volumes.per_node_keys();
-    let own_capacity = around
+    let per_node = rules.volumes.per_node_keys();
+    let own_capacity = rules
         .volumes
         .capacities_at(node)
-        .filter(|it| it.topology.iter().flat_map(|it| it.enumerations()).any(|it| per_node.contains(&it.key)))
+        .filter(|it| it.topology.iter().flat_map(|it| it.in_requirements()).any(|it| per_node.contains(&it.key)))
         .map(|it| ClassCapacity { storage_class: it.class.clone(), size: it.largest_volume });
     NodeTemplate {
         allocatable: Some(node.allocatable.clone()),
-        csi_drivers: around.snapshot.csi_nodes.get(&node.name).map(|csi| csi.drivers.clone()),
+        csi_drivers: rules.snapshot.csi_nodes.get(&node.name).map(|csi| csi.drivers.clone()),
         local_volumes: Some(disks),
         storage_capacity: Some(own_capacity.collect()),
         ..NodeTemplate::default()

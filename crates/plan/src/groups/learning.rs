@@ -1,6 +1,6 @@
 //! Merges a group's declared template with what its members show and what is remembered of them.
 
-use super::Surroundings;
+use super::RuleContext;
 use super::features::{Feature, disks_of, observe};
 use super::readiness::{is_lasting_taint, is_ready, why_not_ready};
 use super::surprises::{Surprise, is_settling};
@@ -13,7 +13,7 @@ use std::sync::Arc;
 /// What members have shown of a group, kept for when it has none. It is stored in the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct GroupMemory {
+pub struct LearnedTemplate {
     /// A digest of the declared template. When that changes, what was learned no longer holds.
     declared: String,
     learned: NodeTemplate,
@@ -26,7 +26,7 @@ pub struct GroupMemory {
     surprise: Option<Surprise>,
 }
 
-impl GroupMemory {
+impl LearnedTemplate {
     pub(crate) fn per_node_keys(&self) -> &BTreeSet<Str> {
         &self.per_node_keys
     }
@@ -42,12 +42,12 @@ struct Undelivered {
 
 /// The best guess at a group's next node.
 #[derive(Debug)]
-pub(crate) struct Knowledge {
+pub(crate) struct ResolvedTemplate {
     pub template: NodeTemplate,
     pub zones: Vec<Str>,
     /// A healthy member, whose mirror and DaemonSet pods show what the next one will run.
     pub sample: Option<Str>,
-    pub memory: GroupMemory,
+    pub memory: LearnedTemplate,
 }
 
 struct Observed<'a> {
@@ -57,29 +57,30 @@ struct Observed<'a> {
     settled: bool,
 }
 
-impl Knowledge {
-    pub fn new(group: &NodeGroup, members: &[Arc<Node>], memory: Option<&GroupMemory>, around: Surroundings) -> Self {
+impl ResolvedTemplate {
+    pub fn new(group: &NodeGroup, members: &[Arc<Node>], memory: Option<&LearnedTemplate>, rules: RuleContext) -> Self {
         let declared = digest(&group.template);
         let mut memory = match memory {
             // A provider that cannot describe a group for now has not changed it.
             Some(memory) if memory.declared == declared || group.no_growth.is_some() => memory.clone(),
-            _ => GroupMemory { declared, ..GroupMemory::default() },
+            _ => LearnedTemplate { declared, ..LearnedTemplate::default() },
         };
-        let ready = members.iter().filter(|node| is_ready(node, around.options));
-        let observed: Vec<Observed> =
-            ready.map(|node| Observed { node, has: observe(node, around), settled: !around.is_young(node) }).collect();
+        let ready = members.iter().filter(|node| is_ready(node, rules.options));
+        let observed: Vec<Observed> = ready
+            .map(|node| Observed { node, has: observe(node, rules), settled: !rules.is_within_startup_time(node) })
+            .collect();
 
         memory.learn_features(&observed);
-        memory.judge_deliveries(&group.template, &observed, around);
+        memory.judge_deliveries(&group.template, &observed, rules);
         let promised = memory.template(&group.template);
-        let is_healthy = |it: &&Observed| lacking(&promised, it, around).is_none() && !awaits_accelerator(it.node);
+        let is_healthy = |it: &&Observed| lacking(&promised, it, rules).is_none() && !awaits_accelerator(it.node);
         let healthy: Vec<&Observed> = observed.iter().filter(is_healthy).collect();
-        memory.learn_figures(&healthy, around);
+        memory.learn_figures(&healthy, rules);
 
         let mut template = memory.template(&group.template);
-        template.taints.retain(|taint| is_lasting_taint(taint, around.options));
+        template.taints.retain(|taint| is_lasting_taint(taint, rules.options));
         // CPU and memory do not grow as a node starts, so a live loop need not buy a second one to find out.
-        for member in observed.iter().filter(|it| !it.settled && around.wants.is_some()) {
+        for member in observed.iter().filter(|it| !it.settled && rules.wants.is_some()) {
             let seen = &member.node.allocatable;
             if let Some(allocatable) = template.allocatable.as_mut().filter(|_| seen.cpu > 0 && seen.memory > 0) {
                 (allocatable.cpu, allocatable.memory) =
@@ -87,7 +88,7 @@ impl Knowledge {
             }
         }
         let ready: Vec<&Arc<Node>> = observed.iter().map(|it| it.node).collect();
-        memory.surprise = Surprise::judge(memory.surprise.take(), &ready, &template, around);
+        memory.surprise = Surprise::judge(memory.surprise.take(), &ready, &template, rules);
         memory.surprise.iter().for_each(|surprise| surprise.correct(&mut template));
         let zones = match template.labels.get(keys::ZONE) {
             _ if !group.zones.is_empty() => group.zones.iter().cloned().collect(),
@@ -99,21 +100,21 @@ impl Knowledge {
     }
 
     /// Why a member counts as still starting, if it does.
-    pub fn why_starting(&self, node: &Arc<Node>, around: Surroundings) -> Option<String> {
-        if !around.is_young(node) {
+    pub fn why_starting(&self, node: &Arc<Node>, rules: RuleContext) -> Option<String> {
+        if !rules.is_within_startup_time(node) {
             return None;
         }
-        why_not_ready(node, around.options)
+        why_not_ready(node, rules.options)
             .or_else(|| awaits_accelerator(node).then(|| "it does not show its accelerator yet".into()))
             .or_else(|| {
-                let observed = Observed { node, has: observe(node, around), settled: false };
-                lacking(&self.template, &observed, around).map(|feature| format!("it still lacks {feature}"))
+                let observed = Observed { node, has: observe(node, rules), settled: false };
+                lacking(&self.template, &observed, rules).map(|feature| format!("it still lacks {feature}"))
             })
-            .or_else(|| self.passing_surprise(node, around).map(|surprise| format!("{surprise}, which may yet change")))
+            .or_else(|| self.passing_surprise(node, rules).map(|surprise| format!("{surprise}, which may yet change")))
     }
 
-    pub(super) fn passing_surprise(&self, node: &Node, around: Surroundings) -> Option<Surprise> {
-        is_settling(node, around).then(|| Surprise::of(node, &self.template, around))?
+    pub(super) fn passing_surprise(&self, node: &Node, rules: RuleContext) -> Option<Surprise> {
+        is_settling(node, rules).then(|| Surprise::of(node, &self.template, rules))?
     }
 
     pub fn zone_keys(&self) -> &BTreeSet<Str> {
@@ -134,16 +135,16 @@ fn awaits_accelerator(node: &Node) -> bool {
     node.labels.get(keys::ACCELERATOR).is_some() && node.allocatable.extended().next().is_none()
 }
 
-fn lacking(promised: &NodeTemplate, member: &Observed, around: Surroundings) -> Option<Feature> {
+fn lacking(promised: &NodeTemplate, member: &Observed, rules: RuleContext) -> Option<Feature> {
     Feature::all_of(promised).into_iter().find(|feature| {
-        let is_expected = feature.absence_tells(around) || (!member.settled && matches!(feature, Feature::Driver(_)));
+        let is_expected = feature.absence_tells(rules) || (!member.settled && matches!(feature, Feature::Driver(_)));
         // A disk that is being wiped is missing for a while, so a settled node need not show them all.
         let wanted = if member.settled { 1 } else { feature.count_in(promised) };
         is_expected && feature.count_in(&member.has) < wanted
     })
 }
 
-impl GroupMemory {
+impl LearnedTemplate {
     /// Anything that one member has, the next may be expected to get.
     fn learn_features(&mut self, observed: &[Observed]) {
         let mut seen = NodeTemplate::default();
@@ -174,17 +175,17 @@ impl GroupMemory {
     }
 
     /// The newest member that has a feature, or has had time to get it, speaks for the next node.
-    fn judge_deliveries(&mut self, declared: &NodeTemplate, observed: &[Observed], around: Surroundings) {
+    fn judge_deliveries(&mut self, declared: &NodeTemplate, observed: &[Observed], rules: RuleContext) {
         let earlier = std::mem::take(&mut self.undelivered);
         for feature in Feature::all_of(&self.template(declared)) {
             let has = |it: &Observed| feature.count_in(&it.has) > 0;
-            let tells = feature.absence_tells(around);
+            let tells = feature.absence_tells(rules);
             // A node that is being removed may lose its disks and drivers before its Node goes.
             let is_lacking = |it: &Observed| it.settled && tells && !it.node.has_taint(keys::DELETION_TAINT);
             let witnesses = observed.iter().filter(|it| has(it) || is_lacking(it));
             let witness = witnesses.max_by_key(|it| (it.node.created, has(it)));
             let known = earlier.iter().find(|it| it.feature == feature);
-            let expired = known.is_some_and(|it| elapsed(it.since, around.now) >= around.options.undelivered_retry);
+            let expired = known.is_some_and(|it| elapsed(it.since, rules.now) >= rules.options.undelivered_retry);
             let entry = match witness {
                 Some(witness) if has(witness) => {
                     // An older node's success does not clear a newer one's failure.
@@ -197,7 +198,7 @@ impl GroupMemory {
                     None
                 }
                 Some(witness) => {
-                    let since = known.filter(|_| !expired).map_or(around.now, |it| it.since);
+                    let since = known.filter(|_| !expired).map_or(rules.now, |it| it.since);
                     Some(Undelivered { feature, node: witness.node.name.clone(), since })
                 }
                 None => known.filter(|_| !expired).cloned(),
@@ -207,7 +208,7 @@ impl GroupMemory {
     }
 
     /// Amounts, limits and labels come from members that have everything.
-    fn learn_figures(&mut self, healthy: &[&Observed], around: Surroundings) {
+    fn learn_figures(&mut self, healthy: &[&Observed], rules: RuleContext) {
         let Some(first) = healthy.first() else { return };
         let nodes = || healthy.iter().map(|it| it.node);
         let mut allocatable = Resources::lowest(nodes().map(|node| &node.allocatable));
@@ -226,7 +227,7 @@ impl GroupMemory {
             }
         }
 
-        let per_node = around.volumes.per_node_keys();
+        let per_node = rules.volumes.per_node_keys();
         let keys = || first.node.labels.iter().map(|(key, _)| key);
         self.per_node_keys = keys().filter(|key| per_node.contains(*key)).cloned().collect();
         let is_zone = |key: &&Str| nodes().all(|node| node.zone().is_some() && node.labels.get(key) == node.zone());
@@ -241,7 +242,7 @@ impl GroupMemory {
         };
         self.learned.labels = first.node.labels.iter().filter(is_common).cloned().collect();
         let common_taints = first.node.taints.iter().filter(|taint| nodes().all(|node| node.taints.contains(taint)));
-        self.learned.taints = common_taints.filter(|taint| is_lasting_taint(taint, around.options)).cloned().collect();
+        self.learned.taints = common_taints.filter(|taint| is_lasting_taint(taint, rules.options)).cloned().collect();
     }
 
     /// The declared template, completed and corrected.

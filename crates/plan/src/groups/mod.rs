@@ -1,28 +1,29 @@
 //! What each group is now, and what its next node will be.
 
-mod blueprint;
 mod daemons;
 mod features;
 mod learning;
 mod proposals;
 mod readiness;
 mod surprises;
+mod template_node;
 mod zones;
 
-pub(crate) use blueprint::Blueprint;
 pub(crate) use daemons::Daemons;
-pub use learning::GroupMemory;
-pub(crate) use learning::Knowledge;
+pub use learning::LearnedTemplate;
+pub(crate) use learning::ResolvedTemplate;
 pub(crate) use proposals::proposals;
 pub(crate) use readiness::is_ready;
 pub use readiness::is_startup_taint;
 pub(crate) use surprises::Wants;
+pub(crate) use template_node::TemplateNodeInfo;
 pub(crate) use zones::impaired_zones;
 
-use crate::{Options, World};
+use crate::{Options, PlanningInput};
 use bellows_fit::VolumeIndex;
 use bellows_model::{
-    GroupOptions, InstanceState, Node, NodeFinder, NodeGroup, PodCode, Snapshot, Str, Timestamp, younger_than,
+    GroupOptions, InstanceState, Node, NodeGroup, NodesByInstance, Snapshot, Str, Timestamp, UnschedulableReason,
+    younger_than,
 };
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -32,7 +33,7 @@ pub(crate) type GroupId = usize;
 
 /// The parts of a world that judging a node needs.
 #[derive(Clone, Copy)]
-pub(crate) struct Surroundings<'a> {
+pub(crate) struct RuleContext<'a> {
     pub snapshot: &'a Snapshot,
     pub volumes: &'a VolumeIndex,
     pub options: &'a Options,
@@ -43,7 +44,7 @@ pub(crate) struct Surroundings<'a> {
     pub wants: Option<&'a Wants>,
 }
 
-impl<'a> Surroundings<'a> {
+impl<'a> RuleContext<'a> {
     pub fn new(snapshot: &'a Snapshot, volumes: &'a VolumeIndex, options: &'a Options, now: Timestamp) -> Self {
         Self { snapshot, volumes, options, now, overrides: GroupOptions::default(), wants: None }
     }
@@ -52,7 +53,7 @@ impl<'a> Surroundings<'a> {
         Self { overrides: group.options, ..self }
     }
 
-    pub fn is_young(&self, node: &Node) -> bool {
+    pub fn is_within_startup_time(&self, node: &Node) -> bool {
         younger_than(node.created, self.startup_time(), self.now)
     }
 
@@ -69,7 +70,7 @@ pub(crate) struct Membership {
 }
 
 /// Which nodes belong to which groups.
-pub(crate) struct Roster {
+pub(crate) struct GroupMembership {
     pub by_node: FxHashMap<Str, Membership>,
     /// Per group, without nodes whose machines are being deleted.
     pub members: Vec<Vec<Arc<Node>>>,
@@ -79,9 +80,9 @@ pub(crate) struct Roster {
     pub upcoming_zones: Vec<Vec<Str>>,
 }
 
-impl Roster {
-    pub fn new(world: &World, groups: &[NodeGroup], warnings: &mut Vec<String>) -> Self {
-        let finder = NodeFinder::new(world.snapshot.nodes.values());
+impl GroupMembership {
+    pub fn new(world: &PlanningInput, groups: &[NodeGroup], warnings: &mut Vec<String>) -> Self {
+        let finder = NodesByInstance::new(world.snapshot.nodes.values());
 
         let mut roster = Self {
             by_node: FxHashMap::default(),
@@ -128,12 +129,12 @@ pub(crate) struct Group {
     pub upcoming: u32,
     pub upcoming_zones: Vec<Str>,
     /// Machines that were given up on, but that the cloud may launch yet.
-    pub standing: u32,
+    pub uncancellable_unfulfilled: u32,
     /// While it is on trial: how many machines it may add.
-    pub trial_slots: Option<u32>,
-    pub knowledge: Knowledge,
+    pub probe_allowance: Option<u32>,
+    pub resolved: ResolvedTemplate,
     /// Why it may not grow, whatever its size.
-    pub barred: Option<(PodCode, String)>,
+    pub scale_up_blocked: Option<(UnschedulableReason, String)>,
 }
 
 impl Group {
@@ -144,7 +145,7 @@ impl Group {
 
     /// Whether the cloud, not Bellows, picks a new node's zone.
     pub fn spans_zones(&self) -> bool {
-        self.knowledge.zones.len() > 1 && !self.spec.zone_is_choosable
+        self.resolved.zones.len() > 1 && !self.spec.zone_is_choosable
     }
 
     pub fn is_proposed(&self) -> bool {
@@ -152,12 +153,12 @@ impl Group {
     }
 
     /// With no size for its nodes, one is bought to learn from.
-    pub fn needs_probe(&self) -> bool {
-        self.knowledge.template.allocatable.is_none()
+    pub fn has_unknown_capacity(&self) -> bool {
+        self.resolved.template.allocatable.is_none()
     }
 }
 
 /// Members that are not ready though they have had time to start.
-pub(crate) fn count_unready(members: &[Arc<Node>], around: Surroundings) -> usize {
-    members.iter().filter(|node| !is_ready(node, around.options) && !around.is_young(node)).count()
+pub(crate) fn count_unready(members: &[Arc<Node>], rules: RuleContext) -> usize {
+    members.iter().filter(|node| !is_ready(node, rules.options) && !rules.is_within_startup_time(node)).count()
 }

@@ -1,14 +1,14 @@
 //! Groups that could be created for pods that no existing group suits.
 
-use crate::World;
-use bellows_model::{GroupRecipe, Labels, MachineType, NodeGroup, NodeTemplate, Origin, Pod, Snapshot, keys};
+use crate::PlanningInput;
+use bellows_model::{Labels, MachineType, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, Pod, Snapshot, keys};
 use std::collections::BTreeMap;
 
 /// Bounds a plan's work. The pods of further label sets get their turn once these have groups.
 const MAX_LABEL_SETS: usize = 32;
 
 /// One for each machine type and each set of labels that pending pods select.
-pub(crate) fn proposals(world: &World, warnings: &mut Vec<String>) -> Vec<NodeGroup> {
+pub(crate) fn proposals(world: &PlanningInput, warnings: &mut Vec<String>) -> Vec<NodeGroup> {
     let pending = world.snapshot.unbound_pods.values().filter(|pod| pod.awaits_binding());
     let mut label_sets: Vec<Labels> = Vec::new();
     for labels in pending.map(|pod| wanted_labels(pod)) {
@@ -32,10 +32,10 @@ pub(crate) fn proposals(world: &World, warnings: &mut Vec<String>) -> Vec<NodeGr
         };
         for labels in &label_sets {
             let own = labels.iter().filter(|(key, _)| template.labels.get(key).is_none());
-            let recipe = GroupRecipe { machine_type: machine.name.clone(), labels: own.cloned().collect() };
+            let recipe = NodeGroupSpec { machine_type: machine.name.clone(), labels: own.cloned().collect() };
             let group = NodeGroup {
                 name: recipe.group_name(),
-                max_size: GroupRecipe::MAX_SIZE,
+                max_size: NodeGroupSpec::MAX_SIZE,
                 price_per_hour: machine.price_per_hour,
                 template: NodeTemplate {
                     labels: template.labels.with(recipe.labels.iter().cloned()),
@@ -55,7 +55,7 @@ pub(crate) fn proposals(world: &World, warnings: &mut Vec<String>) -> Vec<NodeGr
 fn wanted_labels(pod: &Pod) -> Labels {
     let rules = &pod.shape.node_rules;
     let first_term = rules.affinity.iter().filter_map(|affinity| affinity.0.first());
-    let required = first_term.flat_map(|term| term.labels.enumerations()).chain(rules.selector.enumerations());
+    let required = first_term.flat_map(|term| term.labels.in_requirements()).chain(rules.selector.in_requirements());
     let is_free = |key: &str| {
         key.split_once('/').is_none_or(|(domain, _)| !domain.ends_with("kubernetes.io") && !domain.ends_with("k8s.io"))
     };

@@ -1,6 +1,6 @@
 //! Labels and taints in which a group's new nodes differ from what was predicted, where pending pods mind.
 
-use super::Surroundings;
+use super::RuleContext;
 use super::readiness::is_lasting_taint;
 use bellows_model::{Labels, Node, NodeTemplate, Snapshot, Str, Taint, Timestamp, Toleration, elapsed, younger_than};
 use rustc_hash::FxHashSet;
@@ -44,28 +44,28 @@ pub(super) struct Surprise {
     taints: Vec<Taint>,
 }
 
-pub(super) fn is_settling(node: &Node, around: Surroundings) -> bool {
-    younger_than(node.created, SETTLING.min(around.startup_time() / 2), around.now)
+pub(super) fn is_settling(node: &Node, rules: RuleContext) -> bool {
+    younger_than(node.created, SETTLING.min(rules.startup_time() / 2), rules.now)
 }
 
 impl Surprise {
     /// A snapshot has no history of predictions, so there nothing is a surprise.
-    pub fn of(node: &Node, predicted: &NodeTemplate, around: Surroundings) -> Option<Self> {
-        let wants = around.wants?;
+    pub fn of(node: &Node, predicted: &NodeTemplate, rules: RuleContext) -> Option<Self> {
+        let wants = rules.wants?;
         let wrong = predicted
             .labels
             .iter()
             .filter(|(key, value)| wants.label_keys.contains(key) && node.labels.get(key) != Some(value));
         let is_unforeseen = |taint: &&Taint| {
             !predicted.taints.contains(taint)
-                && is_lasting_taint(taint, around.options)
-                && wants.tolerations.iter().any(|it| taint.repels(it))
+                && is_lasting_taint(taint, rules.options)
+                && wants.tolerations.iter().any(|it| taint.is_not_tolerated_by(it))
         };
         let labels: BTreeMap<_, _> = wrong.map(|(key, _)| (key.clone(), node.labels.get(key).cloned())).collect();
         let taints: Vec<Taint> = node.taints.iter().filter(is_unforeseen).cloned().collect();
         (!labels.is_empty() || !taints.is_empty()).then(|| Self {
             node: node.name.clone(),
-            since: around.now,
+            since: rules.now,
             labels,
             taints,
         })
@@ -76,17 +76,17 @@ impl Surprise {
         known: Option<Self>,
         ready: &[&Arc<Node>],
         predicted: &NodeTemplate,
-        around: Surroundings,
+        rules: RuleContext,
     ) -> Option<Self> {
         let is_belied = |it: &Self| {
             ready.iter().any(|node| (node.name == it.node || node.created > Some(it.since)) && !it.shows_on(node))
         };
-        let known =
-            known.filter(|it| elapsed(it.since, around.now) < around.options.undelivered_retry && !is_belied(it));
-        let new: Vec<_> = ready.iter().filter(|node| around.is_young(node) && !is_settling(node, around)).collect();
+        let known = known.filter(|it| elapsed(it.since, rules.now) < rules.options.undelivered_retry && !is_belied(it));
+        let new: Vec<_> =
+            ready.iter().filter(|node| rules.is_within_startup_time(node) && !is_settling(node, rules)).collect();
         let found = new
             .first()
-            .and_then(|node| Self::of(node, predicted, around))
+            .and_then(|node| Self::of(node, predicted, rules))
             .filter(|it| new.iter().all(|node| it.shows_on(node)));
         match (known, found) {
             (Some(mut known), Some(mut found)) => {

@@ -1,6 +1,6 @@
 //! Tells an impaired zone from a sick group: several groups fail there, and some other zone is well.
 
-use super::{Group, Surroundings, is_ready};
+use super::{Group, RuleContext, is_ready};
 use bellows_model::Str;
 use std::collections::BTreeMap;
 
@@ -15,22 +15,24 @@ struct Zone {
 }
 
 /// Each with the evidence.
-pub(crate) fn impaired_zones(groups: &[Group], around: Surroundings) -> BTreeMap<Str, String> {
+pub(crate) fn impaired_zones(groups: &[Group], rules: RuleContext) -> BTreeMap<Str, String> {
     let mut zones: BTreeMap<&Str, Zone> = BTreeMap::new();
     for group in groups {
-        for name in &group.knowledge.zones {
+        for name in &group.resolved.zones {
             let here = || group.members.iter().filter(|node| node.zone() == Some(name));
-            let unready =
-                here().filter(|node| !is_ready(node, around.options) && !around.of(&group.spec).is_young(node)).count();
+            let unready = here()
+                .filter(|node| !is_ready(node, rules.options) && !rules.of(&group.spec).is_within_startup_time(node))
+                .count();
             let (zone, nodes) = (zones.entry(name).or_default(), here().count());
             (zone.nodes, zone.unready) = (zone.nodes + nodes, zone.unready + unready);
             zone.ailing_groups += usize::from(unready * 2 > nodes);
-            zone.barren_groups +=
-                usize::from(group.trial_slots.is_some() && group.barred.is_some() && group.knowledge.zones.len() == 1);
+            zone.barren_groups += usize::from(
+                group.probe_allowance.is_some() && group.scale_up_blocked.is_some() && group.resolved.zones.len() == 1,
+            );
         }
     }
     let evidence = |zone: &Zone| match zone {
-        Zone { ailing_groups: 2.., nodes, unready, .. } if around.options.too_many_unready(*unready, *nodes) => {
+        Zone { ailing_groups: 2.., nodes, unready, .. } if rules.options.too_many_unready(*unready, *nodes) => {
             Some(format!("{unready} of its {nodes} managed nodes are not ready"))
         }
         Zone { barren_groups: count @ 2.., .. } => {

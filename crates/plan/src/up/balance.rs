@@ -1,8 +1,8 @@
 //! Which groups count as similar, by upstream's test.
 
-use crate::Similarity;
-use crate::groups::{Blueprint, GroupId};
-use crate::stage::Stage;
+use crate::BalanceOptions;
+use crate::context::PlanningContext;
+use crate::groups::{GroupId, TemplateNodeInfo};
 use bellows_model::{MEMORY, Resources, Str, keys};
 
 /// Labels that differ between like groups for reasons that do not matter to pods.
@@ -22,13 +22,13 @@ const IGNORED_LABELS: [&str; 12] = [
 ];
 
 /// For each group, the others that are like it. Without balancing there are none.
-pub(super) fn similar_groups(stage: &Stage) -> Vec<Vec<GroupId>> {
-    let mut similar = vec![Vec::new(); stage.groups.len()];
-    let Some(rules) = &stage.options.balance else { return similar };
-    let samples = stage.blueprints.chunk_by(|a, b| a.group == b.group).map(|of_group| &of_group[0]);
-    let samples: Vec<_> = samples.map(|blueprint| (blueprint, telling_labels(blueprint, rules))).collect();
+pub(super) fn similar_groups(context: &PlanningContext) -> Vec<Vec<GroupId>> {
+    let mut similar = vec![Vec::new(); context.groups.len()];
+    let Some(rules) = &context.options.balance else { return similar };
+    let samples = context.template_nodes.chunk_by(|a, b| a.group == b.group).map(|of_group| &of_group[0]);
+    let samples: Vec<_> = samples.map(|template_node| (template_node, telling_labels(template_node, rules))).collect();
     for (a, a_labels) in &samples {
-        let is_alike = |(b, b_labels): &&(&Blueprint, Vec<_>)| {
+        let is_alike = |(b, b_labels): &&(&TemplateNodeInfo, Vec<_>)| {
             let by_label = !rules.labels.is_empty();
             a.group != b.group
                 && a_labels == b_labels
@@ -43,7 +43,7 @@ pub(super) fn similar_groups(stage: &Stage) -> Vec<Vec<GroupId>> {
     similar
 }
 
-fn telling_labels<'a>(blueprint: &'a Blueprint, rules: &Similarity) -> Vec<&'a (Str, Str)> {
+fn telling_labels<'a>(template_node: &'a TemplateNodeInfo, rules: &BalanceOptions) -> Vec<&'a (Str, Str)> {
     let is_telling = |(key, value): &&(Str, Str)| {
         if !rules.labels.is_empty() {
             return rules.labels.contains(key);
@@ -52,12 +52,12 @@ fn telling_labels<'a>(blueprint: &'a Blueprint, rules: &Similarity) -> Vec<&'a (
             || keys::ZONE_AND_REGION.contains(&key.as_str())
             || rules.ignored_labels.contains(key)
             // A CSI driver's own zone key.
-            || Some(value) == blueprint.zone.as_ref())
+            || Some(value) == template_node.zone.as_ref())
     };
-    blueprint.host.node.labels.iter().filter(is_telling).collect()
+    template_node.host.node.labels.iter().filter(is_telling).collect()
 }
 
-fn are_of_a_size(a: &Blueprint, b: &Blueprint, rules: &Similarity) -> bool {
+fn are_of_a_size(a: &TemplateNodeInfo, b: &TemplateNodeInfo, rules: &BalanceOptions) -> bool {
     let (first, second) = (&a.host.node, &b.host.node);
     // A template that gives no capacity has only its allocatable, which has a tolerance of its own.
     let knows_capacity = first.capacity != first.allocatable && second.capacity != second.allocatable;

@@ -45,31 +45,36 @@ fn waste(load: &Resources, capacity: &Resources) -> f64 {
 impl Packer<'_> {
     /// The fills that are equally good, with those of groups that balancing puts on a par with them.
     pub fn shortlist<'f>(&self, fills: &'f [Fill], anchor: ClassId, favourite: Option<GroupId>) -> Vec<&'f Fill> {
-        let group_of = |fill: &Fill| self.stage.blueprints[fill.blueprint].group;
+        let group_of = |fill: &Fill| self.context.template_nodes[fill.template_node].group;
         let mut best: Vec<&Fill> = fills.iter().collect();
-        for &expander in self.stage.options.expanders.iter().chain(&TIE_BREAKS) {
+        for &expander in self.context.options.expanders.iter().chain(&TIE_BREAKS) {
             if TIE_BREAKS.contains(&expander) {
                 keep_lowest(&mut best, |fill| f64::from(Some(group_of(fill)) != favourite));
             }
             keep_lowest(&mut best, |fill| self.cost(expander, fill, anchor));
         }
         // An accelerator that nobody asked for is the last thing to pay for.
-        keep_lowest(&mut best, |fill| self.stage.blueprints[fill.blueprint].free.extended().count() as f64);
+        keep_lowest(&mut best, |fill| self.context.template_nodes[fill.template_node].free.extended().count() as f64);
 
         let spreads = !self.market.classes[anchor].class.shape.spread.is_empty();
         let is_peer = |fill: &Fill, of: &Fill| {
             self.market.similar[group_of(of)].contains(&group_of(fill))
                 && (spreads || fill.pattern.len() >= of.pattern.len())
         };
-        fills.iter().filter(|fill| best.iter().any(|it| it.blueprint == fill.blueprint || is_peer(fill, it))).collect()
+        fills
+            .iter()
+            .filter(|fill| best.iter().any(|it| it.template_node == fill.template_node || is_peer(fill, it)))
+            .collect()
     }
 
     fn cost(&self, expander: Expander, fill: &Fill, anchor: ClassId) -> f64 {
-        let blueprint = &self.stage.blueprints[fill.blueprint];
-        let group = blueprint.group;
+        let template_node = &self.context.template_nodes[fill.template_node];
+        let group = template_node.group;
         match expander {
-            Expander::LeastWaste => waste(&fill.load, &blueprint.host.node.capacity),
-            Expander::Price => self.stage.groups[group].spec.price_per_hour.map_or(f64::INFINITY, |it| it / fill.worth),
+            Expander::LeastWaste => waste(&fill.load, &template_node.host.node.capacity),
+            Expander::Price => {
+                self.context.groups[group].spec.price_per_hour.map_or(f64::INFINITY, |it| it / fill.worth)
+            }
             Expander::LeastNodes => {
                 // In units of the anchor pod, so that one large pod weighs as much as several small ones.
                 let unit = &self.market.classes[anchor].class.shape.requests;
@@ -88,11 +93,14 @@ impl Packer<'_> {
 
     /// How many of the pods in line the fill's group could take, grown to its maximum.
     fn reach(&self, fill: &Fill) -> f64 {
-        let blueprint = &self.stage.blueprints[fill.blueprint];
-        let headroom = self.stage.groups[blueprint.group].spec.max_size - self.totals.by_group[blueprint.group];
+        let template_node = &self.context.template_nodes[fill.template_node];
+        let headroom =
+            self.context.groups[template_node.group].spec.max_size - self.totals.by_group[template_node.group];
         let (mut nodes_left, mut pods) = (f64::from(headroom), 0.0);
-        for (buyer, queue) in self.market.classes.iter().zip(&self.queues).filter(|(it, _)| it.suits[fill.blueprint]) {
-            let per_node = copies(&buyer.class.shape.requests, &blueprint.free).max(1) as f64;
+        for (buyer, queue) in
+            self.market.classes.iter().zip(&self.queues).filter(|(it, _)| it.suits[fill.template_node])
+        {
+            let per_node = copies(&buyer.class.shape.requests, &template_node.free).max(1) as f64;
             let taken = (queue.pods.len() as f64).min((nodes_left * per_node + 1e-9).floor());
             nodes_left -= taken / per_node;
             pods += taken;
@@ -106,17 +114,17 @@ impl Packer<'_> {
             queues.flat_map(|(buyer, queue)| queue.pods.iter().map(|_| buyer.class.shape.priority)).collect();
         unplaced.sort_by(|a, b| b.cmp(a));
 
-        let sim = &self.stage.sim;
+        let sim = &self.context.sim;
         let (mut load, mut capacity) = <(Resources, Resources)>::default();
         for purchase in &self.bought {
             capacity.add(&sim.node(purchase.node).capacity);
             sim.placed_on(purchase.node).for_each(|pod| load.add(&sim.pod(pod).shape.requests));
         }
-        let groups = || self.bought.iter().map(|purchase| self.stage.blueprints[purchase.blueprint].group);
-        let costs = self.stage.options.expanders.iter().chain(&TIE_BREAKS).map(|expander| match expander {
+        let groups = || self.bought.iter().map(|purchase| self.context.template_nodes[purchase.template_node].group);
+        let costs = self.context.options.expanders.iter().chain(&TIE_BREAKS).map(|expander| match expander {
             Expander::LeastWaste => waste(&load, &capacity),
             Expander::Price => {
-                groups().map(|it| self.stage.groups[it].spec.price_per_hour.unwrap_or(f64::INFINITY)).sum()
+                groups().map(|it| self.context.groups[it].spec.price_per_hour.unwrap_or(f64::INFINITY)).sum()
             }
             Expander::LeastNodes => self.bought.len() as f64,
             Expander::Priority => groups().map(|group| self.demerit(group)).fold(f64::MIN, f64::max),

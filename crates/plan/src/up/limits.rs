@@ -1,17 +1,17 @@
 //! How much more each group, and the cluster, may grow.
 
+use crate::context::{PlanningContext, cores_and_memory};
 use crate::gpus;
-use crate::groups::{Blueprint, Group};
-use crate::stage::{Stage, cores_and_memory};
+use crate::groups::{Group, TemplateNodeInfo};
 use bellows_model::quantity::format_bytes;
-use bellows_model::{Origin, PodCode};
+use bellows_model::{Origin, UnschedulableReason};
 
 /// What exists, is on its way or has been planned.
 #[derive(Clone, Debug)]
 pub(super) struct Totals {
     pub by_group: Vec<u32>,
     /// The part of its group that is in its zone.
-    pub by_blueprint: Vec<u32>,
+    pub by_template_node: Vec<u32>,
     nodes: i64,
     cores: i64,
     memory: i64,
@@ -19,22 +19,22 @@ pub(super) struct Totals {
 }
 
 impl Totals {
-    pub fn new(stage: &Stage) -> Self {
-        let by_group = stage.groups.iter().map(|group| group.size()).collect();
-        let in_zone = |it: &Blueprint| {
-            stage.groups[it.group].members.iter().filter(|node| node.zone() == it.zone.as_ref()).count() as u32
+    pub fn new(context: &PlanningContext) -> Self {
+        let by_group = context.groups.iter().map(|group| group.size()).collect();
+        let in_zone = |it: &TemplateNodeInfo| {
+            context.groups[it.group].members.iter().filter(|node| node.zone() == it.zone.as_ref()).count() as u32
         };
-        let by_blueprint = stage.blueprints.iter().map(in_zone).collect();
-        let mut totals = Self { by_group, by_blueprint, nodes: 0, cores: 0, memory: 0, gpus: Vec::new() };
-        for seat in &stage.seats {
-            totals.count(cores_and_memory(stage.sim.node(seat.id)), 1);
-            gpus::add(&mut totals.gpus, stage.sim.node(seat.id), 1, &stage.options);
+        let by_template_node = context.template_nodes.iter().map(in_zone).collect();
+        let mut totals = Self { by_group, by_template_node, nodes: 0, cores: 0, memory: 0, gpus: Vec::new() };
+        for existing in &context.existing_nodes {
+            totals.count(cores_and_memory(context.sim.node(existing.id)), 1);
+            gpus::add(&mut totals.gpus, context.sim.node(existing.id), 1, &context.options);
         }
-        for (id, group) in stage.groups.iter().enumerate() {
-            let coming = i64::from(group.upcoming) + i64::from(group.standing);
-            let blueprint = stage.blueprints.iter().find(|blueprint| blueprint.group == id);
-            totals.count(blueprint.map_or((0, 0), |it| it.size), coming);
-            blueprint.iter().for_each(|it| gpus::add(&mut totals.gpus, &it.host.node, coming, &stage.options));
+        for (id, group) in context.groups.iter().enumerate() {
+            let coming = i64::from(group.upcoming) + i64::from(group.uncancellable_unfulfilled);
+            let template_node = context.template_nodes.iter().find(|template_node| template_node.group == id);
+            totals.count(template_node.map_or((0, 0), |it| it.size), coming);
+            template_node.iter().for_each(|it| gpus::add(&mut totals.gpus, &it.host.node, coming, &context.options));
         }
         totals
     }
@@ -45,65 +45,72 @@ impl Totals {
         self.memory = self.memory.saturating_add(memory.saturating_mul(nodes));
     }
 
-    pub fn add(&mut self, stage: &Stage, blueprint: usize, nodes: i32) {
-        self.by_blueprint[blueprint] = self.by_blueprint[blueprint].saturating_add_signed(nodes);
-        let blueprint = &stage.blueprints[blueprint];
-        gpus::add(&mut self.gpus, &blueprint.host.node, nodes.into(), &stage.options);
-        self.by_group[blueprint.group] = self.by_group[blueprint.group].saturating_add_signed(nodes);
-        self.count(blueprint.size, nodes.into());
+    pub fn add(&mut self, context: &PlanningContext, template_node: usize, nodes: i32) {
+        self.by_template_node[template_node] = self.by_template_node[template_node].saturating_add_signed(nodes);
+        let template_node = &context.template_nodes[template_node];
+        gpus::add(&mut self.gpus, &template_node.host.node, nodes.into(), &context.options);
+        self.by_group[template_node.group] = self.by_group[template_node.group].saturating_add_signed(nodes);
+        self.count(template_node.size, nodes.into());
     }
 
-    fn is_one_group_too_many(&self, stage: &Stage, blueprint: &Blueprint, max: u32) -> bool {
+    fn is_one_group_too_many(&self, context: &PlanningContext, template_node: &TemplateNodeInfo, max: u32) -> bool {
         let is_created = |(group, size): &(&Group, &u32)| {
             group.spec.origin == Origin::Autoprovisioned || (group.is_proposed() && **size > 0)
         };
-        stage.groups[blueprint.group].is_proposed()
-            && self.by_group[blueprint.group] == 0
-            && stage.groups.iter().zip(&self.by_group).filter(is_created).count() >= max as usize
+        context.groups[template_node.group].is_proposed()
+            && self.by_group[template_node.group] == 0
+            && context.groups.iter().zip(&self.by_group).filter(is_created).count() >= max as usize
     }
 
     /// Why one more such node may not be added.
-    pub fn refusal(&self, stage: &Stage, blueprint: &Blueprint) -> Option<(PodCode, String)> {
-        let (group, options) = (&stage.groups[blueprint.group], &stage.options);
-        if let Some(barred) = &group.barred {
-            return Some(barred.clone());
+    pub fn refusal(
+        &self,
+        context: &PlanningContext,
+        template_node: &TemplateNodeInfo,
+    ) -> Option<(UnschedulableReason, String)> {
+        let (group, options) = (&context.groups[template_node.group], &context.options);
+        if let Some(scale_up_blocked) = &group.scale_up_blocked {
+            return Some(scale_up_blocked.clone());
         }
-        if self.by_group[blueprint.group] >= group.spec.ceiling() {
-            return Some((PodCode::GroupAtMax, format!("the group is at its maximum size of {}", group.spec.max_size)));
+        if self.by_group[template_node.group] >= group.spec.effective_max_size() {
+            return Some((
+                UnschedulableReason::GroupAtMax,
+                format!("the group is at its maximum size of {}", group.spec.max_size),
+            ));
         }
         if let Some((zone, cause)) =
-            blueprint.zone.as_ref().and_then(|zone| group.spec.closed_zones.get_key_value(zone))
+            template_node.zone.as_ref().and_then(|zone| group.spec.closed_zones.get_key_value(zone))
         {
-            return Some((PodCode::GroupBackedOff, format!("zone {zone} is backed off: {cause}")));
+            return Some((UnschedulableReason::GroupBackedOff, format!("zone {zone} is backed off: {cause}")));
         }
-        if group.trial_slots.is_some_and(|slots| self.by_group[blueprint.group] - group.size() >= slots) {
+        if group.probe_allowance.is_some_and(|slots| self.by_group[template_node.group] - group.size() >= slots) {
             return Some((
-                PodCode::GroupBackedOff,
+                UnschedulableReason::GroupBackedOff,
                 "its last machines did not come up, so one is tried before any more".into(),
             ));
         }
-        if group.needs_probe() && self.by_group[blueprint.group] > 0 {
+        if group.has_unknown_capacity() && self.by_group[template_node.group] > 0 {
             return Some((
-                PodCode::TemplateUnknown,
+                UnschedulableReason::TemplateUnknown,
                 "the size of its nodes is unknown until one of them is ready".into(),
             ));
         }
-        let (cores, memory) = blueprint.size;
+        let (cores, memory) = template_node.size;
         let limit = if let Some(max) = options.max_nodes_total.filter(|&max| self.nodes >= max.into()) {
             format!("--max-nodes-total of {max}")
         } else if self.cores.saturating_add(cores) > *options.cores_total.end() {
             format!("--cores-total of {}", options.cores_total.end())
         } else if self.memory.saturating_add(memory) > *options.memory_total.end() {
             format!("--memory-total of {}", format_bytes(*options.memory_total.end()))
-        } else if let Some(limit) = gpus::broken_limit(&self.gpus, &blueprint.host.node, 1, options) {
+        } else if let Some(limit) = gpus::broken_limit(&self.gpus, &template_node.host.node, 1, options) {
             limit
         } else if let Some(max) =
-            options.max_autoprovisioned_groups.filter(|&max| self.is_one_group_too_many(stage, blueprint, max))
+            options.max_autoprovisioned_groups.filter(|&max| self.is_one_group_too_many(context, template_node, max))
         {
             format!("--max-autoprovisioned-node-group-count of {max}")
         } else {
             return None;
         };
-        Some((PodCode::ClusterLimit, format!("another node would pass the {limit}")))
+        Some((UnschedulableReason::ClusterLimit, format!("another node would pass the {limit}")))
     }
 }

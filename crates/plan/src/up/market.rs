@@ -5,15 +5,15 @@ use super::demand::{Class, Entitlement};
 use super::ordering::placement_order;
 use super::priorities::group_priorities;
 use crate::Expander;
+use crate::context::PlanningContext;
 use crate::groups::GroupId;
-use crate::stage::Stage;
 use bellows_model::{Resources, keys};
 use std::hash::BuildHasher;
 
 /// An index into [`Market::classes`], which stand in the order in which they are placed.
 pub(super) type ClassId = usize;
 /// An index into the stage's blueprints.
-pub(super) type BlueprintId = usize;
+pub(super) type TemplateNodeId = usize;
 
 #[derive(Debug)]
 pub(super) struct Buyer {
@@ -40,76 +40,81 @@ pub(super) struct Market {
 }
 
 impl Market {
-    pub fn new(stage: &mut Stage, classes: Vec<Class>, seed: u64) -> Self {
-        let mut suits = vec![Vec::with_capacity(stage.blueprints.len()); classes.len()];
-        for blueprint in stage.blueprints.iter().filter(|_| !classes.is_empty()) {
-            let before = stage.sim.checkpoint();
-            let node = blueprint.build(&mut stage.sim);
+    pub fn new(context: &mut PlanningContext, classes: Vec<Class>, seed: u64) -> Self {
+        let mut suits = vec![Vec::with_capacity(context.template_nodes.len()); classes.len()];
+        for template_node in context.template_nodes.iter().filter(|_| !classes.is_empty()) {
+            let before = context.sim.checkpoint();
+            let node = template_node.build(&mut context.sim);
             for (class, suits) in classes.iter().zip(&mut suits) {
                 suits.push(
                     !matches!(class.entitlement, Entitlement::Withheld(..))
-                        && stage.sim.check_alone(class.pods[0], node).is_ok(),
+                        && context.sim.run_node_filters(class.pods[0], node).is_ok(),
                 );
             }
-            stage.sim.rollback(before);
+            context.sim.rollback(before);
         }
-        let buyers = classes.into_iter().zip(suits).map(|(class, suits)| Buyer::new(stage, class, suits)).collect();
+        let buyers = classes.into_iter().zip(suits).map(|(class, suits)| Buyer::new(context, class, suits)).collect();
 
-        let uses = |expander| stage.options.expanders.contains(&expander);
-        let unpriced = stage.groups.iter().filter(|group| uses(Expander::Price) && group.spec.price_per_hour.is_none());
+        let uses = |expander| context.options.expanders.contains(&expander);
+        let unpriced =
+            context.groups.iter().filter(|group| uses(Expander::Price) && group.spec.price_per_hour.is_none());
         match unpriced.map(|group| group.spec.name.as_str()).collect::<Vec<_>>() {
             names if names.is_empty() => {}
-            names if names.len() == stage.groups.len() => {
-                stage.warnings.push("no node group has a price, so the price expander falls back to least waste".into())
-            }
-            names => {
-                stage.warnings.push(format!("the price expander puts groups with no price last: {}", names.join(", ")))
-            }
+            names if names.len() == context.groups.len() => context
+                .warnings
+                .push("no node group has a price, so the price expander falls back to least waste".into()),
+            names => context
+                .warnings
+                .push(format!("the price expander puts groups with no price last: {}", names.join(", "))),
         }
         let priorities =
-            if uses(Expander::Priority) { group_priorities(stage) } else { vec![None; stage.groups.len()] };
+            if uses(Expander::Priority) { group_priorities(context) } else { vec![None; context.groups.len()] };
         let draw = |name: &str| rustc_hash::FxBuildHasher.hash_one((name, seed, name));
         Self {
-            classes: placement_order(stage, buyers),
+            classes: placement_order(context, buyers),
             priorities,
-            lottery: stage.groups.iter().map(|group| draw(&group.spec.name)).collect(),
-            similar: similar_groups(stage),
+            lottery: context.groups.iter().map(|group| draw(&group.spec.name)).collect(),
+            similar: similar_groups(context),
         }
     }
 }
 
 impl Buyer {
-    fn new(stage: &Stage, class: Class, mut suits: Vec<bool>) -> Self {
+    fn new(context: &PlanningContext, class: Class, mut suits: Vec<bool>) -> Self {
         // A group is created only for pods that no existing one suits.
-        let existing = stage.blueprints.partition_point(|blueprint| !stage.groups[blueprint.group].is_proposed());
+        let existing =
+            context.template_nodes.partition_point(|template_node| !context.groups[template_node.group].is_proposed());
         if suits[..existing].contains(&true) {
             suits[existing..].fill(false);
         }
-        let offers = || stage.blueprints.iter().zip(&suits);
+        let offers = || context.template_nodes.iter().zip(&suits);
         let mut zone_bound = Vec::new();
-        for (pair, suit) in stage.blueprints.windows(2).zip(suits.windows(2)) {
+        for (pair, suit) in context.template_nodes.windows(2).zip(suits.windows(2)) {
             if pair[0].group == pair[1].group
-                && stage.groups[pair[0].group].spans_zones()
+                && context.groups[pair[0].group].spans_zones()
                 && suit[0] != suit[1]
                 && zone_bound.last() != Some(&pair[0].group)
             {
                 zone_bound.push(pair[0].group);
             }
         }
-        let has_sure_offer = offers().any(|(blueprint, &suits)| {
-            let group = &stage.groups[blueprint.group];
+        let has_sure_offer = offers().any(|(template_node, &suits)| {
+            let group = &context.groups[template_node.group];
             suits
-                && !zone_bound.contains(&blueprint.group)
-                && group.barred.is_none()
-                && group.size() < group.spec.ceiling()
+                && !zone_bound.contains(&template_node.group)
+                && group.scale_up_blocked.is_none()
+                && group.size() < group.spec.effective_max_size()
         });
         let costs = offers()
-            .filter(|(blueprint, suits)| **suits && !stage.groups[blueprint.group].needs_probe())
-            .filter_map(|(blueprint, _)| {
-                Some(stage.groups[blueprint.group].spec.price_per_hour? * share(&class.shape.requests, &blueprint.free))
+            .filter(|(template_node, suits)| **suits && !context.groups[template_node.group].has_unknown_capacity())
+            .filter_map(|(template_node, _)| {
+                Some(
+                    context.groups[template_node.group].spec.price_per_hour?
+                        * share(&class.shape.requests, &template_node.free),
+                )
             });
         let makes_volumes =
-            class.shape.is_owned_by("StatefulSet") && stage.sim.waiting_classes(class.pods[0]).next().is_some();
+            class.shape.is_owned_by("StatefulSet") && context.sim.waiting_classes(class.pods[0]).next().is_some();
         let spreads = class.shape.spread.iter().any(|rule| rule.topology_key != keys::HOSTNAME);
         let worth = costs.reduce(f64::min).unwrap_or(0.0).max(1e-9);
         Self { worth, prefers_spread: makes_volumes || spreads, zone_bound, has_sure_offer, suits, class }

@@ -2,7 +2,7 @@
 
 use super::demand::Entitlement;
 use super::market::{Buyer, share};
-use crate::stage::Stage;
+use crate::context::PlanningContext;
 use bellows_model::Resources;
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -12,13 +12,13 @@ use std::cmp::Reverse;
 
 /// Highest priority first, then those with the least choice, then the largest. Classes that are
 /// linked by required affinity stay together, each after those that it must be near.
-pub(super) fn placement_order(stage: &Stage, mut buyers: Vec<Buyer>) -> Vec<Buyer> {
+pub(super) fn placement_order(context: &PlanningContext, mut buyers: Vec<Buyer>) -> Vec<Buyer> {
     let mut largest = Resources::default();
-    stage
-        .blueprints
+    context
+        .template_nodes
         .iter()
-        .filter(|it| !stage.groups[it.group].needs_probe())
-        .for_each(|blueprint| largest.raise_to(&blueprint.free));
+        .filter(|it| !context.groups[it.group].has_unknown_capacity())
+        .for_each(|template_node| largest.raise_to(&template_node.free));
     buyers.sort_by_cached_key(|buyer| {
         let class = &buyer.class;
         let size = (share(&class.shape.requests, &largest) * 1e9) as u64;
@@ -34,13 +34,15 @@ pub(super) fn placement_order(stage: &Stage, mut buyers: Vec<Buyer>) -> Vec<Buye
     let classes: Vec<NodeIndex> = buyers.iter().map(|_| graph.add_node(())).collect();
     let mut rules = FxHashMap::default();
     for (buyer, &class) in buyers.iter().zip(&classes) {
-        for wanted in stage.sim.affinity_tokens(buyer.class.pods[0]).0 {
+        for wanted in context.sim.affinity_dependencies(buyer.class.pods[0]).0 {
             let rule = *rules.entry(wanted).or_insert_with(|| graph.add_node(()));
             graph.add_edge(class, rule, ());
         }
     }
     for (buyer, &class) in buyers.iter().zip(&classes) {
-        for &rule in stage.sim.affinity_tokens(buyer.class.pods[0]).1.iter().filter_map(|offered| rules.get(offered)) {
+        for &rule in
+            context.sim.affinity_dependencies(buyer.class.pods[0]).1.iter().filter_map(|offered| rules.get(offered))
+        {
             graph.add_edge(rule, class, ());
         }
     }

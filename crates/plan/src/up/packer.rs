@@ -2,10 +2,10 @@
 
 use super::demand::Entitlement;
 use super::limits::Totals;
-use super::market::{BlueprintId, ClassId, Market, share};
+use super::market::{ClassId, Market, TemplateNodeId, share};
+use crate::context::PlanningContext;
 use crate::groups::GroupId;
-use crate::stage::Stage;
-use bellows_fit::{Misfit, NodeId, PodId};
+use bellows_fit::{FilterFailure, NodeId, PodId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 
@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Purchase {
     pub node: NodeId,
-    pub blueprint: BlueprintId,
+    pub template_node: TemplateNodeId,
     /// Its group spans zones, and it is the one node on which pods may bet on the zone.
     pub is_bet: bool,
 }
@@ -29,7 +29,7 @@ pub(super) struct Queue {
 }
 
 pub(super) struct Packer<'a> {
-    pub stage: &'a mut Stage,
+    pub context: &'a mut PlanningContext,
     pub market: &'a Market,
     pub class_of: FxHashMap<PodId, ClassId>,
     pub queues: Vec<Queue>,
@@ -47,55 +47,57 @@ pub(super) struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    pub fn new(stage: &'a mut Stage, market: &'a Market) -> Self {
-        let seats =
-            stage.seats.iter().filter(|seat| !market.classes.is_empty() && !seat.draining && !seat.is_being_deleted());
-        let mut open: Vec<_> = seats.collect();
+    pub fn new(context: &'a mut PlanningContext, market: &'a Market) -> Self {
+        let existing_nodes = context
+            .existing_nodes
+            .iter()
+            .filter(|existing| !market.classes.is_empty() && !existing.draining && !existing.is_being_deleted());
+        let mut open: Vec<_> = existing_nodes.collect();
         // The fullest first, so that idle nodes stay free to go.
-        open.sort_by_cached_key(|seat| {
-            let idle = share(stage.sim.free(seat.id), &stage.sim.node(seat.id).allocatable);
-            (seat.starting.is_some(), !seat.ready, (idle * 1e9) as i64)
+        open.sort_by_cached_key(|existing| {
+            let idle = share(context.sim.free(existing.id), &context.sim.node(existing.id).allocatable);
+            (existing.starting.is_some(), !existing.ready, (idle * 1e9) as i64)
         });
         let classes = market.classes.iter().map(|buyer| &buyer.class.pods);
         Self {
-            open: open.into_iter().map(|seat| seat.id).collect(),
+            open: open.into_iter().map(|existing| existing.id).collect(),
             class_of: classes
                 .clone()
                 .enumerate()
                 .flat_map(|(id, pods)| pods.iter().map(move |&pod| (pod, id)))
                 .collect(),
             queues: classes.map(|pods| Queue { pods: pods.iter().copied().collect(), ..Queue::default() }).collect(),
-            totals: Totals::new(stage),
+            totals: Totals::new(context),
             upcoming: Vec::new(),
             bought: Vec::new(),
             unsure: FxHashMap::default(),
             log: Vec::new(),
             domains_at_first: 0,
-            stage,
+            context,
             market,
         }
     }
 
     /// Adds a node to the simulation and opens it to pods.
-    pub fn add(&mut self, blueprint: BlueprintId, is_bet: bool) -> Purchase {
-        let group = self.stage.blueprints[blueprint].group;
-        let node = self.stage.blueprints[blueprint].build(&mut self.stage.sim);
-        if self.stage.groups[group].spans_zones() {
+    pub fn add(&mut self, template_node: TemplateNodeId, is_bet: bool) -> Purchase {
+        let group = self.context.template_nodes[template_node].group;
+        let node = self.context.template_nodes[template_node].build(&mut self.context.sim);
+        if self.context.groups[group].spans_zones() {
             self.unsure.insert(node, (group, is_bet));
         }
         self.open.push(node);
-        Purchase { node, blueprint, is_bet }
+        Purchase { node, template_node, is_bet }
     }
 
-    pub fn buy(&mut self, blueprint: BlueprintId, is_bet: bool) -> NodeId {
-        let purchase = self.add(blueprint, is_bet);
-        self.totals.add(self.stage, blueprint, 1);
+    pub fn buy(&mut self, template_node: TemplateNodeId, is_bet: bool) -> NodeId {
+        let purchase = self.add(template_node, is_bet);
+        self.totals.add(self.context, template_node, 1);
         self.bought.push(purchase);
         purchase.node
     }
 
     pub fn is_new(&self, node: NodeId) -> bool {
-        node.index() >= self.stage.seats.len() + self.upcoming.len()
+        node.index() >= self.context.existing_nodes.len() + self.upcoming.len()
     }
 
     /// Whether a class may count on a node of this group, given that the zone may be another.
@@ -108,13 +110,15 @@ impl<'a> Packer<'a> {
     #[inline]
     pub fn try_place(&mut self, class: ClassId, pod: PodId, node: NodeId) -> Result<(), bool> {
         let details = &self.market.classes[class].class;
-        if !self.stage.sim.free(node).covers(&details.shape.requests) {
+        if !self.context.sim.free(node).covers(&details.shape.requests) {
             return Err(false);
         }
         let is_entitled = match details.entitlement {
             Entitlement::Full => true,
             Entitlement::Withheld(..) => !self.is_new(node),
-            Entitlement::NewNodeOnly => self.stage.seats.get(node.index()).is_none_or(|seat| seat.starting.is_some()),
+            Entitlement::NewNodeOnly => {
+                self.context.existing_nodes.get(node.index()).is_none_or(|existing| existing.starting.is_some())
+            }
             Entitlement::FirstNode(_) => self.is_new(node),
         };
         if !is_entitled
@@ -122,17 +126,17 @@ impl<'a> Packer<'a> {
         {
             return Err(false);
         }
-        self.stage
+        self.context
             .sim
             .try_place(pod, node)
-            .map_err(|misfit| matches!(misfit, Misfit::Skew(_) | Misfit::Affinity(_)))?;
+            .map_err(|misfit| matches!(misfit, FilterFailure::Skew(_) | FilterFailure::Affinity(_)))?;
         self.record(pod);
         Ok(())
     }
 
     pub fn record(&mut self, pod: PodId) {
         if self.log.is_empty() {
-            self.domains_at_first = self.stage.sim.domains_founded();
+            self.domains_at_first = self.context.sim.domain_generation();
         }
         self.log.push(pod);
     }
@@ -179,7 +183,7 @@ impl<'a> Packer<'a> {
             }
         }
         for queue in &mut self.queues {
-            queue.pods.retain(|&pod| self.stage.sim.node_of(pod).is_none());
+            queue.pods.retain(|&pod| self.context.sim.node_of(pod).is_none());
         }
     }
 

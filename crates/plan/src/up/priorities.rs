@@ -1,26 +1,26 @@
 //! Reads upstream's priority expander ConfigMap.
 
-use crate::stage::Stage;
+use crate::context::PlanningContext;
 use bellows_model::{ObjectKey, keys};
 use regex::Regex;
 use std::collections::BTreeMap;
 
 /// Each group's highest matching priority. A ConfigMap that cannot be used ranks no group, with a warning.
-pub(super) fn group_priorities(stage: &mut Stage) -> Vec<Option<i64>> {
-    let key = ObjectKey::new(stage.options.namespace.clone(), keys::PRIORITY_CONFIG_MAP);
-    let tiers = match stage.snapshot.priority_configs.get(&key) {
+pub(super) fn group_priorities(context: &mut PlanningContext) -> Vec<Option<i64>> {
+    let key = ObjectKey::new(context.options.namespace.clone(), keys::PRIORITY_CONFIG_MAP);
+    let tiers = match context.snapshot.priority_configs.get(&key) {
         None => Err("does not exist".into()),
         Some(config) => config.priorities.as_deref().ok_or("has no key \"priorities\"".into()).and_then(parse),
     };
     let tiers = tiers.unwrap_or_else(|cause| {
-        stage.warnings.push(format!("the priority expander has no effect: ConfigMap {key} {cause}"));
+        context.warnings.push(format!("the priority expander has no effect: ConfigMap {key} {cause}"));
         Vec::new()
     });
     let priority_of = |name: &str| tiers.iter().filter(|(_, pattern)| pattern.is_match(name)).map(|tier| tier.0).max();
     // As upstream has it, a priority below -1 is no better than none.
     let priorities: Vec<_> =
-        stage.groups.iter().map(|group| priority_of(&group.spec.name).filter(|&priority| priority >= -1)).collect();
-    let unranked = stage
+        context.groups.iter().map(|group| priority_of(&group.spec.name).filter(|&priority| priority >= -1)).collect();
+    let unranked = context
         .groups
         .iter()
         .zip(&priorities)
@@ -28,9 +28,9 @@ pub(super) fn group_priorities(stage: &mut Stage) -> Vec<Option<i64>> {
     match unranked.map(|(group, _)| group.spec.name.as_str()).collect::<Vec<_>>() {
         names if names.is_empty() => {}
         _ if priorities.iter().all(Option::is_none) => {
-            stage.warnings.push("the priority expander has no effect: its patterns match no group".into())
+            context.warnings.push("the priority expander has no effect: its patterns match no group".into())
         }
-        names => stage
+        names => context
             .warnings
             .push(format!("the priority expander puts groups that no pattern matches last: {}", names.join(", "))),
     }

@@ -42,8 +42,10 @@ impl Packer<'_> {
         let wanted = |id: &usize| {
             self.market.classes.iter().zip(&self.queues).any(|(it, queue)| it.suits[*id] && !queue.pods.is_empty())
         };
-        let mut favourites: Vec<GroupId> =
-            (0..self.stage.blueprints.len()).filter(wanted).map(|id| self.stage.blueprints[id].group).collect();
+        let mut favourites: Vec<GroupId> = (0..self.context.template_nodes.len())
+            .filter(wanted)
+            .map(|id| self.context.template_nodes[id].group)
+            .collect();
         favourites.dedup();
 
         let is_borne_out = self.buy_mix();
@@ -64,9 +66,9 @@ impl Packer<'_> {
             return;
         }
         self.reset(&outset);
-        let start = self.stage.sim.work();
+        let start = self.context.sim.work();
         self.pack(&outset, None);
-        let cost = self.stage.sim.work() - start + self.log.len() as u64 * 4;
+        let cost = self.context.sim.work() - start + self.log.len() as u64 * 4;
         // Choosing node by node can end badly, as with a large node for the last few pods.
         favourites.truncate(if favourites.len() < 2 { 0 } else { (SEARCH_BUDGET / cost.max(1)) as usize });
         let mut best = (self.verdict(), self.layout());
@@ -92,7 +94,7 @@ impl Packer<'_> {
         for _ in 0..MAX_ROUNDS {
             self.buy_greedily(favourite);
             let after_buying = (self.unplaced(), self.bought.len());
-            if spreads && self.domains_at_first != self.stage.sim.domains_founded() {
+            if spreads && self.domains_at_first != self.context.sim.domain_generation() {
                 // The new nodes come up together, and each is a domain for pods placed "before" it.
                 self.restore(outset, &self.layout());
             }
@@ -104,7 +106,7 @@ impl Packer<'_> {
     }
 
     fn layout(&self) -> Layout {
-        let placed = |pod: PodId| Some((pod, self.stage.sim.node_of(pod)?));
+        let placed = |pod: PodId| Some((pod, self.context.sim.node_of(pod)?));
         Layout {
             bought: self.bought.clone(),
             placements: self.placement_order().into_iter().filter_map(placed).collect(),
@@ -113,7 +115,7 @@ impl Packer<'_> {
 
     pub fn outset(&self) -> Outset {
         Outset {
-            checkpoint: self.stage.sim.checkpoint(),
+            checkpoint: self.context.sim.checkpoint(),
             queues: self.queues.clone(),
             open: self.open.len(),
             totals: self.totals.clone(),
@@ -121,8 +123,8 @@ impl Packer<'_> {
     }
 
     pub fn reset(&mut self, outset: &Outset) {
-        self.stage.sim.rollback(outset.checkpoint);
-        let nodes = self.stage.sim.node_count();
+        self.context.sim.rollback(outset.checkpoint);
+        let nodes = self.context.sim.node_count();
         self.unsure.retain(|node, _| node.index() < nodes);
         self.queues.clone_from(&outset.queues);
         self.open.truncate(outset.open);
@@ -134,9 +136,9 @@ impl Packer<'_> {
     /// Adds all of a layout's nodes, then its pods: where it had them if they fit, else anywhere.
     fn restore(&mut self, outset: &Outset, layout: &Layout) {
         self.reset(outset);
-        let existing = self.stage.sim.node_count();
+        let existing = self.context.sim.node_count();
         let rebuilt: FxHashMap<NodeId, NodeId> =
-            layout.bought.iter().map(|it| (it.node, self.buy(it.blueprint, it.is_bet))).collect();
+            layout.bought.iter().map(|it| (it.node, self.buy(it.template_node, it.is_bet))).collect();
         let now_at = |node: NodeId| if node.index() < existing { Some(node) } else { rebuilt.get(&node).copied() };
         self.place_as_planned(layout.placements.iter().filter_map(|&(pod, node)| Some((pod, now_at(node)?))).collect());
         self.use_free_room();
@@ -146,15 +148,15 @@ impl Packer<'_> {
     fn drop_spare_nodes(&mut self, outset: &Outset) {
         let mut replays = SEARCH_BUDGET / (self.log.len() as u64 + 1);
         'scan: loop {
-            let sim = &self.stage.sim;
+            let sim = &self.context.sim;
             let (mut suspects, mut havens) = (self.bought.clone(), Havens::default());
             suspects.reverse();
             suspects.sort_by_cached_key(|it| -(share(sim.free(it.node), &sim.node(it.node).allocatable) * 1e9) as i64);
             for suspect in suspects {
-                let sim = &self.stage.sim;
+                let sim = &self.context.sim;
                 let pods: Vec<PodId> = sim.placed_on(suspect.node).collect();
                 // Other placements may rest on these pods, so the whole layout has to be tried again.
-                let needs_replay = pods.iter().any(|&pod| sim.is_entangled(pod));
+                let needs_replay = pods.iter().any(|&pod| sim.is_order_dependent(pod));
                 let (checkpoint, logged) = (sim.checkpoint(), self.log.len());
                 if (needs_replay && replays == 0)
                     || !pods.iter().all(|&pod| self.has_haven(pod, suspect.node, &mut havens))
@@ -167,7 +169,7 @@ impl Packer<'_> {
                     continue;
                 }
                 let without = is_spare.then(|| self.layout());
-                self.stage.sim.rollback(checkpoint);
+                self.context.sim.rollback(checkpoint);
                 self.log.truncate(logged);
                 if let Some(mut without) = without {
                     replays -= 1;
@@ -190,7 +192,7 @@ impl Packer<'_> {
     }
 
     fn has_haven(&mut self, pod: PodId, home: NodeId, havens: &mut Havens) -> bool {
-        let (sim, class) = (&mut self.stage.sim, self.class_of[&pod]);
+        let (sim, class) = (&mut self.context.sim, self.class_of[&pod]);
         let requests = &self.market.classes[class].class.shape.requests;
         let mut might_take = |node: &NodeId| sim.free(*node).covers(requests) && sim.might_take(pod, *node);
         let nodes = havens.entry(class).or_insert_with(|| self.open.iter().copied().filter(&mut might_take).collect());
@@ -199,8 +201,8 @@ impl Packer<'_> {
     }
 
     fn rehouse(&mut self, node: NodeId, pods: &[PodId], havens: &Havens) -> bool {
-        pods.iter().for_each(|&pod| self.stage.sim.unplace(pod));
-        self.stage.sim.retire_node(node);
+        pods.iter().for_each(|&pod| self.context.sim.unplace(pod));
+        self.context.sim.remove_node(node);
         pods.iter().all(|&pod| {
             let class = self.class_of[&pod];
             havens[&class].iter().any(|&haven| self.try_place(class, pod, haven).is_ok())
@@ -210,6 +212,6 @@ impl Packer<'_> {
     fn forget(&mut self, purchase: Purchase) {
         self.bought.retain(|it| it.node != purchase.node);
         self.unsure.remove(&purchase.node);
-        self.totals.add(self.stage, purchase.blueprint, -1);
+        self.totals.add(self.context, purchase.template_node, -1);
     }
 }

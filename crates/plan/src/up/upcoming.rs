@@ -1,6 +1,6 @@
 //! Nodes that are on their way, and keeping pods on the nodes that were bought for them.
 
-use super::market::{BlueprintId, Buyer};
+use super::market::{Buyer, TemplateNodeId};
 use super::packer::Packer;
 use crate::groups::GroupId;
 use bellows_fit::{NodeId, PodId};
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 /// Packing the same pods afresh can need more nodes than the packing that chose those nodes, and
 /// the difference would be bought a second time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Expected {
+pub struct Nomination {
     pod: ObjectKey,
     place: Place,
 }
@@ -29,50 +29,53 @@ enum Place {
 impl Packer<'_> {
     fn add_upcoming(&mut self) {
         let pods = self.class_of.len();
-        for id in 0..self.stage.groups.len() {
-            let of_group = (0..self.stage.blueprints.len()).filter(|&it| self.stage.blueprints[it].group == id);
-            let blueprints: Vec<BlueprintId> = of_group.collect();
-            let mut bet = self.wanted_zone(id, &blueprints);
-            let position =
-                |zone: &Str| blueprints.iter().position(|&it| self.stage.blueprints[it].zone.as_ref() == Some(zone));
+        for id in 0..self.context.groups.len() {
+            let of_group =
+                (0..self.context.template_nodes.len()).filter(|&it| self.context.template_nodes[it].group == id);
+            let template_nodes: Vec<TemplateNodeId> = of_group.collect();
+            let mut bet = self.wanted_zone(id, &template_nodes);
+            let position = |zone: &Str| {
+                template_nodes.iter().position(|&it| self.context.template_nodes[it].zone.as_ref() == Some(zone))
+            };
             let mut placed =
-                self.stage.groups[id].upcoming_zones.iter().filter_map(position).collect::<Vec<_>>().into_iter();
-            let most = pods + blueprints.len() + placed.len();
+                self.context.groups[id].upcoming_zones.iter().filter_map(position).collect::<Vec<_>>().into_iter();
+            let most = pods + template_nodes.len() + placed.len();
             // More nodes than pods change nothing, once every zone has one.
-            for _ in 0..(self.stage.groups[id].upcoming as usize).min(most) {
+            for _ in 0..(self.context.groups[id].upcoming as usize).min(most) {
                 if let Some(zone) = placed.next() {
-                    self.totals.by_blueprint[blueprints[zone]] += 1;
-                    let purchase = self.add(blueprints[zone], false);
+                    self.totals.by_template_node[template_nodes[zone]] += 1;
+                    let purchase = self.add(template_nodes[zone], false);
                     self.unsure.remove(&purchase.node);
                     self.upcoming.push(purchase);
                     continue;
                 }
                 // Clouds launch into the zone that has the fewest.
-                let Some(zone) =
-                    bet.or((0..blueprints.len()).min_by_key(|&zone| self.totals.by_blueprint[blueprints[zone]]))
+                let Some(zone) = bet
+                    .or((0..template_nodes.len())
+                        .min_by_key(|&zone| self.totals.by_template_node[template_nodes[zone]]))
                 else {
                     break;
                 };
-                self.totals.by_blueprint[blueprints[zone]] += 1;
-                let purchase = self.add(blueprints[zone], bet.take().is_some());
+                self.totals.by_template_node[template_nodes[zone]] += 1;
+                let purchase = self.add(template_nodes[zone], bet.take().is_some());
                 self.upcoming.push(purchase);
             }
         }
     }
 
     /// The zone that the first pod with no surer offer hopes a node of this group lands in.
-    fn wanted_zone(&self, group: GroupId, blueprints: &[BlueprintId]) -> Option<usize> {
+    fn wanted_zone(&self, group: GroupId, template_nodes: &[TemplateNodeId]) -> Option<usize> {
         let buyer = self.market.classes.iter().find(|it| it.zone_bound.contains(&group) && !it.has_sure_offer)?;
-        blueprints.iter().position(|&blueprint| buyer.suits[blueprint])
+        template_nodes.iter().position(|&template_node| buyer.suits[template_node])
     }
 
     /// Uses the room that exists or is on its way. As the scheduler departs from the previous plan, what is
     /// left of that plan can pack worse than a fresh start, so then both are tried.
-    pub fn fill_room(&mut self, expected: &[Expected]) {
+    pub fn fill_room(&mut self, expected: &[Nomination]) {
         // While more pods keep arriving, a fresh start would leave over only those that pack worst.
         let is_draining = self.is_live_burst() && self.hopefuls().map(|(_, pods)| pods).sum::<usize>() < expected.len();
         let outset = self.outset();
-        let fill = |packer: &mut Self, expected: &[Expected]| {
+        let fill = |packer: &mut Self, expected: &[Nomination]| {
             packer.upcoming.clear();
             packer.reset(&outset);
             packer.resume(expected);
@@ -92,8 +95,8 @@ impl Packer<'_> {
     }
 
     /// Adds the nodes that are on their way, and puts pods where the previous plan had them.
-    fn resume(&mut self, expected: &[Expected]) {
-        let sim = &self.stage.sim;
+    fn resume(&mut self, expected: &[Nomination]) {
+        let sim = &self.context.sim;
         let known = self.class_of.keys().filter(|_| !expected.is_empty());
         let pods: FxHashMap<&ObjectKey, PodId> = known.map(|&pod| (&sim.pod(pod).key, pod)).collect();
         let expected: Vec<(PodId, &Place)> =
@@ -101,7 +104,7 @@ impl Packer<'_> {
 
         // The scheduler gets to these before the other nodes exist, and so before they count as domains.
         let named = expected.iter().filter_map(|&(pod, place)| match place {
-            Place::Named(node) => Some((pod, *self.stage.node_ids.get(node)?)),
+            Place::Named(node) => Some((pod, *self.context.node_ids.get(node)?)),
             Place::Coming(..) => None,
         });
         self.place_as_planned(named.collect());
@@ -113,16 +116,16 @@ impl Packer<'_> {
         let mut planned = Vec::new();
         for (pod, place) in expected {
             let (group, number) = match place {
-                _ if self.stage.sim.node_of(pod).is_some() => continue,
+                _ if self.context.sim.node_of(pod).is_some() => continue,
                 Place::Named(node) => {
-                    planned.extend(self.stage.node_ids.get(node).map(|&node| (pod, node)));
+                    planned.extend(self.context.node_ids.get(node).map(|&node| (pod, node)));
                     continue;
                 }
                 Place::Coming(group, number) => (group, number),
             };
             let node = *chosen.entry(*number).or_insert_with(|| {
                 let nodes = vacant.get_mut(group)?;
-                let position = nodes.iter().position(|&node| self.stage.sim.check_alone(pod, node).is_ok())?;
+                let position = nodes.iter().position(|&node| self.context.sim.run_node_filters(pod, node).is_ok())?;
                 Some(nodes.remove(position))
             });
             planned.extend(node.map(|node| (pod, node)));
@@ -134,41 +137,45 @@ impl Packer<'_> {
     fn vacant_nodes(&self) -> FxHashMap<Str, Vec<NodeId>> {
         let mut vacant: FxHashMap<Str, Vec<NodeId>> = FxHashMap::default();
         let is_vacant = |node: &&NodeId| {
-            self.is_young(**node) && self.stage.sim.pods_on(**node).all(|pod| pod.shape.role != PodRole::Workload)
+            self.is_within_startup_time(**node)
+                && self.context.sim.pods_on(**node).all(|pod| pod.shape.role != PodRole::Workload)
         };
         for &node in self.open.iter().filter(is_vacant) {
             if let Some(group) = self.group_of(node) {
-                vacant.entry(self.stage.groups[group].spec.name.clone()).or_default().push(node);
+                vacant.entry(self.context.groups[group].spec.name.clone()).or_default().push(node);
             }
         }
         vacant
     }
 
-    fn is_young(&self, node: NodeId) -> bool {
-        self.stage.seats.get(node.index()).is_none_or(|seat| self.stage.around_seat(seat).is_young(&seat.node))
+    fn is_within_startup_time(&self, node: NodeId) -> bool {
+        self.context
+            .existing_nodes
+            .get(node.index())
+            .is_none_or(|existing| self.context.rules_for_node(existing).is_within_startup_time(&existing.node))
     }
 
-    pub fn expectations<'p>(&self, pods: impl Iterator<Item = &'p PodId> + Clone) -> Vec<Expected> {
-        let placed = pods.filter_map(|&pod| Some((pod, self.stage.sim.node_of(pod)?)));
-        if !placed.clone().any(|(_, node)| self.is_young(node)) {
+    pub fn expectations<'p>(&self, pods: impl Iterator<Item = &'p PodId> + Clone) -> Vec<Nomination> {
+        let placed = pods.filter_map(|&pod| Some((pod, self.context.sim.node_of(pod)?)));
+        if !placed.clone().any(|(_, node)| self.is_within_startup_time(node)) {
             return Vec::new();
         }
         let expectation = |(pod, node): (PodId, NodeId)| {
-            let place = match self.stage.seats.get(node.index()) {
-                Some(seat) => Place::Named(seat.node.name.clone()),
-                None => Place::Coming(self.stage.groups[self.group_of(node)?].spec.name.clone(), node.index()),
+            let place = match self.context.existing_nodes.get(node.index()) {
+                Some(existing) => Place::Named(existing.node.name.clone()),
+                None => Place::Coming(self.context.groups[self.group_of(node)?].spec.name.clone(), node.index()),
             };
-            Some(Expected { pod: self.stage.sim.pod(pod).key.clone(), place })
+            Some(Nomination { pod: self.context.sim.pod(pod).key.clone(), place })
         };
         placed.filter_map(expectation).collect()
     }
 
     fn group_of(&self, node: NodeId) -> Option<GroupId> {
-        if let Some(seat) = self.stage.seats.get(node.index()) {
-            return seat.membership.as_ref().map(|membership| membership.group);
+        if let Some(existing) = self.context.existing_nodes.get(node.index()) {
+            return existing.membership.as_ref().map(|membership| membership.group);
         }
         let purchases = if self.is_new(node) { &self.bought } else { &self.upcoming };
         let position = purchases.binary_search_by_key(&node, |purchase| purchase.node).ok()?;
-        Some(self.stage.blueprints[purchases[position].blueprint].group)
+        Some(self.context.template_nodes[purchases[position].template_node].group)
     }
 }

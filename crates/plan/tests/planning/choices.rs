@@ -2,8 +2,8 @@
 
 use crate::objects::*;
 use crate::{decide, world};
-use bellows_model::{NodeCode, NodeGroup, Plan, PodCode};
-use bellows_plan::{Expander, Options, Similarity};
+use bellows_model::{NodeGroup, Plan, UnremovableReason, UnschedulableReason};
+use bellows_plan::{BalanceOptions, Expander, Options};
 use serde_json::{Value, json};
 
 fn plan(objects: &[Value], groups: &[NodeGroup], options: Options) -> Plan {
@@ -61,7 +61,7 @@ fn balancing_fills_the_smallest_similar_group_first() {
         in_zones("c", &["zone-c"]),
         group("large", 5),
     ];
-    let balance = Similarity {
+    let balance = BalanceOptions {
         labels: vec![],
         ignored_labels: vec![],
         memory_ratio: 0.015,
@@ -82,7 +82,7 @@ fn cluster_limits_count_unmanaged_nodes_and_those_on_their_way() {
         Options { memory_total: 0..=64 << 30, ..Options::default() },
     ] {
         let plan = plan(&objects, &groups, options);
-        assert_eq!((bought(&plan), refusals(&plan)), (vec![("web", 2)], vec![PodCode::ClusterLimit; 2]));
+        assert_eq!((bought(&plan), refusals(&plan)), (vec![("web", 2)], vec![UnschedulableReason::ClusterLimit; 2]));
     }
 }
 
@@ -90,7 +90,7 @@ fn cluster_limits_count_unmanaged_nodes_and_those_on_their_way() {
 fn the_cluster_does_not_shrink_below_its_minimum_cores() {
     let (nodes, groups) = ([node("a", 4, OLD), node("b", 4, OLD)], [with_members(group("web", 4), &["a", "b"])]);
     let plan = plan(&nodes, &groups, Options { cores_total: 3..=100, ..Options::default() });
-    assert_eq!((plan.scale_down.len(), plan.kept[0].code), (1, NodeCode::ClusterLimit));
+    assert_eq!((plan.scale_down.len(), plan.kept[0].code), (1, UnremovableReason::ClusterLimit));
 }
 
 #[test]
@@ -134,5 +134,5 @@ fn immediate_claims_get_one_first_node_with_their_driver() {
     let objects = stateful(3, EBS, "Immediate");
     assert_eq!(bought(&plan(&objects, std::slice::from_ref(&storage), Options::default())), [("storage", 1)]);
     let on_its_way = plan(&objects, &[NodeGroup { target_size: 1, ..storage }], Options::default());
-    assert_eq!((bought(&on_its_way), refusals(&on_its_way)), (vec![], vec![PodCode::ClaimUnbound; 3]));
+    assert_eq!((bought(&on_its_way), refusals(&on_its_way)), (vec![], vec![UnschedulableReason::ClaimUnbound; 3]));
 }

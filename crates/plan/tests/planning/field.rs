@@ -3,7 +3,7 @@
 use crate::objects::*;
 use crate::{decide, world};
 use bellows_model::*;
-use bellows_plan::{DrainBands, Options, Treatment, World, estimate};
+use bellows_plan::{DrainPriorityConfig, Options, PlanningInput, PodOverride, estimate};
 use serde_json::{Value, json};
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ fn running(app: &str, node: &str, change: impl Fn(&mut Value)) -> Value {
     pod
 }
 
-fn kept<'a>(plan: &'a Plan, node: &str) -> (NodeCode, &'a str) {
+fn kept<'a>(plan: &'a Plan, node: &str) -> (UnremovableReason, &'a str) {
     plan.kept.iter().find(|it| it.node == node).map(|it| (it.code, it.message.as_str())).unwrap()
 }
 
@@ -36,7 +36,7 @@ fn a_grace_period_that_would_be_cut_is_told_in_advance() {
         ["pod default/web-0 asks for 3600s to stop, and its eviction will give it 600s"]
     );
     let mut options = Options::default();
-    options.scale_down.bands = DrainBands([(-5, 7200), (1000, 20)].into());
+    options.scale_down.bands = DrainPriorityConfig([(-5, 7200), (1000, 20)].into());
     assert!(one_candidate(slow, &[], &options).warnings.is_empty());
 }
 
@@ -58,7 +58,7 @@ fn pods_with_resource_claims_buy_no_node_and_keep_theirs() {
     let plan = one_candidate(claims, &[pending], &Options::default());
     assert_eq!(
         (bought(&plan), refusals(&plan), kept(&plan, "a").0),
-        (vec![], vec![PodCode::DynamicResources], NodeCode::DynamicResources)
+        (vec![], vec![UnschedulableReason::DynamicResources], UnremovableReason::DynamicResources)
     );
 }
 
@@ -93,16 +93,23 @@ fn a_wrong_label_or_an_unforeseen_taint_is_waited_out_and_then_learned() {
     (tainted["metadata"]["labels"]["disk"], tainted["spec"]) =
         (json!("ssd"), json!({"taints": [{"key": "odd", "effect": "NoSchedule"}]}));
 
-    for (member, code, told) in
-        [(unlabelled, PodCode::NodeAffinity, "no label disk"), (tainted, PodCode::Taint, "the taint odd:NoSchedule")]
-    {
-        let mut live =
-            World { live: true, ..world(&[pod.clone(), member], vec![with_members(promising.clone(), &["a"])]) };
+    for (member, code, told) in [
+        (unlabelled, UnschedulableReason::NodeAffinity, "no label disk"),
+        (tainted, UnschedulableReason::Taint, "the taint odd:NoSchedule"),
+    ] {
+        let mut live = PlanningInput {
+            live: true,
+            ..world(&[pod.clone(), member], vec![with_members(promising.clone(), &["a"])])
+        };
         assert_eq!(decide(&live, &Options::default()).plan.waiting.len(), 1);
         live.now = after(live.now, std::time::Duration::from_mins(3));
         let memory = estimate(&live, &Arc::default()).memory;
-        let at_zero =
-            World { live: true, memory, now: live.now, ..world(std::slice::from_ref(&pod), vec![promising.clone()]) };
+        let at_zero = PlanningInput {
+            live: true,
+            memory,
+            now: live.now,
+            ..world(std::slice::from_ref(&pod), vec![promising.clone()])
+        };
         for plan in [live, at_zero].map(|world| decide(&world, &Options::default()).plan) {
             assert_eq!(refusals(&plan), [code]);
             assert!(plan.warnings[0].starts_with(&format!("node a came with {told}")), "{:?}", plan.warnings);
@@ -117,8 +124,8 @@ fn experience_of_a_pod_overrules_the_simulation() {
         world.treatments.insert(ObjectKey::new("default", "web-0"), treatment);
         decide(&world, &Options::default()).plan
     };
-    assert_eq!(bought(&with(1, Treatment::NewNodeOnly)), [("web", 1)]);
-    assert_eq!(refusals(&with(3, Treatment::NoMoreNodes("why".into()))), [PodCode::NodesDidNotHelp]);
+    assert_eq!(bought(&with(1, PodOverride::NewNodeOnly)), [("web", 1)]);
+    assert_eq!(refusals(&with(3, PodOverride::NoMoreNodes("why".into()))), [UnschedulableReason::NodesDidNotHelp]);
 }
 
 #[test]
@@ -196,17 +203,21 @@ fn gpu_totals_and_scheduler_names_bound_growth() {
     let plan = decide(&world(&training, vec![gpus.clone()]), &options).plan;
     assert_eq!(
         (bought(&plan), refusals(&plan)),
-        (vec![("gpu", 1)], vec![PodCode::OtherScheduler, PodCode::ClusterLimit])
+        (vec![("gpu", 1)], vec![UnschedulableReason::OtherScheduler, UnschedulableReason::ClusterLimit])
     );
 
-    let live = World { live: true, ..world(&training, vec![gpus]) };
+    let live = PlanningInput { live: true, ..world(&training, vec![gpus]) };
     assert_eq!(
         bought(&decide(&live, &Options { bypassed_schedulers: vec!["volcano".into()], ..Options::default() }).plan),
         [("gpu", 1)]
     );
     assert_eq!(
         bought(
-            &decide(&World { live: false, ..live }, &Options { scale_up_from_zero: false, ..Options::default() }).plan
+            &decide(
+                &PlanningInput { live: false, ..live },
+                &Options { scale_up_from_zero: false, ..Options::default() }
+            )
+            .plan
         ),
         []
     );
@@ -218,7 +229,7 @@ fn a_groups_own_options_outrank_the_flags() {
     let objects = [node("a", 4, OLD), node("other", 4, OLD), running("web", "a", |_| {})];
     assert_eq!(
         kept(&plan(&objects, &[NodeGroup { options, ..with_members(group("web", 4), &["a"]) }]), "a").0,
-        NodeCode::Utilization
+        UnremovableReason::Utilization
     );
 }
 

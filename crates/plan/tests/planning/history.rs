@@ -2,8 +2,8 @@
 
 use crate::objects::*;
 use crate::world;
-use bellows_model::{NodeGroup, NodeTemplate, Plan, PodCode, Str, after};
-use bellows_plan::{GroupMemory, Options, Seniority, estimate};
+use bellows_model::{NodeGroup, NodeTemplate, Plan, Str, UnschedulableReason, after};
+use bellows_plan::{LearnedTemplate, Options, UnneededNodes, estimate};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 #[derive(Default)]
 struct Run {
-    memory: BTreeMap<Str, GroupMemory>,
+    memory: BTreeMap<Str, LearnedTemplate>,
     later: Duration,
 }
 
@@ -22,7 +22,7 @@ impl Run {
         let estimate = estimate(&world, &Arc::new(Options::default()));
         // As a restart would carry it.
         self.memory = serde_json::from_str(&serde_json::to_string(&estimate.memory).unwrap()).unwrap();
-        estimate.shrink(&Seniority::default()).plan
+        estimate.plan_scale_down(&UnneededNodes::default()).plan
     }
 }
 
@@ -47,8 +47,8 @@ fn a_node_smaller_than_its_template_is_not_bought_twice() {
     assert_eq!(bought(&run.plan(&big, &group("web", 4))), [("web", 1)]);
     let with_member =
         run.plan(&[big.clone(), vec![node("a", 3, YOUNG)]].concat(), &with_members(group("web", 4), &["a"]));
-    assert_eq!(refusals(&with_member), [PodCode::InsufficientResources]);
-    assert_eq!(refusals(&run.plan(&big, &group("web", 4))), [PodCode::InsufficientResources]);
+    assert_eq!(refusals(&with_member), [UnschedulableReason::InsufficientResources]);
+    assert_eq!(refusals(&run.plan(&big, &group("web", 4))), [UnschedulableReason::InsufficientResources]);
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_driver_that_never_comes_is_waited_for_then_given_up_on_then_tried_again() {
 
     run.later = Duration::from_mins(20);
     let plan = run.plan(&objects, &with_member);
-    assert_eq!(refusals(&plan), [PodCode::CsiDriverMissing; 6]);
+    assert_eq!(refusals(&plan), [UnschedulableReason::CsiDriverMissing; 6]);
     assert!(plan.warnings[0].starts_with("node a never got the CSI driver ebs.csi.aws.com"));
     assert_eq!(bought(&run.plan(&claims(), &promising)), []);
 
@@ -78,7 +78,10 @@ fn a_node_that_is_still_starting_already_shows_that_the_template_is_too_large() 
         serde_json::json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
     let mut world = world(&[big, vec![node("a", 3, YOUNG), csi_node("a", None)]].concat(), vec![promising]);
     world.live = true;
-    assert_eq!(refusals(&crate::decide(&world, &Options::default()).plan), [PodCode::InsufficientResources]);
+    assert_eq!(
+        refusals(&crate::decide(&world, &Options::default()).plan),
+        [UnschedulableReason::InsufficientResources]
+    );
 }
 
 #[test]

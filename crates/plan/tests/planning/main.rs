@@ -9,24 +9,24 @@ mod objects;
 mod properties;
 
 use bellows_model::{Kind, NodeGroup, Store};
-use bellows_plan::{Decision, Fleet, Options, Seniority, World, estimate};
+use bellows_plan::{NodeGroupsState, Options, PlanningInput, PlanningOutput, UnneededNodes, estimate};
 use serde_json::Value;
 use std::sync::Arc;
 
-fn world(objects: &[Value], groups: Vec<NodeGroup>) -> World {
+fn world(objects: &[Value], groups: Vec<NodeGroup>) -> PlanningInput {
     let mut store = Store::default();
     for object in objects {
         let kind = Kind::named(object["kind"].as_str().unwrap()).unwrap();
         store.apply(bellows_cluster::decode(kind, object.to_string().as_bytes()).unwrap().unwrap());
     }
-    World {
+    PlanningInput {
         snapshot: store.snapshot().clone(),
-        fleet: Fleet { groups, ..Fleet::default() },
+        fleet: NodeGroupsState { groups, ..NodeGroupsState::default() },
         now: "2026-01-01T12:00:00Z".parse().unwrap(),
-        ..World::default()
+        ..PlanningInput::default()
     }
 }
 
-fn decide(world: &World, options: &Options) -> Decision {
-    estimate(world, &Arc::new(options.clone())).shrink(&Seniority::default())
+fn decide(world: &PlanningInput, options: &Options) -> PlanningOutput {
+    estimate(world, &Arc::new(options.clone())).plan_scale_down(&UnneededNodes::default())
 }

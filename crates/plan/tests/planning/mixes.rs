@@ -4,7 +4,7 @@ use crate::objects::*;
 use crate::{decide, world};
 use bellows_check::{Case, check};
 use bellows_model::{NodeGroup, Plan};
-use bellows_plan::{Expander, Options, World, estimate};
+use bellows_plan::{Expander, Options, PlanningInput, estimate};
 use serde_json::{Value, json};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -109,7 +109,7 @@ fn a_live_burst_gets_the_machine_that_suits_the_blend_of_its_pods() {
 #[test]
 fn a_live_burst_is_packed_afresh_before_more_is_bought() {
     let nodes: Vec<Value> = (0..100).map(|it| node(&format!("node-{it}"), 10, YOUNG)).collect();
-    let live = |pods: Vec<Value>| World {
+    let live = |pods: Vec<Value>| PlanningInput {
         live: true,
         ..world(&[nodes.clone(), refused(pods)].concat(), vec![priced("ten", 10, 1.0)])
     };
@@ -117,7 +117,7 @@ fn a_live_burst_is_packed_afresh_before_more_is_bought() {
         estimate(&live([pods("small", 100, 3), pods("since-bound", 101, 0)].concat()), &Options::default().into())
             .expected;
     assert_eq!(expected.len(), 201);
-    let later = World { expected, ..live([pods("small", 100, 3), pods("large", 100, 7)].concat()) };
+    let later = PlanningInput { expected, ..live([pods("small", 100, 3), pods("large", 100, 7)].concat()) };
     let plan = decide(&later, &Options::default()).plan;
     assert_eq!((bought(&plan), refusals(&plan)), (vec![], vec![]));
 }

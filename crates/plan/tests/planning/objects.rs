@@ -1,6 +1,6 @@
 //! Short ways to write groups and manifests.
 
-use bellows_model::{Instance, NodeDriver, NodeGroup, NodeTemplate, Plan, PodCode};
+use bellows_model::{Instance, NodeDriver, NodeGroup, NodeTemplate, Plan, UnschedulableReason};
 use serde_json::{Value, json};
 
 pub const EBS: &str = "ebs.csi.aws.com";
@@ -72,6 +72,6 @@ pub fn bought(plan: &Plan) -> Vec<(&str, u32)> {
 }
 
 /// Each refused pod's first code.
-pub fn refusals(plan: &Plan) -> Vec<PodCode> {
+pub fn refusals(plan: &Plan) -> Vec<UnschedulableReason> {
     plan.unschedulable.iter().map(|entry| entry.reasons[0].code).collect()
 }

@@ -4,7 +4,7 @@ use crate::{decide, world};
 use bellows_check::random::{Purpose, cluster};
 use bellows_check::{Case, check};
 use bellows_model::{Move, Plan, ScaleDown};
-use bellows_plan::{Decision, Expander, Options, Similarity, World, estimate};
+use bellows_plan::{BalanceOptions, Expander, Options, PlanningInput, PlanningOutput, estimate};
 use serde_json::{Value, json};
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,10 +13,10 @@ fn seeds() -> Range<u64> {
     bellows_check::random::seeds(0..450)
 }
 
-fn setting(seed: u64) -> (World, Options) {
+fn setting(seed: u64) -> (PlanningInput, Options) {
     let cluster = cluster(seed, Purpose::Planning);
     let expanders = [Expander::LeastWaste, Expander::Price, Expander::MostPods, Expander::LeastNodes, Expander::Random];
-    let similarity = Similarity {
+    let similarity = BalanceOptions {
         labels: vec!["pool".into()],
         ignored_labels: vec![],
         memory_ratio: 0.0,
@@ -40,7 +40,7 @@ fn verdict(seed: u64, tamper: impl FnOnce(&mut Plan) -> Option<()>) -> Option<Re
     Some(judge(&world, &options, &decision))
 }
 
-fn judge(world: &World, options: &Options, decision: &Decision) -> Result<(), String> {
+fn judge(world: &PlanningInput, options: &Options, decision: &PlanningOutput) -> Result<(), String> {
     check(&Case {
         snapshot: &world.snapshot,
         groups: &world.fleet.groups,
@@ -105,7 +105,7 @@ fn the_checker_catches_broken_plans() {
         Some(())
     };
     let remove_a_kept_node: Tamper = |plan| {
-        use bellows_model::NodeCode::{InFlightPod, LocalVolume};
+        use bellows_model::UnremovableReason::{InFlightPod, LocalVolume};
         let kept = plan.kept.remove(plan.kept.iter().position(|it| matches!(it.code, InFlightPod | LocalVolume))?);
         let node_group = kept.node.rsplit_once('-')?.0.into();
         plan.scale_down.push(ScaleDown {
@@ -154,7 +154,7 @@ fn nodes_on_their_way_are_not_bought_again() {
         }
         world.expected = first.expected.clone();
         let refused: Vec<_> =
-            first.shrink(&Default::default()).plan.unschedulable.into_iter().map(|it| it.pod).collect();
+            first.plan_scale_down(&Default::default()).plan.unschedulable.into_iter().map(|it| it.pod).collect();
         let second = estimate(&world, &options).scale_up;
         let mut bought_for = second.iter().flat_map(|it| &it.nodes).flat_map(|node| &node.pods);
         failures.extend(bought_for.any(|pod| !refused.contains(pod)).then_some(seed));

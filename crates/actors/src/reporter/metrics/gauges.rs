@@ -2,8 +2,8 @@
 
 use super::{Metrics, NO_LABELS};
 use crate::Settings;
-use crate::reporter::Outlook;
-use bellows_model::{NodeCode, PodCode, Taint, keys};
+use crate::reporter::PlanReport;
+use bellows_model::{Taint, UnremovableReason, UnschedulableReason, keys};
 use bellows_plan::Options;
 use prometheus::GaugeVec;
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,8 +26,8 @@ fn tally<K: Ord>(keys: impl Iterator<Item = K>) -> BTreeMap<K, f64> {
 }
 
 /// As upstream 1.36 numbers its reasons.
-fn unremovable_reason(code: NodeCode) -> &'static str {
-    use NodeCode::*;
+fn unremovable_reason(code: UnremovableReason) -> &'static str {
+    use UnremovableReason::*;
     match code {
         Disabled => "1",
         NotManaged => "3",
@@ -68,7 +68,7 @@ impl Metrics {
     /// `timings` are those of growing and of shrinking.
     pub(in crate::reporter) fn record_round(
         &self,
-        outlook: &Outlook,
+        outlook: &PlanReport,
         settings: &Settings,
         [up, down]: [Duration; 2],
         draining: usize,
@@ -83,7 +83,7 @@ impl Metrics {
         ] {
             self.time(function, took);
         }
-        let (Outlook { plan, world, census, .. }, all, options) = (outlook, &self.0.all, &settings.planning);
+        let (PlanReport { plan, world, census, .. }, all, options) = (outlook, &self.0.all, &settings.planning);
         let _whole = self.0.recent.lock();
         set(&all.cluster_safe_to_autoscale, census.is_healthy);
         set(&all.scale_down_in_cooldown, is_cooling_down);
@@ -151,21 +151,22 @@ impl Metrics {
         }
     }
 
-    fn count_skips(&self, Outlook { plan, .. }: &Outlook) {
+    fn count_skips(&self, PlanReport { plan, .. }: &PlanReport) {
         for (flag, reason) in [("--cores-total", "CpuResourceLimit"), ("--memory-total", "MemoryResourceLimit")] {
             let up = plan
                 .unschedulable
                 .iter()
                 .flat_map(|it| it.reasons.iter())
-                .any(|it| it.code == PodCode::ClusterLimit && it.message.contains(flag));
-            let down = plan.kept.iter().any(|it| it.code == NodeCode::ClusterLimit && it.message.contains(flag));
+                .any(|it| it.code == UnschedulableReason::ClusterLimit && it.message.contains(flag));
+            let down =
+                plan.kept.iter().any(|it| it.code == UnremovableReason::ClusterLimit && it.message.contains(flag));
             for (direction, is_skipped) in [("up", up), ("down", down)] {
                 self.0.all.skipped_scale_events_count.with_label_values(&[direction, reason]).inc_by(is_skipped.into());
             }
         }
     }
 
-    fn record_groups(&self, Outlook { census, .. }: &Outlook) {
+    fn record_groups(&self, PlanReport { census, .. }: &PlanReport) {
         let (all, groups) = (&self.0.all, || census.groups.iter());
         set_all(&all.node_group_min_count, groups().map(|it| (&it.name, it.min_size.into())));
         set_all(&all.node_group_max_count, groups().map(|it| (&it.name, it.max_size.into())));

@@ -4,8 +4,8 @@
 //! burst the scheduler deals each node much the same blend of pods, and each kind is then left with
 //! room of the wrong sort. So a live burst gets the machines that hold that blend most cheaply.
 
-use crate::groups::Blueprint;
-use crate::up::market::BlueprintId;
+use crate::groups::TemplateNodeInfo;
+use crate::up::market::TemplateNodeId;
 use crate::up::packer::Packer;
 use bellows_model::{PodShape, Resources};
 
@@ -24,27 +24,27 @@ impl BlendCosts {
         for buyer in packer.market.classes.iter().filter(|buyer| buyer.suits.contains(&true)) {
             let wanted = amounts(&buyer.class.shape.requests).map(|it| it * buyer.class.pods.len() as f64);
             // A small machine that took only the pods that fit it would leave the others a worse blend.
-            let counts = |id: BlueprintId| {
-                buyer.suits[id] || is_only_too_large(&buyer.class.shape, &packer.stage.blueprints[id])
+            let counts = |id: TemplateNodeId| {
+                buyer.suits[id] || is_only_too_large(&buyer.class.shape, &packer.context.template_nodes[id])
             };
             let suited = blends.iter_mut().enumerate().filter(|(id, _)| counts(*id)).map(|(_, blend)| blend);
             suited.chain([&mut all]).for_each(|blend| *blend = std::array::from_fn(|it| blend[it] + wanted[it]));
         }
-        let per_unit = |id: BlueprintId| {
-            let (blend, free) = (blends[id], amounts(&packer.stage.blueprints[id].free));
+        let per_unit = |id: TemplateNodeId| {
+            let (blend, free) = (blends[id], amounts(&packer.context.template_nodes[id].free));
             let nodes = (0..3).map(|it| blend[it] / free[it].max(1.0)).fold(0.0, f64::max);
             costs[id] * nodes / (0..3).map(|it| blend[it] / all[it].max(1.0)).sum::<f64>().max(f64::MIN_POSITIVE)
         };
         Self((0..costs.len()).map(per_unit).collect())
     }
 
-    pub fn narrow(&self, offers: &mut Vec<BlueprintId>) {
+    pub fn narrow(&self, offers: &mut Vec<TemplateNodeId>) {
         let best = offers.iter().map(|&id| self.0[id]).fold(f64::INFINITY, f64::min);
         offers.retain(|&id| self.0[id] <= best * TOLERANCE);
     }
 }
 
-fn is_only_too_large(shape: &PodShape, Blueprint { free, host, .. }: &Blueprint) -> bool {
+fn is_only_too_large(shape: &PodShape, TemplateNodeInfo { free, host, .. }: &TemplateNodeInfo) -> bool {
     (shape.requests.cpu > free.cpu || shape.requests.memory > free.memory)
         && shape.requests.extended().all(|(name, _)| free.get(name) > 0)
         && shape.node_rules.selects(&host.node)
@@ -57,6 +57,6 @@ fn amounts(resources: &Resources) -> [f64; 3] {
 
 impl Packer<'_> {
     pub fn is_live_burst(&self) -> bool {
-        self.stage.is_live && self.class_of.len() >= BURST
+        self.context.is_live && self.class_of.len() >= BURST
     }
 }

@@ -11,7 +11,7 @@ mod rows;
 mod simplex;
 
 use super::buying::Fill;
-use super::market::BlueprintId;
+use super::market::TemplateNodeId;
 use super::packer::Packer;
 use bellows_fit::{NodeId, PodId};
 use bellows_model::{Resources, Str};
@@ -52,14 +52,17 @@ impl Packer<'_> {
             let mut cover = cheapest_cover(&self.machines(&rows, costs), &demand);
             // Patterns with a choice of zone come last, and even the zones out.
             cover.sort_by_key(|(pattern, _)| pattern.counts.iter().map(|&(row, _)| rows[row].offers().len()).min());
-            let (mut seats, mut zones) =
+            let (mut existing_nodes, mut zones) =
                 (vec![Vec::new(); rows.len()], ZoneLoads { are_evened, ..ZoneLoads::default() });
             for (pattern, uses) in cover {
                 for node in self.buy_for_pattern(&pattern.counts, uses, &rows, &mut zones) {
-                    pattern.counts.iter().for_each(|&(row, count)| seats[row].extend((0..count).map(|it| (it, node))));
+                    pattern
+                        .counts
+                        .iter()
+                        .for_each(|&(row, count)| existing_nodes[row].extend((0..count).map(|it| (it, node))));
                 }
             }
-            self.place_as_planned(self.deal(&rows, seats));
+            self.place_as_planned(self.deal(&rows, existing_nodes));
             is_borne_out.get_or_insert(self.unplaced() * 5 < unplaced);
             self.use_free_room();
             if self.unplaced() == unplaced {
@@ -73,7 +76,9 @@ impl Packer<'_> {
     fn machines(&self, rows: &[Row], costs: Vec<f64>) -> Vec<Machine> {
         let mut offered: Vec<Machine> = costs.into_iter().map(|cost| Machine { cost, pieces: Vec::new() }).collect();
         for (index, row) in rows.iter().enumerate() {
-            row.offers().iter().for_each(|&id| offered[id].pieces.push(row.piece(index, &self.stage.blueprints[id])));
+            row.offers()
+                .iter()
+                .for_each(|&id| offered[id].pieces.push(row.piece(index, &self.context.template_nodes[id])));
         }
         offered.sort_by(|a, b| a.cost.total_cmp(&b.cost));
         let mut machines: Vec<Machine> = Vec::new();
@@ -94,29 +99,30 @@ impl Packer<'_> {
         let goes_round = counts.iter().map(|it| it.0).find(|&row| buyer(&rows[row]).prefers_spread);
         let mut nodes = Vec::new();
         for _ in 0..uses {
-            let blueprints = &self.stage.blueprints;
-            let open =
-                shortlist.iter().filter(|it| self.totals.refusal(self.stage, &blueprints[it.blueprint]).is_none());
+            let template_nodes = &self.context.template_nodes;
+            let open = shortlist
+                .iter()
+                .filter(|it| self.totals.refusal(self.context, &template_nodes[it.template_node]).is_none());
             let winner = open.min_by_key(|fill| {
-                let zone = &blueprints[fill.blueprint].zone;
+                let zone = &template_nodes[fill.template_node].zone;
                 let siblings = goes_round.and_then(|row| zones.pods.get(&(row, zone.clone())));
-                (siblings, self.crowding(fill.blueprint), zones.cpu.get(zone).filter(|_| zones.are_evened))
+                (siblings, self.crowding(fill.template_node), zones.cpu.get(zone).filter(|_| zones.are_evened))
             });
             let Some(winner) = winner else { break };
-            let zone = &blueprints[winner.blueprint].zone;
+            let zone = &template_nodes[winner.template_node].zone;
             let cpu = zones.cpu.entry(zone.clone()).or_default();
             *cpu = cpu.saturating_add(winner.load.cpu);
             counts.iter().for_each(|&(row, count)| *zones.pods.entry((row, zone.clone())).or_default() += count);
-            nodes.push(self.buy(winner.blueprint, false));
+            nodes.push(self.buy(winner.template_node, false));
         }
         nodes
     }
 
     fn fills_holding(&self, counts: &Counts, rows: &[Row]) -> Vec<Fill> {
-        let holds = |id: &&BlueprintId| {
+        let holds = |id: &&TemplateNodeId| {
             let mut used = [0.0; DIMENSIONS];
             counts.iter().all(|&(row, count)| {
-                let shares = rows[row].shares(&self.stage.blueprints[**id]);
+                let shares = rows[row].shares(&self.context.template_nodes[**id]);
                 used = std::array::from_fn(|it| used[it] + shares[it] * f64::from(count));
                 rows[row].offers().binary_search(id).is_ok() && used.iter().all(|&used| used < 1.0 + 1e-9)
             })
@@ -124,23 +130,29 @@ impl Packer<'_> {
         let mut load = Resources::default();
         counts.iter().for_each(|&(row, count)| (0..count).for_each(|_| load.add(&rows[row].size)));
         let pattern: Vec<_> = counts.iter().map(|&(row, count)| (rows[row].lots[0].class, count as usize)).collect();
-        let fill =
-            |&blueprint| Fill { blueprint, is_bet: false, pattern: pattern.clone(), load: load.clone(), worth: 1.0 };
+        let fill = |&template_node| Fill {
+            template_node,
+            is_bet: false,
+            pattern: pattern.clone(),
+            load: load.clone(),
+            worth: 1.0,
+        };
         counts.first().into_iter().flat_map(|&(row, _)| rows[row].offers()).filter(holds).map(fill).collect()
     }
 
     /// Gives each row's pods its seats, which are numbered within each node.
-    fn deal(&self, rows: &[Row], seats: Vec<Vec<(u32, NodeId)>>) -> Vec<(PodId, NodeId)> {
+    fn deal(&self, rows: &[Row], existing_nodes: Vec<Vec<(u32, NodeId)>>) -> Vec<(PodId, NodeId)> {
         let mut planned = Vec::new();
-        for (index, (row, mut seats)) in rows.iter().zip(seats).enumerate() {
+        for (index, (row, mut existing_nodes)) in rows.iter().zip(existing_nodes).enumerate() {
             // Going round the nodes keeps a class's pods apart. Turning about keeps any node from getting
             // the largest pod of every row.
-            seats.sort_by_key(|&(seat, node)| (seat, if index % 2 == 0 { node.index() } else { !node.index() }));
+            existing_nodes
+                .sort_by_key(|&(existing, node)| (existing, if index % 2 == 0 { node.index() } else { !node.index() }));
             let turns = row.lots.iter().flat_map(|lot| {
                 let spreads = !self.market.classes[lot.class].class.shape.spread.is_empty();
                 lot.pods.iter().enumerate().map(move |(turn, &pod)| (if spreads { turn } else { 0 }, lot.class, pod))
             });
-            planned.extend(turns.zip(seats).map(|((turn, class, pod), (_, node))| ((turn, class), pod, node)));
+            planned.extend(turns.zip(existing_nodes).map(|((turn, class, pod), (_, node))| ((turn, class), pod, node)));
         }
         // Spread pods fit only if their zones take turns.
         planned.sort_by_key(|(turn, ..)| *turn);

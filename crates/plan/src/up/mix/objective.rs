@@ -1,7 +1,7 @@
 //! The expander chain as a cost for each machine.
 
 use crate::Expander;
-use crate::up::market::BlueprintId;
+use crate::up::market::TemplateNodeId;
 use crate::up::packer::Packer;
 use bellows_model::Resources;
 
@@ -16,9 +16,9 @@ pub(super) struct Objective {
 impl Objective {
     /// `None` where the chain picks groups by something that a packing cannot improve.
     pub fn of(packer: &Packer) -> Option<Self> {
-        let has_prices = packer.stage.groups.iter().any(|group| group.spec.price_per_hour.is_some());
+        let has_prices = packer.context.groups.iter().any(|group| group.spec.price_per_hour.is_some());
         let mut by_priority = false;
-        for &measure in &packer.stage.options.expanders {
+        for &measure in &packer.context.options.expanders {
             match measure {
                 Expander::Random | Expander::MostPods => return None,
                 Expander::Priority => by_priority = true,
@@ -32,14 +32,14 @@ impl Objective {
     }
 
     /// Those of the offers that the chain leaves to be weighed.
-    pub fn preferred(self, packer: &Packer, mut offers: Vec<BlueprintId>) -> Vec<BlueprintId> {
-        let group = |id: &BlueprintId| packer.stage.blueprints[*id].group;
+    pub fn preferred(self, packer: &Packer, mut offers: Vec<TemplateNodeId>) -> Vec<TemplateNodeId> {
+        let group = |id: &TemplateNodeId| packer.context.template_nodes[*id].group;
         if self.by_priority {
             let best = offers.iter().map(|id| packer.demerit(group(id))).fold(f64::INFINITY, f64::min);
             offers.retain(|id| packer.demerit(group(id)) <= best);
         }
         if self.measure == Expander::Price {
-            offers.retain(|id| packer.stage.groups[group(id)].spec.price_per_hour.is_some());
+            offers.retain(|id| packer.context.groups[group(id)].spec.price_per_hour.is_some());
         }
         offers
     }
@@ -52,11 +52,11 @@ impl Objective {
         };
         let (cpu, memory) = (wanted(|it| it.cpu), wanted(|it| it.memory));
         let per = |capacity: i64, wanted: f64| if wanted > 0.0 { capacity as f64 / wanted } else { 0.0 };
-        let costs = packer.stage.blueprints.iter().map(|blueprint| match self.measure {
-            Expander::Price => packer.stage.groups[blueprint.group].spec.price_per_hour.unwrap_or_default(),
+        let costs = packer.context.template_nodes.iter().map(|template_node| match self.measure {
+            Expander::Price => packer.context.groups[template_node.group].spec.price_per_hour.unwrap_or_default(),
             Expander::LeastNodes => 1.0,
             // To a first order, the idle fractions of CPU and memory grow with this.
-            _ => per(blueprint.host.node.capacity.cpu, cpu) + per(blueprint.host.node.capacity.memory, memory),
+            _ => per(template_node.host.node.capacity.cpu, cpu) + per(template_node.host.node.capacity.memory, memory),
         });
         costs.map(|cost| cost.max(1e-9)).collect()
     }

@@ -3,11 +3,11 @@
 use super::blend::BlendCosts;
 use super::knapsack::{Piece, Shares};
 use super::objective::Objective;
-use crate::groups::Blueprint;
+use crate::groups::TemplateNodeInfo;
 use crate::up::demand::Entitlement;
-use crate::up::market::{BlueprintId, ClassId};
+use crate::up::market::{ClassId, TemplateNodeId};
 use crate::up::packer::Packer;
-use bellows_fit::{Misfit, NodeId, PodId};
+use bellows_fit::{FilterFailure, NodeId, PodId};
 use bellows_model::{CPU, MEMORY, PODS, Resources, Str, keys};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -20,7 +20,7 @@ const COARSENESS: [f64; 7] = [1.0, 1.1, 1.2, 1.3, 1.45, 1.7, 2.0];
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Needs {
     /// Sorted.
-    offers: Vec<BlueprintId>,
+    offers: Vec<TemplateNodeId>,
     /// Two pods of one class may not share a node.
     keeps_apart: bool,
     /// One for each volume to attach.
@@ -56,13 +56,13 @@ impl Row {
         Self { size, demand: demand as u32, lots }
     }
 
-    pub fn offers(&self) -> &[BlueprintId] {
+    pub fn offers(&self) -> &[TemplateNodeId] {
         &self.lots[0].needs.offers
     }
 
-    pub fn shares(&self, blueprint: &Blueprint) -> Shares {
-        let (needs, host) = (&self.lots[0].needs, &blueprint.host);
-        let of = |name: &str| self.size.get(name) as f64 / blueprint.free.get(name).max(1) as f64;
+    pub fn shares(&self, template_node: &TemplateNodeInfo) -> Shares {
+        let (needs, host) = (&self.lots[0].needs, &template_node.host);
+        let of = |name: &str| self.size.get(name) as f64 / template_node.free.get(name).max(1) as f64;
         let others = self.size.iter().filter(|(name, _)| ![CPU, MEMORY, PODS].contains(name)).map(|(name, _)| of(name));
         let slots = needs.drivers.iter().filter_map(|driver| {
             let limit = host.csi.as_ref()?.driver(driver)?.attach_limit?;
@@ -77,8 +77,8 @@ impl Row {
             .map(|share| share.clamp(0.0, 1.0))
     }
 
-    pub fn piece(&self, row: usize, blueprint: &Blueprint) -> Piece {
-        let shares = self.shares(blueprint);
+    pub fn piece(&self, row: usize, template_node: &TemplateNodeInfo) -> Piece {
+        let shares = self.shares(template_node);
         let fitting = (1.0 / shares.iter().copied().fold(0.0, f64::max) + 1e-9) as u32;
         let allowed = self.demand / if self.lots[0].needs.keeps_apart { self.lots[0].pods.len() as u32 } else { 1 };
         Piece { row, shares, most: fitting.min(allowed) }
@@ -92,11 +92,11 @@ impl Packer<'_> {
 
     /// Pods whose rules a row cannot express are left out.
     pub(super) fn rows(&mut self, objective: Objective, costs: &[f64]) -> Vec<Row> {
-        let is_open = |it: &Blueprint| {
-            let group = &self.stage.groups[it.group];
-            !group.needs_probe() && !group.is_proposed() && self.totals.refusal(self.stage, it).is_none()
+        let is_open = |it: &TemplateNodeInfo| {
+            let group = &self.context.groups[it.group];
+            !group.has_unknown_capacity() && !group.is_proposed() && self.totals.refusal(self.context, it).is_none()
         };
-        let open: Vec<bool> = self.stage.blueprints.iter().map(is_open).collect();
+        let open: Vec<bool> = self.context.template_nodes.iter().map(is_open).collect();
         let blend = self.is_live_burst().then(|| BlendCosts::new(self, costs));
         let (spreading, mut lots): (Vec<Lot>, Vec<Lot>) = (0..self.queues.len())
             .filter_map(|class| self.lot(class, &open, objective))
@@ -125,22 +125,22 @@ impl Packer<'_> {
     }
 
     fn lot(&self, class: ClassId, open: &[bool], objective: Objective) -> Option<Lot> {
-        let (buyer, sim) = (&self.market.classes[class], &self.stage.sim);
+        let (buyer, sim) = (&self.market.classes[class], &self.context.sim);
         let (shape, &pod) = (&buyer.class.shape, self.queues[class].pods.front()?);
         let is_expressible = matches!(buyer.class.entitlement, Entitlement::Full | Entitlement::NewNodeOnly)
             && shape.affinity.is_empty()
             && shape.anti_affinity.iter().all(|term| term.topology_key == keys::HOSTNAME)
             && shape.spread.iter().all(|rule| rule.topology_key == keys::ZONE);
-        let is_sure = |id: &BlueprintId| {
-            let group = self.stage.blueprints[*id].group;
-            !buyer.zone_bound.contains(&group) && (shape.spread.is_empty() || !self.stage.groups[group].spans_zones())
+        let is_sure = |id: &TemplateNodeId| {
+            let group = self.context.template_nodes[*id].group;
+            !buyer.zone_bound.contains(&group) && (shape.spread.is_empty() || !self.context.groups[group].spans_zones())
         };
         let offers = (0..open.len()).filter(|&id| is_expressible && open[id] && buyer.suits[id]);
         let mut offers = objective.preferred(self, offers.collect());
         offers.retain(is_sure);
         let needs = Needs {
             offers,
-            keeps_apart: !shape.host_ports.is_empty() || sim.repels_its_like(pod),
+            keeps_apart: !shape.host_ports.is_empty() || sim.has_self_anti_affinity(pod),
             drivers: sim.drivers_needed(pod).cloned().collect(),
             disks: sim.waiting_classes(pod).filter(|it| it.is_static()).map(|it| it.name.clone()).collect(),
         };
@@ -153,15 +153,15 @@ impl Packer<'_> {
 
     /// Deals spread pods out to zones as their constraints allow, on trial nodes with no limit of room.
     fn split_by_zone(&mut self, lots: Vec<Lot>) -> Vec<Lot> {
-        let (sim, blueprints) = (&mut self.stage.sim, &self.stage.blueprints);
+        let (sim, template_nodes) = (&mut self.context.sim, &self.context.template_nodes);
         let before = sim.checkpoint();
-        let mut nodes: FxHashMap<BlueprintId, NodeId> = FxHashMap::default();
+        let mut nodes: FxHashMap<TemplateNodeId, NodeId> = FxHashMap::default();
         let mut deals = Vec::new();
         for Lot { class, pods, needs } in lots {
-            let mut by_zone: BTreeMap<&Option<Str>, Vec<BlueprintId>> = BTreeMap::new();
-            needs.offers.iter().for_each(|&id| by_zone.entry(&blueprints[id].zone).or_default().push(id));
+            let mut by_zone: BTreeMap<&Option<Str>, Vec<TemplateNodeId>> = BTreeMap::new();
+            needs.offers.iter().for_each(|&id| by_zone.entry(&template_nodes[id].zone).or_default().push(id));
             let hands = by_zone.into_values().map(|offers| {
-                let node = *nodes.entry(offers[0]).or_insert_with(|| blueprints[offers[0]].build(sim));
+                let node = *nodes.entry(offers[0]).or_insert_with(|| template_nodes[offers[0]].build(sim));
                 (node, Lot { class, pods: Vec::new(), needs: Needs { offers, ..needs.clone() } })
             });
             deals.push((pods, hands.collect::<Vec<_>>()));
@@ -173,8 +173,8 @@ impl Packer<'_> {
                 while let Some(&pod) = pods.last() {
                     let is_allowed = |(node, _): &&mut (NodeId, Lot)| {
                         !matches!(
-                            sim.check_among_others(pod, *node),
-                            Err(Misfit::Skew(_) | Misfit::SpreadKeyMissing(_))
+                            sim.run_topology_filters(pod, *node),
+                            Err(FilterFailure::Skew(_) | FilterFailure::SpreadKeyMissing(_))
                         )
                     };
                     let Some((node, lot)) = hands.iter_mut().filter(is_allowed).min_by_key(|it| it.1.pods.len()) else {

@@ -1,28 +1,28 @@
-use crate::{Expected, GroupMemory};
-use bellows_model::{CloudTerms, NodeGroup, ObjectKey, Snapshot, Str, Timestamp};
+use crate::{LearnedTemplate, Nomination};
+use bellows_model::{NodeGroup, ObjectKey, ProviderInfo, Snapshot, Str, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Everything that a plan is made from.
 #[derive(Clone, Debug, Default)]
-pub struct World {
+pub struct PlanningInput {
     pub snapshot: Snapshot,
-    pub fleet: Fleet,
+    pub fleet: NodeGroupsState,
     pub now: Timestamp,
     /// In a live cluster a pod is pending only once the scheduler has refused it or a sibling.
     pub live: bool,
     /// For the random expander.
     pub seed: u64,
     /// What earlier plans learned of each group.
-    pub memory: BTreeMap<Str, GroupMemory>,
+    pub memory: BTreeMap<Str, LearnedTemplate>,
     /// Where the previous plan put pods, if it counted on new nodes.
-    pub expected: Vec<Expected>,
-    pub treatments: BTreeMap<ObjectKey, Treatment>,
+    pub expected: Vec<Nomination>,
+    pub treatments: BTreeMap<ObjectKey, PodOverride>,
 }
 
 /// What experience says of a pending pod.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Treatment {
+pub enum PodOverride {
     /// Nodes were bought for it and did not help, as the text tells.
     NoMoreNodes(String),
     /// The scheduler refuses it the nodes that there are, whatever the simulation finds.
@@ -32,9 +32,9 @@ pub enum Treatment {
 /// The cloud's groups, and the work on them that is under way.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Fleet {
+pub struct NodeGroupsState {
     pub groups: Vec<NodeGroup>,
-    pub terms: CloudTerms,
+    pub terms: ProviderInfo,
     /// Groups that may not grow for now, and why.
     pub backed_off: BTreeMap<Str, String>,
     /// Per group, the part of its target size that has no machine and has been given up on.

@@ -1,0 +1,7 @@
+//! Earlier names of what this crate exports, kept so that programs written against them still build.
+
+#[deprecated(note = "renamed to `ListScope`")]
+pub type Scope = crate::live::ListScope;
+
+#[deprecated(note = "renamed to `WatchEvent`")]
+pub use crate::live::WatchEvent as Change;
