@@ -8,7 +8,7 @@ pub use compat::*;
 pub use overlay::{Overlay, OverlayProvider};
 
 use async_trait::async_trait;
-use bellows_model::{Inventory, Node, NodeGroupSpec, Str};
+use bellows_model::{CloudErrorKind, Inventory, Node, NodeGroupSpec, Str};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,9 +23,43 @@ pub enum CloudError {
     Unknown(String),
 }
 
+/// A [`CloudError`] with its kind.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{error}")]
+pub struct CloudFailure {
+    pub kind: CloudErrorKind,
+    pub error: CloudError,
+}
+
+impl From<CloudError> for CloudFailure {
+    fn from(error: CloudError) -> Self {
+        Self { kind: CloudErrorKind::Other, error }
+    }
+}
+
+/// What came of one instance of a request to scale up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LaunchResult {
+    /// The target size includes it. `instance` is its id, where the cloud launches before it answers.
+    Accepted { instance: Option<Str> },
+    /// It failed, and the cause is not particular to its zone.
+    Failed(CloudFailure),
+    /// Nothing was launched in its zone. The group's other zones may still work.
+    ZoneFailed { kind: CloudErrorKind, cause: String },
+    /// It was not asked for, through no fault of the group. The next plan asks again, with no backoff.
+    NotAttempted { cause: String },
+}
+
+/// What must still hold at the moment when an instance is deleted.
+#[async_trait]
+pub trait Precondition: Send + Sync {
+    /// `Err` says why the deletion must not be sent. It makes no call to the provider, so it can run under a lock.
+    async fn check(&self) -> Result<(), String>;
+}
+
 #[async_trait]
 pub trait CloudProvider: Send + Sync {
-    /// Every group as it is now. The answer must reflect all calls that have returned.
+    /// Every group as it is now. The answer may lag behind calls that have returned: the caller allows for that.
     /// `nodes` are the cluster's nodes, for providers that know members by their labels.
     async fn inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError>;
 
@@ -34,6 +68,30 @@ pub trait CloudProvider: Send + Sync {
 
     /// Ends one machine and lowers the target size with it.
     async fn delete(&self, group: &str, instance: &Str) -> Result<(), CloudError>;
+
+    /// Like [`Self::grow`], with one result for each of the `delta` instances, in the order of `zones`.
+    /// Bellows calls this one. A provider that can tell more than `grow` does overrides it.
+    async fn increase_size(&self, group: &str, delta: u32, zones: &[Str]) -> Vec<LaunchResult> {
+        let result = match self.grow(group, delta, zones).await {
+            Ok(()) => LaunchResult::Accepted { instance: None },
+            Err(error) => LaunchResult::Failed(error.into()),
+        };
+        vec![result; delta as usize]
+    }
+
+    /// Like [`Self::delete`], but only if `precondition` holds. Bellows calls this one.
+    ///
+    /// Nothing may wait between the check and the request, since a pod can be bound to the node meanwhile. So a
+    /// provider that queues, reads first or retries overrides this, and checks once its turn has come, before each attempt.
+    async fn delete_instance(
+        &self,
+        group: &str,
+        instance: &Str,
+        precondition: &dyn Precondition,
+    ) -> Result<(), CloudFailure> {
+        precondition.check().await.map_err(CloudError::Refused)?;
+        Ok(self.delete(group, instance).await?)
+    }
 
     /// Lowers the target size by at most `count`, and only by what has no machine. It must not be
     /// able to cost a running machine, even if launches land meanwhile.

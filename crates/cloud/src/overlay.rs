@@ -1,7 +1,7 @@
 //! Bellows' own configuration file, which says of groups and machine types what a provider cannot.
 
 use crate::config::{ConfigError, MachineTypeEntry, TemplateEntry, parse_yaml, price};
-use crate::{CloudError, CloudProvider};
+use crate::{CloudError, CloudFailure, CloudProvider, LaunchResult, Precondition};
 use async_trait::async_trait;
 use bellows_model::{Inventory, MachineType, Node, NodeGroupSpec, NodeTemplate, Origin, Str, keys};
 use serde::Deserialize;
@@ -119,6 +119,19 @@ impl CloudProvider for OverlayProvider {
 
     async fn delete(&self, group: &str, instance: &Str) -> Result<(), CloudError> {
         self.0.delete(group, instance).await
+    }
+
+    async fn increase_size(&self, group: &str, delta: u32, zones: &[Str]) -> Vec<LaunchResult> {
+        self.0.increase_size(group, delta, zones).await
+    }
+
+    async fn delete_instance(
+        &self,
+        group: &str,
+        instance: &Str,
+        precondition: &dyn Precondition,
+    ) -> Result<(), CloudFailure> {
+        self.0.delete_instance(group, instance, precondition).await
     }
 
     async fn withdraw(&self, group: &str, count: u32) -> Result<(), CloudError> {

@@ -34,6 +34,12 @@ pub struct NodeGroup {
     pub no_removal: Option<Str>,
     /// Why the part of the target size that has no machine is not coming.
     pub launch_failure: Option<Str>,
+    /// The kind of `launch_failure` and of the failed instances, where the provider can tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launch_failure_kind: Option<crate::CloudErrorKind>,
+    /// Set where this inventory could not read the group. Its size and instances are then the last that were read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_failure: Option<Str>,
     /// That part cannot be withdrawn safely, so the cloud goes on trying to launch it.
     pub keeps_requests: bool,
     pub origin: Origin,

@@ -1,16 +1,19 @@
 //! The values that every other crate speaks in. Nothing here does I/O or reads a clock.
 
+mod cloud_error;
 mod compat;
 mod contents;
 mod group;
 mod inventory;
 pub mod keys;
 mod labels;
+mod launch;
 mod node;
 mod object;
 mod plan;
 mod pod;
 mod prices;
+mod progress;
 pub mod quantity;
 mod requests;
 mod resources;
@@ -22,19 +25,23 @@ mod taint;
 mod template;
 mod tenants;
 pub mod text;
+mod warning;
 mod what_if;
 mod workload;
 
+pub use cloud_error::*;
 pub use compat::*;
 pub use group::*;
 pub use inventory::*;
 pub use jiff::Timestamp;
 pub use labels::*;
+pub use launch::*;
 pub use node::*;
 pub use object::*;
 pub use plan::*;
 pub use pod::*;
 pub use prices::*;
+pub use progress::*;
 pub use requests::*;
 pub use resources::*;
 pub use selector_index::*;
@@ -44,6 +51,7 @@ pub use store::*;
 pub use taint::*;
 pub use template::*;
 pub use tenants::*;
+pub use warning::*;
 pub use what_if::*;
 pub use workload::*;
 

@@ -120,3 +120,27 @@ pub enum Object {
     StorageCapacity(StorageCapacity),
     VolumeAttachment(VolumeAttachment),
 }
+
+impl Object {
+    pub fn key(&self) -> ObjectKey {
+        match self {
+            Self::Pod(pod) => pod.key.clone(),
+            Self::Claim(claim) => claim.key.clone(),
+            Self::PriorityConfig(config) => config.key.clone(),
+            Self::LimitRange(range) => range.key.clone(),
+            Self::LoadBalancer(key) => key.clone(),
+            Self::DaemonSet(daemon_set) => daemon_set.pod.key.clone(),
+            Self::Controller(_, controller) => controller.key.clone(),
+            Self::Budget(budget) => budget.key.clone(),
+            Self::StorageCapacity(capacity) => capacity.key.clone(),
+            Self::Node(Node { name, .. })
+            | Self::Namespace(Namespace { name, .. })
+            | Self::Volume(PersistentVolume { name, .. })
+            | Self::RuntimeClass(RuntimeClass { name, .. })
+            | Self::StorageClass(StorageClass { name, .. })
+            | Self::CsiNode(CsiNode { name, .. })
+            | Self::CsiDriver(CsiDriver { name, .. })
+            | Self::VolumeAttachment(VolumeAttachment { name, .. }) => ObjectKey::global(name.clone()),
+        }
+    }
+}

@@ -1,7 +1,9 @@
 //! The one value that every run produces and every output renders. Its JSON form is a public format.
 
+use crate::{DisruptionStatus, Hold, Launch, LimitReached, Warning};
 use crate::{NodeGroupSpec, ObjectKey, Str, Timestamp};
 use serde::Serialize;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -22,8 +24,30 @@ pub struct Plan {
     pub prices: Option<crate::Prices>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub what_if: Option<crate::WhatIf>,
+    /// What `scale_up` and `scale_down` call for and does not start yet.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<Hold>,
+    /// Instances that were asked for before this plan and have not registered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub launches: Vec<Launch>,
+    /// Removals that are under way.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disruptions: Vec<DisruptionStatus>,
+    #[serde(skip)]
+    pub limits_reached: BTreeSet<LimitReached>,
+    /// The text of each warning. Add to it with [`Plan::warn`].
     pub warnings: Vec<String>,
+    /// The same warnings, for code that acts on them.
+    #[serde(skip)]
+    pub typed_warnings: Vec<Warning>,
     pub stats: Stats,
+}
+
+impl Plan {
+    pub fn warn(&mut self, warning: Warning) {
+        self.warnings.push(warning.to_string());
+        self.typed_warnings.push(warning);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

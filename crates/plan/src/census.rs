@@ -1,7 +1,7 @@
 //! Counts for the status and the metrics.
 
 use crate::context::{ExistingNode, PlanningContext, cores_and_memory};
-use bellows_model::{InstanceState, NodesByInstance, Origin, Phase, Str, UnschedulableReason, younger_than};
+use bellows_model::{InstanceState, NodesByInstance, Origin, Phase, Str, UnschedulableReason, Warning, younger_than};
 use std::time::Duration;
 
 /// Attaching a volume takes seconds, so a pod that has waited this long on a full node is stuck.
@@ -106,7 +106,7 @@ impl ClusterStatus {
 }
 
 /// Pods that were bound before their node reported its attach limit, and so can never start.
-pub(crate) fn stuck_on_attachment(context: &PlanningContext) -> Vec<String> {
+pub(crate) fn stuck_on_attachment(context: &PlanningContext) -> Vec<Warning> {
     let mut warnings = Vec::new();
     for ExistingNode { id, node, .. } in
         context.existing_nodes.iter().filter(|_| !context.snapshot.attachments.is_empty())
@@ -117,10 +117,13 @@ pub(crate) fn stuck_on_attachment(context: &PlanningContext) -> Vec<String> {
         if let Some(pod) = waiting.find(|pod| !younger_than(pod.created, ATTACH_PATIENCE, context.now))
             && let Some((driver, used, limit)) = context.sim.past_attach_limit(id)
         {
-            warnings.push(format!(
-                "pod {} may be stuck: node {node} has pods with {used} volumes of {driver}, and attaches {limit}",
-                pod.key
-            ));
+            warnings.push(Warning::AttachLimitExceeded {
+                pod: pod.key.clone(),
+                node: node.clone(),
+                driver,
+                used,
+                limit,
+            });
         }
     }
     warnings

@@ -6,7 +6,9 @@ use crate::groups::{
 };
 use crate::{Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, per_node_keys};
-use bellows_model::{InstanceState, Node, NodeGroup, Snapshot, Str, Taint, Timestamp, UnschedulableReason, keys};
+use bellows_model::{
+    InstanceState, Node, NodeGroup, Snapshot, Str, Taint, Timestamp, UnschedulableReason, Warning, keys,
+};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -42,13 +44,13 @@ pub(crate) struct PlanningContext {
     pub existing_nodes: Vec<ExistingNode>,
     pub node_ids: FxHashMap<Str, NodeId>,
     pub impaired_zone: Option<Str>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 impl PlanningContext {
     pub fn new(world: &PlanningInput, options: Arc<Options>) -> Self {
         let snapshot = &world.snapshot;
-        let mut warnings = world.fleet.terms.warnings.clone();
+        let mut warnings: Vec<Warning> = world.fleet.terms.warnings.iter().cloned().map(Warning::Input).collect();
         let mut specs = world.fleet.groups.clone();
         if options.max_autoprovisioned_groups.is_some() {
             specs.extend(proposals(world, &mut warnings));
@@ -62,7 +64,7 @@ impl PlanningContext {
         let mut groups = groups(world, specs, &mut roster, rules, &mut warnings);
         let impaired = impaired_zones(&groups, rules);
         for (zone, cause) in &impaired {
-            warnings.push(format!("zone {zone} is impaired: {cause}; it does not grow, and no ready node is removed"));
+            warnings.push(Warning::ImpairedZone { zone: zone.clone(), cause: cause.clone() });
             groups.iter_mut().for_each(|group| drop(group.spec.closed_zones.insert(zone.clone(), cause.into())));
         }
         let drivers = groups.iter().flat_map(|group| [&group.spec.template, &group.resolved.template]);
@@ -143,7 +145,7 @@ fn groups(
     specs: Vec<NodeGroup>,
     roster: &mut GroupMembership,
     rules: RuleContext,
-    warnings: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) -> Vec<Group> {
     let mut groups = Vec::new();
     let is_held_at_zero =
@@ -152,7 +154,7 @@ fn groups(
         let (members, rules) = (std::mem::take(&mut roster.members[id]), rules.of(&spec));
         let resolved = ResolvedTemplate::new(&spec, &members, world.memory.get(&spec.name), rules);
         for broken in resolved.broken_promises() {
-            warnings.push(format!("{broken}, so group {} is not grown for pods that this would fail", spec.name));
+            warnings.push(Warning::TemplateMismatch { group: spec.name.clone(), mismatch: broken });
         }
         let unready = count_unready(&members, rules);
         let uncancellable_unfulfilled =

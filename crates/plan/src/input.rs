@@ -43,4 +43,10 @@ pub struct NodeGroupsState {
     pub on_trial: BTreeSet<Str>,
     /// Nodes that are being drained. They still count toward their group's target size.
     pub draining: BTreeSet<Str>,
+    /// Instances that were asked for and have not registered, oldest first. Their groups' target sizes include them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub launches: Vec<bellows_model::Launch>,
+    /// Budgets that Bellows' own recent evictions have used up. They are expected to allow a disruption again.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub refilling_budgets: BTreeSet<ObjectKey>,
 }

@@ -3,6 +3,7 @@
 //! [`estimate`] decides what to buy. Its [`Estimate`] holds the cluster as it will then be, and
 //! [`Estimate::plan_scale_down`] decides what can go from there.
 
+mod backoff;
 mod census;
 mod compat;
 mod context;
@@ -10,11 +11,13 @@ mod down;
 mod gpus;
 mod groups;
 mod hindsight;
+mod hold_options;
 mod input;
 mod options;
 mod remedies;
 mod up;
 
+pub use backoff::{BackoffPolicy, ExponentialBackoff};
 pub use census::{ClusterStatus, NodeCounts, NodeGroupStatus};
 pub use compat::*;
 pub use down::{
@@ -22,6 +25,7 @@ pub use down::{
 };
 pub use groups::{LearnedTemplate, is_startup_taint};
 pub use hindsight::Diagnostics;
+pub use hold_options::HoldOptions;
 pub use input::*;
 pub use options::*;
 pub use remedies::Suggestion;

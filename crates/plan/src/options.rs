@@ -33,6 +33,7 @@ pub struct Options {
     pub ok_unready_count: u32,
     pub max_unready_percentage: f64,
     pub scale_down: ScaleDownOptions,
+    pub holds: crate::HoldOptions,
 }
 
 #[derive(Clone, Debug)]
@@ -113,6 +114,7 @@ impl Default for Options {
             status_taints: Vec::new(),
             ok_unready_count: 3,
             max_unready_percentage: 45.0,
+            holds: crate::HoldOptions::default(),
             scale_down: ScaleDownOptions {
                 enabled: true,
                 unready_enabled: true,

@@ -108,6 +108,7 @@ impl Ledger {
                 .collect(),
             abandoned: accounts.iter().map(|it| (it.group.name.clone(), it.abandoned)).collect(),
             draining,
+            ..NodeGroupsState::default()
         })
     }
 

@@ -31,6 +31,7 @@ impl Freshness {
                     tracing::warn!(?cause, "an object cannot be read");
                 }
             }
+            WatchEvent::Progress(_) => {}
             WatchEvent::Current => {
                 watch.has_synced = true;
                 if watch.failure.take().is_some() {

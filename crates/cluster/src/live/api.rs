@@ -1,4 +1,4 @@
-use super::{Event, Lease, ListScope, NodeEdit};
+use super::{Event, Lease, ListScope, NodeEdit, WatchEvent};
 use async_trait::async_trait;
 use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
 use std::collections::BTreeMap;
@@ -26,6 +26,19 @@ pub trait ClusterApi: Send + Sync {
     /// The objects as they are now, past any cache. One that cannot be decoded fails the call,
     /// since the caller is about to trust that it has seen everything.
     async fn list(&self, scope: &ListScope) -> Result<Vec<Object>, ApiError>;
+
+    /// Every change to objects of `kind` after `version`, at least up to the start of this call, past any cache.
+    /// `version` comes from a [`WatchEvent::Progress`]. An object that cannot be decoded is reported, and fails nothing.
+    ///
+    /// The default lists the whole kind, which gives the right state at a cost that grows with the cluster.
+    async fn changes_since(&self, kind: Kind, _version: &str) -> Result<Vec<WatchEvent>, ApiError> {
+        let objects = self.list(&ListScope::all(kind)).await?;
+        let listed = WatchEvent::Listed(objects.iter().map(Object::key).collect());
+        let mut changes: Vec<WatchEvent> =
+            objects.into_iter().map(|object| WatchEvent::Applied(object.key(), Box::new(object))).collect();
+        changes.push(listed);
+        Ok(changes)
+    }
 
     /// Does nothing if the node is gone, or is another of the same name.
     async fn edit_node(&self, name: &str, uid: &str, edit: NodeEdit) -> Result<(), ApiError>;

@@ -29,6 +29,8 @@ pub enum WatchEvent {
     Unreadable(ObjectKey, String),
     /// A list is complete, and these are all the objects that exist. Lists report no deletions.
     Listed(FxHashSet<ObjectKey>),
+    /// Every change up to this resource version has been delivered.
+    Progress(String),
     /// From now on the view follows the server.
     Current,
     /// From now on the view may be out of date.
@@ -41,7 +43,7 @@ impl WatchEvent {
             Self::Applied(_, object) => store.apply(*object),
             Self::Deleted(key) => store.remove(kind, &key),
             Self::Listed(existing) => store.retain(kind, |key| existing.contains(key)),
-            Self::Unreadable(..) | Self::Current | Self::Failed(_) => {}
+            Self::Unreadable(..) | Self::Progress(_) | Self::Current | Self::Failed(_) => {}
         }
     }
 }

@@ -24,7 +24,7 @@ use crate::context::PlanningContext;
 use crate::{Diagnostics, Estimate};
 use bellows_fit::PodId;
 use bellows_model::{
-    Kept, Move, NodeGroup, ObjectKey, Origin, Plan, Pod, ScaleDown, Str, Timestamp, UnremovableReason, Waiting,
+    Kept, Move, NodeGroup, ObjectKey, Origin, Plan, Pod, ScaleDown, Str, Timestamp, UnremovableReason, Waiting, Warning,
 };
 use candidates::Candidate;
 use moves::Mover;
@@ -61,7 +61,8 @@ pub struct PlanningOutput {
 }
 
 /// A node to remove, and the facts that the choice rests on.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Removal {
     pub node: Str,
     pub uid: Str,
@@ -143,7 +144,8 @@ impl Estimate {
                 scale_down,
                 kept: kept.collect(),
                 delete_groups,
-                warnings,
+                warnings: warnings.iter().map(Warning::to_string).collect(),
+                typed_warnings: warnings,
                 ..Plan::default()
             },
             removals: removed().map(|(candidate, _)| removal(&context, candidate, &per_node_keys)).collect(),
@@ -165,19 +167,16 @@ impl Estimate {
 fn cut_grace_periods<'a>(
     context: &PlanningContext,
     evicted: impl Iterator<Item = &'a Arc<Pod>>,
-) -> impl Iterator<Item = String> {
+) -> impl Iterator<Item = Warning> {
     let granted = |pod: &Pod| context.options.scale_down.bands.of(pod).1;
     let cut: BTreeMap<ObjectKey, &Arc<Pod>> = evicted
         .filter(|pod| granted(pod) < pod.shape.eviction.grace_seconds)
         .map(|pod| (pod.workload(), pod))
         .collect();
-    cut.into_values().map(move |pod| {
-        format!(
-            "pod {} asks for {}s to stop, and its eviction will give it {}s",
-            pod.key,
-            pod.shape.eviction.grace_seconds,
-            granted(pod)
-        )
+    cut.into_values().map(move |pod| Warning::GracePeriodCut {
+        pod: pod.key.clone(),
+        asked: pod.shape.eviction.grace_seconds,
+        granted: granted(pod),
     })
 }
 

@@ -23,7 +23,7 @@ use crate::{Options, PlanningInput};
 use bellows_fit::VolumeIndex;
 use bellows_model::{
     GroupOptions, InstanceState, Node, NodeGroup, NodesByInstance, Snapshot, Str, Timestamp, UnschedulableReason,
-    younger_than,
+    Warning, younger_than,
 };
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -81,7 +81,7 @@ pub(crate) struct GroupMembership {
 }
 
 impl GroupMembership {
-    pub fn new(world: &PlanningInput, groups: &[NodeGroup], warnings: &mut Vec<String>) -> Self {
+    pub fn new(world: &PlanningInput, groups: &[NodeGroup], warnings: &mut Vec<Warning>) -> Self {
         let finder = NodesByInstance::new(world.snapshot.nodes.values());
 
         let mut roster = Self {
@@ -101,8 +101,12 @@ impl GroupMembership {
                 };
                 if let Some(first) = roster.by_node.get_mut(&node.name) {
                     let rival = &groups[first.group].name;
-                    let doubt = format!("node {} is claimed by both {rival} and {}", node.name, group.name);
-                    first.state = InstanceState::Protected(doubt.as_str().into());
+                    let doubt = Warning::NodeInTwoGroups {
+                        node: node.name.clone(),
+                        first: rival.clone(),
+                        second: group.name.clone(),
+                    };
+                    first.state = InstanceState::Protected(doubt.to_string().into());
                     warnings.push(doubt);
                     not_coming += 1;
                     continue;

@@ -1,14 +1,16 @@
 //! Groups that could be created for pods that no existing group suits.
 
 use crate::PlanningInput;
-use bellows_model::{Labels, MachineType, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, Pod, Snapshot, keys};
+use bellows_model::{
+    Labels, MachineType, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, Pod, Snapshot, Warning, keys,
+};
 use std::collections::BTreeMap;
 
 /// Bounds a plan's work. The pods of further label sets get their turn once these have groups.
 const MAX_LABEL_SETS: usize = 32;
 
 /// One for each machine type and each set of labels that pending pods select.
-pub(crate) fn proposals(world: &PlanningInput, warnings: &mut Vec<String>) -> Vec<NodeGroup> {
+pub(crate) fn proposals(world: &PlanningInput, warnings: &mut Vec<Warning>) -> Vec<NodeGroup> {
     let pending = world.snapshot.unbound_pods.values().filter(|pod| pod.awaits_binding());
     let mut label_sets: Vec<Labels> = Vec::new();
     for labels in pending.map(|pod| wanted_labels(pod)) {
@@ -24,10 +26,7 @@ pub(crate) fn proposals(world: &PlanningInput, warnings: &mut Vec<String>) -> Ve
     let mut groups = BTreeMap::new();
     for machine in world.fleet.terms.machine_types.iter().filter(|_| !label_sets.is_empty()) {
         let Some(template) = sized(machine, &world.snapshot) else {
-            warnings.push(format!(
-                "no group is created of machine type {}: its size is unknown; give it in --config",
-                machine.name
-            ));
+            warnings.push(Warning::UnknownMachineTypeSize { machine_type: machine.name.clone() });
             continue;
         };
         for labels in &label_sets {

@@ -7,7 +7,7 @@ use super::priorities::group_priorities;
 use crate::Expander;
 use crate::context::PlanningContext;
 use crate::groups::GroupId;
-use bellows_model::{Resources, keys};
+use bellows_model::{Resources, Warning, keys};
 use std::hash::BuildHasher;
 
 /// An index into [`Market::classes`], which stand in the order in which they are placed.
@@ -58,14 +58,10 @@ impl Market {
         let uses = |expander| context.options.expanders.contains(&expander);
         let unpriced =
             context.groups.iter().filter(|group| uses(Expander::Price) && group.spec.price_per_hour.is_none());
-        match unpriced.map(|group| group.spec.name.as_str()).collect::<Vec<_>>() {
+        match unpriced.map(|group| group.spec.name.clone()).collect::<Vec<_>>() {
             names if names.is_empty() => {}
-            names if names.len() == context.groups.len() => context
-                .warnings
-                .push("no node group has a price, so the price expander falls back to least waste".into()),
-            names => context
-                .warnings
-                .push(format!("the price expander puts groups with no price last: {}", names.join(", "))),
+            names if names.len() == context.groups.len() => context.warnings.push(Warning::NoGroupHasPrice),
+            names => context.warnings.push(Warning::GroupsWithoutPrice(names)),
         }
         let priorities =
             if uses(Expander::Priority) { group_priorities(context) } else { vec![None; context.groups.len()] };

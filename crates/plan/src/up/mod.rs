@@ -20,7 +20,7 @@ use crate::census::{ClusterStatus, stuck_on_attachment};
 use crate::context::PlanningContext;
 use crate::{LearnedTemplate, Options, PlanningInput};
 use bellows_fit::{InFlightBinding, NodeId, PodId};
-use bellows_model::{NewNode, Origin, Pod, ScaleUp, Str, Unschedulable};
+use bellows_model::{NewNode, Origin, Pod, ScaleUp, Str, Unschedulable, Warning};
 use demand::Demand;
 use market::Market;
 use packer::{Packer, Purchase};
@@ -120,8 +120,8 @@ impl Estimate {
         self.context.groups.iter().map(|group| group.spec.name.clone()).zip(counts).collect()
     }
 
-    pub fn warn(&mut self, warning: String) {
-        self.context.warnings.push(warning);
+    pub fn warn(&mut self, warning: impl Into<Warning>) {
+        self.context.warnings.push(warning.into());
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reads upstream's priority expander ConfigMap.
 
 use crate::context::PlanningContext;
-use bellows_model::{ObjectKey, keys};
+use bellows_model::{ObjectKey, Warning, keys};
 use regex::Regex;
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ pub(super) fn group_priorities(context: &mut PlanningContext) -> Vec<Option<i64>
         Some(config) => config.priorities.as_deref().ok_or("has no key \"priorities\"".into()).and_then(parse),
     };
     let tiers = tiers.unwrap_or_else(|cause| {
-        context.warnings.push(format!("the priority expander has no effect: ConfigMap {key} {cause}"));
+        context.warnings.push(Warning::PriorityConfigInvalid { config_map: key.clone(), cause });
         Vec::new()
     });
     let priority_of = |name: &str| tiers.iter().filter(|(_, pattern)| pattern.is_match(name)).map(|tier| tier.0).max();
@@ -25,14 +25,10 @@ pub(super) fn group_priorities(context: &mut PlanningContext) -> Vec<Option<i64>
         .iter()
         .zip(&priorities)
         .filter(|(group, priority)| priority.is_none() && !group.is_proposed() && !tiers.is_empty());
-    match unranked.map(|(group, _)| group.spec.name.as_str()).collect::<Vec<_>>() {
+    match unranked.map(|(group, _)| group.spec.name.clone()).collect::<Vec<_>>() {
         names if names.is_empty() => {}
-        _ if priorities.iter().all(Option::is_none) => {
-            context.warnings.push("the priority expander has no effect: its patterns match no group".into())
-        }
-        names => context
-            .warnings
-            .push(format!("the priority expander puts groups that no pattern matches last: {}", names.join(", "))),
+        _ if priorities.iter().all(Option::is_none) => context.warnings.push(Warning::PriorityMatchesNoGroup),
+        names => context.warnings.push(Warning::GroupsWithoutPriority(names)),
     }
     priorities
 }

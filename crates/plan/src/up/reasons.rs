@@ -4,7 +4,7 @@ use super::demand::{Entitlement, refusal};
 use super::market::{ClassId, TemplateNodeId};
 use super::packer::Packer;
 use bellows_fit::{FilterFailure, NodeId, PreFilterFailure};
-use bellows_model::{Reason, Unschedulable, UnschedulableReason, keys};
+use bellows_model::{Reason, Unschedulable, UnschedulableReason, Warning, keys};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -120,7 +120,7 @@ impl Packer<'_> {
         (2, code, message)
     }
 
-    pub fn warnings(&self) -> BTreeSet<String> {
+    pub fn warnings(&self) -> BTreeSet<Warning> {
         let sim = &self.context.sim;
         let mut warnings = BTreeSet::new();
         for purchase in self.upcoming.iter().chain(&self.bought) {
@@ -128,25 +128,19 @@ impl Packer<'_> {
             let group = &self.context.groups[template_node.group];
             let name = &group.spec.name;
             if group.has_unknown_capacity() {
-                warnings.insert(format!("the size of group {name}'s nodes is unknown, so one is added to learn from"));
+                warnings.insert(Warning::UnknownNodeSize { group: name.clone() });
             }
             for pod in sim.placed_on(purchase.node) {
                 if let Some(driver) = sim.drivers_needed(pod).next().filter(|_| template_node.host.csi.is_none()) {
-                    warnings.insert(format!(
-                        "the CSI drivers of group {name} are unknown; its nodes are assumed to run {driver} with no attach limit"
-                    ));
+                    warnings.insert(Warning::UnknownCsiDrivers { group: name.clone(), driver: driver.clone() });
                 }
                 if self.market.classes[self.class_of[&pod]].zone_bound.contains(&template_node.group) {
                     let zone = template_node.zone.as_deref().unwrap_or_default();
-                    warnings.insert(format!(
-                        "a pod needs zone {zone}, but the cloud picks the zone in group {name}; one node is tried at a time"
-                    ));
+                    warnings.insert(Warning::SpeculativeZone { group: name.clone(), zone: zone.into() });
                 } else if group.spans_zones()
                     && sim.pod(pod).shape.spread.iter().any(|it| it.topology_key != keys::HOSTNAME)
                 {
-                    warnings.insert(format!(
-                        "the cloud picks the zone in group {name}, and is assumed to spread its nodes evenly"
-                    ));
+                    warnings.insert(Warning::AssumedZoneSpread { group: name.clone() });
                 }
             }
         }

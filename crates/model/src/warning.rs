@@ -1,0 +1,149 @@
+//! What a plan warns of. Events and metrics go by the variant, and people read its text.
+
+use crate::{ObjectKey, Str};
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Warning {
+    /// From the provider or the input files, in their own words.
+    Input(String),
+    NodeInTwoGroups {
+        node: Str,
+        first: Str,
+        second: Str,
+    },
+    ImpairedZone {
+        zone: Str,
+        cause: String,
+    },
+    TemplateMismatch {
+        group: Str,
+        mismatch: String,
+    },
+    UnknownMachineTypeSize {
+        machine_type: Str,
+    },
+    UnknownNodeSize {
+        group: Str,
+    },
+    UnknownCsiDrivers {
+        group: Str,
+        driver: Str,
+    },
+    /// A pod needs one zone of a group whose cloud picks the zone.
+    SpeculativeZone {
+        group: Str,
+        zone: Str,
+    },
+    AssumedZoneSpread {
+        group: Str,
+    },
+    AttachLimitExceeded {
+        pod: ObjectKey,
+        node: Str,
+        driver: Str,
+        used: usize,
+        limit: u32,
+    },
+    PriorityConfigInvalid {
+        config_map: ObjectKey,
+        cause: String,
+    },
+    PriorityMatchesNoGroup,
+    GroupsWithoutPriority(Vec<Str>),
+    NoGroupHasPrice,
+    GroupsWithoutPrice(Vec<Str>),
+    GracePeriodCut {
+        pod: ObjectKey,
+        asked: u32,
+        granted: u32,
+    },
+    SchedulerDisagrees {
+        pod: ObjectKey,
+    },
+    ScaleDownPaused {
+        cause: String,
+    },
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input(text) => f.write_str(text),
+            Self::NodeInTwoGroups { node, first, second } => {
+                write!(f, "node {node} is claimed by both {first} and {second}")
+            }
+            Self::ImpairedZone { zone, cause } => {
+                write!(f, "zone {zone} is impaired: {cause}; it does not grow, and no ready node is removed")
+            }
+            Self::TemplateMismatch { group, mismatch } => {
+                write!(f, "{mismatch}, so group {group} is not grown for pods that this would fail")
+            }
+            Self::UnknownMachineTypeSize { machine_type } => {
+                write!(
+                    f,
+                    "no group is created of machine type {machine_type}: its size is unknown; give it in --config"
+                )
+            }
+            Self::UnknownNodeSize { group } => {
+                write!(f, "the size of group {group}'s nodes is unknown, so one is added to learn from")
+            }
+            Self::UnknownCsiDrivers { group, driver } => write!(
+                f,
+                "the CSI drivers of group {group} are unknown; its nodes are assumed to run {driver} with no attach limit"
+            ),
+            Self::SpeculativeZone { group, zone } => write!(
+                f,
+                "a pod needs zone {zone}, but the cloud picks the zone in group {group}; one node is tried at a time"
+            ),
+            Self::AssumedZoneSpread { group } => {
+                write!(f, "the cloud picks the zone in group {group}, and is assumed to spread its nodes evenly")
+            }
+            Self::AttachLimitExceeded { pod, node, driver, used, limit } => write!(
+                f,
+                "pod {pod} may be stuck: node {node} has pods with {used} volumes of {driver}, and attaches {limit}"
+            ),
+            Self::PriorityConfigInvalid { config_map, cause } => {
+                write!(f, "the priority expander has no effect: ConfigMap {config_map} {cause}")
+            }
+            Self::PriorityMatchesNoGroup => {
+                f.write_str("the priority expander has no effect: its patterns match no group")
+            }
+            Self::GroupsWithoutPriority(groups) => {
+                write!(f, "the priority expander puts groups that no pattern matches last: {}", groups.join(", "))
+            }
+            Self::NoGroupHasPrice => {
+                f.write_str("no node group has a price, so the price expander falls back to least waste")
+            }
+            Self::GroupsWithoutPrice(groups) => {
+                write!(f, "the price expander puts groups with no price last: {}", groups.join(", "))
+            }
+            Self::GracePeriodCut { pod, asked, granted } => {
+                write!(f, "pod {pod} asks for {asked}s to stop, and its eviction will give it {granted}s")
+            }
+            Self::SchedulerDisagrees { pod } => write!(
+                f,
+                "the scheduler keeps refusing pod {pod}, though it seems to fit a node; one new node is tried, and no more"
+            ),
+            Self::ScaleDownPaused { cause } => write!(f, "no node is removed for now: {cause}"),
+        }
+    }
+}
+
+impl From<String> for Warning {
+    fn from(text: String) -> Self {
+        Self::Input(text)
+    }
+}
+
+/// A limit on the whole cluster that keeps a pod pending or a node in place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LimitReached {
+    MaxNodes(u32),
+    MaxCores,
+    MaxMemory,
+    MaxGpus,
+    MinCores,
+    MinMemory,
+    MinGpus,
+}
