@@ -29,4 +29,4 @@ pub use hold_options::HoldOptions;
 pub use input::*;
 pub use options::*;
 pub use remedies::Suggestion;
-pub use up::{Estimate, Nomination, estimate};
+pub use up::{Estimate, LaunchAssignment, Nomination, estimate};

@@ -7,6 +7,7 @@ mod expanders;
 mod limits;
 mod market;
 mod mix;
+mod nomination;
 mod ordering;
 mod packer;
 mod priorities;
@@ -14,7 +15,7 @@ mod reasons;
 mod refining;
 mod upcoming;
 
-pub use upcoming::Nomination;
+pub use nomination::{LaunchAssignment, Nomination};
 
 use crate::census::{ClusterStatus, stuck_on_attachment};
 use crate::context::PlanningContext;

@@ -1,30 +1,12 @@
 //! Nodes that are on their way, and keeping pods on the nodes that were bought for them.
 
 use super::market::{Buyer, TemplateNodeId};
+use super::nomination::{NewNodeRef, Nomination, Place};
 use super::packer::Packer;
 use crate::groups::GroupId;
 use bellows_fit::{NodeId, PodId};
 use bellows_model::{ObjectKey, PodRole, Str};
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
-
-/// Where a plan that counted on new nodes put a pod.
-///
-/// Packing the same pods afresh can need more nodes than the packing that chose those nodes, and
-/// the difference would be bought a second time.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Nomination {
-    pod: ObjectKey,
-    place: Place,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-enum Place {
-    Named(Str),
-    /// A group, and a number that is equal for pods that share a node.
-    Coming(Str, usize),
-}
 
 impl Packer<'_> {
     fn add_upcoming(&mut self) {
@@ -104,26 +86,26 @@ impl Packer<'_> {
 
         // The scheduler gets to these before the other nodes exist, and so before they count as domains.
         let named = expected.iter().filter_map(|&(pod, place)| match place {
-            Place::Named(node) => Some((pod, *self.context.node_ids.get(node)?)),
-            Place::Coming(..) => None,
+            Place::Existing(node) => Some((pod, *self.context.node_ids.get(node)?)),
+            Place::New(_) => None,
         });
         self.place_as_planned(named.collect());
 
         self.add_upcoming();
         let mut vacant = if expected.is_empty() { FxHashMap::default() } else { self.vacant_nodes() };
-        let mut chosen: FxHashMap<usize, Option<NodeId>> = FxHashMap::default();
+        let mut chosen: FxHashMap<(&Str, usize), Option<NodeId>> = FxHashMap::default();
         // In the order that the plan had, since a spread pod may fit only at its turn.
         let mut planned = Vec::new();
         for (pod, place) in expected {
             let (group, number) = match place {
                 _ if self.context.sim.node_of(pod).is_some() => continue,
-                Place::Named(node) => {
+                Place::Existing(node) => {
                     planned.extend(self.context.node_ids.get(node).map(|&node| (pod, node)));
                     continue;
                 }
-                Place::Coming(group, number) => (group, number),
+                Place::New(NewNodeRef(group, number)) => (group, number),
             };
-            let node = *chosen.entry(*number).or_insert_with(|| {
+            let node = *chosen.entry((group, *number)).or_insert_with(|| {
                 let nodes = vacant.get_mut(group)?;
                 let position = nodes.iter().position(|&node| self.context.sim.run_node_filters(pod, node).is_ok())?;
                 Some(nodes.remove(position))
@@ -160,12 +142,19 @@ impl Packer<'_> {
         if !placed.clone().any(|(_, node)| self.is_within_startup_time(node)) {
             return Vec::new();
         }
+        let mut counts = vec![0; self.context.groups.len()];
+        let mut new_nodes = FxHashMap::default();
+        for purchase in self.bought.iter().chain(&self.upcoming) {
+            let group = self.context.template_nodes[purchase.template_node].group;
+            new_nodes.insert(purchase.node, NewNodeRef(self.context.groups[group].spec.name.clone(), counts[group]));
+            counts[group] += 1;
+        }
         let expectation = |(pod, node): (PodId, NodeId)| {
             let place = match self.context.existing_nodes.get(node.index()) {
-                Some(existing) => Place::Named(existing.node.name.clone()),
-                None => Place::Coming(self.context.groups[self.group_of(node)?].spec.name.clone(), node.index()),
+                Some(existing) => Place::Existing(existing.node.name.clone()),
+                None => Place::New(new_nodes.get(&node)?.clone()),
             };
-            Some(Nomination { pod: self.context.sim.pod(pod).key.clone(), place })
+            Some(Nomination { pod: self.context.sim.pod(pod).key.clone(), place, launch: None })
         };
         placed.filter_map(expectation).collect()
     }
