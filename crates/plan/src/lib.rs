@@ -14,6 +14,7 @@ mod hindsight;
 mod hold_options;
 mod input;
 mod options;
+mod placement;
 mod remedies;
 mod up;
 
@@ -21,7 +22,8 @@ pub use backoff::{BackoffPolicy, ExponentialBackoff};
 pub use census::{ClusterStatus, NodeCounts, NodeGroupStatus};
 pub use compat::*;
 pub use down::{
-    Blocker, DrainGraph, DrainStatus, NodeFindings, PlanningOutput, Removal, UnneededNodes, validate_removal,
+    Blocker, DrainGraph, DrainStatus, NodeFindings, PlanningOutput, Removal, RemovalValidator, UnneededNodes,
+    drain_progress, validate_removal,
 };
 pub use groups::{LearnedTemplate, is_startup_taint};
 pub use hindsight::Diagnostics;

@@ -49,7 +49,7 @@ pub(super) fn of_node(
     }
     found.extend(utilization(&existing.node, rules).err().map(|(code, why)| Blocker::new(code, &itself, why)));
     found.extend(pods.iter().flat_map(|pod| of_pod(pod, budgets, rules)));
-    let evicted: Vec<Arc<Pod>> = pods.iter().filter(|pod| must_leave(pod, rules)).cloned().collect();
+    let evicted: Vec<Arc<Pod>> = pods.iter().filter(|pod| must_leave(pod, rules.now)).cloned().collect();
     let mut charges = Charges::new();
     for pod in &evicted {
         match budgets.charges(std::slice::from_ref(pod)) {

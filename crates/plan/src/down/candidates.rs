@@ -96,7 +96,7 @@ fn judge(
     let forfeits =
         forfeits(&existing.node.name, |volume| existing.draining || is_ephemeral_of(pods, volume, rules), rules)?;
     let utilization = if existing.draining { 0.0 } else { utilization(&existing.node, rules)? };
-    let evicted: Vec<Arc<Pod>> = pods.iter().filter(|pod| must_leave(pod, rules)).cloned().collect();
+    let evicted: Vec<Arc<Pod>> = pods.iter().filter(|pod| must_leave(pod, rules.now)).cloned().collect();
     let charges = match first_blocker(pods, budgets, rules) {
         _ if existing.draining => Ok(budgets.charges(&evicted).unwrap_or_default()),
         Some(stay) => Err(stay),

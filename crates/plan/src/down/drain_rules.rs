@@ -8,8 +8,8 @@ use bellows_model::{Kind, ObjectKey, Pod, PodRole, SafeToEvict, UnremovableReaso
 use std::sync::Arc;
 
 /// Whether a drain has to evict the pod and see it go.
-pub(super) fn must_leave(pod: &Pod, rules: RuleContext) -> bool {
-    pod.shape.role == PodRole::Workload && !pod.is_long_terminating(rules.now)
+pub(super) fn must_leave(pod: &Pod, now: bellows_model::Timestamp) -> bool {
+    pod.shape.role == PodRole::Workload && !pod.is_long_terminating(now)
 }
 
 /// The weightiest reason why one of these pods may not be evicted.

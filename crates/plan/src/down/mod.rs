@@ -1,24 +1,24 @@
 //! Scale-down: which nodes can all go together, and why each of the others stays.
 
 mod anchors;
+mod binding_evidence;
 mod blockers;
 mod budgets;
 mod candidates;
 mod drain_rules;
 mod floors;
 mod graph;
-mod inspection;
 mod moves;
 mod prices;
 mod rehearsal;
 mod steering;
-mod traces;
 mod utilization;
+mod validation;
 
 pub use blockers::Blocker;
 pub use graph::DrainGraph;
-pub use inspection::{DrainStatus, validate_removal};
 pub use rehearsal::NodeFindings;
+pub use validation::{DrainStatus, RemovalValidator, drain_progress, validate_removal};
 
 use crate::context::PlanningContext;
 use crate::{Diagnostics, Estimate};
@@ -73,6 +73,9 @@ pub struct Removal {
     /// The pods to evict, with their uids. Any other that turns up undoes the removal.
     pub pods: BTreeMap<ObjectKey, Str>,
     pub workloads: BTreeSet<ObjectKey>,
+    /// For each of those pods that a disruption budget covers, that budget.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub budgets: BTreeMap<ObjectKey, ObjectKey>,
     /// Bound local volumes that belong to those pods alone and end with them.
     pub ephemeral_volumes: BTreeSet<Str>,
     pub per_node_keys: Arc<BTreeSet<Str>>,
@@ -126,6 +129,7 @@ impl Estimate {
         scale_down.sort_by(|a, b| a.node.cmp(&b.node));
 
         let per_node_keys = Arc::new(context.volumes.per_node_keys().clone());
+        let budgets = budgets::Budgets::new(&context.snapshot);
         let mut warnings = context.warnings.clone();
         warnings.extend(cut_grace_periods(&context, removed().flat_map(|(candidate, _)| &candidate.evicted)));
         let is_spent = |group: &&NodeGroup| {
@@ -148,7 +152,7 @@ impl Estimate {
                 typed_warnings: warnings,
                 ..Plan::default()
             },
-            removals: removed().map(|(candidate, _)| removal(&context, candidate, &per_node_keys)).collect(),
+            removals: removed().map(|(candidate, _)| removal(&context, candidate, &budgets, &per_node_keys)).collect(),
             graph: DrainGraph::new(&context, removed()),
             steered: steering::nodes_to_steer_from(
                 &context,
@@ -180,7 +184,12 @@ fn cut_grace_periods<'a>(
     })
 }
 
-fn removal(context: &PlanningContext, candidate: &Candidate, per_node_keys: &Arc<BTreeSet<Str>>) -> Removal {
+fn removal(
+    context: &PlanningContext,
+    candidate: &Candidate,
+    budgets: &budgets::Budgets,
+    per_node_keys: &Arc<BTreeSet<Str>>,
+) -> Removal {
     let (existing, options) =
         (&context.existing_nodes[candidate.node.index()], context.groups[candidate.group].spec.options);
     Removal {
@@ -191,6 +200,11 @@ fn removal(context: &PlanningContext, candidate: &Candidate, per_node_keys: &Arc
         wait: if existing.ready { options.unneeded_time } else { options.unready_time },
         pods: candidate.evicted.iter().map(|pod| (pod.key.clone(), pod.uid.clone())).collect(),
         workloads: candidate.evicted.iter().map(|pod| pod.workload()).collect(),
+        budgets: candidate
+            .evicted
+            .iter()
+            .filter_map(|pod| Some((pod.key.clone(), budgets.get(*budgets.covering(pod).first()?).key.clone())))
+            .collect(),
         ephemeral_volumes: candidate.forfeits.ephemeral_volumes.clone(),
         per_node_keys: per_node_keys.clone(),
     }

@@ -5,6 +5,7 @@ use super::budgets::{Budgets, Charges};
 use super::candidates::Candidate;
 use super::floors::Floors;
 use crate::context::{PlanningContext, close};
+use crate::placement::{OnFailure, place_pods, placement_order};
 use bellows_fit::{Checkpoint, NodeId, PodId, PodOrigin};
 use bellows_model::{Pod, Resources, UnremovableReason};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -133,7 +134,7 @@ impl<'a> Mover<'a> {
             let sim = &self.context.sim;
             let pinned =
                 guests.iter().copied().find(|pod| !self.origins.contains_key(pod) && sim.is_order_dependent(*pod));
-            let Some(stuck) = self.place_all(pods.clone()).or(pinned) else {
+            let Some(stuck) = self.place_on_targets(&pods, OnFailure::Stop).first().copied().or(pinned) else {
                 self.commit(id);
                 return true;
             };
@@ -209,45 +210,19 @@ impl<'a> Mover<'a> {
         *first += self.targets[*first..].iter().take_while(|&&node| !sim.free(node).covers(requests)).count();
     }
 
-    /// Returns a pod that fits nowhere, if there is one.
-    fn place_all(&mut self, mut pods: Vec<PodId>) -> Option<PodId> {
-        while !pods.is_empty() {
-            let mut deferred = Vec::new();
-            for &pod in &pods {
-                if self.place_anywhere(pod) {
-                    continue;
-                }
-                let shape = &self.context.sim.pod(pod).shape;
-                if shape.affinity.is_empty() && shape.spread.is_empty() {
-                    return Some(pod);
-                }
-                deferred.push(pod);
-            }
-            if deferred.len() == pods.len() {
-                return deferred.first().copied();
-            }
-            pods = deferred;
-        }
-        None
-    }
-
-    fn place_anywhere(&mut self, pod: PodId) -> bool {
-        let sim = &mut self.context.sim;
-        let shape = sim.pod(pod).shape.clone();
-        let first = self.first_with_room.get(&shape.requests).copied().unwrap_or(0);
-        let mut open = self.targets[first..].iter().filter(|node| !self.closed[node.index()]);
-        let is_placed = open.any(|&node| sim.free(node).covers(&shape.requests) && sim.try_place(pod, node).is_ok());
-        self.log.extend(is_placed.then_some(pod));
-        is_placed
+    /// Returns the pods that fit nowhere.
+    fn place_on_targets(&mut self, pods: &[PodId], on_failure: OnFailure) -> Vec<PodId> {
+        let placement = place_pods(&mut self.context.sim, pods.iter().copied(), on_failure, |_, pod| {
+            let first = self.first_with_room.get(&pod.shape.requests).copied().unwrap_or(0);
+            self.targets[first..].iter().copied().filter(|node| !self.closed[node.index()])
+        });
+        self.log.extend(placement.placed);
+        placement.unplaced
     }
 
     /// Each pod that was placed, at its last placement.
     fn placements(&self) -> Vec<(PodId, NodeId)> {
-        let mut seen = FxHashSet::default();
-        let pods = self.log.iter().rev().filter(|&&pod| seen.insert(pod));
-        let mut placements: Vec<_> = pods.filter_map(|&pod| Some((pod, self.context.sim.node_of(pod)?))).collect();
-        placements.reverse();
-        placements
+        placement_order(&self.log).into_iter().filter_map(|pod| Some((pod, self.context.sim.node_of(pod)?))).collect()
     }
 
     /// Tries the removals again with every node drained at once, which changes what affinity and
@@ -268,26 +243,18 @@ impl<'a> Mover<'a> {
             homeless.extend(guests.chain(self.successors[&id].iter().copied()).map(|pod| (pod, id)));
             self.vacate(id);
         }
-        let mut planned: Vec<_> = placements.into_iter().filter(|(pod, _)| homeless.contains_key(pod)).collect();
-        loop {
-            let logged = self.log.len();
-            planned.retain(|&(pod, node)| {
-                let is_placed = self.context.sim.try_place(pod, node).is_ok();
-                self.log.extend(is_placed.then_some(pod));
-                !is_placed
-            });
-            if self.log.len() == logged {
-                planned.retain(|&(pod, _)| {
-                    self.skip_full_targets(pod);
-                    !self.place_anywhere(pod)
-                });
-            }
-            if self.log.len() == logged {
-                break;
-            }
+        let previous: FxHashMap<PodId, NodeId> = placements.iter().copied().collect();
+        let mut planned: Vec<PodId> =
+            placements.iter().map(|&(pod, _)| pod).filter(|pod| homeless.contains_key(pod)).collect();
+        let replay =
+            place_pods(&mut self.context.sim, planned, OnFailure::Continue, |pod, _| previous.get(&pod).copied());
+        self.log.extend(replay.placed);
+        for &pod in &replay.unplaced {
+            self.skip_full_targets(pod);
         }
+        planned = self.place_on_targets(&replay.unplaced, OnFailure::Continue);
         let mut given_up = FxHashSet::default();
-        for &(pod, _) in &planned {
+        for &pod in &planned {
             given_up.insert(homeless[&pod]);
             self.failures.insert(homeless[&pod], self.failure(pod, self.origins.contains_key(&pod)));
         }

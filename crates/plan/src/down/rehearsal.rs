@@ -54,7 +54,7 @@ impl Diagnostics {
 
     fn evicted_from(&self, existing: &ExistingNode) -> Vec<Arc<Pod>> {
         let pods = self.context.snapshot.pods_on(&existing.node.name).iter();
-        pods.filter(|pod| must_leave(pod, self.context.rules())).cloned().collect()
+        pods.filter(|pod| must_leave(pod, self.context.now)).cloned().collect()
     }
 
     fn standing_blockers(&self, existing: &ExistingNode, plan: &Plan) -> Vec<Blocker> {

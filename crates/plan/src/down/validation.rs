@@ -1,0 +1,160 @@
+//! Checks that a node which is being removed may still go, and says what its drain has left to do.
+
+use super::Removal;
+use super::anchors::forfeits;
+use super::budgets::Budgets;
+use super::candidates::OPTED_OUT;
+use super::drain_rules::{first_blocker, must_leave};
+use crate::Options;
+use crate::groups::RuleContext;
+use bellows_fit::{InFlightBinding, VolumeIndex, binding_in_progress};
+use bellows_model::{
+    PersistentVolume, PersistentVolumeClaim, Pod, PodRole, Snapshot, Str, Timestamp, VolumePhase, keys,
+};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// What is left to do before a node's instance may be deleted.
+#[derive(Debug, Default)]
+pub struct DrainStatus {
+    /// Workload pods that are still on the node, whether or not they have been evicted.
+    pub pods: Vec<Arc<Pod>>,
+    /// DaemonSet pods that are not terminating.
+    pub daemons: Vec<Arc<Pod>>,
+    /// DaemonSet pods that are terminating.
+    pub stopping_daemons: Vec<Arc<Pod>>,
+    /// Attached volumes that no remaining pod uses, and so will be detached.
+    pub detaching: usize,
+    /// The node has a `delay-deletion` annotation.
+    pub deletion_delayed: bool,
+    pub node_ready: bool,
+    /// A load balancer may still send it connections.
+    pub may_carry_traffic: bool,
+    /// Claims of disposable local volumes, to be deleted with the node.
+    pub claims_to_release: Vec<Arc<PersistentVolumeClaim>>,
+    /// Local volumes that hold no data worth keeping, and will be of no use without the node.
+    pub volumes_left_behind: Vec<Arc<PersistentVolume>>,
+}
+
+/// Validates any number of removals against one snapshot, which it indexes once.
+pub struct RemovalValidator {
+    snapshot: Snapshot,
+    options: Options,
+    now: Timestamp,
+    volumes: VolumeIndex,
+    budgets: Budgets,
+    bindings: Vec<InFlightBinding>,
+}
+
+impl RemovalValidator {
+    /// `per_node_keys` should be the union of [`Removal::per_node_keys`] over the removals to be validated.
+    pub fn new(snapshot: &Snapshot, options: &Options, now: Timestamp, per_node_keys: &BTreeSet<Str>) -> Self {
+        let mut keys = bellows_fit::per_node_keys(snapshot, std::iter::empty());
+        keys.extend(per_node_keys.iter().cloned());
+        let volumes = VolumeIndex::new(snapshot, keys);
+        let bindings = snapshot.unbound_pods.values().flat_map(|pod| binding_in_progress(snapshot, &volumes, pod));
+        Self {
+            bindings: bindings.collect(),
+            budgets: Budgets::new(snapshot),
+            snapshot: snapshot.clone(),
+            options: options.clone(),
+            now,
+            volumes,
+        }
+    }
+
+    /// `Err` gives the reason why the removal must be rolled back.
+    pub fn validate(&self, removal: &Removal) -> Result<DrainStatus, String> {
+        if !removal.per_node_keys.is_subset(self.volumes.per_node_keys()) {
+            // This index would miss the local volumes that are pinned by the other keys.
+            return validate_removal(&self.snapshot, removal, &self.options, self.now);
+        }
+        let mut status = drain_progress(&self.snapshot, removal, &self.options, self.now)?;
+        let rules = RuleContext::new(&self.snapshot, &self.volumes, &self.options, self.now);
+        if let Some(binding) = self.bindings.iter().find(|binding| binding.node == removal.node) {
+            return Err(binding.to_string());
+        }
+        // A terminating pod goes in any case, whatever has become of its owner since.
+        let on_node = self.snapshot.pods_on(&removal.node);
+        let running: Vec<Arc<Pod>> = on_node.iter().filter(|pod| pod.deletion.is_none()).cloned().collect();
+        if let Some((_, blocker)) = first_blocker(&running, &self.budgets, rules) {
+            return Err(blocker);
+        }
+        let is_ephemeral = |volume: &PersistentVolume| removal.ephemeral_volumes.contains(&volume.name);
+        let forfeits = forfeits(&removal.node, is_ephemeral, rules).map_err(|(_, message)| message)?;
+
+        for key in &forfeits.released_claims {
+            let Some(claim) = self.snapshot.claims.get(key) else { continue };
+            // A claim that was deleted and made anew has the same name, and its data is elsewhere.
+            if self.volumes.local_to(&removal.node).any(|volume| claim.volume.as_ref() == Some(&volume.name)) {
+                status.claims_to_release.push(claim.clone());
+            }
+        }
+        for volume in self.volumes.local_to(&removal.node) {
+            let is_unused = volume.phase == VolumePhase::Available && volume.claim.is_none();
+            if is_unused || is_ephemeral(volume) || self.snapshot.is_disposable(volume) {
+                status.volumes_left_behind.push(volume.clone());
+            }
+        }
+        Ok(status)
+    }
+}
+
+/// Validates one removal. `Err` gives the reason why it must be rolled back.
+pub fn validate_removal(
+    snapshot: &Snapshot,
+    removal: &Removal,
+    options: &Options,
+    now: Timestamp,
+) -> Result<DrainStatus, String> {
+    RemovalValidator::new(snapshot, options, now, &removal.per_node_keys).validate(removal)
+}
+
+/// How far a drain has come. It builds no index, so it is cheap enough to poll, but it does not show that the node
+/// may be deleted: it sees no binding in flight, local volume or drain rule, and leaves `claims_to_release` and
+/// `volumes_left_behind` empty.
+///
+/// `Err` says that the Node is gone, has lost its taint, has opted out, or has a pod that the plan did not know.
+pub fn drain_progress(
+    snapshot: &Snapshot,
+    removal: &Removal,
+    _options: &Options,
+    now: Timestamp,
+) -> Result<DrainStatus, String> {
+    let node = snapshot.nodes.get(&removal.node).filter(|node| node.uid == removal.uid).ok_or("the Node is gone")?;
+    if !node.has_taint(keys::DELETION_TAINT) {
+        return Err("someone removed its taint".into());
+    }
+    if node.scale_down_disabled {
+        return Err(OPTED_OUT.into());
+    }
+    let mut status = DrainStatus {
+        detaching: count_detaching(snapshot, &node.name),
+        deletion_delayed: node.deletion_delayed,
+        node_ready: node.ready,
+        may_carry_traffic: node.ready && !snapshot.load_balancers.is_empty(),
+        ..DrainStatus::default()
+    };
+    for pod in snapshot.pods_on(&node.name) {
+        if must_leave(pod, now) {
+            if removal.pods.get(&pod.key) != Some(&pod.uid) {
+                return Err(format!("pod {} has landed on it", pod.key));
+            }
+            status.pods.push(pod.clone());
+        } else if pod.shape.role == PodRole::Daemon {
+            match pod.deletion {
+                None => status.daemons.push(pod.clone()),
+                Some(_) => status.stopping_daemons.push(pod.clone()),
+            }
+        }
+    }
+    Ok(status)
+}
+
+/// The node's attachments whose volume none of its pods uses.
+fn count_detaching(snapshot: &Snapshot, node: &Str) -> usize {
+    let claim_keys = snapshot.pods_on(node).iter().flat_map(|pod| pod.claim_keys());
+    let in_use: Vec<&Str> = claim_keys.filter_map(|(key, _)| snapshot.claims.get(&key)?.volume.as_ref()).collect();
+    let attachments = snapshot.attachments.values().filter(|attachment| attachment.node == *node);
+    attachments.filter(|attachment| attachment.volume.as_ref().is_none_or(|volume| !in_use.contains(&volume))).count()
+}
