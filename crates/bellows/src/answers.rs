@@ -4,7 +4,7 @@ use crate::failure::Failure;
 use crate::flags::{Flags, Question};
 use crate::observation::observe;
 use crate::output::{self, Format};
-use bellows_cluster::files::{Manifest, SnapshotFiles};
+use bellows_decode::files::{Manifest, SnapshotFiles};
 use bellows_explain::what_if::{WhatIfInput, suppose};
 use bellows_explain::{ExplainInput, Subject, explain, saved};
 use bellows_model::Plan;

@@ -5,7 +5,7 @@ use crate::flags::Flags;
 use crate::progress::Progress;
 use crate::run;
 use bellows_actors::{Mode, PlanReport, Settings};
-use bellows_cluster::files::{Loaded, SnapshotFiles};
+use bellows_decode::files::{Loaded, SnapshotFiles};
 use bellows_explain::{ExplainInput, saved};
 use bellows_model::Plan;
 use bellows_plan::Options;

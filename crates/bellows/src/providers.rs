@@ -7,7 +7,7 @@ use bellows_actors::{Metrics, Mode, Settings};
 use bellows_cloud::{CloudProvider, Overlay, OverlayProvider};
 use bellows_cloud_fake::{FakeCloud, PaperCloud};
 use bellows_cloud_grpc::{Bridge, BridgeSettings, External};
-use bellows_cluster::files::read_text;
+use bellows_decode::files::read_text;
 use bellows_model::Snapshot;
 use std::fmt::Display;
 use std::path::Path;

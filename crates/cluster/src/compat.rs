@@ -5,3 +5,6 @@ pub type Scope = crate::live::ListScope;
 
 #[deprecated(note = "renamed to `WatchEvent`")]
 pub use crate::live::WatchEvent as Change;
+
+#[deprecated(note = "moved to `bellows_decode`")]
+pub use bellows_decode::{DecodeError, decode, files};

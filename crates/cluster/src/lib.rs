@@ -1,8 +1,7 @@
-//! Everything that reads or writes Kubernetes objects: decoding, snapshot files and the live API.
+//! The client of the Kubernetes API: connecting, watches, reads and writes.
 
 mod compat;
-pub mod files;
 pub mod live;
-mod wire;
 
-pub use wire::{DecodeError, decode};
+#[allow(deprecated)]
+pub use compat::{DecodeError, decode, files};

@@ -3,7 +3,7 @@
 //! Its fields are those of the model's types, so a change to one of them must leave the fixture readable.
 
 use crate::ExplainInput;
-use bellows_cluster::files::saved::{API_VERSION, KIND, without_scheme, write_items};
+use bellows_decode::files::saved::{API_VERSION, KIND, without_scheme, write_items};
 use bellows_model::{NodesByInstance, ObjectKey, Snapshot, Str, Timestamp};
 use bellows_plan::{LearnedTemplate, NodeGroupsState, Nomination, PlanningInput, PodOverride, UnneededNodes};
 use serde::{Deserialize, Serialize};

@@ -73,7 +73,7 @@ impl ClusterApi for KubeApi {
         let mut pages = Pages::new(&self.0, scope);
         let mut objects = Vec::new();
         while let Some(page) = pages.next().await? {
-            for decoded in page.items()?.map(|json| crate::decode(scope.kind, json)) {
+            for decoded in page.items()?.map(|json| bellows_decode::decode(scope.kind, json)) {
                 objects.extend(decoded.map_err(|error| ApiError::other(&scope.action("list"), error))?);
             }
         }

@@ -2,7 +2,7 @@
 
 use super::ApiError;
 use super::requests::{CALL_TIMEOUT, ListScope, Pages, within};
-use crate::wire::{Identity, decode_first};
+use bellows_decode::{Identity, decode_first};
 use bellows_model::{Kind, Object, ObjectKey, Store};
 use futures::{AsyncBufReadExt, StreamExt};
 use kube::Client;

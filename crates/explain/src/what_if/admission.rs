@@ -1,8 +1,8 @@
 //! Makes pods from templates, with what the API server and its built-in admission would fill in.
 
 use super::Draft;
-use bellows_cluster::files::Manifest;
-use bellows_cluster::{DecodeError, decode};
+use bellows_decode::files::Manifest;
+use bellows_decode::{DecodeError, decode};
 use bellows_model::{DaemonSet, Effect, Kind, Object, ObjectKey, Owner, Pod, Toleration, fill_missing};
 use serde_json::json;
 use std::collections::BTreeMap;

@@ -2,7 +2,7 @@
 
 use super::Draft;
 use super::admission::{Priorities, as_daemon_set};
-use bellows_cluster::files::Manifest;
+use bellows_decode::files::Manifest;
 use bellows_model::text::count;
 use bellows_model::{Object, ObjectKey, Pod, PodRole, Resources, StrandedPod};
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 
 use super::Draft;
 use super::admission::{Priorities, decoded, priorities};
-use bellows_cluster::files::Manifest;
+use bellows_decode::files::Manifest;
 use bellows_model::{Kind, Namespace, Object, ObjectKey, VolumePhase};
 use std::collections::BTreeMap;
 

@@ -13,7 +13,7 @@ pub use loss::Loss;
 use crate::ExplainInput;
 #[allow(deprecated)]
 pub use crate::compat::what_if::Supposition;
-use bellows_cluster::files::Manifest;
+use bellows_decode::files::Manifest;
 use bellows_model::{ObjectKey, Plan, Store, Str, WhatIf};
 use bellows_plan::{PlanningInput, estimate};
 use std::collections::{BTreeMap, BTreeSet};

@@ -2,7 +2,7 @@
 
 use super::Draft;
 use super::admission::{Priorities, decoded, scalar};
-use bellows_cluster::files::Manifest;
+use bellows_decode::files::Manifest;
 use bellows_model::text::count;
 use bellows_model::{Kind, Object, ObjectKey, Owner, PersistentVolumeClaim, Phase, Pod, PodShape, Str};
 use serde_json::json;

@@ -17,7 +17,7 @@ fn world(objects: &[Value], groups: Vec<NodeGroup>) -> PlanningInput {
     let mut store = Store::default();
     for object in objects {
         let kind = Kind::named(object["kind"].as_str().unwrap()).unwrap();
-        store.apply(bellows_cluster::decode(kind, object.to_string().as_bytes()).unwrap().unwrap());
+        store.apply(bellows_decode::decode(kind, object.to_string().as_bytes()).unwrap().unwrap());
     }
     PlanningInput {
         snapshot: store.snapshot().clone(),

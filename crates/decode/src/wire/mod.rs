@@ -10,7 +10,7 @@ mod storage;
 mod volume_source;
 mod workload;
 
-pub(crate) use common::Identity;
+pub use common::Identity;
 pub(crate) use scalars::Text;
 
 use bellows_model::{Kind, Object};
@@ -33,7 +33,8 @@ pub enum DecodeError {
     Invalid { object: String, cause: String },
 }
 
-pub(crate) struct Decoded {
+/// One decoded object, with what a watch or a file reader needs to know about it.
+pub struct Decoded {
     pub object: Option<Object>,
     pub identity: Identity,
     /// How many bytes the object took.
@@ -46,7 +47,7 @@ pub fn decode(kind: Kind, json: &[u8]) -> Result<Option<Object>, DecodeError> {
 }
 
 /// Decodes the object at the start of `json`, whatever follows it.
-pub(crate) fn decode_first(kind: Kind, json: &[u8]) -> Result<Decoded, DecodeError> {
+pub fn decode_first(kind: Kind, json: &[u8]) -> Result<Decoded, DecodeError> {
     let read = match kind {
         Kind::Pod => read::<pod::PodWire>,
         Kind::Node => read::<node::NodeWire>,

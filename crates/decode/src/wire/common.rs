@@ -69,7 +69,7 @@ wire_structs! {
 
 /// Which object this is, and which version of it.
 #[derive(Clone, Debug)]
-pub(crate) struct Identity {
+pub struct Identity {
     pub key: ObjectKey,
     pub version: Str,
 }

@@ -1,0 +1,6 @@
+//! Turns Kubernetes objects into the model's values, from the API's JSON or from files. Nothing here uses the network.
+
+pub mod files;
+mod wire;
+
+pub use wire::{DecodeError, Decoded, Identity, decode, decode_first};
