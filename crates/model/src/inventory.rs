@@ -3,7 +3,8 @@ use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 
 /// One reading of a cloud.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Inventory {
     pub groups: Vec<NodeGroup>,
     pub terms: ProviderInfo,

@@ -51,8 +51,11 @@ pub struct ApiResource {
 }
 
 macro_rules! kinds {
-    ($($kind:ident $group:literal $plural:literal $namespaced:literal,)*) => {
-        /// The kinds that play a part in a plan.
+    ($(
+        $kind:ident $group:literal $version:literal $plural:literal
+        namespaced=$namespaced:literal optional=$optional:literal,
+    )*) => {
+        /// The kinds of Kubernetes object that Bellows reads.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum Kind { $($kind),* }
 
@@ -66,36 +69,58 @@ macro_rules! kinds {
                     }),*
                 }
             }
+
+            /// The version of its API group that Bellows requests, such as `v1`.
+            pub const fn version(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $version),*
+                }
+            }
+
+            /// Whether Bellows runs without this kind when it is not allowed to watch it.
+            pub const fn is_optional(self) -> bool {
+                match self {
+                    $(Self::$kind => $optional),*
+                }
+            }
         }
     };
 }
 
 kinds! {
-    Pod "" "pods" true,
-    Node "" "nodes" false,
-    Namespace "" "namespaces" false,
-    PersistentVolumeClaim "" "persistentvolumeclaims" true,
-    PersistentVolume "" "persistentvolumes" false,
-    ReplicationController "" "replicationcontrollers" true,
-    ConfigMap "" "configmaps" true,
-    LimitRange "" "limitranges" true,
-    Service "" "services" true,
-    DaemonSet "apps" "daemonsets" true,
-    ReplicaSet "apps" "replicasets" true,
-    StatefulSet "apps" "statefulsets" true,
-    Job "batch" "jobs" true,
-    PodDisruptionBudget "policy" "poddisruptionbudgets" true,
-    RuntimeClass "node.k8s.io" "runtimeclasses" false,
-    StorageClass "storage.k8s.io" "storageclasses" false,
-    CSINode "storage.k8s.io" "csinodes" false,
-    CSIDriver "storage.k8s.io" "csidrivers" false,
-    CSIStorageCapacity "storage.k8s.io" "csistoragecapacities" true,
-    VolumeAttachment "storage.k8s.io" "volumeattachments" false,
+    Pod "" "v1" "pods" namespaced=true optional=false,
+    Node "" "v1" "nodes" namespaced=false optional=false,
+    Namespace "" "v1" "namespaces" namespaced=false optional=false,
+    PersistentVolumeClaim "" "v1" "persistentvolumeclaims" namespaced=true optional=false,
+    PersistentVolume "" "v1" "persistentvolumes" namespaced=false optional=false,
+    ReplicationController "" "v1" "replicationcontrollers" namespaced=true optional=false,
+    ConfigMap "" "v1" "configmaps" namespaced=true optional=false,
+    LimitRange "" "v1" "limitranges" namespaced=true optional=true,
+    Service "" "v1" "services" namespaced=true optional=true,
+    DaemonSet "apps" "v1" "daemonsets" namespaced=true optional=false,
+    ReplicaSet "apps" "v1" "replicasets" namespaced=true optional=false,
+    StatefulSet "apps" "v1" "statefulsets" namespaced=true optional=false,
+    Job "batch" "v1" "jobs" namespaced=true optional=false,
+    PodDisruptionBudget "policy" "v1" "poddisruptionbudgets" namespaced=true optional=false,
+    RuntimeClass "node.k8s.io" "v1" "runtimeclasses" namespaced=false optional=true,
+    StorageClass "storage.k8s.io" "v1" "storageclasses" namespaced=false optional=false,
+    CSINode "storage.k8s.io" "v1" "csinodes" namespaced=false optional=false,
+    CSIDriver "storage.k8s.io" "v1" "csidrivers" namespaced=false optional=false,
+    CSIStorageCapacity "storage.k8s.io" "v1" "csistoragecapacities" namespaced=true optional=false,
+    VolumeAttachment "storage.k8s.io" "v1" "volumeattachments" namespaced=false optional=false,
 }
 
 impl Kind {
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|kind| kind.api().kind == name)
+    }
+
+    /// The `apiVersion` of its objects, such as `v1` or `apps/v1`.
+    pub fn api_version(self) -> String {
+        match self.api().group {
+            "" => self.version().to_owned(),
+            group => format!("{group}/{}", self.version()),
+        }
     }
 }
 
