@@ -1,7 +1,9 @@
 //! Earlier names of what this crate exports, kept so that programs written against them still build.
 
-use crate::{FilterFailure, NodeClassId, NodeId, PodId, Simulation, VolumeIndex};
-use bellows_model::{PersistentVolume, Str};
+use crate::{
+    EquivalenceKey, FilterFailure, NodeClassId, NodeId, NodeSpec, PodId, PreFilterFailure, Simulation, VolumeIndex,
+};
+use bellows_model::{ObjectKey, PersistentVolume, Str};
 use std::sync::Arc;
 
 #[deprecated(note = "renamed to `FilterFailure`")]
@@ -26,6 +28,21 @@ pub type Host = crate::NodeSpec;
 pub type Binding = crate::InFlightBinding;
 
 impl Simulation {
+    #[deprecated(note = "renamed to `pre_filter`")]
+    pub fn fault(&self, pod: PodId) -> Option<PreFilterFailure> {
+        self.pre_filter(pod)
+    }
+
+    #[deprecated(note = "renamed to `node_spec`")]
+    pub fn host(&self, node: NodeId) -> &NodeSpec {
+        self.node_spec(node)
+    }
+
+    #[deprecated(note = "renamed to `equivalence_key`")]
+    pub fn signature(&self, pod: PodId, is_shared: impl Fn(&ObjectKey) -> bool) -> EquivalenceKey {
+        self.equivalence_key(pod, is_shared)
+    }
+
     #[deprecated(note = "renamed to `new_node_class`")]
     pub fn new_profile(&mut self) -> NodeClassId {
         self.new_node_class()

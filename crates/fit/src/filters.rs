@@ -134,7 +134,7 @@ impl Simulation {
     }
 
     /// Why no node could take the pod as things stand, if that is so.
-    pub fn fault(&self, pod: PodId) -> Option<PreFilterFailure> {
+    pub fn pre_filter(&self, pod: PodId) -> Option<PreFilterFailure> {
         if let Err(fault) = &self.candidates[pod.index()].volumes {
             return Some(fault.clone());
         }
@@ -182,7 +182,7 @@ impl Simulation {
 
     /// Comparable only between pods that were all prepared first. `is_shared` tells which claims
     /// several pods use, since such a claim takes no further slot beside another of its users.
-    pub fn signature(&self, pod: PodId, is_shared: impl Fn(&ObjectKey) -> bool) -> EquivalenceKey {
+    pub fn equivalence_key(&self, pod: PodId, is_shared: impl Fn(&ObjectKey) -> bool) -> EquivalenceKey {
         let candidate = &self.candidates[pod.index()];
         let mut claims = Vec::new();
         if let Some(needs) = self.needs(pod) {

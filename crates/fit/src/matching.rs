@@ -82,7 +82,7 @@ impl Simulation {
             Match::Future(home, _) => *home == node,
             Match::Provisioned(first) => {
                 let many = |mode: &AccessMode| matches!(mode, AccessMode::ReadWriteMany | AccessMode::ReadOnlyMany);
-                let driver = self.host(*first).csi.as_ref().and_then(|csi| csi.driver(&claim.driver));
+                let driver = self.node_spec(*first).csi.as_ref().and_then(|csi| csi.driver(&claim.driver));
                 let mut topology_keys = driver.into_iter().flat_map(|driver| &driver.topology_keys);
                 *first == node
                     || (claim.spec.access_modes.iter().any(many)
@@ -111,7 +111,7 @@ impl Simulation {
             (suits(volume, claim) && self.reaches(node, volume) && has_driver())
                 .then(|| (volume.size, Match::Existing(volume.clone())))
         };
-        let host = self.host(node);
+        let host = self.node_spec(node);
         let roaming = self.volumes.roaming(&claim.class.name).iter().filter_map(existing).find(is_untaken);
         let tied = self.volumes.pinned_to(&host.node.name).iter().filter_map(existing);
         let future = host.future_volumes.iter().enumerate().filter(|(_, volume)| suits(volume, claim));
@@ -120,7 +120,7 @@ impl Simulation {
     }
 
     fn can_provision(&self, claim: &WaitingClaim, index: usize, node: NodeId) -> Result<(), FilterFailure> {
-        let host = self.host(node);
+        let host = self.node_spec(node);
         if claim.class.is_static() {
             return Err(FilterFailure::NoLocalVolume(index));
         }

@@ -7,7 +7,7 @@ use bellows_model::{Resources, UnschedulableReason};
 /// The first filter that refuses a pod on a node. Numbers index the pod's rules or claims.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FilterFailure {
-    /// No node can take it: see [`Simulation::fault`].
+    /// No node can take it: see [`Simulation::pre_filter`].
     Fault,
     Retired,
     Cordoned,
@@ -40,7 +40,7 @@ impl Simulation {
     /// Words for what [`Simulation::check`] just returned. They name no claim, so like pods can share them.
     pub fn describe(&self, pod: PodId, node: NodeId, misfit: FilterFailure) -> (UnschedulableReason, String) {
         let candidate = &self.candidates[pod.index()];
-        let (shape, host) = (&candidate.pod.shape, self.host(node));
+        let (shape, host) = (&candidate.pod.shape, self.node_spec(node));
         let no_volumes = VolumeNeeds::default();
         let needs = match &candidate.volumes {
             Ok(needs) => needs.as_deref().unwrap_or(&no_volumes),

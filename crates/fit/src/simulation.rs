@@ -159,12 +159,12 @@ impl Simulation {
         }
     }
 
-    pub fn host(&self, node: NodeId) -> &NodeSpec {
+    pub fn node_spec(&self, node: NodeId) -> &NodeSpec {
         &self.slots[node.index()].host
     }
 
     pub fn node(&self, node: NodeId) -> &Arc<Node> {
-        &self.host(node).node
+        &self.node_spec(node).node
     }
 
     pub fn node_count(&self) -> usize {

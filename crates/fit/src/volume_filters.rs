@@ -32,7 +32,7 @@ impl Simulation {
     }
 
     fn check_attach_limits(&mut self, disks: &[DiskId], node: NodeId) -> Result<(), FilterFailure> {
-        let Some(csi) = self.host(node).csi.clone().filter(|_| !disks.is_empty()) else { return Ok(()) };
+        let Some(csi) = self.node_spec(node).csi.clone().filter(|_| !disks.is_empty()) else { return Ok(()) };
         let attached = self.slots[node.index()].attached.take().unwrap_or_else(|| self.attached_to(node));
         let attached = self.slots[node.index()].attached.insert(attached);
         for (driver_index, driver) in csi.drivers.iter().enumerate() {
@@ -56,7 +56,7 @@ impl Simulation {
     /// A driver of which the node's pods have more volumes than it can attach, with both numbers.
     pub fn past_attach_limit(&self, node: NodeId) -> Option<(bellows_model::Str, usize, u32)> {
         let mounted = self.attached_to(node).mounted;
-        self.host(node).csi.iter().flat_map(|csi| &csi.drivers).find_map(|driver| {
+        self.node_spec(node).csi.iter().flat_map(|csi| &csi.drivers).find_map(|driver| {
             let used = mounted.iter().filter(|disk| disk.driver == driver.name).count();
             driver.attach_limit.filter(|&limit| used > limit as usize).map(|limit| (driver.name.clone(), used, limit))
         })
@@ -81,7 +81,7 @@ impl Simulation {
 
     /// The scheduler sends pods to nodes without their driver, where they never start. Bellows does not.
     pub(crate) fn lacks_driver(&self, node: NodeId, driver: &str) -> bool {
-        self.host(node).csi.as_ref().is_some_and(|csi| csi.driver(driver).is_none()) && self.is_csi_driver(driver)
+        self.node_spec(node).csi.as_ref().is_some_and(|csi| csi.driver(driver).is_none()) && self.is_csi_driver(driver)
     }
 
     /// Provisioners that are not CSI drivers never show on a node, and need not.
@@ -90,7 +90,7 @@ impl Simulation {
     }
 
     pub(crate) fn reaches(&self, node: NodeId, volume: &PersistentVolume) -> bool {
-        let host = self.host(node);
+        let host = self.node_spec(node);
         let is_migrated = |plugin: &&InTreePlugin| {
             host.csi.as_ref().is_some_and(|csi| csi.migrated_plugins.iter().any(|name| name == plugin.name))
         };

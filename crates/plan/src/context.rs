@@ -1,35 +1,49 @@
-//! The simulated cluster that both planners work on, set up from a world.
+//! The simulated cluster that scale-up and scale-down both work on, set up from a [`PlanningInput`].
 
 use crate::groups::{
-    Daemons, Group, GroupMembership, Membership, ResolvedTemplate, RuleContext, TemplateNodeInfo, Wants, count_unready,
-    impaired_zones, is_ready, proposals,
+    Daemons, Group, PendingPodConstraints, RuleContext, TemplateNodeInfo, impaired_zones, is_ready, proposals,
+    why_not_ready,
 };
+use crate::input::PlanningMode;
+use crate::lifecycle::{GroupInstances, InstanceJoin, Membership, NodeFacts, NodePhase, NodeState};
 use crate::{Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, per_node_keys};
-use bellows_model::{
-    InstanceState, Node, NodeGroup, Snapshot, Str, Taint, Timestamp, UnschedulableReason, Warning, keys,
-};
+use bellows_model::{CsiNode, InstanceState, Node, Snapshot, Str, Taint, Timestamp, Warning, keys};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-/// A node that exists.
+/// A Node of the cluster.
 #[derive(Debug)]
 pub(crate) struct ExistingNode {
     pub id: NodeId,
     pub node: Arc<Node>,
+    /// `None` if no group claims it.
     pub membership: Option<Membership>,
-    /// Why it counts as starting. The simulation then holds the node that it will become.
+    pub phase: NodePhase,
+    /// Why it is still starting. It is set exactly for a group's members in the phase `Registered`, and the
+    /// simulation then holds the node that it will become.
     pub starting: Option<String>,
+    /// It is Ready and has no startup taint.
     pub ready: bool,
+    /// Bellows is removing it. This stays true in the phase `Deleting`.
     pub draining: bool,
 }
 
 impl ExistingNode {
     pub fn is_being_deleted(&self) -> bool {
-        self.membership.as_ref().is_some_and(|it| it.state == InstanceState::Deleting)
+        self.phase == NodePhase::Deleting
+    }
+
+    /// Whether it counts against the health of its group, its zone and the cluster.
+    pub fn counts_as_unready(&self) -> bool {
+        !self.ready && matches!(self.phase, NodePhase::Unready | NodePhase::Disrupting)
     }
 }
 
+/// What one round plans with.
+///
+/// Invariants: only `sim` and `warnings` change once it is set up. The simulation's first nodes are `existing_nodes`,
+/// in order, and those that are being drained or deleted have the deletion taint there.
 #[derive(Debug)]
 pub(crate) struct PlanningContext {
     pub sim: Simulation,
@@ -37,79 +51,102 @@ pub(crate) struct PlanningContext {
     pub volumes: Arc<VolumeIndex>,
     pub options: Arc<Options>,
     pub now: Timestamp,
-    pub is_live: bool,
+    pub mode: PlanningMode,
+    /// Indexed by `GroupId`: the input's groups in order, then those that could be autoprovisioned.
     pub groups: Vec<Group>,
+    /// At least one for each group, in the order of `groups`.
     pub template_nodes: Vec<TemplateNodeInfo>,
-    /// Indexed by [`NodeId`]. Nodes that do not exist yet follow these in the simulation.
+    /// Indexed by [`NodeId`].
     pub existing_nodes: Vec<ExistingNode>,
     pub node_ids: FxHashMap<Str, NodeId>,
+    /// Every instance and Node.
+    pub node_states: Vec<NodeState>,
+    /// The first by name, if there are several.
     pub impaired_zone: Option<Str>,
     pub warnings: Vec<Warning>,
 }
 
 impl PlanningContext {
-    pub fn new(world: &PlanningInput, options: Arc<Options>) -> Self {
-        let snapshot = &world.snapshot;
-        let mut warnings: Vec<Warning> = world.fleet.terms.warnings.iter().cloned().map(Warning::Input).collect();
-        let mut specs = world.fleet.groups.clone();
+    pub fn new(input: &PlanningInput, options: Arc<Options>) -> Self {
+        let snapshot = &input.snapshot;
+        let mode = PlanningMode::of(input);
+        let mut warnings: Vec<Warning> = input.fleet.terms.warnings.iter().cloned().map(Warning::Input).collect();
+        let mut specs = input.fleet.groups.clone();
         if options.max_autoprovisioned_groups.is_some() {
-            specs.extend(proposals(world, &mut warnings));
+            specs.extend(proposals(input, &mut warnings));
         }
-        let mut roster = GroupMembership::new(world, &specs, &mut warnings);
-        let mut keys = per_node_keys(snapshot, roster.members.iter().map(Vec::as_slice));
-        keys.extend(world.memory.values().flat_map(|memory| memory.per_node_keys()).cloned());
-        let volumes = Arc::new(VolumeIndex::new(snapshot, keys));
-        let wants = world.live.then(|| Wants::new(snapshot));
-        let rules = RuleContext { wants: wants.as_ref(), ..RuleContext::new(snapshot, &volumes, &options, world.now) };
-        let mut groups = groups(world, specs, &mut roster, rules, &mut warnings);
-        let impaired = impaired_zones(&groups, rules);
-        for (zone, cause) in &impaired {
-            warnings.push(Warning::ImpairedZone { zone: zone.clone(), cause: cause.clone() });
-            groups.iter_mut().for_each(|group| drop(group.spec.closed_zones.insert(zone.clone(), cause.into())));
+        let mut join = InstanceJoin::new(input, &mut warnings);
+        // The proposed groups have no instances.
+        join.by_group.resize_with(specs.len(), GroupInstances::default);
+
+        let mut topology_keys = per_node_keys(snapshot, join.by_group.iter().map(|group| group.members.as_slice()));
+        topology_keys.extend(input.memory.values().flat_map(|learned| learned.per_node_keys()).cloned());
+        let volumes = Arc::new(VolumeIndex::new(snapshot, topology_keys));
+        let rules = RuleContext::new(snapshot, &volumes, &options, input.now);
+        let pending = if mode.detect_template_mismatches {
+            PendingPodConstraints::new(snapshot)
+        } else {
+            PendingPodConstraints::default()
+        };
+        let setup = Setup { input, rules, pending: &pending };
+
+        let mut groups = Vec::with_capacity(specs.len());
+        for (spec, instances) in specs.into_iter().zip(&join.by_group) {
+            let group = Group::new(spec, instances, input, mode, &pending, rules);
+            for mismatch in group.resolved.template_mismatches() {
+                warnings.push(Warning::TemplateMismatch { group: group.spec.name.clone(), mismatch });
+            }
+            groups.push(group);
         }
-        let drivers = groups.iter().flat_map(|group| [&group.spec.template, &group.resolved.template]);
-        let drivers = drivers.flat_map(|template| template.drivers()).map(|driver| driver.name.clone());
+
+        let templates = groups.iter().flat_map(|group| [&group.spec.template, &group.resolved.template]);
+        let drivers = templates.flat_map(|template| template.drivers()).map(|driver| driver.name.clone());
         let mut sim = Simulation::new(snapshot.clone(), volumes.clone(), drivers);
         let daemons = Daemons::new(snapshot);
-        let template_nodes = groups.iter().enumerate();
-        let template_nodes =
-            template_nodes.flat_map(|(id, it)| TemplateNodeInfo::all_of(id, it, &daemons, rules, &mut sim)).collect();
+        let mut template_nodes = Vec::new();
+        for (id, group) in groups.iter().enumerate() {
+            template_nodes.extend(TemplateNodeInfo::all_of(id, group, &daemons, rules, &mut sim));
+        }
 
         let mut existing_nodes = Vec::with_capacity(snapshot.nodes.len());
+        let mut node_states = Vec::with_capacity(snapshot.nodes.len());
         for node in snapshot.nodes.values() {
-            let membership = roster.by_node.remove(&node.name);
-            let group = membership.as_ref().map(|it| &groups[it.group]);
-            let rules = group.map_or(rules, |group| rules.of(&group.spec));
-            let starting = group.and_then(|group| group.resolved.why_starting(node, rules));
-            let profile = sim.new_node_class();
-            let id = match group.filter(|_| starting.is_some()) {
-                Some(group) => {
-                    let host = group.resolved.matured(node, group, rules);
-                    let pods =
-                        daemons.complete(&host.node, snapshot.pods_on(&node.name), group.resolved.sample.as_ref());
-                    sim.add_node(host, profile, &pods)
-                }
-                None => sim.add_real_node(host_as_it_is(node, group, rules), profile),
-            };
-            let (ready, draining) = (is_ready(node, &options), world.fleet.draining.contains(&node.name));
-            let existing = ExistingNode { id, node: node.clone(), membership, starting, ready, draining };
-            if existing.draining || existing.is_being_deleted() {
-                close(&mut sim, id);
-            }
+            let registered = join.by_node.remove(&node.name);
+            let instance = registered.as_ref().map(|registered| registered.instance.clone());
+            let membership = registered.map(|registered| registered.membership);
+            let group = membership.as_ref().map(|membership| &groups[membership.group]);
+            let existing = setup.add_node(node, membership, group, &daemons, &mut sim);
+            node_states.push(NodeState {
+                group: group.map(|group| group.spec.name.clone()),
+                instance,
+                node: Some(node.clone()),
+                phase: existing.phase,
+                count: 1,
+            });
             existing_nodes.push(existing);
         }
-        let node_ids = existing_nodes.iter().map(|existing| (existing.node.name.clone(), existing.id)).collect();
+        node_states.extend(join.by_group.into_iter().flat_map(|instances| instances.unregistered));
+
+        Group::assess_all(&mut groups, &existing_nodes, input, &options);
+        let impaired = impaired_zones(&groups, &existing_nodes, &options);
+        for (zone, cause) in &impaired {
+            warnings.push(Warning::ImpairedZone { zone: zone.clone(), cause: cause.clone() });
+            for group in &mut groups {
+                group.spec.closed_zones.insert(zone.clone(), cause.into());
+            }
+        }
         Self {
             sim,
             snapshot: snapshot.clone(),
             volumes,
             options,
-            now: world.now,
-            is_live: world.live,
+            now: input.now,
+            mode,
             groups,
             template_nodes,
+            node_ids: existing_nodes.iter().map(|existing| (existing.node.name.clone(), existing.id)).collect(),
             existing_nodes,
-            node_ids,
+            node_states,
             impaired_zone: impaired.into_keys().next(),
             warnings,
         }
@@ -119,14 +156,17 @@ impl PlanningContext {
         RuleContext::new(&self.snapshot, &self.volumes, &self.options, self.now)
     }
 
-    /// The same, with the options of the node's group.
+    /// The same, with the options that the node's group overrides.
     pub fn rules_for_node(&self, existing: &ExistingNode) -> RuleContext<'_> {
-        existing.membership.as_ref().map_or(self.rules(), |it| self.rules().of(&self.groups[it.group].spec))
+        match &existing.membership {
+            Some(membership) => self.rules().for_group(&self.groups[membership.group].spec),
+            None => self.rules(),
+        }
     }
 }
 
-/// Taints a node as a drain would. It stays in the cluster, and still makes a domain.
-pub(crate) fn close(sim: &mut Simulation, id: NodeId) {
+/// Taints a node as a drain would. It stays in the cluster, and still counts as a topology domain.
+pub(crate) fn taint_for_deletion(sim: &mut Simulation, id: NodeId) {
     if !sim.node(id).has_taint(keys::DELETION_TAINT) {
         let mut node = (**sim.node(id)).clone();
         node.taints.push(Taint::no_schedule(keys::DELETION_TAINT));
@@ -134,79 +174,68 @@ pub(crate) fn close(sim: &mut Simulation, id: NodeId) {
     }
 }
 
-/// Whole cores and bytes of memory, as the cluster's limits count a node.
-pub(crate) fn cores_and_memory(node: &Node) -> (i64, i64) {
-    let milli = node.capacity.cpu.max(node.allocatable.cpu);
-    (milli.saturating_add(999) / 1000, node.capacity.memory.max(node.allocatable.memory))
+/// What giving each Node its phase reads.
+struct Setup<'a> {
+    input: &'a PlanningInput,
+    rules: RuleContext<'a>,
+    pending: &'a PendingPodConstraints,
 }
 
-fn groups(
-    world: &PlanningInput,
-    specs: Vec<NodeGroup>,
-    roster: &mut GroupMembership,
-    rules: RuleContext,
-    warnings: &mut Vec<Warning>,
-) -> Vec<Group> {
-    let mut groups = Vec::new();
-    let is_held_at_zero =
-        !rules.options.scale_up_from_zero && !world.snapshot.nodes.values().any(|node| is_ready(node, rules.options));
-    for (id, spec) in specs.into_iter().enumerate() {
-        let (members, rules) = (std::mem::take(&mut roster.members[id]), rules.of(&spec));
-        let resolved = ResolvedTemplate::new(&spec, &members, world.memory.get(&spec.name), rules);
-        for broken in resolved.broken_promises() {
-            warnings.push(Warning::TemplateMismatch { group: spec.name.clone(), mismatch: broken });
+impl Setup<'_> {
+    /// Gives a Node its phase, and adds it to the simulation in the form that this phase calls for.
+    fn add_node(
+        &self,
+        node: &Arc<Node>,
+        membership: Option<Membership>,
+        group: Option<&Group>,
+        daemons: &Daemons,
+        sim: &mut Simulation,
+    ) -> ExistingNode {
+        let rules = group.map_or(self.rules, |group| self.rules.for_group(&group.spec));
+        let why_incomplete = group.and_then(|group| group.resolved.why_incomplete(node, self.pending, rules));
+        let facts = NodeFacts {
+            is_being_deleted: membership.as_ref().is_some_and(|member| member.state == InstanceState::Deleting),
+            is_draining: self.input.fleet.draining.contains(&node.name),
+            is_ready: is_ready(node, rules.options),
+            is_within_startup_time: rules.is_within_startup_time(node),
+            was_initialized: self.input.fleet.initialized.contains(&node.uid),
+            is_incomplete: why_incomplete.is_some(),
+        };
+        let phase = facts.phase();
+
+        let class = sim.new_node_class();
+        let mut starting = None;
+        let id = match group {
+            Some(group) if phase == NodePhase::Registered => {
+                starting = why_not_ready(node, rules.options).or(why_incomplete);
+                let projected = group.resolved.projected_node(node, group, self.pending, rules);
+                let present = rules.snapshot.pods_on(&node.name);
+                let pods = daemons.complete(&projected.node, present, group.resolved.sample.as_ref());
+                sim.add_node(projected, class, &pods)
+            }
+            _ => {
+                let csi = csi_node_of(node, group, rules);
+                sim.add_real_node(NodeSpec { node: node.clone(), csi, ..NodeSpec::default() }, class)
+            }
+        };
+        if matches!(phase, NodePhase::Disrupting | NodePhase::Deleting) {
+            taint_for_deletion(sim, id);
         }
-        let unready = count_unready(&members, rules);
-        let uncancellable_unfulfilled =
-            world.fleet.abandoned.get(&spec.name).copied().filter(|_| spec.keeps_requests).unwrap_or(0);
-        let scale_up_blocked = if let Some(cause) = world.fleet.backed_off.get(&spec.name) {
-            Some((UnschedulableReason::GroupBackedOff, cause.clone()))
-        } else if uncancellable_unfulfilled > 0 {
-            Some((
-                UnschedulableReason::GroupBackedOff,
-                format!("the cloud has yet to launch {uncancellable_unfulfilled} of its machines"),
-            ))
-        } else if is_held_at_zero {
-            Some((UnschedulableReason::ClusterLimit, "no node is ready, and --scale-up-from-zero is false".into()))
-        } else if let Some(cause) = &spec.no_growth {
-            Some((UnschedulableReason::GroupUnhealthy, cause.to_string()))
-        } else {
-            let is_sick = rules.options.too_many_unready(unready, members.len());
-            is_sick.then(|| {
-                (UnschedulableReason::GroupUnhealthy, format!("{unready} of its {} nodes are not ready", members.len()))
-            })
-        };
-        let (upcoming, upcoming_zones) = (roster.upcoming[id], std::mem::take(&mut roster.upcoming_zones[id]));
-        let is_trying = || {
-            upcoming > 0
-                || members.iter().any(|node| rules.is_within_startup_time(node) && !is_ready(node, rules.options))
-        };
-        let probe_allowance = world.fleet.on_trial.contains(&spec.name).then(|| u32::from(!is_trying()));
-        groups.push(Group {
-            spec,
-            members,
-            upcoming,
-            upcoming_zones,
-            uncancellable_unfulfilled,
-            probe_allowance,
-            resolved,
-            scale_up_blocked,
-        });
+        let node = node.clone();
+        ExistingNode { id, node, membership, phase, starting, ready: facts.is_ready, draining: facts.is_draining }
     }
-    groups
 }
 
-fn host_as_it_is(node: &Arc<Node>, group: Option<&Group>, rules: RuleContext) -> NodeSpec {
-    let expected = group.and_then(|group| group.resolved.template.csi_drivers.clone());
-    let csi = match rules.snapshot.csi_nodes.get(&node.name) {
-        // Nothing says yet which drivers this group's nodes get, and this one may be about to.
-        _ if group.is_some() && expected.is_none() && rules.is_within_startup_time(node) => None,
-        Some(csi) => Some(csi.clone()),
-        // The snapshot leaves CSINodes out.
-        None if rules.snapshot.csi_nodes.is_empty() => {
-            expected.map(|drivers| Arc::new(bellows_model::CsiNode { drivers, ..Default::default() }))
-        }
-        None => Some(Arc::default()),
-    };
-    NodeSpec { node: node.clone(), csi, ..NodeSpec::default() }
+/// The CSI drivers of a node that is not starting, or `None` if they are unknown.
+fn csi_node_of(node: &Node, group: Option<&Group>, rules: RuleContext) -> Option<Arc<CsiNode>> {
+    let promised = group.and_then(|group| group.resolved.template.csi_drivers.as_ref());
+    if group.is_some() && promised.is_none() && rules.is_within_startup_time(node) {
+        // Nothing says yet which drivers this group's nodes get, and more may be about to register on this one.
+        return None;
+    }
+    if rules.snapshot.csi_nodes.is_empty() {
+        // The snapshot leaves CSINodes out, so the group's template is the only source.
+        return promised.map(|drivers| Arc::new(CsiNode { drivers: drivers.clone(), ..CsiNode::default() }));
+    }
+    Some(rules.snapshot.csi_nodes.get(&node.name).cloned().unwrap_or_default())
 }

@@ -1,52 +1,89 @@
+//! What a plan is made from.
+
 use crate::{LearnedTemplate, Nomination};
-use bellows_model::{NodeGroup, ObjectKey, ProviderInfo, Snapshot, Str, Timestamp};
+use bellows_model::{Launch, NodeGroup, ObjectKey, ProviderInfo, Snapshot, Str, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Everything that a plan is made from.
+/// Everything that a plan is made from, besides the options. The same input gives the same plan.
 #[derive(Clone, Debug, Default)]
 pub struct PlanningInput {
     pub snapshot: Snapshot,
+    /// The node groups.
     pub fleet: NodeGroupsState,
     pub now: Timestamp,
-    /// In a live cluster a pod is pending only once the scheduler has refused it or a sibling.
+    /// Whether the snapshot is of a running cluster, with a scheduler at work and further rounds to follow.
+    /// A pod is then pending only once the scheduler has refused it or a pod of the same shape.
     pub live: bool,
     /// For the random expander.
     pub seed: u64,
-    /// What earlier plans learned of each group.
+    /// What earlier rounds learned of each group's nodes, by group.
     pub memory: BTreeMap<Str, LearnedTemplate>,
     /// Where the previous plan put pods, if it counted on new nodes.
     pub expected: Vec<Nomination>,
+    /// Pending pods that earlier rounds have shown to need different handling.
     pub treatments: BTreeMap<ObjectKey, PodOverride>,
 }
 
-/// What experience says of a pending pod.
+/// The separate behaviours that [`PlanningInput::live`] switches on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PlanningMode {
+    /// An unbound pod is pending only once the scheduler has refused it or a pod of the same shape.
+    pub wait_for_scheduler_refusal: bool,
+    /// A burst of pods is packed for a scheduler that binds them in its own order, not in the plan's.
+    pub expect_scheduler_to_repack: bool,
+    /// A ready node's CPU and memory correct its group's template even while the node is still starting.
+    pub learn_size_from_starting_nodes: bool,
+    /// New nodes' labels and taints are compared with their group's template. A lone snapshot cannot tell
+    /// whether a node was launched from the template as it is now.
+    pub detect_template_mismatches: bool,
+}
+
+impl PlanningMode {
+    pub fn of(input: &PlanningInput) -> Self {
+        Self {
+            wait_for_scheduler_refusal: input.live,
+            expect_scheduler_to_repack: input.live,
+            learn_size_from_starting_nodes: input.live,
+            detect_template_mismatches: input.live,
+        }
+    }
+}
+
+/// How earlier rounds change the handling of a pending pod.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PodOverride {
-    /// Nodes were bought for it and did not help, as the text tells.
+    /// Nodes were launched for it and did not help, so it causes no scale-up for now. The text says why.
     NoMoreNodes(String),
-    /// The scheduler refuses it the nodes that there are, whatever the simulation finds.
+    /// The scheduler refuses it the existing nodes, whatever the simulation finds.
     NewNodeOnly,
 }
 
-/// The cloud's groups, and the work on them that is under way.
+/// The cloud's node groups, and the work on them that is under way. Its serde names are part of the snapshot format.
+///
+/// Invariant: a group's target size includes its launches, its failed instances and its count in `abandoned`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeGroupsState {
     pub groups: Vec<NodeGroup>,
+    /// What the provider says beyond its groups: limits, machine types and warnings.
     pub terms: ProviderInfo,
-    /// Groups that may not grow for now, and why.
+    /// Groups that may not scale up for now, and why.
     pub backed_off: BTreeMap<Str, String>,
-    /// Per group, the part of its target size that has no machine and has been given up on.
+    /// By group, the part of its target size that has no instance and has timed out or failed.
     pub abandoned: BTreeMap<Str, u32>,
-    /// Groups whose last machines did not come up. They get one at a time until one does.
+    /// Groups whose last instances did not become nodes. They get one launch at a time until one does.
     pub on_trial: BTreeSet<Str>,
     /// Nodes that are being drained. They still count toward their group's target size.
     pub draining: BTreeSet<Str>,
     /// Instances that were asked for and have not registered, oldest first. Their groups' target sizes include them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub launches: Vec<bellows_model::Launch>,
+    pub launches: Vec<Launch>,
     /// Budgets that Bellows' own recent evictions have used up. They are expected to allow a disruption again.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub refilling_budgets: BTreeSet<ObjectKey>,
+    /// The uids of Nodes within their startup time that an earlier round saw ready and lacking nothing.
+    /// If such a Node turns NotReady it is unready, not starting.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub initialized: BTreeSet<Str>,
 }

@@ -1,25 +1,25 @@
 //! Scale-up and scale-down as pure functions: a [`PlanningInput`] and [`Options`] go in, a plan comes out.
 //!
-//! [`estimate`] decides what to buy. Its [`Estimate`] holds the cluster as it will then be, and
-//! [`Estimate::plan_scale_down`] decides what can go from there.
+//! [`estimate`] decides which nodes to add. Its [`Estimate`] holds the cluster as it will then be, and
+//! [`Estimate::plan_scale_down`] decides which nodes can be removed from that.
 
 mod backoff;
-mod census;
 mod compat;
 mod context;
 mod down;
-mod gpus;
 mod groups;
 mod hindsight;
 mod hold_options;
 mod input;
+mod lifecycle;
+mod limits;
 mod options;
 mod placement;
 mod remedies;
+mod status;
 mod up;
 
 pub use backoff::{BackoffPolicy, ExponentialBackoff};
-pub use census::{ClusterStatus, NodeCounts, NodeGroupStatus};
 pub use compat::*;
 pub use down::{
     Blocker, DrainGraph, DrainStatus, NodeFindings, PlanningOutput, Removal, RemovalValidator, UnneededNodes,
@@ -29,6 +29,8 @@ pub use groups::{LearnedTemplate, is_startup_taint};
 pub use hindsight::Diagnostics;
 pub use hold_options::HoldOptions;
 pub use input::*;
+pub use lifecycle::{JoinedInstance, NodePhase, NodeState};
 pub use options::*;
 pub use remedies::Suggestion;
+pub use status::{ClusterStatus, NodeCounts, NodeGroupStatus};
 pub use up::{Estimate, LaunchAssignment, Nomination, estimate};

@@ -2,20 +2,16 @@
 
 use super::Unremovable;
 use super::candidates::Candidate;
-use crate::context::{ExistingNode, PlanningContext, cores_and_memory};
-use crate::gpus;
-use crate::groups::count_unready;
+use crate::context::{ExistingNode, PlanningContext};
+use crate::limits::{ClusterTotals, NodeSize};
 use bellows_model::UnremovableReason;
-use bellows_model::quantity::format_bytes;
 use rustc_hash::FxHashSet;
 
 /// What would be left.
 #[derive(Clone, Debug)]
 pub(super) struct Floors {
     by_group: Vec<u32>,
-    cores: i64,
-    memory: i64,
-    gpus: Vec<i64>,
+    cluster: ClusterTotals,
     /// Set when so many nodes are unready that the cause may be the control plane or the network.
     outage: Option<String>,
     gone: FxHashSet<bellows_model::Str>,
@@ -23,8 +19,7 @@ pub(super) struct Floors {
 
 impl Floors {
     pub fn new(context: &PlanningContext) -> Self {
-        let unready: usize =
-            context.groups.iter().map(|group| count_unready(&group.members, context.rules().of(&group.spec))).sum();
+        let unready: usize = context.groups.iter().map(|group| group.unready).sum();
         let managed: usize = context.groups.iter().map(|group| group.members.len()).sum();
         let outage = context
             .options
@@ -34,21 +29,14 @@ impl Floors {
         let by_group = context.groups.iter().map(|it| it.spec.target_size.min(it.members.len() as u32 + it.upcoming));
         let mut floors = Self {
             by_group: by_group.collect(),
-            cores: 0,
-            memory: 0,
-            gpus: Vec::new(),
+            cluster: ClusterTotals::for_scale_down(context),
             outage,
             gone: FxHashSet::default(),
         };
         for existing in &context.existing_nodes {
             if existing.is_being_deleted() {
                 floors.gone.insert(existing.node.name.clone());
-                continue;
             }
-            let (cores, memory) = cores_and_memory(&existing.node);
-            gpus::add(&mut floors.gpus, &existing.node, 1, &context.options);
-            floors.cores = floors.cores.saturating_add(cores);
-            floors.memory = floors.memory.saturating_add(memory);
         }
         context
             .existing_nodes
@@ -62,10 +50,7 @@ impl Floors {
         if !self.gone.insert(existing.node.name.clone()) {
             return;
         }
-        let (cores, memory) = cores_and_memory(&existing.node);
-        gpus::add(&mut self.gpus, &existing.node, -1, &context.options);
-        self.cores = self.cores.saturating_sub(cores);
-        self.memory = self.memory.saturating_sub(memory);
+        self.cluster.remove(&NodeSize::of(&existing.node, &context.options));
         if let Some(membership) = &existing.membership {
             self.by_group[membership.group] = self.by_group[membership.group].saturating_sub(1);
         }
@@ -95,21 +80,14 @@ impl Floors {
                 format!("group {} is at its minimum size of {}", group.name, group.min_size),
             ));
         }
-        let (cores, memory) = cores_and_memory(&existing.node);
-        let limit = if self.cores.saturating_sub(cores) < *options.cores_total.start() {
-            format!("--cores-total of {}", options.cores_total.start())
-        } else if self.memory.saturating_sub(memory) < *options.memory_total.start() {
-            format!("--memory-total of {}", format_bytes(*options.memory_total.start()))
-        } else if let Some(limit) = gpus::broken_limit(&self.gpus, &existing.node, -1, options) {
-            limit
-        } else {
-            let impairment = context
-                .impaired_zone
-                .as_ref()
-                .filter(|_| existing.ready)
-                .map(|zone| format!("no ready node is removed while zone {zone} is impaired"));
-            return self.outage.clone().or(impairment).map(|message| (UnremovableReason::ClusterLimit, message));
-        };
-        Some((UnremovableReason::ClusterLimit, format!("the cluster would fall below the minimum {limit}")))
+        if let Err(violation) = self.cluster.check_remove(&NodeSize::of(&existing.node, options), options) {
+            return Some((UnremovableReason::ClusterLimit, violation.message));
+        }
+        let impairment = context
+            .impaired_zone
+            .as_ref()
+            .filter(|_| existing.ready)
+            .map(|zone| format!("no ready node is removed while zone {zone} is impaired"));
+        self.outage.clone().or(impairment).map(|message| (UnremovableReason::ClusterLimit, message))
     }
 }

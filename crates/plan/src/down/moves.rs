@@ -4,7 +4,7 @@ use super::Unremovable;
 use super::budgets::{Budgets, Charges};
 use super::candidates::Candidate;
 use super::floors::Floors;
-use crate::context::{PlanningContext, close};
+use crate::context::{PlanningContext, taint_for_deletion};
 use crate::placement::{OnFailure, place_pods, placement_order};
 use bellows_fit::{Checkpoint, NodeId, PodId, PodOrigin};
 use bellows_model::{Pod, Resources, UnremovableReason};
@@ -157,8 +157,11 @@ impl<'a> Mover<'a> {
         if !is_own {
             return (UnremovableReason::NeededAsTarget, format!("pod {key} needs its room"));
         }
-        let cause =
-            self.context.sim.fault(pod).filter(|fault| fault.code != bellows_model::UnschedulableReason::ClaimInUse);
+        let cause = self
+            .context
+            .sim
+            .pre_filter(pod)
+            .filter(|fault| fault.code != bellows_model::UnschedulableReason::ClaimInUse);
         let cause = cause.map(|fault| format!(": {}", fault.message)).unwrap_or_default();
         (UnremovableReason::NoPlaceToMove, format!("pod {key} fits on no node that stays{cause}"))
     }
@@ -189,7 +192,7 @@ impl<'a> Mover<'a> {
         let (candidate, sim) = (&self.candidates[id], &mut self.context.sim);
         sim.placed_on(candidate.node).collect::<Vec<_>>().into_iter().for_each(|guest| sim.unplace(guest));
         candidate.evicted.iter().rev().for_each(|pod| sim.evict(candidate.node, pod));
-        close(sim, candidate.node);
+        taint_for_deletion(sim, candidate.node);
         self.closed[candidate.node.index()] = true;
     }
 

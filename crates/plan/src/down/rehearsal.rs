@@ -6,7 +6,7 @@ use super::candidates::Candidate;
 use super::drain_rules::must_leave;
 use super::floors::Floors;
 use crate::Diagnostics;
-use crate::context::{ExistingNode, close};
+use crate::context::{ExistingNode, taint_for_deletion};
 use bellows_fit::{NodeId, PodId, PodOrigin};
 use bellows_model::text::count;
 use bellows_model::{GroupOptions, Move, Plan, Pod, Str, UnremovableReason, UnschedulableReason};
@@ -101,7 +101,7 @@ impl Diagnostics {
         let (before, sim) = (context.sim.checkpoint(), &mut context.sim);
         guests.iter().for_each(|&guest| sim.unplace(guest));
         evicted.iter().for_each(|pod| sim.evict(node, pod));
-        close(sim, node);
+        taint_for_deletion(sim, node);
         for &id in own.iter().chain(&guests) {
             let pod = sim.pod(id).clone();
             let mut refusals: BTreeMap<UnschedulableReason, (usize, String)> = BTreeMap::new();

@@ -1,9 +1,10 @@
 //! Merges a group's declared template with what its members show and what is remembered of them.
 
-use super::RuleContext;
-use super::features::{Feature, disks_of, observe};
-use super::readiness::{is_lasting_taint, is_ready, why_not_ready};
-use super::surprises::{Surprise, is_settling};
+use super::capabilities::{NodeCapability, disks_of, observe};
+use super::mismatches::{TemplateMismatch, is_settling};
+use super::readiness::{is_lasting_taint, is_ready};
+use super::{PendingPodConstraints, RuleContext};
+use crate::input::PlanningMode;
 use bellows_model::text::digest;
 use bellows_model::{Node, NodeGroup, NodeTemplate, Resources, Str, Timestamp, elapsed, keys};
 use serde::{Deserialize, Serialize};
@@ -21,9 +22,9 @@ pub struct LearnedTemplate {
     /// Labels whose value is the node's zone.
     zone_keys: BTreeSet<Str>,
     per_node_keys: BTreeSet<Str>,
-    undelivered: Vec<Undelivered>,
+    undelivered: Vec<MissingCapability>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    surprise: Option<Surprise>,
+    surprise: Option<TemplateMismatch>,
 }
 
 impl LearnedTemplate {
@@ -34,8 +35,8 @@ impl LearnedTemplate {
 
 /// Something that the group's newest node had time to get and did not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Undelivered {
-    feature: Feature,
+struct MissingCapability {
+    feature: NodeCapability,
     node: Str,
     since: Timestamp,
 }
@@ -58,7 +59,14 @@ struct Observed<'a> {
 }
 
 impl ResolvedTemplate {
-    pub fn new(group: &NodeGroup, members: &[Arc<Node>], memory: Option<&LearnedTemplate>, rules: RuleContext) -> Self {
+    pub fn new(
+        group: &NodeGroup,
+        members: &[Arc<Node>],
+        memory: Option<&LearnedTemplate>,
+        mode: PlanningMode,
+        pending: &PendingPodConstraints,
+        rules: RuleContext,
+    ) -> Self {
         let declared = digest(&group.template);
         let mut memory = match memory {
             // A provider that cannot describe a group for now has not changed it.
@@ -80,7 +88,7 @@ impl ResolvedTemplate {
         let mut template = memory.template(&group.template);
         template.taints.retain(|taint| is_lasting_taint(taint, rules.options));
         // CPU and memory do not grow as a node starts, so a live loop need not buy a second one to find out.
-        for member in observed.iter().filter(|it| !it.settled && rules.wants.is_some()) {
+        for member in observed.iter().filter(|it| !it.settled && mode.learn_size_from_starting_nodes) {
             let seen = &member.node.allocatable;
             if let Some(allocatable) = template.allocatable.as_mut().filter(|_| seen.cpu > 0 && seen.memory > 0) {
                 (allocatable.cpu, allocatable.memory) =
@@ -88,7 +96,7 @@ impl ResolvedTemplate {
             }
         }
         let ready: Vec<&Arc<Node>> = observed.iter().map(|it| it.node).collect();
-        memory.surprise = Surprise::judge(memory.surprise.take(), &ready, &template, rules);
+        memory.surprise = TemplateMismatch::judge(memory.surprise.take(), &ready, &template, pending, rules);
         memory.surprise.iter().for_each(|surprise| surprise.correct(&mut template));
         let zones = match template.labels.get(keys::ZONE) {
             _ if !group.zones.is_empty() => group.zones.iter().cloned().collect(),
@@ -99,22 +107,34 @@ impl ResolvedTemplate {
         Self { template, zones: zones.into_iter().collect(), sample, memory }
     }
 
-    /// Why a member counts as still starting, if it does.
-    pub fn why_starting(&self, node: &Arc<Node>, rules: RuleContext) -> Option<String> {
+    /// What a member within its startup time has yet to get, readiness aside.
+    pub fn why_incomplete(
+        &self,
+        node: &Arc<Node>,
+        pending: &PendingPodConstraints,
+        rules: RuleContext,
+    ) -> Option<String> {
         if !rules.is_within_startup_time(node) {
             return None;
         }
-        why_not_ready(node, rules.options)
-            .or_else(|| awaits_accelerator(node).then(|| "it does not show its accelerator yet".into()))
+        awaits_accelerator(node)
+            .then(|| "it does not show its accelerator yet".into())
             .or_else(|| {
                 let observed = Observed { node, has: observe(node, rules), settled: false };
                 lacking(&self.template, &observed, rules).map(|feature| format!("it still lacks {feature}"))
             })
-            .or_else(|| self.passing_surprise(node, rules).map(|surprise| format!("{surprise}, which may yet change")))
+            .or_else(|| {
+                self.passing_surprise(node, pending, rules).map(|surprise| format!("{surprise}, which may yet change"))
+            })
     }
 
-    pub(super) fn passing_surprise(&self, node: &Node, rules: RuleContext) -> Option<Surprise> {
-        is_settling(node, rules).then(|| Surprise::of(node, &self.template, rules))?
+    pub(super) fn passing_surprise(
+        &self,
+        node: &Node,
+        pending: &PendingPodConstraints,
+        rules: RuleContext,
+    ) -> Option<TemplateMismatch> {
+        is_settling(node, rules).then(|| TemplateMismatch::of(node, &self.template, pending, rules))?
     }
 
     pub fn zone_keys(&self) -> &BTreeSet<Str> {
@@ -122,12 +142,12 @@ impl ResolvedTemplate {
     }
 
     /// What the group promised and its nodes did not deliver, in words.
-    pub fn broken_promises(&self) -> impl Iterator<Item = String> {
+    pub fn template_mismatches(&self) -> impl Iterator<Item = String> {
         self.memory
             .undelivered
             .iter()
             .map(|it| format!("node {} never got {}", it.node, it.feature))
-            .chain(self.memory.surprise.iter().map(Surprise::to_string))
+            .chain(self.memory.surprise.iter().map(TemplateMismatch::to_string))
     }
 }
 
@@ -135,9 +155,10 @@ fn awaits_accelerator(node: &Node) -> bool {
     node.labels.get(keys::ACCELERATOR).is_some() && node.allocatable.extended().next().is_none()
 }
 
-fn lacking(promised: &NodeTemplate, member: &Observed, rules: RuleContext) -> Option<Feature> {
-    Feature::all_of(promised).into_iter().find(|feature| {
-        let is_expected = feature.absence_tells(rules) || (!member.settled && matches!(feature, Feature::Driver(_)));
+fn lacking(promised: &NodeTemplate, member: &Observed, rules: RuleContext) -> Option<NodeCapability> {
+    NodeCapability::all_of(promised).into_iter().find(|feature| {
+        let is_expected =
+            feature.absence_tells(rules) || (!member.settled && matches!(feature, NodeCapability::Driver(_)));
         // A disk that is being wiped is missing for a while, so a settled node need not show them all.
         let wanted = if member.settled { 1 } else { feature.count_in(promised) };
         is_expected && feature.count_in(&member.has) < wanted
@@ -152,15 +173,17 @@ impl LearnedTemplate {
             it.capacities().iter().filter(|it| it.storage_class == *class).map(|it| it.size).max()
         };
         for member in observed {
-            for feature in Feature::all_of(&member.has) {
+            for feature in NodeCapability::all_of(&member.has) {
                 let is_more = match &feature {
                     // Free capacity falls as a node fills, and a new node has at least the most ever seen.
-                    Feature::StorageCapacity(class) => largest(&member.has, class) > largest(&self.learned, class),
-                    Feature::LocalVolumes(_) if !member.settled => {
+                    NodeCapability::StorageCapacity(class) => {
+                        largest(&member.has, class) > largest(&self.learned, class)
+                    }
+                    NodeCapability::LocalVolumes(_) if !member.settled => {
                         feature.count_in(&member.has) >= feature.count_in(&self.learned)
                     }
-                    Feature::LocalVolumes(_) => feature.count_in(&member.has) > feature.count_in(&seen),
-                    Feature::Driver(_) | Feature::Resource(_) => feature.count_in(&self.learned) == 0,
+                    NodeCapability::LocalVolumes(_) => feature.count_in(&member.has) > feature.count_in(&seen),
+                    NodeCapability::Driver(_) | NodeCapability::Resource(_) => feature.count_in(&self.learned) == 0,
                 };
                 if is_more {
                     feature.copy(&member.has, &mut seen);
@@ -177,7 +200,7 @@ impl LearnedTemplate {
     /// The newest member that has a feature, or has had time to get it, speaks for the next node.
     fn judge_deliveries(&mut self, declared: &NodeTemplate, observed: &[Observed], rules: RuleContext) {
         let earlier = std::mem::take(&mut self.undelivered);
-        for feature in Feature::all_of(&self.template(declared)) {
+        for feature in NodeCapability::all_of(&self.template(declared)) {
             let has = |it: &Observed| feature.count_in(&it.has) > 0;
             let tells = feature.absence_tells(rules);
             // A node that is being removed may lose its disks and drivers before its Node goes.
@@ -199,7 +222,7 @@ impl LearnedTemplate {
                 }
                 Some(witness) => {
                     let since = known.filter(|_| !expired).map_or(rules.now, |it| it.since);
-                    Some(Undelivered { feature, node: witness.node.name.clone(), since })
+                    Some(MissingCapability { feature, node: witness.node.name.clone(), since })
                 }
                 None => known.filter(|_| !expired).cloned(),
             };
@@ -276,7 +299,7 @@ impl LearnedTemplate {
         }
         // A disk is smaller than its label says once formatted, and a node bought on the label would not help.
         for disks in template.local_volumes.iter_mut().flatten() {
-            let class = Feature::LocalVolumes(disks.storage_class.clone());
+            let class = NodeCapability::LocalVolumes(disks.storage_class.clone());
             let largest = disks_of(learned, &disks.storage_class).map(|seen| seen.size).max();
             if let Some(largest) = largest.filter(|_| class.count_in(learned) >= class.count_in(declared)) {
                 disks.size = disks.size.min(largest);
@@ -287,6 +310,6 @@ impl LearnedTemplate {
     }
 }
 
-fn is_member(observed: &[Observed], entry: &Undelivered) -> bool {
+fn is_member(observed: &[Observed], entry: &MissingCapability) -> bool {
     observed.iter().any(|it| it.node.name == entry.node)
 }

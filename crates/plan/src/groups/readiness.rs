@@ -46,7 +46,7 @@ pub(super) fn is_lasting_taint(taint: &Taint, options: &Options) -> bool {
         || options.status_taints.contains(&taint.key))
 }
 
-pub(super) fn why_not_ready(node: &Node, options: &Options) -> Option<String> {
+pub(crate) fn why_not_ready(node: &Node, options: &Options) -> Option<String> {
     if !node.ready {
         return Some("it is not Ready".into());
     }

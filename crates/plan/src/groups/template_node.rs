@@ -1,8 +1,9 @@
 //! Turns what is known of a group into nodes that can be simulated.
 
-use super::features::{Feature, observe};
+use super::capabilities::{NodeCapability, observe};
 use super::readiness::is_startup_taint;
-use super::{Daemons, Group, GroupId, ResolvedTemplate, RuleContext};
+use super::{Daemons, Group, GroupId, PendingPodConstraints, ResolvedTemplate, RuleContext};
+use crate::limits::NodeSize;
 use bellows_fit::{NodeClassId, NodeId, NodeSpec, Simulation};
 use bellows_model::{
     CPU, CsiNode, EPHEMERAL_STORAGE, Labels, MEMORY, Node, PODS, PersistentVolume, Pod, Resources, Str, keys,
@@ -14,11 +15,11 @@ use std::sync::Arc;
 pub(crate) struct TemplateNodeInfo {
     pub group: GroupId,
     pub zone: Option<Str>,
-    pub host: NodeSpec,
+    pub node_spec: NodeSpec,
     /// What is left for other pods once its DaemonSets run.
     pub free: Resources,
     /// Its cores and memory as the cluster's limits count them. The least possible, if they are unknown.
-    pub size: (i64, i64),
+    pub size: NodeSize,
     daemons: Vec<Arc<Pod>>,
     per_node_keys: Vec<Str>,
     profile: NodeClassId,
@@ -62,12 +63,16 @@ impl TemplateNodeInfo {
                 future_capacity: template.capacities().into(),
                 node: Arc::new(node),
             };
-            let size = if group.has_unknown_capacity() { (1, 1) } else { crate::context::cores_and_memory(&host.node) };
+            let size = if group.has_unknown_capacity() {
+                NodeSize::smallest()
+            } else {
+                NodeSize::of(&host.node, rules.options)
+            };
             Self {
                 size,
                 group: id,
                 zone: zone.cloned(),
-                host,
+                node_spec: host,
                 free,
                 daemons,
                 per_node_keys,
@@ -79,9 +84,9 @@ impl TemplateNodeInfo {
 
     pub fn build(&self, sim: &mut Simulation) -> NodeId {
         let name = fresh_name(sim.node_count());
-        let labels = self.host.node.labels.with(self.per_node_keys.iter().map(|key| (key.clone(), name.clone())));
-        let node = Arc::new(Node { name, labels, ..(*self.host.node).clone() });
-        sim.add_node(NodeSpec { node, ..self.host.clone() }, self.profile, &self.daemons)
+        let labels = self.node_spec.node.labels.with(self.per_node_keys.iter().map(|key| (key.clone(), name.clone())));
+        let node = Arc::new(Node { name, labels, ..(*self.node_spec.node).clone() });
+        sim.add_node(NodeSpec { node, ..self.node_spec.clone() }, self.profile, &self.daemons)
     }
 }
 
@@ -128,13 +133,19 @@ impl ResolvedTemplate {
     }
 
     /// A starting member as the node that it will become.
-    pub fn matured(&self, node: &Node, group: &Group, rules: RuleContext) -> NodeSpec {
+    pub fn projected_node(
+        &self,
+        node: &Node,
+        group: &Group,
+        pending: &PendingPodConstraints,
+        rules: RuleContext,
+    ) -> NodeSpec {
         let template = &self.template;
         let zone = node.zone().or(self.zones.first());
         let promised = template.allocatable.iter().flat_map(Resources::iter);
         // A node that never reported in is tainted unreachable, and sheds that too.
         let will_go = |taint: &&_| is_startup_taint(taint, rules.options);
-        let mut matured = Node {
+        let mut projected_node = Node {
             labels: self.labels(&node.name, zone, group, rules).with(node.labels.iter().cloned()),
             taints: node
                 .taints
@@ -146,7 +157,9 @@ impl ResolvedTemplate {
             ready: true,
             ..node.clone()
         };
-        self.passing_surprise(node, rules).iter().for_each(|surprise| surprise.undo(&mut matured, &template.labels));
+        self.passing_surprise(node, pending, rules)
+            .iter()
+            .for_each(|surprise| surprise.undo(&mut projected_node, &template.labels));
         let csi = template.csi_drivers.as_ref().map(|promised| {
             let mut csi = rules.snapshot.csi_nodes.get(&node.name).map(|csi| (**csi).clone()).unwrap_or_default();
             let missing: Vec<_> =
@@ -155,12 +168,12 @@ impl ResolvedTemplate {
             Arc::new(csi)
         });
         let has = observe(node, rules);
-        let is_missing = |class: &Str| Feature::StorageCapacity(class.clone()).count_in(&has) == 0;
+        let is_missing = |class: &Str| NodeCapability::StorageCapacity(class.clone()).count_in(&has) == 0;
         NodeSpec {
             csi,
             future_volumes: future_volumes(self, &rules.volumes.local_to(&node.name).collect::<Vec<_>>()),
             future_capacity: template.capacities().iter().filter(|it| is_missing(&it.storage_class)).cloned().collect(),
-            node: Arc::new(matured),
+            node: Arc::new(projected_node),
         }
     }
 }

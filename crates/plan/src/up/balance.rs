@@ -33,7 +33,7 @@ pub(super) fn similar_groups(context: &PlanningContext) -> Vec<Vec<GroupId>> {
             a.group != b.group
                 && a_labels == b_labels
                 && if by_label {
-                    rules.labels.iter().all(|key| a.host.node.labels.get(key).is_some())
+                    rules.labels.iter().all(|key| a.node_spec.node.labels.get(key).is_some())
                 } else {
                     are_of_a_size(a, b, rules)
                 }
@@ -54,11 +54,11 @@ fn telling_labels<'a>(template_node: &'a TemplateNodeInfo, rules: &BalanceOption
             // A CSI driver's own zone key.
             || Some(value) == template_node.zone.as_ref())
     };
-    template_node.host.node.labels.iter().filter(is_telling).collect()
+    template_node.node_spec.node.labels.iter().filter(is_telling).collect()
 }
 
 fn are_of_a_size(a: &TemplateNodeInfo, b: &TemplateNodeInfo, rules: &BalanceOptions) -> bool {
-    let (first, second) = (&a.host.node, &b.host.node);
+    let (first, second) = (&a.node_spec.node, &b.node_spec.node);
     // A template that gives no capacity has only its allocatable, which has a tolerance of its own.
     let knows_capacity = first.capacity != first.allocatable && second.capacity != second.allocatable;
     let capacity_ratio = |name: &str| match name {

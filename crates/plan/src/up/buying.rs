@@ -97,7 +97,7 @@ impl Packer<'_> {
     pub fn has_its_first_node(&self, class: ClassId) -> bool {
         let Entitlement::FirstNode(drivers) = &self.market.classes[class].class.entitlement else { return false };
         self.bought.iter().any(|purchase| {
-            let csi = &self.context.template_nodes[purchase.template_node].host.csi;
+            let csi = &self.context.template_nodes[purchase.template_node].node_spec.csi;
             csi.as_ref().is_none_or(|csi| drivers.iter().all(|driver| csi.driver(driver).is_some()))
         })
     }

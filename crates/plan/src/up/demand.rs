@@ -51,7 +51,7 @@ impl Demand {
             if let Some(binding) = bindings.first().filter(|_| is_listed) {
                 let id = context.sim.prepare(pod, PodOrigin::Pending);
                 // A claim pinned to a vanished node fails the binding, whatever the pod nominates.
-                if context.sim.fault(id).is_none_or(|fault| fault.code != UnschedulableReason::VolumeNodeGone) {
+                if context.sim.pre_filter(id).is_none_or(|fault| fault.code != UnschedulableReason::VolumeNodeGone) {
                     context.sim.place(id, context.node_ids[&binding.node]);
                     demand.in_flight.push(id);
                 } else {
@@ -59,7 +59,7 @@ impl Demand {
                     continue;
                 }
             } else if is_listed
-                && (!world.live
+                && (!context.mode.wait_for_scheduler_refusal
                     || refused.contains(&family(pod))
                     || pod.shape.is_scheduled_by_one_of(&context.options.bypassed_schedulers))
             {
@@ -119,7 +119,7 @@ fn admit(
         None => Entitlement::Full,
     };
     let id = context.sim.prepare(pod, PodOrigin::Pending);
-    match context.sim.fault(id) {
+    match context.sim.pre_filter(id) {
         None => Ok((id, entitlement)),
         Some(fault) if fault.code == UnschedulableReason::ClaimUnbound && entitlement == Entitlement::Full => {
             first_of_its_driver(context, pod).ok_or(fault)
@@ -142,11 +142,11 @@ fn first_of_its_driver(context: &mut PlanningContext, pod: &Arc<Pod>) -> Option<
         }
         drivers.push(driver);
     }
-    (context.sim.fault(id).is_none() && !drivers.is_empty()).then_some((id, Entitlement::FirstNode(drivers)))
+    (context.sim.pre_filter(id).is_none() && !drivers.is_empty()).then_some((id, Entitlement::FirstNode(drivers)))
 }
 
 fn is_or_will_be_run(context: &PlanningContext, driver: &str) -> bool {
-    let on_a_node = context.existing_nodes.iter().any(|existing| match &context.sim.host(existing.id).csi {
+    let on_a_node = context.existing_nodes.iter().any(|existing| match &context.sim.node_spec(existing.id).csi {
         Some(csi) => csi.driver(driver).is_some(),
         None => {
             existing.membership.is_some() && context.rules_for_node(existing).is_within_startup_time(&existing.node)
@@ -173,7 +173,7 @@ fn classes(context: &PlanningContext, pods: Vec<(PodId, Entitlement)>) -> Vec<Cl
     let mut classes: Vec<Class> = Vec::new();
     let mut positions = FxHashMap::default();
     for (pod, entitlement) in pods {
-        let signature = context.sim.signature(pod, |claim| users.get(claim).is_some_and(|&count| count > 1));
+        let signature = context.sim.equivalence_key(pod, |claim| users.get(claim).is_some_and(|&count| count > 1));
         let position = *positions.entry((signature, entitlement.clone())).or_insert_with(|| {
             classes.push(Class { pods: Vec::new(), shape: context.sim.pod(pod).shape.clone(), entitlement });
             classes.len() - 1

@@ -71,7 +71,7 @@ impl Packer<'_> {
         let template_node = &self.context.template_nodes[fill.template_node];
         let group = template_node.group;
         match expander {
-            Expander::LeastWaste => waste(&fill.load, &template_node.host.node.capacity),
+            Expander::LeastWaste => waste(&fill.load, &template_node.node_spec.node.capacity),
             Expander::Price => {
                 self.context.groups[group].spec.price_per_hour.map_or(f64::INFINITY, |it| it / fill.worth)
             }

@@ -17,8 +17,8 @@ mod upcoming;
 
 pub use nomination::{LaunchAssignment, Nomination};
 
-use crate::census::{ClusterStatus, stuck_on_attachment};
 use crate::context::PlanningContext;
+use crate::status::{ClusterStatus, stuck_on_attachment};
 use crate::{LearnedTemplate, Options, PlanningInput};
 use bellows_fit::{InFlightBinding, NodeId, PodId};
 use bellows_model::{NewNode, Origin, Pod, ScaleUp, Str, Unschedulable, Warning};

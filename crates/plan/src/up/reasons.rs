@@ -62,7 +62,7 @@ impl Packer<'_> {
         let details = &self.market.classes[class].class;
         let (code, message) = if let Entitlement::Withheld(code, why) = &details.entitlement {
             (*code, why.as_str())
-        } else if let Some(fault) = self.context.sim.fault(self.queues[class].pods[0]) {
+        } else if let Some(fault) = self.context.sim.pre_filter(self.queues[class].pods[0]) {
             return Some(fault);
         } else if self.has_its_first_node(class) {
             (
@@ -93,7 +93,7 @@ impl Packer<'_> {
                     | UnschedulableReason::Taint
             );
             for broken in
-                self.context.groups[template_node.group].resolved.broken_promises().filter(|_| may_be_promised)
+                self.context.groups[template_node.group].resolved.template_mismatches().filter(|_| may_be_promised)
             {
                 message = format!("{message} ({broken})");
             }
@@ -131,7 +131,7 @@ impl Packer<'_> {
                 warnings.insert(Warning::UnknownNodeSize { group: name.clone() });
             }
             for pod in sim.placed_on(purchase.node) {
-                if let Some(driver) = sim.drivers_needed(pod).next().filter(|_| template_node.host.csi.is_none()) {
+                if let Some(driver) = sim.drivers_needed(pod).next().filter(|_| template_node.node_spec.csi.is_none()) {
                     warnings.insert(Warning::UnknownCsiDrivers { group: name.clone(), driver: driver.clone() });
                 }
                 if self.market.classes[self.class_of[&pod]].zone_bound.contains(&template_node.group) {

@@ -44,11 +44,11 @@ impl BlendCosts {
     }
 }
 
-fn is_only_too_large(shape: &PodShape, TemplateNodeInfo { free, host, .. }: &TemplateNodeInfo) -> bool {
+fn is_only_too_large(shape: &PodShape, TemplateNodeInfo { free, node_spec, .. }: &TemplateNodeInfo) -> bool {
     (shape.requests.cpu > free.cpu || shape.requests.memory > free.memory)
         && shape.requests.extended().all(|(name, _)| free.get(name) > 0)
-        && shape.node_rules.selects(&host.node)
-        && shape.node_rules.untolerated(&host.node).is_none()
+        && shape.node_rules.selects(&node_spec.node)
+        && shape.node_rules.untolerated(&node_spec.node).is_none()
 }
 
 fn amounts(resources: &Resources) -> [f64; 3] {
@@ -57,6 +57,6 @@ fn amounts(resources: &Resources) -> [f64; 3] {
 
 impl Packer<'_> {
     pub fn is_live_burst(&self) -> bool {
-        self.context.is_live && self.class_of.len() >= BURST
+        self.context.mode.expect_scheduler_to_repack && self.class_of.len() >= BURST
     }
 }

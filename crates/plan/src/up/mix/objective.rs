@@ -56,7 +56,10 @@ impl Objective {
             Expander::Price => packer.context.groups[template_node.group].spec.price_per_hour.unwrap_or_default(),
             Expander::LeastNodes => 1.0,
             // To a first order, the idle fractions of CPU and memory grow with this.
-            _ => per(template_node.host.node.capacity.cpu, cpu) + per(template_node.host.node.capacity.memory, memory),
+            _ => {
+                per(template_node.node_spec.node.capacity.cpu, cpu)
+                    + per(template_node.node_spec.node.capacity.memory, memory)
+            }
         });
         costs.map(|cost| cost.max(1e-9)).collect()
     }

@@ -61,7 +61,7 @@ impl Row {
     }
 
     pub fn shares(&self, template_node: &TemplateNodeInfo) -> Shares {
-        let (needs, host) = (&self.lots[0].needs, &template_node.host);
+        let (needs, host) = (&self.lots[0].needs, &template_node.node_spec);
         let of = |name: &str| self.size.get(name) as f64 / template_node.free.get(name).max(1) as f64;
         let others = self.size.iter().filter(|(name, _)| ![CPU, MEMORY, PODS].contains(name)).map(|(name, _)| of(name));
         let slots = needs.drivers.iter().filter_map(|driver| {

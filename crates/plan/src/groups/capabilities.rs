@@ -7,14 +7,14 @@ use std::fmt;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) enum Feature {
+pub(super) enum NodeCapability {
     Driver(Str),
     Resource(Str),
     LocalVolumes(Str),
     StorageCapacity(Str),
 }
 
-impl fmt::Display for Feature {
+impl fmt::Display for NodeCapability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Driver(name) => write!(f, "the CSI driver {name}"),
@@ -25,7 +25,7 @@ impl fmt::Display for Feature {
     }
 }
 
-impl Feature {
+impl NodeCapability {
     pub fn all_of(template: &NodeTemplate) -> Vec<Self> {
         let drivers = template.drivers().iter().map(|driver| Self::Driver(driver.name.clone()));
         let resources = template.allocatable.iter().flat_map(|it| it.extended()).map(|it| Self::Resource(it.0.clone()));

@@ -14,12 +14,12 @@ const SETTLING: Duration = Duration::from_mins(2);
 
 /// What pending pods look at on a node.
 #[derive(Debug, Default)]
-pub(crate) struct Wants {
+pub(crate) struct PendingPodConstraints {
     label_keys: FxHashSet<Str>,
     tolerations: FxHashSet<Vec<Toleration>>,
 }
 
-impl Wants {
+impl PendingPodConstraints {
     pub fn new(snapshot: &Snapshot) -> Self {
         let (mut wants, mut seen) = (Self::default(), FxHashSet::default());
         for pod in
@@ -36,7 +36,7 @@ impl Wants {
 
 /// It is stored in the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Surprise {
+pub(super) struct TemplateMismatch {
     node: Str,
     since: Timestamp,
     /// `None` for a label that is missing.
@@ -48,10 +48,14 @@ pub(super) fn is_settling(node: &Node, rules: RuleContext) -> bool {
     younger_than(node.created, SETTLING.min(rules.startup_time() / 2), rules.now)
 }
 
-impl Surprise {
+impl TemplateMismatch {
     /// A snapshot has no history of predictions, so there nothing is a surprise.
-    pub fn of(node: &Node, predicted: &NodeTemplate, rules: RuleContext) -> Option<Self> {
-        let wants = rules.wants?;
+    pub fn of(
+        node: &Node,
+        predicted: &NodeTemplate,
+        wants: &PendingPodConstraints,
+        rules: RuleContext,
+    ) -> Option<Self> {
         let wrong = predicted
             .labels
             .iter()
@@ -76,6 +80,7 @@ impl Surprise {
         known: Option<Self>,
         ready: &[&Arc<Node>],
         predicted: &NodeTemplate,
+        wants: &PendingPodConstraints,
         rules: RuleContext,
     ) -> Option<Self> {
         let is_belied = |it: &Self| {
@@ -86,7 +91,7 @@ impl Surprise {
             ready.iter().filter(|node| rules.is_within_startup_time(node) && !is_settling(node, rules)).collect();
         let found = new
             .first()
-            .and_then(|node| Self::of(node, predicted, rules))
+            .and_then(|node| Self::of(node, predicted, wants, rules))
             .filter(|it| new.iter().all(|node| it.shows_on(node)));
         match (known, found) {
             (Some(mut known), Some(mut found)) => {
@@ -118,7 +123,7 @@ impl Surprise {
     }
 }
 
-impl std::fmt::Display for Surprise {
+impl std::fmt::Display for TemplateMismatch {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let label = |(key, value): (&Str, &Option<Str>)| {
             value.as_ref().map_or(format!("no label {key}"), |value| format!("the label {key}={value}"))

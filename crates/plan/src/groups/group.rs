@@ -1,0 +1,129 @@
+//! A node group as one round sees it: its members, its upcoming nodes, and whether it may scale up.
+
+use super::{PendingPodConstraints, ResolvedTemplate, RuleContext};
+use crate::context::ExistingNode;
+use crate::input::PlanningMode;
+use crate::lifecycle::{GroupInstances, NodePhase};
+use crate::{NodeGroupsState, Options, PlanningInput};
+use bellows_model::{Node, NodeGroup, Origin, Str, UnschedulableReason};
+use std::sync::Arc;
+
+/// An index into the planning context's groups.
+pub(crate) type GroupId = usize;
+
+/// Invariants: `members` and `upcoming` do not overlap, and neither includes a failed instance or one that is being
+/// deleted. `unready`, `probe_allowance` and `scale_up_blocked` depend on the members' phases, and hold only once
+/// [`Group::assess_all`] has run.
+#[derive(Debug)]
+pub(crate) struct Group {
+    pub spec: NodeGroup,
+    /// Its Nodes, by name.
+    pub members: Vec<Arc<Node>>,
+    /// How many members are not ready and are not starting.
+    pub unready: usize,
+    /// How many nodes are in the phases `Requested` and `Launched`, within the target size.
+    pub upcoming: u32,
+    /// The zones of the upcoming nodes that the cloud has already placed.
+    pub upcoming_zones: Vec<Str>,
+    /// Launches that timed out and that the cloud cannot cancel, so it may fulfil them yet.
+    pub uncancellable_unfulfilled: u32,
+    /// Set after its launches have failed, until one succeeds: how many nodes it may add, which is one or none.
+    pub probe_allowance: Option<u32>,
+    pub resolved: ResolvedTemplate,
+    /// Why it may not scale up, whatever its size.
+    pub scale_up_blocked: Option<(UnschedulableReason, String)>,
+}
+
+impl Group {
+    pub fn new(
+        spec: NodeGroup,
+        instances: &GroupInstances,
+        input: &PlanningInput,
+        mode: PlanningMode,
+        pending: &PendingPodConstraints,
+        rules: RuleContext,
+    ) -> Self {
+        let learned = input.memory.get(&spec.name);
+        let resolved = ResolvedTemplate::new(&spec, &instances.members, learned, mode, pending, rules.for_group(&spec));
+        let timed_out = input.fleet.abandoned.get(&spec.name).copied().unwrap_or(0);
+        Self {
+            members: instances.members.clone(),
+            unready: 0,
+            upcoming: instances.upcoming,
+            upcoming_zones: instances.upcoming_zones(),
+            uncancellable_unfulfilled: if spec.keeps_requests { timed_out } else { 0 },
+            probe_allowance: None,
+            resolved,
+            scale_up_blocked: None,
+            spec,
+        }
+    }
+
+    /// Works out each group's health from the phases of its members.
+    pub fn assess_all(groups: &mut [Self], nodes: &[ExistingNode], input: &PlanningInput, options: &Options) {
+        let mut has_booting_member = vec![false; groups.len()];
+        for existing in nodes {
+            let Some(membership) = &existing.membership else { continue };
+            if existing.counts_as_unready() {
+                groups[membership.group].unready += 1;
+            } else if existing.phase == NodePhase::Registered && !existing.ready {
+                has_booting_member[membership.group] = true;
+            }
+        }
+        let is_held_at_zero = !options.scale_up_from_zero && !nodes.iter().any(|existing| existing.ready);
+        for (group, has_booting_member) in groups.iter_mut().zip(has_booting_member) {
+            if input.fleet.on_trial.contains(&group.spec.name) {
+                let has_probe_in_flight = group.upcoming > 0 || has_booting_member;
+                group.probe_allowance = Some(if has_probe_in_flight { 0 } else { 1 });
+            }
+            group.scale_up_blocked = group.why_blocked(&input.fleet, is_held_at_zero, options);
+        }
+    }
+
+    fn why_blocked(
+        &self,
+        state: &NodeGroupsState,
+        is_held_at_zero: bool,
+        options: &Options,
+    ) -> Option<(UnschedulableReason, String)> {
+        if let Some(cause) = state.backed_off.get(&self.spec.name) {
+            return Some((UnschedulableReason::GroupBackedOff, cause.clone()));
+        }
+        if self.uncancellable_unfulfilled > 0 {
+            let message = format!("the cloud has yet to launch {} of its instances", self.uncancellable_unfulfilled);
+            return Some((UnschedulableReason::GroupBackedOff, message));
+        }
+        if is_held_at_zero {
+            let message = "no node is ready, and --scale-up-from-zero is false";
+            return Some((UnschedulableReason::ClusterLimit, message.into()));
+        }
+        if let Some(cause) = &self.spec.no_growth {
+            return Some((UnschedulableReason::GroupUnhealthy, cause.to_string()));
+        }
+        if options.too_many_unready(self.unready, self.members.len()) {
+            let message = format!("{} of its {} nodes are not ready", self.unready, self.members.len());
+            return Some((UnschedulableReason::GroupUnhealthy, message));
+        }
+        None
+    }
+
+    /// The instances that count against its maximum size.
+    pub fn size(&self) -> u32 {
+        self.spec.target_size.max(self.members.len() as u32)
+    }
+
+    /// Whether the cloud, not Bellows, picks a new node's zone.
+    pub fn spans_zones(&self) -> bool {
+        self.resolved.zones.len() > 1 && !self.spec.zone_is_choosable
+    }
+
+    /// Whether it does not exist yet, and could be autoprovisioned.
+    pub fn is_proposed(&self) -> bool {
+        matches!(self.spec.origin, Origin::Proposed(_))
+    }
+
+    /// Such a group gets a single node, from which its template is learned.
+    pub fn has_unknown_capacity(&self) -> bool {
+        self.resolved.template.allocatable.is_none()
+    }
+}
