@@ -3,6 +3,7 @@
 mod cloud;
 mod dry_run;
 mod go_style;
+mod holds;
 mod process;
 mod questions;
 mod reference;
@@ -43,6 +44,9 @@ pub struct Flags {
 
     #[command(flatten, next_help_heading = "Scale-down")]
     down: scale_down::ScaleDownFlags,
+
+    #[command(flatten, next_help_heading = "Holds")]
+    holds: holds::HoldFlags,
 
     #[command(flatten, next_help_heading = "Nodes and pods")]
     workloads: workloads::WorkloadFlags,
@@ -149,7 +153,7 @@ impl Flags {
                 "--leader-elect-retry-period, -renew-deadline and -lease-duration must each be longer than the one before",
             )
         } else {
-            self.dry.conflict().or(self.workloads.conflict())
+            self.dry.conflict().or(self.workloads.conflict()).or(self.holds.conflict())
         }
     }
 
@@ -162,6 +166,7 @@ impl Flags {
                 .0
                 .then_some(cloud.max_autoprovisioned_node_group_count),
             scale_down: self.down.options(),
+            holds: self.holds.options(),
             ..self.workloads.apply_to(self.up.options())
         };
         let in_namespace = |name: &String| ObjectKey::new(&process.namespace, name);

@@ -10,7 +10,7 @@ fn command() -> Command {
 
 fn bears_on_planning(arg: &Arg) -> bool {
     const OTHERS: [&str; 3] = ["namespace", "node-autoprovisioning-enabled", "max-autoprovisioned-node-group-count"];
-    let is_scaling = matches!(arg.get_help_heading(), Some("Scale-up" | "Scale-down" | "Nodes and pods"));
+    let is_scaling = matches!(arg.get_help_heading(), Some("Scale-up" | "Scale-down" | "Holds" | "Nodes and pods"));
     arg.get_long().is_some_and(|long| is_scaling || OTHERS.contains(&long))
 }
 
