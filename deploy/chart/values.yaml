@@ -1,6 +1,6 @@
 # Where Cluster Autoscaler's chart has a value for the same thing, the name here is the same.
 
-# aws, grpc, externalgrpc, or fake, which adds a Deployment that makes pretend nodes.
+# aws, grpc, externalgrpc, or fake, which adds a Deployment that creates fake nodes.
 cloudProvider: aws
 
 # Print plans and write nothing. One replica runs, with a role that can only read.
@@ -11,7 +11,7 @@ image:
   repository: bellows
   # The chart's appVersion, if empty.
   tag: ""
-  # sha256:..., which outranks the tag.
+  # sha256:..., which takes precedence over the tag.
   digest: ""
   pullPolicy: IfNotPresent
   # Names of Secrets.
@@ -47,7 +47,7 @@ cloudConfigSecret: ""
 # or a path that you mount with extraVolumes.
 cloudConfigPath: ""
 
-# The content of --config: templates and prices to lay over what the provider says.
+# The content of --config: templates and prices that override the provider's.
 config: {}
 
 # For cloudProvider=fake.
@@ -73,7 +73,7 @@ customArgs: []
 expanderPriorities: {}
 priorityConfigMapAnnotations: {}
 
-# --- Rights
+# --- Permissions
 
 rbac:
   create: true

@@ -1,5 +1,5 @@
 # Written by `cargo xtask manifests`.
-# Replace IMAGE_REPOSITORY. For a test cluster only: pods that land on the pretend nodes do not run.
+# Replace IMAGE_REPOSITORY. For a test cluster only: pods that land on the fake nodes do not run.
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -83,7 +83,7 @@ metadata:
     app.kubernetes.io/instance: bellows
     app.kubernetes.io/name: bellows
     app.kubernetes.io/version: 0.1.0
-# It plays the kubelet, the CSI drivers and the volume provisioners of its nodes.
+# It simulates the kubelet, the CSI drivers and the volume provisioners of its nodes.
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
@@ -358,7 +358,7 @@ metadata:
     app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 1
-  # Two would play the same machines.
+  # Two pods would simulate the same instances.
   strategy: {type: Recreate}
   selector:
     matchLabels:

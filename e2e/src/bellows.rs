@@ -1,7 +1,9 @@
+//! Starts the binary under test, reads its log and stops it.
+
 use crate::eventually;
 use anyhow::{Context, Result};
 use bellows_testbed::{Process, target_dir};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitStatus};
 
 /// The binary under test, running. Dropping this is `kill -9`.
@@ -10,8 +12,10 @@ pub struct Bellows(pub Process);
 impl Bellows {
     /// `BELLOWS_E2E_BINARY`, or else the debug build.
     pub fn command() -> Result<Command> {
-        let given = std::env::var_os("BELLOWS_E2E_BINARY").map(PathBuf::from);
-        Ok(Command::new(given.map_or_else(|| target_dir().map(|target| target.join("debug/bellows")), Ok)?))
+        match std::env::var_os("BELLOWS_E2E_BINARY") {
+            Some(binary) => Ok(Command::new(binary)),
+            None => Ok(Command::new(target_dir()?.join("debug/bellows"))),
+        }
     }
 
     pub fn start(command: &mut Command, folder: &Path) -> Result<Self> {
@@ -23,6 +27,7 @@ impl Bellows {
         self.0.log().lines().filter(|line| line.contains(text)).map(Into::into).collect()
     }
 
+    /// Waits until its log contains `text`.
     pub async fn logs(&self, text: &str) -> Result<()> {
         eventually(&format!("Bellows logs {text:?}"), async || Ok(!self.logged(text).is_empty())).await
     }

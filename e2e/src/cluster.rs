@@ -10,22 +10,38 @@ use kube::{Client, Config, Resource};
 use serde_json::Value;
 use std::path::Path;
 
-/// Each kind that tests use: its API group, and whether it is namespaced.
-const KINDS: [(&str, &[&str], bool); 10] = [
-    ("", &["Node", "Namespace", "PersistentVolume"], false),
-    (
+/// Kinds that share an API group and a scope. All are at version `v1`.
+struct Kinds {
+    group: &'static str,
+    is_namespaced: bool,
+    names: &'static [&'static str],
+}
+
+impl Kinds {
+    const fn namespaced(group: &'static str, names: &'static [&'static str]) -> Self {
+        Self { group, is_namespaced: true, names }
+    }
+
+    const fn global(group: &'static str, names: &'static [&'static str]) -> Self {
+        Self { group, is_namespaced: false, names }
+    }
+}
+
+/// Every kind that tests use.
+const KINDS: [Kinds; 10] = [
+    Kinds::global("", &["Node", "Namespace", "PersistentVolume"]),
+    Kinds::namespaced(
         "",
         &["Pod", "PersistentVolumeClaim", "Binding", "ConfigMap", "Event", "LimitRange", "Service", "ServiceAccount"],
-        true,
     ),
-    ("apps", &["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"], true),
-    ("coordination.k8s.io", &["Lease"], true),
-    ("node.k8s.io", &["RuntimeClass"], false),
-    ("policy", &["PodDisruptionBudget"], true),
-    ("rbac.authorization.k8s.io", &["ClusterRole", "ClusterRoleBinding"], false),
-    ("rbac.authorization.k8s.io", &["Role", "RoleBinding"], true),
-    ("storage.k8s.io", &["StorageClass", "CSINode", "CSIDriver", "VolumeAttachment"], false),
-    ("storage.k8s.io", &["CSIStorageCapacity"], true),
+    Kinds::namespaced("apps", &["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"]),
+    Kinds::namespaced("coordination.k8s.io", &["Lease"]),
+    Kinds::global("node.k8s.io", &["RuntimeClass"]),
+    Kinds::namespaced("policy", &["PodDisruptionBudget"]),
+    Kinds::global("rbac.authorization.k8s.io", &["ClusterRole", "ClusterRoleBinding"]),
+    Kinds::namespaced("rbac.authorization.k8s.io", &["Role", "RoleBinding"]),
+    Kinds::global("storage.k8s.io", &["StorageClass", "CSINode", "CSIDriver", "VolumeAttachment"]),
+    Kinds::namespaced("storage.k8s.io", &["CSIStorageCapacity"]),
 ];
 
 #[derive(Clone)]
@@ -33,6 +49,12 @@ pub struct Cluster {
     pub client: Client,
     /// Where namespaced objects are looked for, and put unless they say otherwise.
     pub namespace: String,
+}
+
+/// Builds the requests for one kind in one namespace.
+struct Endpoint {
+    api_version: String,
+    request: Request,
 }
 
 pub fn name_of(object: &Value) -> &str {
@@ -60,12 +82,14 @@ impl Cluster {
         Self { client: self.client.clone(), namespace: namespace.into() }
     }
 
-    fn resource(&self, kind: &str) -> Result<(ApiResource, Request)> {
-        let (group, _, namespaced) =
-            KINDS.iter().find(|it| it.1.contains(&kind)).with_context(|| format!("unknown kind {kind}"))?;
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
-        let request = Request::new(DynamicObject::url_path(&resource, namespaced.then_some(&self.namespace)));
-        Ok((resource, request))
+    fn endpoint(&self, kind: &str) -> Result<Endpoint> {
+        let kinds =
+            KINDS.iter().find(|kinds| kinds.names.contains(&kind)).with_context(|| format!("unknown kind {kind}"))?;
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(kinds.group, "v1", kind));
+        Ok(Endpoint {
+            request: Request::new(DynamicObject::url_path(&resource, kinds.is_namespaced.then_some(&self.namespace))),
+            api_version: resource.api_version,
+        })
     }
 
     async fn send(&self, request: http::Request<Vec<u8>>) -> Result<Value> {
@@ -76,23 +100,25 @@ impl Cluster {
     /// `apiVersion` may be left out.
     pub async fn create(&self, mut object: Value) -> Result<Value> {
         let here = self.within(object["metadata"]["namespace"].as_str().unwrap_or(&self.namespace));
-        let (resource, request) = here.resource(object["kind"].as_str().unwrap_or_default())?;
-        object["apiVersion"] = resource.api_version.into();
+        let Endpoint { api_version, request } = here.endpoint(object["kind"].as_str().unwrap_or_default())?;
+        object["apiVersion"] = api_version.into();
         self.send(request.create(&PostParams::default(), object.to_string().into())?).await
     }
 
     pub async fn get(&self, kind: &str, name: &str) -> Result<Value> {
-        self.send(self.resource(kind)?.1.get(name, &Default::default())?).await
+        self.send(self.endpoint(kind)?.request.get(name, &Default::default())?).await
     }
 
     pub async fn list(&self, kind: &str, labels: &str) -> Result<Vec<Value>> {
-        let mut list = self.send(self.resource(kind)?.1.list(&ListParams::default().labels(labels))?).await?;
+        let mut list = self.send(self.endpoint(kind)?.request.list(&ListParams::default().labels(labels))?).await?;
         Ok(serde_json::from_value(list["items"].take())?)
     }
 
     /// A JSON merge patch. `name` may end in a subresource, as in `web/status`.
     pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Result<Value> {
-        let (request, params, patch) = (self.resource(kind)?.1, PatchParams::default(), Patch::Merge(patch));
+        let request = self.endpoint(kind)?.request;
+        let params = PatchParams::default();
+        let patch = Patch::Merge(patch);
         self.send(match name.split_once('/') {
             Some((name, subresource)) => request.patch_subresource(subresource, name, &params, &patch)?,
             None => request.patch(name, &params, &patch)?,
@@ -102,15 +128,19 @@ impl Cluster {
 
     pub async fn delete(&self, kind: &str, name: &str, grace_seconds: u32) -> Result<()> {
         let params = DeleteParams::background().grace_period(grace_seconds);
-        self.send(self.resource(kind)?.1.delete(name, &params)?).await.map(drop)
+        self.send(self.endpoint(kind)?.request.delete(name, &params)?).await?;
+        Ok(())
     }
 
     pub async fn delete_all(&self, kind: &str, labels: &str) -> Result<()> {
-        let (params, which) = (DeleteParams::background().grace_period(0), ListParams::default().labels(labels));
-        self.send(self.resource(kind)?.1.delete_collection(&params, &which)?).await.map(drop)
+        let params = DeleteParams::background().grace_period(0);
+        let which = ListParams::default().labels(labels);
+        self.send(self.endpoint(kind)?.request.delete_collection(&params, &which)?).await?;
+        Ok(())
     }
 
     pub async fn scale(&self, kind: &str, name: &str, replicas: u32) -> Result<()> {
-        self.patch(kind, name, serde_json::json!({"spec": {"replicas": replicas}})).await.map(drop)
+        self.patch(kind, name, serde_json::json!({"spec": {"replicas": replicas}})).await?;
+        Ok(())
     }
 }

@@ -63,7 +63,7 @@ impl Scenario {
         Ok(name)
     }
 
-    /// Creates the objects of a manifest from `deploy/rbac`, and returns the user that they empower.
+    /// Creates the objects of a manifest from `deploy/rbac`, and returns the user name of its ServiceAccount.
     pub async fn grant(&self, manifest: &str) -> Result<String> {
         let text = manifest.replace("kube-system", self.id()).replace("name: bellows", &format!("name: {}", self.id()));
         let mut account = String::new();

@@ -1,4 +1,4 @@
-//! Stands between Bellows and the API server, to see its requests and to stage races.
+//! An HTTP proxy between Bellows and the API server, which records requests and stages races.
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
@@ -9,7 +9,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 
@@ -24,29 +24,30 @@ pub struct Seen {
     pub status: u16,
 }
 
-struct Trap {
-    catches: Box<dyn Fn(&Seen) -> bool + Send>,
-    sprung: oneshot::Sender<()>,
+/// The proxy's end of a [`Hold`].
+struct PendingHold {
+    matches: Box<dyn Fn(&Seen) -> bool + Send>,
+    reached: oneshot::Sender<()>,
     released: oneshot::Receiver<()>,
 }
 
 /// Keeps one request from the server until it is dropped.
 pub struct Hold {
-    sprung: oneshot::Receiver<()>,
+    reached: oneshot::Receiver<()>,
     _release: oneshot::Sender<()>,
 }
 
 impl Hold {
     pub async fn reached(&mut self) -> Result<()> {
-        let sprung = tokio::time::timeout(Duration::from_secs(120), &mut self.sprung).await;
-        Ok(sprung.context("the request to be held never came")??)
+        let reached = tokio::time::timeout(crate::waiting::TIMEOUT, &mut self.reached).await;
+        Ok(reached.context("the request to be held never came")??)
     }
 }
 
 #[derive(Default)]
 struct Shared {
     seen: Vec<Seen>,
-    traps: Vec<Trap>,
+    holds: Vec<PendingHold>,
 }
 
 #[derive(Clone)]
@@ -96,11 +97,12 @@ impl Proxy {
         self.shared().seen.clone()
     }
 
-    /// Holds the next request that `catches`.
-    pub fn hold(&self, catches: impl Fn(&Seen) -> bool + Send + 'static) -> Hold {
-        let ((spring, sprung), (release, released)) = (oneshot::channel(), oneshot::channel());
-        self.shared().traps.push(Trap { catches: Box::new(catches), sprung: spring, released });
-        Hold { sprung, _release: release }
+    /// Holds the next request that `matches`.
+    pub fn hold(&self, matches: impl Fn(&Seen) -> bool + Send + 'static) -> Hold {
+        let (notify_reached, reached) = oneshot::channel();
+        let (release, released) = oneshot::channel();
+        self.shared().holds.push(PendingHold { matches: Box::new(matches), reached: notify_reached, released });
+        Hold { reached, _release: release }
     }
 
     /// Delays the watch events of these resources, and only these, with no sign of trouble.
@@ -118,23 +120,25 @@ impl Proxy {
         let text = String::from_utf8_lossy(&body).into();
         let seen =
             Seen { at: Instant::now(), method: head.method.to_string(), uri: uri.clone(), body: text, status: 0 };
-        let (index, trap) = {
+        let (index, hold) = {
             let mut shared = self.shared();
-            let trap =
-                shared.traps.iter().position(|trap| (trap.catches)(&seen)).map(|index| shared.traps.remove(index));
+            let hold =
+                shared.holds.iter().position(|hold| (hold.matches)(&seen)).map(|index| shared.holds.remove(index));
             shared.seen.push(seen);
-            (shared.seen.len() - 1, trap)
+            (shared.seen.len() - 1, hold)
         };
-        if let Some(trap) = trap {
+        if let Some(hold) = hold {
             // Either end fails only when the hold is dropped, which is the release.
-            let _ = (trap.sprung.send(()), trap.released.await);
+            let _ = hold.reached.send(());
+            let _ = hold.released.await;
         }
 
         head.headers.remove(http::header::HOST);
         let response = self.client.send(Request::from_parts(head, body.into())).await?;
         self.shared().seen[index].status = response.status().as_u16();
         let unless_frozen = move |frame| {
-            let (mut frozen, uri) = (self.frozen.subscribe(), uri.clone());
+            let mut frozen = self.frozen.subscribe();
+            let uri = uri.clone();
             async move {
                 let is_frozen = |plural: &&str| uri.contains(&format!("/{plural}?")) && uri.contains("watch=true");
                 drop(frozen.wait_for(|plurals| !plurals.iter().any(is_frozen)).await);

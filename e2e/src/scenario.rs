@@ -160,7 +160,8 @@ impl Scenario {
     }
 
     async fn clean_up(&self) -> Result<()> {
-        let (cluster, nodes) = (&self.cluster, self.node_names().await?);
+        let cluster = &self.cluster;
+        let nodes = self.node_names().await?;
         for kind in ["Deployment", "StatefulSet", "DaemonSet", "Pod", "PersistentVolumeClaim"] {
             cluster.delete_all(kind, "").await?;
         }
@@ -169,7 +170,7 @@ impl Scenario {
                 let is_of_a_node =
                     nodes.iter().any(|node| object["spec"]["nodeName"] == *node || name_of(&object) == node);
                 if is_of_a_node
-                    || object["spec"]["storageClassName"].as_str().is_some_and(|it| it.starts_with(self.id()))
+                    || object["spec"]["storageClassName"].as_str().is_some_and(|class| class.starts_with(self.id()))
                 {
                     cluster.delete(kind, name_of(&object), 0).await?;
                 }

@@ -1,45 +1,54 @@
 //! Seeded workloads, and their objects.
 
-use crate::machines::{DRIVER, HOSTNAME, ZONE};
+use crate::groups::{DRIVER, HOSTNAME, ZONE};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+/// What, besides its requests, limits where a pod can run.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Habit {
-    Plain,
+pub enum Constraint {
+    None,
     SpreadsOverZones,
     OnePerNode,
     HasVolume,
 }
 
+/// A workload whose pods are all alike. The sizes are one pod's requests.
 #[derive(Clone, Debug)]
 pub struct App {
     pub name: String,
     pub millicores: u32,
     pub mebibytes: u32,
-    pub habit: Habit,
+    pub constraint: Constraint,
     pub pool: Option<&'static str>,
+}
+
+/// A workload with its number of pods.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    pub app: App,
+    pub replicas: usize,
 }
 
 impl App {
     pub fn plain(name: String, millicores: u32, mebibytes: u32) -> Self {
-        Self { name, millicores, mebibytes, habit: Habit::Plain, pool: None }
+        Self { name, millicores, mebibytes, constraint: Constraint::None, pool: None }
     }
 
-    /// One of `millicores`, with about one to eight GiB for each core.
+    /// Its pods request one of `millicores`, with about one to eight GiB for each core.
     pub fn random(name: String, millicores: &[u32], rng: &mut Rng) -> Self {
         let millicores = millicores[rng.usize(..millicores.len())];
         Self::plain(name, millicores, millicores * 1024 / 1000 * [1, 2, 2, 3, 4, 4, 6, 8][rng.usize(..8)])
     }
 
-    pub fn with_random_habit(self, rng: &mut Rng) -> Self {
-        let habit = match rng.u32(..10) {
-            0 | 1 => Habit::SpreadsOverZones,
-            2 => Habit::OnePerNode,
-            3 => Habit::HasVolume,
-            _ => Habit::Plain,
+    pub fn with_random_constraint(self, rng: &mut Rng) -> Self {
+        let constraint = match rng.u32(..10) {
+            0 | 1 => Constraint::SpreadsOverZones,
+            2 => Constraint::OnePerNode,
+            3 => Constraint::HasVolume,
+            _ => Constraint::None,
         };
-        Self { habit, ..self }
+        Self { constraint, ..self }
     }
 
     pub fn selector(&self) -> Value {
@@ -48,7 +57,7 @@ impl App {
 
     fn spec(&self) -> Value {
         let env: Vec<Value> = (0..12)
-            .map(|it| json!({"name": format!("BACKEND_{it}"), "value": format!("https://backend-{it}.example.com/v1")}))
+            .map(|n| json!({"name": format!("BACKEND_{n}"), "value": format!("https://backend-{n}.example.com/v1")}))
             .collect();
         let requests = json!({"cpu": format!("{}m", self.millicores), "memory": format!("{}Mi", self.mebibytes)});
         let mut spec =
@@ -56,11 +65,11 @@ impl App {
         if let Some(pool) = self.pool {
             spec["nodeSelector"] = json!({"pool": pool});
         }
-        if self.habit == Habit::SpreadsOverZones {
+        if self.constraint == Constraint::SpreadsOverZones {
             spec["topologySpreadConstraints"] = json!([
                 {"labelSelector": self.selector(), "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
             ]);
-        } else if self.habit == Habit::OnePerNode {
+        } else if self.constraint == Constraint::OnePerNode {
             spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
                 json!([{"labelSelector": self.selector(), "topologyKey": HOSTNAME}]);
         }
@@ -73,7 +82,7 @@ impl App {
         json!({"kind": "ReplicaSet", "metadata": {"name": self.name}, "spec": spec})
     }
 
-    /// As a client would send it, with no owner.
+    /// A pod as a client would send it, with no owner.
     pub fn pod(&self, number: usize, node: Option<&str>) -> Value {
         let metadata =
             json!({"name": format!("{}-{number}", self.name), "namespace": "default", "labels": {"app": self.name}});
@@ -82,29 +91,31 @@ impl App {
         pod
     }
 
-    /// As an API server would return it: some 3.5 KB, most of which an autoscaler has no use for.
+    /// A pod as an API server would return it: some 3.5 KB, most of which an autoscaler has no use for.
     pub fn stored_pod(&self, number: usize, node: Option<&str>) -> Value {
         let mut pod = self.pod(number, node);
-        let kind = if self.habit == Habit::HasVolume { "StatefulSet" } else { "ReplicaSet" };
+        let kind = if self.constraint == Constraint::HasVolume { "StatefulSet" } else { "ReplicaSet" };
         let fields: Value =
-            (0..36).map(|it| (format!("k:{{\"name\":\"FIELD_{it}\"}}"), json!({".": {}, "f:value": {}}))).collect();
+            (0..36).map(|n| (format!("k:{{\"name\":\"FIELD_{n}\"}}"), json!({".": {}, "f:value": {}}))).collect();
         let metadata = &mut pod["metadata"];
         metadata["uid"] = format!("00000000-0000-4000-8000-{number:012}").into();
         metadata["creationTimestamp"] = "2026-01-01T00:00:00Z".into();
         metadata["ownerReferences"] = json!([{"kind": kind, "name": self.name, "uid": self.name, "controller": true}]);
         metadata["managedFields"] = json!([{"manager": "controller", "fieldsType": "FieldsV1", "fieldsV1": fields}]);
-        if self.habit == Habit::HasVolume {
+        if self.constraint == Constraint::HasVolume {
             pod["spec"]["volumes"] =
                 json!([{"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{number}")}}]);
         }
-        let done = ["Initialized", "Ready", "ContainersReady", "PodScheduled"]
-            .map(|it| json!({"type": it, "status": "True", "lastTransitionTime": "2026-01-01T00:00:05Z"}));
-        pod["status"] = if node.is_some() { json!({"phase": "Running", "conditions": done}) } else { refused_status() };
+        let done = ["Initialized", "Ready", "ContainersReady", "PodScheduled"].map(
+            |condition| json!({"type": condition, "status": "True", "lastTransitionTime": "2026-01-01T00:00:05Z"}),
+        );
+        pod["status"] =
+            if node.is_some() { json!({"phase": "Running", "conditions": done}) } else { unschedulable_status() };
         pod
     }
 }
 
-pub fn refused_status() -> Value {
+pub fn unschedulable_status() -> Value {
     json!({"phase": "Pending", "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]})
 }
 
@@ -117,7 +128,8 @@ pub fn storage_class() -> Value {
 
 /// The claim of the pod with this number, and its volume if it is bound in a zone.
 pub fn storage(number: usize, zone: Option<&str>) -> Vec<Value> {
-    let (name, size) = (format!("data-{number}"), json!({"storage": "50Gi"}));
+    let name = format!("data-{number}");
+    let size = json!({"storage": "50Gi"});
     let spec = json!({"storageClassName": "disk", "accessModes": ["ReadWriteOnce"], "resources": {"requests": size}});
     let mut claim =
         json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec});

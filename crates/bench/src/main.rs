@@ -1,8 +1,8 @@
 //! `cargo xtask bench`. It treats Bellows and any peer as black boxes, and prints Markdown tables.
 
 mod apps;
+mod groups;
 mod live;
-mod machines;
 mod offline;
 mod usage;
 
@@ -24,7 +24,7 @@ enum Benchmark {
     React,
     /// Live: many pods at once, and what their nodes cost
     Burst,
-    /// Live: half-empty nodes
+    /// Live: scaling half-empty nodes down
     Shrink,
     /// Live: a large cluster with nothing to do
     Steady,
@@ -58,18 +58,21 @@ async fn main() -> Result<()> {
     if benchmarks.is_empty() {
         benchmarks = if peer.is_some() { [React, Burst, Shrink, Steady] } else { [Large, Packing, Hard, Churn] }.into();
     }
-    let bellows = binary.map_or_else(|| bellows_testbed::target_dir().map(|it| it.join("release/bellows")), Ok)?;
-    let contenders: Vec<PathBuf> = std::iter::once(bellows.clone()).chain(peer).collect();
+    let bellows = match binary {
+        Some(binary) => binary,
+        None => bellows_testbed::target_dir()?.join("release/bellows"),
+    };
+    let autoscalers: Vec<PathBuf> = std::iter::once(bellows.clone()).chain(peer).collect();
     for benchmark in benchmarks {
         match benchmark {
             Large => offline::large(&bellows, size.unwrap_or(5000), seed, input.as_deref())?,
             Packing => offline::packing(&bellows, size.unwrap_or(3000), seed)?,
             Hard => offline::hard(&bellows, size.unwrap_or(10_000), seed)?,
             Churn => offline::churn(&bellows, size.unwrap_or(5000)).await?,
-            React => live::react(&contenders, size.unwrap_or(9), seed).await?,
-            Burst => live::burst(&contenders, size.unwrap_or(3000), seed).await?,
-            Shrink => live::shrink(&contenders, size.unwrap_or(30), seed).await?,
-            Steady => live::steady(&contenders, size.unwrap_or(5000)).await?,
+            React => live::react(&autoscalers, size.unwrap_or(9), seed).await?,
+            Burst => live::burst(&autoscalers, size.unwrap_or(3000), seed).await?,
+            Shrink => live::scale_down(&autoscalers, size.unwrap_or(30), seed).await?,
+            Steady => live::steady(&autoscalers, size.unwrap_or(5000)).await?,
         }
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::fs::read_to_string;
 
-/// `VmRSS` for now, or `VmHWM` for the peak.
+/// `field` is `VmRSS` for the resident memory now, or `VmHWM` for the peak.
 pub fn mebibytes(process: u32, field: &str) -> Option<f64> {
     let status = read_to_string(format!("/proc/{process}/status")).ok()?;
     let kibibytes = status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().nth(1)?;

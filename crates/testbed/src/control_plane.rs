@@ -1,3 +1,5 @@
+//! Runs etcd, kube-apiserver, kube-scheduler and kube-controller-manager as local processes.
+
 use crate::{Process, Programs, free_port};
 use anyhow::Result;
 use std::net::Ipv4Addr;
@@ -17,8 +19,11 @@ pub struct Setup {
 }
 
 /// etcd and the Kubernetes servers. Dropping this ends them and deletes their files.
+///
+/// The fields are dropped in their order, so each process ends before what it depends on.
 pub struct ControlPlane {
     controllers: Vec<Process>,
+    /// `None` while it is stopped.
     api_server: Option<Process>,
     _etcd: Process,
     setup: Setup,
@@ -32,7 +37,8 @@ pub struct ControlPlane {
 impl ControlPlane {
     pub fn start(setup: Setup) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("bellows-").tempdir()?;
-        let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        let etcd_url = format!("http://127.0.0.1:{}", free_port());
+        let peer_url = format!("http://127.0.0.1:{}", free_port());
         let mut etcd = Programs::get()?.command("etcd");
         etcd.current_dir(&folder).env("ETCD_UNSUPPORTED_ARCH", "arm64").args([
             "--data-dir=etcd",
@@ -48,7 +54,7 @@ impl ControlPlane {
             api_server: None,
             _etcd: Process::spawn(&mut etcd, &folder.path().join("etcd.log"))?,
             host: setup.pod_gateway.unwrap_or(Ipv4Addr::LOCALHOST),
-            port: setup.pod_gateway.map_or_else(free_port, |_| 443),
+            port: if setup.pod_gateway.is_some() { 443 } else { free_port() },
             setup,
             etcd_url,
             // A generated key is the one source of secure randomness at hand.
@@ -71,7 +77,7 @@ impl ControlPlane {
         Ok(this)
     }
 
-    /// Scratch space that goes with the control plane.
+    /// A scratch folder, which is deleted with the control plane.
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -81,7 +87,8 @@ impl ControlPlane {
     }
 
     fn write_credentials(&self) -> Result<()> {
-        let (folder, host, port, token) = (self.folder(), self.host, self.port, &self.token);
+        let Self { host, port, token, .. } = self;
+        let folder = self.folder();
         let accounts = rcgen::KeyPair::generate()?;
         std::fs::write(folder.join("accounts.key"), accounts.serialize_pem())?;
         std::fs::write(folder.join("accounts.pub"), accounts.public_key_pem())?;
@@ -143,7 +150,7 @@ impl ControlPlane {
         self.start_client("kube-scheduler", flags)
     }
 
-    /// One of the programs that talk to the API server.
+    /// Starts one of the programs that talk to the API server.
     pub fn start_client(&self, name: &str, flags: &[String]) -> Result<Process> {
         let common = [
             "--kubeconfig=kubeconfig",

@@ -41,8 +41,8 @@ pub(crate) fn install(origins: &Origins, folder: &Path) -> Result<()> {
         place(&fetch_checked(&url, &checksum)?, &folder.join(name))?;
     }
 
-    let (release, archive) =
-        (format!("{}/v{ETCD_VERSION}", origins.etcd), format!("etcd-v{ETCD_VERSION}-linux-{arch}.tar.gz"));
+    let release = format!("{}/v{ETCD_VERSION}", origins.etcd);
+    let archive = format!("etcd-v{ETCD_VERSION}-linux-{arch}.tar.gz");
     let sums = String::from_utf8(fetch(&format!("{release}/SHA256SUMS"))?)?;
     let checksum =
         sums.lines().find(|line| line.ends_with(&archive)).with_context(|| format!("{archive} has no checksum"))?;
@@ -95,7 +95,8 @@ mod tests {
     }
 
     fn releases() -> HashMap<String, Vec<u8>> {
-        let (arch, mut files) = (architecture().unwrap(), HashMap::new());
+        let arch = architecture().unwrap();
+        let mut files = HashMap::new();
         for name in KUBERNETES_PROGRAMS {
             files.insert(format!("/k/v1.34.3/bin/linux/{arch}/{name}.sha256"), sha256(&script(name)).into_bytes());
             files.insert(format!("/k/v1.34.3/bin/linux/{arch}/{name}"), script(name));
@@ -106,8 +107,8 @@ mod tests {
             header.set_size(script(name).len() as u64);
             archive.append_data(&mut header, format!("etcd-v3.6.5-linux-{arch}/{name}"), &*script(name)).unwrap();
         }
-        let (packed, name) =
-            (archive.into_inner().unwrap().finish().unwrap(), format!("etcd-v3.6.5-linux-{arch}.tar.gz"));
+        let packed = archive.into_inner().unwrap().finish().unwrap();
+        let name = format!("etcd-v3.6.5-linux-{arch}.tar.gz");
         files.insert(
             "/e/v3.6.5/SHA256SUMS".into(),
             format!("00  other.zip\n{}  {name}\n", sha256(&packed)).into_bytes(),
@@ -122,9 +123,9 @@ mod tests {
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let head: Vec<_> =
-                    BufReader::new(&stream).lines().map(Result::unwrap).take_while(|it| !it.is_empty()).collect();
+                    BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
                 let (status, body) =
-                    files.get(head[0].split(' ').nth(1).unwrap()).map_or((404, &[][..]), |it| (200, it));
+                    files.get(head[0].split(' ').nth(1).unwrap()).map_or((404, &[][..]), |file| (200, file));
                 write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len())
                     .unwrap();
                 stream.write_all(body).unwrap();
@@ -148,7 +149,8 @@ mod tests {
     #[test]
     fn a_file_that_fails_its_checksum_is_not_installed() {
         for (ending, program) in [("kube-scheduler", "kube-scheduler"), (".tar.gz", "etcd")] {
-            let (home, mut files) = (tempfile::tempdir().unwrap(), releases());
+            let home = tempfile::tempdir().unwrap();
+            let mut files = releases();
             files.iter_mut().find(|(path, _)| path.ends_with(ending)).unwrap().1.push(0);
             let error = Programs::provide("".as_ref(), home.path(), &serve(files)).unwrap_err();
             assert!(error.to_string().ends_with(&format!("{ending} does not match its checksum")), "{error}");

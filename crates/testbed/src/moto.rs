@@ -31,7 +31,8 @@ impl Moto {
     pub fn install() -> Result<PathBuf> {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let home = target_dir()?.join("testbed");
-        let (environment, _lock) = (home.join(format!("moto-{VERSION}")), lock(&home)?);
+        let environment = home.join(format!("moto-{VERSION}"));
+        let _lock = lock(&home)?;
         let folders = std::env::split_paths(&path).chain([environment.join("bin")]);
         if let Some(server) = folders.map(|folder| folder.join("moto_server")).find(|path| path.is_file()) {
             return Ok(server);
@@ -48,7 +49,8 @@ impl Moto {
     }
 
     pub fn start() -> Result<Self> {
-        let (folder, port) = (tempfile::tempdir()?, free_port());
+        let folder = tempfile::tempdir()?;
+        let port = free_port();
         let url = format!("http://127.0.0.1:{port}");
         let mut command = Command::new(Self::install()?);
         isolate_aws(command.args(["--host", "127.0.0.1", "--port", &port.to_string()]), &url);
@@ -72,6 +74,7 @@ impl Moto {
     }
 
     pub fn eks(&self, path: &str, json: &str) -> Result<()> {
-        self.post("eks", path).content_type("application/json").send(json).map(drop).with_context(|| path.to_owned())
+        self.post("eks", path).content_type("application/json").send(json).with_context(|| path.to_owned())?;
+        Ok(())
     }
 }

@@ -1,3 +1,5 @@
+//! Child processes whose output goes to files, and ports for them to listen on.
+
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -7,6 +9,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+/// Generous, since several control planes may start at once on a busy host.
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// A program whose output goes to files. It is killed when this is dropped.
@@ -17,7 +20,8 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command, log: &Path) -> Result<Self> {
-        let (errors, output) = (File::create(log)?, File::create(log.with_extension("out"))?);
+        let errors = File::create(log)?;
+        let output = File::create(log.with_extension("out"))?;
         let child = command.stdin(Stdio::null()).stdout(output).stderr(errors).spawn();
         Ok(Self { child: child.with_context(|| format!("cannot start {:?}", command.get_program()))?, log: log.into() })
     }
@@ -65,7 +69,8 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         // Either call fails only if it has ended already.
-        let _ = (self.child.kill(), self.child.wait());
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }
 

@@ -49,10 +49,12 @@ impl Programs {
             return Ok(on_path);
         }
         let _lock = lock(home)?;
-        let (conda, releases) = (home.join(format!("conda-{KUBERNETES_VERSION}")), home.join(KUBERNETES_VERSION));
+        let conda = home.join(format!("conda-{KUBERNETES_VERSION}"));
+        let releases = home.join(KUBERNETES_VERSION);
         let installed = Self { folders: vec![releases.clone(), conda.join("bin")] };
         let manager = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| on_path.find(name));
-        if let Some(manager) = manager.filter(|_| !installed.is_complete())
+        if !installed.is_complete()
+            && let Some(manager) = manager
             && let Err(error) = install_with(&manager, &conda)
         {
             eprintln!("conda-forge did not work ({error:#}); trying the official downloads");

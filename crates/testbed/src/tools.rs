@@ -29,7 +29,8 @@ impl Tool {
         let home = target_dir()?.join("testbed");
         let _lock = lock(&home)?;
         let prefix = home.join(package.replace('=', "-"));
-        let (program, done) = (prefix.join("bin").join(name), prefix.join("installed"));
+        // Written last, so that an interrupted install is done again.
+        let done = prefix.join("installed");
         if !done.exists() {
             let manager = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path);
             let manager = manager.with_context(|| format!("put {name} on PATH, or micromamba to install it with"))?;
@@ -42,7 +43,7 @@ impl Tool {
             run(command.arg(&prefix).arg(package))?;
             std::fs::write(done, "")?;
         }
-        Ok(program)
+        Ok(prefix.join("bin").join(name))
     }
 
     pub fn command(self) -> Result<Command> {
@@ -57,7 +58,8 @@ fn on_path(name: &str) -> Option<PathBuf> {
 /// What a command prints. If it fails, the error has all that it said.
 pub fn output_of(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot start {:?}", command.get_program()))?;
-    let (printed, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let errors = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "{command:?} failed with {}:\n{printed}{errors}", output.status);
     Ok(printed.into_owned())
 }

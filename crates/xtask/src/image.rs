@@ -12,15 +12,25 @@ pub enum Binary {
 }
 
 pub fn task(mut args: &[&str]) -> Result<()> {
-    let (mut binary, mut tag) = (Binary::Release, concat!("bellows:", env!("CARGO_PKG_VERSION")));
+    let mut binary = Binary::Release;
+    let mut tag = concat!("bellows:", env!("CARGO_PKG_VERSION"));
     loop {
-        match args {
+        args = match args {
             [] => break,
-            ["--debug", rest @ ..] => (binary, args) = (Binary::Debug, rest),
-            ["--binary", path, rest @ ..] => (binary, args) = (Binary::Given(path.into()), rest),
-            ["--tag", name, rest @ ..] => (tag, args) = (name, rest),
+            ["--debug", rest @ ..] => {
+                binary = Binary::Debug;
+                rest
+            }
+            ["--binary", path, rest @ ..] => {
+                binary = Binary::Given(path.into());
+                rest
+            }
+            ["--tag", name, rest @ ..] => {
+                tag = name;
+                rest
+            }
             [other, ..] => bail!("cannot use {other}; usage: cargo xtask image [--debug | --binary FILE] [--tag NAME]"),
-        }
+        };
     }
     build(binary, tag)?;
     println!("Built {tag}");

@@ -9,17 +9,25 @@ const USAGE: &str = "usage: cargo xtask e2e --kind [--offline] | --kubelet [--bi
 const IMAGE: &str = "localhost/bellows:e2e";
 
 pub fn task(mut args: &[&str]) -> Result<()> {
-    let (mut binary, mut cluster, mut filter) = (Binary::Debug, Vec::new(), "");
+    let mut binary = Binary::Debug;
+    let mut cluster = Vec::new();
+    let mut filter = "";
     loop {
-        match args {
+        args = match args {
             [] => break,
-            ["--", given] => (filter, args) = (given, &[]),
-            ["--binary", path, rest @ ..] => (binary, args) = (Binary::Given(path.into()), rest),
+            ["--", given] => {
+                filter = given;
+                break;
+            }
+            ["--binary", path, rest @ ..] => {
+                binary = Binary::Given(path.into());
+                rest
+            }
             [flag, rest @ ..] => {
                 cluster.push(*flag);
-                args = rest;
+                rest
             }
-        }
+        };
     }
     cluster.sort_unstable();
     let cluster = match cluster[..] {
@@ -36,6 +44,6 @@ pub fn task(mut args: &[&str]) -> Result<()> {
     for (name, _) in cargo(&[]).get_envs() {
         driver.env_remove(name);
     }
-    // In this process's place, so that it gets the signals and can clean up.
+    // It replaces this process, so that it gets the signals and can clean up.
     bail!(driver.args([cluster, IMAGE, filter]).exec())
 }

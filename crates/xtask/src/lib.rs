@@ -1,1 +1,1 @@
-
+//! Empty: the tasks are in the `xtask` binary.

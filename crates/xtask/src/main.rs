@@ -33,7 +33,7 @@ fn main() -> Result<()> {
         }
         ["demo"] => {
             run(&mut cargo(&["build", "--no-default-features", "-p", "bellows-autoscaler", "-p", "bellows-e2e"]))?;
-            // In this process's place, so that it gets the signals and can clean up.
+            // It replaces this process, so that it gets the signals and can clean up.
             bail!(built("bellows-demo")?.exec())
         }
         ["e2e", rest @ ..] => in_cluster::task(rest),
@@ -61,11 +61,11 @@ fn cargo(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO"));
     command.args(args);
     // Some build scripts watch these, and would run again after a plain `cargo build`.
-    let inherited = std::env::vars_os().map(|(name, _)| name);
-    for name in inherited
-        .filter(|name| ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it)))
-    {
-        command.env_remove(name);
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(&name);
+        }
     }
     command
 }

@@ -39,12 +39,12 @@
   for: 30m
   labels: {severity: warning}
   annotations:
-    summary: Pending pods get no node, because of {{ $labels.code }}.
+    summary: Pending pods trigger no scale-up, because of {{ $labels.code }}.
     description: Each pod's events give the reason for every group.
 - alert: BellowsMachinesDoNotJoin
   expr: max(cluster_autoscaler_nodes_count{TARGET,state="longUnregistered"}) > 0 or sum(increase(cluster_autoscaler_old_unregistered_nodes_removed_count{TARGET}[30m])) > 0
   for: 5m
   labels: {severity: warning}
   annotations:
-    summary: Machines were launched that never became nodes.
+    summary: Instances were launched that never registered as nodes.
     description: Check the group's image, bootstrap script and route to the API server.

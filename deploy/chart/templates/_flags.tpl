@@ -55,7 +55,7 @@ address: {{ include "bellows.fullname" . }}-fake-cloud.{{ .Release.Namespace }}.
 {{- toJson $args }}
 {{- end }}
 
-{{/* The flags that rights, probes and other objects depend on, as Bellows will read them: a JSON map. */}}
+{{/* The flags that permissions, probes and other objects depend on, as Bellows will read them: a JSON map. */}}
 {{- define "bellows.flags" -}}
 {{- $flags := dict
   "expander" "least-waste"

@@ -11,7 +11,7 @@ kind: ServiceAccount
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "bellows.metadata" (dict "root" . "name" $name "global" true) }}
-# It plays the kubelet, the CSI drivers and the volume provisioners of its nodes.
+# It simulates the kubelet, the CSI drivers and the volume provisioners of its nodes.
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
@@ -55,7 +55,7 @@ kind: Deployment
 {{ $metadata }}
 spec:
   replicas: 1
-  # Two would play the same machines.
+  # Two pods would simulate the same instances.
   strategy: {type: Recreate}
   selector:
     matchLabels: {{- include "bellows.fakeCloud.selector" . | nindent 6 }}

@@ -1,4 +1,4 @@
-//! Scales a real control plane up and down with the fake cloud, and tells what happens.
+//! Scales a real control plane up and down with the fake cloud, and prints what happens.
 
 use anyhow::{Result, bail};
 use bellows_e2e::{Bellows, Cluster, eventually, is_running, manifests, name_of};
@@ -22,7 +22,8 @@ const STAGE_TIMEOUT: Duration = Duration::from_secs(180);
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     println!("Starting etcd, kube-apiserver, kube-scheduler and kube-controller-manager on loopback");
     let control_plane = ControlPlane::start(Setup::default())?;
     println!("To look around meanwhile: export KUBECONFIG={}", control_plane.kubeconfig().display());
@@ -45,28 +46,28 @@ async fn demo(control_plane: &ControlPlane) -> Result<()> {
         Bellows::command()?.args(FLAGS).arg("--kubeconfig").arg(control_plane.kubeconfig()),
         control_plane.folder(),
     )?;
-    let mut show = Show {
+    let mut narrator = Narrator {
         cluster: cluster.clone(),
         bellows,
         started: Instant::now(),
-        lines_told: 0,
+        lines_printed: 0,
         nodes: BTreeSet::new(),
         pods: 0,
     };
 
     println!("\n1. A web Deployment of 12 pods arrives in a cluster with no nodes");
-    show.apply("config/demo/web.yaml").await?;
-    show.until(|show| show.pods == 12).await?;
+    narrator.apply("config/demo/web.yaml").await?;
+    narrator.until(|narrator| narrator.pods == 12).await?;
 
     println!("\n2. Two StatefulSets arrive: db needs zonal volumes, cache needs local disks that do not exist yet");
-    show.apply("config/demo/stateful.yaml").await?;
-    show.until(|show| show.pods == 18).await?;
+    narrator.apply("config/demo/stateful.yaml").await?;
+    narrator.until(|narrator| narrator.pods == 18).await?;
 
-    println!("\n3. web shrinks to 2 pods and both StatefulSets to none; nodes that hold local data stay");
+    println!("\n3. web is scaled to 2 pods and both StatefulSets to none; nodes that hold local data stay");
     for (kind, name, replicas) in [("Deployment", "web", 2), ("StatefulSet", "db", 0), ("StatefulSet", "cache", 0)] {
         cluster.scale(kind, name, replicas).await?;
     }
-    show.until(|show| show.pods == 2 && show.nodes.len() == 3).await?;
+    narrator.until(|narrator| narrator.pods == 2 && narrator.nodes.len() == 3).await?;
     println!("\n   bellows --dry-run --once says why these stay:\n");
     let mut dry_run = Bellows::command()?;
     dry_run
@@ -79,20 +80,21 @@ async fn demo(control_plane: &ControlPlane) -> Result<()> {
     println!("\n4. The claims and web are deleted");
     cluster.delete("Deployment", "web", 0).await?;
     cluster.delete_all("PersistentVolumeClaim", "").await?;
-    show.until(|show| show.nodes.is_empty()).await
+    narrator.until(|narrator| narrator.nodes.is_empty()).await
 }
 
-struct Show {
+/// Prints Bellows' log and the cluster's changes as they come.
+struct Narrator {
     cluster: Cluster,
     bellows: Bellows,
     started: Instant,
-    lines_told: usize,
+    lines_printed: usize,
     nodes: BTreeSet<String>,
-    /// How many run.
+    /// The number of running pods.
     pods: usize,
 }
 
-impl Show {
+impl Narrator {
     async fn apply(&self, path: &str) -> Result<()> {
         for object in manifests::read(&std::fs::read_to_string(path)?)? {
             self.cluster.create(object).await?;
@@ -100,7 +102,7 @@ impl Show {
         Ok(())
     }
 
-    fn tell(&self, who: &str, what: &str) {
+    fn print(&self, who: &str, what: &str) {
         println!("   {:>3}s  {who:<8} {what}", self.started.elapsed().as_secs());
     }
 
@@ -111,28 +113,33 @@ impl Show {
                 bail!("the demo is stuck; Bellows' log ends:\n{}", self.bellows.0.log_tail(20));
             }
             tokio::time::sleep(Duration::from_millis(500)).await;
-            self.tell_news().await?;
+            self.print_changes().await?;
         }
         Ok(())
     }
 
-    async fn tell_news(&mut self) -> Result<()> {
-        for line in self.bellows.0.log().lines().skip(self.lines_told) {
-            self.lines_told += 1;
+    async fn print_changes(&mut self) -> Result<()> {
+        for line in self.bellows.0.log().lines().skip(self.lines_printed) {
+            self.lines_printed += 1;
             let message =
                 line.split_once(' ').map_or(line, |(_time, rest)| rest.trim_start().trim_start_matches("INFO "));
-            self.tell("bellows", &message.replace('"', ""));
+            self.print("bellows", &message.replace('"', ""));
         }
         let nodes: BTreeSet<String> =
             self.cluster.list("Node", "").await?.iter().map(|node| name_of(node).into()).collect();
-        nodes.difference(&self.nodes).for_each(|node| self.tell("cluster", &format!("+ node {node}")));
-        self.nodes.difference(&nodes).for_each(|node| self.tell("cluster", &format!("- node {node}")));
+        for node in nodes.difference(&self.nodes) {
+            self.print("cluster", &format!("+ node {node}"));
+        }
+        for node in self.nodes.difference(&nodes) {
+            self.print("cluster", &format!("- node {node}"));
+        }
         let all: Vec<Value> = self.cluster.list("Pod", "").await?;
         let pods = all.iter().filter(|pod| is_running(pod)).count();
         if pods != self.pods {
-            self.tell("cluster", &format!("{pods} of {} pods run, on {} nodes", all.len(), nodes.len()));
+            self.print("cluster", &format!("{pods} of {} pods run, on {} nodes", all.len(), nodes.len()));
         }
-        (self.nodes, self.pods) = (nodes, pods);
+        self.nodes = nodes;
+        self.pods = pods;
         Ok(())
     }
 }

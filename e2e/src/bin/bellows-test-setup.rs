@@ -5,5 +5,6 @@ fn main() -> anyhow::Result<()> {
     for tool in bellows_testbed::Tool::FOR_THE_CHART {
         tool.path()?;
     }
-    bellows_testbed::Moto::install().map(drop)
+    bellows_testbed::Moto::install()?;
+    Ok(())
 }

@@ -20,13 +20,15 @@ pub fn render(values: &Value) -> Result<Vec<Value>> {
 /// Installs or upgrades.
 pub fn install(kubeconfig: &Path, namespace: &str, release: &str, values: &Value) -> Result<()> {
     let kubeconfig = format!("--kubeconfig={}", kubeconfig.display());
-    helm(&["upgrade", "--install", &kubeconfig, "--namespace", namespace, release], values).map(drop)
+    helm(&["upgrade", "--install", &kubeconfig, "--namespace", namespace, release], values)?;
+    Ok(())
 }
 
 pub fn uninstall(kubeconfig: &Path, namespace: &str, release: &str) -> Result<()> {
     let mut command = Tool::HELM.command()?;
     command.args(["uninstall", release, "--namespace", namespace, "--kubeconfig"]).arg(kubeconfig);
-    output_of(&mut command).map(drop)
+    output_of(&mut command)?;
+    Ok(())
 }
 
 #[track_caller]

@@ -15,7 +15,8 @@ fn lay_out(binary: &OsStr, root: &Path) -> Result<String> {
 #[test]
 fn the_layout_has_upstreams_path_its_libraries_and_certificates() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let (root, program) = (folder.path(), folder.path().join("cluster-autoscaler"));
+    let root = folder.path();
+    let program = root.join("cluster-autoscaler");
     lay_out(Bellows::command()?.get_program(), root)?;
 
     assert_eq!(

@@ -11,9 +11,9 @@ use std::path::PathBuf;
 const NAMESPACE: &str = "bellows-e2e";
 const FAKE: &str = "bellows.dev/fake-cloud";
 const ADDED: &str = "cluster_autoscaler_scaled_up_nodes_total";
-/// Long enough for a rolling upgrade to finish while the machines boot.
+/// Long enough for a rolling upgrade to finish while the instances boot.
 const BOOT: &str = "60s";
-/// The node-lifecycle controller gives up on a silent node after 50.
+/// The node-lifecycle controller gives up on a silent node after 50 seconds.
 const LONGER_THAN_NODE_GRACE: u64 = 60;
 
 struct Run {
@@ -24,7 +24,8 @@ struct Run {
 }
 
 fn is_ready(object: &Value) -> bool {
-    items(&object["status"]["conditions"]).any(|it| it["type"] == "Ready" && it["status"] == "True")
+    items(&object["status"]["conditions"])
+        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
 fn workload(kind: &str, name: &str, cpu: &str) -> Value {
@@ -36,7 +37,8 @@ fn workload(kind: &str, name: &str, cpu: &str) -> Value {
 impl Run {
     async fn begin() -> Result<Self> {
         let variable = |name: &str| std::env::var(name).with_context(|| format!("{name}: use `cargo xtask e2e`"));
-        let (kubeconfig, image) = (PathBuf::from(variable("BELLOWS_E2E_KUBECONFIG")?), variable("BELLOWS_E2E_IMAGE")?);
+        let kubeconfig = PathBuf::from(variable("BELLOWS_E2E_KUBECONFIG")?);
+        let image = variable("BELLOWS_E2E_IMAGE")?;
         let (repository, tag) = image.rsplit_once(':').context("the image has no tag")?;
         let cluster = Cluster::connect(&kubeconfig, NAMESPACE).await?;
         let workloads = cluster.within("bellows-e2e-workloads");
@@ -121,7 +123,7 @@ impl Run {
         Ok(self.pods("shadow").await?.remove(0))
     }
 
-    async fn fake_nodes_live_like_real_ones(&self) -> Result<()> {
+    async fn check_that_fake_nodes_stay_healthy(&self) -> Result<()> {
         eventually("every DaemonSet runs on the new nodes", async || {
             let sets = self.cluster.within("kube-system").list("DaemonSet", "").await?;
             let is_whole = |set: &Value| set["status"]["numberReady"] == set["status"]["desiredNumberScheduled"];
@@ -149,7 +151,7 @@ impl Run {
 /// On failure it leaves everything in place, for the logs to be saved.
 #[tokio::test]
 #[ignore = "needs a real node: `cargo xtask e2e` runs it"]
-async fn in_cluster_it_grows_from_zero_through_an_upgrade_and_shrinks_back() -> Result<()> {
+async fn in_cluster_it_scales_up_from_zero_through_an_upgrade_and_back_down() -> Result<()> {
     let run = Run::begin().await?;
     run.install_bellows("first")?;
     run.until_rolled_out("first").await?;
@@ -161,18 +163,18 @@ async fn in_cluster_it_grows_from_zero_through_an_upgrade_and_shrinks_back() -> 
     run.workloads.create(merged(workload("Deployment", "web", "3"), json!({"spec": {"replicas": 3}}))).await?;
     eventually("three nodes are asked for", async || Ok(run.leaders_metric(ADDED).await? == 3.0)).await?;
     let sees_the_pods = async || Ok(run.metric(&shadow, "bellows_pods_waiting").await? == 3.0);
-    eventually("the shadow sees room coming for three pods", sees_the_pods).await?;
+    eventually("the shadow sees three pods waiting for upcoming nodes", sees_the_pods).await?;
 
     run.install_bellows("second")?;
     run.until_rolled_out("second").await?;
     let has_taken_over = async || Ok(run.leaders_metric("bellows_pods_waiting").await? == 3.0);
     eventually("a new leader waits for the same nodes", has_taken_over).await?;
     assert!(run.nodes().await?.is_empty(), "the upgrade was meant to finish in mid-scale-up");
-    eprintln!("Both replicas were replaced while three machines booted");
+    eprintln!("Both replicas were replaced while three instances booted");
 
     eventually("the workload runs", async || Ok(run.running("web").await? == 3)).await?;
-    run.fake_nodes_live_like_real_ones().await?;
-    assert_eq!(run.leaders_metric(ADDED).await?, 0.0, "the new leader bought nothing more");
+    run.check_that_fake_nodes_stay_healthy().await?;
+    assert_eq!(run.leaders_metric(ADDED).await?, 0.0, "the new leader launched nothing more");
     eprintln!("The workload runs on three nodes");
 
     run.workloads.scale("Deployment", "web", 0).await?;

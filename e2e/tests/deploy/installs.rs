@@ -9,13 +9,15 @@ use serde_json::{Value, json};
 
 pub async fn admit_only_locked_down_pods(cluster: &Cluster) -> Result<()> {
     let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-    cluster.patch("Namespace", &cluster.namespace, json!({"metadata": {"labels": labels}})).await.map(drop)
+    cluster.patch("Namespace", &cluster.namespace, json!({"metadata": {"labels": labels}})).await?;
+    Ok(())
 }
 
 /// Stands in for the Prometheus Operator's definitions, without their schemas.
 fn define_monitoring_kinds(s: &Scenario) -> Result<()> {
     let definitions = ["ServiceMonitor", "PrometheusRule"].map(|kind| {
-        let (plural, group) = (format!("{}s", kind.to_lowercase()), "monitoring.coreos.com");
+        let plural = format!("{}s", kind.to_lowercase());
+let group = "monitoring.coreos.com";
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let versions = [json!({"name": "v1", "served": true, "storage": true, "schema": schema})];
         json!({
@@ -50,7 +52,8 @@ async fn run_as_its_pod(s: &Scenario, name: &str, replacements: &[String]) -> Re
     let deployment = s.cluster.get("Deployment", name).await?;
     let account = deployment["spec"]["template"]["spec"]["serviceAccountName"].as_str().unwrap();
     let kubeconfig = s.proxy.kubeconfig(s.folder(), Some(&format!("system:serviceaccount:{}:{account}", s.id())))?;
-    let is_kept = |arg: &&str| !replacements.iter().any(|it| it.split('=').next() == arg.split('=').next());
+    let is_kept =
+        |arg: &&str| !replacements.iter().any(|replacement| replacement.split('=').next() == arg.split('=').next());
     let mut command = Bellows::command()?;
     command.args(args(&deployment).into_iter().filter(is_kept)).args(replacements).arg("--kubeconfig").arg(kubeconfig);
     Bellows::start(&mut command, s.folder())
@@ -64,7 +67,7 @@ pub fn quick_flags() -> Value {
 }
 
 #[tokio::test]
-async fn the_roles_are_enough_to_grow_drain_and_shadow() -> Result<()> {
+async fn the_roles_are_enough_to_scale_up_drain_and_shadow() -> Result<()> {
     Scenario::run_on_own(Setup::default(), async |s| {
         let group = s.group("ebs", json!({"template": {"csiDrivers": drivers(25)}}));
         let values = json!({
@@ -75,12 +78,13 @@ async fn the_roles_are_enough_to_grow_drain_and_shadow() -> Result<()> {
         let shadow = json!({"cloudProvider": "externalgrpc", "cloudConfigPath": "/file", "dryRun": true, "replicaCount": 0, "extraArgs": quick_flags()});
         install(&s.kubeconfig, s.id(), "shadow", &shadow)?;
 
-        let (address, link) = (format!("127.0.0.1:{}", bellows_testbed::free_port()), s.folder().join("link.yaml"));
-        std::fs::write(&link, format!("address: {address}"))?;
+        let address = format!("127.0.0.1:{}", bellows_testbed::free_port());
+        let client_config = s.folder().join("client.yaml");
+        std::fs::write(&client_config, format!("address: {address}"))?;
         let serving = [format!("--cloud-config={}", s.cloud_file(&[group])?.display()), format!("--listen={address}")];
         let cloud = run_as_its_pod(s, "bellows-fake-cloud", &serving).await?;
         cloud.logs("serving the fake cloud").await?;
-        let local = [format!("--cloud-config={}", link.display()), "--address=127.0.0.1:0".into()];
+        let local = [format!("--cloud-config={}", client_config.display()), "--address=127.0.0.1:0".into()];
         let shadow = run_as_its_pod(s, "shadow-bellows", &local).await?;
         eventually("the shadow prints a plan", async || Ok(!shadow.0.output().is_empty())).await?;
 
@@ -97,9 +101,10 @@ async fn the_roles_are_enough_to_grow_drain_and_shadow() -> Result<()> {
 
         let seen = s.proxy.seen();
         for part in ["/eviction", "/events", "/leases", "/configmaps", "/volumeattachments"] {
-            assert!(seen.iter().any(|it| it.uri.contains(part) && it.status == 201), "nothing was created in {part}");
+            let was_created = seen.iter().any(|request| request.uri.contains(part) && request.status == 201);
+            assert!(was_created, "nothing was created in {part}");
         }
-        let refused: Vec<_> = seen.iter().filter(|it| it.status == 403).map(|it| (&it.method, &it.uri)).collect();
+        let refused: Vec<_> = seen.iter().filter(|request| request.status == 403).collect();
         assert!(refused.is_empty(), "{refused:?}");
         Ok(())
     })

@@ -12,7 +12,7 @@ fn queries(objects: &[Value]) -> Result<Vec<String>> {
     let dashboard: Value = serde_json::from_str(dashboard)?;
     let panels = items(&dashboard["panels"]).flat_map(|panel| items(&panel["targets"]));
     let rules = items(&find(objects, "PrometheusRule", "bellows")["spec"]["groups"][0]["rules"]);
-    Ok(panels.chain(rules).map(|it| it["expr"].as_str().unwrap().replace("$__rate_interval", "5m")).collect())
+    Ok(panels.chain(rules).map(|query| query["expr"].as_str().unwrap().replace("$__rate_interval", "5m")).collect())
 }
 
 /// The labels of a series that Bellows exports.
@@ -41,7 +41,7 @@ fn every_metric_and_label_that_is_named_exists() -> Result<()> {
             let selected = matchers.map(|matcher| matcher.split(['=', '!']).next().unwrap());
             let groupings = pair[0].split("by (").skip(1).flat_map(|rest| rest.split(')').next().unwrap().split(", "));
             for label in selected.chain(groupings).filter(|label| !["job", "namespace", "le"].contains(label)) {
-                assert!(known.iter().any(|it| it == label), "{series} has no label {label}");
+                assert!(known.iter().any(|known| known == label), "{series} has no label {label}");
             }
         }
     }
@@ -50,7 +50,8 @@ fn every_metric_and_label_that_is_named_exists() -> Result<()> {
 
 #[tokio::test]
 async fn prometheus_takes_every_alert_and_query() -> Result<()> {
-    let (objects, folder) = (render(&everything())?, tempfile::tempdir()?);
+    let objects = render(&everything())?;
+    let folder = tempfile::tempdir()?;
     let write = |name: &str, content: &Value| std::fs::write(folder.path().join(name), content.to_string());
     let rules: Vec<_> = queries(&objects)?.iter().map(|query| json!({"record": "query", "expr": query})).collect();
     write("queries.json", &json!({"groups": [{"name": "queries", "rules": rules}]}))?;

@@ -13,11 +13,12 @@ fn yaml_files(folder: &str) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Without Helm's notes of origin and its blank lines, which differ between its versions.
+/// Without Helm's `# Source` comments and its blank lines, which differ between its versions.
 fn rendered(values: &Path) -> Result<String> {
     let mut helm = Tool::HELM.command()?;
     helm.args(["template", "bellows", "--namespace=kube-system"]).arg(deploy("chart")).arg("--values").arg(values);
-    let (text, source) = (output_of(&mut helm)?, std::fs::read_to_string(values)?);
+    let text = output_of(&mut helm)?;
+    let source = std::fs::read_to_string(values)?;
     let header = ["# Written by `cargo xtask manifests`."].into_iter().chain(source.lines().take(1));
     let body = text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("# Source: "));
     Ok(header.chain(body).flat_map(|line| [line, "\n"]).collect())
@@ -27,7 +28,8 @@ fn rendered(values: &Path) -> Result<String> {
 fn match_the_chart() -> Result<()> {
     let mut expected = Vec::new();
     for values in yaml_files("manifests/values")? {
-        let (path, text) = (deploy("manifests").join(values.file_name().unwrap()), rendered(&values)?);
+        let path = deploy("manifests").join(values.file_name().unwrap());
+        let text = rendered(&values)?;
         if std::env::var_os("BELLOWS_REWRITE").is_some() {
             std::fs::write(&path, &text)?;
         }

@@ -10,17 +10,18 @@ fn on_aws(changes: Value) -> Value {
     merged(json!({"autoDiscovery": {"clusterName": "prod"}}), changes)
 }
 
-/// Each right to change something, as `verb resource` or `verb resource/name`.
+/// Each permission to change something, as `verb resource` or `verb resource/name`.
 fn writes(values: &Value) -> Result<BTreeSet<String>> {
-    let (objects, mut rights) = (render(values)?, BTreeSet::new());
+    let objects = render(values)?;
+    let mut permissions = BTreeSet::new();
     for rule in objects.iter().flat_map(|object| items(&object["rules"])) {
         let texts = |key: &str| items(&rule[key]).filter_map(Value::as_str);
         let name: String = texts("resourceNames").map(|name| format!("/{name}")).collect();
         for verb in texts("verbs").filter(|verb| !["get", "list", "watch"].contains(verb)) {
-            rights.extend(texts("resources").map(|resource| format!("{verb} {resource}{name}")));
+            permissions.extend(texts("resources").map(|resource| format!("{verb} {resource}{name}")));
         }
     }
-    Ok(rights)
+    Ok(permissions)
 }
 
 #[test]
@@ -63,13 +64,17 @@ fn upstreams_values_become_upstreams_flags() -> Result<()> {
 }
 
 #[test]
-fn the_rights_to_write_follow_the_flags() -> Result<()> {
-    let rights = |extra: &[&str]| -> BTreeSet<String> {
-        ["update nodes", "create pods/eviction", "create events"].iter().chain(extra).map(|it| (*it).into()).collect()
+fn the_permissions_to_write_follow_the_flags() -> Result<()> {
+    let permissions = |extra: &[&str]| -> BTreeSet<String> {
+        ["update nodes", "create pods/eviction", "create events"]
+            .iter()
+            .chain(extra)
+            .map(|permission| (*permission).into())
+            .collect()
     };
     let usual = ["create configmaps", "create leases"];
     let named = |status: &str, lease: &str| {
-        rights(&[usual[0], usual[1], &format!("update configmaps/{status}"), &format!("update leases/{lease}")])
+        permissions(&[usual[0], usual[1], &format!("update configmaps/{status}"), &format!("update leases/{lease}")])
     };
     assert_eq!(writes(&on_aws(json!({})))?, named("cluster-autoscaler-status", "cluster-autoscaler"));
 
@@ -79,7 +84,7 @@ fn the_rights_to_write_follow_the_flags() -> Result<()> {
     let flags = json!({"leader-elect": false, "write-status-configmap": false, "release-disposable-volumes": true});
     assert_eq!(
         writes(&on_aws(json!({"replicaCount": 1, "extraArgs": flags})))?,
-        rights(&["delete persistentvolumeclaims", "delete persistentvolumes"])
+        permissions(&["delete persistentvolumeclaims", "delete persistentvolumes"])
     );
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The real binary and SDK against moto, and against an endpoint whose launches fail.
 
-use crate::GROWING;
+use crate::SCALING_UP;
 use anyhow::Result;
 use bellows_e2e::manifests::merged;
 use bellows_e2e::{Bellows, Scenario, eventually, name_of};
@@ -21,8 +21,8 @@ fn start(s: &Scenario, url: &str, flags: &[&str]) -> Result<Bellows> {
     Bellows::start(&mut command, s.folder())
 }
 
-/// Both stand-ins launch no machine, so this plays the kubelets of a group's instances for one moment.
-async fn play_machines(s: &Scenario, group: &str, ids: &[String], zone: &str, driver: &str) -> Result<()> {
+/// Neither stand-in runs an instance, so this does one pass of what the kubelets of a group's instances would do.
+async fn simulate_kubelets(s: &Scenario, group: &str, ids: &[String], zone: &str, driver: &str) -> Result<()> {
     let existing = s.cluster.list("Node", &format!("group={group},bellows.dev/e2e={}", s.id())).await?;
     for gone in existing.iter().map(name_of).filter(|name| !ids.iter().any(|id| id == name)) {
         s.cluster.delete("Node", gone, 0).await?;
@@ -33,8 +33,8 @@ async fn play_machines(s: &Scenario, group: &str, ids: &[String], zone: &str, dr
         )
         .await?;
         let labels = json!({"group": group, "topology.kubernetes.io/zone": zone, "topology.ebs.csi.aws.com/zone": zone, "pool": "db"});
-        let room = json!({"cpu": "1930m", "memory": "6903Mi", "pods": "29"});
-        let status = json!({"allocatable": room, "capacity": room});
+        let resources = json!({"cpu": "1930m", "memory": "6903Mi", "pods": "29"});
+        let status = json!({"allocatable": resources, "capacity": resources});
         s.create(json!({"kind": "Node", "metadata": {"name": id, "labels": labels}, "spec": {"providerID": format!("aws:///{zone}/{id}")}, "status": status})).await?;
     }
     for id in ids {
@@ -54,18 +54,18 @@ async fn play_machines(s: &Scenario, group: &str, ids: &[String], zone: &str, dr
     Ok(())
 }
 
-/// Runs a test while `play` is called again and again.
-async fn while_playing(play: impl AsyncFn() -> Result<()>, test: impl Future<Output = Result<()>>) -> Result<()> {
-    let playing = async {
+/// Runs a test while `simulate` is called again and again.
+async fn while_repeating(simulate: impl AsyncFn() -> Result<()>, test: impl Future<Output = Result<()>>) -> Result<()> {
+    let repeating = async {
         loop {
             // A write can lose a race with the test, and is then simply made again.
-            let _ = play().await;
+            let _ = simulate().await;
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
     };
     tokio::select! {
         outcome = test => outcome,
-        () = playing => unreachable!(),
+        () = repeating => unreachable!(),
     }
 }
 
@@ -98,7 +98,8 @@ fn add_group(s: &Scenario, moto: &Moto, name: &str, zone: &str, size: &str, tags
         ("AvailabilityZones.member.1", zone),
     ]);
     parameters.extend(tags.iter().map(|(key, value)| (key.as_str(), *value)));
-    moto.query("autoscaling", "CreateAutoScalingGroup", &parameters).map(drop)
+    moto.query("autoscaling", "CreateAutoScalingGroup", &parameters)?;
+    Ok(())
 }
 
 fn instances(moto: &Moto, group: &str) -> Result<Vec<String>> {
@@ -106,8 +107,8 @@ fn instances(moto: &Moto, group: &str) -> Result<Vec<String>> {
     Ok(xml.split("<InstanceId>").skip(1).map(|rest| rest.split('<').next().unwrap().into()).collect())
 }
 
-/// The group `ebs` is empty, and must grow for a pod whose volume is in us-east-1b. `efs` is there too.
-async fn grows_for_an_ebs_claim_and_returns_to_zero(s: &Scenario, moto: &Moto, pod_spec: Value) -> Result<()> {
+/// The group `ebs` is empty, and must scale up for a pod whose volume is in us-east-1b. `efs` is there too.
+async fn scales_up_for_an_ebs_claim_and_returns_to_zero(s: &Scenario, moto: &Moto, pod_spec: Value) -> Result<()> {
     let driver_tag = format!("{TEMPLATE}csi-driver");
     add_group(
         s,
@@ -121,15 +122,15 @@ async fn grows_for_an_ebs_claim_and_returns_to_zero(s: &Scenario, moto: &Moto, p
     let efs = instances(moto, "efs")?;
     let class = s.storage_class(EBS, json!({})).await?;
     crate::storage::add_bound_claim(s, &class, EBS, "topology.ebs.csi.aws.com/zone", "us-east-1b").await?;
-    let play = async || {
-        play_machines(s, "efs", &instances(moto, "efs")?, "us-east-1b", "efs.csi.aws.com").await?;
+    let simulate = async || {
+        simulate_kubelets(s, "efs", &instances(moto, "efs")?, "us-east-1b", "efs.csi.aws.com").await?;
         s.cluster
             .patch("Node", &efs[0], json!({"spec": {"taints": [{"key": "files", "effect": "NoSchedule"}]}}))
             .await?;
-        play_machines(s, "ebs", &instances(moto, "ebs")?, "us-east-1b", EBS).await
+        simulate_kubelets(s, "ebs", &instances(moto, "ebs")?, "us-east-1b", EBS).await
     };
-    play().await?;
-    while_playing(&play, async {
+    simulate().await?;
+    while_repeating(&simulate, async {
         let bellows = start(s, &moto.url, &[])?;
         s.create(merged(s.stateful_set("db", 1, "1", &class), json!({"spec": {"template": {"spec": pod_spec}}})))
             .await?;
@@ -139,11 +140,11 @@ async fn grows_for_an_ebs_claim_and_returns_to_zero(s: &Scenario, moto: &Moto, p
         s.cluster.scale("StatefulSet", "db", 0).await?;
         s.until_nodes(1).await?;
         assert_eq!(
-            (instances(moto, "ebs")?.len(), &instances(moto, "efs")?, bellows.logged(GROWING).len()),
+            (instances(moto, "ebs")?.len(), &instances(moto, "efs")?, bellows.logged(SCALING_UP).len()),
             (0, &efs, 1)
         );
         let status = s.status().await?;
-        let group = status["nodeGroups"].as_array().unwrap().iter().find(|it| it["name"] == "efs").unwrap();
+        let group = status["nodeGroups"].as_array().unwrap().iter().find(|group| group["name"] == "efs").unwrap();
         assert_eq!(
             (&group["health"]["status"], &group["health"]["nodeCounts"]["registered"]["ready"]),
             (&json!("Healthy"), &json!(1))
@@ -158,7 +159,7 @@ async fn a_tagged_empty_auto_scaling_group() -> Result<()> {
     Scenario::run(async |s| {
         let moto = Moto::start()?;
         add_group(s, &moto, "ebs", "us-east-1b", "0", &[(&format!("{TEMPLATE}csi-driver"), EBS)])?;
-        grows_for_an_ebs_claim_and_returns_to_zero(s, &moto, json!({})).await
+        scales_up_for_an_ebs_claim_and_returns_to_zero(s, &moto, json!({})).await
     })
     .await
 }
@@ -166,12 +167,14 @@ async fn a_tagged_empty_auto_scaling_group() -> Result<()> {
 #[tokio::test]
 async fn a_managed_node_group_whose_labels_and_tags_outrank_its_auto_scaling_groups() -> Result<()> {
     Scenario::run(async |s| {
-        let (moto, role, driver_tag) = (Moto::start()?, "arn:aws:iam::123456789012:role/eks", format!("{TEMPLATE}csi-driver"));
+        let moto = Moto::start()?;
+        let role = "arn:aws:iam::123456789012:role/eks";
+        let driver_tag = format!("{TEMPLATE}csi-driver");
         moto.eks("/clusters", &json!({"name": "ours", "roleArn": role, "resourcesVpcConfig": {}}).to_string())?;
         let group = json!({"nodegroupName": "db", "nodeRole": role, "subnets": ["subnet-1"], "labels": {"pool": "db"}, "tags": {&driver_tag: EBS}});
         moto.eks("/clusters/ours/node-groups", &group.to_string())?;
         add_group(s, &moto, "ebs", "us-east-1b", "0", &[("eks:cluster-name", "ours"), ("eks:nodegroup-name", "db"), (&driver_tag, "efs.csi.aws.com")])?;
-        grows_for_an_ebs_claim_and_returns_to_zero(s, &moto, json!({"nodeSelector": {"pool": "db"}})).await
+        scales_up_for_an_ebs_claim_and_returns_to_zero(s, &moto, json!({"nodeSelector": {"pool": "db"}})).await
     })
     .await
 }
@@ -188,15 +191,15 @@ async fn pods_leave_a_group_whose_launch_failed_and_get_their_zone_by_launch_ins
         spot.full_zones = vec!["us-east-1b"];
         let aws = FakeAws::start([("spot", spot), ("wide", group(&["us-east-1a", "us-east-1b"], "0.1"))]).await?;
         let wide = || aws.account().groups["wide"].instances.clone();
-        let play = async || play_machines(s, "wide", &wide().into_iter().map(|it| it.id).collect::<Vec<_>>(), "us-east-1b", EBS).await;
-        while_playing(play, async {
+        let simulate = async || simulate_kubelets(s, "wide", &wide().into_iter().map(|instance| instance.id).collect::<Vec<_>>(), "us-east-1b", EBS).await;
+        while_repeating(simulate, async {
             let bellows = start(s, &aws.url, &["--expander=price"])?;
             let in_b = json!({"spec": {"template": {"spec": {"nodeSelector": {"topology.kubernetes.io/zone": "us-east-1b"}}}}});
             s.create(merged(s.deployment("web", 2, "1500m"), in_b)).await?;
             s.until_running("web", 2).await?;
-            assert_eq!(wide().iter().map(|it| it.zone).collect::<Vec<_>>(), ["us-east-1b"; 2]);
+            assert_eq!(wide().iter().map(|instance| instance.zone).collect::<Vec<_>>(), ["us-east-1b"; 2]);
             assert!(bellows.logged("backing a group off")[0].contains("do not have sufficient capacity"));
-            eventually("the request is withdrawn", async || Ok(aws.account().groups["spot"].desired == 0)).await
+            eventually("the target size is decreased", async || Ok(aws.account().groups["spot"].desired == 0)).await
         })
         .await
     })

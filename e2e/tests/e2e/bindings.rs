@@ -1,8 +1,8 @@
 //! Nodes that look empty while a pod is being bound to them.
 
-use crate::drains::closed_nodes;
+use crate::drains::tainted_nodes;
 use crate::storage::disks;
-use crate::{GROWING, LOCAL, is_deletion_taint};
+use crate::{LOCAL, SCALING_UP, is_deletion_taint};
 use anyhow::Result;
 use bellows_e2e::manifests::{DRIVER, drivers};
 use bellows_e2e::{Scenario, eventually};
@@ -33,7 +33,7 @@ async fn slow_volume(s: &mut Scenario, nominates: bool) -> Result<()> {
 
     s.until_running("db", 1).await?;
     assert_eq!(s.node_of("db-0").await?, chosen);
-    assert!(bellows.logged(GROWING).is_empty());
+    assert!(bellows.logged(SCALING_UP).is_empty());
     Ok(())
 }
 
@@ -77,24 +77,25 @@ async fn race_with_the_taint(s: &Scenario, provisioner: &str, frozen: &[&'static
     s.proxy.freeze_watches(&[]);
 
     s.until_running("db", 1).await?;
-    assert_eq!((s.node_of("db-0").await?, closed_nodes(s).await?), (node, 0));
-    assert!(bellows.logged("removed a node").is_empty() && bellows.logged(GROWING).is_empty());
+    assert_eq!((s.node_of("db-0").await?, tainted_nodes(s).await?), (node, 0));
+    assert!(bellows.logged("removed a node").is_empty() && bellows.logged(SCALING_UP).is_empty());
     Ok(())
 }
 
-const SHOW_BINDINGS: [&str; 3] = ["pods", "persistentvolumeclaims", "persistentvolumes"];
+/// The resources on which a binding in progress shows.
+const BINDING_EVIDENCE: [&str; 3] = ["pods", "persistentvolumeclaims", "persistentvolumes"];
 
 #[tokio::test]
-async fn a_binding_that_begins_just_before_the_taint_undoes_the_removal() -> Result<()> {
+async fn a_binding_that_begins_just_before_the_taint_rolls_the_removal_back() -> Result<()> {
     Scenario::run(async |s| race_with_the_taint(s, DRIVER, &[]).await).await
 }
 
 #[tokio::test]
 async fn such_a_binding_is_found_though_no_watch_shows_it() -> Result<()> {
-    Scenario::run(async |s| race_with_the_taint(s, DRIVER, &SHOW_BINDINGS).await).await
+    Scenario::run(async |s| race_with_the_taint(s, DRIVER, &BINDING_EVIDENCE).await).await
 }
 
 #[tokio::test]
 async fn such_a_binding_to_a_local_disk_is_found_too() -> Result<()> {
-    Scenario::run(async |s| race_with_the_taint(s, LOCAL, &SHOW_BINDINGS).await).await
+    Scenario::run(async |s| race_with_the_taint(s, LOCAL, &BINDING_EVIDENCE).await).await
 }

@@ -45,7 +45,8 @@ async fn load(cluster: &Cluster, mut objects: Vec<Value>) -> Result<()> {
     objects.sort_by_key(|object| object["kind"] == "PersistentVolumeClaim");
     let mut uids = HashMap::new();
     for mut object in objects.into_iter().filter(|object| object["kind"] != "Namespace") {
-        let (kind, name) = (object["kind"].as_str().unwrap().to_owned(), name_of(&object).to_owned());
+        let kind = object["kind"].as_str().unwrap().to_owned();
+        let name = name_of(&object).to_owned();
         let cluster = cluster.within(object["metadata"]["namespace"].as_str().unwrap_or_default());
         if let Some(owner) = object.pointer_mut("/metadata/ownerReferences/0/uid") {
             *owner = uids.get(owner).unwrap_or(owner).clone();
@@ -79,11 +80,9 @@ async fn clear(cluster: &Cluster) -> Result<()> {
 async fn read(cluster: &Cluster, kinds: &[Kind]) -> Result<Snapshot> {
     let mut store = Store::default();
     for &kind in kinds {
-        KubeApi(cluster.client.clone())
-            .list(&ListScope::all(kind))
-            .await?
-            .into_iter()
-            .for_each(|object| store.apply(object));
+        for object in KubeApi(cluster.client.clone()).list(&ListScope::all(kind)).await? {
+            store.apply(object);
+        }
     }
     Ok(store.snapshot().clone())
 }
@@ -103,21 +102,22 @@ impl Tally {
         let mut sim = Simulation::new(snapshot.clone(), volumes, []);
         let mut nodes = Vec::new();
         for (name, node) in snapshot.nodes.iter() {
-            let host =
+            let spec =
                 NodeSpec { node: node.clone(), csi: snapshot.csi_nodes.get(name).cloned(), ..NodeSpec::default() };
-            let profile = sim.new_node_class();
-            nodes.push((name, sim.add_node(host, profile, snapshot.pods_on(name))));
+            let class = sim.new_node_class();
+            nodes.push((name, sim.add_node(spec, class, snapshot.pods_on(name))));
         }
         for pod in snapshot.unbound_pods.values() {
             let id = sim.prepare(pod, PodOrigin::Pending);
             for &(name, node) in &nodes {
-                let is_accepted = feasible.get(pod.uid.as_str()).is_some_and(|nodes| nodes.iter().any(|it| it == name));
+                let is_accepted =
+                    feasible.get(pod.uid.as_str()).is_some_and(|nodes| nodes.iter().any(|node| node == name));
                 match (sim.check(id, node), is_accepted) {
                     (Ok(()), true) => self.fits += 1,
-                    (Err(misfit), false) => {
+                    (Err(failure), false) => {
                         *self
                             .refusals
-                            .entry(format!("{misfit:?}").split(['(', ' ']).next().unwrap().into())
+                            .entry(format!("{failure:?}").split(['(', ' ']).next().unwrap().into())
                             .or_default() += 1
                     }
                     (Err(FilterFailure::DriverMissing(_) | FilterFailure::ProvisionerMissing(_)), true) => {
@@ -136,9 +136,11 @@ impl Tally {
 #[tokio::test]
 async fn fit_verdicts_are_the_real_schedulers() -> Result<()> {
     let control_plane = ControlPlane::start(Setup { bare: true, ..Setup::default() })?;
-    let (cluster, feasible) = (Cluster::connect(&control_plane.kubeconfig(), "default").await?, Feasible::default());
+    let cluster = Cluster::connect(&control_plane.kubeconfig(), "default").await?;
+    let feasible = Feasible::default();
     let flags = [start_extender(&control_plane, feasible.clone()).await?];
-    for namespace in random::cluster(0, Purpose::Scheduling).objects.into_iter().filter(|it| it["kind"] == "Namespace")
+    for namespace in
+        random::cluster(0, Purpose::Scheduling).objects.into_iter().filter(|object| object["kind"] == "Namespace")
     {
         cluster.create(namespace).await?;
     }

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 pub async fn two_idle_nodes(s: &Scenario, group: Value) -> Result<[Value; 1]> {
     let groups = [s.group("web", merged(group, json!({"targetSize": 2})))];
     let mut bellows = s.bellows(&groups, &["--scale-down-enabled=false"])?;
-    let are_open = async || Ok(s.nodes().await?.iter().filter(|node| node["spec"]["taints"].is_null()).count() == 2);
-    eventually("two nodes take pods", are_open).await?;
+    let are_untainted =
+        async || Ok(s.nodes().await?.iter().filter(|node| node["spec"]["taints"].is_null()).count() == 2);
+    eventually("two nodes take pods", are_untainted).await?;
     let apart = json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"});
     let affinity = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]}});
     s.create(merged(s.deployment("web", 2, "500m"), json!({"spec": {"template": {"spec": {"affinity": affinity}}}})))
@@ -27,7 +28,7 @@ pub fn hold_eviction(s: &Scenario) -> Hold {
     s.proxy.hold(|request| request.uri.contains("/eviction"))
 }
 
-pub async fn closed_nodes(s: &Scenario) -> Result<usize> {
+pub async fn tainted_nodes(s: &Scenario) -> Result<usize> {
     Ok(s.nodes()
         .await?
         .iter()
@@ -54,14 +55,18 @@ async fn a_budget_holds_a_drain_until_it_allows_it() -> Result<()> {
         let mut eviction = hold_eviction(s);
         let bellows = s.bellows(&groups, &["--max-pod-eviction-time=4s"])?;
 
-        // The budget comes after the last look, so that only the Eviction API can uphold it.
+        // The budget comes after the last live check, so that only the Eviction API can uphold it.
         eviction.reached().await?;
         add_budget(s, 2).await?;
         drop(eviction);
         bellows.logs("undid a removal").await?;
         assert!(s.proxy.seen().iter().any(|request| request.uri.contains("/eviction") && request.status == 429));
-        throughout(8, "both nodes and pods stay", async || Ok(closed_nodes(s).await? == 0 && uids(s).await? == before))
-            .await?;
+        throughout(
+            8,
+            "both nodes and pods stay",
+            async || Ok(tainted_nodes(s).await? == 0 && uids(s).await? == before),
+        )
+        .await?;
 
         s.cluster.patch("PodDisruptionBudget", "web", json!({"spec": {"minAvailable": 1}})).await?;
         s.until_nodes(1).await?;
@@ -76,22 +81,22 @@ async fn in_mid_drain(s: &Scenario, groups: &[Value]) -> Result<(Bellows, Hold)>
     let mut eviction = hold_eviction(s);
     let bellows = s.bellows(groups, &[])?;
     eviction.reached().await?;
-    assert_eq!(closed_nodes(s).await?, 1);
+    assert_eq!(tainted_nodes(s).await?, 1);
     Ok((bellows, eviction))
 }
 
 #[tokio::test]
-async fn an_unfinished_drain_is_undone_on_sigterm_or_by_the_next_run() -> Result<()> {
+async fn an_unfinished_drain_is_rolled_back_on_sigterm_or_by_the_next_run() -> Result<()> {
     Scenario::run(async |s| {
         let groups = two_idle_nodes(s, json!({})).await?;
         let (mut bellows, _eviction) = in_mid_drain(s, &groups).await?;
         assert!(bellows.terminate().await?.success());
-        assert_eq!(closed_nodes(s).await?, 0);
+        assert_eq!(tainted_nodes(s).await?, 0);
 
         let (bellows, _eviction) = in_mid_drain(s, &groups).await?;
         drop(bellows);
         let _bellows = s.bellows(&groups, &["--scale-down-enabled=false"])?;
-        eventually("the node is reopened", async || Ok(closed_nodes(s).await? == 0)).await?;
+        eventually("the node is untainted", async || Ok(tainted_nodes(s).await? == 0)).await?;
         assert_eq!(s.nodes().await?.len(), 2);
         Ok(())
     })
@@ -99,19 +104,19 @@ async fn an_unfinished_drain_is_undone_on_sigterm_or_by_the_next_run() -> Result
 }
 
 #[tokio::test]
-async fn a_deletion_that_the_cloud_refuses_is_undone_and_tried_again() -> Result<()> {
+async fn a_deletion_that_the_cloud_refuses_is_rolled_back_and_tried_again() -> Result<()> {
     Scenario::run(async |s| {
         let group = s.group("web", json!({"targetSize": 1, "faults": {"deleteErrors": 1}}));
         let bellows = s.bellows(&[group], &[])?;
         bellows.logs("the cloud did not delete its machine").await?;
-        assert_eq!((s.nodes().await?.len(), closed_nodes(s).await?), (1, 0));
+        assert_eq!((s.nodes().await?.len(), tainted_nodes(s).await?), (1, 0));
         s.until_nodes(0).await
     })
     .await
 }
 
 #[tokio::test]
-async fn even_an_empty_node_gets_two_last_looks_two_seconds_apart() -> Result<()> {
+async fn even_an_empty_node_gets_two_last_live_checks_two_seconds_apart() -> Result<()> {
     Scenario::run(async |s| {
         let _bellows =
             s.bellows(&[s.group("web", json!({"targetSize": 1}))], &["--node-delete-delay-after-taint=0s"])?;
@@ -121,8 +126,9 @@ async fn even_an_empty_node_gets_two_last_looks_two_seconds_apart() -> Result<()
 
         let seen = s.proxy.seen();
         let since_taint = seen.iter().skip_while(|request| !is_deletion_taint(request));
-        let looks: Vec<_> = since_taint.filter(|it| it.uri.ends_with(&format!("spec.nodeName%3D{node}"))).collect();
-        let [.., second_last, last] = looks[..] else { panic!("{looks:?}") };
+        let checks: Vec<_> =
+            since_taint.filter(|request| request.uri.ends_with(&format!("spec.nodeName%3D{node}"))).collect();
+        let [.., second_last, last] = checks[..] else { panic!("{checks:?}") };
         assert!((last.at - second_last.at).as_secs() >= 2);
         Ok(())
     })
@@ -139,23 +145,28 @@ async fn the_fake_cloud_leaves_nodes_that_it_did_not_make() -> Result<()> {
         bellows.logs("removed a node").await?;
         s.until_nodes(1).await?;
         assert_eq!(s.node_names().await?, [name_of(&foreign)]);
-        assert!(s.proxy.seen().iter().all(|it| it.method == "GET" || !it.uri.contains(&format!("/nodes/{}", s.id()))));
+        assert!(
+            s.proxy
+                .seen()
+                .iter()
+                .all(|request| request.method == "GET" || !request.uri.contains(&format!("/nodes/{}", s.id())))
+        );
         Ok(())
     })
     .await
 }
 
 #[tokio::test]
-async fn load_balancers_get_time_to_let_go_of_a_node() -> Result<()> {
+async fn load_balancers_get_time_to_deregister_a_node() -> Result<()> {
     Scenario::run(async |s| {
         s.create(json!({"kind": "Service", "metadata": {"name": "web"}, "spec": {"type": "NodePort", "ports": [{"port": 80}]}})).await?;
         let _bellows = s.bellows(&[s.group("web", json!({"targetSize": 1}))], &["--load-balancer-drain-time=8s"])?;
         s.until_nodes(1).await?;
         s.until_nodes(0).await?;
         let seen = s.proxy.seen();
-        let closed = seen.iter().find(|request| is_deletion_taint(request)).unwrap();
+        let tainted = seen.iter().find(|request| is_deletion_taint(request)).unwrap();
         let deleted = seen.iter().find(|request| request.method == "DELETE" && request.uri.contains("/nodes/")).unwrap();
-        assert!(closed.body.contains("node.kubernetes.io/exclude-from-external-load-balancers") && (deleted.at - closed.at).as_secs() >= 8);
+        assert!(tainted.body.contains("node.kubernetes.io/exclude-from-external-load-balancers") && (deleted.at - tainted.at).as_secs() >= 8);
         Ok(())
     })
     .await
@@ -174,7 +185,7 @@ async fn a_pod_that_is_slow_to_stop_gets_its_bands_grace_and_holds_up_no_other_d
         s.until_running("web", 2).await?;
         first.terminate().await?;
 
-        let groups = [slow, s.group("roomy", json!({"minSize": 2, "targetSize": 2}))];
+        let groups = [slow, s.group("spare", json!({"minSize": 2, "targetSize": 2}))];
         let bellows = s.bellows(
             &groups,
             &[

@@ -1,3 +1,5 @@
+//! A dry run against a live cluster.
+
 use anyhow::Result;
 use bellows_e2e::{Scenario, eventually};
 use serde_json::{Value, json};
@@ -25,8 +27,9 @@ async fn a_live_dry_run_needs_only_to_read_and_attempts_no_write() -> Result<()>
         eventually("the plan follows the cluster", async || Ok(latest()?["scaleUp"][0]["delta"] == 2)).await?;
         assert!(watching.terminate().await?.success());
 
-        let strays: Vec<_> = s.proxy.seen().into_iter().skip(earlier).filter(|it| it.method != "GET").collect();
-        assert!(strays.is_empty(), "{strays:?}");
+        let writes: Vec<_> =
+            s.proxy.seen().into_iter().skip(earlier).filter(|request| request.method != "GET").collect();
+        assert!(writes.is_empty(), "{writes:?}");
         assert_eq!(s.nodes().await?.len(), 2);
         Ok(())
     })

@@ -1,6 +1,6 @@
 //! The fake cloud as a process of its own, behind each gRPC protocol.
 
-use crate::GROWING;
+use crate::SCALING_UP;
 use anyhow::Result;
 use bellows_e2e::manifests::merged;
 use bellows_e2e::{Bellows, Scenario, eventually};
@@ -8,14 +8,15 @@ use serde_json::{Value, json};
 
 const SECRET: &str = "open-sesame";
 
-pub struct Remote<'a> {
+/// The settings that `bellows fake-cloud` and the Bellows that calls it share.
+pub struct GrpcCloud<'a> {
     s: &'a Scenario,
     protocol: &'static str,
     address: String,
     file: Value,
 }
 
-impl<'a> Remote<'a> {
+impl<'a> GrpcCloud<'a> {
     pub fn new(s: &'a Scenario, protocol: &'static str, file: Value) -> Self {
         let socket = format!("unix:{}", s.folder().join("socket").display());
         let address =
@@ -56,25 +57,25 @@ impl<'a> Remote<'a> {
 }
 
 async fn up_and_down_through_a_killed_provider(s: &Scenario, protocol: &'static str) -> Result<()> {
-    let mut remote =
-        Remote::new(s, protocol, json!({"nodeGroups": [s.group("web", json!({"delays": {"answer": "50s"}}))]}));
-    let bellows = remote.autoscale(&[])?;
+    let mut cloud =
+        GrpcCloud::new(s, protocol, json!({"nodeGroups": [s.group("web", json!({"delays": {"answer": "50s"}}))]}));
+    let bellows = cloud.autoscale(&[])?;
     bellows.logs("cannot read the cloud's node groups").await?;
-    let provider = remote.serve()?;
+    let provider = cloud.serve()?;
     s.create(s.deployment("web", 1, "3")).await?;
     s.until_running("web", 1).await?;
 
     // The request has taken effect, and is still unanswered.
     drop(provider);
     bellows.logs("may or may not have taken effect").await?;
-    remote.file["nodeGroups"][0]["delays"] = json!({});
-    let _provider = remote.serve()?;
+    cloud.file["nodeGroups"][0]["delays"] = json!({});
+    let _provider = cloud.serve()?;
     s.cluster.scale("Deployment", "web", 2).await?;
     s.until_running("web", 2).await?;
     s.cluster.scale("Deployment", "web", 0).await?;
     s.until_nodes(0).await?;
     assert_eq!(
-        (bellows.logged(GROWING).len(), bellows.logged("removing a node").len(), bellows.logged(SECRET).len()),
+        (bellows.logged(SCALING_UP).len(), bellows.logged("removing a node").len(), bellows.logged(SECRET).len()),
         (2, 2, 0)
     );
     Ok(())
@@ -97,23 +98,24 @@ async fn bridge() -> Result<()> {
 
 /// The bridge's usual command line, with its minutes cut to seconds.
 async fn declared_and_further_groups_are_created(s: &Scenario, protocol: &'static str) -> Result<()> {
-    let machine = |name: &str, cpu: &str| {
+    let machine_type = |name: &str, cpu: &str| {
         let template =
             merged(s.group("", json!({}))["template"].take(), json!({"allocatable": {"cpu": cpu, "memory": "6Gi"}}));
         json!({"name": name, "template": template})
     };
-    let remote = Remote::new(
+    let cloud = GrpcCloud::new(
         s,
         protocol,
-        json!({"nodeGroups": [], "machineTypes": [machine("small", "2"), machine("large", "8")]}),
+        json!({"nodeGroups": [], "machineTypes": [machine_type("small", "2"), machine_type("large", "8")]}),
     );
-    let _provider = remote.serve()?;
+    let _provider = cloud.serve()?;
     let pool = format!("--nodes=0:3:true/data-pool|tier=data;backup=true;bellows.dev/e2e={}", s.id());
-    let sizes = format!("--config={}", remote.write("sizes.json", json!({"machineTypes": [machine("large", "8")]}))?);
+    let sizes =
+        format!("--config={}", cloud.write("sizes.json", json!({"machineTypes": [machine_type("large", "8")]}))?);
     let flags = "--v=4 --stderrthreshold=info --max-nodes-total=30 --cores-total=0:160 --memory-total=0:2400 --node-autoprovisioning-enabled \
         --max-autoprovisioned-node-group-count=1 --unremovable-node-recheck-timeout=2m --scale-down-enabled=true \
         --scale-down-delay-after-delete=1s --scale-down-unready-time=1m";
-    let bellows = remote.autoscale(&flags.split_whitespace().chain([pool.as_str(), &sizes]).collect::<Vec<_>>())?;
+    let bellows = cloud.autoscale(&flags.split_whitespace().chain([pool.as_str(), &sizes]).collect::<Vec<_>>())?;
 
     let selecting = |name: &str, replicas, cpu, tier: &str| {
         merged(
@@ -123,10 +125,10 @@ async fn declared_and_further_groups_are_created(s: &Scenario, protocol: &'stati
     };
     s.create(selecting("data", 2, "1500m", "data")).await?;
     s.until_running("data", 2).await?;
-    let purchases = bellows.logged(GROWING);
+    let scale_ups = bellows.logged(SCALING_UP);
     assert!(
-        purchases.len() == 2 && purchases[0].contains("\"data-pool\" from=0 to=1"),
-        "one node shows their size: {purchases:?}"
+        scale_ups.len() == 2 && scale_ups[0].contains("\"data-pool\" from=0 to=1"),
+        "one node shows their size: {scale_ups:?}"
     );
 
     s.create(selecting("batch", 1, "7", "batch")).await?;
@@ -142,7 +144,7 @@ async fn declared_and_further_groups_are_created(s: &Scenario, protocol: &'stati
             .as_array()
             .into_iter()
             .flatten()
-            .map(|it| it["name"].clone())
+            .map(|group| group["name"].clone())
             .eq([json!("data-pool")]))
     };
     eventually("only the declared group is left", names).await

@@ -6,16 +6,17 @@ mod bindings;
 mod differential;
 mod drains;
 mod dry_run;
-mod growth;
 mod grpc;
 mod production;
 mod questions;
+mod scale_up;
 mod storage;
 
 use bellows_e2e::Seen;
 
 const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
-const GROWING: &str = "growing a group";
+/// What Bellows logs for each request to scale a group up.
+const SCALING_UP: &str = "growing a group";
 const LOCAL: &str = "kubernetes.io/no-provisioner";
 
 fn is_deletion_taint(request: &Seen) -> bool {

@@ -1,8 +1,8 @@
 //! In upstream's place: its RBAC, Lease, Events, status and metrics, and being killed.
 
-use crate::GROWING;
-use crate::drains::{closed_nodes, hold_eviction, two_idle_nodes};
-use crate::grpc::Remote;
+use crate::SCALING_UP;
+use crate::drains::{hold_eviction, tainted_nodes, two_idle_nodes};
+use crate::grpc::GrpcCloud;
 use anyhow::Result;
 use bellows_e2e::{Scenario, eventually, throughout};
 use serde_json::json;
@@ -12,7 +12,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 const UPSTREAM_RBAC: &str = include_str!("../../../deploy/rbac/upstream-equivalent.yaml");
 
 async fn get(address: &str, path: &str) -> Result<String> {
-    let (mut stream, mut answer) = (tokio::net::TcpStream::connect(address).await?, String::new());
+    let mut stream = tokio::net::TcpStream::connect(address).await?;
+    let mut answer = String::new();
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
     stream.read_to_string(&mut answer).await?;
     Ok(answer)
@@ -29,10 +30,11 @@ async fn kubeconfig_under(s: &Scenario, manifest: &str) -> Result<String> {
 #[tokio::test]
 async fn a_whole_cycle_under_upstreams_rbac_with_its_events_status_and_metrics() -> Result<()> {
     Scenario::run(async |s| {
-        let remote = Remote::new(s, "externalgrpc", json!({"nodeGroups": [s.group("web", json!({}))]}));
-        let (_provider, address, account) =
-            (remote.serve()?, free_address(), kubeconfig_under(s, UPSTREAM_RBAC).await?);
-        let mut bellows = remote.autoscale(&[
+        let cloud = GrpcCloud::new(s, "externalgrpc", json!({"nodeGroups": [s.group("web", json!({}))]}));
+        let _provider = cloud.serve()?;
+        let address = free_address();
+        let account = kubeconfig_under(s, UPSTREAM_RBAC).await?;
+        let mut bellows = cloud.autoscale(&[
             &account,
             "--address",
             &address,
@@ -64,8 +66,8 @@ async fn a_whole_cycle_under_upstreams_rbac_with_its_events_status_and_metrics()
             "bellows_pods_refused{code=\"InsufficientResources\"} 1",
             "bellows_pending_to_request_seconds_count 2",
         ];
-        eventually("the metrics tell of it", async || {
-            get(&address, "/metrics").await.map(|page| series.iter().all(|it| page.contains(it)))
+        eventually("the metrics report the cycle", async || {
+            get(&address, "/metrics").await.map(|page| series.iter().all(|line| page.contains(line)))
         })
         .await?;
         let events = s.cluster.list("Event", "").await?;
@@ -89,41 +91,44 @@ async fn a_whole_cycle_under_upstreams_rbac_with_its_events_status_and_metrics()
 #[tokio::test]
 async fn a_missing_permission_is_named_and_nothing_is_removed_without_it() -> Result<()> {
     Scenario::run(async |s| {
-        let remote = Remote::new(s, "externalgrpc", json!({"nodeGroups": [s.group("web", json!({"targetSize": 1}))]}));
-        let (_provider, address) = (remote.serve()?, free_address());
+        let cloud =
+            GrpcCloud::new(s, "externalgrpc", json!({"nodeGroups": [s.group("web", json!({"targetSize": 1}))]}));
+        let _provider = cloud.serve()?;
+        let address = free_address();
         let account = kubeconfig_under(s, &UPSTREAM_RBAC.replace(", volumeattachments]", "]")).await?;
         s.until_nodes(1).await?;
-        let _bellows = remote.autoscale(&[&account, "--address", &address])?;
+        let _bellows = cloud.autoscale(&[&account, "--address", &address])?;
         let names_it = async || {
             get(&address, "/readyz")
                 .await
-                .map(|it| it.contains(" 503 ") && it.contains("cannot list volumeattachments"))
+                .map(|answer| answer.contains(" 503 ") && answer.contains("cannot list volumeattachments"))
         };
         eventually("readiness names what is missing", names_it).await?;
-        throughout(6, "the idle node stays open", async || Ok(closed_nodes(s).await? == 0)).await
+        throughout(6, "the idle node stays untainted", async || Ok(tainted_nodes(s).await? == 0)).await
     })
     .await
 }
 
 #[tokio::test]
-async fn a_kill_in_mid_scale_up_buys_nothing_twice_and_forgets_no_backoff() -> Result<()> {
+async fn a_kill_in_mid_scale_up_launches_nothing_twice_and_forgets_no_backoff() -> Result<()> {
     Scenario::run(async |s| {
         let groups = [
             s.group("spot", json!({"pricePerHour": 0.1, "faults": {"growErrors": 1}})),
             s.group("web", json!({"pricePerHour": 0.2, "delays": {"boot": "10s"}})),
         ];
-        let remote = Remote::new(s, "externalgrpc", json!({"nodeGroups": groups}));
-        let (_provider, first) = (remote.serve()?, remote.autoscale(&["--expander=price"])?);
+        let cloud = GrpcCloud::new(s, "externalgrpc", json!({"nodeGroups": groups}));
+        let _provider = cloud.serve()?;
+        let first = cloud.autoscale(&["--expander=price"])?;
         s.create(s.deployment("web", 2, "3")).await?;
-        eventually("both are on their way", async || {
+        eventually("both nodes are upcoming", async || {
             Ok(s.status().await?["nodeGroups"][1]["health"]["cloudProviderTarget"] == 2)
         })
         .await?;
         drop(first);
 
-        let second = remote.autoscale(&["--expander=price"])?;
+        let second = cloud.autoscale(&["--expander=price"])?;
         s.until_running("web", 2).await?;
-        assert!(second.logged(GROWING).is_empty());
+        assert!(second.logged(SCALING_UP).is_empty());
         s.cluster.scale("Deployment", "web", 3).await?;
         second.logs("growing a group group=\"web\" from=2 to=3").await
     })
@@ -147,7 +152,7 @@ async fn after_a_kill_in_mid_drain_the_next_run_finishes_it_on_the_old_timer() -
         s.until_nodes(1).await?;
         s.until_running("web", 2).await?;
         assert!(!second.logged("a node is unneeded")[0].contains("not_before"));
-        assert_eq!(closed_nodes(s).await?, 0);
+        assert_eq!(tainted_nodes(s).await?, 0);
         Ok(())
     })
     .await
@@ -156,23 +161,24 @@ async fn after_a_kill_in_mid_drain_the_next_run_finishes_it_on_the_old_timer() -
 #[tokio::test]
 async fn a_standby_takes_over_from_a_killed_leader_and_never_acts_beside_one() -> Result<()> {
     Scenario::run(async |s| {
-        let remote = Remote::new(s, "externalgrpc", json!({"nodeGroups": [s.group("web", json!({}))]}));
+        let cloud = GrpcCloud::new(s, "externalgrpc", json!({"nodeGroups": [s.group("web", json!({}))]}));
         let flags = ["--leader-elect", "--leader-elect-lease-duration=8s", "--leader-elect-renew-deadline=6s", "--leader-elect-retry-period=1s"];
         // Upstream's Lease, whose holder has stopped renewing it.
         s.create(json!({"kind": "Lease", "metadata": {"name": "cluster-autoscaler"}, "spec": {"holderIdentity": "upstream", "leaseDurationSeconds": 3}})).await?;
-        let (_provider, leader) = (remote.serve()?, remote.autoscale(&flags)?);
+        let _provider = cloud.serve()?;
+        let leader = cloud.autoscale(&flags)?;
         leader.logs("took the lease").await?;
         assert_eq!(leader.logged("holder=\"upstream\"").len(), 1);
-        let standby = remote.autoscale(&flags)?;
+        let standby = cloud.autoscale(&flags)?;
         standby.logs("the cache is in sync").await?;
         s.create(s.deployment("web", 1, "3")).await?;
         s.until_running("web", 1).await?;
-        assert!(standby.logged(GROWING).is_empty());
+        assert!(standby.logged(SCALING_UP).is_empty());
 
         drop(leader);
         s.cluster.scale("Deployment", "web", 2).await?;
         s.until_running("web", 2).await?;
-        assert_eq!((standby.logged(GROWING).len(), s.nodes().await?.len()), (1, 2));
+        assert_eq!((standby.logged(SCALING_UP).len(), s.nodes().await?.len()), (1, 2));
         Ok(())
     })
     .await

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use std::process::Command;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-/// Off the test's thread, on which the proxy runs.
+/// Runs a command and returns its output. It waits on another thread, since the proxy runs on the test's.
 async fn printed(mut command: Command) -> Result<String> {
     let output = tokio::task::spawn_blocking(move || command.output()).await??;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
 }
 
-fn timeless(plan: &str) -> Result<Value> {
+fn without_stats(plan: &str) -> Result<Value> {
     let mut plan: Value = serde_json::from_str(plan)?;
     ensure!(plan["stats"].take().is_object(), "not a plan: {plan}");
     Ok(plan)
@@ -30,19 +30,25 @@ fn live(s: &Scenario, mut command: Command, groups: &[Value], args: &[&str]) -> 
 }
 
 async fn replayed(s: &Scenario, snapshot: &str) -> Result<Value> {
-    let (file, mut command) = (s.folder().join("snapshot.json"), Bellows::command()?);
+    let file = s.folder().join("snapshot.json");
+    let mut command = Bellows::command()?;
     std::fs::write(&file, snapshot)?;
     command.env_clear().args(["--dry-run", "--output=json", "--snapshot"]).arg(file);
-    timeless(&printed(command).await?)
+    without_stats(&printed(command).await?)
 }
 
-/// The status line and the body.
-async fn request(address: &str, target: &str, host: &str) -> Result<(String, String)> {
-    let (mut stream, mut answer) = (tokio::net::TcpStream::connect(address).await?, String::new());
+struct Response {
+    status: String,
+    body: String,
+}
+
+async fn request(address: &str, target: &str, host: &str) -> Result<Response> {
+    let mut stream = tokio::net::TcpStream::connect(address).await?;
+    let mut answer = String::new();
     stream.write_all(format!("{target} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").as_bytes()).await?;
     stream.read_to_string(&mut answer).await?;
     let (head, body) = answer.split_once("\r\n\r\n").context("no HTTP answer")?;
-    Ok((head[9..12].into(), body.into()))
+    Ok(Response { status: head[9..12].into(), body: body.into() })
 }
 
 #[tokio::test]
@@ -67,9 +73,9 @@ async fn a_what_if_plan_is_what_the_autoscaler_then_does() -> Result<()> {
         std::fs::write(&file, json!({"kind": "List", "items": [merged(s.deployment("web", 7, "1"), on("web")), db]}).to_string())?;
         let mut command = live(s, s.command()?, &groups, &["--dry-run", "-ojson", "--scale-down-enabled=false", "--what-if-namespace", s.id()])?;
         command.arg("--what-if").arg(file);
-        let foreseen = timeless(&printed(command).await?)?["whatIf"].take();
-        assert_eq!(foreseen["changes"][0], format!("Deployment {}/web: from 3 to 7 pods", s.id()));
-        assert_eq!((&foreseen["nodes"], &foreseen["pricePerHour"]), (&json!(5), &json!(1.9)), "{foreseen}");
+        let predicted = without_stats(&printed(command).await?)?["whatIf"].take();
+        assert_eq!(predicted["changes"][0], format!("Deployment {}/web: from 3 to 7 pods", s.id()));
+        assert_eq!((&predicted["nodes"], &predicted["pricePerHour"]), (&json!(5), &json!(1.9)), "{predicted}");
 
         let before = s.nodes().await?;
         s.cluster.scale("Deployment", "web", 7).await?;
@@ -77,11 +83,11 @@ async fn a_what_if_plan_is_what_the_autoscaler_then_does() -> Result<()> {
         s.until_running("web", 7).await?;
         s.until_running("db", 5).await?;
         let after = s.nodes().await?;
-        for group in foreseen["groups"].as_array().unwrap() {
-            let size = |nodes: &[Value]| nodes.iter().filter(|it| it["metadata"]["labels"]["tier"] == group["nodeGroup"]).count();
+        for group in predicted["groups"].as_array().unwrap() {
+            let size = |nodes: &[Value]| nodes.iter().filter(|node| node["metadata"]["labels"]["tier"] == group["nodeGroup"]).count();
             assert_eq!(group["bought"], size(&after) - size(&before), "{group}");
         }
-        assert_eq!(foreseen["nodes"], after.len() - before.len());
+        assert_eq!(predicted["nodes"], after.len() - before.len());
         Ok(())
     })
     .await
@@ -101,11 +107,12 @@ async fn a_snapshot_replays_to_the_live_plan_and_the_plugin_explains_it() -> Res
         let ask = |args: &[&str]| {
             live(s, Bellows::command()?, &groups, &[args, &[&now, "--max-node-startup-time=0s"]].concat())
         };
-        let plan = async || timeless(&printed(ask(&["--dry-run", "--once", "-ojson"])?).await?);
+        let plan = async || without_stats(&printed(ask(&["--dry-run", "--once", "-ojson"])?).await?);
         eventually("the scheduler has refused all three", async || Ok(plan().await?["unschedulable"][1].is_object()))
             .await?;
 
-        let (plan, snapshot) = (plan().await?, printed(ask(&["snapshot"])?).await?);
+        let plan = plan().await?;
+        let snapshot = printed(ask(&["snapshot"])?).await?;
         assert_eq!(
             (&plan["scaleUp"][0]["delta"], plan["scaleDown"].as_array().unwrap().len()),
             (&json!(1), 1),
@@ -135,13 +142,16 @@ async fn the_controller_serves_its_report_on_loopback_when_asked() -> Result<()>
         let line = bellows.logged("serving the report").remove(0);
         let address = line.split('/').nth(2).context("no address")?;
         let get = async |path: &str| request(address, &format!("GET {path}"), "localhost:8086").await;
-        eventually("the plan has the pod", async || Ok(get("/plan.json").await?.1.contains("GroupAtMax"))).await?;
+        eventually("the plan has the pod", async || Ok(get("/plan.json").await?.body.contains("GroupAtMax"))).await?;
 
-        assert_eq!(replayed(s, &get("/snapshot.json").await?.1).await?, timeless(&get("/plan.json").await?.1)?);
-        let (status, page) = get("/").await?;
+        assert_eq!(
+            replayed(s, &get("/snapshot.json").await?.body).await?,
+            without_stats(&get("/plan.json").await?.body)?
+        );
+        let Response { status, body: page } = get("/").await?;
         assert!(status == "200" && page.starts_with("<!doctype html>") && page.contains(&format!("{}/web-", s.id())));
-        assert_eq!(request(address, "POST /plan.json", address).await?.0, "405");
-        assert_eq!(request(address, "GET /plan.json", "rebound.example").await?.0, "403");
+        assert_eq!(request(address, "POST /plan.json", address).await?.status, "405");
+        assert_eq!(request(address, "GET /plan.json", "rebound.example").await?.status, "403");
         Ok(())
     })
     .await

@@ -1,6 +1,6 @@
-//! Growing and shrinking for volumes.
+//! Scaling up and down for volumes.
 
-use crate::{GROWING, LOCAL};
+use crate::{LOCAL, SCALING_UP};
 use anyhow::Result;
 use bellows_e2e::manifests::{DRIVER, DRIVER_ZONE, claim_spec, drivers, merged};
 use bellows_e2e::{Bellows, Scenario, eventually, name_of, throughout};
@@ -12,11 +12,14 @@ pub fn disks(class: &str, count: u32) -> Value {
 
 /// Creates a StatefulSet and lets all its pods turn pending, so that Bellows sees the whole need at once.
 async fn pending_set(s: &Scenario, set: Value) -> Result<()> {
-    let (name, replicas) = (name_of(&set).to_owned(), set["spec"]["replicas"].as_u64().unwrap() as usize);
+    let name = name_of(&set).to_owned();
+    let replicas = set["spec"]["replicas"].as_u64().unwrap() as usize;
     s.create(set).await?;
-    let is_refused = |pod: &&Value| pod["status"]["conditions"][0]["reason"] == "Unschedulable";
-    eventually("its pods are pending", async || Ok(s.pods(&name).await?.iter().filter(is_refused).count() == replicas))
-        .await
+    let is_unschedulable = |pod: &&Value| pod["status"]["conditions"][0]["reason"] == "Unschedulable";
+    eventually("its pods are pending", async || {
+        Ok(s.pods(&name).await?.iter().filter(is_unschedulable).count() == replicas)
+    })
+    .await
 }
 
 /// Gives pod db-0 a volume in a zone.
@@ -31,20 +34,20 @@ pub async fn add_bound_claim(s: &Scenario, class: &str, driver: &str, zone_key: 
 }
 
 #[track_caller]
-fn assert_one_purchase(bellows: &Bellows, expected: &str) {
-    let purchases = bellows.logged(GROWING);
-    assert!(purchases.len() == 1 && purchases[0].contains(expected), "{purchases:?}");
+fn assert_one_scale_up(bellows: &Bellows, expected: &str) {
+    let scale_ups = bellows.logged(SCALING_UP);
+    assert!(scale_ups.len() == 1 && scale_ups[0].contains(expected), "{scale_ups:?}");
 }
 
 #[tokio::test]
-async fn local_disks_grow_from_zero_exactly_and_keep_their_nodes() -> Result<()> {
+async fn local_disks_scale_up_from_zero_exactly_and_keep_their_nodes() -> Result<()> {
     Scenario::run(async |s| {
         let class = s.storage_class(LOCAL, json!({})).await?;
         let nvme = json!({"pricePerHour": 0.4, "template": {"localVolumes": disks(&class, 2)}, "delays": {"boot": "1s", "localVolumes": "6s"}});
         pending_set(s, s.stateful_set("db", 5, "100m", &class)).await?;
         let bellows = s.bellows(&[s.group("plain", json!({"pricePerHour": 0.1})), s.group("nvme", nvme)], &["--expander=price"])?;
         s.until_running("db", 5).await?;
-        assert_one_purchase(&bellows, "group=\"nvme\" from=0 to=3");
+        assert_one_scale_up(&bellows, "group=\"nvme\" from=0 to=3");
         assert_eq!(s.volumes(&class).await?.len(), 6, "there is no placeholder volume");
 
         s.cluster.scale("StatefulSet", "db", 0).await?;
@@ -66,14 +69,14 @@ async fn a_hundred_volumes_at_25_a_node_take_one_round() -> Result<()> {
         let group = json!({"template": {"csiDrivers": drivers(25)}, "machine": {"taints": taints}, "delays": {"csiDrivers": "3s"}});
         let bellows = s.bellows(&[s.group("ebs", group)], &[])?;
         s.until_running("db", 100).await?;
-        assert_one_purchase(&bellows, "from=0 to=4");
+        assert_one_scale_up(&bellows, "from=0 to=4");
         Ok(())
     })
     .await
 }
 
 #[tokio::test]
-async fn a_volume_in_a_zone_with_no_node_grows_that_zone() -> Result<()> {
+async fn a_volume_in_a_zone_with_no_node_scales_that_zone_up() -> Result<()> {
     Scenario::run(async |s| {
         let class = s.storage_class(DRIVER, json!({})).await?;
         add_bound_claim(s, &class, DRIVER, DRIVER_ZONE, "zone-b").await?;
@@ -86,7 +89,7 @@ async fn a_volume_in_a_zone_with_no_node_grows_that_zone() -> Result<()> {
         let bellows = s.bellows(&[group("zone-a", 1), group("zone-b", 0), group("zone-c", 0)], &[])?;
         s.create(s.stateful_set("db", 1, "100m", &class)).await?;
         s.until_running("db", 1).await?;
-        assert_one_purchase(&bellows, "group=\"zone-b\" from=0 to=1");
+        assert_one_scale_up(&bellows, "group=\"zone-b\" from=0 to=1");
         Ok(())
     })
     .await
@@ -95,7 +98,8 @@ async fn a_volume_in_a_zone_with_no_node_grows_that_zone() -> Result<()> {
 #[tokio::test]
 async fn drivers_and_disks_are_remembered_across_zero_and_a_restart() -> Result<()> {
     Scenario::run(async |s| {
-        let (local, zonal) = (s.storage_class(LOCAL, json!({})).await?, s.storage_class(DRIVER, json!({})).await?);
+        let local = s.storage_class(LOCAL, json!({})).await?;
+        let zonal = s.storage_class(DRIVER, json!({})).await?;
         // The template says nothing of storage.
         let group = s.group("nvme", json!({"machine": {"csiDrivers": drivers(2), "localVolumes": disks(&local, 1)}}));
         let mut first = s.bellows(std::slice::from_ref(&group), &[])?;
@@ -109,7 +113,7 @@ async fn drivers_and_disks_are_remembered_across_zero_and_a_restart() -> Result<
         pending_set(s, s.stateful_set("cache", 2, "100m", &local)).await?;
         let second = s.bellows(std::slice::from_ref(&group), &[])?;
         s.until_running("cache", 2).await?;
-        assert_one_purchase(&second, "from=0 to=2");
+        assert_one_scale_up(&second, "from=0 to=2");
         drop(second);
 
         s.cluster.delete("StatefulSet", "cache", 0).await?;
@@ -120,14 +124,14 @@ async fn drivers_and_disks_are_remembered_across_zero_and_a_restart() -> Result<
         pending_set(s, s.stateful_set("db", 6, "100m", &zonal)).await?;
         let fourth = s.bellows(&[group], &[])?;
         s.until_running("db", 6).await?;
-        assert_one_purchase(&fourth, "from=0 to=3");
+        assert_one_scale_up(&fourth, "from=0 to=3");
         Ok(())
     })
     .await
 }
 
 #[tokio::test]
-async fn disks_that_never_come_stop_the_buying() -> Result<()> {
+async fn disks_that_never_come_stop_the_scale_ups() -> Result<()> {
     Scenario::run(async |s| {
         let class = s.storage_class(LOCAL, json!({})).await?;
         let group =
@@ -136,13 +140,13 @@ async fn disks_that_never_come_stop_the_buying() -> Result<()> {
         s.create(s.stateful_set("db", 1, "100m", &class)).await?;
         bellows.logs(&format!("never got the local volumes of class {class}")).await?;
         s.until_nodes(0).await?;
-        throughout(5, "no second node is bought", async || Ok(bellows.logged(GROWING).len() == 1)).await
+        throughout(5, "no second node is launched", async || Ok(bellows.logged(SCALING_UP).len() == 1)).await
     })
     .await
 }
 
 #[tokio::test]
-async fn a_machine_ends_only_after_its_volumes_have_detached() -> Result<()> {
+async fn an_instance_is_deleted_only_after_its_volumes_have_detached() -> Result<()> {
     Scenario::run(async |s| {
         let class = s.storage_class(DRIVER, json!({})).await?;
         let group = s.group("ebs", json!({"template": {"csiDrivers": drivers(25)}, "delays": {"detach": "14s"}}));
@@ -157,8 +161,9 @@ async fn a_machine_ends_only_after_its_volumes_have_detached() -> Result<()> {
         s.until_nodes(0).await?;
 
         let seen = s.proxy.seen();
-        let position =
-            |method: &str, part: &str| seen.iter().position(|it| it.method == method && it.uri.contains(part)).unwrap();
+        let position = |method: &str, part: &str| {
+            seen.iter().position(|request| request.method == method && request.uri.contains(part)).unwrap()
+        };
         let steps = [
             position("DELETE", "/volumeattachments/"),
             position("POST", "/eviction"),
@@ -166,7 +171,7 @@ async fn a_machine_ends_only_after_its_volumes_have_detached() -> Result<()> {
         ];
         assert!(
             steps.is_sorted(),
-            "the volume detaches, then the CSI pod is evicted, then the machine ends: {steps:?}"
+            "the volume detaches, then the CSI pod is evicted, then the instance is deleted: {steps:?}"
         );
         assert!(bellows.logged("still attached").is_empty());
         Ok(())

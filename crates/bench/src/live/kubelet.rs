@@ -14,7 +14,9 @@ pub struct Kubelet(Mutex<Pods>);
 
 #[derive(Default)]
 struct Pods {
+    /// By name.
     present: HashMap<Str, Pod>,
+    /// The uids of the pods that this kubelet has stopped.
     stopped: HashSet<Str>,
 }
 
@@ -31,7 +33,8 @@ impl Kubelet {
         self.count(|pod| pod.phase == Phase::Running && pod.deletion.is_none())
     }
 
-    pub fn judged(&self) -> usize {
+    /// The pods that the scheduler has bound or marked unschedulable.
+    pub fn attempted(&self) -> usize {
         self.count(|pod| pod.node.is_some() || pod.marked_unschedulable)
     }
 
@@ -44,28 +47,33 @@ impl Kubelet {
     }
 
     pub async fn run(self: Arc<Self>, cluster: Cluster) {
-        let (client, kubelet) = (cluster.client.clone(), self.clone());
-        let follow = watch(client, ListScope::all(Kind::Pod), async move |changes: Vec<WatchEvent>| {
-            changes.into_iter().for_each(|change| kubelet.note(change));
-            true
-        });
-        tokio::join!(follow, self.play(&cluster));
+        let kubelet = self.clone();
+        let watching =
+            watch(cluster.client.clone(), ListScope::all(Kind::Pod), async move |changes: Vec<WatchEvent>| {
+                for change in changes {
+                    kubelet.apply(change);
+                }
+                true
+            });
+        tokio::join!(watching, self.sync_pods(&cluster));
     }
 
-    fn note(&self, change: WatchEvent) {
+    fn apply(&self, change: WatchEvent) {
         match change {
             WatchEvent::Applied(key, object) => {
                 let Object::Pod(pod) = *object else { return };
                 self.pods().present.insert(key.name, pod);
             }
-            WatchEvent::Deleted(key) => drop(self.pods().present.remove(&key.name)),
+            WatchEvent::Deleted(key) => {
+                self.pods().present.remove(&key.name);
+            }
             WatchEvent::Listed(keys) => self.pods().present.retain(|_, pod| keys.contains(&pod.key)),
-            WatchEvent::Unreadable(..) | WatchEvent::Current | WatchEvent::Failed(_) => {}
+            WatchEvent::Unreadable(..) | WatchEvent::Current | WatchEvent::Progress(..) | WatchEvent::Failed(_) => {}
         }
     }
 
     /// A write that fails is made again at the next tick.
-    async fn play(&self, cluster: &Cluster) {
+    async fn sync_pods(&self, cluster: &Cluster) {
         let running = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
         loop {
             tokio::time::sleep(Duration::from_millis(250)).await;

@@ -1,7 +1,7 @@
 //! Serves the cloud over externalgrpc, to clients of either revision.
 
-use super::cloud::Cloud;
-use crate::machines::GROUP;
+use super::cloud::{Cloud, GroupIndex};
+use crate::groups::GROUP;
 use bellows_cloud_grpc::messages::{EXTERNAL_SERVICE, external as wire, kubernetes};
 use bellows_cloud_grpc::template;
 use bellows_cloud_grpc::transport::{self, Address};
@@ -11,9 +11,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use tonic::Status;
 
+/// The protocol's number for that state of an instance.
 const RUNNING: i32 = 1;
 
-/// Upstream's price expander also asks what pods are worth. These messages lead to their requests.
+/// Upstream's price expander also asks for the price of pods. These messages decode only a pod's requests.
 #[derive(Message)]
 struct PodPriceQuery {
     #[prost(message, optional, tag = "1")]
@@ -58,15 +59,18 @@ fn decode<M: Message + Default>(request: &[u8]) -> Result<M, Status> {
     M::decode(request).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
-/// Both contenders ask for the price of one hour.
+/// Both autoscalers ask for the price of one hour.
 async fn answer(cloud: Arc<Cloud>, method: &str, request: &[u8]) -> Result<Vec<u8>, Status> {
-    let find = |name: &str| cloud.groups.iter().position(|it| it.name == name).ok_or_else(|| Status::not_found(name));
+    let find = |name: &str| {
+        cloud.group_indexes().find(|&index| cloud.group(index).name == name).ok_or_else(|| Status::not_found(name))
+    };
     let asked_group = || find(&decode::<wire::AboutGroup>(request)?.id);
-    let described = |group: usize| wire::Group { id: cloud.groups[group].name.clone(), min_size: 0, max_size: 20_000 };
+    let described =
+        |group: GroupIndex| wire::Group { id: cloud.group(group).name.clone(), min_size: 0, max_size: 20_000 };
     let name_of = |node: &wire::Node| node.provider_id.trim_start_matches("bench://").to_owned();
     Ok(match method {
         "Refresh" | "Cleanup" | "GPULabel" | "GetAvailableGPUTypes" | "NodeGroupGetOptions" => Vec::new(),
-        "NodeGroups" => wire::Groups { groups: (0..cloud.groups.len()).map(described).collect() }.encode_to_vec(),
+        "NodeGroups" => wire::Groups { groups: cloud.group_indexes().map(described).collect() }.encode_to_vec(),
         "NodeGroupForNode" => {
             let node = decode::<wire::AboutNode>(request)?.node.unwrap_or_default();
             wire::FoundGroup { group: Some(cloud.group_of(&name_of(&node)).map(described).unwrap_or_default()) }
@@ -80,13 +84,13 @@ async fn answer(cloud: Arc<Cloud>, method: &str, request: &[u8]) -> Result<Vec<u
                 .encode_to_vec()
         }
         "NodeGroupTemplateNodeInfo" => {
-            let group = &cloud.groups[asked_group()?];
+            let group = cloud.group(asked_group()?);
             let amounts = [(CPU, i64::from(group.millicores)), (MEMORY, i64::from(group.mebibytes) << 20), (PODS, 110)];
-            let room: Option<Resources> = Some(amounts.into_iter().collect());
+            let resources: Option<Resources> = Some(amounts.into_iter().collect());
             let labels = serde_json::from_value(group.labels()).map_err(|error| Status::internal(error.to_string()))?;
             let node = template::write(&NodeTemplate {
-                allocatable: room.clone(),
-                capacity: room,
+                allocatable: resources.clone(),
+                capacity: resources,
                 labels,
                 ..NodeTemplate::default()
             });
@@ -94,24 +98,28 @@ async fn answer(cloud: Arc<Cloud>, method: &str, request: &[u8]) -> Result<Vec<u
         }
         "PricingNodePrice" => {
             let node = decode::<wire::PriceQuery>(request)?.node.unwrap_or_default();
-            wire::Price { amount: cloud.groups[find(node.labels.get(GROUP).map_or("", String::as_str))?].price }
+            wire::Price { amount: cloud.group(find(node.labels.get(GROUP).map_or("", String::as_str))?).price }
                 .encode_to_vec()
         }
         "PricingPodPrice" => {
             let spec = decode::<PodPriceQuery>(request)?.pod.and_then(|pod| pod.spec).unwrap_or_default();
-            let requests = spec.containers.into_iter().filter_map(|it| it.resources).flat_map(|it| it.requests);
-            let worth = |(name, quantity): (String, kubernetes::Quantity)| {
+            let requests = spec
+                .containers
+                .into_iter()
+                .filter_map(|container| container.resources)
+                .flat_map(|resources| resources.requests);
+            let price_of = |(name, quantity): (String, kubernetes::Quantity)| {
                 let amount = Resources::parse_amount(&name, &quantity.text).unwrap_or_default() as f64;
-                crate::machines::price(
+                crate::groups::price(
                     if name == CPU { amount / 1000.0 } else { 0.0 },
                     if name == MEMORY { amount / f64::from(1 << 30) } else { 0.0 },
                 )
             };
-            wire::Price { amount: requests.map(worth).sum() }.encode_to_vec()
+            wire::Price { amount: requests.map(price_of).sum() }.encode_to_vec()
         }
         "NodeGroupIncreaseSize" => {
             let wire::Resize { id, delta } = decode(request)?;
-            cloud.clone().grow(find(&id)?, delta.max(0) as usize);
+            cloud.clone().increase_size(find(&id)?, delta.max(0) as usize);
             Vec::new()
         }
         "NodeGroupDeleteNodes" => {

@@ -1,4 +1,4 @@
-//! The yardstick: the least that any reader of a snapshot has to do.
+//! The baseline: the least that any reader of a snapshot has to do.
 
 use anyhow::Result;
 use serde::Deserialize;
@@ -53,7 +53,7 @@ pub fn seconds(file: &Path) -> Result<f64> {
         std::hint::black_box((
             &metadata.name,
             &metadata.labels,
-            spec.containers.first().map(|it| &it.resources.requests),
+            spec.containers.first().map(|container| &container.resources.requests),
         ));
     }
     Ok(seconds)

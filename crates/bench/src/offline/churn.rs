@@ -1,7 +1,7 @@
 //! Replays pod churn and relists at a live dry run, faster than a real API server could.
 
 use crate::apps::App;
-use crate::machines::{Group, ZONES, cloud_file};
+use crate::groups::{Group, ZONES, cloud_file};
 use crate::print_heading;
 use crate::usage::mebibytes;
 use anyhow::{Context, Result};
@@ -68,20 +68,23 @@ async fn answer(State(replay): State<Arc<Replay>>, uri: Uri, Query(query): Query
         "nodes" => 0..replay.nodes,
         _ => 0..0,
     };
-    let first = query.get("continue").and_then(|it| it.parse().ok()).unwrap_or(all.start);
+    let first = query.get("continue").and_then(|token| token.parse().ok()).unwrap_or(all.start);
     let end = all.end.min(first + PAGE);
-    let item =
-        |it: usize| if resource == "pods" { replay.pod(it, true) } else { replay.group.node(&format!("node-{it}")) };
+    let item = |number: usize| {
+        if resource == "pods" { replay.pod(number, true) } else { replay.group.node(&format!("node-{number}")) }
+    };
     let metadata = json!({"resourceVersion": "1", "continue": (end < all.end).then(|| end.to_string())});
     json!({"metadata": metadata, "items": (first..end).map(item).collect::<Vec<_>>()}).to_string().into()
 }
 
 pub async fn churn(binary: &Path, nodes: usize) -> Result<()> {
     let (sender, events) = mpsc::channel(64);
-    let (group, events) = (Group::new("any", 8, 4, ZONES[0]), Arc::new(Mutex::new(events)));
+    let group = Group::new("any", 8, 4, ZONES[0]);
+    let events = Arc::new(Mutex::new(events));
     let replay = Arc::new(Replay { group, nodes, events, oldest_pod: 0.into(), pod_watches: 0.into() });
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let (scratch, server) = (tempfile::tempdir()?, format!("http://{}", listener.local_addr()?));
+    let scratch = tempfile::tempdir()?;
+    let server = format!("http://{}", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer).with_state(replay.clone())).into_future());
 
     let kubeconfig = json!({
@@ -96,6 +99,7 @@ pub async fn churn(binary: &Path, nodes: usize) -> Result<()> {
     let bellows = Process::spawn(&mut command, &scratch.path().join("bellows.log"))?;
 
     print_heading(&format!("{} pods", nodes * PODS_PER_NODE), &["Memory", "Peak so far"]);
+    // With `watches_before`, it first waits for one more watch of pods, which shows that a list has been read.
     let report = async |moment: &str, watches_before: Option<usize>| {
         let usage = |field| mebibytes(bellows.id(), field).with_context(|| bellows.log_tail(5));
         while Some(replay.pod_watches.load(SeqCst)) == watches_before {
@@ -112,8 +116,12 @@ pub async fn churn(binary: &Path, nodes: usize) -> Result<()> {
     for turnover in 1..=3 {
         let window = replay.window();
         for (old, new) in window.clone().zip(window.end..) {
-            let lines = [("ADDED", new, false), ("MODIFIED", new, true), ("DELETED", old, true)];
-            sender.send(lines.map(|(kind, pod, is_bound)| event(kind, replay.pod(pod, is_bound))).concat()).await?;
+            let lines = [
+                event("ADDED", replay.pod(new, false)),
+                event("MODIFIED", replay.pod(new, true)),
+                event("DELETED", replay.pod(old, true)),
+            ];
+            sender.send(lines.concat()).await?;
         }
         replay.oldest_pod.store(window.end, SeqCst);
         report(&format!("After every pod is replaced, {turnover}×"), None).await?;

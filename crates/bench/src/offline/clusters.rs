@@ -1,7 +1,7 @@
 //! Writes the snapshots that the offline benchmarks read.
 
-use crate::apps::{App, Habit, storage, storage_class};
-use crate::machines::{DRIVER, Group, ZONE, ZONES, cloud_file};
+use crate::apps::{App, Constraint, Demand, storage, storage_class};
+use crate::groups::{DRIVER, Group, ZONE, ZONES, cloud_file};
 use anyhow::Result;
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -15,6 +15,13 @@ pub struct Input {
     folder: TempDir,
     list: BufWriter<File>,
     pods: usize,
+}
+
+/// Where a pod is bound.
+#[derive(Clone, Copy)]
+struct Placement<'a> {
+    node: &'a str,
+    zone: &'a str,
 }
 
 impl Input {
@@ -35,13 +42,15 @@ impl Input {
         Ok(serde_json::to_writer(&mut self.list, object)?)
     }
 
-    /// `home` is a node and its zone.
-    fn add_pod(&mut self, app: &App, home: Option<(&str, &str)>) -> Result<()> {
+    /// Without a placement the pod is pending.
+    fn add_pod(&mut self, app: &App, placement: Option<Placement>) -> Result<()> {
         self.pods += 1;
-        if app.habit == Habit::HasVolume {
-            storage(self.pods, home.map(|it| it.1)).iter().try_for_each(|object| self.add(object))?;
+        if app.constraint == Constraint::HasVolume {
+            for object in storage(self.pods, placement.map(|placement| placement.zone)) {
+                self.add(&object)?;
+            }
         }
-        self.add(&app.stored_pod(self.pods, home.map(|it| it.0)))
+        self.add(&app.stored_pod(self.pods, placement.map(|placement| placement.node)))
     }
 
     fn finish(mut self) -> Result<Self> {
@@ -51,11 +60,13 @@ impl Input {
     }
 }
 
-/// No nodes, and so many pods of each app.
-pub fn pending(groups: &[Group], demand: &[(App, usize)]) -> Result<Input> {
+/// A cluster with no nodes, in which all of `demands` is pending.
+pub fn pending(groups: &[Group], demands: &[Demand]) -> Result<Input> {
     let mut input = Input::new(groups)?;
-    for (app, pods) in demand {
-        (0..*pods).try_for_each(|_| input.add_pod(app, None))?;
+    for demand in demands {
+        for _ in 0..demand.replicas {
+            input.add_pod(&demand.app, None)?;
+        }
     }
     input.finish()
 }
@@ -65,20 +76,19 @@ pub fn busy(nodes: usize, seed: u64) -> Result<Input> {
     let mut rng = Rng::with_seed(seed);
     let [services, batch] = ["services", "batch"].map(|pool| Group::catalog(pool, &[8, 16, 32], &ZONES));
     let mut input = Input::new(&[services.as_slice(), &batch].concat())?;
-    let app = |name: String, sizes: &[u32], rng: &mut Rng| App::random(name, sizes, rng).with_random_habit(rng);
+    let app = |name: String, sizes: &[u32], rng: &mut Rng| App::random(name, sizes, rng).with_random_constraint(rng);
     let running: Vec<App> =
-        (0..nodes.max(50)).map(|it| app(format!("web-{it}"), &[100, 250, 500, 750], &mut rng)).collect();
+        (0..nodes.max(50)).map(|number| app(format!("web-{number}"), &[100, 250, 500, 750], &mut rng)).collect();
     for (number, group) in services.iter().cycle().take(nodes).enumerate() {
         let name = format!("node-{number}");
         input.add(&group.node(&name))?;
         let drivers = json!([{"name": DRIVER, "nodeID": name, "topologyKeys": [ZONE], "allocatable": {"count": 25}}]);
         input.add(&json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": name}, "spec": {"drivers": drivers}}))?;
         let percent = if number % 6 == 0 { 20 } else { 90 };
-        let mut room = (group.millicores * percent / 100, group.mebibytes * percent / 100);
+        let mut free = group.percent_of_a_node(percent);
         for app in rng.choose_multiple(&running, 48) {
-            if let Some(left) = room.0.checked_sub(app.millicores).zip(room.1.checked_sub(app.mebibytes)) {
-                room = left;
-                input.add_pod(app, Some((&name, group.zone)))?;
+            if free.reserve(app) {
+                input.add_pod(app, Some(Placement { node: &name, zone: group.zone }))?;
             }
         }
     }
@@ -91,7 +101,9 @@ pub fn busy(nodes: usize, seed: u64) -> Result<Input> {
     for number in 0..nodes / 50 {
         let job = app(format!("job-{number}"), &[1000, 1500, 2000, 3000, 4000, 6000], &mut rng);
         let job = App { pool: (number % 4 > 0).then_some("batch"), ..job };
-        (0..100).try_for_each(|_| input.add_pod(&job, None))?;
+        for _ in 0..100 {
+            input.add_pod(&job, None)?;
+        }
     }
     input.finish()
 }

@@ -1,6 +1,6 @@
 //! One timed dry run.
 
-use crate::machines::Group;
+use crate::groups::Group;
 use crate::usage::mebibytes;
 use anyhow::{Result, ensure};
 use bellows_testbed::Process;
@@ -46,7 +46,7 @@ impl Plan {
 
     pub fn price(&self, groups: &[Group]) -> f64 {
         let price = |name: &str| groups.iter().find(|group| group.name == name).map_or(f64::NAN, |group| group.price);
-        self.scale_up.iter().map(|it| price(&it.node_group) * f64::from(it.delta)).sum()
+        self.scale_up.iter().map(|scale_up| price(&scale_up.node_group) * f64::from(scale_up.delta)).sum()
     }
 }
 
@@ -54,7 +54,8 @@ pub fn dry_run(binary: &Path, input: &Path) -> Result<Run> {
     let mut command = Command::new(binary);
     command.args(["--dry-run", "--cloud-provider=fake", "--expander=price", "--output=json"]);
     command.arg("--snapshot").arg(input.join("cluster.json")).arg("--cloud-config").arg(input.join("cloud.yaml"));
-    let (scratch, started) = (tempfile::tempdir()?, Instant::now());
+    let scratch = tempfile::tempdir()?;
+    let started = Instant::now();
     let mut process = Process::spawn(&mut command, &scratch.path().join("bellows.log"))?;
     let mut peak_mebibytes = 0.0;
     let status = loop {

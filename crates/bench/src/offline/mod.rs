@@ -8,8 +8,8 @@ mod dry_run;
 
 pub use churn::churn;
 
-use crate::apps::{App, Habit, uneven};
-use crate::machines::{Group, ZONES};
+use crate::apps::{App, Constraint, Demand, uneven};
+use crate::groups::{Group, ZONES};
 use crate::print_heading;
 use crate::usage::median;
 use anyhow::{Result, ensure};
@@ -18,26 +18,33 @@ use dry_run::dry_run;
 use fastrand::Rng;
 use std::path::Path;
 
+/// Odd, so that the median is one of the runs.
 const REPEATS: usize = 5;
 
 pub fn large(binary: &Path, nodes: usize, seed: u64, given: Option<&Path>) -> Result<()> {
-    let generated = if given.is_some() { vec![] } else { vec![nodes / 10, nodes] };
-    let generated: Vec<Input> =
-        generated.into_iter().map(|nodes| clusters::busy(nodes, seed)).collect::<Result<_>>()?;
+    let generated = match given {
+        Some(_) => Vec::new(),
+        None => vec![clusters::busy(nodes / 10, seed)?, clusters::busy(nodes, seed)?],
+    };
     print_heading("Nodes", &["Bare JSON pass", "Whole dry run", "Planning", "Peak memory"]);
     for folder in generated.iter().map(Input::folder).chain(given) {
         // In turns, so that a busy moment slows both.
-        let pair = |_| Ok((bare::seconds(&folder.join("cluster.json"))?, dry_run(binary, folder)?));
-        let (bare, runs): (Vec<f64>, Vec<_>) = (0..REPEATS).map(pair).collect::<Result<_>>()?;
+        let mut bare = Vec::new();
+        let mut runs = Vec::new();
+        for _ in 0..REPEATS {
+            bare.push(bare::seconds(&folder.join("cluster.json"))?);
+            runs.push(dry_run(binary, folder)?);
+        }
         let bare = median(bare);
-        let of = |figure: fn(&dry_run::Run) -> f64| median(runs.iter().map(figure).collect());
-        let (whole, planning) = (of(|it| it.seconds), of(|it| it.plan.stats.plan_ms));
+        let median_of = |figure: fn(&dry_run::Run) -> f64| median(runs.iter().map(figure).collect());
+        let whole = median_of(|run| run.seconds);
+        let planning = median_of(|run| run.plan.stats.plan_ms);
         println!(
             "| {} | {bare:.2} s | {whole:.2} s ({:.2}×) | {planning:.0} ms ({:.2}×) | {:.0} MiB |",
             runs[0].plan.nodes(),
             whole / bare,
             planning / 1000.0 / bare,
-            of(|it| it.peak_mebibytes)
+            median_of(|run| run.peak_mebibytes)
         );
     }
     Ok(())
@@ -48,12 +55,16 @@ pub fn packing(binary: &Path, pods: usize, first_seed: u64) -> Result<()> {
     let groups = Group::catalog("any", &[4, 8, 16], &ZONES[..1]);
     for seed in first_seed..first_seed + 6 {
         let mut rng = Rng::with_seed(seed);
-        let app = |it| App::random(format!("app-{it}"), &[250, 500, 750, 1000, 1500, 2000, 3000, 4000, 6000], &mut rng);
+        let app = |number| {
+            App::random(format!("app-{number}"), &[250, 500, 750, 1000, 1500, 2000, 3000, 4000, 6000], &mut rng)
+        };
         let apps: Vec<App> = (0..30).map(app).collect();
-        let demand: Vec<(App, usize)> = apps.into_iter().zip(uneven(pods, 30, &mut rng)).collect();
+        let demand: Vec<Demand> =
+            apps.into_iter().zip(uneven(pods, 30, &mut rng)).map(|(app, replicas)| Demand { app, replicas }).collect();
         let plan = dry_run(binary, clusters::pending(&groups, &demand)?.folder())?.plan;
         ensure!(plan.unschedulable.is_empty(), "seed {seed}: {} pods got no node", plan.unschedulable.len());
-        let (price, bound) = (plan.price(&groups), bound::lowest_price(&groups, &demand)?);
+        let price = plan.price(&groups);
+        let bound = bound::lowest_price(&groups, &demand)?;
         let above = (price / bound - 1.0) * 100.0;
         println!("| {seed} | ${price:.2} | ${bound:.2} | {above:.2}% | {:.0} ms |", plan.stats.plan_ms);
     }
@@ -66,24 +77,32 @@ pub fn hard(binary: &Path, pods: usize, seed: u64) -> Result<()> {
         App::plain(format!("app-{number}"), millicores, rng.u32(millicores..millicores * 8))
     }
     type Maker = fn(usize, &mut Rng) -> App;
-    let apart: Maker = |number, rng| App { habit: Habit::OnePerNode, ..unique(number, rng) };
-    let homeless: Maker = |number, rng| App { pool: Some("none"), ..unique(number, rng) };
+    struct Case<'a> {
+        title: &'a str,
+        groups: &'a [Group],
+        make: Maker,
+        replicas: usize,
+    }
+    let apart: Maker = |number, rng| App { constraint: Constraint::OnePerNode, ..unique(number, rng) };
+    let unschedulable: Maker = |number, rng| App { pool: Some("none"), ..unique(number, rng) };
     let usual = Group::catalog("any", &[8, 16, 32], &ZONES);
     let sizes: Vec<u32> = (4..60).collect();
     let many = &Group::catalog("any", &sizes, &ZONES)[..500];
-    let situations: [(&str, &[Group], Maker, usize); 6] = [
-        ("Every pod a different shape", &usual, unique, 1),
-        ("Hostname anti-affinity, 10 pods to an app", &usual, apart, 10),
-        ("Hostname anti-affinity, all one app", &usual, apart, usize::MAX),
-        ("500 groups", many, unique, 100),
-        ("Pods that can never run, 100 to an app", &usual, homeless, 100),
-        ("Pods that can never run, all different", &usual, homeless, 1),
+    let cases = [
+        Case { title: "Every pod a different shape", groups: &usual, make: unique, replicas: 1 },
+        Case { title: "Hostname anti-affinity, 10 pods to an app", groups: &usual, make: apart, replicas: 10 },
+        Case { title: "Hostname anti-affinity, all one app", groups: &usual, make: apart, replicas: usize::MAX },
+        Case { title: "500 groups", groups: many, make: unique, replicas: 100 },
+        Case { title: "Pods that can never run, 100 to an app", groups: &usual, make: unschedulable, replicas: 100 },
+        Case { title: "Pods that can never run, all different", groups: &usual, make: unschedulable, replicas: 1 },
     ];
     print_heading("Planning time", &[&format!("{} pods", pods / 10), &format!("{pods} pods")]);
-    for (title, groups, make, replicas) in situations {
+    for Case { title, groups, make, replicas } in cases {
         let milliseconds = |pods: usize| {
-            let (mut rng, replicas) = (Rng::with_seed(seed), replicas.min(pods).max(1));
-            let demand: Vec<_> = (0..pods / replicas).map(|it| (make(it, &mut rng), replicas)).collect();
+            let mut rng = Rng::with_seed(seed);
+            let replicas = replicas.min(pods).max(1);
+            let demand: Vec<_> =
+                (0..pods / replicas).map(|number| Demand { app: make(number, &mut rng), replicas }).collect();
             let input = clusters::pending(groups, &demand)?;
             let runs = (0..3).map(|_| Ok(dry_run(binary, input.folder())?.plan.stats.plan_ms));
             runs.collect::<Result<_>>().map(median)

@@ -23,9 +23,9 @@ pub enum Fault {
 #[derive(Default)]
 pub struct Account {
     pub groups: BTreeMap<String, Group>,
-    /// While it is set, reads show this instead.
+    /// While it is set, reads show this in place of `groups`, as if they lagged.
     pub stale: Option<BTreeMap<String, Group>>,
-    /// By action: what strikes its next calls.
+    /// By action: the faults of its next calls, one for each.
     pub faults: BTreeMap<&'static str, VecDeque<Fault>>,
     /// By action: the body to answer with.
     pub answers: BTreeMap<&'static str, String>,
@@ -74,8 +74,10 @@ impl FakeAws {
     }
 
     async fn answer(&self, request: Request) -> (StatusCode, String) {
-        let target =
-            request.headers().get("x-amz-target").and_then(|it| Some(it.to_str().ok()?.rsplit('.').next()?.to_owned()));
+        let target = request
+            .headers()
+            .get("x-amz-target")
+            .and_then(|header| Some(header.to_str().ok()?.rsplit('.').next()?.to_owned()));
         let body = axum::body::to_bytes(request.into_body(), 1 << 20).await.unwrap_or_default();
         let parameters: Parameters = form_urlencoded::parse(&body).into_owned().collect();
         let action = target.or(parameters.get("Action").cloned()).unwrap_or("DescribeNodegroup".into());

@@ -1,6 +1,7 @@
 //! The Auto Scaling actions.
 
 use super::{Account, Parameters};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 /// Small, so that every test pages.
@@ -26,9 +27,10 @@ pub struct Group {
     /// Launches in these fail.
     pub full_zones: Vec<&'static str>,
     pub failures: Vec<String>,
-    /// Machines that AWS ended by its own choice, since desired capacity fell below them.
+    /// Instances that AWS terminated by its own choice, since desired capacity fell below them.
     pub victims: Vec<String>,
-    launches: Vec<(String, String)>,
+    /// By client token: the answer to `LaunchInstances`, which a repeated call gets again.
+    launches: BTreeMap<String, String>,
 }
 
 fn tag(name: &str, content: impl Display) -> String {
@@ -54,13 +56,13 @@ impl Group {
         id
     }
 
-    /// Brings the machines in line with desired capacity, as AWS does.
+    /// Brings the instances in line with desired capacity, as AWS does.
     pub fn reconcile(&mut self) {
-        let living = |group: &Self| group.instances.iter().filter(|it| it.state == "InService").count();
-        while living(self) > self.desired {
+        let in_service = |group: &Self| group.instances.iter().filter(|instance| instance.state == "InService").count();
+        while in_service(self) > self.desired {
             self.victims.push(self.instances.remove(0).id);
         }
-        while living(self) < self.desired {
+        while in_service(self) < self.desired {
             let Some(&zone) = self.zones.iter().find(|zone| !self.full_zones.contains(zone)) else {
                 let fields = [
                     tag("Description", "Launching a new EC2 instance"),
@@ -78,12 +80,14 @@ impl Group {
     }
 
     fn xml(&self, name: &str) -> String {
-        let instance = |it: &Instance| {
-            tag("InstanceId", &it.id) + &tag("AvailabilityZone", it.zone) + &tag("LifecycleState", it.state)
+        let instance = |instance: &Instance| {
+            tag("InstanceId", &instance.id)
+                + &tag("AvailabilityZone", instance.zone)
+                + &tag("LifecycleState", instance.state)
         };
         let market = self
             .on_demand_percentage
-            .map(|it| tag("InstancesDistribution", tag("OnDemandPercentageAboveBaseCapacity", it)));
+            .map(|percent| tag("InstancesDistribution", tag("OnDemandPercentageAboveBaseCapacity", percent)));
         let template =
             tag("LaunchTemplateSpecification", tag("LaunchTemplateName", name)) + &list("Overrides", [&self.machine]);
         [
@@ -102,13 +106,11 @@ impl Group {
 
     fn launch_instances(&mut self, parameters: &Parameters) -> Option<String> {
         let token = parameters.get("ClientToken")?;
-        if let Some((_, answer)) = self.launches.iter().find(|(known, _)| known == token) {
+        if let Some(answer) = self.launches.get(token) {
             return Some(answer.clone());
         }
-        let zone = *self
-            .zones
-            .iter()
-            .find(|zone| parameters.get("AvailabilityZones.member.1").is_some_and(|it| it == **zone))?;
+        let asked_zone = parameters.get("AvailabilityZones.member.1")?;
+        let zone = *self.zones.iter().find(|zone| *zone == asked_zone)?;
         let answer = if self.full_zones.contains(&zone) {
             list("Errors", [tag("ErrorCode", "InsufficientInstanceCapacity") + &tag("ErrorMessage", "none left")])
         } else {
@@ -116,7 +118,7 @@ impl Group {
             self.desired += count;
             list("Instances", [list("InstanceIds", (0..count).map(|_| self.launch(zone)).collect::<Vec<_>>())])
         };
-        self.launches.push((token.clone(), answer.clone()));
+        self.launches.insert(token.clone(), answer.clone());
         Some(answer)
     }
 }
@@ -137,7 +139,8 @@ impl Account {
             }
             "TerminateInstanceInAutoScalingGroup" => {
                 for group in self.groups.values_mut() {
-                    for instance in group.instances.iter_mut().filter(|it| Some(&it.id) == parameters.get("InstanceId"))
+                    for instance in
+                        group.instances.iter_mut().filter(|instance| Some(&instance.id) == parameters.get("InstanceId"))
                     {
                         instance.state = "Terminating";
                         group.desired = group
@@ -161,7 +164,10 @@ impl Account {
             .collect();
         let filter = parameters.get("Filters.member.1.Name").zip(parameters.get("Filters.member.1.Values.member.1"));
         let is_wanted = |(name, group): &(&String, &Group)| match filter {
-            Some((key, value)) => group.tags.iter().any(|it| key.strip_prefix("tag:") == Some(&it.0) && *value == it.1),
+            Some((key, value)) => group
+                .tags
+                .iter()
+                .any(|(tag_key, tag_value)| key.strip_prefix("tag:") == Some(tag_key) && value == tag_value),
             None => names.is_empty() || names.contains(name),
         };
         let found: Vec<_> = self.stale.as_ref().unwrap_or(&self.groups).iter().filter(is_wanted).collect();

@@ -37,18 +37,19 @@ impl Kind {
     fn kind(&self, args: &[&str]) -> Result<Command> {
         let mut command = Tool::KIND.command()?;
         command.args(args).args(["--name", &self.name]).env("KUBECONFIG", self.kubeconfig());
-        command.envs(self.network.iter().map(|network| ("KIND_EXPERIMENTAL_DOCKER_NETWORK", &network.name)));
+        if let Some(network) = &self.network {
+            command.env("KIND_EXPERIMENTAL_DOCKER_NETWORK", &network.name);
+        }
         Ok(command)
     }
 
     /// An internal network publishes no port, but the host reaches the node's own address.
     fn use_the_nodes_address(&self) -> Result<()> {
-        let (format, node) = (
-            "--format={{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}",
-            format!("{}-control-plane", self.name),
-        );
+        let format = "--format={{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}";
+        let node = format!("{}-control-plane", self.name);
         let address = output_of(Command::new("docker").args(["inspect", format, &node]))?;
-        let (cluster, server) = (format!("kind-{}", self.name), format!("--server=https://{}:6443", address.trim()));
+        let cluster = format!("kind-{}", self.name);
+        let server = format!("--server=https://{}:6443", address.trim());
         let mut kubectl = Tool::KUBECTL.command()?;
         run(kubectl.env("KUBECONFIG", self.kubeconfig()).args(["config", "set-cluster", &cluster, &server]))
     }
@@ -74,7 +75,8 @@ impl RealCluster for Kind {
     }
 
     fn save_logs(&self, folder: &Path) -> Result<()> {
-        output_of(self.kind(&["export", "logs"])?.arg(folder)).map(drop)
+        output_of(self.kind(&["export", "logs"])?.arg(folder))?;
+        Ok(())
     }
 }
 

@@ -1,3 +1,5 @@
+//! The Docker network of a real node's pods.
+
 use anyhow::{Context, Result};
 use bellows_testbed::output_of;
 use std::net::Ipv4Addr;

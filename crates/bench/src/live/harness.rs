@@ -1,8 +1,8 @@
-//! A control plane, a cloud and its kubelets, ready for a contender.
+//! A control plane, a cloud and its kubelets, ready for an autoscaler to be measured.
 
 use super::cloud::Cloud;
 use super::kubelet::Kubelet;
-use crate::machines::Group;
+use crate::groups::Group;
 use anyhow::{Context, Result, ensure};
 use bellows_e2e::Cluster;
 use bellows_testbed::{ControlPlane, Process, Setup, free_port};
@@ -14,9 +14,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 
-const PATIENCE: Duration = Duration::from_mins(15);
+/// Only there to end a run that is stuck.
+const TIMEOUT: Duration = Duration::from_mins(15);
 
-pub struct Ring {
+pub struct Harness {
     pub cluster: Cluster,
     pub cloud: Arc<Cloud>,
     pub kubelet: Arc<Kubelet>,
@@ -25,13 +26,13 @@ pub struct Ring {
     control_plane: ControlPlane,
 }
 
-impl Ring {
+impl Harness {
     /// Nothing schedules or runs pods.
     pub async fn bare(groups: Vec<Group>, boot: Duration) -> Result<Self> {
         let control_plane = ControlPlane::start(Setup { bare: true, ..Setup::default() })?;
         let cluster = Cluster::connect(&control_plane.kubeconfig(), "default").await?;
-        let (cloud, address) =
-            (Arc::new(Cloud::new(groups, cluster.clone(), boot)), format!("127.0.0.1:{}", free_port()));
+        let cloud = Arc::new(Cloud::new(groups, cluster.clone(), boot));
+        let address = format!("127.0.0.1:{}", free_port());
         std::fs::write(control_plane.folder().join("cloud.yaml"), format!("address: {address}\n"))?;
         let mut tasks = JoinSet::new();
         tasks.spawn(super::protocol::serve(cloud.clone(), address.parse().map_err(anyhow::Error::msg)?));
@@ -39,12 +40,12 @@ impl Ring {
     }
 
     pub async fn with_scheduler(groups: Vec<Group>, boot: Duration) -> Result<Self> {
-        let mut ring = Self::bare(groups, boot).await?;
+        let mut harness = Self::bare(groups, boot).await?;
         let replica_sets = ["--controllers=replicaset".into()];
-        ring.controllers.push(ring.control_plane.start_scheduler(&[])?);
-        ring.controllers.push(ring.control_plane.start_client("kube-controller-manager", &replica_sets)?);
-        ring.tasks.spawn(ring.kubelet.clone().run(ring.cluster.clone()));
-        Ok(ring)
+        harness.controllers.push(harness.control_plane.start_scheduler(&[])?);
+        harness.controllers.push(harness.control_plane.start_client("kube-controller-manager", &replica_sets)?);
+        harness.tasks.spawn(harness.kubelet.clone().run(harness.cluster.clone()));
+        Ok(harness)
     }
 
     pub async fn create_all(&self, objects: impl IntoIterator<Item = Value>) -> Result<()> {
@@ -52,7 +53,7 @@ impl Ring {
         creations.buffer_unordered(16).try_for_each(async |_| Ok(())).await
     }
 
-    /// With no environment, so that no other cluster or cloud is in its reach.
+    /// Starts an autoscaler with an empty environment, so that it can reach no other cluster or cloud.
     pub fn start(&self, binary: &Path, flags: &[&str]) -> Result<Process> {
         let mut command = Command::new(std::path::absolute(binary)?);
         command
@@ -67,7 +68,7 @@ impl Ring {
     pub async fn until(&self, what: &str, holds: impl Fn() -> bool) -> Result<()> {
         let started = Instant::now();
         while !holds() {
-            ensure!(started.elapsed() < PATIENCE, "it never came about that {what}");
+            ensure!(started.elapsed() < TIMEOUT, "timed out waiting until {what}");
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         Ok(())
@@ -78,16 +79,17 @@ impl Ring {
     }
 
     /// Seconds from a moment to the first request for a node after it.
-    pub async fn until_growth(&self, since: Instant) -> Result<f64> {
-        self.until("a node is asked for", || self.cloud.first_growth(since).is_some()).await?;
-        Ok((self.cloud.first_growth(since).context("no node was asked for")? - since).as_secs_f64())
+    pub async fn until_scale_up(&self, since: Instant) -> Result<f64> {
+        self.until("a node is asked for", || self.cloud.first_scale_up(since).is_some()).await?;
+        Ok((self.cloud.first_scale_up(since).context("no node was asked for")? - since).as_secs_f64())
     }
 
-    /// Does what the scheduler would, once the node that was bought for a pod is up.
-    pub async fn settle_on_newest_node(&self, pod: &str) -> Result<()> {
+    /// Does what the scheduler would, once the node that was launched for a pod is up.
+    pub async fn bind_to_newest_node(&self, pod: &str) -> Result<()> {
         let node = self.cloud.newest_node().context("there is no node")?;
         bellows_e2e::eventually("the node is up", async || self.cluster.get("Node", &node).await.map(|_| true)).await?;
         let binding = json!({"kind": "Binding", "metadata": {"name": pod}, "target": {"kind": "Node", "name": node}});
-        self.cluster.create(binding).await.map(drop)
+        self.cluster.create(binding).await?;
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! Node groups, priced like EC2's compute, general and memory families.
 
+use crate::apps::App;
 use serde_json::{Value, json};
 
 pub const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
@@ -8,6 +9,26 @@ pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const GROUP: &str = "bellows.dev/node-group";
 pub const DRIVER: &str = "disk.csi.bellows.dev";
 
+/// An amount of CPU and memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    pub millicores: u32,
+    pub mebibytes: u32,
+}
+
+impl Capacity {
+    /// Subtracts the requests of one pod of `app`. Returns false, and changes nothing, if the pod does not fit.
+    pub fn reserve(&mut self, app: &App) -> bool {
+        if app.millicores > self.millicores || app.mebibytes > self.mebibytes {
+            return false;
+        }
+        self.millicores -= app.millicores;
+        self.mebibytes -= app.mebibytes;
+        true
+    }
+}
+
+/// A node group in one zone. Its sizes are a node's allocatable resources, and its price is in dollars an hour.
 #[derive(Clone, Debug)]
 pub struct Group {
     pub name: String,
@@ -32,8 +53,19 @@ impl Group {
 
     /// Three families in each of the sizes and zones.
     pub fn catalog(pool: &'static str, sizes: &[u32], zones: &[&'static str]) -> Vec<Self> {
-        let kinds = sizes.iter().flat_map(|&cores| [2, 4, 8].map(|memory| (cores, memory)));
-        kinds.flat_map(|(cores, memory)| zones.iter().map(move |zone| Self::new(pool, cores, memory, zone))).collect()
+        let mut groups = Vec::new();
+        for &cores in sizes {
+            for gibibytes_per_core in [2, 4, 8] {
+                for zone in zones {
+                    groups.push(Self::new(pool, cores, gibibytes_per_core, zone));
+                }
+            }
+        }
+        groups
+    }
+
+    pub fn percent_of_a_node(&self, percent: u32) -> Capacity {
+        Capacity { millicores: self.millicores * percent / 100, mebibytes: self.mebibytes * percent / 100 }
     }
 
     pub fn allocatable(&self) -> Value {

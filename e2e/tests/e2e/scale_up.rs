@@ -1,13 +1,13 @@
-//! Growing, and what a cloud or an API server can do to it.
+//! Scaling up, also while the cloud or the API server fails.
 
-use crate::GROWING;
+use crate::SCALING_UP;
 use anyhow::Result;
 use bellows_e2e::{Scenario, eventually, throughout};
 use bellows_testbed::Setup;
 use serde_json::json;
 
 #[tokio::test]
-async fn grows_from_zero_and_shrinks_to_zero() -> Result<()> {
+async fn scales_up_from_zero_and_down_to_zero() -> Result<()> {
     Scenario::run(async |s| {
         let mut bellows = s.bellows(&[s.group("web", json!({"delays": {"boot": "4s"}}))], &[])?;
         let mut agent =
@@ -23,7 +23,7 @@ async fn grows_from_zero_and_shrinks_to_zero() -> Result<()> {
 
         s.cluster.scale("Deployment", "web", 0).await?;
         s.until_nodes(0).await?;
-        assert_eq!(bellows.logged("removing a node").len(), 4, "no node was bought beyond those four");
+        assert_eq!(bellows.logged("removing a node").len(), 4, "no node was launched beyond those four");
         assert!(bellows.terminate().await?.success());
         Ok(())
     })
@@ -52,7 +52,7 @@ async fn pods_move_on_from_groups_that_cannot_deliver() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_machine_that_never_joins_is_removed_by_id() -> Result<()> {
+async fn an_instance_that_never_registers_is_removed_by_id() -> Result<()> {
     Scenario::run(async |s| {
         let flags = ["--max-node-provision-time=8s", "--initial-node-group-backoff-duration=2s"];
         let bellows = s.bellows(&[s.group("web", json!({"faults": {"neverJoin": 1}}))], &flags)?;
@@ -77,14 +77,14 @@ async fn a_request_that_timed_out_but_took_effect_is_not_repeated() -> Result<()
         s.create(s.deployment("web", 1, "3")).await?;
         s.until_running("web", 1).await?;
         assert_eq!(bellows.logged("may or may not have taken effect").len(), 1);
-        assert_eq!((bellows.logged(GROWING).len(), bellows.logged("backing a group off").len()), (1, 0));
+        assert_eq!((bellows.logged(SCALING_UP).len(), bellows.logged("backing a group off").len()), (1, 0));
         Ok(())
     })
     .await
 }
 
 #[tokio::test]
-async fn rides_out_a_restart_of_the_api_server() -> Result<()> {
+async fn survives_a_restart_of_the_api_server() -> Result<()> {
     Scenario::run_on_own(Setup::default(), async |s| {
         let direct = format!("--kubeconfig={}", s.kubeconfig.display());
         let bellows = s.bellows(&[s.group("web", json!({}))], &[&direct, "--scale-down-unneeded-time=8s"])?;
