@@ -1,6 +1,7 @@
 //! Each test runs the built binary against a real API server, scheduler and controller manager.
 #![cfg(test)]
 
+mod api_client;
 mod aws;
 mod bindings;
 mod differential;

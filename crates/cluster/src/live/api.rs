@@ -1,33 +1,46 @@
+//! The interface through which the actors read and write the cluster. The simulation implements it too.
+
 use super::{Event, Lease, ListScope, NodeEdit, WatchEvent};
 use async_trait::async_trait;
 use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, thiserror::Error)]
+/// A request to the API server that failed.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("cannot {action}: {cause}")]
 pub struct ApiError {
+    /// What was attempted, such as "list pods".
     pub action: String,
     pub cause: String,
     /// The HTTP status, if the server answered. Without one, a write may or may not have happened.
     pub status: Option<u16>,
 }
 
+impl ApiError {
+    pub(super) fn without_status(action: &str, cause: impl ToString) -> Self {
+        Self { action: action.into(), cause: cause.to_string(), status: None }
+    }
+}
+
+/// The Eviction API's answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Eviction {
     /// The pod is terminating, or was gone already.
     Granted,
-    /// A disruption budget says not now.
+    /// A 429, with the server's message: a PodDisruptionBudget does not allow it yet, or the server is throttling.
     Refused(String),
 }
 
-/// Every call that Bellows makes to the cluster besides its watches. Each has a deadline.
+/// Every call that Bellows makes to the cluster besides its watches. Each has a timeout.
 #[async_trait]
 pub trait ClusterApi: Send + Sync {
-    /// The objects as they are now, past any cache. One that cannot be decoded fails the call,
+    /// A consistent list: the objects as they are now. One that cannot be decoded fails the call,
     /// since the caller is about to trust that it has seen everything.
     async fn list(&self, scope: &ListScope) -> Result<Vec<Object>, ApiError>;
 
-    /// Every change to objects of `kind` after `version`, at least up to the start of this call, past any cache.
+    /// Every change to objects of `kind` after `version`, at least up to the start of this call, even if
+    /// the caller's own watch has stalled. If the result has a [`WatchEvent::Listed`], it is a full list instead.
     /// `version` comes from a [`WatchEvent::Progress`]. An object that cannot be decoded is reported, and fails nothing.
     ///
     /// The default lists the whole kind, which gives the right state at a cost that grows with the cluster.
@@ -43,12 +56,13 @@ pub trait ClusterApi: Send + Sync {
     /// Does nothing if the node is gone, or is another of the same name.
     async fn edit_node(&self, name: &str, uid: &str, edit: NodeEdit) -> Result<(), ApiError>;
 
+    /// Evicts this very pod, and never a later one of the same name.
     async fn evict(&self, pod: &Pod, grace_seconds: u32) -> Result<Eviction, ApiError>;
 
     /// Does nothing if the object is gone, or is another of the same name.
     async fn delete(&self, kind: Kind, key: &ObjectKey, uid: &str) -> Result<(), ApiError>;
 
-    /// Empty if the ConfigMap does not exist.
+    /// The ConfigMap's data, which is empty if it does not exist. A malformed answer is an error.
     async fn read_config(&self, config_map: &ObjectKey) -> Result<BTreeMap<String, String>, ApiError>;
 
     /// Creates the ConfigMap if need be, and leaves its other keys alone.
@@ -61,8 +75,9 @@ pub trait ClusterApi: Send + Sync {
 
     async fn post_event(&self, event: &Event, at: Timestamp) -> Result<(), ApiError>;
 
+    /// `None` if the Lease does not exist.
     async fn read_lease(&self, key: &ObjectKey) -> Result<Option<Lease>, ApiError>;
 
-    /// Fails if the Lease is no longer at the version given.
+    /// Fails if the Lease is no longer at the resource version in `lease`.
     async fn write_lease(&self, key: &ObjectKey, lease: &Lease) -> Result<(), ApiError>;
 }

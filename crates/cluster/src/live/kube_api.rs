@@ -1,70 +1,113 @@
+//! [`ClusterApi`] on a real API server.
+
+use super::list::Pages;
 use super::node_edit::field;
-use super::requests::{Built, CALL_TIMEOUT, Pages, send};
-use super::{ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit};
+use super::requests::{BuiltRequest, CALL_TIMEOUT, Failure, FailureKind, retry_read, send};
+use super::{ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit, WatchEvent, changes};
 use async_trait::async_trait;
+use bellows_model::text::go_time;
 use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
-use kube::Client;
+use k8s_openapi::api::coordination::v1 as coordination;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::policy::v1 as policy;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, ObjectMeta};
 use kube::api::{DeleteParams, GetParams, PostParams, Preconditions};
 use kube::core::Request;
-use serde_json::{Value, json};
+use kube::{Client, Resource};
+use serde::Serialize;
+use serde_json::Value;
 use std::collections::BTreeMap;
 
-/// How often an update is tried again after someone else changed the object first.
+/// How often an update is tried again after a conflict. Kubelets and controllers update Nodes too, so a few
+/// conflicts in a row are normal. Each try reads the object afresh, so none needs a delay.
 const CONFLICT_RETRIES: usize = 8;
 
-/// [`ClusterApi`] on a real API server. It gets and updates, never patches, as upstream's role allows.
+/// Upstream's annotation on the status ConfigMap.
+const LAST_UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";
+
+/// It gets and updates objects and never patches them, because upstream's RBAC role does not allow patches.
+///
+/// Gets and lists are retried for a few seconds after a 429, a 5xx or a broken connection. Requests about the Lease
+/// are not, since the leader election has its own period and deadline. A write is repeated only after a conflict.
 #[derive(Clone)]
 pub struct KubeApi(pub Client);
 
 impl KubeApi {
-    async fn call(&self, action: &str, request: Built) -> Result<String, ApiError> {
+    async fn send_once(&self, action: &str, request: BuiltRequest) -> Result<String, Failure> {
         send(&self.0, action, request, CALL_TIMEOUT).await
     }
 
+    /// `None` if the object does not exist.
     async fn get(&self, kind: Kind, key: &ObjectKey) -> Result<Option<Value>, ApiError> {
-        self.fetch(
-            &format!("get {kind:?} {key}"),
-            ListScope::one(kind, key).request().get(&key.name, &GetParams::default()),
-        )
-        .await
+        let action = format!("get {kind:?} {key}");
+        let collection = ListScope::one(kind, key).collection();
+        let response = retry_read(|| self.send_once(&action, collection.get(&key.name, &GetParams::default()))).await;
+        parse_object(&action, key, response)
     }
 
-    async fn fetch(&self, action: &str, request: Built) -> Result<Option<Value>, ApiError> {
-        match self.call(action, request).await {
-            Ok(text) => serde_json::from_str(&text).map_err(|_| ApiError::other(action, "the answer is not JSON")),
-            Err(error) if error.status == Some(404) => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Writes what `change` makes of an object, or of its absence, unless that is no change.
+    /// Gets an object and writes back what `change` makes of it. `change` is given `None` if the object does not
+    /// exist. Nothing is written if it returns `None` or an unchanged object.
     async fn update(
         &self,
         kind: Kind,
         key: &ObjectKey,
         change: impl Fn(Option<Value>) -> Option<Value>,
     ) -> Result<(), ApiError> {
-        let (request, params) = (ListScope::one(kind, key).request(), PostParams::default());
-        let mut retries = 0;
+        let collection = ListScope::one(kind, key).collection();
+        let params = PostParams::default();
+        let mut conflicts = 0;
         loop {
             let current = self.get(kind, key).await?;
-            let Some(wanted) = change(current.clone()).filter(|it| Some(it) != current.as_ref()) else { return Ok(()) };
+            let Some(wanted) = change(current.clone()) else { return Ok(()) };
+            if current.as_ref() == Some(&wanted) {
+                return Ok(());
+            }
             let body = wanted.to_string().into_bytes();
-            let (verb, built) = match current {
-                Some(_) => ("update", request.replace(&key.name, &params, body)),
-                None => ("create", request.create(&params, body)),
+            let response = if current.is_some() {
+                self.send_once(&format!("update {kind:?} {key}"), collection.replace(&key.name, &params, body)).await
+            } else {
+                self.send_once(&format!("create {kind:?} {key}"), collection.create(&params, body)).await
             };
-            match self.call(&format!("{verb} {kind:?} {key}"), built).await {
-                Err(error) if error.status == Some(409) && retries < CONFLICT_RETRIES => retries += 1,
-                outcome => return outcome.map(drop),
+            match response {
+                Ok(_) => return Ok(()),
+                Err(failure) if failure.error.status == Some(409) && conflicts < CONFLICT_RETRIES => conflicts += 1,
+                Err(failure) => return Err(failure.error),
             }
         }
     }
 }
 
-/// 409 is how the server says that a uid precondition failed: the object meant is gone.
-fn is_gone(error: &ApiError) -> bool {
-    error.status == Some(404) || (error.status == Some(409) && error.cause.contains("UID"))
+/// The object in the response to a get. Only the API server's own word makes it `None`: an answer that is not
+/// understood is an error, since callers act on an object's absence.
+fn parse_object(action: &str, key: &ObjectKey, response: Result<String, Failure>) -> Result<Option<Value>, ApiError> {
+    let text = match response {
+        Ok(text) => text,
+        Err(failure) if failure.kind == FailureKind::NotFound => return Ok(None),
+        Err(failure) => return Err(failure.error),
+    };
+    match serde_json::from_str::<Value>(&text) {
+        Ok(object) if object["metadata"]["name"] == key.name.as_str() => Ok(Some(object)),
+        Ok(_) => Err(ApiError::without_status(action, "the answer is not the object asked for")),
+        Err(_) => Err(ApiError::without_status(action, "the answer is not JSON")),
+    }
+}
+
+/// Whether a request with a UID precondition failed because that object no longer exists. If another object has
+/// taken its name, the server answers 409.
+fn is_gone(failure: &Failure) -> bool {
+    failure.kind == FailureKind::NotFound || (failure.error.status == Some(409) && failure.error.cause.contains("UID"))
+}
+
+fn encode(action: &str, object: &impl Serialize) -> Result<Vec<u8>, ApiError> {
+    serde_json::to_vec(object).map_err(|error| ApiError::without_status(action, error))
+}
+
+fn metadata(key: &ObjectKey) -> ObjectMeta {
+    ObjectMeta { name: Some(key.name.to_string()), namespace: Some(key.namespace.to_string()), ..ObjectMeta::default() }
+}
+
+fn leases(namespace: &str) -> Request {
+    Request::new(coordination::Lease::url_path(&(), Some(namespace)))
 }
 
 #[async_trait]
@@ -73,16 +116,24 @@ impl ClusterApi for KubeApi {
         let mut pages = Pages::new(&self.0, scope);
         let mut objects = Vec::new();
         while let Some(page) = pages.next().await? {
-            for decoded in page.items()?.map(|json| bellows_decode::decode(scope.kind, json)) {
-                objects.extend(decoded.map_err(|error| ApiError::other(&scope.action("list"), error))?);
+            for json in page.items()? {
+                let decoded = bellows_decode::decode(scope.kind, json);
+                objects.extend(decoded.map_err(|error| ApiError::without_status(&scope.action("list"), error))?);
             }
         }
         Ok(objects)
     }
 
+    async fn changes_since(&self, kind: Kind, version: &str) -> Result<Vec<WatchEvent>, ApiError> {
+        changes::changes_since(&self.0, kind, version).await
+    }
+
     async fn edit_node(&self, name: &str, uid: &str, edit: NodeEdit) -> Result<(), ApiError> {
         let change = |node: Option<Value>| {
-            let mut node = node.filter(|node| node["metadata"]["uid"] == uid)?;
+            let mut node = node?;
+            if node["metadata"]["uid"] != uid {
+                return None;
+            }
             edit.apply(&mut node);
             Some(node)
         };
@@ -90,38 +141,46 @@ impl ClusterApi for KubeApi {
     }
 
     async fn evict(&self, pod: &Pod, grace_seconds: u32) -> Result<Eviction, ApiError> {
-        let eviction = json!({
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.key.name, "namespace": pod.key.namespace},
-            // A StatefulSet's next pod has the same name.
-            "deleteOptions": {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": pod.uid}},
-        });
-        let request = ListScope::one(Kind::Pod, &pod.key).request();
-        let built =
-            request.create_subresource("eviction", &pod.key.name, &PostParams::default(), eviction.to_string().into());
-        match self.call(&format!("evict pod {}", pod.key), built).await {
-            Err(error) if error.status == Some(429) => Ok(Eviction::Refused(error.cause)),
-            Err(error) if !is_gone(&error) => Err(error),
-            _ => Ok(Eviction::Granted),
+        let action = format!("evict pod {}", pod.key);
+        let eviction = policy::Eviction {
+            metadata: metadata(&pod.key),
+            delete_options: Some(meta::DeleteOptions {
+                grace_period_seconds: Some(grace_seconds.into()),
+                // A StatefulSet's replacement pod has the same name, and must not be evicted in its place.
+                preconditions: Some(meta::Preconditions { uid: Some(pod.uid.to_string()), resource_version: None }),
+                ..meta::DeleteOptions::default()
+            }),
+        };
+        let body = encode(&action, &eviction)?;
+        let pods = ListScope::one(Kind::Pod, &pod.key).collection();
+        let request = pods.create_subresource("eviction", &pod.key.name, &PostParams::default(), body);
+        match self.send_once(&action, request).await {
+            Ok(_) => Ok(Eviction::Granted),
+            Err(failure) if is_gone(&failure) => Ok(Eviction::Granted),
+            Err(failure) if failure.error.status == Some(429) => Ok(Eviction::Refused(failure.error.cause)),
+            Err(failure) => Err(failure.error),
         }
     }
 
     async fn delete(&self, kind: Kind, key: &ObjectKey, uid: &str) -> Result<(), ApiError> {
-        let params =
-            DeleteParams::default().preconditions(Preconditions { uid: Some(uid.into()), resource_version: None });
-        match self
-            .call(&format!("delete {kind:?} {key}"), ListScope::one(kind, key).request().delete(&key.name, &params))
-            .await
-        {
-            Err(error) if !is_gone(&error) => Err(error),
-            _ => Ok(()),
+        let preconditions = Preconditions { uid: Some(uid.into()), resource_version: None };
+        let params = DeleteParams::default().preconditions(preconditions);
+        let request = ListScope::one(kind, key).collection().delete(&key.name, &params);
+        match self.send_once(&format!("delete {kind:?} {key}"), request).await {
+            Ok(_) => Ok(()),
+            Err(failure) if is_gone(&failure) => Ok(()),
+            Err(failure) => Err(failure.error),
         }
     }
 
     async fn read_config(&self, config_map: &ObjectKey) -> Result<BTreeMap<String, String>, ApiError> {
-        let object = self.get(Kind::ConfigMap, config_map).await?.unwrap_or_default();
-        Ok(serde_json::from_value(object["data"].clone()).unwrap_or_default())
+        let Some(object) = self.get(Kind::ConfigMap, config_map).await? else { return Ok(BTreeMap::new()) };
+        match serde_json::from_value::<core::ConfigMap>(object) {
+            Ok(parsed) => Ok(parsed.data.unwrap_or_default()),
+            Err(_) => {
+                Err(ApiError::without_status(&format!("get ConfigMap {config_map}"), "the answer is not a ConfigMap"))
+            }
+        }
     }
 
     async fn write_config(
@@ -130,41 +189,49 @@ impl ClusterApi for KubeApi {
         values: &[(&str, &str)],
         at: Timestamp,
     ) -> Result<(), ApiError> {
+        let empty = core::ConfigMap { metadata: metadata(config_map), ..core::ConfigMap::default() };
+        let empty = serde_json::to_value(empty)
+            .map_err(|error| ApiError::without_status(&format!("create ConfigMap {config_map}"), error))?;
         let change = |current: Option<Value>| {
-            let metadata = json!({"name": config_map.name, "namespace": config_map.namespace});
-            let mut object = current.unwrap_or(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}));
-            values.iter().for_each(|(key, value)| *field(field(&mut object, "data"), key) = json!(value));
+            let mut object = current.unwrap_or_else(|| empty.clone());
+            for &(key, value) in values {
+                *field(field(&mut object, "data"), key) = value.into();
+            }
             let annotations = field(field(&mut object, "metadata"), "annotations");
-            *field(annotations, "cluster-autoscaler.kubernetes.io/last-updated") =
-                bellows_model::text::go_time(at).into();
+            *field(annotations, LAST_UPDATED) = go_time(at).into();
             Some(object)
         };
         self.update(Kind::ConfigMap, config_map, change).await
     }
 
     async fn post_event(&self, event: &Event, at: Timestamp) -> Result<(), ApiError> {
-        let request = Request::new(format!("/api/v1/namespaces/{}/events", event.namespace()));
-        self.call("create events", request.create(&PostParams::default(), event.to_json(at).to_string().into()))
-            .await
-            .map(drop)
+        let action = "create events";
+        let events = Request::new(core::Event::url_path(&(), Some(event.namespace())));
+        let body = encode(action, &event.to_api_object(at))?;
+        self.send_once(action, events.create(&PostParams::default(), body)).await?;
+        Ok(())
     }
 
     async fn read_lease(&self, key: &ObjectKey) -> Result<Option<Lease>, ApiError> {
-        let found = self.fetch(&format!("get Lease {key}"), leases(key).get(&key.name, &GetParams::default())).await?;
-        Ok(found.as_ref().map(Lease::from_json))
+        let action = format!("get Lease {key}");
+        let response = self.send_once(&action, leases(&key.namespace).get(&key.name, &GetParams::default())).await;
+        let Some(object) = parse_object(&action, key, response)? else { return Ok(None) };
+        let lease = Lease::from_json(object).map_err(|error| ApiError::without_status(&action, error))?;
+        Ok(Some(lease))
     }
 
     async fn write_lease(&self, key: &ObjectKey, lease: &Lease) -> Result<(), ApiError> {
-        let (params, body) = (PostParams::default(), lease.to_json(key).to_string().into());
-        let (verb, request) = if lease.version.is_empty() {
-            ("create", leases(key).create(&params, body))
-        } else {
-            ("update", leases(key).replace(&key.name, &params, body))
-        };
-        self.call(&format!("{verb} Lease {key}"), request).await.map(drop)
+        let is_new = lease.version.is_empty();
+        let action = format!("{} Lease {key}", if is_new { "create" } else { "update" });
+        let object = lease.to_json(key).map_err(|error| ApiError::without_status(&action, error))?;
+        let body = encode(&action, &object)?;
+        let params = PostParams::default();
+        let leases = leases(&key.namespace);
+        let request = if is_new { leases.create(&params, body) } else { leases.replace(&key.name, &params, body) };
+        self.send_once(&action, request).await?;
+        Ok(())
     }
 }
 
-fn leases(key: &ObjectKey) -> Request {
-    Request::new(format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", key.namespace))
-}
+#[cfg(test)]
+mod tests;

@@ -3,7 +3,7 @@
 use bellows_model::{Timestamp, keys};
 use serde_json::{Value, json};
 
-/// Marks a cordon as Bellows' own, so that undoing a removal leaves other people's cordons alone.
+/// An annotation that marks a cordon as Bellows' own, so that a rollback leaves other people's cordons alone.
 const OWN_CORDON: &str = "bellows.dev/cordoned";
 
 /// The same for the label that takes a node out of load balancers.
@@ -11,17 +11,13 @@ const OWN_EXCLUSION: &str = "bellows.dev/excluded-from-load-balancers";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeEdit {
-    /// Taints the node for deletion, and takes it out of load balancers.
-    Close {
-        cordon: bool,
-        at: Timestamp,
-    },
-    /// Undoes [`NodeEdit::Close`].
+    /// Adds the `ToBeDeletedByClusterAutoscaler` taint, takes the node out of load balancers, and may cordon it.
+    Close { cordon: bool, at: Timestamp },
+    /// Removes that taint, and the cordon and the load balancer label if Bellows added them.
     Reopen,
-    /// Steers new pods away from an unneeded node.
-    MarkCandidate {
-        at: Timestamp,
-    },
+    /// Adds the `DeletionCandidateOfClusterAutoscaler` soft taint, so that the scheduler prefers other nodes.
+    MarkCandidate { at: Timestamp },
+    /// Removes the soft taint.
     UnmarkCandidate,
 }
 
@@ -32,20 +28,20 @@ impl NodeEdit {
             Self::Close { cordon, at } => {
                 add_taint(node, keys::DELETION_TAINT, "NoSchedule", at);
                 if node["metadata"]["labels"][keys::NO_LOAD_BALANCERS].is_null() {
-                    *field(field(field(node, "metadata"), "labels"), keys::NO_LOAD_BALANCERS) = json!("bellows");
-                    *field(field(field(node, "metadata"), "annotations"), OWN_EXCLUSION) = json!("true");
+                    add_metadata_entry(node, "labels", keys::NO_LOAD_BALANCERS, "bellows");
+                    add_metadata_entry(node, "annotations", OWN_EXCLUSION, "true");
                 }
                 if cordon && node["spec"]["unschedulable"] != true {
                     *field(field(node, "spec"), "unschedulable") = json!(true);
-                    *field(field(field(node, "metadata"), "annotations"), OWN_CORDON) = json!("true");
+                    add_metadata_entry(node, "annotations", OWN_CORDON, "true");
                 }
             }
             Self::Reopen => {
                 remove_taint(node, keys::DELETION_TAINT);
-                if remove_entry(node, "/metadata/annotations", OWN_EXCLUSION) {
-                    remove_entry(node, "/metadata/labels", keys::NO_LOAD_BALANCERS);
+                if remove_metadata_entry(node, "annotations", OWN_EXCLUSION) {
+                    remove_metadata_entry(node, "labels", keys::NO_LOAD_BALANCERS);
                 }
-                if remove_entry(node, "/metadata/annotations", OWN_CORDON) {
+                if remove_metadata_entry(node, "annotations", OWN_CORDON) {
                     *field(field(node, "spec"), "unschedulable") = json!(false);
                 }
             }
@@ -63,11 +59,21 @@ pub(super) fn field<'a>(object: &'a mut Value, name: &str) -> &'a mut Value {
     &mut object[name]
 }
 
-/// Returns whether it was there.
-fn remove_entry(node: &mut Value, map: &str, key: &str) -> bool {
-    node.pointer_mut(map).and_then(Value::as_object_mut).and_then(|map| map.remove(key)).is_some()
+/// `map` is `labels` or `annotations`.
+fn add_metadata_entry(node: &mut Value, map: &str, key: &str, value: &str) {
+    let entries = field(field(node, "metadata"), map);
+    *field(entries, key) = value.into();
 }
 
+/// Returns whether the entry was there.
+fn remove_metadata_entry(node: &mut Value, map: &str, key: &str) -> bool {
+    match node.pointer_mut(&format!("/metadata/{map}")) {
+        Some(Value::Object(entries)) => entries.remove(key).is_some(),
+        _ => false,
+    }
+}
+
+/// As with upstream, the value is the Unix time at which the taint was first added.
 fn add_taint(node: &mut Value, key: &str, effect: &str, at: Timestamp) {
     let taints = field(field(node, "spec"), "taints");
     let mut all = taints.as_array().cloned().unwrap_or_default();
@@ -87,7 +93,7 @@ fn remove_taint(node: &mut Value, key: &str) {
 mod tests {
     use super::*;
 
-    fn closed_and_reopened(mut node: Value) -> Value {
+    fn tainted_and_rolled_back(mut node: Value) -> Value {
         NodeEdit::Close { cordon: true, at: Timestamp::UNIX_EPOCH }.apply(&mut node);
         assert_eq!(node["spec"]["unschedulable"], true);
         assert_eq!(node["spec"]["taints"].as_array().unwrap().last().unwrap()["key"], keys::DELETION_TAINT);
@@ -97,19 +103,19 @@ mod tests {
     }
 
     #[test]
-    fn reopening_lifts_only_what_closing_added() {
+    fn a_rollback_removes_only_what_bellows_added() {
         let taints = json!([{"key": "dedicated", "effect": "NoSchedule"}]);
-        let node = closed_and_reopened(json!({"spec": {"taints": taints, "future": 1}}));
+        let node = tainted_and_rolled_back(json!({"spec": {"taints": taints, "future": 1}}));
         assert_eq!(node["spec"], json!({"taints": taints, "future": 1, "unschedulable": false}));
 
         assert_eq!(node["metadata"], json!({"labels": {}, "annotations": {}}));
         let excluded_by_hand = json!({"labels": {keys::NO_LOAD_BALANCERS: ""}});
         assert_eq!(
-            closed_and_reopened(json!({"metadata": excluded_by_hand}))["metadata"]["labels"],
+            tainted_and_rolled_back(json!({"metadata": excluded_by_hand}))["metadata"]["labels"],
             excluded_by_hand["labels"]
         );
 
-        let cordoned_by_hand = closed_and_reopened(json!({"spec": {"unschedulable": true}}));
+        let cordoned_by_hand = tainted_and_rolled_back(json!({"spec": {"unschedulable": true}}));
         assert_eq!(cordoned_by_hand["spec"], json!({"taints": [], "unschedulable": true}));
     }
 }

@@ -1,208 +1,184 @@
-//! Lists and then watches one kind, for ever, and says when its view can be trusted.
+//! Lists and then watches one kind for ever, as a client-go reflector does, and reports whether it is in sync.
 
-use super::ApiError;
-use super::requests::{CALL_TIMEOUT, ListScope, Pages, within};
-use bellows_decode::{Identity, decode_first};
-use bellows_model::{Kind, Object, ObjectKey, Store};
-use futures::{AsyncBufReadExt, StreamExt};
+use super::list::EventList;
+use super::requests::CALL_TIMEOUT;
+use super::watch_stream::{Batch, StreamError, WatchStream, WatchTimeouts};
+use super::{ApiError, ListScope, WatchEvent};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use kube::Client;
-use kube::api::WatchParams;
-use rustc_hash::FxHashSet;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// The server ends each watch after this long. One that outlives it is on a dead connection.
-const WATCH_SECONDS: u32 = 60;
-/// After an outage, how long a resumed watch gets to replay what it missed.
+/// A dead connection shows only when the watch fails to end on time, so watches are kept short.
+const TIMEOUTS: WatchTimeouts = WatchTimeouts { server_seconds: 60, slack: CALL_TIMEOUT };
+
+/// After a failure, how long a resumed watch gets to replay what it missed before it counts as in sync.
+/// The server does not mark the end of the replay.
 const CATCH_UP: Duration = Duration::from_secs(1);
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const SLOWEST_RETRY: Duration = Duration::from_secs(10);
-const MAX_BATCH: usize = 512;
 
-#[derive(Clone, Debug)]
-pub enum WatchEvent {
-    Applied(ObjectKey, Box<Object>),
-    Deleted(ObjectKey),
-    /// An object exists that could not be decoded.
-    Unreadable(ObjectKey, String),
-    /// A list is complete, and these are all the objects that exist. Lists report no deletions.
-    Listed(FxHashSet<ObjectKey>),
-    /// Every change up to this resource version has been delivered.
-    Progress(String),
-    /// From now on the view follows the server.
-    Current,
-    /// From now on the view may be out of date.
-    Failed(ApiError),
-}
+/// A watch that lasts this long has worked, and resets the backoff. One that the server ends sooner counts as a
+/// failure, since reopening it at once would be a busy loop.
+const MIN_HEALTHY_DURATION: Duration = Duration::from_secs(1);
 
-impl WatchEvent {
-    pub fn apply_to(self, kind: Kind, store: &mut Store) {
-        match self {
-            Self::Applied(_, object) => store.apply(*object),
-            Self::Deleted(key) => store.remove(kind, &key),
-            Self::Listed(existing) => store.retain(kind, |key| existing.contains(key)),
-            Self::Unreadable(..) | Self::Progress(_) | Self::Current | Self::Failed(_) => {}
-        }
-    }
-}
+/// Jitter up to doubles a delay, so a watch is back within 10s of the end of an outage.
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(125))
+    .with_max_delay(MAX_BACKOFF)
+    .without_max_times()
+    .with_jitter();
 
 /// Runs until `deliver` returns false. Reading waits for each delivery, which bounds memory.
+///
+/// Each list, and each later batch of events or bookmark, ends with a [`WatchEvent::Progress`].
 pub async fn watch(client: Client, scope: ListScope, deliver: impl AsyncFn(Vec<WatchEvent>) -> bool) {
-    let mut watcher = Watcher { client, scope, deliver, version: None, is_current: false, retry: FIRST_RETRY };
+    let mut watcher = Watcher { client, scope, deliver, version: None, is_current: false, backoff: BACKOFF.build() };
     loop {
-        match watcher.run().await {
-            Ok(()) => {}
-            Err(Halt::Unwanted) => return,
-            Err(Halt::Failed(error)) => {
-                // The server no longer has the history to resume from.
-                if error.status == Some(410) {
-                    watcher.version = None;
-                }
-                watcher.is_current = false;
-                if watcher.send(vec![WatchEvent::Failed(error)]).await.is_err() {
-                    return;
-                }
-                sleep(watcher.retry.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-                watcher.retry = (watcher.retry * 2).min(SLOWEST_RETRY);
-            }
+        let outcome = match watcher.list_and_watch().await {
+            Err(Stop::Failed(error)) => watcher.report_and_back_off(error).await,
+            outcome => outcome,
+        };
+        if let Err(Stop::ReceiverClosed) = outcome {
+            return;
         }
     }
 }
 
-enum Halt {
-    Unwanted,
+enum Stop {
+    ReceiverClosed,
     Failed(ApiError),
 }
 
-impl From<ApiError> for Halt {
+impl From<ApiError> for Stop {
     fn from(error: ApiError) -> Self {
         Self::Failed(error)
     }
 }
 
+/// Invariants: every change up to `version` has been delivered, and `is_current` is true from a delivered
+/// [`WatchEvent::Current`] until the next [`WatchEvent::Failed`].
 struct Watcher<D> {
     client: Client,
     scope: ListScope,
     deliver: D,
-    /// Where to resume. `None` calls for a list.
+    /// The resource version to resume from. `None` if a list has to come first.
     version: Option<String>,
     is_current: bool,
-    retry: Duration,
-}
-
-#[derive(Deserialize)]
-struct RawEvent<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
+    backoff: ExponentialBackoff,
 }
 
 impl<D: AsyncFn(Vec<WatchEvent>) -> bool> Watcher<D> {
-    async fn send(&self, changes: Vec<WatchEvent>) -> Result<(), Halt> {
-        if changes.is_empty() || (self.deliver)(changes).await { Ok(()) } else { Err(Halt::Unwanted) }
+    async fn send(&self, events: Vec<WatchEvent>) -> Result<(), Stop> {
+        if events.is_empty() || (self.deliver)(events).await { Ok(()) } else { Err(Stop::ReceiverClosed) }
     }
 
-    async fn run(&mut self) -> Result<(), Halt> {
-        let (version, catch_up) = match self.version.clone() {
-            Some(version) => (version, CATCH_UP),
-            None => (self.list().await?, Duration::ZERO),
-        };
-        self.version = Some(version.clone());
-        self.follow(&version, catch_up).await
-    }
-
-    async fn list(&self) -> Result<String, Halt> {
-        let mut pages = Pages::new(&self.client, &self.scope);
-        let mut seen = FxHashSet::default();
-        let (kind, mut next) = (self.scope.kind, pages.next().await?);
-        while let Some(page) = next {
-            // The server encodes the next page while this one is decoded.
-            let decode = move || Ok::<Vec<_>, ApiError>(page.items()?.filter_map(|json| upsert(kind, json)).collect());
-            let (decoded, fetched) = tokio::join!(tokio::task::spawn_blocking(decode), pages.next());
-            let decoded = decoded.map_err(|error| ApiError::other(&self.scope.action("list"), error))??;
-            let (identities, changes): (Vec<_>, Vec<_>) = decoded.into_iter().unzip();
-            seen.extend(identities.into_iter().map(|identity| identity.key));
-            self.send(changes).await?;
-            next = fetched?;
+    async fn report_and_back_off(&mut self, error: ApiError) -> Result<(), Stop> {
+        // 410 Gone: the server no longer has the history to resume from.
+        if error.status == Some(410) {
+            self.version = None;
         }
-        self.send(vec![WatchEvent::Listed(seen)]).await?;
-        Ok(pages.version)
+        self.is_current = false;
+        self.send(vec![WatchEvent::Failed(error)]).await?;
+        sleep(self.backoff.next().unwrap_or(MAX_BACKOFF)).await;
+        Ok(())
     }
 
-    async fn follow(&mut self, version: &str, catch_up: Duration) -> Result<(), Halt> {
+    /// Makes one watch request, after a list if there is no version to resume from.
+    async fn list_and_watch(&mut self) -> Result<(), Stop> {
+        if let Some(version) = self.version.clone() {
+            return self.watch_from(&version, CATCH_UP).await;
+        }
+        let mut list = EventList::start(&self.client, &self.scope).await?;
+        while let Some(events) = list.next_page().await? {
+            self.send(events).await?;
+        }
+        let version = list.version().to_owned();
+        let last_events = list.finish();
+        self.send(last_events).await?;
+        self.version = Some(version.clone());
+        self.watch_from(&version, Duration::ZERO).await
+    }
+
+    async fn watch_from(&mut self, version: &str, catch_up: Duration) -> Result<(), Stop> {
         let action = self.scope.action("watch");
-        let params = WatchParams { field_selector: self.scope.field_selector(), ..WatchParams::default() }
-            .timeout(WATCH_SECONDS);
-        let request = self.scope.request().watch(&params, version).map_err(|error| ApiError::other(&action, error))?;
-        let body = within(&action, CALL_TIMEOUT, self.client.request_stream(request)).await?;
-        let mut batches = std::pin::pin!(body.lines().ready_chunks(MAX_BATCH));
+        // This request is not retried, so that the receiver hears at once that it is no longer in sync.
+        let mut stream =
+            WatchStream::open(&self.client, &self.scope, version, TIMEOUTS).await.map_err(ApiError::from)?;
         let opened = Instant::now();
-        let overdue = opened + Duration::from_secs(WATCH_SECONDS.into()) + CALL_TIMEOUT;
         loop {
             if !self.is_current && opened.elapsed() >= catch_up {
                 self.is_current = true;
                 self.send(vec![WatchEvent::Current]).await?;
             }
-            let next = timeout_at(if self.is_current { overdue } else { opened + catch_up }, batches.next()).await;
-            if opened.elapsed() >= CATCH_UP {
-                self.retry = FIRST_RETRY;
+            let deadline = if self.is_current { opened + TIMEOUTS.total() } else { opened + catch_up };
+            let next = timeout_at(deadline, stream.next_batch()).await;
+            let has_worked = opened.elapsed() >= MIN_HEALTHY_DURATION;
+            if has_worked {
+                self.backoff = BACKOFF.build();
             }
-            let lines = match next {
-                Ok(Some(lines)) => lines,
-                Ok(None) if opened.elapsed() >= CATCH_UP => return Ok(()),
-                Ok(None) => return Err(ApiError::other(&action, "the server ended the watch at once").into()),
+            match next {
+                Ok(Some(batch)) => self.deliver_batch(batch).await?,
+                Ok(None) if has_worked => return Ok(()),
+                Ok(None) => return Err(ApiError::without_status(&action, "the server ended the watch at once").into()),
                 Err(_) if self.is_current => {
-                    return Err(ApiError::other(&action, "the connection has gone silent").into());
+                    return Err(ApiError::without_status(&action, "the connection has gone silent").into());
                 }
-                Err(_) => continue,
-            };
-            let mut changes = Vec::with_capacity(lines.len());
-            let outcome = lines.into_iter().try_for_each(|line| {
-                let line = line.map_err(|error| ApiError::other(&action, error))?;
-                changes.extend(self.read_event(&action, &line)?);
-                Ok::<_, ApiError>(())
-            });
-            self.send(changes).await?;
-            outcome?;
+                // The time to catch up is over.
+                Err(_) => {}
+            }
         }
     }
 
-    fn read_event(&mut self, action: &str, line: &str) -> Result<Option<WatchEvent>, ApiError> {
-        let event: RawEvent =
-            serde_json::from_str(line).map_err(|_| ApiError::other(action, "an event was cut off"))?;
-        let json = event.object.get().as_bytes();
-        let (identity, change) = match event.r#type {
-            "ADDED" | "MODIFIED" => upsert(self.scope.kind, json).unzip(),
-            "DELETED" => {
-                Identity::of(self.scope.kind, json).map(|it| (it.clone(), WatchEvent::Deleted(it.key))).unzip()
-            }
-            "BOOKMARK" => (Identity::of(self.scope.kind, json), None),
-            _ => {
-                // Whatever went wrong, a list is sure to put it right.
-                self.version = None;
-                let status = serde_json::from_slice::<kube::core::Status>(json).unwrap_or_default();
-                return Err(ApiError { action: action.into(), cause: status.message, status: Some(status.code) });
-            }
-        };
-        if let Some(identity) = identity.filter(|identity| !identity.version.is_empty()) {
-            self.version = Some(identity.version.into());
+    async fn deliver_batch(&mut self, batch: Batch) -> Result<(), Stop> {
+        let Batch { mut events, version, error } = batch;
+        if let Some(version) = version {
+            events.push(WatchEvent::Progress(version.to_string()));
+            self.version = Some(version.into());
         }
-        Ok(change)
+        self.send(events).await?;
+        match error {
+            None => Ok(()),
+            Some(StreamError::Broken(error)) => Err(error.into()),
+            Some(StreamError::Rejected(error)) => {
+                self.version = None;
+                Err(error.into())
+            }
+        }
     }
 }
 
-fn upsert(kind: Kind, json: &[u8]) -> Option<(Identity, WatchEvent)> {
-    let (identity, object) = match decode_first(kind, json) {
-        Ok(decoded) => (decoded.identity, Ok(decoded.object)),
-        Err(error) => (Identity::of(kind, json)?, Err(error)),
-    };
-    let key = identity.key.clone();
-    let change = match object {
-        Ok(Some(object)) => WatchEvent::Applied(key, Box::new(object)),
-        Ok(None) => WatchEvent::Deleted(key),
-        Err(error) => WatchEvent::Unreadable(key, error.to_string()),
-    };
-    Some((identity, change))
+#[cfg(test)]
+mod tests {
+    use super::super::mock_server::{MockServer, Reply, bookmark, claim, event, expired, summarize};
+    use super::*;
+    use bellows_model::Kind;
+    use std::cell::RefCell;
+
+    #[tokio::test(start_paused = true)]
+    async fn progress_follows_the_events_that_it_covers() {
+        let server = MockServer::new([
+            Reply::list(10, [claim("a", 3)]),
+            Reply::watch([event("ADDED", claim("b", 11)), event("DELETED", claim("a", 12))]),
+            Reply::watch([bookmark(20)]),
+            Reply::watch([event("MODIFIED", claim("b", 21)), expired()]),
+            Reply::list(30, []),
+        ]);
+        let delivered = RefCell::new(Vec::new());
+        let deliver = async |events: Vec<WatchEvent>| {
+            delivered.borrow_mut().extend(summarize(&events));
+            !delivered.borrow().contains(&"Progress 30".to_owned())
+        };
+        watch(server.client(), ListScope::all(Kind::PersistentVolumeClaim), deliver).await;
+
+        // The mock server ends each watch at once, which counts as a failure.
+        assert_eq!(
+            delivered.into_inner().join(", "),
+            "Applied a, Listed 1, Progress 10, Current, Applied b, Deleted a, Progress 12, Failed, \
+             Progress 20, Failed, Applied b, Progress 21, Failed, Listed 0, Progress 30"
+        );
+        for (request, version) in server.requests()[1..4].iter().zip([10, 12, 20]) {
+            assert!(request.uri.ends_with(&format!("resourceVersion={version}")), "{}", request.uri);
+        }
+    }
 }
