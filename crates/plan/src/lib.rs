@@ -9,6 +9,7 @@ mod context;
 mod down;
 mod groups;
 mod hindsight;
+mod history;
 mod hold_options;
 mod input;
 mod lifecycle;
@@ -27,6 +28,7 @@ pub use down::{
 };
 pub use groups::{LearnedTemplate, is_startup_taint};
 pub use hindsight::Diagnostics;
+pub use history::{DroppedState, HistorySettings, PlannerState, RunMode, StartedLaunch, StartupTimeout, StoredPart};
 pub use hold_options::HoldOptions;
 pub use input::*;
 pub use lifecycle::{JoinedInstance, NodePhase, NodeState};

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 /// that chose those nodes, and the difference would be launched a second time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Nomination {
-    pub(super) pod: ObjectKey,
+    pub(crate) pod: ObjectKey,
     pub(super) place: Place,
     /// The launch that will become the node, if the place is a [`Place::New`] and its launch is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]

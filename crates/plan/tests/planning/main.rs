@@ -7,6 +7,7 @@ mod history;
 mod mixes;
 mod objects;
 mod properties;
+mod rounds;
 
 use bellows_model::{Kind, NodeGroup, Store};
 use bellows_plan::{NodeGroupsState, Options, PlanningInput, PlanningOutput, UnneededNodes, estimate};
