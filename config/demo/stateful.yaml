@@ -1,3 +1,4 @@
+# Two stateful workloads for the demo: `db` has zonal volumes, and `cache` has local NVMe volumes.
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata: {name: zonal}

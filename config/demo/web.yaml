@@ -1,3 +1,4 @@
+# A stateless workload for the demo. Its pods run on the group `general`.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web}

@@ -1,3 +1,5 @@
+//! The ways in which the process can fail, and their exit statuses.
+
 use bellows_model::text::printable;
 use std::process::ExitCode;
 
@@ -6,9 +8,10 @@ pub enum Failure {
     /// A flag or a file is wrong.
     #[error("{0}")]
     Input(String),
+    /// The cluster, the cloud or the process itself failed.
     #[error("{0}")]
     Other(String),
-    /// A plan was made, and `--fail-on-unschedulable` objects to it.
+    /// A plan was made, in which a pod cannot run, and `--fail-on-unschedulable` is set.
     #[error("{0}")]
     Unschedulable(String),
 }
@@ -18,6 +21,7 @@ impl Failure {
         Self::Input(error.to_string())
     }
 
+    /// Prints the error, and returns the exit status for it.
     pub fn report(self) -> ExitCode {
         eprintln!("error: {}", printable(&self.to_string()));
         ExitCode::from(match self {
@@ -28,7 +32,7 @@ impl Failure {
     }
 }
 
-/// A panic would otherwise end one actor and leave the rest acting on its last word.
+/// A panic would otherwise end only one actor, and the others would go on with its last, stale output.
 pub fn exit_on_panic() {
     let describe = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -41,9 +45,9 @@ pub fn exit_on_panic() {
 mod tests {
     use actix::prelude::*;
 
-    struct Doomed;
+    struct PanickingActor;
 
-    impl Actor for Doomed {
+    impl Actor for PanickingActor {
         type Context = Context<Self>;
 
         fn started(&mut self, _: &mut Context<Self>) {
@@ -57,7 +61,7 @@ mod tests {
         if std::env::var_os("BELLOWS_TEST_CHILD").is_some() {
             super::exit_on_panic();
             return System::new().block_on(async {
-                let _address = Doomed::start_in_arbiter(&Arbiter::new().handle(), |_| Doomed);
+                let _address = PanickingActor::start_in_arbiter(&Arbiter::new().handle(), |_| PanickingActor);
                 tokio::time::sleep(std::time::Duration::from_secs(30)).await;
             });
         }

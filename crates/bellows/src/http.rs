@@ -1,4 +1,4 @@
-//! `/metrics`, `/health-check` and `/readyz`.
+//! Serves `/metrics`, `/health-check` and `/readyz`.
 
 use crate::failure::Failure;
 use crate::flags::Flags;
@@ -10,48 +10,58 @@ use bellows_model::text::{duration, printable};
 use std::time::Duration;
 use tokio::net::TcpListener;
 
+/// Upstream's default, which its Helm chart's probes use.
 const DEFAULT_ADDRESS: &str = ":8085";
 
+/// When `/health-check` fails.
 #[derive(Clone, Copy)]
-struct Limits {
+struct HealthLimits {
+    /// `--max-inactivity`
     inactivity: Duration,
+    /// `--max-failing-time`
     failing: Duration,
+    /// `--max-startup-time`
     startup: Duration,
 }
 
-impl Limits {
-    /// A standby has nothing to do, so it is always well.
-    fn exceeded(&self, status: &Status) -> Option<String> {
+impl HealthLimits {
+    /// Why the liveness probe fails, if it does. A standby has nothing to do, so it is always healthy.
+    fn failure(&self, status: &Status) -> Option<String> {
         let leading_for = status.leading_for?;
         let Some(since_plan) = status.since_plan else {
             return (leading_for > self.startup)
                 .then(|| format!("no plan in the {} since the start", duration(leading_for)));
         };
-        let is_stuck = since_plan > self.failing || status.since_attempt.is_some_and(|since| since > self.inactivity);
-        is_stuck.then(|| format!("no plan for {}", duration(since_plan)))
+        let is_inactive = status.since_attempt.is_some_and(|since_attempt| since_attempt > self.inactivity);
+        (is_inactive || since_plan > self.failing).then(|| format!("no plan for {}", duration(since_plan)))
     }
 }
 
-pub async fn listen(address: &str) -> std::io::Result<TcpListener> {
-    match address.strip_prefix(':').filter(|port| !port.contains(':')) {
-        // Both families where the host has IPv6.
-        Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
-            Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
-            both => both,
-        },
-        None => TcpListener::bind(address).await,
+/// As in Go, an address with no host means every interface.
+async fn listen(address: &str) -> std::io::Result<TcpListener> {
+    let Some(port) = address.strip_prefix(':').filter(|port| !port.contains(':')) else {
+        return TcpListener::bind(address).await;
+    };
+    // An IPv6 socket accepts IPv4 too, but the host may have no IPv6.
+    match TcpListener::bind(format!("[::]:{port}")).await {
+        Ok(listener) => Ok(listener),
+        Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
     }
 }
 
-fn answer(problem: Option<String>, code: StatusCode) -> (StatusCode, String) {
-    problem.map_or((StatusCode::OK, "OK".into()), |problem| (code, printable(&problem).into_owned()))
+fn probe_response(failure: Option<String>, failure_code: StatusCode) -> (StatusCode, String) {
+    match failure {
+        Some(cause) => (failure_code, printable(&cause).into_owned()),
+        None => (StatusCode::OK, "OK".into()),
+    }
 }
 
 pub async fn serve(flags: &Flags, observer: Observer, metrics: Metrics) -> Result<(), Failure> {
     let process = &flags.process;
-    let Some(address) = process.address.as_deref().or((flags.dry.mode() == Mode::Act).then_some(DEFAULT_ADDRESS))
-    else {
-        return Ok(());
+    let address = match &process.address {
+        Some(address) => address,
+        None if flags.dry_run.mode() == Mode::Act => DEFAULT_ADDRESS,
+        None => return Ok(()),
     };
     let listener = match listen(address).await {
         Ok(listener) => listener,
@@ -61,19 +71,25 @@ pub async fn serve(flags: &Flags, observer: Observer, metrics: Metrics) -> Resul
             return Ok(());
         }
     };
-    let limits = Limits {
+    let limits = HealthLimits {
         inactivity: process.max_inactivity,
         failing: process.max_failing_time,
         startup: process.max_startup_time,
     };
-    let (liveness, readiness) = (observer.clone(), observer);
+    let liveness = observer.clone();
+    let readiness = observer;
     let routes = Router::new()
         .route("/metrics", get(async move || ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render())))
         .route(
             "/health-check",
-            get(async move || answer(limits.exceeded(&liveness.status().await), StatusCode::INTERNAL_SERVER_ERROR)),
+            get(async move || {
+                probe_response(limits.failure(&liveness.status().await), StatusCode::INTERNAL_SERVER_ERROR)
+            }),
         )
-        .route("/readyz", get(async move || answer(readiness.status().await.unready, StatusCode::SERVICE_UNAVAILABLE)));
+        .route(
+            "/readyz",
+            get(async move || probe_response(readiness.status().await.unready, StatusCode::SERVICE_UNAVAILABLE)),
+        );
     actix::spawn(axum::serve(listener, routes).into_future());
     Ok(())
 }
@@ -84,23 +100,29 @@ mod tests {
 
     #[test]
     fn health_follows_upstreams_limits() {
-        let limits = Limits {
+        let limits = HealthLimits {
             inactivity: Duration::from_mins(10),
             failing: Duration::from_mins(15),
             startup: Duration::from_mins(20),
         };
-        let is_well = |leading_for: Option<u64>, since_attempt: Option<u64>, since_plan: Option<u64>| {
-            let [leading_for, since_attempt, since_plan] =
-                [leading_for, since_attempt, since_plan].map(|it| it.map(Duration::from_mins));
-            limits.exceeded(&Status { leading_for, since_attempt, since_plan, ..Status::default() }).is_none()
+        let is_healthy = |leading_for: Option<u64>, since_attempt: Option<u64>, since_plan: Option<u64>| {
+            let status = Status {
+                leading_for: leading_for.map(Duration::from_mins),
+                since_attempt: since_attempt.map(Duration::from_mins),
+                since_plan: since_plan.map(Duration::from_mins),
+                ..Status::default()
+            };
+            limits.failure(&status).is_none()
         };
         assert!(
-            is_well(None, Some(99), Some(99)) && is_well(Some(19), None, None) && is_well(Some(99), Some(0), Some(14))
+            is_healthy(None, Some(99), Some(99))
+                && is_healthy(Some(19), None, None)
+                && is_healthy(Some(99), Some(0), Some(14))
         );
         assert!(
-            !is_well(Some(21), Some(0), None)
-                && !is_well(Some(99), Some(11), Some(11))
-                && !is_well(Some(99), Some(0), Some(16))
+            !is_healthy(Some(21), Some(0), None)
+                && !is_healthy(Some(99), Some(11), Some(11))
+                && !is_healthy(Some(99), Some(0), Some(16))
         );
     }
 }

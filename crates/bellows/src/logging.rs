@@ -1,10 +1,16 @@
+//! Sets up the log, which goes to standard error.
+
 use crate::flags::LogFormat;
 use std::io::IsTerminal;
+use tracing::{Level, Metadata};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
-/// Logs to standard error. `RUST_LOG` outranks `--v`.
+/// These libraries log whole requests and responses, which can hold secrets. Not even `RUST_LOG` turns them on.
+const SILENCED_TARGETS: [&str; 5] = ["kube_client", "h2", "hyper", "tonic", "rustls"];
+
+/// `RUST_LOG` takes precedence over `--v`.
 pub fn init(verbosity: u8, format: LogFormat) {
     // Upstream's chart passes --v=4, so that must still be quiet enough to leave on.
     let level = match verbosity {
@@ -13,17 +19,18 @@ pub fn init(verbosity: u8, format: LogFormat) {
         6.. => "trace",
     };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(format!("warn,bellows={level}")));
-    // These log whole requests and answers, which can hold secrets.
-    let no_bodies = filter_fn(|event| {
-        let is_aws = event.target().starts_with("aws_") && *event.level() > tracing::Level::WARN;
-        !is_aws && !["kube_client", "h2", "hyper", "tonic", "rustls"].iter().any(|it| event.target().starts_with(it))
-    });
     let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let layer = match format {
         LogFormat::Text => layer.with_ansi(wants_colour(&std::io::stderr())).boxed(),
         LogFormat::Json => layer.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(filter).with(layer.with_filter(no_bodies)).init();
+    tracing_subscriber::registry().with(filter).with(layer.with_filter(filter_fn(is_safe_to_log))).init();
+}
+
+fn is_safe_to_log(event: &Metadata<'_>) -> bool {
+    // The AWS SDK's details include requests and responses too, but its warnings and errors are worth keeping.
+    let is_aws_detail = event.target().starts_with("aws_") && *event.level() > Level::WARN;
+    !is_aws_detail && !SILENCED_TARGETS.iter().any(|target| event.target().starts_with(target))
 }
 
 pub fn wants_colour(stream: &impl IsTerminal) -> bool {

@@ -1,12 +1,12 @@
 //! The `bellows` binary: flags, wiring and output.
 
-mod answers;
 mod failure;
 mod fake_cloud;
 mod flags;
 mod http;
 mod logging;
 mod observation;
+mod one_shot;
 mod output;
 mod progress;
 mod providers;
@@ -27,9 +27,9 @@ fn main() -> ExitCode {
             logging::init(flags.process.verbosity, flags.process.logging_format);
             actix::System::new().block_on(run::run(&flags))
         }
-        Invocation::Ask(question, flags) => {
+        Invocation::Query(query, flags) => {
             logging::init(flags.process.verbosity, flags.process.logging_format);
-            actix::System::new().block_on(answers::answer(&question, &flags))
+            actix::System::new().block_on(one_shot::run_query(&query, &flags))
         }
         Invocation::Tool(Tool::FakeCloud(flags)) => {
             logging::init(0, LogFormat::Text);
@@ -42,5 +42,8 @@ fn main() -> ExitCode {
             output::print_text(&String::from_utf8_lossy(&script))
         }
     };
-    outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
 }

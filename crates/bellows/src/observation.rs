@@ -1,93 +1,122 @@
-//! One look at a cluster and its groups: live, from manifests or from a saved snapshot.
+//! Reads a cluster and its node groups once: live, from manifests or from a saved snapshot.
 
 use crate::failure::Failure;
 use crate::flags::Flags;
 use crate::progress::Progress;
+use crate::providers::NO_PROVIDER;
 use crate::run;
 use bellows_actors::{Mode, PlanReport, Settings};
 use bellows_decode::files::{Loaded, SnapshotFiles};
 use bellows_explain::{ExplainInput, saved};
-use bellows_model::Plan;
+use bellows_model::{Plan, Snapshot, Warning};
 use bellows_plan::Options;
 use std::sync::Arc;
 use std::time::Instant;
 
 pub struct Observation {
-    pub situation: ExplainInput,
-    /// The actors' plan. A saved snapshot needs no actors.
+    pub input: ExplainInput,
+    /// The actors' plan. `None` for a saved snapshot with its own groups, for which no actors are started.
     pub plan: Option<Plan>,
+    /// From the command line, laid over a saved snapshot's flags.
     pub settings: Settings,
-    pub planning_words: Vec<String>,
-    /// The one that kubectl would assume.
-    pub namespace: String,
+    /// The planning flags behind `settings`, for saving with a snapshot.
+    pub planning_args: Vec<String>,
+    /// The namespace that kubectl would assume.
+    pub default_namespace: String,
     pub load_ms: f64,
 }
 
-pub fn situation(outlook: &PlanReport, options: Arc<Options>) -> ExplainInput {
-    ExplainInput {
-        world: outlook.world.clone(),
-        options,
-        seniority: outlook.seniority.clone(),
-        due: outlook.due.clone(),
-    }
+pub fn explain_input(report: &PlanReport, options: Arc<Options>) -> ExplainInput {
+    ExplainInput { world: report.world.clone(), options, seniority: report.seniority.clone(), due: report.due.clone() }
 }
 
 pub async fn observe(flags: &Flags) -> Result<Observation, Failure> {
-    if flags.dry.mode() == Mode::Offline { from_files(flags).await } else { live(flags).await }
+    if flags.dry_run.mode() == Mode::Offline { observe_files(flags).await } else { observe_live(flags).await }
 }
 
-async fn live(flags: &Flags) -> Result<Observation, Failure> {
-    let (settings, cloud) = (flags.settings(), run::cloud(flags).await?);
+async fn observe_live(flags: &Flags) -> Result<Observation, Failure> {
+    let settings = flags.settings();
+    let cloud = run::load_cloud(flags).await?;
     flags.log_notes();
-    let (started, client) = (Instant::now(), run::client(flags).await?);
-    let namespace = client.default_namespace().into();
+    let started = Instant::now();
+    let client = run::connect_to_cluster(flags).await?;
+    let default_namespace = client.default_namespace().into();
     let autoscaler = run::start_live(flags, settings.clone(), cloud, client).await?;
-    let outlook = run::first_outlook(autoscaler.observer(), true).await?;
+    let report = run::first_report(autoscaler.observer(), Some(Progress::of_objects())).await?;
     Ok(Observation {
-        situation: situation(&outlook, settings.planning.clone()),
-        plan: Some(outlook.plan.clone()),
+        input: explain_input(&report, settings.planning.clone()),
+        plan: Some(report.plan.clone()),
         settings,
-        planning_words: flags.planning_words.clone(),
-        namespace,
-        load_ms: (started.elapsed().as_millis() as f64 - outlook.plan.stats.plan_ms).max(0.0).round(),
+        planning_args: flags.planning_args.clone(),
+        default_namespace,
+        load_ms: (started.elapsed().as_millis() as f64 - report.plan.stats.plan_ms).max(0.0).round(),
     })
 }
 
-async fn from_files(flags: &Flags) -> Result<Observation, Failure> {
-    let cloud = if flags.cloud.cloud_provider.is_some() { Some(run::cloud(flags).await?) } else { None };
+/// What a file from `bellows snapshot` holds besides Kubernetes objects.
+struct SavedSnapshot {
+    input: ExplainInput,
+    /// Its planning flags, with those of the command line laid over them.
+    flags: Flags,
+}
+
+impl SavedSnapshot {
+    fn open(header: &[u8], objects: &Snapshot, command_line: &Flags) -> Result<Self, String> {
+        let (input, saved_args) = saved::open(header, objects.clone())?;
+        Ok(Self { input, flags: command_line.over_saved(&saved_args)? })
+    }
+}
+
+fn load_files(flags: &Flags) -> Result<Loaded, Failure> {
+    let files = SnapshotFiles::find(&flags.dry_run.snapshot).map_err(Failure::input)?;
+    let progress = Progress::of_bytes(files.total_bytes());
+    files.load(&|bytes| progress.advance(bytes)).map_err(Failure::input)
+}
+
+async fn observe_files(flags: &Flags) -> Result<Observation, Failure> {
+    let cloud = if flags.cloud.cloud_provider.is_some() { Some(run::load_cloud(flags).await?) } else { None };
     flags.log_notes();
     let started = Instant::now();
-    let files = SnapshotFiles::find(&flags.dry.snapshot).map_err(Failure::input)?;
-    let progress = Progress::of_bytes(files.total_bytes());
-    let Loaded { store, mut warnings, saved } = files.load(&|bytes| progress.advance(bytes)).map_err(Failure::input)?;
-    drop(progress);
+    let Loaded { store, mut warnings, saved: header } = load_files(flags)?;
     let load_ms = started.elapsed().as_micros() as f64 / 1000.0;
 
-    let open = |(file, header): (String, Vec<u8>)| {
-        let opened =
-            saved::open(&header, store.snapshot().clone()).and_then(|(it, words)| Ok((it, flags.over_saved(&words)?)));
-        opened.map_err(|cause| Failure::Input(format!("{file}: {cause}")))
-    };
-    let (saved, saved_flags) = saved.map(open).transpose()?.unzip();
-    let planning_flags = saved_flags.as_ref().unwrap_or(flags);
+    let mut saved = None;
+    if let Some((file, header)) = header {
+        let opened = SavedSnapshot::open(&header, store.snapshot(), flags);
+        saved = Some(opened.map_err(|cause| Failure::Input(format!("{file}: {cause}")))?);
+    }
+    let planning_flags = saved.as_ref().map_or(flags, |saved| &saved.flags);
+    let planning_args = planning_flags.planning_args.clone();
     let settings = Settings { mode: Mode::Offline, ..planning_flags.settings() };
-    let (options, now) = (settings.planning.clone(), flags.dry.now.or(saved.as_ref().map(|it| it.world.now)));
-    let (mut situation, mut plan) = match (cloud, saved) {
-        (Some(cloud), _) => {
-            warnings.extend(cloud.warnings(store.snapshot()));
-            let autoscaler = run::start_offline(now, settings.clone(), cloud, store);
-            let outlook = run::first_outlook(autoscaler.observer(), false).await?;
-            (situation(&outlook, options), Some(outlook.plan.clone()))
-        }
-        (None, Some(mut saved)) => {
-            saved.world.now = now.unwrap_or(saved.world.now);
-            (ExplainInput { options, ..saved }, None)
-        }
-        (None, None) => return Err(Failure::input(crate::providers::NO_PROVIDER)),
+    let options = settings.planning.clone();
+    let now = flags.dry_run.now.or(saved.as_ref().map(|saved| saved.input.world.now));
+
+    let mut plan = None;
+    let mut input = if let Some(cloud) = cloud {
+        warnings.extend(cloud.warnings(store.snapshot()));
+        let autoscaler = run::start_offline(now, settings.clone(), cloud, store);
+        let report = run::first_report(autoscaler.observer(), None).await?;
+        plan = Some(report.plan.clone());
+        explain_input(&report, options)
+    } else {
+        let mut input = saved.ok_or_else(|| Failure::input(NO_PROVIDER))?.input;
+        input.options = options;
+        input.world.now = now.unwrap_or(input.world.now);
+        input
     };
-    // Any later plan of the situation then starts with them too.
-    situation.world.fleet.terms.warnings.splice(0..0, warnings.clone());
-    plan.iter_mut().for_each(|plan| drop(plan.warnings.splice(0..0, warnings.clone())));
-    let planning_words = planning_flags.planning_words.clone();
-    Ok(Observation { situation, plan, settings, planning_words, namespace: "default".into(), load_ms })
+
+    if let Some(plan) = &mut plan {
+        prepend_warnings(plan, &warnings);
+    }
+    // A plan starts with the provider's warnings, so every plan that is made from this input will have these too.
+    input.world.fleet.terms.warnings.splice(0..0, warnings);
+    Ok(Observation { input, plan, settings, planning_args, default_namespace: "default".into(), load_ms })
+}
+
+fn prepend_warnings(plan: &mut Plan, warnings: &[String]) {
+    for warning in warnings {
+        plan.warn(Warning::Input(warning.clone()));
+    }
+    plan.warnings.rotate_right(warnings.len());
+    plan.typed_warnings.rotate_right(warnings.len());
 }

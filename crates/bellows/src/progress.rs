@@ -1,11 +1,15 @@
-//! Shows on a terminal that a long load is moving. A short one shows nothing.
+//! Shows the progress of a long load on a terminal.
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_millis(400);
+/// A load that ends sooner shows no progress, so that a small cluster's output does not flicker.
+const SHOW_AFTER: Duration = Duration::from_millis(400);
 
-pub struct Progress(ProgressBar);
+/// Dropping it clears its line.
+pub struct Progress {
+    bar: ProgressBar,
+}
 
 impl Progress {
     pub fn of_bytes(total: Option<u64>) -> Self {
@@ -18,23 +22,23 @@ impl Progress {
 
     fn new(total: Option<u64>, template: &str) -> Self {
         let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-        Self(ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden()).with_style(style))
+        Self { bar: ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden()).with_style(style) }
     }
 
     pub fn advance(&self, amount: u64) {
-        self.set(self.0.position() + amount);
+        self.set(self.bar.position() + amount);
     }
 
     pub fn set(&self, position: u64) {
-        if self.0.is_hidden() && self.0.elapsed() > PATIENCE {
-            self.0.set_draw_target(ProgressDrawTarget::stderr());
+        if self.bar.is_hidden() && self.bar.elapsed() > SHOW_AFTER {
+            self.bar.set_draw_target(ProgressDrawTarget::stderr());
         }
-        self.0.set_position(position);
+        self.bar.set_position(position);
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.0.finish_and_clear();
+        self.bar.finish_and_clear();
     }
 }

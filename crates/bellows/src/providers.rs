@@ -1,4 +1,5 @@
-//! Makes the provider that the flags ask for. Its files are read before anything is connected to.
+//! Builds the cloud provider that the flags ask for. Its files are read first, so that a mistake in them shows
+//! before any connection is made.
 
 use crate::failure::Failure;
 use crate::flags::{Flags, ProviderName};
@@ -16,77 +17,90 @@ use std::sync::Arc;
 pub const NO_PROVIDER: &str =
     "--cloud-provider is needed, since no --snapshot is one that `bellows snapshot` saved with its groups";
 
-enum Source {
+enum Backend {
+    /// Only its configuration, since the fake cloud needs the cluster's client to be built.
     Fake(bellows_cloud_fake::Config),
     Real(Arc<dyn CloudProvider>),
 }
 
+/// A provider whose configuration has been read.
 pub struct Cloud {
-    source: Source,
+    backend: Backend,
+    /// From `--config`.
     overlay: Overlay,
     pub metrics: Metrics,
 }
 
-/// `parse` gives errors that start with their place, or with a space.
+/// An error from `parse` follows "PATH:", so it must start with its line and column, or else with a space.
 pub fn read_file<T, E: Display>(path: &Path, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T, Failure> {
     parse(&read_text(path).map_err(Failure::input)?)
         .map_err(|error| Failure::Input(format!("{}:{error}", path.display())))
 }
 
-pub fn read_fake(path: &Path, builds: bool) -> Result<bellows_cloud_fake::Config, Failure> {
+/// With `creates_nodes`, the file must also say enough about each group to create its nodes.
+pub fn read_fake_config(path: &Path, creates_nodes: bool) -> Result<bellows_cloud_fake::Config, Failure> {
     read_file(path, |text| {
         let config = bellows_cloud_fake::Config::parse(text)?;
-        if builds { config.check_buildable().map(|()| config) } else { Ok(config) }
+        if creates_nodes { config.check_buildable().map(|()| config) } else { Ok(config) }
     })
+}
+
+fn required_cloud_config(flags: &Flags) -> Result<&Path, Failure> {
+    flags.cloud.cloud_config.as_deref().ok_or_else(|| Failure::input("this --cloud-provider needs --cloud-config"))
+}
+
+fn external_grpc_provider(flags: &Flags, settings: &Settings) -> Result<Arc<dyn CloudProvider>, Failure> {
+    let acts = settings.mode == Mode::Act;
+    let path = required_cloud_config(flags)?;
+    Ok(Arc::new(read_file(path, |text| External::provider(text, settings.group_defaults(), acts))?))
+}
+
+fn grpc_provider(flags: &Flags, settings: &Settings) -> Result<Arc<dyn CloudProvider>, Failure> {
+    let cloud = &flags.cloud;
+    let groups: Result<_, _> = cloud.nodes.iter().map(|spec| spec.parse()).collect();
+    let bridge_settings = BridgeSettings {
+        groups: groups.map_err(Failure::Input)?,
+        autoprovisions: cloud.node_autoprovisioning_enabled.is_on(),
+        revision: cloud.grpc_revision,
+        cores: settings.planning.cores_total.clone(),
+        memory: settings.planning.memory_total.clone(),
+        defaults: settings.group_defaults(),
+        acts: settings.mode == Mode::Act,
+    };
+    let path = required_cloud_config(flags)?;
+    Ok(Arc::new(read_file(path, |text| Bridge::provider(text, bridge_settings))?))
 }
 
 impl Cloud {
     pub async fn new(flags: &Flags, settings: &Settings, metrics: Metrics) -> Result<Self, Failure> {
-        let (cloud, acts) = (&flags.cloud, settings.mode == Mode::Act);
-        let file = || {
-            cloud.cloud_config.as_deref().ok_or_else(|| Failure::input("this --cloud-provider needs --cloud-config"))
+        let overlay = match &flags.cloud.config {
+            Some(path) => read_file(path, Overlay::parse)?,
+            None => Overlay::default(),
         };
-        let overlay =
-            cloud.config.as_deref().map(|path| read_file(path, Overlay::parse)).transpose()?.unwrap_or_default();
-        let source = match cloud.cloud_provider.ok_or_else(|| Failure::input(NO_PROVIDER))? {
-            ProviderName::Fake => Source::Fake(read_fake(file()?, acts)?),
-            ProviderName::Aws => Source::Real(aws(flags, settings, metrics.clone()).await?),
-            ProviderName::Externalgrpc => Source::Real(Arc::new(read_file(file()?, |text| {
-                External::provider(text, settings.group_defaults(), acts)
-            })?)),
-            ProviderName::Grpc => {
-                let settings = BridgeSettings {
-                    groups: cloud
-                        .nodes
-                        .iter()
-                        .map(|spec| spec.parse())
-                        .collect::<Result<_, _>>()
-                        .map_err(Failure::Input)?,
-                    autoprovisions: cloud.node_autoprovisioning_enabled.0,
-                    revision: cloud.grpc_revision,
-                    cores: settings.planning.cores_total.clone(),
-                    memory: settings.planning.memory_total.clone(),
-                    defaults: settings.group_defaults(),
-                    acts,
-                };
-                Source::Real(Arc::new(read_file(file()?, |text| Bridge::provider(text, settings))?))
+        let backend = match flags.cloud.cloud_provider.ok_or_else(|| Failure::input(NO_PROVIDER))? {
+            ProviderName::Fake => {
+                Backend::Fake(read_fake_config(required_cloud_config(flags)?, settings.mode == Mode::Act)?)
             }
+            ProviderName::Aws => Backend::Real(aws_provider(flags, settings, metrics.clone()).await?),
+            ProviderName::Externalgrpc => Backend::Real(external_grpc_provider(flags, settings)?),
+            ProviderName::Grpc => Backend::Real(grpc_provider(flags, settings)?),
         };
-        Ok(Self { source, overlay, metrics })
+        Ok(Self { backend, overlay, metrics })
     }
 
+    /// What the provider's file says that the cluster's objects contradict.
     pub fn warnings(&self, snapshot: &Snapshot) -> Vec<String> {
-        if let Source::Fake(config) = &self.source { config.absent_members(snapshot) } else { Vec::new() }
+        if let Backend::Fake(config) = &self.backend { config.absent_members(snapshot) } else { Vec::new() }
     }
 
-    /// The fake cloud makes its nodes in `cluster`. Without one it only answers questions.
-    pub fn provider(self, cluster: Option<kube::Client>) -> Arc<dyn CloudProvider> {
-        let provider: Arc<dyn CloudProvider> = match (self.source, cluster) {
-            (Source::Real(provider), _) => provider,
-            (Source::Fake(config), None) => Arc::new(PaperCloud(config)),
-            (Source::Fake(config), Some(client)) => {
-                let (provider, machines) = FakeCloud::new(config, client);
-                Arbiter::new().spawn(machines);
+    /// The fake cloud creates its nodes in `cluster`. Without one it is read-only.
+    pub fn into_provider(self, cluster: Option<kube::Client>) -> Arc<dyn CloudProvider> {
+        let provider: Arc<dyn CloudProvider> = match (self.backend, cluster) {
+            (Backend::Real(provider), _) => provider,
+            (Backend::Fake(config), None) => Arc::new(PaperCloud(config)),
+            (Backend::Fake(config), Some(client)) => {
+                let (provider, controllers) = FakeCloud::new(config, client);
+                Arbiter::new().spawn(controllers);
                 Arc::new(provider)
             }
         };
@@ -95,18 +109,21 @@ impl Cloud {
 }
 
 #[cfg(feature = "aws")]
-async fn aws(flags: &Flags, settings: &Settings, metrics: Metrics) -> Result<Arc<dyn CloudProvider>, Failure> {
+async fn aws_provider(flags: &Flags, settings: &Settings, metrics: Metrics) -> Result<Arc<dyn CloudProvider>, Failure> {
     use bellows_cloud_aws::{Aws, Clients, Discovery, Endpoints, load_sdk_config};
     let cloud = &flags.cloud;
     let settings = bellows_cloud_aws::Settings {
-        discovery: Discovery::parse(&cloud.nodes, &cloud.node_group_auto_discovery, cloud.aws_discovery_union.0)
+        discovery: Discovery::parse(&cloud.nodes, &cloud.node_group_auto_discovery, cloud.aws_discovery_union.is_on())
             .map_err(Failure::Input)?,
-        uses_static_instance_list: cloud.aws_use_static_instance_list.0,
-        respects_protection: cloud.aws_respect_scale_in_protection.0,
-        looks_up_prices: cloud.aws_prices.0 || settings.planning.expanders.contains(&bellows_plan::Expander::Price),
+        uses_static_instance_list: cloud.aws_use_static_instance_list.is_on(),
+        respects_protection: cloud.aws_respect_scale_in_protection.is_on(),
+        looks_up_prices: cloud.aws_prices.is_on()
+            || settings.planning.expanders.contains(&bellows_plan::Expander::Price),
     };
-    let endpoints =
-        cloud.cloud_config.as_deref().map(|path| read_file(path, Endpoints::parse)).transpose()?.unwrap_or_default();
+    let endpoints = match &cloud.cloud_config {
+        Some(path) => read_file(path, Endpoints::parse)?,
+        None => Endpoints::default(),
+    };
     let clients = Clients::new(
         &load_sdk_config().await,
         &endpoints,
@@ -117,6 +134,6 @@ async fn aws(flags: &Flags, settings: &Settings, metrics: Metrics) -> Result<Arc
 }
 
 #[cfg(not(feature = "aws"))]
-async fn aws(_: &Flags, _: &Settings, _: Metrics) -> Result<Arc<dyn CloudProvider>, Failure> {
+async fn aws_provider(_: &Flags, _: &Settings, _: Metrics) -> Result<Arc<dyn CloudProvider>, Failure> {
     Err(Failure::input("--cloud-provider=aws: this binary was built without the feature `aws`"))
 }

@@ -1,4 +1,4 @@
-//! Serves the latest plan, read-only. It names workloads, so it shares no port with the metrics.
+//! Serves the latest plan at `--report-address`, read-only. It names workloads, so it shares no port with the metrics.
 
 use crate::failure::Failure;
 use crate::flags::Flags;
@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use bellows_actors::{Observer, PlanReport};
 use bellows_plan::Options;
+use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use tokio::net::TcpListener;
@@ -17,72 +18,104 @@ use tokio::sync::Semaphore;
 struct Server {
     observer: Observer,
     options: Arc<Options>,
-    planning_words: Vec<String>,
+    planning_args: Vec<String>,
     is_on_loopback: bool,
-    /// One document is made at a time, so that readers cannot starve the planner.
-    turn: Arc<Semaphore>,
+    /// It has one permit: documents are rendered one at a time, so that requests cannot take the planner's CPU.
+    render_limit: Arc<Semaphore>,
 }
 
-type Render = fn(&Server, &PlanReport, &mut Vec<u8>) -> std::io::Result<()>;
+#[derive(Clone, Copy)]
+enum Document {
+    Page,
+    Plan,
+    Snapshot,
+}
 
-const DOCUMENTS: [(&str, &str, Render); 3] = [
-    ("/", "text/html; charset=utf-8", |_, it, out| bellows_explain::page::write(&it.plan, &it.world, out)),
-    ("/plan.json", "application/json", |_, it, out| output::json(&it.plan, out)),
-    ("/snapshot.json", "application/json", |server, it, out| {
-        bellows_explain::saved::write(&observation::situation(it, server.options.clone()), &server.planning_words, out)
-    }),
-];
+impl Document {
+    fn path(self) -> &'static str {
+        match self {
+            Self::Page => "/",
+            Self::Plan => "/plan.json",
+            Self::Snapshot => "/snapshot.json",
+        }
+    }
+
+    fn media_type(self) -> &'static str {
+        match self {
+            Self::Page => "text/html; charset=utf-8",
+            Self::Plan | Self::Snapshot => "application/json",
+        }
+    }
+
+    fn render(self, server: &Server, report: &PlanReport) -> io::Result<Vec<u8>> {
+        let mut body = Vec::new();
+        match self {
+            Self::Page => bellows_explain::page::write(&report.plan, &report.world, &mut body)?,
+            Self::Plan => output::json(&report.plan, &mut body)?,
+            Self::Snapshot => {
+                let input = observation::explain_input(report, server.options.clone());
+                bellows_explain::saved::write(&input, &server.planning_args, &mut body)?;
+            }
+        }
+        Ok(body)
+    }
+}
 
 pub async fn serve(flags: &Flags, options: Arc<Options>, observer: Observer) -> Result<(), Failure> {
     let Some(given) = &flags.process.report_address else { return Ok(()) };
-    let failed = |error: std::io::Error| Failure::Other(format!("--report-address={given}: {error}"));
+    let cannot_listen = |error: io::Error| Failure::Other(format!("--report-address={given}: {error}"));
     let address = if given.starts_with(':') { format!("127.0.0.1{given}") } else { given.clone() };
-    let listener = TcpListener::bind(address).await.map_err(failed)?;
-    let address = listener.local_addr().map_err(failed)?;
+    let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
     tracing::info!("serving the report at http://{address}/");
     let server = Arc::new(Server {
         observer,
         options,
-        planning_words: flags.planning_words.clone(),
+        planning_args: flags.planning_args.clone(),
         is_on_loopback: address.ip().is_loopback(),
-        turn: Arc::new(Semaphore::new(1)),
+        render_limit: Arc::new(Semaphore::new(1)),
     });
-    let routes = DOCUMENTS.into_iter().fold(Router::new(), |routes, (path, media_type, render)| {
+    let mut routes = Router::new();
+    for document in [Document::Page, Document::Plan, Document::Snapshot] {
         let server = server.clone();
-        routes.route(path, get(move |headers: HeaderMap| respond(server, headers, media_type, render)))
-    });
+        routes = routes.route(document.path(), get(move |headers: HeaderMap| respond(server, headers, document)));
+    }
     actix::spawn(axum::serve(listener, routes).into_future());
     Ok(())
 }
 
-/// A web page can point a name of its own at loopback, and would then be allowed to read the answer.
-fn names_loopback(headers: &HeaderMap) -> bool {
-    let authority = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    authority.is_some_and(|it| {
-        it.host() == "localhost" || it.host().trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    })
+/// Guards against DNS rebinding: a web page can point its own hostname at loopback, and the browser would then let
+/// it read the response.
+fn has_loopback_host(headers: &HeaderMap) -> bool {
+    let Some(host) = headers.get(header::HOST) else { return false };
+    let Ok(authority) = Authority::try_from(host.as_bytes()) else { return false };
+    let host = authority.host();
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
-async fn respond(server: Arc<Server>, headers: HeaderMap, media_type: &'static str, render: Render) -> Response {
-    if server.is_on_loopback && !names_loopback(&headers) {
+async fn respond(server: Arc<Server>, headers: HeaderMap, document: Document) -> Response {
+    if server.is_on_loopback && !has_loopback_host(&headers) {
         return (StatusCode::FORBIDDEN, "ask for this page as localhost").into_response();
     }
-    let turn = server.turn.clone().acquire_owned().await;
+    let permit = server.render_limit.clone().acquire_owned().await;
+    // A standby may still have a plan from when it led, which is out of date.
     let is_leading = server.observer.status().await.leading_for.is_some();
-    let Some(outlook) = server.observer.latest().filter(|_| is_leading) else {
-        return (StatusCode::SERVICE_UNAVAILABLE, "this replica has no plan: it is starting, or is a standby")
-            .into_response();
+    let report = if is_leading { server.observer.latest() } else { None };
+    let Some(report) = report else {
+        let message = "this replica has no plan: it is starting, or is a standby";
+        return (StatusCode::SERVICE_UNAVAILABLE, message).into_response();
     };
-    let body = tokio::task::spawn_blocking(move || {
-        let (_turn, mut body) = (turn, Vec::new());
-        render(&server, &outlook, &mut body).map(|()| body)
+    let rendering = tokio::task::spawn_blocking(move || {
+        // The task owns the permit, since it runs on after a client disconnects.
+        let _permit = permit;
+        document.render(&server, &report)
     });
     let headers = [
-        (header::CONTENT_TYPE, media_type),
+        (header::CONTENT_TYPE, document.media_type()),
         (header::CACHE_CONTROL, "no-store"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
-    match body.await {
+    match rendering.await {
         Ok(Ok(body)) => (headers, body).into_response(),
         _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }

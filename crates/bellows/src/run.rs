@@ -1,4 +1,4 @@
-//! Puts the parts together for each kind of run.
+//! Starts the actors, the watches and the servers that each kind of run needs, and runs the controller.
 
 use crate::failure::Failure;
 use crate::flags::Flags;
@@ -13,39 +13,43 @@ use bellows_model::{Plan, Stats, Store, Timestamp};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// Kubernetes kills a pod 30 seconds after SIGTERM, by default.
+/// Kubernetes kills a pod 30 seconds after SIGTERM, by default, so Bellows gives up a little earlier.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(25);
-/// How long `--once` puts up with a cluster or cloud that does not answer.
-const ONCE_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a single plan waits for a failing cluster or cloud. It is short because a person or a script is waiting.
+const FIRST_PLAN_FAILURE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often that wait checks the actors' status, which is also how often the progress line moves.
+const STATUS_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub async fn run(flags: &Flags) -> Result<(), Failure> {
-    match flags.dry.mode() {
-        Mode::Offline | Mode::Once => crate::answers::plan_once(flags).await,
-        Mode::DryRun | Mode::Act => {
-            let (settings, cloud) = (flags.settings(), cloud(flags).await?);
-            flags.log_notes();
-            keep_running(flags, settings, cloud).await
-        }
+    match flags.dry_run.mode() {
+        Mode::Offline | Mode::Once => crate::one_shot::plan_once(flags).await,
+        Mode::DryRun | Mode::Act => run_until_signal(flags).await,
     }
 }
 
-pub async fn cloud(flags: &Flags) -> Result<Cloud, Failure> {
-    Cloud::new(flags, &flags.settings(), Metrics::new(flags.process.emit_per_nodegroup_metrics.0)).await
+pub async fn load_cloud(flags: &Flags) -> Result<Cloud, Failure> {
+    Cloud::new(flags, &flags.settings(), Metrics::new(flags.process.emit_per_nodegroup_metrics.is_on())).await
 }
 
-fn env(fixed: Option<Timestamp>, settings: Settings) -> Env {
+pub async fn connect_to_cluster(flags: &Flags) -> Result<kube::Client, Failure> {
+    connect(flags.process.target()).await.map_err(Failure::input)
+}
+
+/// With `fixed_time` the clock stands still, as `--now` asks.
+fn env(fixed_time: Option<Timestamp>, settings: Settings) -> Env {
     Env {
         settings: Arc::new(settings),
-        clock: Arc::new(move || fixed.unwrap_or_else(Timestamp::now)),
+        clock: Arc::new(move || fixed_time.unwrap_or_else(Timestamp::now)),
         has_threads: true,
     }
 }
 
+/// Starts the actors on objects that were read from files.
 pub fn start_offline(now: Option<Timestamp>, settings: Settings, cloud: Cloud, store: Store) -> Autoscaler {
     Autoscaler::start(Dependencies {
         env: env(now, settings),
         metrics: cloud.metrics.clone(),
-        provider: cloud.provider(None),
+        provider: cloud.into_provider(None),
         api: None,
         store,
         watched: Vec::new(),
@@ -53,10 +57,7 @@ pub fn start_offline(now: Option<Timestamp>, settings: Settings, cloud: Cloud, s
     })
 }
 
-pub async fn client(flags: &Flags) -> Result<kube::Client, Failure> {
-    connect(flags.process.target()).await.map_err(Failure::input)
-}
-
+/// Starts the actors, the watches that feed them, and the HTTP servers.
 pub async fn start_live(
     flags: &Flags,
     settings: Settings,
@@ -65,11 +66,12 @@ pub async fn start_live(
 ) -> Result<Autoscaler, Failure> {
     let options = settings.planning.clone();
     let metrics = cloud.metrics.clone();
-    let provider = cloud.provider((settings.mode == Mode::Act).then(|| client.clone()));
+    let provider = cloud.into_provider((settings.mode == Mode::Act).then(|| client.clone()));
     let scopes = watched_scopes(&settings.planning);
+    // Watch events are decoded and applied on a thread of their own, so a large list cannot delay the Lease's renewal.
     let cache_arbiter = Arbiter::new().handle();
     let autoscaler = Autoscaler::start(Dependencies {
-        env: env(flags.dry.now, settings),
+        env: env(flags.dry_run.now, settings),
         metrics: metrics.clone(),
         provider,
         api: Some(Arc::new(KubeApi(client.clone()))),
@@ -78,9 +80,11 @@ pub async fn start_live(
         cache_arbiter: cache_arbiter.clone(),
     });
     for scope in scopes {
-        let (client, feed, kind) = (client.clone(), autoscaler.feed(), scope.kind);
+        let client = client.clone();
+        let sink = autoscaler.feed();
+        let kind = scope.kind;
         cache_arbiter.spawn_fn(move || {
-            drop(actix::spawn(watch(client, scope, async move |changes| feed.deliver(kind, changes).await)))
+            actix::spawn(watch(client, scope, async move |events| sink.deliver(kind, events).await));
         });
     }
     crate::http::serve(flags, autoscaler.observer(), metrics).await?;
@@ -92,44 +96,50 @@ fn actors_stopped() -> Failure {
     Failure::Other("the planner stopped without a plan".into())
 }
 
-/// Waits for a plan, but not for a cluster or cloud that keeps failing.
-pub async fn first_outlook(mut observer: Observer, is_live: bool) -> Result<Arc<PlanReport>, Failure> {
-    let mut last_well = Instant::now();
-    let progress = is_live.then(Progress::of_objects);
+/// Waits for the first plan for as long as listing takes, but gives up on a cluster or cloud that keeps failing.
+pub async fn first_report(mut observer: Observer, progress: Option<Progress>) -> Result<Arc<PlanReport>, Failure> {
+    let mut last_healthy = Instant::now();
     loop {
-        if let Ok(outlook) = tokio::time::timeout(Duration::from_millis(200), observer.next()).await {
-            return outlook.ok_or_else(actors_stopped);
+        if let Ok(report) = tokio::time::timeout(STATUS_POLL_INTERVAL, observer.next()).await {
+            return report.ok_or_else(actors_stopped);
         }
         let status = observer.status().await;
-        progress.iter().for_each(|progress| progress.set(status.objects_seen));
+        if let Some(progress) = &progress {
+            progress.set(status.objects_seen);
+        }
         match status.trouble {
-            Some(trouble) if last_well.elapsed() > ONCE_PATIENCE => return Err(Failure::Other(trouble)),
+            Some(cause) if last_healthy.elapsed() > FIRST_PLAN_FAILURE_TIMEOUT => return Err(Failure::Other(cause)),
             Some(_) => {}
-            None => last_well = Instant::now(),
+            None => last_healthy = Instant::now(),
         }
     }
 }
 
-async fn keep_running(flags: &Flags, settings: Settings, cloud: Cloud) -> Result<(), Failure> {
+/// The controller, or a live dry run that prints each plan that differs from the last.
+async fn run_until_signal(flags: &Flags) -> Result<(), Failure> {
+    let settings = flags.settings();
+    let cloud = load_cloud(flags).await?;
+    flags.log_notes();
     let mut signals = Signals::listen()?;
-    let prints = settings.mode == Mode::DryRun;
-    let autoscaler = start_live(flags, settings, cloud, client(flags).await?).await?;
+    let prints_plans = settings.mode == Mode::DryRun;
+    let client = connect_to_cluster(flags).await?;
+    let autoscaler = start_live(flags, settings, cloud, client).await?;
     let mut observer = autoscaler.observer();
-    let mut printed: Option<Plan> = None;
+    let mut last_printed: Option<Plan> = None;
     loop {
-        let outlook = tokio::select! {
-            () = signals.stop() => break,
-            outlook = observer.next() => outlook.ok_or_else(actors_stopped)?,
+        let report = tokio::select! {
+            () = signals.received() => break,
+            report = observer.next() => report.ok_or_else(actors_stopped)?,
         };
-        if prints {
-            let gist = Plan { stats: Stats::default(), ..outlook.plan.clone() };
-            if printed.as_ref() != Some(&gist) {
-                output::print_next(&outlook.plan, &outlook.world, flags.dry.output)?;
-                printed = Some(gist);
+        if prints_plans {
+            let comparable = Plan { stats: Stats::default(), ..report.plan.clone() };
+            if last_printed.as_ref() != Some(&comparable) {
+                output::print_in_series(&report.plan, &report.world, flags.dry_run.output)?;
+                last_printed = Some(comparable);
             }
         }
     }
     tracing::info!("shutting down");
-    let finished = tokio::time::timeout(SHUTDOWN_TIMEOUT, autoscaler.shut_down()).await;
-    finished.map_err(|_| Failure::Other("a drain could not be undone in time; the next start lifts its taint".into()))
+    let stopped = tokio::time::timeout(SHUTDOWN_TIMEOUT, autoscaler.shut_down()).await;
+    stopped.map_err(|_| Failure::Other("a drain could not be rolled back in time; its node is still tainted".into()))
 }

@@ -1,4 +1,4 @@
-//! The move graph in Graphviz's language: an arrow from each node that goes to each node that takes its pods.
+//! Writes the plan's pod moves in Graphviz's language: an arrow from each removed node to each node that takes its pods.
 
 use bellows_model::text::{printable, some_of};
 use bellows_model::{ObjectKey, Plan};
@@ -6,38 +6,51 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-pub fn write(plan: &Plan, out: &mut impl Write) -> io::Result<()> {
-    let mut graph: DiGraph<&str, Vec<&ObjectKey>> = DiGraph::new();
-    let mut vertices: BTreeMap<&str, NodeIndex> =
-        plan.scale_down.iter().map(|it| (&*it.node, graph.add_node(&it.node))).collect();
-    for (from, planned) in plan.scale_down.iter().flat_map(|it| it.moves.iter().map(|planned| (&*it.node, planned))) {
-        let to = *vertices.entry(&planned.to).or_insert_with(|| graph.add_node(&planned.to));
-        let edge =
-            graph.find_edge(vertices[from], to).unwrap_or_else(|| graph.add_edge(vertices[from], to, Vec::new()));
-        graph[edge].push(&planned.pod);
+/// An arrow names this many pods and counts the rest, so that its label stays short.
+const PODS_PER_LABEL: usize = 2;
+
+struct Vertex<'a> {
+    node: &'a str,
+    is_removed: bool,
+}
+
+fn move_graph(plan: &Plan) -> DiGraph<Vertex<'_>, Vec<&ObjectKey>> {
+    let mut graph = DiGraph::new();
+    let mut vertices: BTreeMap<&str, NodeIndex> = BTreeMap::new();
+    for removal in &plan.scale_down {
+        vertices.insert(&removal.node, graph.add_node(Vertex { node: &removal.node, is_removed: true }));
     }
-    writeln!(
-        out,
-        "digraph moves {{\n  rankdir=LR\n  node [shape=box, style=rounded, fontname=sans]\n  edge [fontname=sans, fontsize=10]"
-    )?;
-    for node in graph.node_indices() {
-        let style =
-            if node.index() < plan.scale_down.len() { ", style=\"rounded,dashed\", color=\"#c2410c\"" } else { "" };
-        writeln!(out, "  n{} [label=\"{}\"{style}]", node.index(), escaped(graph[node]))?;
+    for removal in &plan.scale_down {
+        let from = vertices[removal.node.as_str()];
+        for pod_move in &removal.moves {
+            let target = Vertex { node: &pod_move.to, is_removed: false };
+            let to = *vertices.entry(&pod_move.to).or_insert_with(|| graph.add_node(target));
+            let edge = graph.find_edge(from, to).unwrap_or_else(|| graph.add_edge(from, to, Vec::new()));
+            graph[edge].push(&pod_move.pod);
+        }
+    }
+    graph
+}
+
+pub fn write(plan: &Plan, out: &mut impl Write) -> io::Result<()> {
+    let graph = move_graph(plan);
+    writeln!(out, "digraph moves {{")?;
+    writeln!(out, "  rankdir=LR")?;
+    writeln!(out, "  node [shape=box, style=rounded, fontname=sans]")?;
+    writeln!(out, "  edge [fontname=sans, fontsize=10]")?;
+    for index in graph.node_indices() {
+        let vertex = &graph[index];
+        let style = if vertex.is_removed { ", style=\"rounded,dashed\", color=\"#c2410c\"" } else { "" };
+        writeln!(out, "  n{} [label=\"{}\"{style}]", index.index(), escape(vertex.node))?;
     }
     for edge in graph.raw_edges() {
-        writeln!(
-            out,
-            "  n{} -> n{} [label=\"{}\"]",
-            edge.source().index(),
-            edge.target().index(),
-            escaped(&some_of(&edge.weight, 2))
-        )?;
+        let label = escape(&some_of(&edge.weight, PODS_PER_LABEL));
+        writeln!(out, "  n{} -> n{} [label=\"{label}\"]", edge.source().index(), edge.target().index())?;
     }
     writeln!(out, "}}")
 }
 
 /// Graphviz reads backslash sequences and HTML entities even in a quoted label.
-fn escaped(text: &str) -> String {
+fn escape(text: &str) -> String {
     printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
 }

@@ -1,67 +1,88 @@
 //! Why a pod is pending, and what would help.
 
 use crate::ExplainInput;
-use crate::situation::price_of;
+use crate::input::node_price;
 use bellows_model::text::{count, hourly, some_of};
-use bellows_model::{ObjectKey, Plan, Pod, PodRole, Reason, Resources, Str, UnschedulableReason};
+use bellows_model::{
+    NewNode, ObjectKey, PODS, Plan, Pod, PodRole, Reason, Resources, Str, UnremovableReason, UnschedulableReason,
+    Waiting,
+};
 use bellows_plan::Suggestion;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-const MAX_GROUPS: usize = 6;
+/// A line of text names this many groups and counts the rest. JSON has them all.
+const GROUPS_PER_LINE: usize = 6;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodExplanation {
     pod: ObjectKey,
     status: Status,
+    /// The rest of a sentence that starts with the pod's name.
     summary: String,
     requests: BTreeMap<String, String>,
-    verdicts: Vec<Verdict>,
+    #[serde(rename = "verdicts")]
+    causes: Vec<Cause>,
     smallest_change: Option<Suggestion>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 enum Status {
     Bound,
+    /// It fits a node that exists or is upcoming.
     Waiting,
+    /// The plan adds a node for it.
     ScaleUp,
     Unschedulable,
     NotPending,
 }
 
-/// One cause, and the groups that have it. With no group, the cause lies with the pod.
+/// One reason why the pod gets no node, and the groups that give it. With no group, the cause lies with the pod.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Verdict {
+struct Cause {
     code: UnschedulableReason,
     message: String,
     node_groups: Vec<Str>,
 }
 
 impl PodExplanation {
-    pub(crate) fn new(situation: &ExplainInput, pod: &Arc<Pod>) -> Self {
-        let (plan, mut hindsight) = situation.plan();
-        let reasons = plan.unschedulable.iter().find(|it| it.pod == pod.key).map(|it| &*it.reasons);
-        let (status, summary) = match reasons {
-            Some(_) => (Status::Unschedulable, "is pending, and no node will be added for it".into()),
-            None => whereabouts(situation, &plan, pod),
-        };
-        let reasons = reasons.unwrap_or_default();
-        let own_cause = || {
-            let reason = reasons.iter().find(|reason| reason.node_group.is_none())?;
-            Some(Suggestion { node_group: None, changes: vec![advice(reason.code)?.into()] })
-        };
-        let amounts = pod.shape.requests.iter().filter(|(name, _)| *name != bellows_model::PODS);
-        Self {
-            pod: pod.key.clone(),
-            status,
-            summary,
-            requests: amounts.map(|(name, amount)| (name.into(), Resources::format_amount(name, amount))).collect(),
-            verdicts: fold(reasons),
-            smallest_change: hindsight.remedy(pod, reasons).or_else(own_cause),
+    pub(crate) fn new(input: &ExplainInput, pod: &Arc<Pod>) -> Self {
+        let (plan, mut diagnostics) = input.plan();
+        if let Some(unschedulable) = plan.unschedulable.iter().find(|entry| entry.pod == pod.key) {
+            let reasons = &unschedulable.reasons;
+            return Self {
+                causes: merge_reasons(reasons),
+                smallest_change: diagnostics.remedy(pod, reasons).or_else(|| advice_for_pod(reasons)),
+                ..Self::with_status(pod, Status::Unschedulable, "is pending, and no node will be added for it".into())
+            };
         }
+        if let Some(node) = &pod.node {
+            return Self::with_status(pod, Status::Bound, describe_bound(&plan, pod, node));
+        }
+        if let Some(waiting) = plan.waiting.iter().find(|entry| entry.pod == pod.key) {
+            return Self::with_status(pod, Status::Waiting, describe_waiting(&plan, waiting));
+        }
+        for scale_up in &plan.scale_up {
+            if let Some(node) = scale_up.nodes.iter().find(|node| node.pods.contains(&pod.key)) {
+                let price = node_price(&input.world, &plan, &scale_up.node_group);
+                return Self::with_status(pod, Status::ScaleUp, describe_new_node(&scale_up.node_group, node, price));
+            }
+        }
+        Self::with_status(pod, Status::NotPending, format!("triggers no scale-up: {}", why_not_pending(pod)))
+    }
+
+    fn with_status(pod: &Pod, status: Status, summary: String) -> Self {
+        let mut requests = BTreeMap::new();
+        for (name, amount) in pod.shape.requests.iter() {
+            // Every pod takes one pod slot, so that says nothing about this one.
+            if name != PODS {
+                requests.insert(name.into(), Resources::format_amount(name, amount));
+            }
+        }
+        Self { pod: pod.key.clone(), status, summary, requests, causes: Vec::new(), smallest_change: None }
     }
 
     pub(crate) fn lines(&self) -> Vec<String> {
@@ -70,78 +91,105 @@ impl PodExplanation {
             let requests: Vec<String> = self.requests.iter().map(|(name, amount)| format!("{amount} {name}")).collect();
             lines.push(format!("It requests {}.", requests.join(", ")));
         }
-        for verdicts in self.verdicts.chunk_by(|a, b| a.code == b.code) {
-            lines.extend([String::new(), format!("{:?}", verdicts[0].code)]);
-            lines.extend(verdicts.iter().map(|it| match it.node_groups.as_slice() {
-                [] => format!("  {}", it.message),
-                groups => format!("  {}: {}", some_of(groups, MAX_GROUPS), it.message),
-            }));
+        for same_code in self.causes.chunk_by(|a, b| a.code == b.code) {
+            lines.extend([String::new(), format!("{:?}", same_code[0].code)]);
+            for cause in same_code {
+                lines.push(match cause.node_groups.as_slice() {
+                    [] => format!("  {}", cause.message),
+                    groups => format!("  {}: {}", some_of(groups, GROUPS_PER_LINE), cause.message),
+                });
+            }
         }
-        if let Some(Suggestion { node_group, changes }) = &self.smallest_change {
-            let place = node_group.as_ref().map(|group| format!(", with group {group}")).unwrap_or_default();
-            lines.extend([String::new(), format!("Smallest change that would help{place}:")]);
-            lines.extend(changes.iter().map(|change| format!("  - {change}")));
+        if let Some(suggestion) = &self.smallest_change {
+            lines.push(String::new());
+            lines.push(match &suggestion.node_group {
+                Some(group) => format!("Smallest change that would help, with group {group}:"),
+                None => "Smallest change that would help:".into(),
+            });
+            lines.extend(suggestion.changes.iter().map(|change| format!("  - {change}")));
         }
         lines
     }
 }
 
-fn fold(reasons: &[Reason]) -> Vec<Verdict> {
-    let mut causes: BTreeMap<(UnschedulableReason, String), Vec<Str>> = BTreeMap::new();
-    for Reason { node_group, code, message } in reasons {
-        // A group is judged by the node that it would add.
-        let message =
-            if node_group.is_some() { message.replace("the node has", "a new node has") } else { message.clone() };
-        causes.entry((*code, message)).or_default().extend(node_group.clone());
+/// Merges the reasons that differ only in their group, and sorts them by code.
+fn merge_reasons(reasons: &[Reason]) -> Vec<Cause> {
+    let mut causes = BTreeMap::new();
+    for reason in reasons {
+        // A group's filters ran against the node that it would add, which "the node" would not make clear here.
+        let message = match reason.node_group {
+            Some(_) => reason.message.replace("the node has", "a new node has"),
+            None => reason.message.clone(),
+        };
+        let key = (reason.code, message.clone());
+        let cause = causes.entry(key).or_insert(Cause { code: reason.code, message, node_groups: Vec::new() });
+        if let Some(group) = &reason.node_group {
+            cause.node_groups.push(group.clone());
+        }
     }
-    causes.into_iter().map(|((code, message), node_groups)| Verdict { code, message, node_groups }).collect()
+    causes.into_values().collect()
 }
 
-fn whereabouts(situation: &ExplainInput, plan: &Plan, pod: &Pod) -> (Status, String) {
-    if let Some(node) = &pod.node {
-        let moves = plan.scale_down.iter().find(|it| it.node == *node).map(|it| &it.moves);
-        let future = moves.map(|moves| match moves.iter().find(|it| it.pod == pod.key) {
-            Some(planned) => format!(", which the plan removes; the pod would move to {}", planned.to),
-            None => ", which the plan removes".into(),
-        });
-        return (Status::Bound, format!("is bound to node {node}{}", future.unwrap_or_default()));
-    }
-    if let Some(waiting) = plan.waiting.iter().find(|it| it.pod == pod.key) {
-        let place = waiting.node.as_ref().map_or("a node that is on its way".into(), |node| format!("node {node}"));
-        let kept = plan.kept.iter().find(|it| Some(&it.node) == waiting.node.as_ref());
-        let delay = kept
-            .filter(|it| it.code == bellows_model::UnremovableReason::Starting)
-            .map(|it| format!(", which is starting: {}", it.message));
-        return (Status::Waiting, format!("is pending, and has room on {place}{}", delay.unwrap_or_default()));
-    }
-    let mut new_nodes = plan.scale_up.iter().flat_map(|it| it.nodes.iter().map(move |node| (&it.node_group, node)));
-    if let Some((group, node)) = new_nodes.find(|(_, node)| node.pods.contains(&pod.key)) {
-        let zone = node.zone.as_ref().map(|zone| format!(" in {zone}"));
-        let price = price_of(&situation.world, plan, group).map(|price| format!(" at {}", hourly(price)));
-        let company =
-            (node.pods.len() > 1).then(|| format!(", shared with {}", count(node.pods.len() - 1, "other pod")));
-        let details: String = [zone, price, company].into_iter().flatten().collect();
-        return (Status::ScaleUp, format!("is pending, and gets a new node of group {group}{details}"));
-    }
-    let why = match pod.shape.role {
-        _ if pod.deletion.is_some() => "it is being deleted",
-        _ if pod.gated => "it has a scheduling gate",
-        PodRole::Daemon | PodRole::Mirror => "it belongs to one node, so another would not help",
-        PodRole::Workload => "the scheduler has not refused it yet",
+fn describe_bound(plan: &Plan, pod: &Pod, node: &Str) -> String {
+    let Some(removal) = plan.scale_down.iter().find(|removal| removal.node == *node) else {
+        return format!("is bound to node {node}");
     };
-    (Status::NotPending, format!("is owed no node: {why}"))
+    match removal.moves.iter().find(|pod_move| pod_move.pod == pod.key) {
+        Some(pod_move) => {
+            format!("is bound to node {node}, which the plan removes; the pod would move to {}", pod_move.to)
+        }
+        None => format!("is bound to node {node}, which the plan removes"),
+    }
 }
 
-/// For causes that lie with the pod. A group's causes get theirs from trying changes.
-fn advice(code: UnschedulableReason) -> Option<&'static str> {
-    Some(match code {
+fn describe_waiting(plan: &Plan, waiting: &Waiting) -> String {
+    let Some(node) = &waiting.node else {
+        return "is pending, and fits an upcoming node".into();
+    };
+    match plan.kept.iter().find(|kept| kept.node == *node && kept.code == UnremovableReason::Starting) {
+        Some(starting) => format!("is pending, and fits node {node}, which is starting: {}", starting.message),
+        None => format!("is pending, and fits node {node}"),
+    }
+}
+
+fn describe_new_node(group: &str, node: &NewNode, price: Option<f64>) -> String {
+    let mut summary = format!("is pending, and gets a new node of group {group}");
+    if let Some(zone) = &node.zone {
+        summary += &format!(" in {zone}");
+    }
+    if let Some(price) = price {
+        summary += &format!(" at {}", hourly(price));
+    }
+    if node.pods.len() > 1 {
+        summary += &format!(", shared with {}", count(node.pods.len() - 1, "other pod"));
+    }
+    summary
+}
+
+fn why_not_pending(pod: &Pod) -> &'static str {
+    if pod.deletion.is_some() {
+        return "it is being deleted";
+    }
+    if pod.gated {
+        return "it has a scheduling gate";
+    }
+    match pod.shape.role {
+        PodRole::Daemon | PodRole::Mirror => "it belongs to one node, so another would not help",
+        PodRole::Workload => "the scheduler has not marked it unschedulable yet",
+    }
+}
+
+/// Fixed advice for a cause that lies with the pod. For a group's causes, the planner finds a change by simulation.
+fn advice_for_pod(reasons: &[Reason]) -> Option<Suggestion> {
+    let reason = reasons.iter().find(|reason| reason.node_group.is_none())?;
+    let advice = match reason.code {
         UnschedulableReason::ClaimMissing => "create the claim, or correct its name in the pod",
         UnschedulableReason::ClaimUnbound => {
-            "see to the claim's provisioner or volume, or use a class with volumeBindingMode WaitForFirstConsumer"
+            "check the claim's provisioner or volume, or use a class with volumeBindingMode WaitForFirstConsumer"
         }
         UnschedulableReason::ClaimInUse => "stop the pod that uses the claim, or give this pod a claim of its own",
         UnschedulableReason::VolumeNodeGone => {
-            "bring the node back, or delete the claim and the pod to start afresh without its data"
+            "bring the node back, or delete the claim and the pod to start again without its data"
         }
         UnschedulableReason::Expendable => "give the pod a higher priority, or lower --expendable-pods-priority-cutoff",
         UnschedulableReason::ScaleUpDelayed => {
@@ -149,12 +197,13 @@ fn advice(code: UnschedulableReason) -> Option<&'static str> {
         }
         UnschedulableReason::OtherScheduler => "add its scheduler to --allowed-scheduler-names",
         UnschedulableReason::DynamicResources => {
-            "ask for the device as an extended resource, or grow the group by hand"
+            "ask for the device as an extended resource, or scale the group up by hand"
         }
         UnschedulableReason::NodesDidNotHelp => {
             "find what the scheduler objects to in `kubectl describe pod`, and correct the group's template"
         }
         UnschedulableReason::NoNodeGroup => "name a group with --nodes, --node-group-auto-discovery or --cloud-config",
         _ => return None,
-    })
+    };
+    Some(Suggestion { node_group: None, changes: vec![advice.into()] })
 }

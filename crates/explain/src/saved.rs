@@ -1,19 +1,23 @@
 //! The file that `bellows snapshot` writes: one JSON object, with the cluster's objects in `items`.
 //!
-//! Its fields are those of the model's types, so a change to one of them must leave the fixture readable.
+//! It stores the model's types under their serde names, so a change to one of them must leave
+//! `crates/bellows/tests/fixtures/snapshot-v1.json` readable.
 
 use crate::ExplainInput;
+use crate::input::groups_with_node_names;
 use bellows_decode::files::saved::{API_VERSION, KIND, without_scheme, write_items};
-use bellows_model::{NodesByInstance, ObjectKey, Snapshot, Str, Timestamp};
+use bellows_model::{ObjectKey, Snapshot, Str, Timestamp};
 use bellows_plan::{LearnedTemplate, NodeGroupsState, Nomination, PlanningInput, PodOverride, UnneededNodes};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-/// Planning makes something for each of these, so a damaged figure must not get that far.
+/// Planning allocates a simulated node for each unit of a group's size, so a damaged size would exhaust memory.
 const MAX_GROUP_SIZE: u32 = 1_000_000;
+/// Likewise, it allocates a simulated volume for each local disk of each new node.
 const MAX_DISKS_PER_NODE: u32 = 1000;
 
+/// Everything in the file besides `items`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Header {
@@ -24,68 +28,95 @@ struct Header {
     taken_at: Timestamp,
     flags: Vec<String>,
     live: bool,
-    fleet: NodeGroupsState,
+    #[serde(rename = "fleet")]
+    node_groups: NodeGroupsState,
     #[serde(default)]
     seed: u64,
-    #[serde(default)]
-    learned: BTreeMap<Str, LearnedTemplate>,
-    #[serde(default)]
-    expected: Vec<Nomination>,
-    #[serde(default)]
-    treatments: BTreeMap<ObjectKey, PodOverride>,
-    #[serde(default)]
-    seniority: UnneededNodes,
+    #[serde(default, rename = "learned")]
+    learned_templates: BTreeMap<Str, LearnedTemplate>,
+    #[serde(default, rename = "expected")]
+    nominations: Vec<Nomination>,
+    #[serde(default, rename = "treatments")]
+    pod_overrides: BTreeMap<ObjectKey, PodOverride>,
+    #[serde(default, rename = "seniority")]
+    unneeded_nodes: UnneededNodes,
     #[serde(default)]
     due: BTreeMap<Str, Timestamp>,
 }
 
-/// `flags` are the words of the command line that the situation's options came from.
-pub fn write(situation: &ExplainInput, flags: &[String], out: &mut impl Write) -> io::Result<()> {
-    let PlanningInput { snapshot, fleet, now, live, seed, memory, expected, treatments } = &situation.world;
-    let (mut fleet, finder) = (fleet.clone(), NodesByInstance::new(snapshot.nodes.values()));
-    for instance in fleet.groups.iter_mut().flat_map(|group| &mut group.instances) {
-        // What is left of an id may no longer be unique, so each instance names its node.
-        instance.node = finder.node_of(instance).map(|node| node.name.clone()).or(instance.node.take());
-        instance.id = without_scheme(&instance.id);
-    }
+/// `flags` are the command-line arguments that the input's options came from.
+pub fn write(input: &ExplainInput, flags: &[String], out: &mut impl Write) -> io::Result<()> {
+    let planning = &input.world;
     let mut header = serde_json::to_vec(&Header {
         api_version: API_VERSION.into(),
         kind: KIND.into(),
         written_by: format!("bellows {}", env!("CARGO_PKG_VERSION")),
-        taken_at: *now,
+        taken_at: planning.now,
         flags: flags.to_vec(),
-        live: *live,
-        fleet,
-        seed: *seed,
-        learned: memory.clone(),
-        expected: expected.clone(),
-        treatments: treatments.clone(),
-        seniority: situation.seniority.clone(),
-        due: situation.due.clone(),
+        live: planning.live,
+        node_groups: redacted_node_groups(planning),
+        seed: planning.seed,
+        learned_templates: planning.memory.clone(),
+        nominations: planning.expected.clone(),
+        pod_overrides: planning.treatments.clone(),
+        unneeded_nodes: input.seniority.clone(),
+        due: input.due.clone(),
     })?;
+    // The items are streamed into the same JSON object, so the header's closing brace has to go.
     header.pop();
     out.write_all(&header)?;
     out.write_all(b",\n\"items\":[")?;
-    write_items(snapshot, out)?;
+    write_items(&planning.snapshot, out)?;
     out.write_all(b"\n]}\n")
 }
 
-/// The situation, with default options, and the flags to make its options from.
+/// Cuts instance ids down to their last part, since the rest can name an account or a project.
+fn redacted_node_groups(planning: &PlanningInput) -> NodeGroupsState {
+    // What is left of an id may no longer be unique, so each instance names its node.
+    let mut node_groups = NodeGroupsState { groups: groups_with_node_names(planning), ..planning.fleet.clone() };
+    for instance in node_groups.groups.iter_mut().flat_map(|group| &mut group.instances) {
+        instance.id = without_scheme(&instance.id);
+    }
+    node_groups
+}
+
+/// Returns the saved input, with default options, and the flags from which the caller makes its real options.
 pub fn open(header: &[u8], snapshot: Snapshot) -> Result<(ExplainInput, Vec<String>), String> {
-    let header: Header =
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(header)).map_err(|error| {
-            let cause = error.to_string();
-            format!("the snapshot is damaged: {}", cause.rsplit_once(" at line ").map_or(&*cause, |it| it.0))
-        })?;
-    for group in &header.fleet.groups {
+    let header = parse_header(header).map_err(|cause| format!("the snapshot is damaged: {cause}"))?;
+    let planning = PlanningInput {
+        snapshot,
+        fleet: header.node_groups,
+        now: header.taken_at,
+        live: header.live,
+        seed: header.seed,
+        memory: header.learned_templates,
+        expected: header.nominations,
+        treatments: header.pod_overrides,
+    };
+    let input = ExplainInput {
+        world: planning,
+        options: Default::default(),
+        seniority: header.unneeded_nodes,
+        due: header.due,
+    };
+    Ok((input, header.flags))
+}
+
+fn parse_header(json: &[u8]) -> Result<Header, String> {
+    let header: Header = match serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json)) {
+        Ok(header) => header,
+        Err(error) => {
+            // The line and column are those of the extracted header, not of the user's file, so they are left out.
+            let message = error.to_string();
+            let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _position)| cause);
+            return Err(cause.into());
+        }
+    };
+    for group in &header.node_groups.groups {
         let has_too_many_disks = group.template.disks().iter().any(|disks| disks.count > MAX_DISKS_PER_NODE);
         if group.target_size.max(group.min_size) > MAX_GROUP_SIZE || has_too_many_disks {
-            return Err(format!("the snapshot is damaged: group {} has an impossible size", group.name));
+            return Err(format!("group {} has an impossible size", group.name));
         }
     }
-    let Header {
-        taken_at: now, flags, live, fleet, seed, learned: memory, expected, treatments, seniority, due, ..
-    } = header;
-    let world = PlanningInput { snapshot, fleet, now, live, seed, memory, expected, treatments };
-    Ok((ExplainInput { world, seniority, due, ..ExplainInput::default() }, flags))
+    Ok(header)
 }

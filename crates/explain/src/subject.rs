@@ -1,12 +1,11 @@
-//! What is asked about, named as kubectl names things.
+//! The pod or node that `bellows explain` is asked about, and the answer.
 
-use crate::{ExplainInput, NodeExplanation, PodExplanation};
+use crate::{ExplainInput, NodeExplanation, PodExplanation, UnneededTimes, spelling};
 use bellows_model::text::printable;
 use bellows_model::{ObjectKey, Str};
 use serde::Serialize;
-use std::time::Duration;
 
-const FORMS: &str = "expected pod/NAME, pod/NAMESPACE/NAME or node/NAME";
+const EXPECTED_FORMS: &str = "expected pod/NAME, pod/NAMESPACE/NAME or node/NAME";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Subject {
@@ -22,60 +21,39 @@ pub enum Explanation {
 }
 
 impl Subject {
-    /// Takes `pod/NAME` and `pod NAME` alike. `namespace` is for a pod that is named without one.
-    pub fn parse(words: &[String], namespace: &str) -> Result<Self, &'static str> {
-        let path = words.join("/");
+    /// Takes both `pod/NAME` and `pod NAME`, as kubectl does. `namespace` is for a pod that is named without one.
+    pub fn parse(args: &[String], namespace: &str) -> Result<Self, &'static str> {
+        let path = args.join("/");
         let parts: Vec<&str> = path.split('/').collect();
+        if parts.contains(&"") {
+            return Err(EXPECTED_FORMS);
+        }
         match (parts[0].to_lowercase().as_str(), &parts[1..]) {
-            _ if parts.contains(&"") => Err(FORMS),
             ("pod" | "pods" | "po", [name]) => Ok(Self::Pod(ObjectKey::new(namespace, *name))),
             ("pod" | "pods" | "po", [namespace, name]) => Ok(Self::Pod(ObjectKey::new(*namespace, *name))),
             ("node" | "nodes" | "no", [name]) => Ok(Self::Node((*name).into())),
-            _ => Err(FORMS),
+            _ => Err(EXPECTED_FORMS),
         }
     }
-}
-
-/// `waits` are how long a ready node and an unready one must be unneeded, where their group does not say.
-pub fn explain(situation: &ExplainInput, subject: &Subject, waits: [Duration; 2]) -> Result<Explanation, String> {
-    let snapshot = &situation.world.snapshot;
-    match subject {
-        Subject::Pod(key) => {
-            let Some(pod) = snapshot.pods().find(|pod| pod.key == *key) else {
-                // The right name in the wrong namespace is the likeliest slip.
-                let others =
-                    snapshot.pods().map(|pod| (&pod.key.name, pod.key.namespace != key.namespace, pod.key.to_string()));
-                return Err(format!("there is no unfinished pod {key}{}", suggestion("pod", &key.name, others)));
-            };
-            Ok(Explanation::PodExplanation(PodExplanation::new(situation, pod)))
-        }
-        Subject::Node(name) => {
-            NodeExplanation::new(situation, name, waits).map(Explanation::NodeExplanation).ok_or_else(|| {
-                let others = snapshot.nodes.keys().map(|name| (name, false, name.to_string()));
-                format!("there is no node {name}{}", suggestion("node", name, others))
-            })
-        }
-    }
-}
-
-/// Each candidate is a name, whether it is in another namespace, and its full name.
-pub(crate) fn suggestion<'a>(
-    kind: &str,
-    typed: &str,
-    candidates: impl Iterator<Item = (&'a Str, bool, String)>,
-) -> String {
-    let tolerance = typed.len().div_ceil(3).min(6);
-    let distance = |name: &str| match name.starts_with(typed) {
-        true => usize::from(name != typed),
-        false if name.len().abs_diff(typed.len()) > tolerance => usize::MAX,
-        false => strsim::osa_distance(typed, name),
-    };
-    let nearest = candidates.map(|(name, is_elsewhere, full)| (distance(name), is_elsewhere, full)).min();
-    nearest.filter(|it| it.0 <= tolerance).map(|it| format!("; did you mean {kind}/{}?", it.2)).unwrap_or_default()
 }
 
 impl Explanation {
-    /// For a terminal.
+    /// Fails, with a message for the user, if there is no such pod or node.
+    pub fn new(input: &ExplainInput, subject: &Subject, unneeded_times: UnneededTimes) -> Result<Self, String> {
+        let snapshot = &input.world.snapshot;
+        match subject {
+            Subject::Pod(key) => match snapshot.pods().find(|pod| pod.key == *key) {
+                Some(pod) => Ok(Self::PodExplanation(PodExplanation::new(input, pod))),
+                None => Err(format!("there is no unfinished pod {key}{}", spelling::pod_hint(snapshot, key))),
+            },
+            Subject::Node(name) => match NodeExplanation::new(input, name, unneeded_times) {
+                Some(explanation) => Ok(Self::NodeExplanation(explanation)),
+                None => Err(format!("there is no node {name}{}", spelling::node_hint(snapshot, name))),
+            },
+        }
+    }
+
+    /// The text for a terminal, with control characters escaped.
     pub fn text(&self) -> String {
         let lines = match self {
             Self::PodExplanation(pod) => pod.lines(),

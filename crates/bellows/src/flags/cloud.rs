@@ -1,3 +1,5 @@
+//! The flags that choose the cloud provider and its node groups.
+
 use super::values::Switch;
 use std::path::PathBuf;
 
@@ -11,7 +13,7 @@ pub enum ProviderName {
 
 #[derive(Debug, clap::Args)]
 pub struct CloudFlags {
-    /// The cloud to drive. A saved snapshot needs none
+    /// The cloud provider. A saved snapshot needs none
     #[arg(long, value_name = "NAME", required_unless_present = "snapshot")]
     pub cloud_provider: Option<ProviderName>,
 
@@ -19,11 +21,11 @@ pub struct CloudFlags {
     #[arg(long, value_name = "FILE")]
     pub cloud_config: Option<PathBuf>,
 
-    /// Bellows' own file of templates and prices, laid over what any provider says
+    /// Bellows' own file of templates and prices, which overrides what the provider reports
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
-    /// A group: MIN:MAX:NAME for aws, MIN:MAX:INCLUDE_EXISTING/NAME|label=value;... for grpc (repeatable)
+    /// A node group: MIN:MAX:NAME for aws, MIN:MAX:INCLUDE_EXISTING/NAME|label=value;... for grpc (repeatable)
     #[arg(long, value_name = "SPEC")]
     pub nodes: Vec<String>,
 
@@ -47,11 +49,11 @@ pub struct CloudFlags {
     #[arg(long, default_value = "false")]
     pub aws_prices: Switch,
 
-    /// Create the groups of --nodes, and further groups for pods that none suits
+    /// Create the groups of --nodes, and further groups for pods that fit none of them
     #[arg(long, default_value = "false")]
     pub node_autoprovisioning_enabled: Switch,
 
-    /// The most such further groups
+    /// The most groups that are created for such pods
     #[arg(long, value_name = "N", default_value_t = 15)]
     pub max_autoprovisioned_node_group_count: u32,
 
@@ -61,17 +63,30 @@ pub struct CloudFlags {
 }
 
 impl CloudFlags {
+    /// `None` if Bellows may not create groups.
+    pub fn max_autoprovisioned_groups(&self) -> Option<u32> {
+        self.node_autoprovisioning_enabled.is_on().then_some(self.max_autoprovisioned_node_group_count)
+    }
+
     pub fn log_notes(&self) {
         use ProviderName::{Aws, Fake, Grpc};
-        for (flag, is_given, providers) in [
-            ("--nodes", !self.nodes.is_empty(), &[Aws, Grpc][..]),
-            ("--node-group-auto-discovery", !self.node_group_auto_discovery.is_empty(), &[Aws]),
-            ("--node-autoprovisioning-enabled", self.node_autoprovisioning_enabled.0, &[Grpc, Fake]),
-            ("--grpc-revision", self.grpc_revision.is_some(), &[Grpc]),
-        ] {
-            if is_given && self.cloud_provider.is_none_or(|it| !providers.contains(&it)) {
-                tracing::warn!("{flag} has no effect with this --cloud-provider");
-            }
+        if !self.nodes.is_empty() {
+            self.warn_unless_provider_is(&[Aws, Grpc], "--nodes");
+        }
+        if !self.node_group_auto_discovery.is_empty() {
+            self.warn_unless_provider_is(&[Aws], "--node-group-auto-discovery");
+        }
+        if self.node_autoprovisioning_enabled.is_on() {
+            self.warn_unless_provider_is(&[Grpc, Fake], "--node-autoprovisioning-enabled");
+        }
+        if self.grpc_revision.is_some() {
+            self.warn_unless_provider_is(&[Grpc], "--grpc-revision");
+        }
+    }
+
+    fn warn_unless_provider_is(&self, providers: &[ProviderName], flag: &str) {
+        if !self.cloud_provider.is_some_and(|provider| providers.contains(&provider)) {
+            tracing::warn!("{flag} has no effect with this --cloud-provider");
         }
     }
 }

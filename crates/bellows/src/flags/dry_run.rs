@@ -1,3 +1,5 @@
+//! The flags of dry runs and what-if plans, which also decide the mode of the run.
+
 use super::values::{Switch, name};
 use crate::output::Format;
 use bellows_actors::Mode;
@@ -8,8 +10,8 @@ use std::path::PathBuf;
 #[derive(Debug, clap::Args)]
 pub struct DryRunFlags {
     /// Print plans, and write nothing to the cluster or the cloud
-    #[arg(long, default_value = "false")]
-    pub dry_run: Switch,
+    #[arg(long = "dry-run", default_value = "false")]
+    pub enabled: Switch,
 
     /// Plan offline from a file, a folder or - (repeatable)
     #[arg(long, value_name = "PATH")]
@@ -46,32 +48,47 @@ pub struct DryRunFlags {
 
 impl DryRunFlags {
     pub fn mode(&self) -> Mode {
-        match self.dry_run.0 {
-            false => Mode::Act,
-            true if !self.snapshot.is_empty() => Mode::Offline,
-            true if self.once.0 || self.supposes() || self.fail_on_unschedulable.0 || self.output.is_document() => {
-                Mode::Once
-            }
-            true => Mode::DryRun,
+        if !self.enabled.is_on() {
+            return Mode::Act;
         }
+        if !self.snapshot.is_empty() {
+            return Mode::Offline;
+        }
+        let implies_once = self.is_what_if() || self.fail_on_unschedulable.is_on() || self.output.is_single_document();
+        if self.once.is_on() || implies_once { Mode::Once } else { Mode::DryRun }
     }
 
-    pub fn supposes(&self) -> bool {
+    pub fn is_what_if(&self) -> bool {
         !self.what_if.is_empty() || !self.what_if_lose.is_empty()
     }
 
-    pub fn conflict(&self) -> Option<&'static str> {
-        match self.mode() {
-            Mode::Act if !self.snapshot.is_empty() => Some("--snapshot needs --dry-run"),
-            Mode::Act if self.supposes() => Some("--what-if and --what-if-lose need --dry-run"),
-            Mode::Act if self.fail_on_unschedulable.0 => Some("--fail-on-unschedulable needs --dry-run"),
-            _ if self.what_if_namespace.is_some() && self.what_if.is_empty() => {
-                Some("--what-if-namespace needs --what-if")
-            }
-            Mode::Act if self.once.0 => Some("--once needs --dry-run"),
-            Mode::Act if self.output != Format::Table => Some("--output needs --dry-run"),
-            Mode::Act | Mode::DryRun if self.now.is_some() => Some("--now needs --dry-run with --snapshot or --once"),
-            _ => None,
+    pub fn validate(&self) -> Result<(), &'static str> {
+        if self.mode() == Mode::Act {
+            self.refuse_flags_that_need_dry_run()?;
+        }
+        if self.what_if_namespace.is_some() && self.what_if.is_empty() {
+            return Err("--what-if-namespace needs --what-if");
+        }
+        if self.now.is_some() && matches!(self.mode(), Mode::Act | Mode::DryRun) {
+            return Err("--now needs --dry-run with --snapshot or --once");
+        }
+        Ok(())
+    }
+
+    /// Someone who gives one of these expects a dry run, so starting to act would be the worst way to go on.
+    fn refuse_flags_that_need_dry_run(&self) -> Result<(), &'static str> {
+        if !self.snapshot.is_empty() {
+            Err("--snapshot needs --dry-run")
+        } else if self.is_what_if() {
+            Err("--what-if and --what-if-lose need --dry-run")
+        } else if self.fail_on_unschedulable.is_on() {
+            Err("--fail-on-unschedulable needs --dry-run")
+        } else if self.once.is_on() {
+            Err("--once needs --dry-run")
+        } else if self.output != Format::Table {
+            Err("--output needs --dry-run")
+        } else {
+            Ok(())
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Makes clap read a command line as Go's pflag does.
+//! Makes clap read a command line as Go's pflag does, so that upstream's command lines work unchanged.
 
 use super::values::Switch;
 use clap::{Arg, ArgAction, Command};
@@ -6,43 +6,81 @@ use std::any::TypeId;
 use std::ffi::OsString;
 use std::time::Duration;
 
-fn is<T: 'static>(arg: &Arg) -> bool {
-    arg.get_value_parser().type_id() == TypeId::of::<T>()
+fn has_type<T: 'static>(flag: &Arg) -> bool {
+    flag.get_value_parser().type_id() == TypeId::of::<T>()
 }
 
-/// A bare switch is true, and any other flag takes the next word even if it starts with a dash.
-pub fn adapt(arg: Arg) -> Arg {
-    if is::<Switch>(&arg) {
-        arg.action(ArgAction::Set).num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL")
-    } else if is::<Duration>(&arg) {
-        arg.value_name("DURATION").allow_hyphen_values(true)
+fn is_integer(flag: &Arg) -> bool {
+    has_type::<u8>(flag) || has_type::<u32>(flag) || has_type::<i32>(flag) || has_type::<usize>(flag)
+}
+
+/// A bare switch is true, and any other flag takes the next argument even if it starts with a dash.
+pub fn adapt(flag: Arg) -> Arg {
+    if has_type::<Switch>(&flag) {
+        flag.action(ArgAction::Set)
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+            .value_name("BOOL")
+    } else if has_type::<Duration>(&flag) {
+        flag.value_name("DURATION").allow_hyphen_values(true)
     } else {
-        let is_option = arg.get_action().takes_values() && !arg.is_positional();
-        arg.allow_hyphen_values(is_option)
+        let is_option = flag.get_action().takes_values() && !flag.is_positional();
+        flag.allow_hyphen_values(is_option)
     }
 }
 
-/// Turns underscores in names into dashes, and hexadecimal and octal integers into decimal ones.
-pub fn respell(command: &Command, words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
-    let mut awaited: Option<&Arg> = None;
-    let respell_word = |word: OsString| {
-        let (Some(text), owner) = (word.to_str(), awaited.take()) else { return word };
-        let Some(flag) = text.strip_prefix("--").filter(|_| owner.is_none()) else { return value(owner, text).into() };
-        let (name, given) = flag.split_once('=').map_or((flag, None), |(name, given)| (name, Some(given)));
+/// Turns underscores in flag names into dashes, and hexadecimal and octal integers into decimal ones.
+pub fn normalize(command: &Command, args: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let mut normalized = Vec::new();
+    // The flag whose value is the next argument, as in `--name value`.
+    let mut awaiting_value: Option<&Arg> = None;
+    for arg in args {
+        let previous_flag = awaiting_value.take();
+        let Some(text) = arg.to_str() else {
+            normalized.push(arg);
+            continue;
+        };
+        if previous_flag.is_some() {
+            normalized.push(normalize_value(previous_flag, text).into());
+            continue;
+        }
+        let Some(text) = text.strip_prefix("--") else {
+            normalized.push(arg);
+            continue;
+        };
+        let (name, value) = match text.split_once('=') {
+            Some((name, value)) => (name, Some(value)),
+            None => (text, None),
+        };
         let name = name.replace('_', "-");
-        let arg = command.get_arguments().find(|arg| arg.get_long() == Some(&name));
-        awaited = arg.filter(|arg| given.is_none() && arg.get_action().takes_values() && !is::<Switch>(arg));
-        given.map_or(format!("--{name}"), |given| format!("--{name}={}", value(arg, given))).into()
-    };
-    words.into_iter().map(respell_word).collect()
+        let flag = command.get_arguments().find(|flag| flag.get_long() == Some(&name));
+        if let Some(value) = value {
+            normalized.push(format!("--{name}={}", normalize_value(flag, value)).into());
+        } else {
+            normalized.push(format!("--{name}").into());
+            awaiting_value = flag.filter(|flag| flag.get_action().takes_values() && !has_type::<Switch>(flag));
+        }
+    }
+    normalized
 }
 
-fn value(arg: Option<&Arg>, text: &str) -> String {
-    let is_integer = arg.is_some_and(|arg| is::<u8>(arg) || is::<u32>(arg) || is::<i32>(arg) || is::<usize>(arg));
-    let (sign, digits) = text.strip_prefix('-').map_or(("", text), |digits| ("-", digits));
-    let number = match digits.strip_prefix("0x") {
-        Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => digits.strip_prefix('0').and_then(|digits| u64::from_str_radix(digits, 8).ok()),
+fn normalize_value(flag: Option<&Arg>, text: &str) -> String {
+    if flag.is_some_and(is_integer)
+        && let Some(decimal) = to_decimal(text)
+    {
+        return decimal;
+    }
+    text.into()
+}
+
+/// `None` unless the text is a hexadecimal or octal integer, as Go writes them.
+fn to_decimal(text: &str) -> Option<String> {
+    let sign = if text.starts_with('-') { "-" } else { "" };
+    let unsigned = &text[sign.len()..];
+    let number = match unsigned.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok()?,
+        None => u64::from_str_radix(unsigned.strip_prefix('0')?, 8).ok()?,
     };
-    number.filter(|_| is_integer).map_or(text.into(), |number| format!("{sign}{number}"))
+    Some(format!("{sign}{number}"))
 }

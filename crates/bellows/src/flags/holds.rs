@@ -56,16 +56,16 @@ impl HoldFlags {
         }
     }
 
-    pub fn conflict(&self) -> Option<&'static str> {
+    pub fn validate(&self) -> Result<(), &'static str> {
         // A maximum of zero switches the wait off, so the idle duration does not matter then.
         let is_out_of_order = |idle: Duration, max: Duration| !max.is_zero() && idle > max;
         if is_out_of_order(self.batch_idle_duration, self.batch_max_duration) {
-            return Some("--batch-idle-duration must not be longer than --batch-max-duration");
+            return Err("--batch-idle-duration must not be longer than --batch-max-duration");
         }
         if is_out_of_order(self.large_batch_idle_duration, self.large_batch_max_duration) {
-            return Some("--large-batch-idle-duration must not be longer than --large-batch-max-duration");
+            return Err("--large-batch-idle-duration must not be longer than --large-batch-max-duration");
         }
-        None
+        Ok(())
     }
 }
 
@@ -121,7 +121,7 @@ mod tests {
             workload_backoff: Some(Duration::from_secs(11)),
         };
         assert_holds(&flags, &expected);
-        assert_holds(&parse(&[]).unwrap().over_saved(&flags.planning_words).unwrap(), &expected);
+        assert_holds(&parse(&[]).unwrap().over_saved(&flags.planning_args).unwrap(), &expected);
     }
 
     #[test]

@@ -5,7 +5,7 @@ mod dry_run;
 mod go_style;
 mod holds;
 mod process;
-mod questions;
+mod queries;
 mod reference;
 mod replay;
 mod scale_down;
@@ -16,17 +16,27 @@ mod workloads;
 
 pub use cloud::ProviderName;
 pub use process::LogFormat;
-pub use questions::Question;
+pub use queries::Query;
 
 use crate::fake_cloud::FakeCloudFlags;
-use bellows_actors::{LeaseSettings, Mode, Settings};
-use bellows_model::ObjectKey;
+use bellows_actors::{Mode, Settings};
 use bellows_plan::Options;
 use clap::error::ErrorKind;
 use clap::{Args, FromArgMatches, Subcommand};
 use std::ffi::OsString;
 use std::sync::Arc;
-use unused::Unused;
+use unused::UnusedFlags;
+
+/// The headings in the help and the reference whose flags are saved with a snapshot.
+mod headings {
+    pub const SCALE_UP: &str = "Scale-up";
+    pub const SCALE_DOWN: &str = "Scale-down";
+    pub const HOLDS: &str = "Holds";
+    pub const WORKLOADS: &str = "Nodes and pods";
+}
+
+/// The clap id of `Flags::positional_args`.
+const POSITIONAL_ARGS: &str = "positional_args";
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -37,28 +47,29 @@ pub struct Flags {
     pub process: process::ProcessFlags,
 
     #[command(flatten, next_help_heading = "Dry run")]
-    pub dry: dry_run::DryRunFlags,
+    pub dry_run: dry_run::DryRunFlags,
 
-    #[command(flatten, next_help_heading = "Scale-up")]
-    up: scale_up::ScaleUpFlags,
+    #[command(flatten, next_help_heading = headings::SCALE_UP)]
+    scale_up: scale_up::ScaleUpFlags,
 
-    #[command(flatten, next_help_heading = "Scale-down")]
-    down: scale_down::ScaleDownFlags,
+    #[command(flatten, next_help_heading = headings::SCALE_DOWN)]
+    scale_down: scale_down::ScaleDownFlags,
 
-    #[command(flatten, next_help_heading = "Holds")]
+    #[command(flatten, next_help_heading = headings::HOLDS)]
     holds: holds::HoldFlags,
 
-    #[command(flatten, next_help_heading = "Nodes and pods")]
+    #[command(flatten, next_help_heading = headings::WORKLOADS)]
     workloads: workloads::WorkloadFlags,
 
-    #[arg(hide = true)]
-    stray_words: Vec<String>,
+    // Go's flag parser tolerates these, so the controller does too. For `explain` they are the subject.
+    #[arg(id = POSITIONAL_ARGS, hide = true)]
+    positional_args: Vec<String>,
 
     #[arg(skip)]
-    unused: Unused,
-    /// Those given that bear on planning, as `--name=value`.
+    unused: UnusedFlags,
+    /// The planning flags that were given, each as `--name=value`. A snapshot saves them.
     #[arg(skip)]
-    pub planning_words: Vec<String>,
+    pub planning_args: Vec<String>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -71,9 +82,11 @@ pub enum Tool {
     Completions { shell: clap_complete::Shell },
 }
 
+/// What the command line asks for.
 pub enum Invocation {
+    /// The controller, or a dry run.
     Autoscale(Box<Flags>),
-    Ask(Question, Box<Flags>),
+    Query(Query, Box<Flags>),
     Tool(Tool),
 }
 
@@ -81,9 +94,10 @@ fn with_flags(command: clap::Command) -> clap::Command {
     Flags::augment_args(command).args(unused::args()).args_override_self(true).mut_args(go_style::adapt)
 }
 
-/// Every flag is shown here. `--help` hides the rare ones.
+/// The command with all its flags visible, for the reference and completions. `--help` hides the rare ones.
 pub fn command() -> clap::Command {
-    Tool::augment_subcommands(with_flags(clap::Command::new("bellows")).subcommands(questions::commands()))
+    let queries = [queries::explain_command(), queries::snapshot_command()];
+    Tool::augment_subcommands(with_flags(clap::Command::new("bellows")).subcommands(queries))
         .about("Adds and removes a Kubernetes cluster's nodes, and understands storage.")
         .after_help("Every flag of upstream Cluster Autoscaler is accepted. `bellows flags` lists them all.")
         .version(env!("CARGO_PKG_VERSION"))
@@ -97,114 +111,110 @@ pub fn reference() -> String {
 }
 
 impl Invocation {
-    pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
+    pub fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
         let mut command = command().mut_args(reference::hide_unless_common);
-        let matches = command.try_get_matches_from_mut(go_style::respell(&command, words))?;
+        let matches = command.try_get_matches_from_mut(go_style::normalize(&command, args))?;
         let invocation = match matches.subcommand() {
-            None => Self::Autoscale(Box::new(Flags::read(&matches)?)),
-            Some((name @ (questions::EXPLAIN | questions::SNAPSHOT), matches)) => {
+            None => Self::Autoscale(Box::new(Flags::from_matches(&matches)?)),
+            Some((name @ (queries::EXPLAIN | queries::SNAPSHOT), matches)) => {
+                // An error below then shows the subcommand's usage.
                 command = command.find_subcommand(name).cloned().unwrap_or(command);
-                let (question, flags) = Question::read(name, matches)?;
-                Self::Ask(question, Box::new(flags))
+                let mut flags = Flags::from_matches(matches)?;
+                let query = Query::from_matches(name, matches, &mut flags);
+                Self::Query(query, Box::new(flags))
             }
             Some(_) => Self::Tool(Tool::from_arg_matches(&matches)?),
         };
-        let conflict = match &invocation {
-            Self::Autoscale(flags) => flags.conflict(),
-            Self::Ask(question, flags) => question.conflict(flags).or(flags.conflict()),
-            Self::Tool(_) => None,
-        };
-        conflict.map_or(Ok(invocation), |conflict| Err(command.error(ErrorKind::ArgumentConflict, conflict)))
+        invocation.validate().map_err(|conflict| command.error(ErrorKind::ArgumentConflict, conflict))?;
+        Ok(invocation)
+    }
+
+    fn validate(&self) -> Result<(), &'static str> {
+        match self {
+            Self::Autoscale(flags) => flags.validate(),
+            Self::Query(query, flags) => {
+                query.validate(flags)?;
+                flags.validate()
+            }
+            Self::Tool(_) => Ok(()),
+        }
     }
 }
 
 impl Flags {
-    fn read(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
+    fn from_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self {
-            unused: Unused::find(matches),
-            planning_words: replay::planning_words(matches),
+            unused: UnusedFlags::find(matches),
+            planning_args: replay::planning_args(matches),
             ..Self::from_arg_matches(matches)?
         })
     }
 
-    fn conflict(&self) -> Option<&'static str> {
-        let (cloud, process) = (&self.cloud, &self.process);
-        let files = self.dry.snapshot.iter().chain(&cloud.cloud_config).chain(&cloud.config).chain(&self.dry.what_if);
-        let lease = [
-            process.leader_elect_retry_period,
-            process.leader_elect_renew_deadline,
-            process.leader_elect_lease_duration,
-        ];
+    /// Checks the rules that span several flags. Each value by itself is checked by its parser.
+    fn validate(&self) -> Result<(), &'static str> {
+        let Self { cloud, process, dry_run, .. } = self;
+        let files = dry_run.snapshot.iter().chain(&cloud.cloud_config).chain(&cloud.config).chain(&dry_run.what_if);
         if files.filter(|path| path.as_os_str() == "-").count() > 1 {
-            Some("standard input can be read only once")
-        } else if self.dry.mode() == Mode::Offline && process.kubeconfig.is_some() {
-            Some("--snapshot and --kubeconfig each name the cluster; give one")
-        } else if self.dry.mode() == Mode::Offline
-            && cloud.cloud_provider.is_some_and(|it| it != ProviderName::Fake)
-            && !self.dry.live_groups.0
-        {
-            Some("with --snapshot nothing touches the network; add --live-groups to read this provider's groups")
-        } else if cloud.cloud_provider.is_none() && (cloud.cloud_config.is_some() || cloud.config.is_some()) {
-            Some("--cloud-config and --config need --cloud-provider")
-        } else if process.report_address.is_some() && matches!(self.dry.mode(), Mode::Once | Mode::Offline) {
-            Some("--report-address needs a run that keeps going; for one plan, use --output html")
-        } else if process.leader_elect.0 && !lease.is_sorted_by(|a, b| a < b) {
-            Some(
-                "--leader-elect-retry-period, -renew-deadline and -lease-duration must each be longer than the one before",
-            )
-        } else {
-            self.dry.conflict().or(self.workloads.conflict()).or(self.holds.conflict())
+            return Err("standard input can be read only once");
         }
+        if dry_run.mode() == Mode::Offline {
+            if process.kubeconfig.is_some() {
+                return Err("--snapshot and --kubeconfig each name the cluster; give one");
+            }
+            let has_real_provider = cloud.cloud_provider.is_some_and(|provider| provider != ProviderName::Fake);
+            if has_real_provider && !dry_run.live_groups.is_on() {
+                return Err(
+                    "with --snapshot nothing touches the network; add --live-groups to read this provider's groups",
+                );
+            }
+        }
+        if cloud.cloud_provider.is_none() && (cloud.cloud_config.is_some() || cloud.config.is_some()) {
+            return Err("--cloud-config and --config need --cloud-provider");
+        }
+        if process.report_address.is_some() && matches!(dry_run.mode(), Mode::Once | Mode::Offline) {
+            return Err("--report-address needs a run that keeps going; for one plan, use --output html");
+        }
+        process.validate()?;
+        dry_run.validate()?;
+        self.workloads.validate()?;
+        self.holds.validate()
     }
 
     pub fn settings(&self) -> Settings {
-        let (cloud, process) = (&self.cloud, &self.process);
         let planning = Options {
-            namespace: process.namespace.as_str().into(),
-            max_autoprovisioned_groups: cloud
-                .node_autoprovisioning_enabled
-                .0
-                .then_some(cloud.max_autoprovisioned_node_group_count),
-            scale_down: self.down.options(),
+            namespace: self.process.namespace.as_str().into(),
+            max_autoprovisioned_groups: self.cloud.max_autoprovisioned_groups(),
+            scale_down: self.scale_down.options(),
             holds: self.holds.options(),
-            ..self.workloads.apply_to(self.up.options())
+            ..self.workloads.apply_to(self.scale_up.options())
         };
-        let in_namespace = |name: &String| ObjectKey::new(&process.namespace, name);
         Settings {
-            mode: self.dry.mode(),
+            mode: self.dry_run.mode(),
             planning: Arc::new(planning),
-            scan_interval: process.scan_interval,
-            state_config_map: process.write_status_configmap.0.then(|| in_namespace(&process.status_config_map_name)),
-            lease: process.leader_elect.0.then(|| LeaseSettings {
-                key: in_namespace(&process.leader_elect_resource_name),
-                identity: identity(),
-                duration: process.leader_elect_lease_duration,
-                renew_deadline: process.leader_elect_renew_deadline,
-                retry_period: process.leader_elect_retry_period,
-            }),
-            growth: self.up.growth(),
-            pace: self.down.pace(),
-            drain: self.down.drain(),
+            scan_interval: self.process.scan_interval,
+            state_config_map: self.process.status_config_map(),
+            lease: self.process.lease_settings(),
+            growth: self.scale_up.settings(),
+            pace: self.scale_down.settings(),
+            drain: self.scale_down.drain_settings(),
         }
     }
 
+    /// Logs which of the given flags have no effect, or an effect that may surprise.
     pub fn log_notes(&self) {
         self.unused.log();
-        self.up.log_notes();
+        self.scale_up.log_notes();
         self.cloud.log_notes();
-        if !self.stray_words.is_empty() {
-            tracing::warn!(words = ?self.stray_words, "words that belong to no flag are ignored; a switch takes its value as --name=false");
+        if !self.positional_args.is_empty() {
+            tracing::warn!(
+                args = ?self.positional_args,
+                "arguments that belong to no flag are ignored; a switch takes its value as --name=false"
+            );
         }
-        if !self.process.write_status_configmap.0 && self.dry.mode() == Mode::Act {
+        if !self.process.write_status_configmap.is_on() && self.dry_run.mode() == Mode::Act {
             tracing::info!(
                 "--write-status-configmap is false, so timers, backoffs and what is learned are lost at a restart"
             );
         }
     }
-}
-
-/// Two processes can share a hostname, and must not both take the Lease for theirs.
-fn identity() -> String {
-    let hostname = std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/etc/hostname")).unwrap_or_default();
-    format!("{}_{:08x}", hostname.trim(), fastrand::u32(..))
 }

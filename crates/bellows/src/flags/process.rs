@@ -1,6 +1,8 @@
-//! How the process fits into a cluster: its connection, endpoints, lease and logs.
+//! The flags for the process itself: its connection to the cluster, endpoints, Lease and log.
 
 use super::values::{Switch, listen_address, name, positive_duration};
+use bellows_actors::LeaseSettings;
+use bellows_model::ObjectKey;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -55,11 +57,11 @@ pub struct ProcessFlags {
     #[arg(long, default_value = "10m", value_parser = positive_duration)]
     pub max_inactivity: Duration,
 
-    /// It also fails after this long without a plan
+    /// /health-check fails after this long without a successful plan
     #[arg(long, default_value = "15m", value_parser = positive_duration)]
     pub max_failing_time: Duration,
 
-    /// Both limits, until the first plan
+    /// /health-check fails after this long without a first plan. Until then, the two limits above do not apply
     #[arg(long, default_value = "20m", value_parser = positive_duration)]
     pub max_startup_time: Duration,
 
@@ -83,11 +85,11 @@ pub struct ProcessFlags {
     #[arg(long, default_value = "2s", value_parser = positive_duration)]
     pub leader_elect_retry_period: Duration,
 
-    /// The form of the log
+    /// The log's format
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub logging_format: LogFormat,
 
-    /// Log detail: 5 adds why each node stays, 6 everything. RUST_LOG outranks it
+    /// Log detail: 5 adds why each node stays, 6 everything. RUST_LOG takes precedence
     #[arg(long = "v", short = 'v', value_name = "LEVEL", default_value_t = 0)]
     pub verbosity: u8,
 }
@@ -100,4 +102,37 @@ impl ProcessFlags {
             server: self.kubernetes.as_deref(),
         }
     }
+
+    /// `None` if Bellows is to keep its state in memory only.
+    pub fn status_config_map(&self) -> Option<ObjectKey> {
+        self.write_status_configmap.is_on().then(|| ObjectKey::new(&self.namespace, &self.status_config_map_name))
+    }
+
+    /// `None` without leader election.
+    pub fn lease_settings(&self) -> Option<LeaseSettings> {
+        self.leader_elect.is_on().then(|| LeaseSettings {
+            key: ObjectKey::new(&self.namespace, &self.leader_elect_resource_name),
+            identity: lease_identity(),
+            duration: self.leader_elect_lease_duration,
+            renew_deadline: self.leader_elect_renew_deadline,
+            retry_period: self.leader_elect_retry_period,
+        })
+    }
+
+    pub fn validate(&self) -> Result<(), &'static str> {
+        let lease_times_increase = self.leader_elect_retry_period < self.leader_elect_renew_deadline
+            && self.leader_elect_renew_deadline < self.leader_elect_lease_duration;
+        if self.leader_elect.is_on() && !lease_times_increase {
+            return Err(
+                "--leader-elect-retry-period, -renew-deadline and -lease-duration must each be longer than the one before",
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The random suffix is there because two processes can share a hostname, and must not both take the Lease for theirs.
+fn lease_identity() -> String {
+    let hostname = std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/etc/hostname")).unwrap_or_default();
+    format!("{}_{:08x}", hostname.trim(), fastrand::u32(..))
 }

@@ -1,8 +1,7 @@
 //! The flag reference, which `bellows flags` prints and docs/flags.md must equal.
 
-use super::unused::{self, Class};
+use super::unused::{self, Category};
 use clap::{Arg, Command};
-use std::fmt::Write;
 
 /// What `--help` shows. The rest is tuning, and is in the reference.
 const COMMON: [&str; 32] = [
@@ -45,46 +44,63 @@ pub fn hide_unless_common(arg: Arg) -> Arg {
     if is_rare { arg.hide(true) } else { arg }
 }
 
+const INTRODUCTION: &str = "# Flags
+
+`bellows flags` prints this page. Flags follow Go's syntax: `--name=value` or `--name value`, a bare switch is
+true, and `_` in a name equals `-`. Durations are written `90s` or `1h30m`.
+";
+
 pub fn markdown(command: &Command) -> String {
-    let mut page = String::from(
-        "# Flags\n\n`bellows flags` prints this page. Flags follow Go's syntax: `--name=value` or `--name value`, a bare switch is\n\
-         true, and `_` in a name equals `-`. Durations are written `90s` or `1h30m`.\n",
-    );
-    let flags = || command.get_arguments().filter(|arg| arg.get_help().is_some() && arg.get_long().is_some());
+    let flags: Vec<&Arg> =
+        command.get_arguments().filter(|flag| flag.get_help().is_some() && flag.get_long().is_some()).collect();
     let mut headings: Vec<&str> = Vec::new();
-    for heading in flags().filter_map(Arg::get_help_heading) {
-        headings.extend((!headings.contains(&heading)).then_some(heading));
+    for heading in flags.iter().filter_map(|flag| flag.get_help_heading()) {
+        if !headings.contains(&heading) {
+            headings.push(heading);
+        }
     }
+
+    let mut page = String::from(INTRODUCTION);
     for heading in headings {
-        let _ = write!(page, "\n## {heading}\n\n| Flag | Default | Meaning |\n|---|---|---|\n");
-        flags().filter(|arg| arg.get_help_heading() == Some(heading)).for_each(|arg| page += &row(arg));
+        page += &format!("\n## {heading}\n\n| Flag | Default | Meaning |\n|---|---|---|\n");
+        for flag in flags.iter().filter(|flag| flag.get_help_heading() == Some(heading)) {
+            page += &table_row(flag);
+        }
     }
     page += "\n## Accepted without effect\n";
-    for (class, why) in [
-        (
-            Class::Inert,
-            "These tune what Bellows does not have, or ask for what it always does. One note at start lists those given.",
-        ),
-        (Class::Foreign, "These are for other clouds, and join that note."),
-        (Class::Missing, "These belong to features that Bellows lacks. Each that is switched on gets a warning."),
-    ] {
-        let _ = write!(
-            page,
-            "\n{why}\n\n{}\n",
-            unused::names(class).map(|name| format!("`--{name}`")).collect::<Vec<_>>().join("\n")
-        );
+    for category in [Category::Inert, Category::OtherCloud, Category::MissingFeature] {
+        page += &format!("\n{}\n\n", describe(category));
+        for name in unused::names(category) {
+            page += &format!("`--{name}`\n");
+        }
     }
     page
 }
 
-fn row(arg: &Arg) -> String {
-    let names = arg.get_long().into_iter().chain(arg.get_all_aliases().into_iter().flatten());
-    let names: Vec<String> = names.map(|name| format!("`--{name}`")).collect();
-    let default =
-        arg.get_default_values().first().map(|value| format!("`{}`", value.to_string_lossy())).unwrap_or_default();
+fn describe(category: Category) -> &'static str {
+    match category {
+        Category::Inert => {
+            "These tune what Bellows does not have, or ask for what it always does. One log line at start lists those given."
+        }
+        Category::OtherCloud => "These are for other clouds, and are listed in the same log line.",
+        Category::MissingFeature => {
+            "These belong to features that Bellows lacks. Each that is switched on gets a warning."
+        }
+    }
+}
+
+fn table_row(flag: &Arg) -> String {
+    let aliases = flag.get_all_aliases().unwrap_or_default();
+    let names: Vec<String> = flag.get_long().into_iter().chain(aliases).map(|name| format!("`--{name}`")).collect();
+    let default = match flag.get_default_values().first() {
+        Some(value) => format!("`{}`", value.to_string_lossy()),
+        None => String::new(),
+    };
+    let mut meaning = flag.get_help().map(ToString::to_string).unwrap_or_default().replace('|', "\\|");
     let choices: Vec<String> =
-        arg.get_possible_values().iter().map(|value| format!("`{}`", value.get_name())).collect();
-    let choices = if choices.is_empty() { String::new() } else { format!(": {}", choices.join(", ")) };
-    let help = arg.get_help().map(ToString::to_string).unwrap_or_default().replace('|', "\\|");
-    format!("| {} | {default} | {help}{choices} |\n", names.join(", "))
+        flag.get_possible_values().iter().map(|value| format!("`{}`", value.get_name())).collect();
+    if !choices.is_empty() {
+        meaning += &format!(": {}", choices.join(", "));
+    }
+    format!("| {} | {default} | {meaning} |\n", names.join(", "))
 }

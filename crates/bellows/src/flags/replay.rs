@@ -1,55 +1,72 @@
-//! The flags that travel in a saved snapshot. None of them names a file, an address or a credential.
+//! The planning flags, which are saved with a snapshot. None of them names a file, an address or a credential.
 
-use super::{Flags, with_flags};
+use super::{Flags, headings, with_flags};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
+
+/// Every flag under these headings is a planning flag.
+const PLANNING_HEADINGS: [&str; 4] = [headings::SCALE_UP, headings::SCALE_DOWN, headings::HOLDS, headings::WORKLOADS];
+/// The planning flags under other headings.
+const OTHER_PLANNING_FLAGS: [&str; 3] =
+    ["namespace", "node-autoprovisioning-enabled", "max-autoprovisioned-node-group-count"];
 
 fn command() -> Command {
     with_flags(Command::new("bellows")).no_binary_name(true)
 }
 
-fn bears_on_planning(arg: &Arg) -> bool {
-    const OTHERS: [&str; 3] = ["namespace", "node-autoprovisioning-enabled", "max-autoprovisioned-node-group-count"];
-    let is_scaling = matches!(arg.get_help_heading(), Some("Scale-up" | "Scale-down" | "Holds" | "Nodes and pods"));
-    arg.get_long().is_some_and(|long| is_scaling || OTHERS.contains(&long))
+/// The flag's name, if it is a planning flag.
+fn planning_flag_name(flag: &Arg) -> Option<&str> {
+    let name = flag.get_long()?;
+    let has_planning_heading = flag.get_help_heading().is_some_and(|heading| PLANNING_HEADINGS.contains(&heading));
+    (has_planning_heading || OTHER_PLANNING_FLAGS.contains(&name)).then_some(name)
 }
 
-fn name_of(word: &str) -> &str {
-    word.split_once('=').map_or(word, |(name, _)| name)
+/// `--name` of `--name=value`.
+fn flag_of(arg: &str) -> &str {
+    arg.split_once('=').map_or(arg, |(flag, _value)| flag)
 }
 
-pub(super) fn planning_words(matches: &ArgMatches) -> Vec<String> {
-    let is_given = |arg: &&Arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
-    let words = |arg: &Arg| {
-        let values = matches.get_raw(arg.get_id().as_str()).into_iter().flatten();
-        Vec::from_iter(
-            values.map(|value| format!("--{}={}", arg.get_long().unwrap_or_default(), value.to_string_lossy())),
-        )
-    };
-    command().get_arguments().filter(|arg| bears_on_planning(arg)).filter(is_given).flat_map(words).collect()
+/// The planning flags that the command line gave, each as `--name=value`.
+pub(super) fn planning_args(matches: &ArgMatches) -> Vec<String> {
+    let mut args = Vec::new();
+    for flag in command().get_arguments() {
+        let Some(name) = planning_flag_name(flag) else { continue };
+        let id = flag.get_id().as_str();
+        if matches.value_source(id) != Some(ValueSource::CommandLine) {
+            continue;
+        }
+        for value in matches.get_raw(id).into_iter().flatten() {
+            args.push(format!("--{name}={}", value.to_string_lossy()));
+        }
+    }
+    args
 }
 
 impl Flags {
-    /// The planning flags of a snapshot, with those of this command line in place of their namesakes.
-    pub fn over_saved(&self, saved: &[String]) -> Result<Self, String> {
+    /// The planning flags of a snapshot, with this command line's in place of those of the same name.
+    pub fn over_saved(&self, saved_args: &[String]) -> Result<Self, String> {
         let command = command();
-        let is_known = |word: &&String| {
-            command
-                .get_arguments()
-                .any(|arg| bears_on_planning(arg) && name_of(word).strip_prefix("--") == arg.get_long())
-        };
-        if let Some(word) = saved.iter().find(|word| !is_known(word)) {
-            return Err(format!(
-                "it was saved with {}, which this release does not know as a planning flag",
-                name_of(word)
-            ));
+        let planning_flags: Vec<&str> = command.get_arguments().filter_map(planning_flag_name).collect();
+        let mut args = Vec::new();
+        for saved in saved_args {
+            let flag = flag_of(saved);
+            // A snapshot may come from someone else, and must not be able to set `--kubeconfig` or the like.
+            if !flag.strip_prefix("--").is_some_and(|name| planning_flags.contains(&name)) {
+                return Err(format!("it was saved with {flag}, which this release does not know as a planning flag"));
+            }
+            let is_overridden = self.planning_args.iter().any(|given| flag_of(given) == flag);
+            if !is_overridden {
+                args.push(saved.as_str());
+            }
         }
-        let standing = saved.iter().filter(|word| self.planning_words.iter().all(|own| name_of(own) != name_of(word)));
-        // A command line must name a provider or a snapshot.
-        let words = standing.chain(&self.planning_words).map(String::as_str).chain(["--snapshot=-"]);
-        let flags = command.try_get_matches_from(words).and_then(|matches| Self::read(&matches));
+        args.extend(self.planning_args.iter().map(String::as_str));
+        // The parser requires a provider or a snapshot. This one is never read.
+        args.push("--snapshot=-");
+        let flags = command.try_get_matches_from(args).and_then(|matches| Self::from_matches(&matches));
         flags.map_err(|error| {
-            format!("its flags: {}", error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
+            // The lines after the first are clap's usage text, which does not apply to a file.
+            let message = error.to_string();
+            format!("its flags: {}", message.lines().next().unwrap_or_default().trim_start_matches("error: "))
         })
     }
 }

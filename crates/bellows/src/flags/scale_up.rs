@@ -1,4 +1,6 @@
-use super::values::{Expanders, Switch, bounds, duration, fraction, gpu_bounds};
+//! The flags that say which groups are scaled up, and how far.
+
+use super::values::{Expanders, GpuBounds, Switch, bounds, duration, fraction, gpu_bounds};
 use bellows_actors::ScaleUpSettings;
 use bellows_plan::{BalanceOptions, Options};
 use std::ops::RangeInclusive;
@@ -20,7 +22,7 @@ pub struct ScaleUpFlags {
     memory_total: RangeInclusive<i64>,
     /// Bounds on the cluster's GPUs of one accelerator label or resource name (repeatable)
     #[arg(long, value_name = "TYPE:MIN:MAX", value_parser = gpu_bounds)]
-    gpu_total: Vec<(bellows_model::Str, RangeInclusive<i64>)>,
+    gpu_total: Vec<GpuBounds>,
 
     /// Add nodes even when the cluster has no ready one
     #[arg(long, default_value = "true")]
@@ -30,22 +32,22 @@ pub struct ScaleUpFlags {
     #[arg(long, default_value = "3m", value_parser = duration)]
     scheduler_disagreement_timeout: Duration,
 
-    /// The most nodes asked for in one round; 0 for no limit
+    /// The most nodes launched in one round, for the pods of highest priority first; 0 for no limit
     #[arg(long, value_name = "N", default_value_t = 1000)]
     max_nodes_per_scaleup: u32,
     /// Add no node for a pod younger than this
     #[arg(long, default_value = "0s", value_parser = duration)]
     new_pod_scale_up_delay: Duration,
-    /// Grow groups that are below their minimum size
+    /// Scale up groups that are below their minimum size
     #[arg(long, default_value = "false")]
     enforce_node_group_min_size: Switch,
-    /// Give up on a machine that has not registered after this long
+    /// Give up on an instance that has not registered after this long
     #[arg(long, default_value = "15m", value_parser = duration)]
     max_node_provision_time: Duration,
-    /// A group's first pause after a failed scale-up
+    /// A group's first backoff after a failed scale-up
     #[arg(long, default_value = "5m", value_parser = duration)]
     initial_node_group_backoff_duration: Duration,
-    /// The longest such pause
+    /// A group's longest backoff
     #[arg(long, default_value = "30m", value_parser = duration)]
     max_node_group_backoff_duration: Duration,
     /// Forget a group's failures after this long
@@ -63,10 +65,10 @@ pub struct ScaleUpFlags {
     /// How far similar groups' memory capacity may differ
     #[arg(long, value_name = "RATIO", default_value = "0.015", value_parser = fraction)]
     memory_difference_ratio: f64,
-    /// How far their allocatable resources may differ
+    /// How far similar groups' allocatable resources may differ
     #[arg(long, value_name = "RATIO", default_value = "0.05", value_parser = fraction)]
     max_allocatable_difference_ratio: f64,
-    /// How far their room after DaemonSets may differ
+    /// How far similar groups' free capacity after DaemonSets may differ
     #[arg(long, value_name = "RATIO", default_value = "0.05", value_parser = fraction)]
     max_free_difference_ratio: f64,
 }
@@ -77,26 +79,26 @@ impl ScaleUpFlags {
         let bytes = |gibibytes: &i64| gibibytes.saturating_mul(1 << 30);
         Options {
             expanders: self.expander.chain.clone(),
-            balance: self.balance_similar_node_groups.0.then(|| BalanceOptions {
+            balance: self.balance_similar_node_groups.is_on().then(|| BalanceOptions {
                 labels: self.balancing_label.iter().map(Into::into).collect(),
                 ignored_labels: self.balancing_ignore_label.iter().map(Into::into).collect(),
                 memory_ratio: self.memory_difference_ratio,
                 allocatable_ratio: self.max_allocatable_difference_ratio,
                 free_ratio: self.max_free_difference_ratio,
             }),
-            max_nodes_total: Some(self.max_nodes_total).filter(|&max| max > 0),
+            max_nodes_total: (self.max_nodes_total > 0).then_some(self.max_nodes_total),
             cores_total: self.cores_total.clone(),
             memory_total: bytes(self.memory_total.start())..=bytes(self.memory_total.end()),
-            gpu_total: self.gpu_total.clone(),
-            scale_up_from_zero: self.scale_up_from_zero.0,
-            enforce_min_size: self.enforce_node_group_min_size.0,
+            gpu_total: self.gpu_total.iter().map(|limit| (limit.gpu_type.clone(), limit.bounds.clone())).collect(),
+            scale_up_from_zero: self.scale_up_from_zero.is_on(),
+            enforce_min_size: self.enforce_node_group_min_size.is_on(),
             new_pod_scale_up_delay: self.new_pod_scale_up_delay,
             undelivered_retry: self.node_group_backoff_reset_timeout,
             ..Options::default()
         }
     }
 
-    pub fn growth(&self) -> ScaleUpSettings {
+    pub fn settings(&self) -> ScaleUpSettings {
         ScaleUpSettings {
             max_nodes_per_scale_up: if self.max_nodes_per_scaleup == 0 { u32::MAX } else { self.max_nodes_per_scaleup },
             disagreement_timeout: self.scheduler_disagreement_timeout,

@@ -1,16 +1,25 @@
-//! Flag values, in the forms that upstream's Go flags take.
+//! Parsers for flag values, in the forms that upstream's Go flags take.
 
 use bellows_model::Str;
 use bellows_plan::{DrainPriorityConfig, Expander};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
 pub use bellows_model::text::parse_duration as duration;
 
-/// A boolean that is written `--name` or `--name=false`.
+/// A boolean that is written `--name` or `--name=false`. A plain `bool` would take no value in clap.
 #[derive(Clone, Copy, Debug)]
-pub struct Switch(pub bool);
+pub struct Switch(bool);
+
+impl Switch {
+    pub const ON: Self = Self(true);
+
+    pub fn is_on(self) -> bool {
+        self.0
+    }
+}
 
 impl FromStr for Switch {
     type Err = &'static str;
@@ -21,14 +30,15 @@ impl FromStr for Switch {
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|it| !it.is_zero()).ok_or_else(|| "it must be longer than zero".into())
+    let parsed = duration(text)?;
+    if parsed.is_zero() { Err("it must be longer than zero".into()) } else { Ok(parsed) }
 }
 
-fn number_up_to(text: &str, most: f64) -> Result<f64, String> {
-    text.parse()
-        .ok()
-        .filter(|number| (0.0..=most).contains(number))
-        .ok_or_else(|| format!("expected a number from 0 to {most}"))
+fn number_up_to(text: &str, max: f64) -> Result<f64, String> {
+    match text.parse() {
+        Ok(number) if (0.0..=max).contains(&number) => Ok(number),
+        _ => Err(format!("expected a number from 0 to {max}")),
+    }
 }
 
 pub fn fraction(text: &str) -> Result<f64, String> {
@@ -39,48 +49,70 @@ pub fn percentage(text: &str) -> Result<f64, String> {
     number_up_to(text, 100.0)
 }
 
+/// The name of a Kubernetes object.
 pub fn name(text: &str) -> Result<String, &'static str> {
     let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte);
     if !text.is_empty() && text.bytes().all(is_allowed) { Ok(text.into()) } else { Err("expected a Kubernetes name") }
 }
 
-/// As Go writes it: with no host, every interface.
+/// `HOST:PORT` or `:PORT`, as Go writes it.
 pub fn listen_address(text: &str) -> Result<String, &'static str> {
-    match text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()) {
-        Some(_) => Ok(text.into()),
-        None => Err("expected HOST:PORT or :PORT"),
+    match text.rsplit_once(':') {
+        Some((_host, port)) if port.parse::<u16>().is_ok() => Ok(text.into()),
+        _ => Err("expected HOST:PORT or :PORT"),
     }
 }
 
-pub fn gpu_bounds(text: &str) -> Result<(Str, RangeInclusive<i64>), &'static str> {
-    let (kind, numbers) = text.split_once(':').filter(|(kind, _)| !kind.is_empty()).ok_or("expected TYPE:MIN:MAX")?;
-    Ok((kind.into(), bounds(numbers)?))
+/// Two numbers with a colon between them.
+fn number_pair<A: FromStr, B: FromStr>(text: &str) -> Option<(A, B)> {
+    let (first, second) = text.split_once(':')?;
+    Some((first.parse().ok()?, second.parse().ok()?))
 }
 
-pub fn drain_bands(text: &str) -> Result<DrainPriorityConfig, &'static str> {
-    let band = |pair: &str| {
-        pair.trim()
-            .split_once(':')
-            .and_then(|(priority, seconds)| Some((priority.parse().ok()?, seconds.parse().ok()?)))
-    };
-    let bands: Vec<(i32, u32)> =
-        text.split(',').map(band).collect::<Option<_>>().ok_or("expected PRIORITY:SECONDS,PRIORITY:SECONDS")?;
-    let distinct = DrainPriorityConfig(bands.iter().copied().collect());
-    if distinct.0.len() == bands.len() { Ok(distinct) } else { Err("a priority is named twice") }
-}
-
+/// `MIN:MAX`.
 pub fn bounds(text: &str) -> Result<RangeInclusive<i64>, &'static str> {
-    let numbers = text.split_once(':').and_then(|(min, max)| Some((min.parse().ok()?, max.parse().ok()?)));
-    match numbers.ok_or("expected MIN:MAX, two whole numbers")? {
-        (min, max) if 0 <= min && min <= max => Ok(min..=max),
-        _ => Err("the minimum must be at least 0 and at most the maximum"),
+    let (min, max) = number_pair(text).ok_or("expected MIN:MAX, two whole numbers")?;
+    if min < 0 || min > max {
+        return Err("the minimum must be at least 0 and at most the maximum");
+    }
+    Ok(min..=max)
+}
+
+/// One value of `--gpu-total`.
+#[derive(Clone, Debug)]
+pub struct GpuBounds {
+    /// An accelerator label's value, or a resource name.
+    pub gpu_type: Str,
+    pub bounds: RangeInclusive<i64>,
+}
+
+/// `TYPE:MIN:MAX`.
+pub fn gpu_bounds(text: &str) -> Result<GpuBounds, &'static str> {
+    match text.split_once(':') {
+        Some((gpu_type, numbers)) if !gpu_type.is_empty() => {
+            Ok(GpuBounds { gpu_type: gpu_type.into(), bounds: bounds(numbers)? })
+        }
+        _ => Err("expected TYPE:MIN:MAX"),
     }
 }
 
-#[derive(Clone, Debug)]
+/// `PRIORITY:SECONDS,PRIORITY:SECONDS`.
+pub fn drain_priority_config(text: &str) -> Result<DrainPriorityConfig, &'static str> {
+    let mut grace_by_priority = BTreeMap::new();
+    for entry in text.split(',') {
+        let (priority, seconds) = number_pair(entry.trim()).ok_or("expected PRIORITY:SECONDS,PRIORITY:SECONDS")?;
+        if grace_by_priority.insert(priority, seconds).is_some() {
+            return Err("a priority is named twice");
+        }
+    }
+    Ok(DrainPriorityConfig(grace_by_priority))
+}
+
+/// The value of `--expander`.
+#[derive(Clone, Debug, Default)]
 pub struct Expanders {
     pub chain: Vec<Expander>,
-    /// Upstream's `grpc` expander was named, which is left out.
+    /// Whether upstream's `grpc` expander was named. Bellows lacks it, so it is left out of the chain.
     pub names_grpc: bool,
 }
 
@@ -88,27 +120,38 @@ impl FromStr for Expanders {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const NAMES: [(&str, Expander); 6] = [
-            ("least-waste", Expander::LeastWaste),
-            ("price", Expander::Price),
-            ("priority", Expander::Priority),
-            ("most-pods", Expander::MostPods),
-            ("least-nodes", Expander::LeastNodes),
-            ("random", Expander::Random),
-        ];
-        let mut chain = Vec::new();
-        let names = text.split(',').map(str::trim);
-        for name in names.clone().filter(|name| *name != "grpc") {
-            let unknown = || format!("there is no expander {name:?}; choose from {}", NAMES.map(|it| it.0).join(", "));
-            let (_, expander) = NAMES.into_iter().find(|(known, _)| *known == name).ok_or_else(unknown)?;
-            if chain.contains(&expander) {
+        let mut expanders = Self::default();
+        for name in text.split(',').map(str::trim) {
+            if name == "grpc" {
+                expanders.names_grpc = true;
+                continue;
+            }
+            let expander = expander_named(name)?;
+            if expanders.chain.contains(&expander) {
                 return Err(format!("{name} is named twice"));
             }
-            if chain.contains(&Expander::Random) {
+            if expanders.chain.contains(&Expander::Random) {
                 return Err(format!("{name} can have no effect after random"));
             }
-            chain.push(expander);
+            expanders.chain.push(expander);
         }
-        Ok(Self { chain, names_grpc: names.into_iter().any(|name| name == "grpc") })
+        Ok(expanders)
+    }
+}
+
+fn expander_named(name: &str) -> Result<Expander, String> {
+    const BY_NAME: [(&str, Expander); 6] = [
+        ("least-waste", Expander::LeastWaste),
+        ("price", Expander::Price),
+        ("priority", Expander::Priority),
+        ("most-pods", Expander::MostPods),
+        ("least-nodes", Expander::LeastNodes),
+        ("random", Expander::Random),
+    ];
+    match BY_NAME.into_iter().find(|(known, _)| *known == name) {
+        Some((_, expander)) => Ok(expander),
+        None => {
+            Err(format!("there is no expander {name:?}; choose from {}", BY_NAME.map(|(known, _)| known).join(", ")))
+        }
     }
 }

@@ -1,11 +1,15 @@
 //! Prints plans. Standard output holds nothing else.
 
+mod sections;
 mod table;
 
 use crate::failure::Failure;
 use bellows_model::Plan;
 use bellows_plan::PlanningInput;
 use std::io::{self, BufWriter, ErrorKind, Write};
+
+/// Standard output is line-buffered by itself, and a large cluster's plan has many lines.
+const BUFFER_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -18,52 +22,56 @@ pub enum Format {
 }
 
 impl Format {
-    /// Whether a stream can hold only one of it.
-    pub fn is_document(self) -> bool {
+    /// Whether the output can hold only one plan, so that it does not suit a live dry run's series.
+    pub fn is_single_document(self) -> bool {
         matches!(self, Self::Html | Self::Dot)
     }
 }
 
-pub fn print(plan: &Plan, world: &PlanningInput, format: Format) -> Result<(), Failure> {
-    write_out(|out| render(plan, world, format, out))
+pub fn print(plan: &Plan, input: &PlanningInput, format: Format) -> Result<(), Failure> {
+    write_stdout(|out| render(plan, input, format, out))
 }
 
 pub fn print_text(text: &str) -> Result<(), Failure> {
-    write_out(|out| out.write_all(text.as_bytes()))
+    write_stdout(|out| out.write_all(text.as_bytes()))
 }
 
 /// Prints one plan of a series, in a form that a reader can split again.
-pub fn print_next(plan: &Plan, world: &PlanningInput, format: Format) -> Result<(), Failure> {
-    write_out(|out| match format {
+pub fn print_in_series(plan: &Plan, input: &PlanningInput, format: Format) -> Result<(), Failure> {
+    write_stdout(|out| match format {
         Format::Json => writeln!(out, "{}", serde_json::to_string(plan)?),
-        Format::Yaml => writeln!(out, "---").and_then(|()| render(plan, world, format, out)),
+        Format::Yaml => {
+            writeln!(out, "---")?;
+            render(plan, input, format, out)
+        }
         Format::Table | Format::Html | Format::Dot => {
-            writeln!(out, "\n=== {} ===", jiff::Timestamp::now().strftime("%FT%TZ"))
-                .and_then(|()| render(plan, world, format, out))
+            writeln!(out, "\n=== {} ===", jiff::Timestamp::now().strftime("%FT%TZ"))?;
+            render(plan, input, format, out)
         }
     })
 }
 
-fn render(plan: &Plan, world: &PlanningInput, format: Format, out: &mut impl Write) -> io::Result<()> {
+fn render(plan: &Plan, input: &PlanningInput, format: Format, out: &mut impl Write) -> io::Result<()> {
     match format {
         Format::Table => table::render(plan, crate::logging::wants_colour(&io::stdout()), out),
         Format::Json => json(plan, out),
         Format::Yaml => yaml(plan, out),
-        Format::Html => bellows_explain::page::write(plan, world, out),
+        Format::Html => bellows_explain::page::write(plan, input, out),
         Format::Dot => bellows_explain::dot::write(plan, out),
     }
 }
 
 pub fn json(value: &impl serde::Serialize, out: &mut impl Write) -> io::Result<()> {
-    serde_json::to_writer_pretty(&mut *out, value).map_err(io::Error::from).and_then(|()| writeln!(out))
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
 }
 
 pub fn yaml(value: &impl serde::Serialize, out: &mut impl Write) -> io::Result<()> {
     out.write_all(serde_saphyr::to_string(value).map_err(io::Error::other)?.as_bytes())
 }
 
-pub fn write_out(write: impl FnOnce(&mut BufWriter<io::StdoutLock>) -> io::Result<()>) -> Result<(), Failure> {
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+pub fn write_stdout(write: impl FnOnce(&mut BufWriter<io::StdoutLock>) -> io::Result<()>) -> Result<(), Failure> {
+    let mut out = BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
         // The reader, such as `head`, has all that it wants.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),

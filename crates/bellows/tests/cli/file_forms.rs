@@ -18,20 +18,21 @@ fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 
 /// As the API serves them: a list for each kind, whose items do not say what they are.
 fn typed_lists(objects: &[Value]) -> Vec<Value> {
-    let list = |alike: &[Value]| {
-        let mut items = alike.to_vec();
-        items
-            .iter_mut()
-            .for_each(|item| item.as_object_mut().unwrap().retain(|key, _| key != "kind" && key != "apiVersion"));
-        json!({"apiVersion": alike[0]["apiVersion"], "items": items, "kind": format!("{}List", alike[0]["kind"].as_str().unwrap())})
+    let list = |same_kind: &[Value]| {
+        let mut items = same_kind.to_vec();
+        for item in &mut items {
+            item.as_object_mut().unwrap().retain(|key, _| key != "kind" && key != "apiVersion");
+        }
+        json!({"apiVersion": same_kind[0]["apiVersion"], "items": items, "kind": format!("{}List", same_kind[0]["kind"].as_str().unwrap())})
     };
     objects.chunk_by(|a, b| a["kind"] == b["kind"]).map(list).collect()
 }
 
 fn forms(yaml: &str, objects: &[Value]) -> Vec<(&'static str, Vec<u8>)> {
     let list = json!({"apiVersion": "v1", "items": objects, "kind": "List"});
-    let pretty =
-        |values: &[Value], between: &str| values.iter().map(|it| format!("{it:#}")).collect::<Vec<_>>().join(between);
+    let pretty = |values: &[Value], between: &str| {
+        values.iter().map(|value| format!("{value:#}")).collect::<Vec<_>>().join(between)
+    };
     let log = "\n==== START logs for container a of pod b/c ====\n{\"not\": json\n==== END logs for container a of pod b/c ====\n";
     let other_kinds = "---\napiVersion: v1\nkind: Secret\nmetadata: {name: a}\n---\napiVersion: example.com/v1\nkind: Node\nmetadata: {name: b}\n";
     vec![

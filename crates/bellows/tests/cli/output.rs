@@ -1,3 +1,5 @@
+//! The formats in which a plan is printed.
+
 use crate::{case_folder, dry_run, plan_of, with_stdin};
 use serde_json::Value;
 
@@ -8,7 +10,7 @@ fn printed(case: &str, format: &str) -> String {
 }
 
 #[test]
-fn the_table_says_what_is_bought_and_for_whom() {
+fn the_table_says_which_nodes_are_added_and_for_which_pods() {
     let expected = "\
 Scale up
   GROUP  NODES  ZONE        FOR PODS

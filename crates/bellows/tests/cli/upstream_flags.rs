@@ -25,7 +25,7 @@ fn every_flag_parses_with_upstreams_default_and_none_of_those_warns() {
 }
 
 #[test]
-fn gos_spellings() {
+fn go_spellings_are_accepted() {
     for flags in [
         &["--max_nodes_total", "0x1"][..],
         &["--max-nodes-total=9", "-v4", "-v=4", "--max-nodes-total=01"],

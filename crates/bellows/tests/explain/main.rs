@@ -1,10 +1,10 @@
 //! Explanations, saved snapshots, what-if plans and the report, through the binary.
 #![cfg(test)]
 
-mod asking;
 mod page;
 mod reasons;
 mod snapshots;
+mod subjects;
 mod what_if;
 
 use serde_json::Value;

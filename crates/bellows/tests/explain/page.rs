@@ -30,14 +30,17 @@ fn in_chromium(page: &str, probe: &str) -> Value {
         .output()
         .expect("chromium must be installed; `cargo xtask test` does that");
     let dom = String::from_utf8_lossy(&output.stdout);
-    let answer = dom
+    let (_, answer) = dom
         .split_once("<title>probe:")
         .unwrap_or_else(|| panic!("the probe failed: {}", String::from_utf8_lossy(&output.stderr)));
-    let mut parts = answer.1.split_once(':').unwrap().0.split('~');
+    // The answer is percent-encoded, with `~` for `%`, so that it passes through the title unchanged.
+    let mut parts = answer.split_once(':').unwrap().0.split('~');
     let mut bytes = parts.next().unwrap().as_bytes().to_vec();
-    parts.for_each(|part| {
-        bytes.extend([u8::from_str_radix(&part[..2], 16).unwrap()].into_iter().chain(part[2..].bytes()))
-    });
+    for part in parts {
+        let (hex, rest) = part.split_at(2);
+        bytes.push(u8::from_str_radix(hex, 16).unwrap());
+        bytes.extend(rest.bytes());
+    }
     serde_json::from_slice(&bytes).unwrap()
 }
 
@@ -53,11 +56,11 @@ fn hostile_snapshot() -> String {
 #[test]
 fn the_page_shows_the_plan_and_can_be_searched() {
     let probe = r##"return {
-        totals: all("#totals b").map((it) => it.textContent),
-        zones: all("#zones h2").map((it) => it.textContent),
-        fates: ["comes", "goes", "stays"].map((fate) => all(".tile." + fate).length),
-        bars: all(".tile.comes .bar i").slice(0, 3).map((it) => Math.round(parseFloat(it.style.width))),
-        notes: all("#notes h3").map((it) => it.firstChild.textContent),
+        totals: all("#totals b").map((element) => element.textContent),
+        zones: all("#zones h2").map((element) => element.textContent),
+        outcomes: ["comes", "goes", "stays"].map((outcome) => all(".tile." + outcome).length),
+        bars: all(".tile.comes .bar i").slice(0, 3).map((element) => Math.round(parseFloat(element.style.width))),
+        notes: all("#notes h3").map((element) => element.firstChild.textContent),
         found: ["DB-B", "queue-0", "disruptionbudget", "nothing"].map(find),
         detail: (find("general-3"), all(".tile")[0].click(), all("dialog[open] p").pop().textContent),
         colours: ["light", "dark"].map((scheme) => (document.documentElement.style.colorScheme = scheme, getComputedStyle(document.body).backgroundColor)),
@@ -66,7 +69,7 @@ fn the_page_shows_the_plan_and_can_be_searched() {
     let expected = json!({
         "totals": ["10", "2", "2", "1"],
         "zones": ["zone-a", "zone-b"],
-        "fates": [2, 2, 8],
+        "outcomes": [2, 2, 8],
         "bars": [77, 69, 4],
         "notes": ["InsufficientResources, Taint", "Getting a new node", "claim shop/data-cache-0", "pod shop/debug", "budget shop/api"],
         "found": [2, 1, 1, 0],
@@ -79,8 +82,8 @@ fn the_page_shows_the_plan_and_can_be_searched() {
 
 #[test]
 fn hostile_names_stay_text_in_the_page() {
-    let probe = r#"all(".tile").find((it) => it.textContent.startsWith("general-3")).click();
-        return [all("header, #totals, main, dialog").map((it) => it.textContent).join(), all("img").length, window.hacked ?? 0]"#;
+    let probe = r#"all(".tile").find((element) => element.textContent.startsWith("general-3")).click();
+        return [all("header, #totals, main, dialog").map((element) => element.textContent).join(), all("img").length, window.hacked ?? 0]"#;
     let seen = in_chromium(&printed(&["--dry-run", "--snapshot=-", "-ohtml"], &hostile_snapshot()), probe);
     let shown = HOSTILE.replace('\u{1b}', "\\u{1b}").replace('\u{202e}', "\\u{202e}");
     for name in ["general-3", "web-7d9f-h", "report-x2k4", "db-b", "zone-b", "dedicated", "debug", "Warnings"] {

@@ -6,7 +6,11 @@ use serde_json::{Value, json};
 fn merged(mut base: Value, changes: &Value) -> Value {
     match changes {
         Value::Null => {}
-        Value::Object(changes) => changes.iter().for_each(|(key, change)| base[key] = merged(base[key].take(), change)),
+        Value::Object(changes) => {
+            for (key, change) in changes {
+                base[key] = merged(base[key].take(), change);
+            }
+        }
         other => base = other.clone(),
     }
     base
@@ -18,20 +22,20 @@ fn node(name: &str, group: &str) -> Value {
     json!({"kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status})
 }
 
-fn explained(situation: &Value) -> String {
-    let is_node = situation["node"].is_object();
+fn explained(scenario: &Value) -> String {
+    let is_node = scenario["node"].is_object();
     let owner = json!({"kind": "ReplicaSet", "name": "app", "controller": true});
     let spec = json!({"nodeName": is_node.then_some("node-1"), "containers": [{"name": "main", "resources": {"requests": {"cpu": 1}}}]});
     let pod = json!({"kind": "Pod", "metadata": {"name": "app", "ownerReferences": [owner]}, "spec": spec});
-    let mut objects = vec![merged(pod, &situation["pod"])];
-    objects.extend(items(&situation["objects"]).cloned());
+    let mut objects = vec![merged(pod, &scenario["pod"])];
+    objects.extend(items(&scenario["objects"]).cloned());
     if is_node {
-        objects.extend([merged(node("node-1", "web"), &situation["node"]), node("spare", "")]);
+        objects.extend([merged(node("node-1", "web"), &scenario["node"]), node("spare", "")]);
     }
     let template = json!({"allocatable": {"cpu": 4, "memory": "16Gi", "pods": 58}});
     let group = json!({"name": "web", "maxSize": 5, "zones": ["zone-a"], "pricePerHour": 0.2, "template": template});
     let cloud = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&cloud, json!({"nodeGroups": [merged(group, &situation["group"])]}).to_string()).unwrap();
+    std::fs::write(&cloud, json!({"nodeGroups": [merged(group, &scenario["group"])]}).to_string()).unwrap();
 
     let mut args = vec![
         "snapshot",
@@ -41,10 +45,10 @@ fn explained(situation: &Value) -> String {
         "--cloud-config",
         cloud.path().to_str().unwrap(),
     ];
-    args.extend(items(&situation["flags"]).map(|flag| flag.as_str().unwrap()));
+    args.extend(items(&scenario["flags"]).map(|flag| flag.as_str().unwrap()));
     let mut saved: Value =
         serde_json::from_str(&printed(&args, &json!({"kind": "List", "items": objects}).to_string())).unwrap();
-    for (pointer, value) in situation["saved"].as_object().into_iter().flatten() {
+    for (pointer, value) in scenario["saved"].as_object().into_iter().flatten() {
         *saved.pointer_mut(pointer).unwrap() = value.clone();
     }
     printed(&["explain", if is_node { "node/node-1" } else { "pod/app" }, "--snapshot=-"], &saved.to_string())
@@ -59,13 +63,13 @@ fn codes(name: &str) -> Vec<&'static str> {
 
 #[test]
 fn every_reason_code_has_its_words() {
-    let situations: Vec<Value> = serde_saphyr::from_str(include_str!("../fixtures/reasons.yaml")).unwrap();
-    let texts: Vec<String> = situations.iter().map(explained).collect();
+    let scenarios: Vec<Value> = serde_saphyr::from_str(include_str!("../fixtures/reasons.yaml")).unwrap();
+    let texts: Vec<String> = scenarios.iter().map(explained).collect();
     assert_golden("tests/fixtures/reasons.txt", &texts.join("\n========\n"));
-    for (situation, text) in situations.iter().zip(&texts) {
-        assert!(text.lines().any(|line| situation["code"] == line), "{}: {text}", situation["code"]);
-        assert!(situation["node"].is_object() || text.contains("Smallest change"), "{text}");
+    for (scenario, text) in scenarios.iter().zip(&texts) {
+        assert!(text.lines().any(|line| scenario["code"] == line), "{}: {text}", scenario["code"]);
+        assert!(scenario["node"].is_object() || text.contains("Smallest change"), "{text}");
     }
-    let covered: Vec<&str> = situations.iter().map(|it| it["code"].as_str().unwrap()).collect();
-    assert_eq!(covered, [codes("PodCode"), codes("NodeCode")].concat());
+    let covered: Vec<&str> = scenarios.iter().map(|scenario| scenario["code"].as_str().unwrap()).collect();
+    assert_eq!(covered, [codes("UnschedulableReason"), codes("UnremovableReason")].concat());
 }

@@ -1,3 +1,5 @@
+//! Saving snapshots, and replaying them.
+
 use crate::{DEMO, DEMO_CLOUD, NOW, assert_golden, assert_refused, items, plan, printed};
 use serde_json::{Value, json};
 
@@ -25,20 +27,20 @@ fn every_case_replays_to_its_plan() {
 #[test]
 fn version_1_opens_whole() {
     let fixture = include_str!("../fixtures/snapshot-v1.json");
-    fn holds(new: &Value, old: &Value) -> bool {
+    fn contains(new: &Value, old: &Value) -> bool {
         match old {
-            Value::Object(fields) => fields.iter().all(|(key, old)| key == "writtenBy" || holds(&new[key], old)),
+            Value::Object(fields) => fields.iter().all(|(key, old)| key == "writtenBy" || contains(&new[key], old)),
             Value::Array(all) => {
-                items(new).count() == all.len() && items(new).zip(all).all(|(new, old)| holds(new, old))
+                items(new).count() == all.len() && items(new).zip(all).all(|(new, old)| contains(new, old))
             }
             _ => new == old,
         }
     }
     let rewritten = serde_json::from_str(&printed(&["snapshot", "--snapshot=-"], fixture)).unwrap();
-    assert!(holds(&rewritten, &serde_json::from_str(fixture).unwrap()));
+    assert!(contains(&rewritten, &serde_json::from_str(fixture).unwrap()));
     assert!(
         items(&plan(&["--snapshot=-"], fixture)["kept"])
-            .any(|it| it["node"] == "nvme-1" && it["code"] == "LocalVolume")
+            .any(|kept| kept["node"] == "nvme-1" && kept["code"] == "LocalVolume")
     );
 }
 
@@ -48,11 +50,11 @@ fn the_demo_snapshot_is_current() {
 }
 
 #[test]
-fn it_holds_no_secret() {
+fn it_contains_no_secret() {
     let cluster = r#"
 kind: Node
 metadata: {name: a, labels: {bellows.dev/node-group: general}, annotations: {note: hunter2}}
-spec: {providerID: "hunter2://zone/machine-1"}
+spec: {providerID: "hunter2://zone/instance-1"}
 ---
 kind: Pod
 metadata: {name: app, annotations: {kubectl.kubernetes.io/last-applied-configuration: hunter2}}
@@ -64,11 +66,11 @@ spec: {containers: [{name: main, image: hunter2, args: [hunter2], env: [{name: K
 "#;
     let saved =
         save(&["--snapshot=-", DEMO_CLOUD[0], DEMO_CLOUD[1], "--kubernetes=https://hunter2@localhost"], cluster);
-    assert!(saved.contains("default/app") && saved.contains("\"machine-1\"") && !saved.contains("hunter2"), "{saved}");
+    assert!(saved.contains("default/app") && saved.contains("\"instance-1\"") && !saved.contains("hunter2"), "{saved}");
 }
 
 #[test]
-fn its_flags_hold_until_others_are_given() {
+fn its_flags_apply_until_others_are_given() {
     let saved = save(&[SHOP, DEMO_CLOUD[0], DEMO_CLOUD[1], "--scale-down-enabled=false", "--max-nodes-total=11"], "");
     let sizes = |flags: &[&str]| {
         let plan = plan(&[&["--snapshot=-"], flags].concat(), &saved);

@@ -1,3 +1,5 @@
+//! `--what-if` and `--what-if-lose` on the demo cluster.
+
 use crate::{DEMO, assert_refused, bellows, items, plan, printed};
 use serde_json::{Value, json};
 
@@ -9,7 +11,7 @@ fn workload(kind: &str, name: &str, spec: &str, pod: &str) -> String {
     )
 }
 
-fn asking(cpu: &str, memory: &str) -> String {
+fn requesting(cpu: &str, memory: &str) -> String {
     format!("containers: [{{name: main, resources: {{requests: {{cpu: {cpu}, memory: {memory}}}}}}}]")
 }
 
@@ -18,16 +20,16 @@ fn what_if(manifests: &str) -> Value {
 }
 
 fn names(list: &Value, field: &str) -> Vec<String> {
-    items(list).map(|it| it[field].as_str().unwrap().into()).collect()
+    items(list).map(|entry| entry[field].as_str().unwrap().into()).collect()
 }
 
 #[test]
 fn a_deployment_that_exists_is_resized() {
-    let web = |spec, cpu| what_if(&workload("Deployment", "web", spec, &asking(cpu, "1Gi")));
+    let web = |spec, cpu| what_if(&workload("Deployment", "web", spec, &requesting(cpu, "1Gi")));
     for same in [web("replicas: 9", "900m"), web("paused: false", "900m")] {
         assert_eq!((&same["changes"], &same["nodes"]), (&json!(["Deployment shop/web: stays at 9 pods"]), &json!(0)));
     }
-    // The six nodes hold 22 of them, and a new one 4. Two of the six would otherwise have gone.
+    // The six nodes hold 22 of them, and a new one 4. Two of the six would otherwise have been removed.
     let more = web("replicas: 30", "900m");
     assert_eq!(
         (&more["groups"][0]["bought"], &more["nodes"], &more["pricePerHour"]),
@@ -42,12 +44,12 @@ fn a_deployment_that_exists_is_resized() {
 #[test]
 fn a_stateful_set_keeps_its_claims_and_gets_new_ones() {
     let claims = "volumeClaimTemplates: [{metadata: {name: data}, spec: {storageClassName: local-nvme, accessModes: [ReadWriteOnce], resources: {requests: {storage: 300Gi}}}}]";
-    let pod = format!("tolerations: [{{key: dedicated, value: cache}}], {}", asking("500m", "4Gi"));
+    let pod = format!("tolerations: [{{key: dedicated, value: cache}}], {}", requesting("500m", "4Gi"));
     let cache = workload("StatefulSet", "cache", &format!("replicas: 4, {claims}"), &pod);
     let plan = plan(&APPLY, &cache);
-    let bought = items(&plan["scaleUp"]).find(|it| it["nodeGroup"] == "nvme").unwrap();
-    assert_eq!((&bought["delta"], &plan["whatIf"]["pricePerHour"]), (&json!(2), &json!(0.68)));
-    assert!(!bought.to_string().contains("cache-0"));
+    let scale_up = items(&plan["scaleUp"]).find(|entry| entry["nodeGroup"] == "nvme").unwrap();
+    assert_eq!((&scale_up["delta"], &plan["whatIf"]["pricePerHour"]), (&json!(2), &json!(0.68)));
+    assert!(!scale_up.to_string().contains("cache-0"));
     let answer = printed(&[&["explain", "pod/shop/cache-3"], &APPLY[..]].concat(), &cache);
     assert!(answer.contains("gets a new node of group nvme"), "{answer}");
 }
@@ -62,11 +64,11 @@ fn admission_fills_in_its_defaults() {
     assert_eq!(names(&report["strandedPods"], "pod"), ["shop/batch-new-1", "shop/batch-new-2"]);
     assert_eq!(report["strandedPods"][0]["message"], "group general: needs 4 cpu, the node has 3920m");
 
-    let suspended = workload("Job", "batch", "suspend: true", &asking("1", "1Gi"));
+    let suspended = workload("Job", "batch", "suspend: true", &requesting("1", "1Gi"));
     assert_eq!(what_if(&suspended)["changes"][0], "Job shop/batch: new, with 0 pods");
 
     let low =
-        workload("Deployment", "filler", "replicas: 1", &format!("priorityClassName: low, {}", asking("1", "1Gi")));
+        workload("Deployment", "filler", "replicas: 1", &format!("priorityClassName: low, {}", requesting("1", "1Gi")));
     let report = what_if(&(low + "---\n{kind: PriorityClass, metadata: {name: low}, value: -100}"));
     assert_eq!(report["strandedPods"][0]["message"], "its priority -100 is below -10");
 
@@ -77,7 +79,7 @@ fn admission_fills_in_its_defaults() {
         let volumes = "volumes: [{name: a, persistentVolumeClaim: {claimName: a}}, {name: b, ephemeral: {volumeClaimTemplate: {spec: {}}}}]";
         let pod = format!(
             "{{kind: Pod, metadata: {{name: p}}, spec: {{tolerations: [{{operator: Exists}}], {volumes}, {}}}}}\n",
-            asking("3", "1Gi")
+            requesting("3", "1Gi")
         );
         let report = what_if(&format!("{pod}---\n{{kind: PersistentVolumeClaim, metadata: {{name: a}}}}\n{class}"));
         assert_eq!((&report["strandedPods"], &report["pricePerHour"]), (&json!([]), &json!(0.25)), "{mode}");
@@ -85,11 +87,12 @@ fn admission_fills_in_its_defaults() {
 }
 
 #[test]
-fn a_daemon_set_takes_room_on_old_nodes_and_new() {
-    let agent =
-        |extra: &str| workload("DaemonSet", "agent", "minReadySeconds: 0", &format!("{extra}{}", asking("1", "1Gi")));
+fn a_daemon_set_takes_capacity_on_old_nodes_and_new() {
+    let agent = |extra: &str| {
+        workload("DaemonSet", "agent", "minReadySeconds: 0", &format!("{extra}{}", requesting("1", "1Gi")))
+    };
     assert_eq!(names(&what_if(&agent(""))["strandedPods"], "pod"), ["shop/agent-general-1"]);
-    let big = workload("Deployment", "big", "replicas: 1", &asking("3", "1Gi"));
+    let big = workload("Deployment", "big", "replicas: 1", &requesting("3", "1Gi"));
     let report = what_if(&(agent("priorityClassName: system-node-critical, ") + &big));
     assert_eq!(
         report["strandedPods"],
@@ -98,7 +101,7 @@ fn a_daemon_set_takes_room_on_old_nodes_and_new() {
 }
 
 #[test]
-fn a_loss_shows_what_is_bought_and_what_is_stranded() {
+fn a_loss_shows_what_is_added_and_what_is_stranded() {
     let lose = |place: &str| plan(&[DEMO, "--what-if-lose", place], "")["whatIf"].take();
     let zonal = lose("node/db-b-1");
     assert_eq!(
@@ -117,7 +120,7 @@ fn a_loss_shows_what_is_bought_and_what_is_stranded() {
 fn a_pipeline_can_tell_that_a_pod_could_not_run() {
     let status = |cpu| {
         let args = [&["--dry-run", "--fail-on-unschedulable"], &APPLY[..]].concat();
-        bellows(&args, &workload("Deployment", "new", "replicas: 1", &asking(cpu, "1Gi"))).status.code()
+        bellows(&args, &workload("Deployment", "new", "replicas: 1", &requesting(cpu, "1Gi"))).status.code()
     };
     // The cluster has a pod that cannot run already, which is not the change's fault.
     assert_eq!((status("1"), status("64")), (Some(0), Some(3)));
@@ -126,7 +129,7 @@ fn a_pipeline_can_tell_that_a_pod_could_not_run() {
 
 #[test]
 fn bad_input_is_named() {
-    let web = |spec, cpu| workload("Deployment", "web", spec, &asking(cpu, "1Gi"));
+    let web = |spec, cpu| workload("Deployment", "web", spec, &requesting(cpu, "1Gi"));
     for (input, cause) in [
         (String::new(), "holds no Kubernetes manifests"),
         (web("replicas: -1", "1"), "standard input: Deployment shop/web: replicas: \"-1\" is not a count"),

@@ -1,6 +1,8 @@
-//! One self-contained page. The plan is in it as JSON, which its script puts on the screen as text only.
+//! The report: one self-contained HTML page. The plan is in it as JSON, which its script displays as text only.
 
 mod data;
+mod pending_pods;
+mod usage;
 
 use bellows_model::Plan;
 use bellows_plan::PlanningInput;
@@ -10,13 +12,11 @@ const FRAME: &str = include_str!("frame.html");
 const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = include_str!("script.js");
 
-pub fn write(plan: &Plan, world: &PlanningInput, out: &mut impl Write) -> io::Result<()> {
-    // With no `<` in it, nothing in the data can end its element.
-    let json = serde_json::to_string(&data::Report::new(plan, world))?.replace('<', "\\u003c");
+pub fn write(plan: &Plan, input: &PlanningInput, out: &mut impl Write) -> io::Result<()> {
+    // With every `<` escaped, no name in the data can close the script element that holds it.
+    let json = serde_json::to_string(&data::Report::new(plan, input))?.replace('<', "\\u003c");
     let (head, body) = FRAME.split_once("</head>").unwrap_or_default();
     write!(out, "{head}<style>\n{STYLE}</style>\n</head>{body}")?;
-    write!(
-        out,
-        "<script id=\"data\" type=\"application/json\">{json}</script>\n<script>\n{SCRIPT}</script>\n</body>\n</html>\n"
-    )
+    writeln!(out, "<script id=\"data\" type=\"application/json\">{json}</script>")?;
+    writeln!(out, "<script>\n{SCRIPT}</script>\n</body>\n</html>")
 }

@@ -1,28 +1,36 @@
 // @ts-check
+// Draws the report from the JSON that data.rs embeds in the page.
 "use strict";
 
 /**
- * @typedef {{name: string, zones: string[], bounds: ?number[], price: ?number}} Group
- * @typedef {{name: string, group: ?string, zone: ?string, fate: "stays" | "comes" | "goes", code: ?string,
- *   why: string, bars: number[][], pods: string[]}} Tile
- * @typedef {{title: string, details: string[], pods: string[]}} Cause
+ * @typedef {{name: string, zones: string[], size: ?{min: number, max: number}, price: ?number}} Group
+ * @typedef {{used: number, total: number}} Usage
+ * @typedef {"kept" | "added" | "removed"} Outcome
+ * @typedef {{name: string, group: ?string, zone: ?string, outcome: Outcome, code: ?string, why: string,
+ *   usage: {cpu: Usage, memory: Usage, slots: Usage}, pods: string[]}} NodeTile
+ * @typedef {{title: string, details: string[], pods: string[]}} PendingPods
  * @typedef {{code: string, blocker: string, nodes: string[], pricePerHour: number}} BlockerCost
  * @typedef {{scaleUpPerHour: number, scaleDownPerHour: number, blockers: BlockerCost[], unpricedGroups: string[]}} Prices
  * @typedef {{changes: string[], strandedPods: {pod: string}[], strandedVolumes: {claim: string}[]}} WhatIf
- * @typedef {{time: string, groups: Group[], nodes: Tile[], causes: Cause[], prices: ?Prices, whatIf: ?WhatIf,
- *   whatIfSummary: ?string, warnings: string[]}} Report
+ * @typedef {{time: string, groups: Group[], nodes: NodeTile[], pendingPods: PendingPods[], prices: ?Prices,
+ *   whatIf: ?WhatIf, whatIfSummary: ?string, warnings: string[]}} Report
  */
 
-/** With more nodes than this on show, they lose their captions. */
-const DENSE_FROM = 150;
-/** How many tiles and cards are drawn before the reader asks for more. */
-const TILES_AT_ONCE = 200;
-const CARDS_AT_ONCE = 12;
-/** Groups past this many nodes are drawn only as they near the screen. */
-const EAGER_TILES = 400;
-const WHOLE = new Intl.NumberFormat("en");
-const BARS = ["cpu", "memory", "slots"];
-const FATES = { stays: "stays", comes: "added", goes: "removed" };
+/** When more nodes than this are shown, tiles lose their captions so that more of them fit on the screen. */
+const MAX_CAPTIONED_TILES = 150;
+/** How many tiles, groups and notes a list has before the reader asks for more. This keeps a large cluster's page quick. */
+const TILES_PER_PAGE = 200;
+const GROUPS_PER_PAGE = 48;
+const NOTES_PER_PAGE = 12;
+/** Once this many tiles are drawn, further groups are drawn only as they scroll near the screen. */
+const MAX_EAGER_TILES = 400;
+/** A card lists this many names and counts the rest. */
+const NAMES_PER_CARD = 6;
+/** The class in style.css that colours each outcome. */
+const OUTCOME_CLASSES = { kept: "stays", added: "comes", removed: "goes" };
+/** Control characters, and those that reorder text. */
+const UNPRINTABLE = /[\u0000-\u001f\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g;
+const INTEGER_FORMAT = new Intl.NumberFormat("en");
 
 /** @param {string} id */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -30,216 +38,305 @@ const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 const report = JSON.parse(byId("data").textContent ?? "");
 const search = /** @type {HTMLInputElement} */ (byId("search"));
 const dialog = /** @type {HTMLDialogElement} */ (byId("detail"));
-const groups = new Map(report.groups.map((group) => [group.name, group]));
-/** @type {string[] | undefined} What each node is searched by, made at the first search. */
-let haystacks;
+const groupsByName = new Map(report.groups.map((group) => [group.name, group]));
+/** @type {string[] | undefined} The searchable text of each node, by index. It is built at the first search. */
+let searchTexts;
 let tilesDrawn = 0;
-/** @type {WeakMap<Element, () => Node>} What takes each placeholder's place. */
-const postponed = new WeakMap();
-const nearing = new IntersectionObserver(
+/** @type {WeakMap<Element, () => Node>} For each placeholder, the function that draws its tiles. */
+const lazyTiles = new WeakMap();
+const placeholderObserver = new IntersectionObserver(
   (entries) => {
-    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
-      nearing.unobserve(target);
-      target.replaceWith(postponed.get(target)?.() ?? "");
+    for (const entry of entries) {
+      if (!entry.isIntersecting) continue;
+      placeholderObserver.unobserve(entry.target);
+      const drawTiles = lazyTiles.get(entry.target);
+      if (drawTiles) entry.target.replaceWith(drawTiles());
     }
   },
   { rootMargin: "800px" },
 );
 
+/** @param {string} text */
+function printable(text) {
+  return text.replace(UNPRINTABLE, (character) => `\\u{${character.charCodeAt(0).toString(16)}}`);
+}
+
 /**
- * The only way in which data reaches the page: strings become text nodes, with control characters spelt out.
+ * Builds an element. Strings become text nodes, so a name from the cluster is never read as HTML.
  * @param {string} tag @param {string} classes @param {...(Node | string)} children
  */
 function element(tag, classes, ...children) {
-  const made = document.createElement(tag);
-  if (classes) made.className = classes;
-  /** @param {string} character */
-  const spell = (character) => `\\u{${character.charCodeAt(0).toString(16)}}`;
-  const unsafe = /[\u0000-\u001f\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g;
-  for (const child of children) made.append(typeof child === "string" ? child.replace(unsafe, spell) : child);
-  return made;
+  const result = document.createElement(tag);
+  if (classes) result.className = classes;
+  for (const child of children) result.append(typeof child === "string" ? printable(child) : child);
+  return result;
 }
 
 /** @param {number} number @param {string} noun */
-const count = (number, noun) => `${WHOLE.format(number)} ${noun}${number === 1 ? "" : "s"}`;
+function count(number, noun) {
+  return `${INTEGER_FORMAT.format(number)} ${noun}${number === 1 ? "" : "s"}`;
+}
+
 /** @param {number} price */
-const hourly = (price) =>
-  `${price.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: price < 1 ? 4 : 2 })}/h`;
-/** @param {string[]} all */
-const names = (all) =>
-  element("p", "names", all.slice(0, 6).join(", ") + (all.length > 6 ? ` and ${all.length - 6} more` : ""));
+function hourly(price) {
+  return `${price.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: price < 1 ? 4 : 2 })}/h`;
+}
+
+/** @param {string[]} names */
+function nameList(names) {
+  let text = names.slice(0, NAMES_PER_CARD).join(", ");
+  if (names.length > NAMES_PER_CARD) text += ` and ${names.length - NAMES_PER_CARD} more`;
+  return element("p", "names", text);
+}
+
 /** @param {string} text */
-const line = (text) => element("p", "", text);
-/** @param {Tile[]} nodes @param {string} fate */
-const tally = (nodes, fate) => nodes.filter((node) => node.fate === fate).length;
+function paragraph(text) {
+  return element("p", "", text);
+}
+
+/** @param {NodeTile[]} nodes @param {Outcome} outcome */
+function countNodes(nodes, outcome) {
+  return nodes.filter((node) => node.outcome === outcome).length;
+}
 
 /**
- * Draws the first items, and a button for more.
- * @template T @param {T[]} items @param {number} step @param {string} classes @param {(item: T) => Node} draw
+ * Draws the first page of the items, and a button that doubles how many are shown.
+ * @template T @param {T[]} items @param {number} pageSize @param {string} classes @param {(item: T) => Node} drawItem
  */
-function paged(items, step, classes, draw) {
+function pagedList(items, pageSize, classes, drawItem) {
   const list = element("div", classes);
-  const more = element("button", "more");
-  const extend = () => {
+  const button = element("button", "more");
+  const showMore = () => {
     const shown = list.childElementCount;
-    list.append(...items.slice(shown, shown + Math.max(step, shown)).map(draw));
-    more.textContent = `Show more (${items.length - list.childElementCount} left)`;
-    more.hidden = list.childElementCount === items.length;
+    list.append(...items.slice(shown, shown + Math.max(pageSize, shown)).map(drawItem));
+    button.textContent = `Show more (${items.length - list.childElementCount} left)`;
+    button.hidden = list.childElementCount === items.length;
   };
-  more.onclick = extend;
-  extend();
-  return element("div", "", list, more);
+  button.onclick = showMore;
+  showMore();
+  return element("div", "", list, button);
 }
 
-/** @param {Tile} node */
-function usage(node) {
-  const [cpu, memory, slots] = node.bars;
-  /** @param {number[]} bar @param {number} unit */
-  const share = ([used, all], unit) => `${+(used / unit).toFixed(2)} of ${all ? +(all / unit).toFixed(2) : "?"}`;
-  const volumes = slots[1] ? `, ${share(slots, 1)} volume slots` : "";
-  return `${share(cpu, 1000)} CPU, ${share(memory, 2 ** 30)} GiB${volumes}`;
+/** "1.5 of 4", in the given unit. @param {Usage} usage @param {number} unit */
+function describeShare(usage, unit) {
+  /** @param {number} amount */
+  const inUnit = (amount) => Number((amount / unit).toFixed(2));
+  return `${inUnit(usage.used)} of ${usage.total ? inUnit(usage.total) : "?"}`;
 }
 
-/** @param {Tile} node */
-function showDetail(node) {
-  const close = element("button", "more", "Close");
-  close.onclick = () => dialog.close();
-  const place = [node.group ?? "no group", node.zone ?? "any zone"].join(" · ");
+/** @param {NodeTile} node */
+function describeUsage(node) {
+  const { cpu, memory, slots } = node.usage;
+  let text = `${describeShare(cpu, 1000)} CPU, ${describeShare(memory, 2 ** 30)} GiB`;
+  if (slots.total) text += `, ${describeShare(slots, 1)} volume slots`;
+  return text;
+}
+
+/** @param {NodeTile} node */
+function showNodeDialog(node) {
+  const closeButton = element("button", "more", "Close");
+  closeButton.onclick = () => dialog.close();
+  const location = `${node.group ?? "no group"} · ${node.zone ?? "any zone"}`;
   dialog.replaceChildren(
-    element("h2", node.fate, node.name, element("small", "", place)),
-    line(node.code ? `Stays (${node.code}): ${node.why}` : `The plan has it ${FATES[node.fate]}.`),
-    line(usage(node)),
+    element("h2", OUTCOME_CLASSES[node.outcome], node.name, element("small", "", location)),
+    paragraph(node.code ? `Stays (${node.code}): ${node.why}` : `This node is ${node.outcome} by the plan.`),
+    paragraph(describeUsage(node)),
     element("h2", "", count(node.pods.length, "pod")),
-    ...node.pods.map(line),
-    close,
+    ...node.pods.map(paragraph),
+    closeButton,
   );
   dialog.showModal();
 }
 
-/** @param {Tile} node @param {boolean} dense */
-function tile(node, dense) {
-  const made = element("button", `tile ${node.fate}`);
-  const caption = node.code ?? `${FATES[node.fate]} · ${count(node.pods.length, "pod")}`;
-  if (!dense) made.append(element("b", "", node.name), element("small", "", caption));
-  node.bars.forEach(([used, all], index) => {
-    const fill = element("i", BARS[index]);
-    fill.style.width = `${all ? Math.min(100, (100 * used) / all) : 0}%`;
-    made.append(element("span", all ? "bar" : "bar unknown", fill));
-  });
-  made.title = `${node.name}: ${caption}\n${usage(node)}`;
-  made.onclick = () => showDetail(node);
-  return made;
+/** @param {string} resource @param {Usage} usage */
+function usageBar(resource, usage) {
+  const fill = element("i", resource);
+  fill.style.width = `${usage.total ? Math.min(100, (100 * usage.used) / usage.total) : 0}%`;
+  return element("span", usage.total ? "bar" : "bar unknown", fill);
 }
 
-/** @param {string} name @param {Tile[]} nodes @param {boolean} dense */
-function groupCard(name, nodes, dense) {
-  const { bounds, price } = groups.get(name) ?? {};
-  const [comes, goes] = [tally(nodes, "comes"), tally(nodes, "goes")];
-  const facts = [count(nodes.length - comes, "node"), bounds && `size ${bounds.join("–")}`, price && `${hourly(price)} each`];
-  const title = element("h3", "", name || "In no group", element("small", "", facts.filter(Boolean).join(" · ")));
-  if (comes) title.append(element("small", "comes", `+${comes} added`));
-  if (goes) title.append(element("small", "goes", `−${goes} removed`));
-  const tiles = () => paged(nodes, TILES_AT_ONCE, "tiles", (node) => tile(node, dense));
-  const isEager = tilesDrawn < EAGER_TILES || !nodes.length;
-  tilesDrawn += Math.min(nodes.length, TILES_AT_ONCE);
-  if (isEager) return element("section", "card group", title, tiles());
+/** @param {NodeTile} node @param {boolean} isDense */
+function nodeTile(node, isDense) {
+  const tile = element("button", `tile ${OUTCOME_CLASSES[node.outcome]}`);
+  const caption = node.code ?? `${node.outcome} · ${count(node.pods.length, "pod")}`;
+  if (!isDense) tile.append(element("b", "", node.name), element("small", "", caption));
+  for (const [resource, usage] of Object.entries(node.usage)) tile.append(usageBar(resource, usage));
+  tile.title = `${printable(node.name)}: ${caption}\n${describeUsage(node)}`;
+  tile.onclick = () => showNodeDialog(node);
+  return tile;
+}
+
+/** @param {string} name @param {NodeTile[]} nodes */
+function groupTitle(name, nodes) {
+  const group = groupsByName.get(name);
+  const added = countNodes(nodes, "added");
+  const removed = countNodes(nodes, "removed");
+  const facts = [count(nodes.length - added, "node")];
+  if (group?.size) facts.push(`size ${group.size.min}–${group.size.max}`);
+  if (group?.price) facts.push(`${hourly(group.price)} each`);
+  const title = element("h3", "", name || "In no group", element("small", "", facts.join(" · ")));
+  if (added) title.append(element("small", OUTCOME_CLASSES.added, `+${added} added`));
+  if (removed) title.append(element("small", OUTCOME_CLASSES.removed, `−${removed} removed`));
+  return title;
+}
+
+/** @param {string} name @param {NodeTile[]} nodes @param {boolean} isDense */
+function groupCard(name, nodes, isDense) {
+  const title = groupTitle(name, nodes);
+  const drawTiles = () => pagedList(nodes, TILES_PER_PAGE, "tiles", (node) => nodeTile(node, isDense));
+  const tilesOnFirstPage = Math.min(nodes.length, TILES_PER_PAGE);
+  const isEager = tilesDrawn < MAX_EAGER_TILES || nodes.length === 0;
+  tilesDrawn += tilesOnFirstPage;
+  if (isEager) return element("section", "card group", title, drawTiles());
+
+  // The placeholder gets about the height of its tiles, or every group would be near the screen at once.
   const placeholder = element("div", "");
-  placeholder.style.height = `${Math.min(nodes.length, TILES_AT_ONCE) + 30}px`;
-  postponed.set(placeholder, tiles);
-  nearing.observe(placeholder);
+  placeholder.style.height = `${tilesOnFirstPage + 30}px`;
+  lazyTiles.set(placeholder, drawTiles);
+  placeholderObserver.observe(placeholder);
   return element("section", "card group", title, placeholder);
 }
 
 /** @param {string} query */
-function drawZones(query) {
-  if (query) {
-    haystacks ??= report.nodes.map((it) =>
-      [it.name, it.group, it.zone, it.code, it.why, FATES[it.fate], ...it.pods].join("\n").toLowerCase(),
-    );
-  }
-  const nodes = report.nodes.filter((_, index) => !query || haystacks?.[index].includes(query));
-  /** @type {Map<string, Map<string, Tile[]>>} */
+function findNodes(query) {
+  if (!query) return report.nodes;
+  const texts = (searchTexts ??= report.nodes.map((node) =>
+    [node.name, node.group, node.zone, node.code, node.why, node.outcome, ...node.pods].join("\n").toLowerCase(),
+  ));
+  return report.nodes.filter((_node, index) => texts[index].includes(query));
+}
+
+/**
+ * Sorts nodes by zone and then by group. A group whose name matches the query is listed even if it has no nodes.
+ * @param {NodeTile[]} nodes @param {string} query
+ */
+function byZoneAndGroup(nodes, query) {
+  /** @type {Map<string, Map<string, NodeTile[]>>} */
   const zones = new Map();
-  /** @param {string} zone @param {string} group */
-  const place = (zone, group) => {
-    const inZone = zones.get(zone) ?? new Map();
-    if (!inZone.has(group)) zones.set(zone, inZone.set(group, []));
-    return inZone.get(group);
+  /** @param {string} zone @param {string} group @returns {NodeTile[]} */
+  const ensureList = (zone, group) => {
+    const groups = zones.get(zone) ?? new Map();
+    zones.set(zone, groups);
+    if (!groups.has(group)) groups.set(group, []);
+    return groups.get(group);
   };
-  for (const group of report.groups.filter((it) => it.name.toLowerCase().includes(query))) {
-    group.zones.forEach((zone) => place(zone, group.name));
+  for (const group of report.groups) {
+    if (!group.name.toLowerCase().includes(query)) continue;
+    for (const zone of group.zones) ensureList(zone, group.name);
   }
-  nodes.forEach((node) => place(node.zone ?? "", node.group ?? "").push(node));
-  const dense = nodes.length > DENSE_FROM;
-  nearing.disconnect();
+  for (const node of nodes) ensureList(node.zone ?? "", node.group ?? "").push(node);
+  return zones;
+}
+
+/** @param {string} query */
+function drawZones(query) {
+  const nodes = findNodes(query);
+  const isDense = nodes.length > MAX_CAPTIONED_TILES;
+  const zones = [...byZoneAndGroup(nodes, query)].sort(([a], [b]) => a.localeCompare(b));
+  placeholderObserver.disconnect();
   tilesDrawn = 0;
-  const sections = [...zones].sort(([a], [b]) => a.localeCompare(b)).map(([zone, inZone]) => {
-    const cards = paged([...inZone], 4 * CARDS_AT_ONCE, "", ([name, members]) => groupCard(name, members, dense));
-    return element("section", dense ? "dense" : "", element("h2", "", zone || "Any zone"), cards);
-  });
+  const sections = [];
+  for (const [zone, groups] of zones) {
+    const cards = pagedList([...groups], GROUPS_PER_PAGE, "", ([name, members]) => groupCard(name, members, isDense));
+    sections.push(element("section", isDense ? "dense" : "", element("h2", "", zone || "Any zone"), cards));
+  }
   byId("zones").replaceChildren(...sections);
   byId("matches").textContent = query ? `${count(nodes.length, "node")} found` : "Click a node for its pods and reasons";
+}
+
+/**
+ * A heading with one card for each item, or nothing if there are no items.
+ * @template T @param {string} title @param {T[]} items @param {(item: T) => Node[]} drawCard
+ */
+function noteSection(title, items, drawCard) {
+  if (items.length === 0) return [];
+  const cards = pagedList(items, NOTES_PER_PAGE, "", (item) => element("div", "card", ...drawCard(item)));
+  return [element("h2", "", title), cards];
+}
+
+/** @param {WhatIf} whatIf */
+function whatIfCard(whatIf) {
+  const parts = [element("h3", "", report.whatIfSummary ?? ""), ...whatIf.changes.map(paragraph)];
+  if (whatIf.strandedPods.length) {
+    const pods = whatIf.strandedPods.map((stranded) => stranded.pod);
+    parts.push(element("p", "stuck", "Pods that could not run"), nameList(pods));
+  }
+  if (whatIf.strandedVolumes.length) {
+    const claims = whatIf.strandedVolumes.map((stranded) => stranded.claim);
+    parts.push(element("p", "stuck", "Claims whose volumes are stranded"), nameList(claims));
+  }
+  return parts;
+}
+
+/** @param {PendingPods} pending */
+function pendingPodsCard(pending) {
+  const podCount = element("small", "", count(pending.pods.length, "pod"));
+  const title = element("h3", pending.details.length ? "stuck" : "", pending.title, podCount);
+  return [title, ...pending.details.map(paragraph), nameList(pending.pods)];
+}
+
+/** @param {BlockerCost} cost */
+function blockerCard(cost) {
+  const facts = element("small", "", `${hourly(cost.pricePerHour)} · ${cost.code}`);
+  return [element("h3", "", cost.blocker, facts), nameList(cost.nodes)];
 }
 
 /** @param {string} query */
 function drawNotes(query) {
   /** @param {string} text */
   const matches = (text) => text.toLowerCase().includes(query);
-  /** @template T @param {string} title @param {T[]} items @param {(item: T) => Node[]} draw */
-  const section = (title, items, draw) =>
-    items.length ? [element("h2", "", title), paged(items, CARDS_AT_ONCE, "", (it) => element("div", "card", ...draw(it)))] : [];
-  const causes = report.causes
-    .map((it) => ([it.title, ...it.details].some(matches) ? it : { ...it, pods: it.pods.filter(matches) }))
-    .filter((it) => it.pods.length);
-  const blockers = (report.prices?.blockers ?? []).filter((it) => [it.code, it.blocker, ...it.nodes].some(matches));
-  /** @param {string} title @param {string[]} all */
-  const stranded = (title, all) => (all.length ? [element("p", "stuck", title), names(all)] : []);
+  /** @type {PendingPods[]} */
+  const pendingPods = [];
+  for (const pending of report.pendingPods) {
+    const wholeCardMatches = matches(pending.title) || pending.details.some(matches);
+    const pods = wholeCardMatches ? pending.pods : pending.pods.filter(matches);
+    if (pods.length) pendingPods.push({ ...pending, pods });
+  }
+  const blockers = (report.prices?.blockers ?? []).filter((cost) => [cost.code, cost.blocker, ...cost.nodes].some(matches));
   byId("notes").replaceChildren(
-    ...section("What if", report.whatIf ? [report.whatIf] : [], (it) => [
-      element("h3", "", report.whatIfSummary ?? ""),
-      ...it.changes.map(line),
-      ...stranded("Pods that could not run", it.strandedPods.map(({ pod }) => pod)),
-      ...stranded("Claims whose volumes are stranded", it.strandedVolumes.map(({ claim }) => claim)),
-    ]),
-    ...section("Pending pods", causes, (it) => [
-      element("h3", it.details.length ? "stuck" : "", it.title, element("small", "", count(it.pods.length, "pod"))),
-      ...it.details.map(line),
-      names(it.pods),
-    ]),
-    ...section("What keeps idle nodes", blockers, (it) => [
-      element("h3", "", it.blocker, element("small", "", `${hourly(it.pricePerHour)} · ${it.code}`)),
-      names(it.nodes),
-    ]),
-    ...section("Warnings", report.warnings.filter(matches), (it) => [line(it)]),
+    ...noteSection("What if", report.whatIf ? [report.whatIf] : [], whatIfCard),
+    ...noteSection("Pending pods", pendingPods, pendingPodsCard),
+    ...noteSection("What keeps idle nodes", blockers, blockerCard),
+    ...noteSection("Warnings", report.warnings.filter(matches), (warning) => [paragraph(warning)]),
   );
+}
+
+/** @param {number} number @param {string} colourClass @param {string} caption @param {string} note */
+function totalCard(number, colourClass, caption, note) {
+  const figure = element("b", number ? colourClass : "", INTEGER_FORMAT.format(number));
+  return element("div", "card", figure, caption, element("small", "", note));
 }
 
 function drawTotals() {
   const { nodes, prices } = report;
-  const [comes, goes] = [tally(nodes, "comes"), tally(nodes, "goes")];
-  /** @param {Cause[]} causes */
-  const pods = (causes) => causes.reduce((sum, it) => sum + it.pods.length, 0);
-  const stuck = pods(report.causes.filter((it) => it.details.length));
-  const partly = prices?.unpricedGroups.length ? " where prices are known" : "";
-  /** @param {number} number @param {string} colour @param {string} caption @param {string} note */
-  const total = (number, colour, caption, note) =>
-    element("div", "card", element("b", number ? colour : "", WHOLE.format(number)), caption, element("small", "", note));
+  const added = countNodes(nodes, "added");
+  const removed = countNodes(nodes, "removed");
+  let pendingPods = 0;
+  let unschedulablePods = 0;
+  for (const pending of report.pendingPods) {
+    pendingPods += pending.pods.length;
+    if (pending.details.length) unschedulablePods += pending.pods.length;
+  }
+  const caveat = prices?.unpricedGroups.length ? " where prices are known" : "";
   byId("totals").replaceChildren(
-    total(nodes.length - comes, "", "nodes now", `${count(nodes.length - goes, "node")} after the plan`),
-    total(comes, "comes", "to add", prices ? `costs ${hourly(prices.scaleUpPerHour)}${partly}` : ""),
-    total(goes, "goes", "to remove", prices ? `saves ${hourly(prices.scaleDownPerHour)}${partly}` : ""),
-    total(stuck, "stuck", "unschedulable", `of ${count(pods(report.causes), "pending pod")}`),
+    totalCard(nodes.length - added, "", "nodes now", `${count(nodes.length - removed, "node")} after the plan`),
+    totalCard(added, OUTCOME_CLASSES.added, "to add", prices ? `costs ${hourly(prices.scaleUpPerHour)}${caveat}` : ""),
+    totalCard(removed, OUTCOME_CLASSES.removed, "to remove", prices ? `saves ${hourly(prices.scaleDownPerHour)}${caveat}` : ""),
+    totalCard(unschedulablePods, "stuck", "unschedulable", `of ${count(pendingPods, "pending pod")}`),
   );
 }
 
-function draw() {
+function drawSearchResults() {
   const query = search.value.trim().toLowerCase();
   drawZones(query);
   drawNotes(query);
 }
 
 byId("time").textContent = report.time;
-search.oninput = draw;
-dialog.onclick = (event) => event.target === dialog && dialog.close();
+search.oninput = drawSearchResults;
+dialog.onclick = (event) => {
+  // A click on the backdrop has the dialog itself as its target.
+  if (event.target === dialog) dialog.close();
+};
 drawTotals();
-draw();
+drawSearchResults();

@@ -1,72 +1,103 @@
-//! A DaemonSet takes room on every node that admits it, present or to come.
+//! Applies a DaemonSet: one pod on every node that it selects and tolerates, existing or new.
 
-use super::Draft;
-use super::admission::{Priorities, as_daemon_set};
+use super::SimulatedCluster;
+use super::admission::{PriorityClasses, decode_as_daemon_set};
 use bellows_decode::files::Manifest;
 use bellows_model::text::count;
-use bellows_model::{Object, ObjectKey, Pod, PodRole, Resources, StrandedPod};
+use bellows_model::{Node, Object, ObjectKey, Pod, PodRole, StrandedPod};
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-impl Draft {
+impl SimulatedCluster {
     pub(super) fn apply_daemon_set(
         &mut self,
         key: &ObjectKey,
         manifest: &Manifest,
-        priorities: &Priorities,
+        priority_classes: &PriorityClasses,
     ) -> Result<(), String> {
         let template = &manifest["spec"]["template"];
-        let mut set = as_daemon_set(key, template)?;
+        let mut daemon_set = decode_as_daemon_set(key, template)?;
+        let owner = daemon_set.pod.shape.owner.clone();
         let before = self.store.snapshot().clone();
-        let is_own = |pod: &Pod| pod.key.namespace == key.namespace && pod.shape.owner == set.pod.shape.owner;
-        let old: Vec<&Arc<Pod>> = before.pods().filter(|pod| is_own(pod)).collect();
-        let admitted = self.admit(key, template, None, priorities, old.first().map(|pod| &***pod))?;
-        let shape = Arc::make_mut(&mut set.pod.shape);
-        (shape.requests, shape.priority) = (admitted.shape.requests.clone(), admitted.shape.priority);
-        old.iter().for_each(|pod| self.delete_pod(pod));
+        let old_pods: Vec<&Pod> = before
+            .pods()
+            .map(Arc::as_ref)
+            .filter(|pod| pod.key.namespace == key.namespace && pod.shape.owner == owner)
+            .collect();
 
-        let (rules, mut nodes) = (&set.pod.shape.node_rules, 0);
-        for node in before.nodes.values().filter(|node| rules.selects(node) && rules.untolerated(node).is_none()) {
-            nodes += 1;
-            let name = ObjectKey::new(key.namespace.clone(), format!("{}-{}", key.name, node.name));
-            match self.make_room(&set.pod, &node.name, &node.allocatable) {
-                Ok(()) => {
-                    self.store.apply(Object::Pod(Pod { key: name, node: Some(node.name.clone()), ..set.pod.clone() }))
-                }
-                Err(message) => self.report.stranded_pods.push(StrandedPod { pod: name, message }),
+        let admitted = self.admit_pod(key, template, None, priority_classes, old_pods.first().copied())?;
+        let shape = Arc::make_mut(&mut daemon_set.pod.shape);
+        shape.requests = admitted.shape.requests.clone();
+        shape.priority = admitted.shape.priority;
+        for pod in &old_pods {
+            self.delete_pod(pod);
+        }
+
+        let constraints = &daemon_set.pod.shape.node_rules;
+        let mut node_count = 0;
+        for node in before.nodes.values() {
+            if constraints.selects(node) && constraints.untolerated(node).is_none() {
+                node_count += 1;
+                self.run_daemon_pod(key, &daemon_set.pod, node);
             }
         }
-        let verb = if old.is_empty() && !before.daemon_sets.contains_key(key) { "new" } else { "updated" };
-        self.report.changes.push(format!("DaemonSet {key}: {verb}, on {} and those to come", count(nodes, "node")));
-        // Where the files leave DaemonSets out, one alone would make orphans of the others' pods.
-        let has_strangers =
-            || before.pods().any(|pod| pod.shape.role == PodRole::Daemon && pod.shape.owner != set.pod.shape.owner);
-        if before.daemon_sets.is_empty() && has_strangers() {
-            self.warnings
-                .insert(format!("the snapshot has no DaemonSets, so {key} is not counted in groups that have no node"));
+        let is_new = old_pods.is_empty() && !before.daemon_sets.contains_key(key);
+        let change = if is_new { "new" } else { "updated" };
+        self.report
+            .changes
+            .push(format!("DaemonSet {key}: {change}, on {} and on new ones", count(node_count, "node")));
+
+        // A snapshot with no DaemonSet objects has its DaemonSet pods taken at face value. Adding this one object
+        // would make the planner treat the other DaemonSets as deleted.
+        let lacks_daemon_sets = before.daemon_sets.is_empty()
+            && before.pods().any(|pod| pod.shape.role == PodRole::Daemon && pod.shape.owner != owner);
+        if lacks_daemon_sets {
+            let warning =
+                format!("the snapshot has no DaemonSets, so {key} is not counted in groups that have no node");
+            self.warnings.insert(warning);
         } else {
-            self.store.apply(Object::DaemonSet(Box::new(set)));
+            self.store.apply(Object::DaemonSet(Box::new(daemon_set)));
         }
         Ok(())
     }
 
-    /// Pods of lower priority give way, the lowest first, and are made anew by their controllers.
-    fn make_room(&mut self, daemon: &Pod, node: &str, allocatable: &Resources) -> Result<(), String> {
-        let mut present = self.store.snapshot().pods_on(node).to_vec();
-        let mut taken = present.iter().flat_map(|pod| &pod.shape.host_ports);
-        if let Some(port) = taken.find(|port| daemon.shape.host_ports.iter().any(|own| own.clashes_with(port))) {
-            return Err(format!("host port {} is taken on node {node}", port.port));
+    /// Binds a copy of `template` to the node, or reports that it could not run there.
+    fn run_daemon_pod(&mut self, daemon_set: &ObjectKey, template: &Pod, node: &Node) {
+        let key = ObjectKey::new(daemon_set.namespace.clone(), format!("{}-{}", daemon_set.name, node.name));
+        match self.preempt_for(template, node) {
+            Ok(()) => self.store.apply(Object::Pod(Pod { key, node: Some(node.name.clone()), ..template.clone() })),
+            Err(message) => self.report.stranded_pods.push(StrandedPod { pod: key, message }),
         }
-        let mut free = allocatable.clone();
-        present.iter().for_each(|pod| free.subtract(&pod.shape.requests));
-        present.retain(|pod| pod.shape.role == PodRole::Workload && pod.shape.priority < daemon.shape.priority);
-        present.sort_by_key(|pod| std::cmp::Reverse(pod.shape.priority));
-        let mut preempted = Vec::new();
-        while !free.covers(&daemon.shape.requests) {
-            let pod = present.pop().ok_or_else(|| format!("node {node} has no room for it"))?;
-            free.add(&pod.shape.requests);
-            preempted.push(pod);
+    }
+
+    /// Preempts pods of lower priority, the lowest first, until the DaemonSet's pod fits. If it cannot fit, no pod is
+    /// preempted.
+    fn preempt_for(&mut self, daemon_pod: &Pod, node: &Node) -> Result<(), String> {
+        let bound_pods = self.store.snapshot().pods_on(&node.name);
+        let mut free = node.allocatable.clone();
+        for pod in bound_pods {
+            for taken in &pod.shape.host_ports {
+                if daemon_pod.shape.host_ports.iter().any(|wanted| wanted.clashes_with(taken)) {
+                    return Err(format!("host port {} is taken on node {}", taken.port, node.name));
+                }
+            }
+            free.subtract(&pod.shape.requests);
         }
-        preempted.iter().for_each(|pod| self.displace(pod));
+
+        let mut candidates = bound_pods.to_vec();
+        candidates.retain(|pod| pod.shape.role == PodRole::Workload && pod.shape.priority < daemon_pod.shape.priority);
+        candidates.sort_by_key(|pod| Reverse(pod.shape.priority));
+        let mut victims = Vec::new();
+        while !free.covers(&daemon_pod.shape.requests) {
+            let Some(victim) = candidates.pop() else {
+                return Err(format!("node {} has too little free capacity for it", node.name));
+            };
+            free.add(&victim.shape.requests);
+            victims.push(victim);
+        }
+        for victim in &victims {
+            self.delete_and_recreate_pod(victim);
+        }
         Ok(())
     }
 }

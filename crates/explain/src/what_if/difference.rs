@@ -1,49 +1,89 @@
-use super::Draft;
-use crate::situation::price_of;
-use bellows_model::{GroupDifference, ObjectKey, Plan, Str, StrandedPod, UnschedulableReason, WhatIf, total_price};
+//! Compares the plan for the changed cluster with the plan for the actual one.
+
+use super::SimulatedCluster;
+use crate::input::node_price;
+use bellows_model::{
+    GroupDifference, ObjectKey, Plan, Reason, Str, StrandedPod, UnschedulableReason, WhatIf, total_price,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
-impl Draft {
-    pub(super) fn difference(self, baseline: &Plan, plan: &Plan) -> WhatIf {
-        let mut counts: BTreeMap<Option<Str>, [i64; 3]> =
-            self.lost.into_iter().map(|(group, lost)| (group, [0, 0, lost])).collect();
-        for (plan, sign) in [(plan, 1), (baseline, -1)] {
-            for entry in &plan.scale_up {
-                counts.entry(Some(entry.node_group.clone())).or_default()[0] += sign * i64::from(entry.delta);
-            }
-            plan.scale_down.iter().for_each(|it| counts.entry(Some(it.node_group.clone())).or_default()[1] += sign);
-        }
-        let groups =
-            counts.into_iter().filter(|(_, counts)| *counts != [0; 3]).map(|(node_group, [bought, removed, lost])| {
-                let price = node_group
-                    .as_ref()
-                    .and_then(|group| [plan, baseline].iter().find_map(|it| price_of(&self.world, it, group)));
-                let nodes = bought - removed - lost;
-                let price_per_hour = price.map(|price| total_price([price * nodes as f64]));
-                GroupDifference { node_group, nodes, bought, removed, lost, price_per_hour }
-            });
-        let mut report = WhatIf { groups: groups.collect(), ..self.report };
-        report.nodes = report.groups.iter().map(|it| it.nodes).sum();
-        let prices = report.groups.iter().filter(|it| it.nodes != 0).map(|it| it.price_per_hour);
-        report.price_per_hour = prices.collect::<Option<Vec<f64>>>().filter(|_| plan.prices.is_some()).map(total_price);
+/// One group's node counts in the what-if plan, minus those in the actual plan.
+#[derive(Default, PartialEq)]
+struct CountDifference {
+    added: i64,
+    removed: i64,
+    lost: i64,
+}
 
-        // A pod that cannot run today is not this change's doing, unless the change asks for it.
-        let stuck_already: BTreeSet<&ObjectKey> = baseline.unschedulable.iter().map(|it| &it.pod).collect();
-        let stuck =
-            plan.unschedulable.iter().filter(|it| self.asked_for.contains(&it.pod) || !stuck_already.contains(&it.pod));
-        report.stranded_pods.extend(stuck.map(|it| {
-            // A group that is not meant for the pod says least about why it cannot run.
-            let is_meant = |code| !matches!(code, UnschedulableReason::Taint | UnschedulableReason::NodeAffinity);
-            let message =
-                it.reasons.iter().max_by_key(|reason| (is_meant(reason.code), reason.code)).map(|reason| match &reason
-                    .node_group
-                {
-                    Some(group) => format!("group {group}: {}", reason.message),
-                    None => reason.message.clone(),
-                });
-            StrandedPod { pod: it.pod.clone(), message: message.unwrap_or_default() }
-        }));
+impl SimulatedCluster {
+    pub(super) fn into_report(self, actual_plan: &Plan, plan: &Plan) -> WhatIf {
+        let groups = self.group_differences(actual_plan, plan);
+        let newly_unschedulable = self.newly_unschedulable(actual_plan, plan);
+
+        let mut report = self.report;
+        report.nodes = groups.iter().map(|group| group.nodes).sum();
+        if plan.prices.is_some() {
+            let changed_groups = groups.iter().filter(|group| group.nodes != 0);
+            let prices: Option<Vec<f64>> = changed_groups.map(|group| group.price_per_hour).collect();
+            report.price_per_hour = prices.map(total_price);
+        }
+        report.groups = groups;
+        report.stranded_pods.extend(newly_unschedulable);
         report.stranded_pods.sort_by(|a, b| a.pod.cmp(&b.pod));
         report
+    }
+
+    fn group_differences(&self, actual_plan: &Plan, plan: &Plan) -> Vec<GroupDifference> {
+        let mut counts: BTreeMap<Option<Str>, CountDifference> = BTreeMap::new();
+        for (group, &lost) in &self.lost_nodes_by_group {
+            counts.entry(group.clone()).or_default().lost = lost;
+        }
+        for (plan, sign) in [(plan, 1), (actual_plan, -1)] {
+            for scale_up in &plan.scale_up {
+                counts.entry(Some(scale_up.node_group.clone())).or_default().added += sign * i64::from(scale_up.delta);
+            }
+            for removal in &plan.scale_down {
+                counts.entry(Some(removal.node_group.clone())).or_default().removed += sign;
+            }
+        }
+        counts.retain(|_, difference| *difference != CountDifference::default());
+
+        let mut differences = Vec::new();
+        for (node_group, CountDifference { added, removed, lost }) in counts {
+            // Either plan may be the one that creates the group.
+            let price = node_group.as_ref().and_then(|group| {
+                node_price(&self.input, plan, group).or_else(|| node_price(&self.input, actual_plan, group))
+            });
+            let nodes = added - removed - lost;
+            let price_per_hour = price.map(|price| total_price([price * nodes as f64]));
+            differences.push(GroupDifference { node_group, nodes, bought: added, removed, lost, price_per_hour });
+        }
+        differences
+    }
+
+    /// A pod that is unschedulable in the actual cluster too is left out, unless the manifests ask for it.
+    fn newly_unschedulable(&self, actual_plan: &Plan, plan: &Plan) -> Vec<StrandedPod> {
+        let unschedulable_before: BTreeSet<&ObjectKey> =
+            actual_plan.unschedulable.iter().map(|entry| &entry.pod).collect();
+        let mut stranded = Vec::new();
+        for entry in &plan.unschedulable {
+            if self.desired_pods.contains(&entry.pod) || !unschedulable_before.contains(&entry.pod) {
+                stranded.push(StrandedPod { pod: entry.pod.clone(), message: most_relevant_message(&entry.reasons) });
+            }
+        }
+        stranded
+    }
+}
+
+/// A taint or a node affinity only says that a group is not meant for the pod, so any other reason is preferred.
+/// Among those, the later codes mean that the pod came closer to getting a node.
+fn most_relevant_message(reasons: &[Reason]) -> String {
+    let is_specific = |code| !matches!(code, UnschedulableReason::Taint | UnschedulableReason::NodeAffinity);
+    let Some(reason) = reasons.iter().max_by_key(|reason| (is_specific(reason.code), reason.code)) else {
+        return String::new();
+    };
+    match &reason.node_group {
+        Some(group) => format!("group {group}: {}", reason.message),
+        None => reason.message.clone(),
     }
 }

@@ -1,17 +1,19 @@
-//! Takes zones and nodes away.
+//! Simulates the loss of zones and nodes: their instances vanish, their pods turn pending, and volumes may be stranded.
 
-use super::Draft;
-use crate::situation::members;
+use super::SimulatedCluster;
+use crate::input::{groups_with_node_names, members};
+use crate::spelling;
 use bellows_fit::{VolumeIndex, per_node_keys};
 use bellows_model::text::{count, some_of};
-use bellows_model::{
-    InstanceState, Kind, Node, NodesByInstance, ObjectKey, PersistentVolume, Pod, PodRole, Str, StrandedPod,
-    StrandedVolume, keys,
-};
+use bellows_model::{InstanceState, Kind, Node, ObjectKey, PersistentVolume, Snapshot, Str, StrandedVolume, keys};
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::sync::Arc;
 
+/// The error for an unknown zone names this many of the cluster's zones, so that it stays one line.
+const ZONES_PER_MESSAGE: usize = 12;
+
+/// One value of `--what-if-lose`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Loss {
     Zone(Str),
@@ -22,147 +24,176 @@ impl FromStr for Loss {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.split_once('/').filter(|(_, name)| !name.is_empty()) {
-            Some(("zone" | "zones", name)) => Ok(Self::Zone(name.into())),
-            Some(("node" | "nodes" | "no", name)) => Ok(Self::Node(name.into())),
+        match text.split_once('/') {
+            Some(("zone" | "zones", name)) if !name.is_empty() => Ok(Self::Zone(name.into())),
+            Some(("node" | "nodes" | "no", name)) if !name.is_empty() => Ok(Self::Node(name.into())),
             _ => Err("expected zone/NAME or node/NAME"),
         }
     }
 }
 
-impl Draft {
-    pub(super) fn lose(&mut self, losses: &[Loss]) -> Result<(), String> {
+/// All the losses together.
+///
+/// Invariant: `nodes` includes every node in `zones`.
+#[derive(Default)]
+struct Outage {
+    nodes: BTreeMap<Str, Arc<Node>>,
+    zones: BTreeSet<Str>,
+}
+
+impl SimulatedCluster {
+    pub(super) fn apply_losses(&mut self, losses: &[Loss]) -> Result<(), String> {
         if losses.is_empty() {
             return Ok(());
         }
-        let (mut nodes, mut zones) = (BTreeMap::new(), BTreeSet::new());
+        let mut outage = Outage::default();
         for loss in losses {
-            nodes.extend(self.victims(loss)?.into_iter().map(|node| (node.name.clone(), node)));
-            zones.extend(if let Loss::Zone(zone) = loss { Some(zone.clone()) } else { None });
+            match loss {
+                Loss::Node(name) => self.add_lost_node(name, &mut outage)?,
+                Loss::Zone(zone) => self.add_lost_zone(zone, &mut outage)?,
+            }
         }
-        self.strand_volumes(&nodes, &zones);
-        let groups = members(&self.world);
-        nodes.keys().for_each(|name| *self.lost.entry(groups.get(name).map(|it| it.1.name.clone())).or_default() += 1);
-        self.shrink_groups(&nodes, &zones);
-        let before = self.store.snapshot().clone();
-        for name in nodes.keys() {
-            before.pods_on(name).iter().for_each(|pod| self.displace(pod));
-            [Kind::Node, Kind::CSINode]
-                .into_iter()
-                .for_each(|kind| self.store.remove(kind, &ObjectKey::global(name.clone())));
-        }
-        self.store.retain(Kind::VolumeAttachment, |key| {
-            before.attachments.get(&key.name).is_none_or(|it| !nodes.contains_key(&it.node))
-        });
-        self.report.lost_nodes = nodes.into_keys().collect();
+        // These two need the lost nodes and their instances, so they come before the removals.
+        self.report_stranded_volumes(&outage);
+        self.count_lost_nodes(&outage);
+        self.remove_instances(&outage);
+        self.remove_nodes(&outage);
+        self.report.lost_nodes = outage.nodes.into_keys().collect();
         Ok(())
     }
 
-    fn victims(&mut self, loss: &Loss) -> Result<Vec<Arc<Node>>, String> {
-        let nodes = &self.world.snapshot.nodes;
-        match loss {
-            Loss::Node(name) => {
-                let others = nodes.keys().map(|name| (name, false, name.to_string()));
-                let unknown = || {
-                    format!(
-                        "--what-if-lose: there is no node {name}{}",
-                        crate::subject::suggestion("node", name, others)
-                    )
-                };
-                let node = nodes.get(name).ok_or_else(unknown)?;
-                self.report.changes.push(format!("node {name} is lost"));
-                Ok(vec![node.clone()])
-            }
-            Loss::Zone(zone) => {
-                let of_groups = self.world.fleet.groups.iter().flat_map(|group| &group.zones);
-                let known: BTreeSet<&Str> = nodes.values().filter_map(|node| node.zone()).chain(of_groups).collect();
-                if !known.contains(zone) {
-                    let known = if known.is_empty() { "none".into() } else { some_of(&Vec::from_iter(known), 12) };
-                    return Err(format!("--what-if-lose: there is no zone {zone}; the cluster has {known}"));
-                }
-                let victims: Vec<_> = nodes.values().filter(|node| node.zone() == Some(zone)).cloned().collect();
-                self.report.changes.push(format!("zone {zone} is lost, with {}", count(victims.len(), "node")));
-                Ok(victims)
-            }
-        }
-    }
-
-    fn shrink_groups(&mut self, nodes: &BTreeMap<Str, Arc<Node>>, zones: &BTreeSet<Str>) {
-        let finder = NodesByInstance::new(nodes.values());
-        for group in &mut self.world.fleet.groups {
-            let is_all_lost = !group.zones.is_empty() && group.zones.iter().all(|zone| zones.contains(zone));
-            let target = &mut group.target_size;
-            group.instances.retain(|it| {
-                let is_lost = is_all_lost
-                    || finder.node_of(it).is_some()
-                    || it.zone.as_ref().is_some_and(|zone| zones.contains(zone));
-                *target = target.saturating_sub(u32::from(is_lost && it.state != InstanceState::Deleting));
-                !is_lost
-            });
-            if is_all_lost {
-                (group.target_size, group.min_size, group.no_growth) = (0, 0, Some("it has no zone left".into()));
-            }
-            group.closed_zones.extend(zones.iter().map(|zone| (zone.clone(), "the zone is lost".into())));
-        }
-        self.world.fleet.draining.retain(|node| !nodes.contains_key(node));
-    }
-
-    /// A controller makes the pod anew, with fresh ephemeral volumes.
-    pub(super) fn displace(&mut self, pod: &Pod) {
-        self.delete_pod(pod);
-        if pod.shape.role != PodRole::Workload || pod.deletion.is_some() {
-            return;
-        }
-        if pod.shape.owner.is_some() {
-            self.add_pending(pod.clone());
-        } else {
-            let message = "it has no controller, so nothing makes it anew".into();
-            self.report.stranded_pods.push(StrandedPod { pod: pod.key.clone(), message });
-        }
-    }
-
-    fn strand_volumes(&mut self, nodes: &BTreeMap<Str, Arc<Node>>, zones: &BTreeSet<Str>) {
-        let snapshot = self.store.snapshot();
-        let mut peers: BTreeMap<&Str, Vec<Arc<Node>>> = BTreeMap::new();
-        members(&self.world)
-            .into_values()
-            .for_each(|(node, group)| peers.entry(&group.name).or_default().push(node.clone()));
-        let index = VolumeIndex::new(snapshot, per_node_keys(snapshot, peers.values().map(Vec::as_slice)));
-        let pods = nodes.keys().flat_map(|node| snapshot.pods_on(node));
-        let ephemeral: BTreeSet<ObjectKey> =
-            pods.flat_map(|pod| pod.claim_keys()).filter(|it| it.1.is_some()).map(|it| it.0).collect();
-        let is_stranded = |volume: &PersistentVolume| match index.pinned_nodes(volume) {
-            Some(homes) => !homes.is_empty() && homes.iter().all(|home| nodes.contains_key(home)),
-            None => is_only_in(volume, zones, nodes, snapshot.nodes.values()),
+    fn add_lost_node(&mut self, name: &Str, outage: &mut Outage) -> Result<(), String> {
+        let snapshot = &self.input.snapshot;
+        let Some(node) = snapshot.nodes.get(name) else {
+            return Err(format!("--what-if-lose: there is no node {name}{}", spelling::node_hint(snapshot, name)));
         };
+        outage.nodes.insert(name.clone(), node.clone());
+        self.report.changes.push(format!("node {name} is lost"));
+        Ok(())
+    }
+
+    fn add_lost_zone(&mut self, zone: &Str, outage: &mut Outage) -> Result<(), String> {
+        let nodes = &self.input.snapshot.nodes;
+        let mut known_zones: BTreeSet<&Str> = nodes.values().filter_map(|node| node.zone()).collect();
+        known_zones.extend(self.input.fleet.groups.iter().flat_map(|group| &group.zones));
+        if !known_zones.contains(zone) {
+            let known_zones = Vec::from_iter(known_zones);
+            let list = if known_zones.is_empty() { "none".into() } else { some_of(&known_zones, ZONES_PER_MESSAGE) };
+            return Err(format!("--what-if-lose: there is no zone {zone}; the cluster has {list}"));
+        }
+        let mut node_count = 0;
+        for node in nodes.values().filter(|node| node.zone() == Some(zone)) {
+            outage.nodes.insert(node.name.clone(), node.clone());
+            node_count += 1;
+        }
+        outage.zones.insert(zone.clone());
+        self.report.changes.push(format!("zone {zone} is lost, with {}", count(node_count, "node")));
+        Ok(())
+    }
+
+    fn count_lost_nodes(&mut self, outage: &Outage) {
+        let members = members(&self.input);
+        for name in outage.nodes.keys() {
+            let group = members.get(name).map(|member| member.group.name.clone());
+            *self.lost_nodes_by_group.entry(group).or_default() += 1;
+        }
+    }
+
+    /// Target sizes fall with the lost instances, so that the plan shows the scale-up that replaces them.
+    fn remove_instances(&mut self, outage: &Outage) {
+        self.input.fleet.groups = groups_with_node_names(&self.input);
+        for group in &mut self.input.fleet.groups {
+            let has_lost_every_zone =
+                !group.zones.is_empty() && group.zones.iter().all(|zone| outage.zones.contains(zone));
+            for instance in std::mem::take(&mut group.instances) {
+                let is_lost = has_lost_every_zone
+                    || instance.node.as_ref().is_some_and(|node| outage.nodes.contains_key(node))
+                    || instance.zone.as_ref().is_some_and(|zone| outage.zones.contains(zone));
+                if !is_lost {
+                    group.instances.push(instance);
+                } else if instance.state != InstanceState::Deleting {
+                    group.target_size = group.target_size.saturating_sub(1);
+                }
+            }
+            if has_lost_every_zone {
+                group.target_size = 0;
+                group.min_size = 0;
+                group.no_growth = Some("it has no zone left".into());
+            }
+            for zone in &outage.zones {
+                group.closed_zones.insert(zone.clone(), "the zone is lost".into());
+            }
+        }
+        self.input.fleet.draining.retain(|node| !outage.nodes.contains_key(node));
+    }
+
+    fn remove_nodes(&mut self, outage: &Outage) {
+        let before = self.store.snapshot().clone();
+        for name in outage.nodes.keys() {
+            for pod in before.pods_on(name) {
+                self.delete_and_recreate_pod(pod);
+            }
+            let key = ObjectKey::global(name.clone());
+            self.store.remove(Kind::Node, &key);
+            self.store.remove(Kind::CSINode, &key);
+        }
+        self.store.retain(Kind::VolumeAttachment, |key| {
+            before.attachments.get(&key.name).is_none_or(|attachment| !outage.nodes.contains_key(&attachment.node))
+        });
+    }
+
+    fn report_stranded_volumes(&mut self, outage: &Outage) {
+        let snapshot = self.store.snapshot();
+        let mut nodes_by_group: BTreeMap<&Str, Vec<Arc<Node>>> = BTreeMap::new();
+        for member in members(&self.input).into_values() {
+            nodes_by_group.entry(&member.group.name).or_default().push(member.node.clone());
+        }
+        let index = VolumeIndex::new(snapshot, per_node_keys(snapshot, nodes_by_group.values().map(Vec::as_slice)));
+
+        // A generic ephemeral volume is deleted with its pod, and the replacement pod gets a new one.
+        let mut ephemeral_claims = BTreeSet::new();
+        for pod in outage.nodes.keys().flat_map(|node| snapshot.pods_on(node)) {
+            for (claim, template) in pod.claim_keys() {
+                if template.is_some() {
+                    ephemeral_claims.insert(claim);
+                }
+            }
+        }
         for volume in snapshot.volumes.values() {
-            if let Some(claim) =
-                snapshot.claim_bound_to(volume).filter(|claim| !ephemeral.contains(claim) && is_stranded(volume))
-            {
+            let Some(claim) = snapshot.claim_bound_to(volume) else { continue };
+            if ephemeral_claims.contains(claim) {
+                continue;
+            }
+            let is_stranded = match index.pinned_nodes(volume) {
+                Some(nodes) => !nodes.is_empty() && nodes.iter().all(|node| outage.nodes.contains_key(node)),
+                None => outage.covers_every_zone_of(volume, snapshot),
+            };
+            if is_stranded {
                 self.report.stranded_volumes.push(StrandedVolume { volume: volume.name.clone(), claim: claim.clone() });
             }
         }
     }
 }
 
-/// Whether a volume that is not local can be reached only from these zones.
-fn is_only_in<'a>(
-    volume: &PersistentVolume,
-    zones: &BTreeSet<Str>,
-    lost: &BTreeMap<Str, Arc<Node>>,
-    all: impl Iterator<Item = &'a Arc<Node>>,
-) -> bool {
-    let Some(affinity) = volume.affinity.as_ref().filter(|it| !it.0.is_empty()) else {
-        let label = volume.labels.get(keys::ZONE).or_else(|| volume.labels.get(keys::BETA_ZONE));
-        return label.is_some_and(|label| label.split("__").all(|zone| zones.contains(zone)));
-    };
-    let names_them = affinity
-        .0
-        .iter()
-        .all(|term| term.labels.in_requirements().any(|it| it.values.iter().all(|zone| zones.contains(zone))));
-    // A driver may know a zone by another name, which only the nodes there can translate.
-    let is_in_lost_zone = |node: &Arc<Node>| node.zone().is_some_and(|zone| zones.contains(zone));
-    names_them
-        || (lost.values().any(|node| is_in_lost_zone(node) && affinity.matches_labels(&node.labels))
-            && !all.filter(|node| !is_in_lost_zone(node)).any(|node| affinity.matches_labels(&node.labels)))
+impl Outage {
+    /// Whether a volume that is not local is accessible only from the lost zones.
+    fn covers_every_zone_of(&self, volume: &PersistentVolume, snapshot: &Snapshot) -> bool {
+        let Some(affinity) = volume.affinity.as_ref().filter(|affinity| !affinity.0.is_empty()) else {
+            // Older volumes have their zones in a label, joined by two underscores.
+            let label = volume.labels.get(keys::ZONE).or_else(|| volume.labels.get(keys::BETA_ZONE));
+            return label.is_some_and(|label| label.split("__").all(|zone| self.zones.contains(zone)));
+        };
+        let names_only_lost_zones = affinity.0.iter().all(|term| {
+            let mut requirements = term.labels.in_requirements();
+            requirements.any(|requirement| requirement.values.iter().all(|zone| self.zones.contains(zone)))
+        });
+        if names_only_lost_zones {
+            return true;
+        }
+        // A driver may have its own names for zones, so also go by which nodes the affinity matches.
+        let is_in_lost_zone = |node: &Arc<Node>| node.zone().is_some_and(|zone| self.zones.contains(zone));
+        let is_accessible = |node: &Arc<Node>| affinity.matches_labels(&node.labels);
+        self.nodes.values().any(|node| is_in_lost_zone(node) && is_accessible(node))
+            && !snapshot.nodes.values().any(|node| !is_in_lost_zone(node) && is_accessible(node))
+    }
 }

@@ -1,4 +1,4 @@
-//! Supposes changes to a copy of the cluster, and compares its plan with the plan for the cluster as it is.
+//! Applies manifests and failures to a copy of the cluster, and compares its plan with the plan for the actual cluster.
 
 mod admission;
 mod claims;
@@ -6,61 +6,77 @@ mod daemon_sets;
 mod difference;
 mod loss;
 mod manifests;
+mod pods;
 mod workloads;
 
 pub use loss::Loss;
 
 use crate::ExplainInput;
 #[allow(deprecated)]
-pub use crate::compat::what_if::Supposition;
+pub use crate::compat::what_if::{Supposition, suppose};
 use bellows_decode::files::Manifest;
-use bellows_model::{ObjectKey, Plan, Store, Str, WhatIf};
+use bellows_model::{ObjectKey, Plan, Store, Str, Warning, WhatIf};
 use bellows_plan::{PlanningInput, estimate};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// The changes to simulate.
 #[derive(Debug, Default)]
 pub struct WhatIfInput {
     /// Each with the name of its file.
     pub manifests: Vec<(String, Manifest)>,
-    /// For manifests that name none.
+    /// The namespace of manifests that name none.
     pub namespace: String,
     pub losses: Vec<Loss>,
 }
 
-/// The supposed cluster, as it is being made.
-struct Draft {
-    store: Store,
-    /// Its snapshot is the cluster as it really is.
-    world: PlanningInput,
-    report: WhatIf,
-    warnings: BTreeSet<String>,
-    /// Pods that the manifests ask for, new or not.
-    asked_for: BTreeSet<ObjectKey>,
-    /// How many nodes each group has lost.
-    lost: BTreeMap<Option<Str>, i64>,
+/// The cluster after the changes.
+#[derive(Debug)]
+pub struct WhatIfOutcome {
+    pub input: ExplainInput,
+    /// Its `what_if` says how it differs from the plan for the actual cluster.
+    pub plan: Plan,
 }
 
-/// The supposed situation and its plan, which holds the difference.
-pub fn suppose(actual: &ExplainInput, supposition: &WhatIfInput) -> Result<(ExplainInput, Plan), String> {
-    let estimate = estimate(&actual.world, &actual.options);
-    // What a group's nodes are like must not be lost with its last member.
-    let world = PlanningInput { memory: estimate.memory.clone(), ..actual.world.clone() };
-    let mut draft = Draft {
-        store: Store::from(&world.snapshot),
-        world,
+/// The copy of the cluster that the changes are applied to. It stands in for the API server and the controllers.
+///
+/// Invariant: until all changes are applied, the changed objects are in `store` alone, and `input.snapshot` is still
+/// the actual cluster. Changes to node groups are made in `input`.
+struct SimulatedCluster {
+    store: Store,
+    input: PlanningInput,
+    /// What the changes did so far. The comparison with the actual plan is added last.
+    report: WhatIf,
+    /// A set, since many pods can run into the same gap in the simulation.
+    warnings: BTreeSet<String>,
+    /// The pods that the manifests ask for, whether they existed before or not.
+    desired_pods: BTreeSet<ObjectKey>,
+    /// How many nodes each group has lost. Nodes that are in no group count under `None`.
+    lost_nodes_by_group: BTreeMap<Option<Str>, i64>,
+}
+
+/// Fails, with a message for the user, if a manifest is invalid or a lost node or zone does not exist.
+pub fn simulate(actual: &ExplainInput, changes: &WhatIfInput) -> Result<WhatIfOutcome, String> {
+    let actual_scale_up = estimate(&actual.world, &actual.options);
+    // The templates learned from the actual nodes are kept, since a loss may take a group's last node.
+    let input = PlanningInput { memory: actual_scale_up.memory.clone(), ..actual.world.clone() };
+    let mut cluster = SimulatedCluster {
+        store: Store::from(&input.snapshot),
+        input,
         report: WhatIf::default(),
         warnings: BTreeSet::new(),
-        asked_for: BTreeSet::new(),
-        lost: BTreeMap::new(),
+        desired_pods: BTreeSet::new(),
+        lost_nodes_by_group: BTreeMap::new(),
     };
-    draft.apply(&supposition.manifests, &supposition.namespace)?;
-    draft.lose(&supposition.losses)?;
-    draft.world.snapshot = draft.store.snapshot().clone();
+    cluster.apply_manifests(&changes.manifests, &changes.namespace)?;
+    cluster.apply_losses(&changes.losses)?;
+    cluster.input.snapshot = cluster.store.snapshot().clone();
 
-    let baseline = estimate.plan_scale_down(&actual.seniority).plan;
-    let supposed = ExplainInput { world: draft.world.clone(), ..actual.clone() };
-    let mut plan = supposed.plan().0;
-    plan.warnings.extend(std::mem::take(&mut draft.warnings));
-    plan.what_if = Some(draft.difference(&baseline, &plan));
-    Ok((supposed, plan))
+    let actual_plan = actual_scale_up.plan_scale_down(&actual.seniority).plan;
+    let input = ExplainInput { world: cluster.input.clone(), ..actual.clone() };
+    let (mut plan, _diagnostics) = input.plan();
+    for warning in &cluster.warnings {
+        plan.warn(Warning::Input(warning.clone()));
+    }
+    plan.what_if = Some(cluster.into_report(&actual_plan, &plan));
+    Ok(WhatIfOutcome { input, plan })
 }

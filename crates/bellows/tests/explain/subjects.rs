@@ -1,3 +1,5 @@
+//! `bellows explain` on the demo cluster, and the ways to name its subject.
+
 use crate::{DEMO, assert_golden, assert_refused, plan, printed};
 use serde_json::{Value, json};
 
@@ -12,10 +14,10 @@ fn the_demo_cluster_is_explained() {
 #[test]
 fn subjects_are_named_as_kubectl_names_them() {
     let expected = printed(&["explain", "pod/shop/db-3", DEMO], "");
-    for words in
+    for args in
         [&["pod", "db-3", "-n", "shop"][..], &["-nshop", "po/db-3"], &["pods/db-3", "--namespace=shop", "-o", "wide"]]
     {
-        assert_eq!(printed(&[&["explain", DEMO], words].concat(), ""), expected);
+        assert_eq!(printed(&[&["explain", DEMO], args].concat(), ""), expected);
     }
     let answer: Value = serde_json::from_str(&printed(&["explain", "no/general-5", DEMO, "-o", "json"], "")).unwrap();
     assert_eq!(
@@ -25,7 +27,7 @@ fn subjects_are_named_as_kubectl_names_them() {
 }
 
 #[test]
-fn a_slip_gets_a_suggestion() {
+fn a_mistyped_name_gets_a_suggestion() {
     for (subject, cause) in [
         ("node/genral-4", "did you mean node/general-4?"),
         ("pod/db-3", "did you mean pod/shop/db-3?"),
@@ -49,7 +51,7 @@ fn a_node_says_when_its_timer_runs_out() {
 }
 
 #[test]
-fn a_plan_has_prices_with_the_dearest_blocker_first() {
+fn a_plan_has_prices_with_the_most_expensive_blocker_first() {
     let cost =
         |code, blocker, node, price| json!({"code": code, "blocker": blocker, "nodes": [node], "pricePerHour": price});
     let blockers = [

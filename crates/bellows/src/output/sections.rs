@@ -1,0 +1,183 @@
+//! Turns each part of a plan into the rows of a table. Similar pods and nodes share a row, so a large cluster's plan
+//! stays readable.
+
+use bellows_model::text::hourly;
+use bellows_model::{Kept, Plan, Prices, WhatIf};
+use comfy_table::Color;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+/// A cell names this many pods, nodes or groups and counts the rest, so that a row fits a terminal's width.
+const MAX_NAMES: usize = 3;
+
+pub(super) struct Section {
+    pub title: &'static str,
+    /// The colour of the first column.
+    pub colour: Color,
+    pub header: &'static [&'static str],
+    /// Not yet escaped for the terminal.
+    pub rows: Vec<Vec<String>>,
+}
+
+/// In the order of printing, empty ones included.
+pub(super) fn all(plan: &Plan) -> Vec<Section> {
+    let mut sections = vec![scale_up(plan), waiting(plan), unschedulable(plan), scale_down(plan), kept(plan)];
+    if let Some(prices) = &plan.prices {
+        sections.push(blockers(prices));
+    }
+    if let Some(what_if) = &plan.what_if {
+        sections.extend([changes(what_if), difference(what_if), stranded_pods(what_if), stranded_volumes(what_if)]);
+    }
+    sections
+}
+
+pub(super) fn some_of<T: Display>(names: &[T]) -> String {
+    bellows_model::text::some_of(names, MAX_NAMES)
+}
+
+fn list<T: Display>(names: impl IntoIterator<Item = T>) -> String {
+    some_of(&Vec::from_iter(names))
+}
+
+/// No list in the result is empty, and each keeps the order of `items`.
+fn group_by<'a, T, K: Ord>(items: &'a [T], key: impl Fn(&'a T) -> K) -> BTreeMap<K, Vec<&'a T>> {
+    let mut groups: BTreeMap<K, Vec<&T>> = BTreeMap::new();
+    for item in items {
+        groups.entry(key(item)).or_default().push(item);
+    }
+    groups
+}
+
+/// The first of a row's messages. If the others differ from it, it is prefixed with the name of its group or node.
+fn example_message<'a>(first_name: Option<&str>, mut messages: impl Iterator<Item = &'a str>) -> String {
+    let first = messages.next().unwrap_or_default();
+    let all_are_equal = messages.all(|other| other == first);
+    match first_name {
+        Some(name) if !all_are_equal => format!("{name}: {first}"),
+        _ => first.into(),
+    }
+}
+
+fn scale_up(plan: &Plan) -> Section {
+    let mut rows = Vec::new();
+    for entry in &plan.scale_up {
+        let group = match &entry.create {
+            Some(spec) => format!("{} (new, {})", entry.node_group, spec.machine_type),
+            None => entry.node_group.to_string(),
+        };
+        let zones: BTreeSet<&str> = entry.nodes.iter().map(|node| node.zone.as_deref().unwrap_or("any")).collect();
+        let pods = entry.nodes.iter().flat_map(|node| &node.pods);
+        rows.push(vec![group, format!("+{}", entry.delta), list(zones), list(pods)]);
+    }
+    Section { title: "Scale up", colour: Color::Green, header: &["GROUP", "NODES", "ZONE", "FOR PODS"], rows }
+}
+
+fn waiting(plan: &Plan) -> Section {
+    let mut rows = Vec::new();
+    for (node, entries) in group_by(&plan.waiting, |entry| entry.node.as_deref()) {
+        rows.push(vec![node.unwrap_or("(upcoming)").into(), list(entries.iter().map(|entry| &entry.pod))]);
+    }
+    Section { title: "Waiting", colour: Color::Cyan, header: &["NODE", "PODS"], rows }
+}
+
+fn unschedulable(plan: &Plan) -> Section {
+    // Equivalent pods share one allocation of reasons, so its address groups them without comparing messages.
+    let by_reasons = group_by(&plan.unschedulable, |entry| entry.reasons.as_ptr());
+    let mut pod_groups: Vec<_> = by_reasons.into_values().collect();
+    pod_groups.sort_by_key(|entries| &entries[0].pod);
+    let mut rows = Vec::new();
+    for entries in pod_groups {
+        let mut pods = list(entries.iter().map(|entry| &entry.pod));
+        for (code, reasons) in group_by(&entries[0].reasons, |reason| reason.code) {
+            let groups = list(reasons.iter().filter_map(|reason| reason.node_group.as_ref()));
+            let messages = reasons.iter().map(|reason| reason.message.as_str());
+            let why = example_message(reasons[0].node_group.as_deref(), messages);
+            rows.push(vec![pods, format!("{code:?}"), groups, why]);
+            // Only the first of their rows names the pods.
+            pods = String::new();
+        }
+    }
+    Section { title: "Unschedulable", colour: Color::Red, header: &["PODS", "CODE", "GROUPS", "WHY"], rows }
+}
+
+fn scale_down(plan: &Plan) -> Section {
+    let mut rows = Vec::new();
+    for removal in &plan.scale_down {
+        let mut moves = list(removal.moves.iter().map(|pod_move| format!("{} to {}", pod_move.pod, pod_move.to)));
+        if removal.moves.is_empty() {
+            moves = "none".into();
+        }
+        if !removal.released_claims.is_empty() {
+            moves += &format!("; releases {}", some_of(&removal.released_claims));
+        }
+        let when = removal.not_before.map_or("now".into(), |time| time.strftime("%FT%TZ").to_string());
+        rows.push(vec![removal.node.to_string(), removal.node_group.to_string(), when, moves]);
+    }
+    Section { title: "Scale down", colour: Color::Yellow, header: &["NODE", "GROUP", "WHEN", "MOVES"], rows }
+}
+
+fn kept(plan: &Plan) -> Section {
+    let mut rows = Vec::new();
+    for same_code in group_by(&plan.kept, |kept| kept.code).into_values() {
+        // While only a few nodes have a code, each gets a row with its own message.
+        if same_code.len() <= MAX_NAMES {
+            rows.extend(same_code.iter().map(|&kept| kept_row(&[kept])));
+        } else {
+            rows.push(kept_row(&same_code));
+        }
+    }
+    Section { title: "Kept", colour: Color::Blue, header: &["NODES", "CODE", "WHY"], rows }
+}
+
+fn kept_row(same_code: &[&Kept]) -> Vec<String> {
+    let first = same_code[0];
+    let why = example_message(Some(&first.node), same_code.iter().map(|kept| kept.message.as_str()));
+    vec![list(same_code.iter().map(|kept| &kept.node)), format!("{:?}", first.code), why]
+}
+
+fn blockers(prices: &Prices) -> Section {
+    let mut rows = Vec::new();
+    for cost in &prices.blockers {
+        let code = format!("{:?}", cost.code);
+        rows.push(vec![hourly(cost.price_per_hour), code, cost.blocker.clone(), some_of(&cost.nodes)]);
+    }
+    let header = &["COST", "CODE", "BLOCKER", "NODES"];
+    Section { title: "What keeps idle nodes", colour: Color::Magenta, header, rows }
+}
+
+fn changes(what_if: &WhatIf) -> Section {
+    let rows = what_if.changes.iter().map(|change| vec![change.clone()]).collect();
+    Section { title: "What if", colour: Color::Reset, header: &[], rows }
+}
+
+fn difference(what_if: &WhatIf) -> Section {
+    let mut rows = Vec::new();
+    for group in &what_if.groups {
+        rows.push(vec![
+            group.node_group.as_deref().unwrap_or("(none)").to_owned(),
+            format!("{:+}", group.nodes),
+            format!("{:+}", group.bought),
+            format!("{:+}", group.removed),
+            group.lost.to_string(),
+            group.price_per_hour.map_or("unknown".into(), hourly),
+        ]);
+    }
+    let header = &["GROUP", "NODES", "ADDED", "REMOVED", "LOST", "PRICE"];
+    Section { title: "Difference", colour: Color::Green, header, rows }
+}
+
+fn stranded_pods(what_if: &WhatIf) -> Section {
+    let mut rows = Vec::new();
+    for (why, same_message) in group_by(&what_if.stranded_pods, |stranded| &stranded.message) {
+        rows.push(vec![list(same_message.iter().map(|stranded| &stranded.pod)), why.clone()]);
+    }
+    Section { title: "Could not run", colour: Color::Red, header: &["PODS", "WHY"], rows }
+}
+
+fn stranded_volumes(what_if: &WhatIf) -> Section {
+    let mut rows = Vec::new();
+    for stranded in &what_if.stranded_volumes {
+        rows.push(vec![stranded.volume.to_string(), stranded.claim.to_string()]);
+    }
+    Section { title: "Stranded volumes", colour: Color::Red, header: &["VOLUME", "CLAIM"], rows }
+}

@@ -1,0 +1,79 @@
+//! The input of every explanation, and the lookups in it that several of them need.
+
+use bellows_model::{MachineType, Node, NodeGroup, Plan, ScaleUp, Str, Timestamp};
+use bellows_plan::{Diagnostics, Options, PlanningInput, UnneededNodes, estimate};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+/// Everything that is needed to make a plan again without the actors.
+#[derive(Clone, Debug, Default)]
+pub struct ExplainInput {
+    /// The cluster and its node groups.
+    pub world: PlanningInput,
+    pub options: Arc<Options>,
+    /// Since when each node has been unneeded.
+    pub seniority: UnneededNodes,
+    /// By node: when its unneeded time, cooldowns and backoffs will all have passed.
+    pub due: BTreeMap<Str, Timestamp>,
+}
+
+impl ExplainInput {
+    pub fn plan(&self) -> (Plan, Diagnostics) {
+        let started = Instant::now();
+        let scale_up = estimate(&self.world, &self.options);
+        let (output, diagnostics) = scale_up.plan_scale_down_with_diagnostics(&self.seniority);
+        let mut plan = output.plan;
+        plan.stats.plan_ms = started.elapsed().as_micros() as f64 / 1000.0;
+        (plan, diagnostics)
+    }
+}
+
+/// A node that belongs to a node group.
+pub(crate) struct Member<'a> {
+    pub node: &'a Arc<Node>,
+    pub group: &'a NodeGroup,
+}
+
+/// Every node that belongs to a node group, by the node's name.
+pub(crate) fn members(input: &PlanningInput) -> BTreeMap<&Str, Member<'_>> {
+    let mut members = BTreeMap::new();
+    for joined in input.joined_instances() {
+        if let Some(node) = joined.node {
+            members.insert(&node.name, Member { node, group: joined.group });
+        }
+    }
+    members
+}
+
+/// A copy of the groups in which each instance that has registered names its node.
+pub(crate) fn groups_with_node_names(input: &PlanningInput) -> Vec<NodeGroup> {
+    let mut groups = input.fleet.groups.clone();
+    // The join lists the instances in this same order.
+    let instances = groups.iter_mut().flat_map(|group| &mut group.instances);
+    for (instance, joined) in instances.zip(input.joined_instances()) {
+        if let Some(node) = joined.node {
+            instance.node = Some(node.name.clone());
+        }
+    }
+    groups
+}
+
+pub(crate) fn find_group<'a>(input: &'a PlanningInput, name: &str) -> Option<&'a NodeGroup> {
+    input.fleet.groups.iter().find(|group| group.name == name)
+}
+
+/// The machine type of a group that the scale-up has to create first.
+pub(crate) fn machine_type_to_create<'a>(input: &'a PlanningInput, scale_up: &ScaleUp) -> Option<&'a MachineType> {
+    let spec = scale_up.create.as_ref()?;
+    input.fleet.terms.machine_types.iter().find(|machine_type| machine_type.name == spec.machine_type)
+}
+
+/// The hourly price of one node of a group that exists, or that the plan creates.
+pub(crate) fn node_price(input: &PlanningInput, plan: &Plan, group: &str) -> Option<f64> {
+    if let Some(group) = find_group(input, group) {
+        return group.price_per_hour;
+    }
+    let scale_up = plan.scale_up.iter().find(|scale_up| scale_up.node_group == group)?;
+    machine_type_to_create(input, scale_up)?.price_per_hour
+}
