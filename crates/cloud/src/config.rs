@@ -1,4 +1,4 @@
-//! The parts that configuration files share: templates, machine types and errors with a place.
+//! The parts that configuration files share: templates, machine types and errors with a position.
 
 use bellows_model::{
     AccessMode, ClassCapacity, Effect, LocalVolumes, MachineType, NodeDriver, NodeTemplate, Resources, Str, Taint,
@@ -8,24 +8,42 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_saphyr::Spanned;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::RangeInclusive;
 
-const MAX_DISKS_PER_NODE: u32 = 1000;
+/// Each local volume is simulated on every new node, so a mistyped count must not be able to exhaust memory.
+const MAX_LOCAL_VOLUMES_PER_NODE: u32 = 1000;
 
+/// It is written to follow a file's name and a colon: `3:7: cause`, or ` cause` if it has no position.
 #[derive(Debug, thiserror::Error)]
-#[error("{}{cause}", place.map_or(" ".into(), |(line, column)| format!("{line}:{column}: ")))]
 pub struct ConfigError {
-    place: Option<(u64, u64)>,
+    position: Option<Position>,
     cause: String,
+}
+
+#[derive(Debug)]
+struct Position {
+    line: u64,
+    column: u64,
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Position { line, column }) = &self.position {
+            write!(f, "{line}:{column}:")?;
+        }
+        write!(f, " {}", self.cause)
+    }
 }
 
 impl ConfigError {
     pub fn new(cause: impl ToString) -> Self {
-        Self { place: None, cause: cause.to_string() }
+        Self { position: None, cause: cause.to_string() }
     }
 
     pub fn at<T>(value: &Spanned<T>, cause: impl ToString) -> Self {
-        Self { place: Some((value.referenced.line(), value.referenced.column())), cause: cause.to_string() }
+        let position = Position { line: value.referenced.line(), column: value.referenced.column() };
+        Self { position: Some(position), cause: cause.to_string() }
     }
 }
 
@@ -34,25 +52,28 @@ pub fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
     serde_saphyr::from_str(text).map_err(|error| {
         let message = error.without_snippet().to_string();
         let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-        ConfigError { place: error.location().map(|it| (it.line(), it.column())), cause: cause.into() }
+        let position = error.location().map(|location| Position { line: location.line(), column: location.column() });
+        ConfigError { position, cause: cause.into() }
     })
 }
 
-/// The bounds at the start of a `--nodes` value, and the rest of it. `form` is how the whole should look.
+/// Splits a `--nodes` value into its `MIN:MAX` and the rest. `form` describes the whole value, for the error message.
 pub fn split_bounds<'a>(spec: &'a str, form: &str) -> Result<(RangeInclusive<u32>, &'a str), String> {
+    let malformed = || format!("expected {form}");
     let parts: Vec<&str> = spec.splitn(3, ':').collect();
-    let parsed = if let [min, max, rest] = parts[..] {
-        min.parse().ok().zip(max.parse().ok()).map(|bounds| (bounds, rest))
-    } else {
-        None
-    };
-    match parsed {
-        Some(((min, max), _)) if min > max => Err("the minimum is above the maximum".into()),
-        Some(((min, max), rest)) if !rest.is_empty() => Ok((min..=max, rest)),
-        _ => Err(format!("expected {form}")),
+    let [min, max, rest] = parts[..] else { return Err(malformed()) };
+    let min: u32 = min.parse().map_err(|_| malformed())?;
+    let max: u32 = max.parse().map_err(|_| malformed())?;
+    if min > max {
+        return Err("the minimum is above the maximum".into());
     }
+    if rest.is_empty() {
+        return Err(malformed());
+    }
+    Ok((min..=max, rest))
 }
 
+/// Validates a `pricePerHour`.
 pub fn price(entry: Option<Spanned<f64>>) -> Result<Option<f64>, ConfigError> {
     match entry {
         Some(price) if !price.value.is_finite() || price.value < 0.0 => {
@@ -90,7 +111,7 @@ pub struct TemplateEntry {
     labels: Option<BTreeMap<String, Option<String>>>,
     taints: Option<Vec<TaintEntry>>,
     csi_drivers: Option<Vec<DriverEntry>>,
-    local_volumes: Option<Vec<DisksEntry>>,
+    local_volumes: Option<Vec<LocalVolumesEntry>>,
     storage_capacity: Option<Vec<CapacityEntry>>,
 }
 
@@ -112,7 +133,7 @@ struct DriverEntry {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct DisksEntry {
+struct LocalVolumesEntry {
     storage_class: String,
     count: Option<Spanned<u32>>,
     capacity: Spanned<String>,
@@ -129,39 +150,55 @@ struct CapacityEntry {
 
 impl TemplateEntry {
     pub fn validate(self) -> Result<NodeTemplate, ConfigError> {
-        let driver = |it: DriverEntry| NodeDriver {
-            name: it.name.into(),
-            attach_limit: it.attach_limit,
-            topology_keys: it.topology_keys.into_iter().flatten().map(Str::from).collect(),
-        };
-        let taint = |it: TaintEntry| Taint {
-            key: it.key.into(),
-            value: it.value.unwrap_or_default().into(),
-            effect: it.effect,
-        };
-        let capacity = |it: CapacityEntry| {
-            Ok(ClassCapacity { size: bytes(&it.capacity)?, storage_class: it.storage_class.into() })
-        };
         Ok(NodeTemplate {
             revision: None,
             allocatable: self.allocatable.map(resources).transpose()?,
             capacity: self.capacity.map(resources).transpose()?,
             labels: labels(self.labels),
-            taints: self.taints.into_iter().flatten().map(taint).collect(),
-            csi_drivers: self.csi_drivers.map(|all| all.into_iter().map(driver).collect()),
-            local_volumes: self
-                .local_volumes
-                .map(|all| all.into_iter().map(DisksEntry::validate).collect())
-                .transpose()?,
-            storage_capacity: self.storage_capacity.map(|all| all.into_iter().map(capacity).collect()).transpose()?,
+            taints: self.taints.unwrap_or_default().into_iter().map(TaintEntry::into_taint).collect(),
+            csi_drivers: self.csi_drivers.map(|entries| entries.into_iter().map(DriverEntry::into_driver).collect()),
+            local_volumes: validate_list(self.local_volumes, LocalVolumesEntry::validate)?,
+            storage_capacity: validate_list(self.storage_capacity, CapacityEntry::validate)?,
         })
     }
 }
 
-impl DisksEntry {
+/// An absent list stays absent: it means "unknown", where an empty one means "none".
+fn validate_list<E, T>(
+    entries: Option<Vec<E>>,
+    validate: fn(E) -> Result<T, ConfigError>,
+) -> Result<Option<Vec<T>>, ConfigError> {
+    entries.map(|entries| entries.into_iter().map(validate).collect()).transpose()
+}
+
+impl TaintEntry {
+    fn into_taint(self) -> Taint {
+        Taint { key: self.key.into(), value: self.value.unwrap_or_default().into(), effect: self.effect }
+    }
+}
+
+impl DriverEntry {
+    fn into_driver(self) -> NodeDriver {
+        NodeDriver {
+            name: self.name.into(),
+            attach_limit: self.attach_limit,
+            topology_keys: self.topology_keys.unwrap_or_default().into_iter().map(Str::from).collect(),
+        }
+    }
+}
+
+impl CapacityEntry {
+    fn validate(self) -> Result<ClassCapacity, ConfigError> {
+        Ok(ClassCapacity { size: bytes(&self.capacity)?, storage_class: self.storage_class.into() })
+    }
+}
+
+impl LocalVolumesEntry {
     fn validate(self) -> Result<LocalVolumes, ConfigError> {
-        if let Some(count) = self.count.as_ref().filter(|count| count.value > MAX_DISKS_PER_NODE) {
-            return Err(ConfigError::at(count, format!("count may be at most {MAX_DISKS_PER_NODE}")));
+        if let Some(count) = &self.count
+            && count.value > MAX_LOCAL_VOLUMES_PER_NODE
+        {
+            return Err(ConfigError::at(count, format!("count may be at most {MAX_LOCAL_VOLUMES_PER_NODE}")));
         }
         Ok(LocalVolumes {
             size: bytes(&self.capacity)?,

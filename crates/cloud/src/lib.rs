@@ -1,4 +1,4 @@
-//! What Bellows needs from a cloud. Each provider is a crate of its own.
+//! The interface between Bellows and a cloud. Each provider implements it in a crate of its own.
 
 mod compat;
 pub mod config;
@@ -18,7 +18,7 @@ pub enum CloudError {
     /// Nothing was changed.
     #[error("{0}")]
     Refused(String),
-    /// The call may or may not have taken effect. Read back before repeating it.
+    /// The call may or may not have taken effect. Check an inventory before repeating it.
     #[error("{0}")]
     Unknown(String),
 }
@@ -37,7 +37,7 @@ impl From<CloudError> for CloudFailure {
     }
 }
 
-/// What came of one instance of a request to scale up.
+/// The result for one instance of a request to scale up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum LaunchResult {
     /// The target size includes it. `instance` is its id, where the cloud launches before it answers.
@@ -46,7 +46,7 @@ pub enum LaunchResult {
     Failed(CloudFailure),
     /// Nothing was launched in its zone. The group's other zones may still work.
     ZoneFailed { kind: CloudErrorKind, cause: String },
-    /// It was not asked for, through no fault of the group. The next plan asks again, with no backoff.
+    /// It was not requested, through no fault of the group. The next plan asks again, with no backoff.
     NotAttempted { cause: String },
 }
 
@@ -57,16 +57,26 @@ pub trait Precondition: Send + Sync {
     async fn check(&self) -> Result<(), String>;
 }
 
+/// A precondition that always holds.
+pub struct Unconditional;
+
+#[async_trait]
+impl Precondition for Unconditional {
+    async fn check(&self) -> Result<(), String> {
+        Ok(())
+    }
+}
+
 #[async_trait]
 pub trait CloudProvider: Send + Sync {
     /// Every group as it is now. The answer may lag behind calls that have returned: the caller allows for that.
     /// `nodes` are the cluster's nodes, for providers that know members by their labels.
     async fn inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError>;
 
-    /// Raises a group's target size. Where the zone is choosable, `zones` has one for each machine.
+    /// Raises a group's target size. If the caller may choose zones, `zones` has one for each instance.
     async fn grow(&self, group: &str, delta: u32, zones: &[Str]) -> Result<(), CloudError>;
 
-    /// Ends one machine and lowers the target size with it.
+    /// Deletes one instance and lowers the target size with it.
     async fn delete(&self, group: &str, instance: &Str) -> Result<(), CloudError>;
 
     /// Like [`Self::grow`], with one result for each of the `delta` instances, in the order of `zones`.
@@ -93,12 +103,12 @@ pub trait CloudProvider: Send + Sync {
         Ok(self.delete(group, instance).await?)
     }
 
-    /// Lowers the target size by at most `count`, and only by what has no machine. It must not be
-    /// able to cost a running machine, even if launches land meanwhile.
+    /// Lowers the target size by at most `count`, and only by requests that have no instance. It must never
+    /// make the cloud delete a running instance, even if one is launched meanwhile.
     async fn withdraw(&self, group: &str, count: u32) -> Result<(), CloudError>;
 
-    /// Creates an empty group under the recipe's name. Asked only of a provider that offers machine types.
-    async fn create_group(&self, _recipe: &NodeGroupSpec) -> Result<(), CloudError> {
+    /// Creates an empty group named after `spec`. It is called only on a provider that offers machine types.
+    async fn create_group(&self, _spec: &NodeGroupSpec) -> Result<(), CloudError> {
         Err(CloudError::Refused("this provider cannot create groups".into()))
     }
 
@@ -108,6 +118,7 @@ pub trait CloudProvider: Send + Sync {
     }
 
     /// After this long, any of these calls is abandoned with an unknown outcome.
+    /// For [`Self::delete_instance`], the time starts when the precondition is called.
     fn deadline(&self) -> Duration {
         Duration::from_secs(120)
     }

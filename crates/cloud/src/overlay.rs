@@ -1,9 +1,9 @@
-//! Bellows' own configuration file, which says of groups and machine types what a provider cannot.
+//! The `--config` file, which adds what a provider cannot report about its groups and machine types.
 
 use crate::config::{ConfigError, MachineTypeEntry, TemplateEntry, parse_yaml, price};
 use crate::{CloudError, CloudFailure, CloudProvider, LaunchResult, Precondition};
 use async_trait::async_trait;
-use bellows_model::{Inventory, MachineType, Node, NodeGroupSpec, NodeTemplate, Origin, Str, keys};
+use bellows_model::{Inventory, MachineType, Node, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, Str, keys};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 use std::sync::Arc;
@@ -39,70 +39,75 @@ pub struct Overlay {
     machine_types: Vec<MachineType>,
 }
 
-/// `*` stands for any text.
+/// Whether `name` matches `pattern`, in which `*` stands for any text.
 fn matches(pattern: &str, name: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = name.strip_prefix(first).and_then(|name| name.strip_suffix(last));
-    inner.and_then(|inner| middle.split('*').try_fold(inner, |left, part| Some(left.split_once(part)?.1))).is_some()
+    let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let Some(mut remaining) = name.strip_prefix(prefix).and_then(|name| name.strip_suffix(suffix)) else {
+        return false;
+    };
+    for part in middle.split('*') {
+        match remaining.split_once(part) {
+            Some((_, after)) => remaining = after,
+            None => return false,
+        }
+    }
+    true
+}
+
+fn has_machine_type(group: &NodeGroup, machine_type: &Str) -> bool {
+    group.template.labels.get(keys::INSTANCE_TYPE) == Some(machine_type)
+        || (group.origin == Origin::Autoprovisioned && NodeGroupSpec::is_name_for(&group.name, machine_type))
 }
 
 impl Overlay {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
         let file = parse_yaml::<Option<File>>(text)?.unwrap_or_default();
-        let group = |entry: GroupEntry| {
-            Ok(GroupOverlay {
+        let mut overlay = Self::default();
+        for entry in file.node_groups.unwrap_or_default() {
+            overlay.groups.push(GroupOverlay {
                 pattern: entry.name,
                 zones: entry.zones.map(|zones| zones.into_iter().map(Str::from).collect()),
                 price_per_hour: price(entry.price_per_hour)?,
                 template: entry.template.unwrap_or_default().validate()?,
-            })
-        };
-        Ok(Self {
-            groups: file.node_groups.into_iter().flatten().map(group).collect::<Result<_, _>>()?,
-            machine_types: file
-                .machine_types
-                .into_iter()
-                .flatten()
-                .map(MachineTypeEntry::validate)
-                .collect::<Result<_, _>>()?,
-        })
+            });
+        }
+        for entry in file.machine_types.unwrap_or_default() {
+            overlay.machine_types.push(entry.validate()?);
+        }
+        Ok(overlay)
     }
 
-    pub fn apply(&self, Inventory { groups, terms }: &mut Inventory) {
-        for known in &self.machine_types {
-            let is_of_it = |origin: &Origin, name: &str| {
-                *origin == Origin::Autoprovisioned && NodeGroupSpec::is_name_for(name, &known.name)
-            };
-            for group in groups.iter_mut() {
-                if is_of_it(&group.origin, &group.name)
-                    || group.template.labels.get(keys::INSTANCE_TYPE) == Some(&known.name)
-                {
-                    group.template.overlay(&known.template);
-                    group.price_per_hour = known.price_per_hour.or(group.price_per_hour);
-                }
+    /// The file wins over the provider, and its entry for a group wins over its entry for the group's machine type.
+    pub fn apply(&self, inventory: &mut Inventory) {
+        let Inventory { groups, terms: provider_info } = inventory;
+        for machine_type in &self.machine_types {
+            for group in groups.iter_mut().filter(|group| has_machine_type(group, &machine_type.name)) {
+                group.template.overlay(&machine_type.template);
+                group.price_per_hour = machine_type.price_per_hour.or(group.price_per_hour);
             }
-            for offered in terms.machine_types.iter_mut().filter(|offered| offered.name == known.name) {
-                offered.template.overlay(&known.template);
-                offered.price_per_hour = known.price_per_hour.or(offered.price_per_hour);
+            for offered in provider_info.machine_types.iter_mut().filter(|offered| offered.name == machine_type.name) {
+                offered.template.overlay(&machine_type.template);
+                offered.price_per_hour = machine_type.price_per_hour.or(offered.price_per_hour);
             }
         }
         for entry in &self.groups {
             if !entry.pattern.contains('*') && groups.iter().all(|group| group.name != entry.pattern) {
-                terms
-                    .warnings
-                    .push(format!("--config names group {}, which the provider does not have", entry.pattern));
+                let warning = format!("--config names group {}, which the provider does not have", entry.pattern);
+                provider_info.warnings.push(warning);
             }
             for group in groups.iter_mut().filter(|group| matches(&entry.pattern, &group.name)) {
                 group.template.overlay(&entry.template);
                 group.price_per_hour = entry.price_per_hour.or(group.price_per_hour);
-                entry.zones.iter().for_each(|zones| group.zones.clone_from(zones));
+                if let Some(zones) = &entry.zones {
+                    group.zones.clone_from(zones);
+                }
             }
         }
     }
 }
 
-/// A provider as seen through an [`Overlay`].
+/// Wraps a provider, and applies an [`Overlay`] to each of its inventories.
 pub struct OverlayProvider(pub Arc<dyn CloudProvider>, pub Overlay);
 
 #[async_trait]
@@ -138,8 +143,8 @@ impl CloudProvider for OverlayProvider {
         self.0.withdraw(group, count).await
     }
 
-    async fn create_group(&self, recipe: &NodeGroupSpec) -> Result<(), CloudError> {
-        self.0.create_group(recipe).await
+    async fn create_group(&self, spec: &NodeGroupSpec) -> Result<(), CloudError> {
+        self.0.create_group(spec).await
     }
 
     async fn delete_group(&self, group: &str) -> Result<(), CloudError> {
@@ -154,7 +159,6 @@ impl CloudProvider for OverlayProvider {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use bellows_model::NodeGroup;
 
     #[test]
     fn a_star_stands_for_any_text() {
@@ -163,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn the_file_wins_amount_by_amount_and_a_stray_name_is_reported() {
+    fn the_file_overrides_single_resources_and_an_unknown_group_is_reported() {
         let text = "nodeGroups:\n- {name: 'db-*', template: {allocatable: {cpu: 3}, csiDrivers: []}}\n- {name: typo}";
         let template = NodeTemplate {
             allocatable: Some([("cpu", 4000), ("pods", 58)].into_iter().collect()),
