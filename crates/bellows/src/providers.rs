@@ -6,7 +6,7 @@ use crate::flags::{Flags, ProviderName};
 use actix::Arbiter;
 use bellows_actors::{Metrics, Mode, Settings};
 use bellows_cloud::{CloudProvider, Overlay, OverlayProvider};
-use bellows_cloud_fake::{FakeCloud, PaperCloud};
+use bellows_cloud_fake::{FakeCloud, OfflineProvider};
 use bellows_cloud_grpc::{Bridge, BridgeSettings, External};
 use bellows_decode::files::read_text;
 use bellows_model::Snapshot;
@@ -97,7 +97,7 @@ impl Cloud {
     pub fn into_provider(self, cluster: Option<kube::Client>) -> Arc<dyn CloudProvider> {
         let provider: Arc<dyn CloudProvider> = match (self.backend, cluster) {
             (Backend::Real(provider), _) => provider,
-            (Backend::Fake(config), None) => Arc::new(PaperCloud(config)),
+            (Backend::Fake(config), None) => Arc::new(OfflineProvider(config)),
             (Backend::Fake(config), Some(client)) => {
                 let (provider, controllers) = FakeCloud::new(config, client);
                 Arbiter::new().spawn(controllers);

@@ -1,4 +1,4 @@
-//! The fake cloud's file.
+//! Parses and validates the fake cloud's `--cloud-config` file.
 
 use bellows_cloud::config::{ConfigError, MachineTypeEntry, TemplateEntry, parse_yaml, price};
 use bellows_model::text::parse_duration;
@@ -8,7 +8,10 @@ use serde_saphyr::Spanned;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+/// Every unit of a target size is simulated, so a mistyped size must not be able to exhaust memory.
 const MAX_GROUP_SIZE: u32 = 1_000_000;
+/// A node's name is its group's plus a suffix, and has to fit the 63 characters of the hostname label.
+const MAX_GROUP_NAME_LENGTH: usize = 50;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -22,8 +25,8 @@ pub(crate) struct GroupConfig {
     pub group: NodeGroup,
     pub listed_nodes: Vec<Str>,
     pub target_size: Option<u32>,
-    /// What its machines really are, which the template may hide or misstate.
-    pub machine: NodeTemplate,
+    /// What its nodes really have, which the template may omit or misstate. The file's key is `machine`.
+    pub actual: NodeTemplate,
     pub delays: Delays,
     pub faults: Faults,
 }
@@ -31,7 +34,7 @@ pub(crate) struct GroupConfig {
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Delays {
-    /// From a request to grow taking effect to its answer.
+    /// The time between an increase taking effect and its answer.
     pub answer: Delay,
     pub boot: Delay,
     pub csi_drivers: Delay,
@@ -59,15 +62,15 @@ impl TryFrom<String> for Delay {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Faults {
-    /// How many machines the cloud can supply at a time. Launches beyond it fail.
+    /// How many instances the cloud can supply at a time. Launches beyond it fail.
     pub capacity: Option<u32>,
-    /// How many of the first machines never register.
+    /// How many of the first instances never register.
     pub never_join: u32,
-    /// How many of the first requests to grow are refused.
+    /// How many of the first increases are refused.
     pub grow_errors: u32,
-    /// How many of the first requests to grow take effect but time out.
+    /// How many of the first increases take effect but time out.
     pub grow_timeouts: u32,
-    /// How many of the first requests to delete are refused.
+    /// How many of the first deletions are refused.
     pub delete_errors: u32,
 }
 
@@ -99,7 +102,8 @@ impl Config {
         let missing = || ConfigError::new("it has no nodeGroups; write `nodeGroups: []` for none");
         let file = parse_yaml::<Option<File>>(text)?.ok_or_else(missing)?;
         let entries = file.node_groups.ok_or_else(missing)?;
-        let (mut names, mut nodes) = (BTreeSet::new(), BTreeSet::new());
+        let mut names = BTreeSet::new();
+        let mut nodes = BTreeSet::new();
         for entry in &entries {
             if entry.name.value.is_empty() || !names.insert(&entry.name.value) {
                 return Err(ConfigError::at(
@@ -122,16 +126,21 @@ impl Config {
         })
     }
 
-    /// A group of one of the file's machine types.
-    pub(crate) fn group_of(&self, name: Str, recipe: &NodeGroupSpec) -> Option<GroupConfig> {
-        let machine = self.machine_types.iter().find(|it| it.name == recipe.machine_type)?;
-        let mut template = machine.template.clone();
-        let own = [(keys::NODE_GROUP.into(), name.clone()), (keys::INSTANCE_TYPE.into(), machine.name.clone())];
-        template.labels = template.labels.with(recipe.labels.iter().cloned().chain(own));
+    pub(crate) fn has_group(&self, name: &str) -> bool {
+        self.groups.iter().any(|config| config.group.name == name)
+    }
+
+    /// A new group for `spec`, or `None` if the file does not have its machine type.
+    pub(crate) fn autoprovisioned_group(&self, name: Str, spec: &NodeGroupSpec) -> Option<GroupConfig> {
+        let machine_type = self.machine_types.iter().find(|machine_type| machine_type.name == spec.machine_type)?;
+        let mut template = machine_type.template.clone();
+        let group_labels =
+            [(keys::NODE_GROUP.into(), name.clone()), (keys::INSTANCE_TYPE.into(), machine_type.name.clone())];
+        template.labels = template.labels.with(spec.labels.iter().cloned().chain(group_labels));
         let group = NodeGroup {
             name,
             max_size: NodeGroupSpec::MAX_SIZE,
-            price_per_hour: machine.price_per_hour,
+            price_per_hour: machine_type.price_per_hour,
             template: template.clone(),
             origin: Origin::Autoprovisioned,
             ..NodeGroup::default()
@@ -140,39 +149,49 @@ impl Config {
             group,
             listed_nodes: Vec::new(),
             target_size: None,
-            machine: template,
+            actual: template,
             delays: Delays::default(),
             faults: Faults::default(),
         })
     }
 
-    /// Why machines could not be made from this file, as they need not be for a dry run.
+    /// Checks that Node objects can be created from this file. A dry run does not need that.
     pub fn check_buildable(&self) -> Result<(), ConfigError> {
         for config in &self.groups {
             let name = &config.group.name;
-            let is_label = name.len() <= 50
-                && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-                && !name.starts_with('-')
-                && !name.ends_with('-');
-            let cause = match &config.machine.allocatable {
-                None => "needs template.allocatable or machine.allocatable, so that its nodes can be made",
-                Some(_) if !is_label => {
-                    "needs a name of at most 50 lower-case letters, digits and dashes, to name its nodes"
-                }
-                Some(_) => continue,
-            };
-            return Err(ConfigError::new(format!("group {name} {cause}")));
+            if config.actual.allocatable.is_none() {
+                return Err(ConfigError::new(format!(
+                    "group {name} needs template.allocatable or machine.allocatable, so that its nodes can be made"
+                )));
+            }
+            if !is_valid_node_name_prefix(name) {
+                return Err(ConfigError::new(format!(
+                    "group {name} needs a name of at most {MAX_GROUP_NAME_LENGTH} lower-case letters, digits and \
+                     dashes, to name its nodes"
+                )));
+            }
         }
-        match self.machine_types.iter().find(|it| it.template.allocatable.is_none()) {
-            Some(machine) => Err(ConfigError::new(format!("machine type {} needs template.allocatable", machine.name))),
-            None => Ok(()),
+        for machine_type in &self.machine_types {
+            if machine_type.template.allocatable.is_none() {
+                return Err(ConfigError::new(format!("machine type {} needs template.allocatable", machine_type.name)));
+            }
         }
+        Ok(())
     }
+}
+
+fn is_valid_node_name_prefix(name: &str) -> bool {
+    name.len() <= MAX_GROUP_NAME_LENGTH
+        && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+        && !name.starts_with('-')
+        && !name.ends_with('-')
 }
 
 impl GroupEntry {
     fn validate(self) -> Result<GroupConfig, ConfigError> {
-        let (name, min_size, max_size) = (Str::from(&self.name.value), self.min_size.unwrap_or(0), self.max_size.value);
+        let name = Str::from(&self.name.value);
+        let min_size = self.min_size.unwrap_or(0);
+        let max_size = self.max_size.value;
         if max_size < min_size {
             return Err(ConfigError::at(&self.max_size, format!("maxSize {max_size} is below minSize {min_size}")));
         }
@@ -182,15 +201,15 @@ impl GroupEntry {
 
         let mut template = self.template.unwrap_or_default().validate()?;
         template.labels = template.labels.with([(keys::NODE_GROUP.into(), name.clone())]);
-        let mut machine = template.clone();
-        machine.overlay(&self.machine.unwrap_or_default().validate()?);
+        let mut actual = template.clone();
+        actual.overlay(&self.machine.unwrap_or_default().validate()?);
         let zones = self.zones.into_iter().flatten().map(Str::from).collect();
         let price_per_hour = price(self.price_per_hour)?;
         Ok(GroupConfig {
             group: NodeGroup { name, min_size, max_size, zones, price_per_hour, template, ..NodeGroup::default() },
             listed_nodes: self.nodes.into_iter().flatten().map(|node| node.value.into()).collect(),
             target_size: self.target_size,
-            machine,
+            actual,
             delays: self.delays.unwrap_or_default(),
             faults: self.faults.unwrap_or_default(),
         })

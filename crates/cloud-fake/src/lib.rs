@@ -1,12 +1,16 @@
-//! A cloud described by a file. [`PaperCloud`] only answers questions, for dry runs. [`FakeCloud`]
-//! creates real Node objects and plays their kubelets and storage drivers.
+//! A cloud described by a file.
+//!
+//! [`OfflineProvider`] only reports the file's groups, for dry runs. [`FakeCloud`] creates real Node objects and
+//! simulates their kubelets and storage drivers.
 
+mod compat;
 mod config;
-mod machines;
-mod paper;
-mod players;
+mod controllers;
+mod instances;
+mod offline;
 mod provider;
 
+pub use compat::*;
 pub use config::Config;
-pub use paper::PaperCloud;
+pub use offline::OfflineProvider;
 pub use provider::FakeCloud;

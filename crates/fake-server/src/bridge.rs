@@ -1,13 +1,15 @@
-//! The bridge protocol, answered as its real servers answer it.
+//! The server side of the `--cloud-provider=grpc` protocol, with the quirks of its real servers.
 
-use crate::{Server, decode, status};
+use crate::{
+    ERROR_CLASS_OUT_OF_RESOURCES, ERROR_CODE, InstanceStatus, Server, decode, signed, status, template_with_zone,
+    unsigned,
+};
 use bellows_cloud::CloudProvider;
 use bellows_cloud_grpc::messages::{BRIDGE_PACKAGE, bridge as wire};
 use bellows_cloud_grpc::{Revision, template};
-use bellows_model::{NodeGroupSpec, NodeTemplate, Origin, keys};
+use bellows_model::{NodeGroup, NodeGroupSpec, NodeTemplate, Origin, keys};
 use prost::Message;
 use serde_json::Value;
-use std::collections::BTreeMap;
 use tonic::{Code, Status};
 
 fn named(id: &str) -> Vec<u8> {
@@ -20,6 +22,25 @@ fn json(node: &str) -> Result<Value, Status> {
 
 fn provider_id(node: &Value) -> &str {
     node["spec"]["providerID"].as_str().unwrap_or_default()
+}
+
+fn wire_instance(InstanceStatus { id, state, failure }: InstanceStatus) -> wire::Instance {
+    let error = failure.map(|message| wire::InstanceError {
+        class: ERROR_CLASS_OUT_OF_RESOURCES,
+        code: ERROR_CODE.into(),
+        message,
+    });
+    wire::Instance { id, status: Some(wire::InstanceStatus { state, error }) }
+}
+
+fn wire_template(group: NodeGroup) -> wire::FoundTemplate {
+    // Real servers give no resources for the groups that they create.
+    let template = if group.origin == Origin::Declared {
+        template_with_zone(&group)
+    } else {
+        NodeTemplate { labels: group.template.labels, ..NodeTemplate::default() }
+    };
+    wire::FoundTemplate { failure: None, info: Some(wire::found_template::Info { node: template::to_json(&template) }) }
 }
 
 impl Server {
@@ -39,7 +60,7 @@ impl Server {
             return Err(Status::unknown("the secret doesn't match with target server"));
         }
         match self.bridge_method(method, request, revision).await {
-            // Every answer that can fail has the failure as its first field.
+            // Every answer that can fail has the failure as its first field, so `Done` can stand for any of them.
             Err(failure) if matches!(failure.code(), Code::NotFound | Code::FailedPrecondition) => {
                 let failure = wire::Failure { code: "cloudProviderError".into(), reason: failure.message().into() };
                 Ok(wire::Done { failure: Some(failure) }.encode_to_vec())
@@ -49,11 +70,14 @@ impl Server {
     }
 
     async fn bridge_method(&self, method: &str, request: &[u8], revision: Revision) -> Result<Vec<u8>, Status> {
-        let asked_group = async || self.group(&decode::<wire::AboutGroup>(request)?.id).await;
+        let requested_group = async || self.group(&decode::<wire::AboutGroup>(request)?.id).await;
         Ok(match method {
-            "Connect" => self.connect(request, revision).await?,
+            "Connect" => self.connect(request, revision).await?.encode_to_vec(),
             "Refresh" | "Cleanup" | "GetResourceLimiter" => Vec::new(),
-            "GetOptions" => asked_group().await.map(|_| Vec::new())?,
+            "GetOptions" => {
+                requested_group().await?;
+                Vec::new()
+            }
             "Pricing" => named("fake"),
             "NodeGroups" => {
                 let names =
@@ -64,73 +88,50 @@ impl Server {
                 let node = json(&decode::<wire::AboutNode>(request)?.node)?;
                 named(&self.group_of(provider_id(&node), None).await?.unwrap_or_default().name)
             }
-            "MinSize" => wire::Bound { size: asked_group().await.map_or(0, |it| it.min_size as i32) }.encode_to_vec(),
-            "MaxSize" => {
-                wire::Bound { size: asked_group().await.map_or(0, |it| it.max_size.try_into().unwrap_or(i32::MAX)) }
-                    .encode_to_vec()
+            // These two answers have no field for a failure, so an unknown group has limits of zero.
+            "MinSize" => {
+                wire::Bound { size: signed(requested_group().await.unwrap_or_default().min_size) }.encode_to_vec()
             }
-            "Exist" => wire::Existence { exists: asked_group().await.is_ok() }.encode_to_vec(),
+            "MaxSize" => {
+                wire::Bound { size: signed(requested_group().await.unwrap_or_default().max_size) }.encode_to_vec()
+            }
+            "Exist" => wire::Existence { exists: requested_group().await.is_ok() }.encode_to_vec(),
             "TargetSize" => {
-                wire::Size { failure: None, target: asked_group().await?.target_size as i32 }.encode_to_vec()
+                wire::Size { failure: None, target: signed(requested_group().await?.target_size) }.encode_to_vec()
             }
             "Nodes" => {
-                let items = self.states(&asked_group().await?).into_iter().map(|(id, state, failure)| {
-                    let error =
-                        failure.map(|message| wire::InstanceError { class: 1, code: "OutOfResource".into(), message });
-                    wire::Instance { id, status: Some(wire::InstanceStatus { state, error }) }
-                });
-                wire::FoundInstances {
-                    failure: None,
-                    list: Some(wire::found_instances::List { items: items.collect() }),
-                }
-                .encode_to_vec()
-            }
-            "TemplateNodeInfo" => {
-                let group = asked_group().await?;
-                // Real servers give no resources for the groups that they create.
-                let shown = if group.origin == Origin::Declared {
-                    crate::template(&group)
-                } else {
-                    NodeTemplate { labels: group.template.labels, ..Default::default() }
-                };
-                wire::FoundTemplate {
-                    failure: None,
-                    info: Some(wire::found_template::Info { node: template::to_json(&shown) }),
-                }
-                .encode_to_vec()
-            }
-            "NodePrice" => {
-                let query: wire::PriceQuery = decode(request)?;
-                let node = json(&query.node)?;
-                let group =
-                    self.group_of(provider_id(&node), node["metadata"]["labels"][keys::NODE_GROUP].as_str()).await?;
-                let hours = query.end.saturating_sub(query.start) as f64 / 3600.0;
-                wire::Price { failure: None, amount: group.and_then(|it| it.price_per_hour).unwrap_or(0.0) * hours }
+                let items = self.instance_statuses(&requested_group().await?).into_iter().map(wire_instance).collect();
+                wire::FoundInstances { failure: None, list: Some(wire::found_instances::List { items }) }
                     .encode_to_vec()
             }
+            "TemplateNodeInfo" => wire_template(requested_group().await?).encode_to_vec(),
+            "NodePrice" => self.bridge_price(decode(request)?).await?.encode_to_vec(),
             "GetAvailableMachineTypes" => {
-                let names = self.inventory().await?.terms.machine_types.into_iter().map(|it| it.name.into()).collect();
+                let machine_types = self.inventory().await?.terms.machine_types;
+                let names = machine_types.into_iter().map(|machine_type| machine_type.name.into()).collect();
                 wire::FoundMachineTypes { failure: None, list: Some(wire::found_machine_types::List { names }) }
                     .encode_to_vec()
             }
             "NewNodeGroup" => {
-                let new: wire::NewGroup = decode(request)?;
-                self.add_group(&new.id, [new.min_size, new.max_size], &new.machine_type, new.labels)?;
-                named(&new.id)
+                let wire::NewGroup { id, min_size, max_size, machine_type, labels, .. } = decode(request)?;
+                let group = wire::DeclaredGroup { id: id.clone(), min_size, max_size, labels, include_existing: false };
+                self.add_group(group, &machine_type)?;
+                named(&id)
             }
-            "Create" => named(&asked_group().await?.name),
+            "Create" => named(&requested_group().await?.name),
             "Delete" => {
-                self.cloud.delete_group(&asked_group().await?.name).await.map(|()| Vec::new()).map_err(status)?
+                self.cloud.delete_group(&requested_group().await?.name).await.map_err(status)?;
+                Vec::new()
             }
-            "IncreaseSize" | "DecreaseTargetSize" => {
+            "IncreaseSize" => {
                 let wire::Resize { id, delta, .. } = decode(request)?;
-                let count = delta.unsigned_abs();
-                let outcome = if method == "IncreaseSize" {
-                    self.cloud.grow(&id, count, &[]).await
-                } else {
-                    self.cloud.withdraw(&id, count).await
-                };
-                outcome.map(|()| Vec::new()).map_err(status)?
+                self.cloud.grow(&id, delta.unsigned_abs(), &[]).await.map_err(status)?;
+                Vec::new()
+            }
+            "DecreaseTargetSize" => {
+                let wire::Resize { id, delta, .. } = decode(request)?;
+                self.cloud.withdraw(&id, delta.unsigned_abs()).await.map_err(status)?;
+                Vec::new()
             }
             "DeleteNodes" => {
                 let wire::Deletion { id, nodes, .. } = decode(request)?;
@@ -143,37 +144,38 @@ impl Server {
         })
     }
 
-    /// Creates the declared groups, of the file's first machine type.
-    async fn connect(&self, request: &[u8], revision: Revision) -> Result<Vec<u8>, Status> {
-        let (declared, autoprovision) = match revision {
-            Revision::A => decode(request).map(|it: wire::ConnectA| (it.groups, it.autoprovision))?,
-            Revision::B => decode(request).map(|it: wire::ConnectB| (it.groups, it.autoprovision))?,
-        };
-        let inventory = self.inventory().await?;
-        for group in
-            declared.into_iter().filter(|it| autoprovision && inventory.groups.iter().all(|known| known.name != it.id))
-        {
-            let machine = inventory
-                .terms
-                .machine_types
-                .first()
-                .ok_or_else(|| Status::unknown("the fake cloud's file has no machineTypes"))?;
-            self.add_group(&group.id, [group.min_size, group.max_size], &machine.name, group.labels)?;
-        }
-        Ok(wire::YesOrNo { failure: None, yes: true }.encode_to_vec())
+    async fn bridge_price(&self, query: wire::PriceQuery) -> Result<wire::Price, Status> {
+        let node = json(&query.node)?;
+        let group = self.group_of(provider_id(&node), node["metadata"]["labels"][keys::NODE_GROUP].as_str()).await?;
+        let price_per_hour = group.and_then(|group| group.price_per_hour).unwrap_or(0.0);
+        let hours = query.end.saturating_sub(query.start) as f64 / 3600.0;
+        Ok(wire::Price { failure: None, amount: price_per_hour * hours })
     }
 
-    fn add_group(
-        &self,
-        name: &str,
-        bounds: [i32; 2],
-        machine_type: &str,
-        labels: BTreeMap<String, String>,
-    ) -> Result<(), Status> {
-        let ([min, max], recipe) = (
-            bounds.map(|it| it.max(0).unsigned_abs()),
-            NodeGroupSpec { machine_type: machine_type.into(), labels: labels.into_iter().collect() },
-        );
-        self.cloud.add_group(name, min..=max, &recipe, &self.nodes()).map_err(status)
+    /// If the client asks for autoprovisioning, creates its missing groups with the file's first machine type.
+    async fn connect(&self, request: &[u8], revision: Revision) -> Result<wire::YesOrNo, Status> {
+        let request = match revision {
+            Revision::A => {
+                let wire::ConnectA { secret, limits, groups, autoprovision, .. } = decode(request)?;
+                wire::ConnectB { secret, limits, groups, autoprovision }
+            }
+            Revision::B => decode(request)?,
+        };
+        let inventory = self.inventory().await?;
+        for group in request.groups {
+            if request.autoprovision && inventory.groups.iter().all(|existing| existing.name != group.id) {
+                let Some(machine_type) = inventory.terms.machine_types.first() else {
+                    return Err(Status::unknown("the fake cloud's file has no machineTypes"));
+                };
+                self.add_group(group, &machine_type.name)?;
+            }
+        }
+        Ok(wire::YesOrNo { failure: None, yes: true })
+    }
+
+    fn add_group(&self, group: wire::DeclaredGroup, machine_type: &str) -> Result<(), Status> {
+        let bounds = unsigned(group.min_size)..=unsigned(group.max_size);
+        let spec = NodeGroupSpec { machine_type: machine_type.into(), labels: group.labels.into_iter().collect() };
+        self.cloud.add_group(&group.id, bounds, &spec, &self.nodes()).map_err(status)
     }
 }

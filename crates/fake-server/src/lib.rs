@@ -1,4 +1,4 @@
-//! Serves the fake cloud over either gRPC protocol, so that it can outlive an autoscaler.
+//! Serves the fake cloud over either gRPC protocol, so that it can run in a process apart from the autoscaler.
 
 mod bridge;
 mod external;
@@ -14,6 +14,15 @@ use tokio::sync::watch;
 use tonic::Status;
 use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 
+/// Instance states and error classes have the same numbers in both protocols.
+const STATE_RUNNING: i32 = 1;
+const STATE_CREATING: i32 = 2;
+const STATE_DELETING: i32 = 3;
+const ERROR_CLASS_OUT_OF_RESOURCES: i32 = 1;
+/// The fake cloud's launches fail only for lack of capacity.
+const ERROR_CODE: &str = "OutOfResource";
+
+/// The protocol that a server speaks, and its revision.
 #[derive(Clone, Debug)]
 pub enum Dialect {
     /// Upstream's protocol, with embedded messages as up to 1.34, or with bytes as from 1.35.
@@ -35,16 +44,23 @@ pub struct Tls {
 
 pub struct Server {
     pub cloud: FakeCloud,
-    /// The cluster's nodes as they now are.
+    /// The cluster's current nodes.
     pub nodes: watch::Receiver<Vec<Arc<Node>>>,
     pub dialect: Dialect,
+}
+
+struct InstanceStatus {
+    id: String,
+    state: i32,
+    /// Why its launch failed.
+    failure: Option<String>,
 }
 
 fn decode<M: Message + Default>(request: &[u8]) -> Result<M, Status> {
     M::decode(request).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
-/// A timeout is the one way in which these protocols leave an outcome open.
+/// An unknown outcome is sent as a timeout, which every client takes to mean that the call may have taken effect.
 fn status(error: CloudError) -> Status {
     match error {
         CloudError::Refused(cause) => Status::failed_precondition(cause),
@@ -58,12 +74,12 @@ impl Server {
         address: &Address,
         tls: Option<Tls>,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        let tls = tls.map(|it| {
+        let tls = tls.map(|tls| {
             ServerTlsConfig::new()
-                .identity(Identity::from_pem(it.cert, it.key))
-                .client_ca_root(Certificate::from_pem(it.client_ca))
+                .identity(Identity::from_pem(tls.cert, tls.key))
+                .client_ca_root(Certificate::from_pem(tls.client_ca))
         });
-        // The first reading takes over the nodes of an earlier run, whose kubelets should not wait for a caller.
+        // The first inventory adopts an earlier process's nodes. Their heartbeats must not wait for the first client.
         self.inventory().await?;
         let server = Arc::new(self);
         let handle = move |path: String, request: prost::bytes::Bytes| {
@@ -88,10 +104,11 @@ impl Server {
 
     async fn inventory(&self) -> Result<Inventory, Status> {
         let mut inventory = self.cloud.inventory(&self.nodes()).await.map_err(status)?;
-        // The protocols cannot say that a machine is protected, so nodes that the cloud did not make are left out.
+        // The protocols cannot say that an instance is protected, so nodes that the cloud did not create are left out.
         for group in &mut inventory.groups {
-            group.instances.retain(|it| !matches!(it.state, InstanceState::Protected(_)));
-            group.target_size = group.instances.iter().filter(|it| it.state != InstanceState::Deleting).count() as u32;
+            group.instances.retain(|instance| !matches!(instance.state, InstanceState::Protected(_)));
+            group.target_size =
+                group.instances.iter().filter(|instance| instance.state != InstanceState::Deleting).count() as u32;
         }
         Ok(inventory)
     }
@@ -101,27 +118,47 @@ impl Server {
         group.ok_or_else(|| Status::not_found(format!("there is no group {id}")))
     }
 
-    async fn group_of(&self, provider_id: &str, label: Option<&str>) -> Result<Option<NodeGroup>, Status> {
-        let has_it =
-            |group: &NodeGroup| group.instances.iter().any(|it| it.id == provider_id) || label == Some(&group.name);
-        Ok(self.inventory().await?.groups.into_iter().find(has_it))
+    /// The group that has an instance with this provider id, or that `group_label` names.
+    async fn group_of(&self, provider_id: &str, group_label: Option<&str>) -> Result<Option<NodeGroup>, Status> {
+        let matches = |group: &NodeGroup| {
+            group_label == Some(&group.name) || group.instances.iter().any(|instance| instance.id == provider_id)
+        };
+        Ok(self.inventory().await?.groups.into_iter().find(matches))
     }
 
-    /// The state's number, which is the same in both protocols, and why the machine failed.
-    fn states(&self, group: &NodeGroup) -> Vec<(String, i32, Option<String>)> {
+    fn instance_statuses(&self, group: &NodeGroup) -> Vec<InstanceStatus> {
         let nodes = self.nodes();
-        let finder = NodesByInstance::new(nodes.iter());
-        let states = group.instances.iter().map(|instance| match &instance.state {
-            InstanceState::Deleting => (instance.id.to_string(), 3, None),
-            InstanceState::Failed(cause) => (instance.id.to_string(), 2, Some(cause.to_string())),
-            _ => (instance.id.to_string(), if finder.node_of(instance).is_some() { 1 } else { 2 }, None),
-        });
-        states.collect()
+        let nodes = NodesByInstance::new(nodes.iter());
+        let mut statuses = Vec::new();
+        for instance in &group.instances {
+            let mut status = InstanceStatus { id: instance.id.to_string(), state: STATE_CREATING, failure: None };
+            match &instance.state {
+                InstanceState::Deleting => status.state = STATE_DELETING,
+                InstanceState::Failed(cause) => status.failure = Some(cause.to_string()),
+                _ if nodes.node_of(instance).is_some() => status.state = STATE_RUNNING,
+                _ => {}
+            }
+            statuses.push(status);
+        }
+        statuses
     }
 }
 
-/// A group's template with its zone, if it has just one.
-fn template(group: &NodeGroup) -> NodeTemplate {
-    let zone = group.zones.first().filter(|_| group.zones.len() == 1).map(|zone| (keys::ZONE.into(), zone.clone()));
-    NodeTemplate { labels: group.template.labels.with(zone), ..group.template.clone() }
+/// A group's template. The protocols have no list of zones, so a single zone is given as a label.
+fn template_with_zone(group: &NodeGroup) -> NodeTemplate {
+    let mut template = group.template.clone();
+    if let [zone] = &group.zones[..] {
+        template.labels = template.labels.with([(keys::ZONE.into(), zone.clone())]);
+    }
+    template
+}
+
+/// A size for the wire, where it is signed.
+fn signed(size: u32) -> i32 {
+    size.try_into().unwrap_or(i32::MAX)
+}
+
+/// A size from the wire.
+fn unsigned(size: i32) -> u32 {
+    size.try_into().unwrap_or(0)
 }

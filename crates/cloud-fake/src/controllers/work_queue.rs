@@ -1,6 +1,6 @@
-//! Collects a tick's writes, holds each back for its delay, and sends them.
+//! Collects a tick's writes to the API server, holds each back for its delay, and sends them.
 
-use crate::machines::OWN_LABEL;
+use crate::instances::OWN_LABEL;
 use futures::StreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
@@ -10,11 +10,14 @@ use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-/// Long enough for a write to show in the watches, after which it is no longer asked for.
-const RETRY: Duration = Duration::from_secs(2);
-const DEADLINE: Duration = Duration::from_secs(10);
-const PARALLELISM: usize = 16;
+/// A task that is still queued after this long runs again. By then the watches should show its first run.
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// A tick waits for its writes, so one that hangs must not stop the heartbeats for a node lease's 40 seconds.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Keeps a large scale-up from flooding the API server that the autoscaler under test also uses.
+const MAX_CONCURRENT_TASKS: usize = 16;
 
+/// A request to the API server, or why it could not be built.
 pub(super) struct Write(Result<http::Request<Vec<u8>>, String>);
 
 fn request<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Request {
@@ -22,7 +25,7 @@ fn request<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Request {
 }
 
 impl Write {
-    /// Creates an object, marked as the fake cloud's own, from all of it but its type.
+    /// Creates `object`, after adding its `apiVersion`, its `kind` and the fake cloud's label.
     pub fn create<K: Resource<DynamicType = ()>>(mut object: Value) -> Self {
         object["apiVersion"] = json!(K::api_version(&()));
         object["kind"] = json!(K::kind(&()));
@@ -32,12 +35,14 @@ impl Write {
     }
 
     pub fn merge<K: Resource<DynamicType = ()>>(meta: &ObjectMeta, patch: Value) -> Self {
-        let (request, name) = (request::<K>(meta.namespace.as_deref()), meta.name.as_deref().unwrap_or_default());
+        let request = request::<K>(meta.namespace.as_deref());
+        let name = meta.name.as_deref().unwrap_or_default();
         Self::built(request.patch(name, &PatchParams::default(), &Patch::Merge(patch)))
     }
 
     pub fn status<K: Resource<DynamicType = ()>>(meta: &ObjectMeta, status: Value) -> Self {
-        let (request, name) = (request::<K>(meta.namespace.as_deref()), meta.name.as_deref().unwrap_or_default());
+        let request = request::<K>(meta.namespace.as_deref());
+        let name = meta.name.as_deref().unwrap_or_default();
         let patch = Patch::Strategic(json!({"metadata": {"uid": meta.uid}, "status": status}));
         Self::built(request.patch_subresource("status", name, &PatchParams::default(), &patch))
     }
@@ -53,9 +58,9 @@ impl Write {
         Self(request.map_err(|error| error.to_string()))
     }
 
-    /// Finding it done already, or its object gone, counts as success.
+    /// Not Found and Conflict count as success: the object is gone or the write was made, or else the next tick retries.
     async fn send(self, client: &Client) -> Result<(), String> {
-        match tokio::time::timeout(DEADLINE, client.request_text(self.0?)).await {
+        match tokio::time::timeout(WRITE_TIMEOUT, client.request_text(self.0?)).await {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => Ok(()),
             Ok(Err(kube::Error::Api(status))) => Err(status.message),
@@ -69,28 +74,33 @@ pub(super) fn meta(namespace: Option<&str>, name: &str) -> ObjectMeta {
     ObjectMeta { namespace: namespace.map(Into::into), name: Some(name.into()), ..ObjectMeta::default() }
 }
 
-struct Chore {
+/// Writes that are sent in order. `on_success` runs if all of them succeed.
+struct Task {
     key: String,
     writes: Vec<Write>,
-    then: Box<dyn FnOnce() + Send>,
+    on_success: Box<dyn FnOnce() + Send>,
 }
 
-pub(super) struct Chores {
+/// A task is identified by its key, and has to be queued again in every tick. One that is not is forgotten, so its
+/// delay starts again.
+pub(super) struct WorkQueue {
     client: Client,
-    /// When each chore that was asked for in the last tick is due.
-    due: HashMap<String, Instant>,
-    asked: HashMap<String, Instant>,
-    ready: Vec<Chore>,
+    /// When each task that was queued in the last tick is due.
+    last_tick: HashMap<String, Instant>,
+    /// The same for this tick.
+    this_tick: HashMap<String, Instant>,
+    /// The tasks that the next flush runs.
+    ready: Vec<Task>,
 }
 
-impl Chores {
+impl WorkQueue {
     pub fn new(client: Client) -> Self {
-        Self { client, due: HashMap::new(), asked: HashMap::new(), ready: Vec::new() }
+        Self { client, last_tick: HashMap::new(), this_tick: HashMap::new(), ready: Vec::new() }
     }
 
-    /// Makes the writes, in order, once they have been asked for in every tick for `delay`.
+    /// Sends the writes once `key` has been queued in every tick for `delay`.
     pub fn after(&mut self, delay: Duration, key: String, writes: impl FnOnce() -> Vec<Write>) {
-        self.schedule(delay, RETRY, key, writes, || {});
+        self.schedule(delay, RETRY_INTERVAL, key, writes, || {});
     }
 
     pub fn now(&mut self, key: String, writes: impl FnOnce() -> Vec<Write>) {
@@ -101,9 +111,9 @@ impl Chores {
         &mut self,
         key: String,
         writes: impl FnOnce() -> Vec<Write>,
-        then: impl FnOnce() + Send + 'static,
+        on_success: impl FnOnce() + Send + 'static,
     ) {
-        self.schedule(Duration::ZERO, RETRY, key, writes, then);
+        self.schedule(Duration::ZERO, RETRY_INTERVAL, key, writes, on_success);
     }
 
     pub fn every(&mut self, period: Duration, key: String, writes: impl FnOnce() -> Vec<Write>) {
@@ -116,28 +126,30 @@ impl Chores {
         repeat: Duration,
         key: String,
         writes: impl FnOnce() -> Vec<Write>,
-        then: impl FnOnce() + Send + 'static,
+        on_success: impl FnOnce() + Send + 'static,
     ) {
         let now = Instant::now();
-        let mut due = self.asked.get(&key).or(self.due.get(&key)).copied().unwrap_or(now + delay);
+        let mut due = self.this_tick.get(&key).or(self.last_tick.get(&key)).copied().unwrap_or(now + delay);
         if due <= now {
-            self.ready.push(Chore { key: key.clone(), writes: writes(), then: Box::new(then) });
+            self.ready.push(Task { key: key.clone(), writes: writes(), on_success: Box::new(on_success) });
             due = now + repeat;
         }
-        self.asked.insert(key, due);
+        self.this_tick.insert(key, due);
     }
 
-    pub async fn run(&mut self) {
-        self.due = std::mem::take(&mut self.asked);
+    /// Ends the tick, and runs the tasks that are due.
+    pub async fn flush(&mut self) {
+        self.last_tick = std::mem::take(&mut self.this_tick);
         let client = &self.client;
-        let perform = |chore: Chore| async move {
-            for write in chore.writes {
+        let perform = |task: Task| async move {
+            for write in task.writes {
                 if let Err(error) = write.send(client).await {
-                    return tracing::warn!(chore = ?chore.key, ?error, "the fake cloud could not write");
+                    tracing::warn!(task = ?task.key, ?error, "the fake cloud could not write");
+                    return;
                 }
             }
-            (chore.then)();
+            (task.on_success)();
         };
-        futures::stream::iter(self.ready.drain(..)).for_each_concurrent(PARALLELISM, perform).await;
+        futures::stream::iter(self.ready.drain(..)).for_each_concurrent(MAX_CONCURRENT_TASKS, perform).await;
     }
 }

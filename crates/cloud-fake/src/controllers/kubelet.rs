@@ -1,7 +1,7 @@
-//! Starts and stops the pods on the cloud's own nodes. No container runs.
+//! Reports the pods on the fake cloud's nodes as started, and deletes those that are terminating. No container runs.
 
-use super::Scene;
-use super::chores::{Chores, Write};
+use super::Context;
+use super::work_queue::{WorkQueue, Write};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -16,30 +16,32 @@ pub(super) fn is_finished(pod: &Pod) -> bool {
     matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
 
-/// `mountable` holds the uids of the pods whose volumes are all in place.
-pub(super) fn plan(scene: &Scene, mountable: &HashSet<String>, chores: &mut Chores) {
-    for pod in scene.view.pods.state() {
-        let Some(machine) = scene.running(node_of(&pod)) else { continue };
-        let (uid, delays) = (pod.uid().unwrap_or_default(), &machine.config.delays);
-        let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+/// `mountable_pods` holds the uids of the pods whose volumes are all ready to be mounted.
+pub(super) fn reconcile(ctx: &Context, mountable_pods: &HashSet<String>, queue: &mut WorkQueue) {
+    for pod in ctx.cache.pods.state() {
+        let Some(instance) = ctx.registered_instance(node_of(&pod)) else { continue };
+        let uid = pod.uid().unwrap_or_default();
+        let delays = &instance.config.delays;
         if pod.metadata.deletion_timestamp.is_some() {
             let grace =
                 Duration::from_secs(pod.metadata.deletion_grace_period_seconds.unwrap_or(0).max(0).unsigned_abs());
-            chores.after(delays.pod_stop.0.min(grace), format!("stop {uid}"), || {
+            queue.after(delays.pod_stop.0.min(grace), format!("stop {uid}"), || {
                 vec![Write::delete::<Pod>(&pod.metadata)]
             });
-        } else if !is_finished(&pod)
-            && mountable.contains(&uid)
-            && !conditions.any(|it| it.type_ == "Ready" && it.status == "True")
-        {
-            chores.after(delays.pod_start.0, format!("start {uid}"), || {
-                vec![Write::status::<Pod>(&pod.metadata, running(&pod))]
+        } else if !is_finished(&pod) && !is_ready(&pod) && mountable_pods.contains(&uid) {
+            queue.after(delays.pod_start.0, format!("start {uid}"), || {
+                vec![Write::status::<Pod>(&pod.metadata, running_status(&pod))]
             });
         }
     }
 }
 
-fn running(pod: &Pod) -> Value {
+fn running_status(pod: &Pod) -> Value {
     let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
     let conditions = ["Initialized", "ContainersReady", "Ready"]
         .map(|name| json!({"type": name, "status": "True", "lastTransitionTime": now}));

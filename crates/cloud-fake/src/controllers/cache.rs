@@ -1,6 +1,6 @@
 //! The fake cloud's own watches. It shares no cache with the autoscaler that it is there to test.
 
-use crate::machines::OWN_LABEL;
+use crate::instances::OWN_LABEL;
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
@@ -11,7 +11,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) struct View {
+pub(super) struct Cache {
     pub nodes: Store<Node>,
     pub csi_nodes: Store<CSINode>,
     pub pods: Store<Pod>,
@@ -32,12 +32,13 @@ impl<K: Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned + std::
 {
 }
 
-impl View {
+impl Cache {
+    /// Returns the cache, and the task that runs its watches.
     pub fn new(client: &Client) -> (Self, impl Future<Output = ()> + use<>) {
         let mut tasks = Vec::new();
         let all = watcher::Config::default;
         let own = || all().labels(OWN_LABEL);
-        let view = Self {
+        let cache = Self {
             nodes: reflect(client, own(), &mut tasks),
             csi_nodes: reflect(client, own(), &mut tasks),
             pods: reflect(client, all().fields("spec.nodeName!="), &mut tasks),
@@ -47,11 +48,11 @@ impl View {
             attachments: reflect(client, own(), &mut tasks),
             capacities: reflect(client, own(), &mut tasks),
         };
-        (view, join_all(tasks).map(drop))
+        (cache, join_all(tasks).map(drop))
     }
 
     pub async fn synced(&self) {
-        // An error only means that the watch has ended, and so has the process.
+        // An error means that a watch's task was dropped, which happens only when the process is exiting.
         let _ = tokio::join!(
             self.nodes.wait_until_ready(),
             self.csi_nodes.wait_until_ready(),
@@ -65,19 +66,20 @@ impl View {
     }
 
     pub fn runs_driver(&self, node: &str, driver: &str) -> bool {
-        named(&self.csi_nodes, node).is_some_and(|csi| csi.spec.drivers.iter().any(|it| it.name == driver))
+        get(&self.csi_nodes, node).is_some_and(|csi| csi.spec.drivers.iter().any(|installed| installed.name == driver))
     }
 }
 
-pub(super) fn named<K: Kind>(store: &Store<K>, name: &str) -> Option<Arc<K>> {
+/// A cluster-scoped object by name.
+pub(super) fn get<K: Kind>(store: &Store<K>, name: &str) -> Option<Arc<K>> {
     store.get(&ObjectRef::new(name))
 }
 
 fn reflect<K: Kind>(client: &Client, config: watcher::Config, tasks: &mut Vec<BoxFuture<'static, ()>>) -> Store<K> {
     let (store, writer) = reflector::store();
     let events = watcher(Api::<K>::all(client.clone()), config).modify(|object| object.managed_fields_mut().clear());
-    let pause_on_error = |event: Result<_, watcher::Error>| async move {
-        if let Err(error) = event.map(drop) {
+    let pause_on_error = |event: Result<watcher::Event<K>, watcher::Error>| async move {
+        if let Err(error) = event {
             tracing::debug!(kind = %K::kind(&()), %error, "the fake cloud's watch failed");
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
