@@ -1,18 +1,24 @@
-//! Clouds whose provider is a gRPC server: [`Bridge`] for `--cloud-provider=grpc`, and [`External`]
-//! for upstream's `externalgrpc`. Each is a [`remote::Protocol`] under the same [`Remote`].
+//! Cloud providers that run as gRPC servers: [`Bridge`] for `--cloud-provider=grpc`, and [`External`] for upstream's
+//! `externalgrpc`. Each only encodes and decodes calls. [`GrpcProvider`] holds the logic that they share.
 
 mod bridge;
+mod call_error;
+mod compat;
+mod connection;
+mod details;
 mod external;
-mod link;
 mod membership;
 mod options;
-mod remote;
+mod protocol;
+mod provider;
+mod size;
 pub mod template;
 pub mod transport;
 
 pub use bridge::{Bridge, BridgeSettings, DeclaredGroup, Revision};
+pub use compat::*;
 pub use external::External;
-pub use remote::Remote;
+pub use provider::GrpcProvider;
 
 /// Generated from `proto/`.
 pub mod messages {

@@ -1,98 +1,129 @@
-//! Nodes on the wire: Kubernetes' protobuf in one protocol, its JSON in the other.
+//! Converts nodes and templates for the wire, which is Kubernetes' protobuf in `externalgrpc` and its JSON in the bridge.
 
 use crate::messages::kubernetes::{self as wire, Quantity};
 use bellows_model::{Effect, Labels, Node, NodeTemplate, Resources, Taint, keys};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
-pub(crate) fn strings(labels: &Labels) -> BTreeMap<String, String> {
+/// The kubelet's default for `maxPods`.
+const DEFAULT_MAX_PODS: i64 = 110;
+
+type Quantities = BTreeMap<String, Quantity>;
+
+pub(crate) fn string_map(labels: &Labels) -> BTreeMap<String, String> {
     labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
 }
 
 pub(crate) fn read(node: wire::Node) -> Result<NodeTemplate, String> {
-    let (metadata, status) = (node.metadata.unwrap_or_default(), node.status.unwrap_or_default());
-    let resources = |amounts: &BTreeMap<String, Quantity>| {
-        let parsed = amounts.iter().map(|(name, amount)| {
-            Ok((name, Resources::parse_amount(name, &amount.text).map_err(|error| format!("{name}: {error}"))?))
-        });
-        parsed.collect::<Result<Resources, String>>().map(|it| Some(it).filter(|it| it.cpu > 0 && it.memory > 0))
-    };
-    let capacity = resources(&status.capacity)?;
-    let mut allocatable = resources(&status.allocatable)?.or(capacity.clone());
-    allocatable.iter_mut().filter(|it| it.pods == 0).for_each(|it| it.pods = 110);
-    let taint = |it: wire::Taint| {
-        let effect =
-            Effect::named(&it.effect).ok_or_else(|| format!("taint {} has the effect {:?}", it.key, it.effect))?;
-        Ok(Taint { key: it.key.into(), value: it.value.into(), effect })
-    };
-    // The name is made up anew for each answer, and would make the template seem to change.
-    let is_lasting =
-        |(key, value): &(String, String)| key != keys::HOSTNAME && (value.is_empty() || *value != metadata.name);
+    let status = node.status.unwrap_or_default();
+    let capacity = read_resources(&status.capacity)?;
+    let mut allocatable = read_resources(&status.allocatable)?.or(capacity.clone());
+    if let Some(allocatable) = &mut allocatable
+        && allocatable.pods == 0
+    {
+        allocatable.pods = DEFAULT_MAX_PODS;
+    }
+
+    // A server makes up a new node name for each answer. Labels that hold it would make the template seem to change.
+    let wire::Metadata { name, mut labels } = node.metadata.unwrap_or_default();
+    labels.retain(|key, value| key != keys::HOSTNAME && (value.is_empty() || *value != name));
+
     Ok(NodeTemplate {
-        labels: metadata.labels.clone().into_iter().filter(is_lasting).collect(),
-        taints: node.spec.unwrap_or_default().taints.into_iter().map(taint).collect::<Result<_, String>>()?,
+        labels: labels.into_iter().collect(),
+        taints: node.spec.unwrap_or_default().taints.into_iter().map(read_taint).collect::<Result<_, _>>()?,
         allocatable,
         capacity,
         ..NodeTemplate::default()
     })
 }
 
+/// `None` if CPU or memory is missing, as it is on servers that do not know their instances' sizes.
+fn read_resources(quantities: &Quantities) -> Result<Option<Resources>, String> {
+    let mut amounts = Vec::new();
+    for (name, quantity) in quantities {
+        let amount = Resources::parse_amount(name, &quantity.text).map_err(|error| format!("{name}: {error}"))?;
+        amounts.push((name, amount));
+    }
+    let resources: Resources = amounts.into_iter().collect();
+    if resources.cpu > 0 && resources.memory > 0 { Ok(Some(resources)) } else { Ok(None) }
+}
+
+fn read_taint(taint: wire::Taint) -> Result<Taint, String> {
+    match Effect::named(&taint.effect) {
+        Some(effect) => Ok(Taint { key: taint.key.into(), value: taint.value.into(), effect }),
+        None => Err(format!("taint {} has the effect {:?}", taint.key, taint.effect)),
+    }
+}
+
 /// The part of a template that the protocols can carry.
 pub fn write(template: &NodeTemplate) -> wire::Node {
-    let amounts = |resources: &Option<Resources>| {
-        let all = resources.iter().flat_map(Resources::iter);
-        all.map(|(name, amount)| (name.into(), Quantity { text: Resources::format_amount(name, amount) })).collect()
-    };
-    let taint = |it: &Taint| wire::Taint {
-        key: it.key.to_string(),
-        value: it.value.to_string(),
-        effect: format!("{:?}", it.effect),
-    };
+    let taints = template.taints.iter().map(|taint| wire::Taint {
+        key: taint.key.to_string(),
+        value: taint.value.to_string(),
+        effect: format!("{:?}", taint.effect),
+    });
     wire::Node {
-        metadata: Some(wire::Metadata { name: String::new(), labels: strings(&template.labels) }),
-        spec: Some(wire::NodeSpec { taints: template.taints.iter().map(taint).collect() }),
+        metadata: Some(wire::Metadata { name: String::new(), labels: string_map(&template.labels) }),
+        spec: Some(wire::NodeSpec { taints: taints.collect() }),
         status: Some(wire::NodeStatus {
-            capacity: amounts(&template.capacity),
-            allocatable: amounts(&template.allocatable),
+            capacity: template.capacity.as_ref().map(write_resources).unwrap_or_default(),
+            allocatable: template.allocatable.as_ref().map(write_resources).unwrap_or_default(),
         }),
     }
 }
 
+fn write_resources(resources: &Resources) -> Quantities {
+    let quantity = |name: &str, amount| Quantity { text: Resources::format_amount(name, amount) };
+    resources.iter().map(|(name, amount)| (name.into(), quantity(name, amount))).collect()
+}
+
 pub(crate) fn from_json(text: &str) -> Result<wire::Node, String> {
     let node: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
-    let text = |value: &Value| {
-        value.as_str().map_or_else(|| if value.is_null() { String::new() } else { value.to_string() }, String::from)
-    };
-    let pairs = |map: &Value| {
-        map.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect::<BTreeMap<_, _>>()
-    };
-    let amounts = |map: &Value| pairs(map).into_iter().map(|(name, text)| (name, Quantity { text })).collect();
-    let taint =
-        |it: &Value| wire::Taint { key: text(&it["key"]), value: text(&it["value"]), effect: text(&it["effect"]) };
+    let taints = node["spec"]["taints"].as_array().into_iter().flatten().map(|taint| wire::Taint {
+        key: json_string(&taint["key"]),
+        value: json_string(&taint["value"]),
+        effect: json_string(&taint["effect"]),
+    });
     Ok(wire::Node {
         metadata: Some(wire::Metadata {
-            name: text(&node["metadata"]["name"]),
-            labels: pairs(&node["metadata"]["labels"]),
+            name: json_string(&node["metadata"]["name"]),
+            labels: json_string_map(&node["metadata"]["labels"]),
         }),
-        spec: Some(wire::NodeSpec {
-            taints: node["spec"]["taints"].as_array().into_iter().flatten().map(taint).collect(),
-        }),
+        spec: Some(wire::NodeSpec { taints: taints.collect() }),
         status: Some(wire::NodeStatus {
-            capacity: amounts(&node["status"]["capacity"]),
-            allocatable: amounts(&node["status"]["allocatable"]),
+            capacity: json_quantities(&node["status"]["capacity"]),
+            allocatable: json_quantities(&node["status"]["allocatable"]),
         }),
     })
 }
 
+/// A quantity may be written as a number, so any value is accepted.
+fn json_string(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn json_string_map(object: &Value) -> BTreeMap<String, String> {
+    object.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), json_string(value))).collect()
+}
+
+fn json_quantities(object: &Value) -> Quantities {
+    json_string_map(object).into_iter().map(|(name, text)| (name, Quantity { text })).collect()
+}
+
 pub fn to_json(template: &NodeTemplate) -> String {
     let status = write(template).status.unwrap_or_default();
-    let amounts =
-        |all: BTreeMap<String, Quantity>| all.into_iter().map(|(name, it)| (name, it.text)).collect::<Value>();
-    let status = json!({"capacity": amounts(status.capacity), "allocatable": amounts(status.allocatable)});
+    let object = |quantities: Quantities| -> Value {
+        quantities.into_iter().map(|(name, quantity)| (name, quantity.text)).collect()
+    };
+    let status = json!({"capacity": object(status.capacity), "allocatable": object(status.allocatable)});
     json!({"metadata": {"labels": template.labels}, "spec": {"taints": template.taints}, "status": status}).to_string()
 }
 
-/// All four parts by which one server or another finds a node's machine.
+/// A node's name, labels, annotations and provider id. Servers differ in which of them they find its instance by.
 pub(crate) fn identity_json(node: &Node) -> String {
     let metadata = json!({"name": node.name, "labels": node.labels, "annotations": node.annotations});
     json!({"metadata": metadata, "spec": {"providerID": node.provider_id}}).to_string()

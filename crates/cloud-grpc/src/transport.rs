@@ -1,6 +1,9 @@
-//! Addresses, and unary calls as plain bytes. Messages are decoded apart, since one method can take two kinds.
+//! Server addresses, and unary gRPC calls that carry plain bytes.
+//!
+//! The caller decodes the bytes, because one method's message type can depend on the protocol's revision.
 
 use prost::bytes::{Buf, BufMut, Bytes};
+use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use tokio::net::{TcpListener, UnixListener};
 use tokio_stream::wrappers::UnixListenerStream;
@@ -19,22 +22,20 @@ pub enum Address {
 impl std::str::FromStr for Address {
     type Err = &'static str;
 
-    /// As grpc-go spells a target.
+    /// Reads a target as grpc-go spells it.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if let Some(path) = text.strip_prefix("unix://").or(text.strip_prefix("unix:")).filter(|path| !path.is_empty())
+        if let Some(path) = text.strip_prefix("unix://").or(text.strip_prefix("unix:"))
+            && !path.is_empty()
         {
             return Ok(Self::Unix(path.into()));
         }
         let text =
             ["dns:///", "tcp://", "tcp:"].into_iter().find_map(|scheme| text.strip_prefix(scheme)).unwrap_or(text);
-        match text
-            .rsplit_once(':')
-            .filter(|(host, port)| !host.contains(['/', '@', ' ']) && port.parse::<u16>().is_ok())
-        {
-            Some(("", port)) => Ok(Self::Tcp(format!("localhost:{port}"))),
-            Some(_) => Ok(Self::Tcp(text.into())),
-            None => Err("expected HOST:PORT or unix:/PATH"),
+        let (host, port) = text.rsplit_once(':').unwrap_or_default();
+        if host.contains(['/', '@', ' ']) || port.parse::<u16>().is_err() {
+            return Err("expected HOST:PORT or unix:/PATH");
         }
+        if host.is_empty() { Ok(Self::Tcp(format!("localhost:{port}"))) } else { Ok(Self::Tcp(text.into())) }
     }
 }
 
@@ -47,6 +48,7 @@ impl std::fmt::Display for Address {
     }
 }
 
+/// A codec that passes bytes through unchanged.
 #[derive(Clone, Copy)]
 pub(crate) struct Raw;
 
@@ -84,7 +86,7 @@ impl Decoder for Raw {
     }
 }
 
-/// Answers unary calls with `handle`, which gets the method's path and the request, until it fails.
+/// Serves unary calls until the listener fails. `handle` gets each call's method path and request.
 pub async fn serve<F>(
     address: &Address,
     tls: Option<ServerTlsConfig>,
@@ -114,7 +116,7 @@ where
         }
         Address::Unix(path) => {
             // A server that was killed leaves its socket behind.
-            let is_socket = path.metadata().is_ok_and(|it| std::os::unix::fs::FileTypeExt::is_socket(&it.file_type()));
+            let is_socket = path.metadata().is_ok_and(|metadata| metadata.file_type().is_socket());
             if is_socket && tokio::net::UnixStream::connect(path).await.is_err() {
                 std::fs::remove_file(path)?;
             }

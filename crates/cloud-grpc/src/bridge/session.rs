@@ -1,86 +1,103 @@
-//! Connecting to a bridge server. Connect has side effects there, so it is sent only when it must be.
+//! The bridge's `Connect` call. It makes a server rebuild its groups, so it is sent only when it has to be.
 
-use super::{Bridge, PROVIDER, Revision};
-use crate::link::{CallError, Fault};
+use super::{Bridge, GROUP_SERVICE, PROVIDER_SERVICE, Revision};
+use crate::call_error::{CallResult, Fault};
 use crate::messages::bridge as wire;
-use crate::template::strings;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use crate::protocol::{Protocol, refresh_warning, signed};
+use crate::template::string_map;
+use bellows_model::Str;
+use std::time::Duration;
+use tokio::time::Instant;
 
-/// A server that lists no group after Connect is not helped by being told again at once.
-const RECONNECT_PAUSE: Duration = Duration::from_secs(15);
+/// If a server lists no group right after `Connect`, sending it again at once would not help.
+const MIN_RECONNECT_INTERVAL: Duration = Duration::from_secs(15);
 
 impl Bridge {
-    /// The names of the server's groups, after connecting if the server may have lost its state.
-    pub(super) async fn group_names(&self, acts: bool) -> Result<Vec<String>, CallError> {
-        if acts {
-            if !self.is_connected.load(Ordering::Relaxed) {
-                self.connect().await?;
-            }
-            self.call::<wire::Done>(PROVIDER, "Refresh", self.query()).await?;
+    /// The names of the server's groups. It first sends `Connect` if the server may have lost its state.
+    pub(super) async fn group_names(&self, may_write: bool, warnings: &mut Vec<String>) -> CallResult<Vec<Str>> {
+        if !may_write {
+            return self.list_names().await;
         }
-        let list = || self.call::<wire::Groups>(PROVIDER, "NodeGroups", self.query());
-        let mut groups = list().await?.groups;
-        let is_due = self.state().connected_at.is_none_or(|at| at.elapsed() > RECONNECT_PAUSE);
-        if acts && is_due && groups.is_empty() && self.settings.autoprovisions && !self.settings.groups.is_empty() {
+        if self.state().connected_at.is_none() {
             self.connect().await?;
-            groups = list().await?.groups;
         }
-        Ok(groups.into_iter().map(|group| group.id).collect())
+        warnings.extend(refresh_warning(self.read::<wire::Done>(PROVIDER_SERVICE, "Refresh", self.query()).await)?);
+        let names = self.list_names().await?;
+
+        // An empty list where `Connect` would have created groups means that the server has restarted.
+        let connect_creates_groups = self.settings.autoprovisions && !self.settings.groups.is_empty();
+        let may_reconnect = self.state().connected_at.is_none_or(|at| at.elapsed() > MIN_RECONNECT_INTERVAL);
+        if names.is_empty() && connect_creates_groups && may_reconnect {
+            self.connect().await?;
+            return self.list_names().await;
+        }
+        Ok(names)
     }
 
-    /// The wrong layout would fail silently, or overwrite the server's join settings.
-    async fn revision(&self) -> Result<Revision, CallError> {
+    async fn list_names(&self) -> CallResult<Vec<Str>> {
+        let answer: wire::Groups = self.read(PROVIDER_SERVICE, "NodeGroups", self.query()).await?;
+        Ok(answer.groups.into_iter().map(|group| group.id.into()).collect())
+    }
+
+    /// Only revision B has `GetOptions`. A `Connect` of the wrong revision would fail silently, or overwrite the
+    /// server's kubeadm join settings, so any other failure is an error and not a guess.
+    async fn revision(&self) -> CallResult<Revision> {
         if let Some(given) = self.settings.revision {
             return Ok(given);
         }
-        let path = super::path(super::GROUP, "GetOptions");
-        match self.file.link.call::<()>(&path, self.query()).await {
+        match self.read::<()>(GROUP_SERVICE, "GetOptions", self.query()).await {
             Ok(()) => Ok(Revision::B),
             Err(error) if error.fault == Fault::Unimplemented => Ok(Revision::A),
-            Err(error) => Err(super::clarify(error)),
+            Err(error) => Err(error),
         }
     }
 
-    async fn connect(&self) -> Result<(), CallError> {
-        let (settings, secret) = (&self.settings, self.file.secret.clone());
-        let bounds = [("cpu", &settings.cores), ("memory", &settings.memory)];
-        let limits = Some(wire::Limits {
-            least: bounds
-                .iter()
-                .filter(|(_, range)| *range.start() > 0)
-                .map(|(key, range)| (key.to_string(), *range.start()))
-                .collect(),
-            most: bounds.iter().map(|(key, range)| (key.to_string(), *range.end())).collect(),
-        });
-        let groups = settings.groups.iter().map(|group| wire::DeclaredGroup {
-            id: group.name.to_string(),
-            min_size: (*group.bounds.start()).try_into().unwrap_or(i32::MAX),
-            max_size: (*group.bounds.end()).try_into().unwrap_or(i32::MAX),
-            include_existing: group.includes_existing,
-            labels: strings(&group.labels),
-        });
-        let (groups, autoprovision, revision) = (groups.collect(), settings.autoprovisions, self.revision().await?);
+    async fn connect(&self) -> CallResult<()> {
+        let revision = self.revision().await?;
+        let secret = self.secret();
+        let limits = Some(self.resource_limits());
+        let groups = self.declared_groups();
+        let autoprovision = self.settings.autoprovisions;
         let answer: wire::YesOrNo = match revision {
             Revision::A => {
-                self.call(
-                    PROVIDER,
-                    "Connect",
-                    wire::ConnectA { secret, limits, join: self.file.join.clone(), groups, autoprovision },
-                )
-                .await?
+                let request = wire::ConnectA { secret, limits, join: self.file.join.clone(), groups, autoprovision };
+                self.read(PROVIDER_SERVICE, "Connect", request).await?
             }
             Revision::B => {
-                self.call(PROVIDER, "Connect", wire::ConnectB { secret, limits, groups, autoprovision }).await?
+                let request = wire::ConnectB { secret, limits, groups, autoprovision };
+                self.read(PROVIDER_SERVICE, "Connect", request).await?
             }
         };
         if !answer.yes {
-            return Err(self.file.link.error(Fault::Refused, "Connect", "the provider did not accept the connection"));
+            let cause = "the provider did not accept the connection";
+            return Err(self.connection().error(Fault::Refused, "Connect", cause));
         }
         tracing::info!(?revision, "connected to the provider");
-        self.is_connected.store(true, Ordering::Relaxed);
         let mut state = self.state();
-        (state.connected_at, state.terms) = (Some(Instant::now()), None);
+        state.connected_at = Some(Instant::now());
+        state.limits.expire();
         Ok(())
+    }
+
+    fn resource_limits(&self) -> wire::Limits {
+        let mut limits = wire::Limits::default();
+        for (resource, range) in [("cpu", &self.settings.cores), ("memory", &self.settings.memory)] {
+            if *range.start() > 0 {
+                limits.least.insert(resource.into(), *range.start());
+            }
+            limits.most.insert(resource.into(), *range.end());
+        }
+        limits
+    }
+
+    fn declared_groups(&self) -> Vec<wire::DeclaredGroup> {
+        let groups = self.settings.groups.iter().map(|group| wire::DeclaredGroup {
+            id: group.name.to_string(),
+            min_size: signed(*group.bounds.start()),
+            max_size: signed(*group.bounds.end()),
+            include_existing: group.includes_existing,
+            labels: string_map(&group.labels),
+        });
+        groups.collect()
     }
 }

@@ -1,4 +1,6 @@
-use crate::link::Link;
+//! Upstream's `--cloud-config` file for `externalgrpc`.
+
+use crate::connection::Connection;
 use bellows_cloud::config::{ConfigError, parse_yaml};
 use bellows_model::text::parse_duration;
 use serde::Deserialize;
@@ -6,7 +8,10 @@ use serde_saphyr::Spanned;
 use std::time::Duration;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-/// Upstream ignores unknown keys, so files in use may have them.
+/// Upstream's default for `grpc_timeout`.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Unknown keys are allowed, because upstream ignores them and so files in use may have some.
 #[derive(Deserialize)]
 struct File {
     address: Spanned<String>,
@@ -16,35 +21,44 @@ struct File {
     grpc_timeout: Option<Spanned<String>>,
 }
 
-pub(super) fn link(text: &str) -> Result<Link, ConfigError> {
+pub(super) fn connection(text: &str) -> Result<Connection, ConfigError> {
     let file: File = parse_yaml(text)?;
     let address =
         file.address.value.parse().map_err(|cause| ConfigError::at(&file.address, format!("address: {cause}")))?;
-    let timeout = match &file.grpc_timeout {
-        Some(given) => parse_duration(&given.value)
-            .ok()
-            .filter(|it| !it.is_zero())
-            .ok_or_else(|| ConfigError::at(given, "grpc_timeout must be a duration such as 30s"))?,
-        None => Duration::from_secs(5),
-    };
-    // The value is not quoted, since a key itself is easily pasted in place of its path.
-    let read = |path: &Option<Spanned<String>>, key: &str| {
-        let path = path.as_ref().ok_or_else(|| ConfigError::new(format!("cert needs {key} too")))?;
-        std::fs::read(&path.value)
-            .map_err(|error| ConfigError::at(path, format!("the file of {key} cannot be read: {error}")))
-    };
-    let tls = if file.cert.as_ref().is_some_and(|path| !path.value.is_empty()) {
-        let identity = Identity::from_pem(read(&file.cert, "cert")?, read(&file.key, "key")?);
-        Some(
-            ClientTlsConfig::new()
-                .identity(identity)
-                .ca_certificate(Certificate::from_pem(read(&file.cacert, "cacert")?)),
-        )
-    } else {
-        if file.cacert.is_some_and(|path| !path.value.is_empty()) {
-            tracing::warn!("cacert has no effect without cert: the link to the provider is not encrypted");
+    let timeout = file.timeout()?;
+    Connection::new(address, file.tls()?, timeout, Vec::new()).map_err(ConfigError::new)
+}
+
+impl File {
+    fn timeout(&self) -> Result<Duration, ConfigError> {
+        let Some(given) = &self.grpc_timeout else { return Ok(DEFAULT_TIMEOUT) };
+        match parse_duration(&given.value) {
+            Ok(timeout) if !timeout.is_zero() => Ok(timeout),
+            _ => Err(ConfigError::at(given, "grpc_timeout must be a duration such as 30s")),
         }
-        None
-    };
-    Link::new(address, tls, timeout, Vec::new()).map_err(ConfigError::new)
+    }
+
+    /// As upstream, `cert` alone turns TLS on.
+    fn tls(&self) -> Result<Option<ClientTlsConfig>, ConfigError> {
+        if !is_set(&self.cert) {
+            if is_set(&self.cacert) {
+                tracing::warn!("cacert has no effect without cert: the connection to the provider is not encrypted");
+            }
+            return Ok(None);
+        }
+        let identity = Identity::from_pem(read_pem(&self.cert, "cert")?, read_pem(&self.key, "key")?);
+        let authority = Certificate::from_pem(read_pem(&self.cacert, "cacert")?);
+        Ok(Some(ClientTlsConfig::new().identity(identity).ca_certificate(authority)))
+    }
+}
+
+fn is_set(path: &Option<Spanned<String>>) -> bool {
+    path.as_ref().is_some_and(|path| !path.value.is_empty())
+}
+
+/// An error does not quote the path, because a private key is easily pasted in its place.
+fn read_pem(path: &Option<Spanned<String>>, key: &str) -> Result<Vec<u8>, ConfigError> {
+    let path = path.as_ref().ok_or_else(|| ConfigError::new(format!("cert needs {key} too")))?;
+    std::fs::read(&path.value)
+        .map_err(|error| ConfigError::at(path, format!("the file of {key} cannot be read: {error}")))
 }

@@ -1,3 +1,5 @@
+//! The encoding of the `--cloud-provider=grpc` protocol, its `Connect` call and its secret.
+
 use crate::*;
 use bellows_cloud::CloudProvider;
 use bellows_cloud_grpc::{Bridge, BridgeSettings, Revision};
@@ -7,7 +9,7 @@ const SECRET: &str = "hunter2";
 const TOKEN: &str = "abcdef.0123456789abcdef";
 const OLD_ID: &str = "hunter2://web/object?type=node&name=n";
 
-async fn server() -> Server {
+pub async fn server() -> Server {
     let limits = [message(2, [text(1, "cpu"), int(2, 8)]), message(2, [text(1, "nodes"), int(2, 5)])];
     let answers = [
         ("Connect", int(2, 1)),
@@ -16,7 +18,7 @@ async fn server() -> Server {
         ("MinSize", vec![]),
         ("MaxSize", int(1, 9)),
         ("TargetSize", int(2, 1)),
-        // An old server's number for a stopped machine.
+        // An old server's number for a stopped instance.
         ("Nodes", message(2, [message(1, [text(1, OLD_ID), message(2, [int(1, 3)])])])),
         (
             "TemplateNodeInfo",
@@ -29,14 +31,14 @@ async fn server() -> Server {
     ];
     Server::start(
         None,
-        answers
-            .into_iter()
-            .chain(["IncreaseSize", "DeleteNodes", "Exist", "NewNodeGroup", "Create", "Delete"].map(|it| (it, vec![]))),
+        answers.into_iter().chain(
+            ["IncreaseSize", "DeleteNodes", "Exist", "NewNodeGroup", "Create", "Delete"].map(|method| (method, vec![])),
+        ),
     )
     .await
 }
 
-fn client(server: &Server, revision: Option<Revision>, acts: bool) -> impl CloudProvider + use<> {
+pub fn client(server: &Server, revision: Option<Revision>, may_write: bool) -> impl CloudProvider + use<> {
     let join = serde_json::json!({"kubeAdmAddress": "10.0.0.1:6443", "kubeAdmToken": TOKEN, "kubeAdmCACert": "sha256:1", "kubeAdmExtraArguments": ["--a"]});
     let config = serde_json::json!({"address": server.address, "secret": SECRET, "timeout": 30, "config": join});
     let groups = vec!["1:3:true/web|tier=data;z=1".parse().unwrap()];
@@ -47,7 +49,7 @@ fn client(server: &Server, revision: Option<Revision>, acts: bool) -> impl Cloud
         cores: 0..=16,
         memory: 1..=24 << 30,
         defaults: defaults(),
-        acts,
+        acts: may_write,
     };
     Bridge::provider(&config.to_string(), settings).unwrap()
 }
@@ -74,7 +76,7 @@ async fn connect_takes_the_layout_of_the_servers_revision() {
     {
         let server = server().await;
         if has_options {
-            server.answer("GetOptions", Ok(message(1, [text(1, "cloudProviderError"), text(2, "not found")])));
+            server.answer("GetOptions", message(1, [text(1, "cloudProviderError"), text(2, "not found")]));
         }
         let client = client(&server, given, true);
         client.inventory(&[]).await.unwrap();
@@ -88,7 +90,8 @@ async fn a_group_is_read_with_its_declared_labels_and_the_servers_limits() {
     let server = server().await;
     let client = client(&server, None, true);
     let inventory = client.inventory(&[node("n", OLD_ID)]).await.unwrap();
-    let (group, terms) = (&inventory.groups[0], &inventory.terms);
+    let group = &inventory.groups[0];
+    let info = &inventory.terms;
     assert_eq!((group.min_size, group.max_size, group.target_size, group.price_per_hour), (1, 3, 1, Some(0.5)));
     assert_eq!(group.template.labels, [("own", "label"), ("tier", "data"), ("z", "1")].into_iter().collect());
     assert_eq!(
@@ -96,7 +99,7 @@ async fn a_group_is_read_with_its_declared_labels_and_the_servers_limits() {
         (&None, &Origin::Declared, &InstanceState::Alive)
     );
     assert_eq!(
-        (terms.cores.clone(), terms.max_nodes, terms.machine_types[0].name.as_str()),
+        (info.cores.clone(), info.max_nodes, info.machine_types[0].name.as_str()),
         (Some(0..=8), Some(5), "large")
     );
     assert!(!format!("{inventory:?}").contains(SECRET));
@@ -115,12 +118,10 @@ async fn a_group_is_read_with_its_declared_labels_and_the_servers_limits() {
 #[tokio::test]
 async fn only_an_empty_group_that_bellows_made_is_deleted() {
     let server = server().await;
-    let (client, recipe) = (
-        client(&server, None, true),
-        NodeGroupSpec { machine_type: "large".into(), labels: [("a", "b")].into_iter().collect() },
-    );
-    let name = recipe.group_name();
-    client.create_group(&recipe).await.unwrap();
+    let client = client(&server, None, true);
+    let spec = NodeGroupSpec { machine_type: "large".into(), labels: [("a", "b")].into_iter().collect() };
+    let name = spec.group_name();
+    client.create_group(&spec).await.unwrap();
     let fields = [
         text(1, SECRET),
         text(2, "large"),
@@ -132,7 +133,8 @@ async fn only_an_empty_group_that_bellows_made_is_deleted() {
     assert_eq!((server.requests("NewNodeGroup"), server.requests("Create").len()), (vec![fields.concat()], 1));
 
     assert!(client.delete_group(&name).await.is_err());
-    ["TargetSize", "Nodes"].into_iter().for_each(|method| server.answer(method, Ok(vec![])));
+    server.answer("TargetSize", vec![]);
+    server.answer("Nodes", vec![]);
     assert!(client.delete_group("web").await.is_err());
     client.delete_group(&name).await.unwrap();
     assert_eq!(server.requests("/Delete"), [[text(1, SECRET), text(2, &*name)].concat()]);
@@ -144,10 +146,10 @@ async fn no_error_holds_the_secret_or_the_token_and_a_wrong_secret_is_called_so(
     let client = client(&server, None, true);
     server.answer(
         "IncreaseSize",
-        Ok(message(
+        message(
             1,
             [text(1, "cloudProviderError"), text(2, format!("kubeadm join --token {TOKEN} as {SECRET} failed"))],
-        )),
+        ),
     );
     assert!(
         client
@@ -158,7 +160,7 @@ async fn no_error_holds_the_secret_or_the_token_and_a_wrong_secret_is_called_so(
             .ends_with("kubeadm join --token [secret] as [secret] failed")
     );
 
-    server.answer("GetOptions", Err(Some(Status::unknown("secret doesn't match with target server"))));
+    server.answer("GetOptions", Status::unknown("secret doesn't match with target server"));
     assert!(client.inventory(&[]).await.unwrap_err().to_string().starts_with("the provider rejects the secret"));
     assert!(server.requests("Connect").is_empty());
 }
@@ -166,7 +168,7 @@ async fn no_error_holds_the_secret_or_the_token_and_a_wrong_secret_is_called_so(
 #[tokio::test]
 async fn a_dry_run_neither_connects_nor_refreshes_and_shows_the_groups_that_would_be_made() {
     let server = server().await;
-    server.answer("NodeGroups", Ok(vec![]));
+    server.answer("NodeGroups", vec![]);
     let group = client(&server, None, false).inventory(&[]).await.unwrap().groups.remove(0);
     assert_eq!((group.name.as_str(), group.target_size, group.no_growth), ("web", 0, None));
     assert!(server.requests("Connect").is_empty() && server.requests("Refresh").is_empty());

@@ -1,3 +1,5 @@
+//! The encoding of upstream's `externalgrpc` protocol, and its TLS.
+
 use crate::*;
 use bellows_cloud::{CloudError, CloudProvider};
 use bellows_cloud_grpc::External;
@@ -5,11 +7,11 @@ use bellows_model::InstanceState;
 
 const MINUTE: i64 = 60_000_000_000;
 
-fn instance(id: &str, state: i64) -> Vec<u8> {
+pub fn instance(id: &str, state: i64) -> Vec<u8> {
     message(1, [text(1, id), message(2, [int(1, state)])])
 }
 
-async fn server(tls: Option<ServerTlsConfig>) -> Server {
+pub async fn server(tls: Option<ServerTlsConfig>) -> Server {
     let failed = message(
         1,
         [text(1, "x://3"), message(2, [int(1, 2), message(2, [text(1, "Stockout"), text(2, "none left"), int(3, 1)])])],
@@ -27,8 +29,8 @@ async fn server(tls: Option<ServerTlsConfig>) -> Server {
     Server::start(tls, answers).await
 }
 
-fn client(server: &Server, more: &str, acts: bool) -> impl CloudProvider + use<> {
-    External::provider(&format!("address: {}\nunknown: key\n{more}", server.address), defaults(), acts).unwrap()
+pub fn client(server: &Server, more: &str, may_write: bool) -> impl CloudProvider + use<> {
+    External::provider(&format!("address: {}\nunknown: key\n{more}", server.address), defaults(), may_write).unwrap()
 }
 
 #[tokio::test]
@@ -51,16 +53,16 @@ async fn either_revisions_answers_are_read_and_requests_suit_both() {
     .concat();
     for (template_field, unneeded) in [(1, message(3, [int(1, 3 * MINUTE)])), (2, message(8, [int(1, 180)]))] {
         let server = server(None).await;
-        server.answer("NodeGroupTemplateNodeInfo", Ok(text(template_field, &template)));
+        server.answer("NodeGroupTemplateNodeInfo", text(template_field, &template));
         // With the faulty echo of the GPU threshold and of the unneeded time.
         server.answer(
             "NodeGroupGetOptions",
-            Ok(message(1, [double(1, 0.25), unneeded, message(4, [int(1, 10 * MINUTE)]), int(7, 1)])),
+            message(1, [double(1, 0.25), unneeded, message(4, [int(1, 10 * MINUTE)]), int(7, 1)]),
         );
         let group = client(&server, "", true).inventory(&[node("n", "x://1")]).await.unwrap().groups.remove(0);
 
         assert_eq!((group.min_size, group.max_size, group.target_size, group.price_per_hour), (1, 9, 3, Some(0.25)));
-        let states: Vec<_> = group.instances.into_iter().map(|it| it.state).collect();
+        let states: Vec<_> = group.instances.into_iter().map(|instance| instance.state).collect();
         assert_eq!(
             states,
             [InstanceState::Alive, InstanceState::Deleting, InstanceState::Failed("Stockout: none left".into())]
@@ -106,27 +108,27 @@ async fn mutations_put_the_delta_first_and_name_the_whole_node() {
         1,
         [text(1, "x://1"), text(2, "n"), entry(3, "a", "b"), entry(4, "cluster.autoscaler.nodegroup/name", "web")],
     );
-    let stand_in = message(
+    let placeholder = message(
         1,
         [text(1, "x://3"), text(2, "x://3"), entry(4, "k8s.io/cluster-autoscaler/fake-node-reason", "unregistered")],
     );
     assert_eq!(
         server.requests("NodeGroupDeleteNodes"),
-        [registered, stand_in].map(|node| [node, text(2, "web")].concat())
+        [registered, placeholder].map(|node| [node, text(2, "web")].concat())
     );
     assert!(server.requests("NodeGroupForNode").is_empty() && server.requests("Cleanup").is_empty());
 }
 
 #[tokio::test]
-async fn useless_ids_are_made_up_for_by_asking_once_a_node_and_never_used_to_delete() {
+async fn unusable_ids_cause_one_lookup_for_each_node_and_are_never_used_to_delete() {
     let server = server(None).await;
-    server
-        .answer("NodeGroupNodes", Ok([instance("vsphere://", 1), instance("vsphere://", 1), instance("", 2)].concat()));
-    server.answer("NodeGroupForNode", Ok(message(1, [text(1, "web")])));
-    let (client, nodes) = (client(&server, "", true), [node("a", "vsphere://"), node("b", "vsphere://")]);
+    server.answer("NodeGroupNodes", [instance("vsphere://", 1), instance("vsphere://", 1), instance("", 2)].concat());
+    server.answer("NodeGroupForNode", message(1, [text(1, "web")]));
+    let client = client(&server, "", true);
+    let nodes = [node("a", "vsphere://"), node("b", "vsphere://")];
     client.inventory(&nodes).await.unwrap();
     let instances = client.inventory(&nodes).await.unwrap().groups.remove(0).instances;
-    assert_eq!(instances.iter().map(|it| it.node.as_deref().unwrap()).collect::<Vec<_>>(), ["a", "b"]);
+    assert_eq!(instances.iter().map(|instance| instance.node.as_deref().unwrap()).collect::<Vec<_>>(), ["a", "b"]);
     assert_eq!(server.requests("NodeGroupForNode").len(), 2);
 
     assert!(client.delete("web", &"vsphere://".into()).await.is_err());
@@ -139,15 +141,15 @@ async fn useless_ids_are_made_up_for_by_asking_once_a_node_and_never_used_to_del
 async fn each_failure_says_what_may_be_concluded() {
     let server = server(None).await;
     let client = client(&server, "grpc_timeout: 2s", true);
-    server.answer("NodeGroupIncreaseSize", Err(None));
+    server.answer("NodeGroupIncreaseSize", Answer::Never);
     assert!(
         matches!(client.grow("web", 1, &[]).await, Err(CloudError::Unknown(cause)) if cause.contains("no answer within 2s"))
     );
-    server.answer("NodeGroupIncreaseSize", Err(Some(Status::invalid_argument("too many"))));
+    server.answer("NodeGroupIncreaseSize", Status::invalid_argument("too many"));
     assert!(matches!(client.grow("web", 1, &[]).await, Err(CloudError::Refused(cause)) if cause.ends_with("too many")));
     assert_eq!(server.requests("NodeGroupIncreaseSize").len(), 2);
 
-    server.answer("NodeGroupTargetSize", Err(Some(Status::unknown("broken"))));
+    server.answer("NodeGroupTargetSize", Status::unknown("broken"));
     assert!(client.inventory(&[]).await.unwrap().groups[0].no_removal.is_some());
     let absent = External::provider("address: unix:/nonexistent/socket", defaults(), true).unwrap();
     assert!(matches!(absent.grow("web", 1, &[]).await, Err(CloudError::Refused(_))));
@@ -171,13 +173,15 @@ async fn mutual_tls_admits_only_the_authoritys_clients() {
         std::fs::write(folder.path().join(format!("{name}.key")), issued.signing_key.serialize_pem()).unwrap();
         (issued.cert.pem(), issued.signing_key.serialize_pem())
     };
-    let ((cert, key), (trusted, _), _) = (issue("server"), issue("client"), issue("stranger"));
+    let (cert, key) = issue("server");
+    let (trusted, _) = issue("client");
+    issue("untrusted");
     let tls = ServerTlsConfig::new()
         .identity(tonic::transport::Identity::from_pem(cert, key))
         .client_ca_root(tonic::transport::Certificate::from_pem(trusted));
     let server = server(Some(tls)).await;
     for (name, authority, is_admitted) in
-        [("client", "server", true), ("stranger", "server", false), ("client", "stranger", false)]
+        [("client", "server", true), ("untrusted", "server", false), ("client", "untrusted", false)]
     {
         let files =
             format!("cert: {0}/{name}.crt\nkey: {0}/{name}.key\ncacert: {0}/{authority}.crt", folder.path().display());

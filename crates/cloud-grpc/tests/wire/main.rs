@@ -1,17 +1,23 @@
-//! The clients against a server that speaks in bytes put together here by field number, so that a
-//! mistake in Bellows' own schema cannot cancel out.
+//! Tests the clients against a server whose messages are built here by field number. If it used Bellows' own schema,
+//! a mistake in that schema would be made on both sides and go unnoticed.
 #![cfg(test)]
 
 mod bridge;
 mod external;
+mod faults;
+mod sizes;
+mod turns;
 
 use bellows_cloud_grpc::transport::{Address, serve};
-use bellows_model::{GroupOptions, Node};
-use std::collections::HashMap;
+use bellows_model::{GroupOptions, Node, NodeGroup};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tonic::Status;
 use tonic::transport::ServerTlsConfig;
+
+const RUNNING: i64 = 1;
+const CREATING: i64 = 2;
+const DELETING: i64 = 3;
 
 fn varint(mut number: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -69,13 +75,68 @@ fn node(name: &str, provider_id: &str) -> Arc<Node> {
     })
 }
 
-/// A method with no answer is unimplemented. `Err(None)` never answers.
-type Answer = Result<Vec<u8>, Option<Status>>;
+/// The clock is paused only for the jump, since a paused clock would time out calls that wait for a real socket.
+async fn advance_clock(duration: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(duration).await;
+    tokio::time::resume();
+}
+
+async fn let_caches_expire() {
+    advance_clock(Duration::from_mins(3)).await;
+}
+
+#[derive(Clone)]
+enum Answer {
+    Bytes(Vec<u8>),
+    Status(Status),
+    EmptyAfter(Arc<tokio::sync::Notify>),
+    Never,
+    /// The handler panics, which resets the call's stream.
+    Crash,
+}
+
+impl From<Vec<u8>> for Answer {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Bytes(bytes)
+    }
+}
+
+impl From<Status> for Answer {
+    fn from(status: Status) -> Self {
+        Self::Status(status)
+    }
+}
+
+struct Rule {
+    method: &'static str,
+    /// The rule applies to requests that contain this text.
+    about: &'static str,
+    answer: Answer,
+}
+
+struct Call {
+    path: String,
+    request: Vec<u8>,
+}
 
 #[derive(Default)]
 struct Script {
-    answers: HashMap<&'static str, Answer>,
-    calls: Vec<(String, Vec<u8>)>,
+    /// The last rule that applies gives the answer. A method with none is unimplemented.
+    rules: Vec<Rule>,
+    calls: Vec<Call>,
+}
+
+impl Script {
+    fn answer_to(&self, method: &str, request: &[u8]) -> Answer {
+        let applies =
+            |rule: &&Rule| rule.method == method && (rule.about.is_empty() || contains(request, rule.about.as_bytes()));
+        self.rules.iter().rfind(applies).map_or(Status::unimplemented("").into(), |rule| rule.answer.clone())
+    }
+}
+
+fn method_of(path: &str) -> &str {
+    path.rsplit('/').next().unwrap()
 }
 
 struct Server {
@@ -86,49 +147,59 @@ struct Server {
 
 impl Server {
     async fn start(tls: Option<ServerTlsConfig>, answers: impl IntoIterator<Item = (&'static str, Vec<u8>)>) -> Self {
-        let (folder, answers) =
-            (tempfile::tempdir().unwrap(), answers.into_iter().map(|(method, bytes)| (method, Ok(bytes))));
-        let (socket, script) = (
-            folder.path().join("socket"),
-            Arc::new(Mutex::new(Script { answers: answers.collect(), ..Script::default() })),
-        );
-        let (address, shared) = (Address::Unix(socket.clone()), script.clone());
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("socket");
+        let server = Self { script: Arc::default(), address: format!("unix:{}", socket.display()), _folder: folder };
+        for (method, bytes) in answers {
+            server.answer(method, bytes);
+        }
+
+        let script = server.script.clone();
         let handle = move |path: String, request: prost::bytes::Bytes| {
-            let mut script = shared.lock().unwrap();
-            let answer = script
-                .answers
-                .get(path.rsplit('/').next().unwrap())
-                .cloned()
-                .unwrap_or(Err(Some(Status::unimplemented(""))));
-            script.calls.push((path, request.into()));
+            let mut script = script.lock().unwrap();
+            let answer = script.answer_to(method_of(&path), &request);
+            script.calls.push(Call { path, request: request.into() });
             async move {
                 match answer {
-                    Ok(bytes) => Ok(bytes),
-                    Err(Some(status)) => Err(status),
-                    Err(None) => std::future::pending().await,
+                    Answer::Bytes(bytes) => Ok(bytes),
+                    Answer::Status(status) => Err(status),
+                    Answer::EmptyAfter(release) => {
+                        release.notified().await;
+                        Ok(Vec::new())
+                    }
+                    Answer::Never => std::future::pending().await,
+                    Answer::Crash => std::panic::resume_unwind(Box::new(())),
                 }
             }
         };
+        let address = Address::Unix(socket.clone());
         tokio::spawn(async move { serve(&address, tls, handle).await.unwrap() });
         while !socket.exists() {
             tokio::task::yield_now().await;
         }
-        Self { script, address: format!("unix:{}", socket.display()), _folder: folder }
+        server
     }
 
-    fn answer(&self, method: &'static str, answer: Answer) {
-        self.script.lock().unwrap().answers.insert(method, answer);
+    /// Sets a method's answer, and returns the previous one.
+    fn answer(&self, method: &'static str, answer: impl Into<Answer>) -> Answer {
+        self.answer_about(method, "", answer)
+    }
+
+    /// The same, for the requests that contain `about`.
+    fn answer_about(&self, method: &'static str, about: &'static str, answer: impl Into<Answer>) -> Answer {
+        let mut script = self.script.lock().unwrap();
+        let previous = script.answer_to(method, about.as_bytes());
+        script.rules.push(Rule { method, about, answer: answer.into() });
+        previous
     }
 
     /// `path` is the end of a method's full path.
     fn requests(&self, path: &str) -> Vec<Vec<u8>> {
-        self.script
-            .lock()
-            .unwrap()
-            .calls
-            .iter()
-            .filter(|(called, _)| called.ends_with(path))
-            .map(|(_, bytes)| bytes.clone())
-            .collect()
+        let script = self.script.lock().unwrap();
+        script.calls.iter().filter(|call| call.path.ends_with(path)).map(|call| call.request.clone()).collect()
+    }
+
+    fn methods_called(&self) -> Vec<String> {
+        self.script.lock().unwrap().calls.iter().map(|call| method_of(&call.path).into()).collect()
     }
 }

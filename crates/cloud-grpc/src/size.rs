@@ -1,0 +1,129 @@
+//! Makes a group's target size agree with its instances while some of them are being deleted.
+//!
+//! Bellows expects a target size to count exactly the instances that are not `Deleting`, plus the requests that have no
+//! instance yet. Servers lower the size and change the instance's state at different moments, in either order. One
+//! read cannot tell that from a request with no instance, so each read is compared with the one before.
+
+use bellows_model::{Instance, InstanceState, Str};
+use std::collections::HashSet;
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// How long a rise in the target size is put down to an increase that Bellows sent. It is twice the default of
+/// `--cloud-lag-timeout`. If it is too long, the only effect is that the server's size is taken as it is.
+const INCREASE_EXPECTED_FOR: Duration = Duration::from_mins(2);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct GroupSize {
+    /// Does not count instances that are `Deleting`.
+    pub target: u32,
+    /// Deleted instances that the server's own target size still counts.
+    pub terminating: u32,
+    pub instances: Vec<Instance>,
+}
+
+impl GroupSize {
+    /// How much of the target size has no instance. Negative if the server lists more instances than its target size.
+    fn unfulfilled(&self) -> i64 {
+        let active = self.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
+        i64::from(self.target) - active.count() as i64
+    }
+}
+
+struct Deletion {
+    instance: Str,
+    /// The server has lowered its target size for it, whatever state it lists the instance in.
+    is_size_lowered: bool,
+}
+
+/// One group's last read, and the writes that help to interpret the next.
+#[derive(Default)]
+pub(crate) struct SizeReconciler {
+    /// `None` before the first read, which is taken as it is.
+    last: Option<GroupSize>,
+    /// The part of the increases sent that no read has shown yet.
+    expected_increase: i64,
+    last_increase: Option<Instant>,
+    /// The decreases sent since the last read.
+    expected_decrease: i64,
+    /// Deletions that the server accepted and whose instances it listed in the last read, oldest first.
+    deletions: Vec<Deletion>,
+}
+
+impl SizeReconciler {
+    pub fn has_been_read(&self) -> bool {
+        self.last.is_some()
+    }
+
+    pub fn last(&self) -> GroupSize {
+        self.last.clone().unwrap_or_default()
+    }
+
+    /// Call this for an increase that was accepted or has an unknown outcome.
+    pub fn record_increase(&mut self, delta: u32) {
+        self.expected_increase += i64::from(delta);
+        self.last_increase = Some(Instant::now());
+    }
+
+    pub fn record_decrease(&mut self, delta: u32) {
+        self.expected_decrease += i64::from(delta);
+    }
+
+    /// Call this for a deletion that was accepted.
+    pub fn record_deletion(&mut self, instance: &Str) {
+        if self.deletions.iter().all(|deletion| deletion.instance != *instance) {
+            self.deletions.push(Deletion { instance: instance.clone(), is_size_lowered: true });
+        }
+    }
+
+    pub fn reconcile(&mut self, target: u32, instances: Vec<Instance>) -> GroupSize {
+        let mut size = GroupSize { target, terminating: 0, instances };
+        if self.last_increase.is_none_or(|sent| sent.elapsed() > INCREASE_EXPECTED_FOR) {
+            self.expected_increase = 0;
+        }
+        let expected_decrease = std::mem::take(&mut self.expected_decrease);
+
+        if let Some(last) = self.last.take() {
+            let known: HashSet<&Str> = last.instances.iter().map(|instance| &instance.id).collect();
+            let launched = size.instances.iter().filter(|instance| !known.contains(&instance.id)).count();
+            // How much would be unfulfilled now if the target size had changed only in step with deletions.
+            let baseline = last.unfulfilled() - launched as i64;
+
+            let deletions_before = self.deletions.len();
+            self.deletions.retain(|deletion| size.instances.iter().any(|instance| instance.id == deletion.instance));
+            let just_gone = deletions_before - self.deletions.len();
+
+            self.mark_deleted_instances(&mut size, baseline - expected_decrease);
+            exclude_deleted_instances(&mut size, just_gone, (baseline + self.expected_increase).max(0));
+
+            let increase_shown = (size.unfulfilled() - baseline).max(0);
+            self.expected_increase = (self.expected_increase - increase_shown).max(0);
+        }
+        self.last = Some(size.clone());
+        size
+    }
+
+    /// For a server that lowers its size first. If less is unfulfilled than can be explained otherwise, the size has
+    /// been lowered for an accepted deletion whose instance is still listed as running.
+    fn mark_deleted_instances(&mut self, size: &mut GroupSize, min_unfulfilled: i64) {
+        for deletion in &mut self.deletions {
+            let is_size_short = size.unfulfilled() < min_unfulfilled;
+            if let Some(instance) = size.instances.iter_mut().find(|instance| instance.id == deletion.instance)
+                && instance.state != InstanceState::Deleting
+                && (deletion.is_size_lowered || is_size_short)
+            {
+                deletion.is_size_lowered = true;
+                instance.state = InstanceState::Deleting;
+            }
+        }
+    }
+}
+
+/// For a server that lowers its size last. If more is unfulfilled than was ever requested, the size still counts
+/// instances that are being deleted, or the `just_gone` that were deleted and are no longer listed.
+fn exclude_deleted_instances(size: &mut GroupSize, just_gone: usize, max_unfulfilled: i64) {
+    let deleting = size.instances.iter().filter(|instance| instance.state == InstanceState::Deleting).count();
+    let still_counted = (size.unfulfilled() - max_unfulfilled).clamp(0, (deleting + just_gone) as i64);
+    size.terminating = still_counted as u32;
+    size.target -= size.terminating;
+}
