@@ -1,3 +1,5 @@
+//! The kinds of failure that cloud providers report.
+
 use serde::{Deserialize, Serialize};
 
 /// Why a cloud failed a request, classed by what Bellows should do about it.

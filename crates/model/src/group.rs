@@ -1,3 +1,5 @@
+//! Node groups and their instances, as a cloud provider reports them.
+
 use crate::{Labels, Node, NodeTemplate, Str};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -5,16 +7,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// A set of like machines that a cloud can grow and shrink.
+/// A set of similar instances that is scaled as one, such as an Auto Scaling group.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeGroup {
     pub name: Str,
     pub min_size: u32,
     pub max_size: u32,
-    /// How many machines the cloud is keeping or launching. Those being deleted are not counted.
+    /// How many instances the cloud is running or launching. Those being deleted are not counted.
     pub target_size: u32,
-    /// Machines that were asked to end and that the cloud still counts. They take room under the maximum.
+    /// Terminating instances that the cloud still counts against `max_size`.
     #[serde(skip_serializing_if = "is_zero")]
     pub lingering: u32,
     /// With several, the cloud picks each new node's zone, unless `zone_is_choosable`.
@@ -22,17 +24,18 @@ pub struct NodeGroup {
     pub price_per_hour: Option<f64>,
     pub template: NodeTemplate,
     pub instances: Vec<Instance>,
+    /// The provider supports launching in a given zone.
     pub zone_is_choosable: bool,
     /// Labels that differ by zone, such as a zone id.
     pub zone_labels: BTreeMap<Str, Labels>,
-    /// Zones in which it cannot launch for now, and why.
+    /// Zones that are backed off or otherwise cannot launch instances for now, each with the reason.
     pub closed_zones: BTreeMap<Str, Str>,
     pub options: GroupOptions,
-    /// Why the provider cannot grow it.
+    /// If scale-up is blocked, the reason.
     pub no_growth: Option<Str>,
-    /// Why none of its machines may be deleted, nor its target size lowered.
+    /// If scale-down is blocked, the reason. No instance may then be deleted, nor the target size decreased.
     pub no_removal: Option<Str>,
-    /// Why the part of the target size that has no machine is not coming.
+    /// Why the cloud fails to launch the unfulfilled part of the target size, which has no instances yet.
     pub launch_failure: Option<Str>,
     /// The kind of `launch_failure` and of the failed instances, where the provider can tell.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,7 +43,7 @@ pub struct NodeGroup {
     /// Set where this inventory could not read the group. Its size and instances are then the last that were read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_failure: Option<Str>,
-    /// That part cannot be withdrawn safely, so the cloud goes on trying to launch it.
+    /// The target size cannot safely be decreased to cancel its unfulfilled part, so the cloud keeps trying to launch it.
     pub keeps_requests: bool,
     pub origin: Origin,
 }
@@ -56,17 +59,19 @@ fn is_zero(count: &u32) -> bool {
     *count == 0
 }
 
+/// Who created a group.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Origin {
+    /// The user did.
     #[default]
     Declared,
     /// Bellows created it, and deletes it once it is empty.
     Autoprovisioned,
-    /// It does not exist, but could be created.
+    /// A candidate for autoprovisioning: it does not exist, but could be created.
     Proposed(NodeGroupSpec),
 }
 
-/// What a new group is made of.
+/// What an autoprovisioned group is created from. Its JSON is hashed into the group's name, so it must not change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeGroupSpec {
@@ -74,29 +79,40 @@ pub struct NodeGroupSpec {
     pub labels: Labels,
 }
 
+/// With these two, a group's name stays within the 63 characters of a label value. Existing groups are recognised
+/// by their names, so neither may change.
+const NAME_DIGEST_CHARS: usize = 6;
+const NAME_MACHINE_TYPE_CHARS: usize = 30;
+
 impl NodeGroupSpec {
     /// Only groups with such a name are ever deleted.
     pub const PREFIX: &str = "bellows-auto-";
-    /// The cluster's limits are what bound such a group.
+    /// Deliberately high, so that the cluster-wide limits are what bounds such a group.
     pub const MAX_SIZE: u32 = 1000;
 
-    /// The same for the same recipe, so that no restart creates a group twice.
+    /// The same for equal specs, so that a restart does not create a group twice.
     pub fn group_name(&self) -> Str {
-        format!("{}{}", Self::stem(&self.machine_type), &crate::text::digest(self)[10..]).into()
+        let digest = crate::text::digest(self);
+        let suffix = &digest[digest.len() - NAME_DIGEST_CHARS..];
+        format!("{}{suffix}", Self::stem(&self.machine_type)).into()
     }
 
-    /// Whether a group's name is one that a recipe with this machine type gets.
+    /// Whether a group's name is one that a spec with this machine type gets.
     pub fn is_name_for(group: &str, machine_type: &str) -> bool {
-        group.strip_prefix(&Self::stem(machine_type)).is_some_and(|digest| digest.len() == 6)
+        group.strip_prefix(&Self::stem(machine_type)).is_some_and(|digest| digest.len() == NAME_DIGEST_CHARS)
     }
 
     fn stem(machine_type: &str) -> String {
         let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
-        format!("{}{}-", Self::PREFIX, machine_type.chars().map(plain).take(30).collect::<String>())
+        format!(
+            "{}{}-",
+            Self::PREFIX,
+            machine_type.chars().map(plain).take(NAME_MACHINE_TYPE_CHARS).collect::<String>()
+        )
     }
 }
 
-/// What one group sets differently from the flags.
+/// Per-group overrides of flags. `None` leaves the flag in force.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct GroupOptions {
@@ -109,6 +125,7 @@ pub struct GroupOptions {
     pub max_startup_time: Option<Duration>,
 }
 
+/// A cloud VM in a group. It may not have registered as a Node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Instance {
@@ -140,15 +157,22 @@ pub struct NodesByInstance<'a> {
 
 impl<'a> NodesByInstance<'a> {
     pub fn new(nodes: impl Iterator<Item = &'a Arc<Node>> + Clone) -> Self {
-        let ids = |node: &'a Arc<Node>| {
-            let id = node.provider_id.as_str();
-            [id, id.rsplit('/').next().filter(|last| !last.is_empty()).unwrap_or(id)].map(|id| (id, node))
-        };
-        let identified = nodes.clone().filter(|node| !node.provider_id.is_empty());
-        Self {
-            by_name: nodes.map(|node| (node.name.as_str(), node)).collect(),
-            by_provider_id: identified.flat_map(ids).collect(),
+        let mut by_provider_id = FxHashMap::default();
+        for node in nodes.clone() {
+            let provider_id = node.provider_id.as_str();
+            if provider_id.is_empty() {
+                continue;
+            }
+            by_provider_id.insert(provider_id, node);
+            // Some providers know an instance by the last part alone, as `i-0abc` in `aws:///us-east-1a/i-0abc`.
+            if let Some((_, last_part)) = provider_id.rsplit_once('/')
+                && !last_part.is_empty()
+            {
+                by_provider_id.insert(last_part, node);
+            }
         }
+        let by_name = nodes.map(|node| (node.name.as_str(), node)).collect();
+        Self { by_name, by_provider_id }
     }
 
     pub fn node_of(&self, instance: &Instance) -> Option<&'a Arc<Node>> {

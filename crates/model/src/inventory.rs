@@ -1,30 +1,34 @@
+//! What a cloud provider reports at each refresh.
+
 use crate::{NodeGroup, NodeTemplate, Str};
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 
-/// One reading of a cloud.
+/// The state of a cloud's node groups at one refresh.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Inventory {
     pub groups: Vec<NodeGroup>,
+    /// The provider's limits, machine types and warnings.
     pub terms: ProviderInfo,
 }
 
-/// What a cloud says that is about no one group.
+/// What a provider reports that is not about any one group.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ProviderInfo {
-    /// What new groups can be made of.
+    /// The machine types available for autoprovisioning.
     pub machine_types: Vec<MachineType>,
-    /// These three narrow the flags' limits.
+    /// The cluster's total cores. Like `memory` and `max_nodes`, it can only narrow the limit that the flags set.
     pub cores: Option<RangeInclusive<i64>>,
     pub memory: Option<RangeInclusive<i64>>,
     pub max_nodes: Option<u32>,
-    /// How many machines it can delete at a time.
+    /// How many instances the provider can delete at a time.
     pub max_removals: Option<usize>,
     pub warnings: Vec<String>,
 }
 
+/// An instance type from which a group can be autoprovisioned.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct MachineType {

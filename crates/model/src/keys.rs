@@ -16,7 +16,9 @@ pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-lo
 pub const NODE_GROUP: &str = "bellows.dev/node-group";
 
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
+/// Upstream's `NoSchedule` taint on a node that is being removed.
 pub const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+/// Upstream's `PreferNoSchedule` taint on an unneeded node.
 pub const CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";

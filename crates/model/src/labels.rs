@@ -1,5 +1,8 @@
+//! Labels, label selectors and node selectors.
+
 use crate::Str;
 use serde::{Deserialize, Serialize};
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -10,7 +13,7 @@ pub struct Labels(pub(crate) Arc<[(Str, Str)]>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Str> {
-        self.0.iter().find(|(k, _)| k == key).map(|(_, value)| value)
+        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
     pub fn iter(&self) -> std::slice::Iter<'_, (Str, Str)> {
@@ -26,7 +29,7 @@ impl Labels {
         self.iter().cloned().chain(changes).collect()
     }
 
-    /// The same for label sets that share their storage, for as long as they live.
+    /// The address of its storage, as a cheap cache key. Clones and interned copies have the same one while they live.
     pub fn identity(&self) -> usize {
         self.0.as_ptr() as usize
     }
@@ -36,6 +39,7 @@ impl Labels {
 impl<K: Into<Str>, V: Into<Str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let mut pairs: Vec<(Str, Str)> = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        // The sort is stable and `dedup_by` keeps the first of a run, so reversing makes the later value win.
         pairs.reverse();
         pairs.sort_by(|a, b| a.0.cmp(&b.0));
         pairs.dedup_by(|a, b| a.0 == b.0);
@@ -65,6 +69,7 @@ pub enum Operator {
     Lt,
 }
 
+/// One entry of `matchExpressions`. An entry of `matchLabels` becomes an `In` with one value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Requirement {
@@ -83,18 +88,22 @@ impl Requirement {
     }
 
     fn accepts(&self, value: Option<&Str>) -> bool {
-        let numbers = || match self.values.as_slice() {
-            [bound] => Some((value?.parse::<i64>().ok()?, bound.parse::<i64>().ok()?)),
-            _ => None,
-        };
         match self.operator {
             Operator::In => value.is_some_and(|value| self.values.contains(value)),
             Operator::NotIn => value.is_none_or(|value| !self.values.contains(value)),
             Operator::Exists => value.is_some(),
             Operator::DoesNotExist => value.is_none(),
-            Operator::Gt => numbers().is_some_and(|(value, bound)| value > bound),
-            Operator::Lt => numbers().is_some_and(|(value, bound)| value < bound),
+            Operator::Gt => self.compare_with_bound(value) == Some(Ordering::Greater),
+            Operator::Lt => self.compare_with_bound(value) == Some(Ordering::Less),
         }
+    }
+
+    /// `None` unless the label's value and the requirement's only value are both integers.
+    fn compare_with_bound(&self, value: Option<&Str>) -> Option<Ordering> {
+        let [bound] = self.values.as_slice() else { return None };
+        let value: i64 = value?.parse().ok()?;
+        let bound: i64 = bound.parse().ok()?;
+        Some(value.cmp(&bound))
     }
 }
 
@@ -107,7 +116,7 @@ impl LabelSelector {
         self.0.iter().all(|requirement| requirement.matches(labels))
     }
 
-    /// The requirements that list the values a key may have.
+    /// The requirements with the operator `In`.
     pub fn in_requirements(&self) -> impl Iterator<Item = &Requirement> {
         self.0.iter().filter(|requirement| requirement.operator == Operator::In)
     }
@@ -135,8 +144,8 @@ impl NodeSelector {
         self.any_term(labels, |_| true)
     }
 
-    fn any_term(&self, labels: &Labels, also: impl Fn(&NodeSelectorTerm) -> bool) -> bool {
+    fn any_term(&self, labels: &Labels, matches_fields: impl Fn(&NodeSelectorTerm) -> bool) -> bool {
         let is_empty = |term: &NodeSelectorTerm| term.labels.0.is_empty() && term.name.is_empty();
-        self.0.iter().any(|term| !is_empty(term) && term.labels.matches(labels) && also(term))
+        self.0.iter().any(|term| !is_empty(term) && term.labels.matches(labels) && matches_fields(term))
     }
 }

@@ -1,14 +1,27 @@
-//! The values that every other crate speaks in. Nothing here does I/O or reads a clock.
+//! The types that all other crates share: decoded Kubernetes objects, node groups and plans.
+//! Nothing here does I/O or reads a clock.
+//!
+//! # Stored formats
+//!
+//! The serde names of fields and variants in this crate are file formats, which later releases have to read:
+//!
+//! - A saved snapshot holds each [`Object`] and [`PodShape`], the [`NodeGroup`]s and the [`ProviderInfo`].
+//! - The status ConfigMap holds learned [`NodeTemplate`]s, and work in progress such as a [`Launch`].
+//! - The JSON of a [`NodeGroupSpec`] is hashed into the name of an autoprovisioned group.
+//! - A [`Plan`] is never read back, but its JSON is a public format.
+//!
+//! So a renamed field or variant keeps its old name with `#[serde(rename)]`, and a new field needs a default.
+//! `stored_format.rs` pins the names of objects, groups and templates.
 
 mod cloud_error;
 mod compat;
-mod contents;
 mod group;
 mod inventory;
 pub mod keys;
 mod labels;
 mod launch;
 mod node;
+mod node_pods;
 mod object;
 mod plan;
 mod pod;
@@ -21,9 +34,10 @@ mod selector_index;
 mod snapshot;
 mod storage;
 mod store;
+#[cfg(test)]
+mod stored_format;
 mod taint;
 mod template;
-mod tenants;
 pub mod text;
 mod warning;
 mod what_if;
@@ -37,6 +51,7 @@ pub use jiff::Timestamp;
 pub use labels::*;
 pub use launch::*;
 pub use node::*;
+pub use node_pods::*;
 pub use object::*;
 pub use plan::*;
 pub use pod::*;
@@ -50,7 +65,6 @@ pub use storage::*;
 pub use store::*;
 pub use taint::*;
 pub use template::*;
-pub use tenants::*;
 pub use warning::*;
 pub use what_if::*;
 pub use workload::*;

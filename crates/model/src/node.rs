@@ -1,3 +1,5 @@
+//! Nodes, reduced to what scheduling and scale-down depend on.
+
 use crate::{Labels, Resources, Str, Taint, Timestamp, keys};
 use serde::{Deserialize, Serialize};
 
@@ -9,14 +11,16 @@ pub struct Node {
     pub provider_id: Str,
     pub created: Option<Timestamp>,
     pub labels: Labels,
-    /// Those by which providers know their nodes.
+    /// Only the annotations by which providers identify their nodes.
     pub annotations: Labels,
     pub taints: Vec<Taint>,
+    /// `spec.unschedulable`.
     pub cordoned: bool,
     pub allocatable: Resources,
     pub capacity: Resources,
     /// `Ready` is true, and neither `DiskPressure` nor `NetworkUnavailable` is.
     pub ready: bool,
+    /// An annotation such as `scale-down-disabled` exempts it from scale-down.
     pub scale_down_disabled: bool,
     /// It carries a `delay-deletion` annotation.
     pub deletion_delayed: bool,

@@ -1,3 +1,5 @@
+//! Kinds, object keys, and the enum of all decoded objects.
+
 use crate::{
     Controller, CsiDriver, CsiNode, DaemonSet, LimitRange, Namespace, Node, PersistentVolume, PersistentVolumeClaim,
     Pod, PodDisruptionBudget, PriorityConfig, RuntimeClass, StorageCapacity, StorageClass, Str, VolumeAttachment,
@@ -5,7 +7,7 @@ use crate::{
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::fmt;
 
-/// A namespace and a name. The namespace is empty for objects that have none.
+/// A namespace and a name. The namespace is empty for cluster-scoped objects.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {
     pub namespace: Str,
@@ -17,6 +19,7 @@ impl ObjectKey {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
+    /// The key of a cluster-scoped object.
     pub fn global(name: impl Into<Str>) -> Self {
         Self::new("", name)
     }
@@ -37,7 +40,10 @@ impl Serialize for ObjectKey {
 impl<'de> Deserialize<'de> for ObjectKey {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
-        Ok(text.split_once('/').map_or_else(|| Self::global(&text), |(namespace, name)| Self::new(namespace, name)))
+        match text.split_once('/') {
+            Some((namespace, name)) => Ok(Self::new(namespace, name)),
+            None => Ok(Self::global(text)),
+        }
     }
 }
 
@@ -124,6 +130,7 @@ impl Kind {
     }
 }
 
+/// A Kubernetes object, reduced to the fields that Bellows reads.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Object {
     Pod(Pod),
@@ -133,7 +140,7 @@ pub enum Object {
     Volume(PersistentVolume),
     PriorityConfig(PriorityConfig),
     LimitRange(LimitRange),
-    /// A Service that sends traffic through nodes.
+    /// A Service of type LoadBalancer or NodePort, which receives traffic through nodes.
     LoadBalancer(ObjectKey),
     DaemonSet(Box<DaemonSet>),
     Controller(Kind, Controller),

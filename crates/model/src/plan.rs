@@ -6,6 +6,8 @@ use serde::Serialize;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+/// Invariants: each pending pod is in exactly one of `scale_up`, `waiting` and `unschedulable`, and each node in exactly
+/// one of `scale_down` and `kept`. No pod moves to a node that is in `scale_down`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
@@ -16,7 +18,7 @@ pub struct Plan {
     pub unschedulable: Vec<Unschedulable>,
     pub scale_down: Vec<ScaleDown>,
     pub kept: Vec<Kept>,
-    /// Groups that Bellows created and that are empty.
+    /// Autoprovisioned groups that are empty, and are to be deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub delete_groups: Vec<Str>,
     /// Set where some group has a price.
@@ -27,12 +29,13 @@ pub struct Plan {
     /// What `scale_up` and `scale_down` call for and does not start yet.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<Hold>,
-    /// Instances that were asked for before this plan and have not registered.
+    /// Instances that were requested before this plan and have not registered.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub launches: Vec<Launch>,
-    /// Removals that are under way.
+    /// Node removals that are in progress.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub disruptions: Vec<DisruptionStatus>,
+    /// The cluster-wide limits that left a pod pending or kept a node.
     #[serde(skip)]
     pub limits_reached: BTreeSet<LimitReached>,
     /// The text of each warning. Add to it with [`Plan::warn`].
@@ -50,6 +53,7 @@ impl Plan {
     }
 }
 
+/// The `apiVersion` and `kind` of the plan's JSON.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PlanFormat {
@@ -63,6 +67,7 @@ impl Default for PlanFormat {
     }
 }
 
+/// An increase of one group's target size by `delta`, with an entry in `nodes` for each new node.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ScaleUp {
@@ -74,31 +79,35 @@ pub struct ScaleUp {
     pub create: Option<NodeGroupSpec>,
 }
 
+/// A node to launch, and the pending pods that are expected to run on it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct NewNode {
-    /// `None` where the cloud picks.
+    /// `None` where the cloud picks the zone.
     pub zone: Option<Str>,
     pub pods: Vec<ObjectKey>,
 }
 
+/// A pending pod that needs no new node: it fits an existing or upcoming one, or is being bound.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Waiting {
     pub pod: ObjectKey,
-    /// `None` for a node that has not registered.
+    /// `None` for an upcoming node that has not registered.
     pub node: Option<Str>,
 }
 
+/// A pending pod that no scale-up helps.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Unschedulable {
     pub pod: ObjectKey,
-    /// Shared by like pods.
+    /// Shared by equivalent pods.
     pub reasons: Arc<[Reason]>,
 }
 
+/// Why one group cannot be scaled up for a pod.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reason {
-    /// `None` where the cause lies with the pod.
+    /// `None` where the cause lies with the pod, whatever the group.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_group: Option<Str>,
     pub code: UnschedulableReason,
@@ -136,6 +145,7 @@ pub enum UnschedulableReason {
     ClusterLimit,
 }
 
+/// A node to remove, and where its evicted pods are expected to go.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ScaleDown {
@@ -156,6 +166,7 @@ pub struct Move {
     pub to: Str,
 }
 
+/// A node that is not removed, and why.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Kept {
     pub node: Str,
@@ -184,6 +195,7 @@ pub enum UnremovableReason {
     NeededAsTarget,
 }
 
+/// How long it took to load the input and to plan.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stats {

@@ -1,3 +1,5 @@
+//! Pods, and the scheduling constraints that the pods of one template share.
+
 use crate::{
     ClaimSpec, DiskId, LabelSelector, Labels, Node, NodeSelector, ObjectKey, Resources, Str, Taint, Timestamp,
     Toleration, keys,
@@ -6,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// What sets one pod apart from its siblings. The rest is in the shape that they share.
+/// Added to a pod's grace period before it counts as stuck terminating. Upstream uses the same margin.
+const LONG_TERMINATING_MARGIN: Duration = Duration::from_secs(30);
+
+/// The fields that differ between the pods of one template. The rest is in the [`PodShape`] that they share.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Pod {
@@ -16,17 +21,21 @@ pub struct Pod {
     /// `deletionTimestamp`: the pod is terminating, and its grace period ends then.
     pub deletion: Option<Timestamp>,
     pub labels: Labels,
-    /// A saved snapshot holds it once for all the pods that share it.
+    /// Not serialized with the pod, because a saved snapshot stores it once for all the pods that share it.
     #[serde(skip)]
     pub shape: Arc<PodShape>,
-    /// The claims it names, in its own namespace. Generic ephemeral volumes are in the shape.
+    /// The PersistentVolumeClaims that it names, in its own namespace. Generic ephemeral volumes are in the shape.
     pub claims: Box<[Str]>,
+    /// `spec.nodeName`.
     pub node: Option<Str>,
+    /// `status.nominatedNodeName`, while the pod is unbound.
     pub nominated_node: Option<Str>,
     pub phase: Phase,
+    /// The `Ready` condition is true or absent.
     pub ready: bool,
+    /// It has scheduling gates.
     pub gated: bool,
-    /// The scheduler has tried it and found no node.
+    /// `PodScheduled` is false with the reason `Unschedulable`: the scheduler has tried it and found no node.
     pub marked_unschedulable: bool,
 }
 
@@ -36,13 +45,13 @@ impl Pod {
         self.node.is_none() && !self.gated && self.deletion.is_none() && self.phase != Phase::Finished
     }
 
-    /// Its deletion is well overdue, as happens under a dead kubelet.
+    /// Whether it should have finished terminating long ago, as happens when its kubelet is dead.
     pub fn is_long_terminating(&self, now: Timestamp) -> bool {
-        let allowance = Duration::from_secs(u64::from(self.shape.eviction.grace_seconds) + 30);
+        let allowance = Duration::from_secs(self.shape.eviction.grace_seconds.into()) + LONG_TERMINATING_MARGIN;
         self.deletion.is_some_and(|deletion| crate::elapsed(deletion, now) > allowance)
     }
 
-    /// Every claim of the pod, with the template where it is a generic ephemeral volume's.
+    /// The key of each of the pod's claims. A generic ephemeral volume's claim comes with the spec it is created from.
     pub fn claim_keys(&self) -> impl Iterator<Item = (ObjectKey, Option<&Arc<ClaimSpec>>)> {
         let key = |name: Str| ObjectKey { namespace: self.key.namespace.clone(), name };
         let ephemeral = self.shape.ephemeral_volumes.iter().map(move |volume| {
@@ -53,17 +62,17 @@ impl Pod {
 
     /// Its controller, or the pod itself if it has none.
     pub fn workload(&self) -> ObjectKey {
-        ObjectKey::new(
-            self.key.namespace.clone(),
-            self.shape.owner.as_ref().map_or(&self.key.name, |owner| &owner.name).clone(),
-        )
+        match &self.shape.owner {
+            Some(owner) => ObjectKey::new(self.key.namespace.clone(), owner.name.clone()),
+            None => self.key.clone(),
+        }
     }
 
     pub fn has_claims(&self) -> bool {
         !self.claims.is_empty() || !self.shape.ephemeral_volumes.is_empty()
     }
 
-    /// Whether the pod's StatefulSet would make this claim anew if it were deleted.
+    /// Whether the pod's StatefulSet would recreate this claim, which it names `TEMPLATE-POD`, if it were deleted.
     pub fn recreates_claim(&self, claim: &str) -> bool {
         self.shape.is_owned_by("StatefulSet")
             && claim.strip_suffix(self.key.name.as_str()).is_some_and(|template| template.ends_with('-'))
@@ -85,19 +94,24 @@ pub enum Phase {
 pub struct PodShape {
     pub owner: Option<Owner>,
     pub role: PodRole,
+    /// `spec.schedulerName`. Empty means the default scheduler.
     pub scheduler: Str,
     pub priority: i32,
     pub requests: Resources,
+    /// Its node selector, required node affinity and tolerations.
     pub node_rules: NodeConstraints,
     pub host_ports: Vec<HostPort>,
+    /// Required pod affinity.
     pub affinity: Vec<AffinityTerm>,
+    /// Required pod anti-affinity.
     pub anti_affinity: Vec<AffinityTerm>,
     pub spread: Vec<SpreadConstraint>,
     pub ephemeral_volumes: Vec<EphemeralVolume>,
     pub inline_disks: Vec<InlineDisk>,
     pub eviction: EvictionSettings,
+    /// The `pod-scale-up-delay` annotation: how old a pod must be to trigger a scale-up.
     pub scale_up_delay: Duration,
-    /// It has dynamic resource claims, which Bellows does not simulate.
+    /// It has `spec.resourceClaims` (dynamic resource allocation), which Bellows does not simulate.
     pub claims_devices: bool,
 }
 
@@ -110,7 +124,7 @@ impl PodShape {
         names.iter().any(|name| *name == self.scheduler || (self.scheduler.is_empty() && name == "default-scheduler"))
     }
 
-    /// Whether where it may go depends on where other pods are.
+    /// Whether it has pod affinity, anti-affinity or spread constraints, which depend on where other pods run.
     pub fn has_topology_rules(&self) -> bool {
         !(self.affinity.is_empty() && self.anti_affinity.is_empty() && self.spread.is_empty())
     }
@@ -124,15 +138,19 @@ pub struct Owner {
     pub name: Str,
 }
 
+/// Whether a pod moves to another node when its own is removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum PodRole {
+    /// Any pod that is not one of the other two. Only these move.
     #[default]
     Workload,
+    /// A DaemonSet's pod.
     Daemon,
+    /// The mirror of a kubelet's static pod.
     Mirror,
 }
 
-/// The rules that depend on nothing but the node's name, labels and taints.
+/// The constraints that depend on nothing but the node's name, labels and taints.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeConstraints {
@@ -142,15 +160,18 @@ pub struct NodeConstraints {
 }
 
 impl NodeConstraints {
+    /// Whether the node matches both the node selector and the required node affinity.
     pub fn selects(&self, node: &Node) -> bool {
         self.selector.matches(&node.labels)
             && self.affinity.as_ref().is_none_or(|affinity| affinity.matches(&node.name, &node.labels))
     }
 
+    /// The first taint that keeps the pod off the node.
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
         node.taints.iter().find(|taint| taint.is_not_tolerated_by(&self.tolerations))
     }
 
+    /// Whether the node is cordoned and the pod does not tolerate that.
     pub fn is_cordoned_off(&self, node: &Node) -> bool {
         node.cordoned && Taint::no_schedule(keys::UNSCHEDULABLE_TAINT).is_not_tolerated_by(&self.tolerations)
     }
@@ -173,17 +194,18 @@ impl HostPort {
     }
 }
 
-/// Which pods a rule is about.
+/// The pods that an affinity or anti-affinity term matches.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSelector {
     /// `None` matches no pod.
     pub selector: Option<LabelSelector>,
-    /// The owning pod's namespace is filled in where the rule names none.
+    /// The owning pod's namespace is filled in where the term names none.
     pub namespaces: Vec<Str>,
     pub namespace_selector: Option<LabelSelector>,
 }
 
+/// A required pod affinity or anti-affinity term.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AffinityTerm {
@@ -199,10 +221,13 @@ pub struct SpreadConstraint {
     pub topology_key: Str,
     pub max_skew: u32,
     pub min_domains: u32,
+    /// `nodeAffinityPolicy` is `Honor`.
     pub honors_affinity: bool,
+    /// `nodeTaintsPolicy` is `Honor`.
     pub honors_taints: bool,
 }
 
+/// A generic ephemeral volume, whose claim is created and deleted with the pod.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EphemeralVolume {
@@ -210,7 +235,7 @@ pub struct EphemeralVolume {
     pub claim: Arc<ClaimSpec>,
 }
 
-/// A disk that the pod names directly, without a claim.
+/// An in-tree volume source in the pod's own spec, such as `awsElasticBlockStore`, with no claim.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InlineDisk {
@@ -224,6 +249,7 @@ pub enum DiskSharing {
     Exclusive,
     /// Only if both mount it read-only.
     ReadOnly,
+    /// The scheduler's VolumeRestrictions filter does not check this type of disk.
     Unchecked,
 }
 
@@ -233,17 +259,20 @@ impl InlineDisk {
     }
 }
 
+/// What decides whether and how a drain evicts the pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct EvictionSettings {
     pub safe_to_evict: Option<SafeToEvict>,
-    /// The first `hostPath` or disk-backed `emptyDir` that no annotation exempts.
+    /// The name of the first `hostPath` or disk-backed `emptyDir` that no annotation exempts.
     pub local_storage: Option<Str>,
-    /// A DaemonSet pod's own word on whether a drain evicts it.
+    /// The `enable-ds-eviction` annotation of a DaemonSet pod. If it is absent, the flags decide.
     pub evict_daemon: Option<bool>,
+    /// `terminationGracePeriodSeconds`.
     pub grace_seconds: u32,
 }
 
+/// The values of the `safe-to-evict` annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum SafeToEvict {
     Yes,

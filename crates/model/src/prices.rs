@@ -8,13 +8,13 @@ use serde::Serialize;
 pub struct Prices {
     pub scale_up_per_hour: f64,
     pub scale_down_per_hour: f64,
-    /// Dearest first.
+    /// The most expensive first.
     pub blockers: Vec<BlockerCost>,
-    /// Groups that grow or shrink and have no price, so that the sums leave them out.
+    /// Groups that are scaled up or down and have no price, so that the sums leave them out.
     pub unpriced_groups: Vec<Str>,
 }
 
-/// Something that keeps nodes which are idle enough to go.
+/// Something that blocks the scale-down of underutilized nodes, and what those nodes cost.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BlockerCost {
@@ -25,7 +25,9 @@ pub struct BlockerCost {
     pub price_per_hour: f64,
 }
 
-/// Adds prices up without the noise of binary fractions, and never to a negative zero.
+/// Adds prices up, rounded to six decimals to hide floating-point error.
 pub fn total_price(prices: impl IntoIterator<Item = f64>) -> f64 {
-    (prices.into_iter().sum::<f64>() * 1e6).round() / 1e6 + 0.0
+    let rounded = (prices.into_iter().sum::<f64>() * 1e6).round() / 1e6;
+    // Adding zero turns -0.0, which would be printed with its sign, into 0.0.
+    rounded + 0.0
 }

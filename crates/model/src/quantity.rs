@@ -20,22 +20,24 @@ pub fn parse_units(text: &str) -> Result<i64, QuantityError> {
 /// Digits past these only decide the rounding. With a suffix up to `Ei` they still fit a `u128`.
 const SIGNIFICANT_DIGITS: usize = 19;
 
+/// The quantity times ten to the power of `scale`, rounded up. It saturates at `i64::MAX`.
 fn parse_scaled(text: &str, scale: i64) -> Result<i64, QuantityError> {
     let fail = |cause| QuantityError { text: text.chars().take(40).collect(), cause };
     let trimmed = text.trim();
     let unsigned = trimmed.strip_prefix(['+', '-']).unwrap_or(trimmed);
-    let (number, suffix) =
-        unsigned.split_at(unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len()));
+    let number_length = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
+    let (number, suffix) = unsigned.split_at(number_length);
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     if fraction.contains('.') || whole.len() + fraction.len() == 0 {
         return Err(fail("expected a number such as 250m, 1.5 or 16Gi"));
     }
-    let (binary_shift, suffix_exponent) =
+    let multiplier =
         parse_suffix(suffix).ok_or_else(|| fail("the suffix must be one of n u m k M G T P E Ki Mi Gi Ti Pi Ei"))?;
 
-    let mut exponent = scale + suffix_exponent - fraction.len() as i64;
-    let (mut mantissa, mut truncated) = (0u128, false);
-    for (index, digit) in whole.bytes().chain(fraction.bytes()).skip_while(|&d| d == b'0').enumerate() {
+    let mut exponent = scale + multiplier.power_of_ten - fraction.len() as i64;
+    let mut mantissa = 0u128;
+    let mut truncated = false;
+    for (index, digit) in whole.bytes().chain(fraction.bytes()).skip_while(|&digit| digit == b'0').enumerate() {
         if index < SIGNIFICANT_DIGITS {
             mantissa = mantissa * 10 + u128::from(digit - b'0');
         } else {
@@ -49,25 +51,34 @@ fn parse_scaled(text: &str, scale: i64) -> Result<i64, QuantityError> {
     if trimmed.starts_with('-') {
         return Err(fail("it is negative"));
     }
-    let mantissa = (mantissa + u128::from(truncated)) << binary_shift;
-    let power = u32::try_from(exponent.abs()).ok().and_then(|e| 10u128.checked_pow(e)).unwrap_or(u128::MAX);
+    let mantissa = (mantissa + u128::from(truncated)) << multiplier.power_of_two;
+    let power = u32::try_from(exponent.abs()).ok().and_then(|digits| 10u128.checked_pow(digits)).unwrap_or(u128::MAX);
     let value = if exponent < 0 { mantissa.div_ceil(power) } else { mantissa.saturating_mul(power) };
     Ok(i64::try_from(value).unwrap_or(i64::MAX))
 }
 
-/// The powers of two and of ten that a suffix stands for.
-fn parse_suffix(suffix: &str) -> Option<(u32, i64)> {
-    const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
-    if let Some(index) = DECIMAL.iter().position(|&s| s == suffix) {
-        return Some((0, index as i64 * 3 - 9));
-    }
-    if let Some(index) = BINARY.iter().position(|&s| s == suffix) {
-        return Some((10 * (index as u32 + 1), 0));
-    }
-    Some((0, suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into()))
+/// What a suffix multiplies by.
+struct Multiplier {
+    power_of_two: u32,
+    power_of_ten: i64,
 }
 
-const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+/// From 10^-9 upward, each a thousand times the one before.
+const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
+
+/// From 2^10 upward, each 1024 times the one before.
+const BINARY_SUFFIXES: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+
+fn parse_suffix(suffix: &str) -> Option<Multiplier> {
+    if let Some(index) = DECIMAL_SUFFIXES.iter().position(|&known| known == suffix) {
+        return Some(Multiplier { power_of_two: 0, power_of_ten: index as i64 * 3 - 9 });
+    }
+    if let Some(index) = BINARY_SUFFIXES.iter().position(|&known| known == suffix) {
+        return Some(Multiplier { power_of_two: 10 * (index as u32 + 1), power_of_ten: 0 });
+    }
+    let exponent: i32 = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
+    Some(Multiplier { power_of_two: 0, power_of_ten: exponent.into() })
+}
 
 pub fn format_milli(milli: i64) -> String {
     if milli % 1000 == 0 { (milli / 1000).to_string() } else { format!("{milli}m") }
@@ -75,11 +86,13 @@ pub fn format_milli(milli: i64) -> String {
 
 /// Bytes in the largest binary unit that is exact.
 pub fn format_bytes(bytes: i64) -> String {
-    let exact = BINARY.iter().enumerate().rev().map(|(index, unit)| (1i64 << (10 * (index + 1)), unit));
-    match exact.into_iter().find(|(size, _)| bytes != 0 && bytes % size == 0) {
-        Some((size, unit)) => format!("{}{unit}", bytes / size),
-        None => bytes.to_string(),
+    for (index, suffix) in BINARY_SUFFIXES.iter().enumerate().rev() {
+        let unit = 1i64 << (10 * (index + 1));
+        if bytes != 0 && bytes % unit == 0 {
+            return format!("{}{suffix}", bytes / unit);
+        }
     }
+    bytes.to_string()
 }
 
 #[cfg(test)]

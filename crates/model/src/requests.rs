@@ -1,3 +1,5 @@
+//! Adds a pod's container requests up as the scheduler does.
+
 use crate::{CPU, MEMORY, Resources, Str};
 use serde::{Deserialize, Serialize};
 
@@ -21,27 +23,31 @@ pub enum ContainerRole {
     Main,
 }
 
-/// What a pod asks for, container by container.
+/// What a pod requests, container by container.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RequestSpec {
-    /// Init containers and sidecars stand in their start order.
+    /// Init containers and sidecars are in their start order.
     pub containers: Vec<(ContainerRole, ResourceList)>,
+    /// The pod-level `spec.resources`, which override the sum over the containers.
     pub pod_requests: ResourceList,
     pub pod_limits: ResourceList,
     pub overhead: Resources,
 }
 
 impl RequestSpec {
-    /// What the scheduler sets aside for the pod, its slot included.
+    /// The pod's effective requests, including one of the node's `pods`.
     pub fn total(&self) -> Resources {
-        let (mut total, mut sidecars, mut init_peak) = <(Resources, Resources, Resources)>::default();
+        let mut total = Resources::default();
+        let mut sidecars = Resources::default();
+        let mut init_peak = Resources::default();
         for (role, list) in &self.containers {
             let mut requests: Resources = list.iter().map(|(name, amount)| (name, *amount)).collect();
             match role {
                 ContainerRole::Main => total.add(&requests),
                 ContainerRole::Sidecar => sidecars.add(&requests),
                 ContainerRole::Init => {
+                    // An init container runs alongside the sidecars that started before it.
                     requests.add(&sidecars);
                     init_peak.raise_to(&requests);
                 }

@@ -1,3 +1,5 @@
+//! Resource amounts, such as requests and allocatable, and arithmetic on them.
+
 use crate::quantity::{self, QuantityError};
 use crate::{Str, keys};
 use serde::{Deserialize, Serialize};
@@ -16,7 +18,7 @@ pub struct Resources {
     pub memory: i64,
     pub pods: i64,
     pub ephemeral_storage: i64,
-    /// Sorted by name, with no zeros.
+    /// Extended resources and huge pages. Sorted by name and without zeros, so that equal amounts compare equal.
     other: Vec<(Str, i64)>,
 }
 
@@ -49,12 +51,18 @@ impl Resources {
             MEMORY => self.memory = amount,
             PODS => self.pods = amount,
             EPHEMERAL_STORAGE => self.ephemeral_storage = amount,
-            _ => match (self.other.binary_search_by(|(other, _)| other.as_str().cmp(name)), amount) {
-                (Ok(index), 0) => drop(self.other.remove(index)),
-                (Ok(index), _) => self.other[index].1 = amount,
-                (Err(_), 0) => {}
-                (Err(index), _) => self.other.insert(index, (name.into(), amount)),
-            },
+            _ => self.set_other(name, amount),
+        }
+    }
+
+    fn set_other(&mut self, name: &str, amount: i64) {
+        match self.other.binary_search_by(|(other, _)| other.as_str().cmp(name)) {
+            Ok(index) if amount == 0 => {
+                self.other.remove(index);
+            }
+            Ok(index) => self.other[index].1 = amount,
+            Err(_) if amount == 0 => {}
+            Err(index) => self.other.insert(index, (name.into(), amount)),
         }
     }
 
@@ -77,8 +85,11 @@ impl Resources {
 
     /// The least of each resource. One that any of them lacks is absent.
     pub fn lowest<'a>(mut all: impl Iterator<Item = &'a Self>) -> Self {
-        let first = all.next().cloned().unwrap_or_default();
-        all.fold(first, |lowest, next| lowest.iter().map(|(name, amount)| (name, amount.min(next.get(name)))).collect())
+        let mut lowest = all.next().cloned().unwrap_or_default();
+        for next in all {
+            lowest = lowest.iter().map(|(name, amount)| (name, amount.min(next.get(name)))).collect();
+        }
+        lowest
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -89,6 +100,7 @@ impl Resources {
         self.combine(other, i64::saturating_sub);
     }
 
+    /// Sets each amount to the greater of its own and `other`'s.
     pub fn raise_to(&mut self, other: &Self) {
         self.combine(other, i64::max);
     }
@@ -119,7 +131,9 @@ impl Resources {
 impl<S: AsRef<str>> FromIterator<(S, i64)> for Resources {
     fn from_iter<I: IntoIterator<Item = (S, i64)>>(amounts: I) -> Self {
         let mut resources = Self::default();
-        amounts.into_iter().for_each(|(name, amount)| resources.set(name.as_ref(), amount));
+        for (name, amount) in amounts {
+            resources.set(name.as_ref(), amount);
+        }
         resources
     }
 }

@@ -1,7 +1,9 @@
+//! An immutable view of the cluster, which is all that planning reads of it.
+
 use crate::{
-    Controller, CsiDriver, CsiNode, DaemonSet, Kind, LimitRange, Namespace, Node, ObjectKey, PersistentVolume,
-    PersistentVolumeClaim, Pod, PodDisruptionBudget, PriorityConfig, RuntimeClass, StorageCapacity, StorageClass, Str,
-    VolumeAttachment,
+    Controller, CsiDriver, CsiNode, DaemonSet, Kind, LimitRange, Namespace, Node, NodePods, Object, ObjectKey,
+    PersistentVolume, PersistentVolumeClaim, Pod, PodDisruptionBudget, PriorityConfig, RuntimeClass, StorageCapacity,
+    StorageClass, Str, VolumeAttachment, VolumePhase,
 };
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,19 +13,24 @@ pub type Table<K, V> = Arc<BTreeMap<K, Arc<V>>>;
 
 /// The cluster at one moment. A clone copies one pointer per table; the [`crate::Store`] copies
 /// a table's pointers when it first changes that table while a clone is alive.
+///
+/// Invariants: each pod is in exactly one of `bound_pods` and `unbound_pods`, and `bound_pods` has no empty entry.
+/// Each kind comes from a watch of its own, so an object may refer to one that is not here, as a pod to its node.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub nodes: Table<Str, Node>,
-    /// By node name. Finished pods are not kept, since they hold nothing.
-    pub bound_pods: Table<Str, crate::NodePods>,
+    /// By node name. Finished pods are not kept, since they use no resources.
+    pub bound_pods: Table<Str, NodePods>,
     pub unbound_pods: Table<ObjectKey, Pod>,
     pub namespaces: Table<Str, Namespace>,
     pub daemon_sets: Table<ObjectKey, DaemonSet>,
     pub controllers: BTreeMap<Kind, Table<ObjectKey, Controller>>,
     pub budgets: Table<ObjectKey, PodDisruptionBudget>,
     pub limit_ranges: Table<ObjectKey, LimitRange>,
+    /// The Services of type LoadBalancer or NodePort.
     pub load_balancers: Table<ObjectKey, ()>,
     pub runtime_classes: Table<Str, RuntimeClass>,
+    /// The priority expander's ConfigMaps.
     pub priority_configs: Table<ObjectKey, PriorityConfig>,
     pub claims: Table<ObjectKey, PersistentVolumeClaim>,
     pub volumes: Table<Str, PersistentVolume>,
@@ -39,18 +46,73 @@ impl Snapshot {
         self.bound_pods.get(node).map_or(&[], |pods| pods)
     }
 
-    /// The claim that holds a volume's data, if one does.
+    /// The claim that a volume is bound to, or is reserved for and will be bound to.
     pub fn claim_bound_to<'a>(&self, volume: &'a PersistentVolume) -> Option<&'a ObjectKey> {
-        let reference = volume.claim.as_ref()?;
-        // The phase can lag. A reservation ends in a binding too, even if the pod that it was for has gone.
-        let confirmed = |claim: &Arc<PersistentVolumeClaim>| {
-            reference.names(claim) && claim.volume.as_ref().is_none_or(|it| *it == volume.name)
-        };
-        (volume.phase == crate::VolumePhase::Bound || self.claims.get(&reference.key).is_some_and(confirmed))
-            .then_some(&reference.key)
+        let claim_ref = volume.claim.as_ref()?;
+        if volume.phase == VolumePhase::Bound {
+            return Some(&claim_ref.key);
+        }
+        // The phase is written last, so it can lag. And once `claimRef` is set, the PV controller completes the
+        // binding even if the pod that it was for has gone.
+        let claim = self.claims.get(&claim_ref.key)?;
+        let names_no_other_volume = claim.volume.as_ref().is_none_or(|name| *name == volume.name);
+        if claim_ref.names(claim) && names_no_other_volume { Some(&claim_ref.key) } else { None }
     }
 
+    /// Whether the volume's StorageClass allows its local data to be deleted with the node.
     pub fn is_disposable(&self, volume: &PersistentVolume) -> bool {
         self.storage_classes.get(&volume.class).is_some_and(|class| class.disposable)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.bound_pods.values().flat_map(|pods| pods.iter()).chain(self.unbound_pods.values())
+    }
+
+    /// A copy of every object that is not a pod, to save the snapshot or to fill another store.
+    pub fn objects_besides_pods(&self) -> impl Iterator<Item = Object> {
+        fn all<K, V: Clone>(table: &Table<K, V>, wrap: impl Fn(V) -> Object) -> impl Iterator<Item = Object> {
+            table.values().map(move |value| wrap((**value).clone()))
+        }
+        // Named one by one, so that a new table cannot be forgotten here.
+        let Self {
+            nodes,
+            bound_pods: _,
+            unbound_pods: _,
+            namespaces,
+            daemon_sets,
+            controllers,
+            budgets,
+            limit_ranges,
+            load_balancers,
+            runtime_classes,
+            priority_configs,
+            claims,
+            volumes,
+            storage_classes,
+            csi_nodes,
+            csi_drivers,
+            storage_capacities,
+            attachments,
+        } = self;
+        all(nodes, Object::Node)
+            .chain(all(namespaces, Object::Namespace))
+            .chain(all(daemon_sets, |daemon_set| Object::DaemonSet(Box::new(daemon_set))))
+            .chain(
+                controllers
+                    .iter()
+                    .flat_map(|(&kind, table)| all(table, move |controller| Object::Controller(kind, controller))),
+            )
+            .chain(all(budgets, Object::Budget))
+            .chain(all(limit_ranges, Object::LimitRange))
+            .chain(load_balancers.keys().cloned().map(Object::LoadBalancer))
+            .chain(all(runtime_classes, Object::RuntimeClass))
+            .chain(all(priority_configs, Object::PriorityConfig))
+            .chain(all(claims, Object::Claim))
+            .chain(all(volumes, Object::Volume))
+            .chain(all(storage_classes, Object::StorageClass))
+            .chain(all(csi_nodes, Object::CsiNode))
+            .chain(all(csi_drivers, Object::CsiDriver))
+            .chain(all(storage_capacities, Object::StorageCapacity))
+            .chain(all(attachments, Object::VolumeAttachment))
     }
 }

@@ -1,3 +1,5 @@
+//! PersistentVolumeClaims, PersistentVolumes, StorageClasses and the CSI objects.
+
 use crate::{LabelSelector, Labels, NodeSelector, ObjectKey, Str, keys};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -17,7 +19,7 @@ pub enum AccessMode {
     ReadWriteOncePod,
 }
 
-/// A volume as attach limits count it.
+/// Identifies a volume for a CSI driver's attach limit, which counts each one once per node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DiskId {
@@ -31,6 +33,7 @@ pub struct DiskId {
 pub struct ClaimSpec {
     /// `None` where the claim names no class, which admission replaces with the default.
     pub class: Option<Str>,
+    /// In bytes.
     pub size: i64,
     pub access_modes: Vec<AccessMode>,
     pub volume_mode: VolumeMode,
@@ -44,10 +47,15 @@ pub struct PersistentVolumeClaim {
     pub key: ObjectKey,
     pub uid: Str,
     pub spec: Arc<ClaimSpec>,
+    /// `spec.volumeName`.
     pub volume: Option<Str>,
+    /// It has the `pv.kubernetes.io/bind-completed` annotation.
     pub bind_completed: bool,
+    /// The `selected-node` annotation, by which the scheduler asks for a volume to be provisioned for that node.
     pub selected_node: Option<Str>,
+    /// Its phase is `Lost`.
     pub lost: bool,
+    /// It has a `deletionTimestamp`.
     pub deleting: bool,
     /// The uid of its controller, which for a generic ephemeral volume is the pod.
     pub owner_uid: Option<Str>,
@@ -70,6 +78,7 @@ pub enum VolumePhase {
     Released,
 }
 
+/// A PersistentVolume's `spec.claimRef`. The UID is empty where a volume is reserved by name alone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClaimRef {
@@ -78,12 +87,12 @@ pub struct ClaimRef {
 }
 
 impl ClaimRef {
+    /// Whether it refers to this claim, and not to an earlier one of the same name.
     pub fn names(&self, claim: &PersistentVolumeClaim) -> bool {
         self.key == claim.key && (self.uid.is_empty() || self.uid == claim.uid)
     }
 }
 
-/// A PersistentVolume.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PersistentVolume {
@@ -91,21 +100,24 @@ pub struct PersistentVolume {
     pub uid: Str,
     pub labels: Labels,
     pub class: Str,
+    /// In bytes.
     pub size: i64,
     pub access_modes: Vec<AccessMode>,
     pub volume_mode: VolumeMode,
     pub attributes_class: Str,
+    /// `spec.nodeAffinity.required`.
     pub affinity: Option<Arc<NodeSelector>>,
     pub claim: Option<ClaimRef>,
     pub phase: VolumePhase,
+    /// It has a `deletionTimestamp`.
     pub deleting: bool,
     /// Set for CSI volumes, and for in-tree ones that count against a CSI driver.
     pub disk: Option<DiskId>,
-    #[serde(deserialize_with = "InTreePlugin::read")]
+    #[serde(deserialize_with = "InTreePlugin::deserialize_by_name")]
     pub in_tree: Option<&'static InTreePlugin>,
 }
 
-/// An in-tree volume plugin whose work a CSI driver has taken over.
+/// An in-tree volume plugin that has been migrated to a CSI driver.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct InTreePlugin {
     pub name: &'static str,
@@ -135,7 +147,9 @@ impl InTreePlugin {
         zone_key: Some("topology.cinder.csi.openstack.org/zone"),
     };
 
-    fn read<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<&'static Self>, D::Error> {
+    fn deserialize_by_name<'de, D: serde::Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<&'static Self>, D::Error> {
         Ok(Option::<Str>::deserialize(deserializer)?.and_then(|name| Self::named(&name)))
     }
 
@@ -149,29 +163,32 @@ impl InTreePlugin {
 pub struct StorageClass {
     pub name: Str,
     pub provisioner: Str,
+    /// `volumeBindingMode` is `WaitForFirstConsumer`.
     pub waits_for_consumer: bool,
     pub allowed_topologies: Option<NodeSelector>,
     pub is_default: bool,
-    /// Its owner has declared that local data of this class may be lost.
+    /// The `bellows.dev/disposable-data` annotation: local volumes of this class may be deleted with their node.
     pub disposable: bool,
 }
 
 impl StorageClass {
+    /// Whether its volumes are created beforehand, and not by a provisioner on demand.
     pub fn is_static(&self) -> bool {
         self.provisioner == keys::NO_PROVISIONER
     }
 
-    /// The provisioner, or the CSI driver that stands in for it.
+    /// The provisioner, or the CSI driver that an in-tree provisioner has been migrated to.
     pub fn driver(&self) -> Str {
         InTreePlugin::named(&self.provisioner).map_or_else(|| self.provisioner.clone(), |plugin| plugin.driver.into())
     }
 }
 
-/// A CSI driver as one node runs it.
+/// One entry of a CSINode's `spec.drivers`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeDriver {
     pub name: Str,
+    /// `allocatable.count`. `None` means no limit.
     pub attach_limit: Option<u32>,
     pub topology_keys: Vec<Str>,
 }
@@ -181,8 +198,9 @@ pub struct NodeDriver {
 pub struct CsiNode {
     pub name: Str,
     pub drivers: Vec<NodeDriver>,
-    /// What the drivers call this node.
+    /// Each driver's `nodeID` for this node.
     pub node_ids: Vec<Str>,
+    /// The in-tree plugins that this node has migrated to CSI.
     pub migrated_plugins: Vec<Str>,
 }
 
@@ -196,6 +214,7 @@ impl CsiNode {
 #[serde(rename_all = "camelCase")]
 pub struct CsiDriver {
     pub name: Str,
+    /// `spec.storageCapacity`: the scheduler checks CSIStorageCapacity objects for this driver.
     pub tracks_capacity: bool,
 }
 
@@ -207,6 +226,7 @@ pub struct StorageCapacity {
     pub class: Str,
     /// `None` selects no node.
     pub topology: Option<LabelSelector>,
+    /// `maximumVolumeSize`, or else `capacity`, in bytes.
     pub largest_volume: i64,
 }
 

@@ -1,18 +1,23 @@
+//! The mutable copy of the cluster that watch events are applied to, and from which snapshots are taken.
+
 use crate::{ClaimSpec, Kind, NodeSelector, Object, ObjectKey, Phase, Pod, PodShape, Snapshot, Str, Table};
 use rustc_hash::FxHashSet;
 use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-/// The one mutable copy of the cluster. It shares equal values and keeps the indexes current.
+/// Holds the cluster's objects, with equal values interned so that the pods of one template share their memory.
+///
+/// Invariant: `pods` has exactly the pods that `snapshot` has in `bound_pods` and `unbound_pods`, as the same `Arc`s.
 #[derive(Debug, Default)]
 pub struct Store {
     snapshot: Snapshot,
-    pods: FxHashSet<ByKey>,
-    shapes: Pool<PodShape>,
-    labels: Pool<[(Str, Str)]>,
-    claim_specs: Pool<ClaimSpec>,
-    affinities: Pool<NodeSelector>,
+    /// Finds a pod by key, since `bound_pods` is indexed by node.
+    pods: FxHashSet<PodByKey>,
+    shapes: Interner<PodShape>,
+    labels: Interner<[(Str, Str)]>,
+    claim_specs: Interner<ClaimSpec>,
+    affinities: Interner<NodeSelector>,
 }
 
 impl Store {
@@ -30,28 +35,32 @@ impl Store {
         match object {
             Object::Pod(pod) => self.apply_pod(pod),
             Object::Claim(mut claim) => {
-                self.claim_specs.share(&mut claim.spec);
+                self.claim_specs.intern(&mut claim.spec);
                 put(&mut tables.claims, claim.key.clone(), claim);
             }
             Object::Volume(mut volume) => {
-                self.labels.share(&mut volume.labels.0);
-                volume.affinity.iter_mut().for_each(|affinity| self.affinities.share(affinity));
+                self.labels.intern(&mut volume.labels.0);
+                if let Some(affinity) = &mut volume.affinity {
+                    self.affinities.intern(affinity);
+                }
                 put(&mut tables.volumes, volume.name.clone(), volume);
             }
-            Object::Node(it) => put(&mut tables.nodes, it.name.clone(), it),
-            Object::Namespace(it) => put(&mut tables.namespaces, it.name.clone(), it),
-            Object::PriorityConfig(it) => put(&mut tables.priority_configs, it.key.clone(), it),
-            Object::LimitRange(it) => put(&mut tables.limit_ranges, it.key.clone(), it),
+            Object::Node(node) => put(&mut tables.nodes, node.name.clone(), node),
+            Object::Namespace(namespace) => put(&mut tables.namespaces, namespace.name.clone(), namespace),
+            Object::PriorityConfig(config) => put(&mut tables.priority_configs, config.key.clone(), config),
+            Object::LimitRange(range) => put(&mut tables.limit_ranges, range.key.clone(), range),
             Object::LoadBalancer(key) => put(&mut tables.load_balancers, key, ()),
-            Object::DaemonSet(it) => put(&mut tables.daemon_sets, it.pod.key.clone(), *it),
-            Object::Controller(kind, it) => put(tables.controllers.entry(kind).or_default(), it.key.clone(), it),
-            Object::Budget(it) => put(&mut tables.budgets, it.key.clone(), it),
-            Object::RuntimeClass(it) => put(&mut tables.runtime_classes, it.name.clone(), it),
-            Object::StorageClass(it) => put(&mut tables.storage_classes, it.name.clone(), it),
-            Object::CsiNode(it) => put(&mut tables.csi_nodes, it.name.clone(), it),
-            Object::CsiDriver(it) => put(&mut tables.csi_drivers, it.name.clone(), it),
-            Object::StorageCapacity(it) => put(&mut tables.storage_capacities, it.key.clone(), it),
-            Object::VolumeAttachment(it) => put(&mut tables.attachments, it.name.clone(), it),
+            Object::DaemonSet(daemon_set) => put(&mut tables.daemon_sets, daemon_set.pod.key.clone(), *daemon_set),
+            Object::Controller(kind, controller) => {
+                put(tables.controllers.entry(kind).or_default(), controller.key.clone(), controller)
+            }
+            Object::Budget(budget) => put(&mut tables.budgets, budget.key.clone(), budget),
+            Object::RuntimeClass(class) => put(&mut tables.runtime_classes, class.name.clone(), class),
+            Object::StorageClass(class) => put(&mut tables.storage_classes, class.name.clone(), class),
+            Object::CsiNode(csi_node) => put(&mut tables.csi_nodes, csi_node.name.clone(), csi_node),
+            Object::CsiDriver(driver) => put(&mut tables.csi_drivers, driver.name.clone(), driver),
+            Object::StorageCapacity(capacity) => put(&mut tables.storage_capacities, capacity.key.clone(), capacity),
+            Object::VolumeAttachment(attachment) => put(&mut tables.attachments, attachment.name.clone(), attachment),
         }
     }
 
@@ -62,13 +71,15 @@ impl Store {
         }
     }
 
-    /// Removes the objects of a kind that `keep` refuses, as the end of a relist must.
+    /// Removes the objects of a kind for which `keep` is false. That is how deletions show after a relist.
     pub fn retain(&mut self, kind: Kind, keep: impl Fn(&ObjectKey) -> bool) {
         let gone = match self.table(kind) {
             Some(table) => table.keys_except(&keep),
             None => self.pods.iter().map(|pod| &pod.0.key).filter(|key| !keep(key)).cloned().collect(),
         };
-        gone.iter().for_each(|key| self.remove(kind, key));
+        for key in &gone {
+            self.remove(kind, key);
+        }
     }
 
     /// `None` for pods, which are spread over several tables.
@@ -105,25 +116,29 @@ impl Store {
         if pod.phase == Phase::Finished {
             return;
         }
-        self.shapes.share(&mut pod.shape);
-        self.labels.share(&mut pod.labels.0);
-        if let Some((shared_name, _)) = pod.node.as_ref().and_then(|node| self.snapshot.bound_pods.get_key_value(node))
+        self.shapes.intern(&mut pod.shape);
+        self.labels.intern(&mut pod.labels.0);
+        // A long node name is on the heap, so the pods of a node share one copy.
+        if let Some(node) = &mut pod.node
+            && let Some((shared_name, _)) = self.snapshot.bound_pods.get_key_value(node)
         {
-            pod.node = Some(shared_name.clone());
+            *node = shared_name.clone();
         }
         let pod = Arc::new(pod);
-        self.pods.insert(ByKey(pod.clone()));
+        self.pods.insert(PodByKey(pod.clone()));
         match &pod.node {
             Some(node) => {
-                Arc::make_mut(Arc::make_mut(&mut self.snapshot.bound_pods).entry(node.clone()).or_default())
-                    .insert(pod);
+                let node_pods = Arc::make_mut(&mut self.snapshot.bound_pods).entry(node.clone()).or_default();
+                Arc::make_mut(node_pods).insert(pod);
             }
-            None => drop(Arc::make_mut(&mut self.snapshot.unbound_pods).insert(pod.key.clone(), pod)),
+            None => {
+                Arc::make_mut(&mut self.snapshot.unbound_pods).insert(pod.key.clone(), pod);
+            }
         }
     }
 
     fn remove_pod(&mut self, key: &ObjectKey) {
-        let Some(ByKey(pod)) = self.pods.take(key) else { return };
+        let Some(PodByKey(pod)) = self.pods.take(key) else { return };
         let Some(node) = &pod.node else { return self.snapshot.unbound_pods.remove_key(key) };
         let by_node = Arc::make_mut(&mut self.snapshot.bound_pods);
         if let Some(pods) = by_node.get_mut(node) {
@@ -135,13 +150,29 @@ impl Store {
     }
 }
 
-/// Leaves the table shared when nothing that Bellows reads has changed, as after a heartbeat.
+/// A copy that lets changes be tried without touching the original.
+impl From<&Snapshot> for Store {
+    fn from(snapshot: &Snapshot) -> Self {
+        let mut store = Self::default();
+        for object in snapshot.objects_besides_pods() {
+            store.apply(object);
+        }
+        for pod in snapshot.pods() {
+            store.apply(Object::Pod(Pod::clone(pod)));
+        }
+        store
+    }
+}
+
+/// Inserts or replaces a value. If nothing that Bellows reads has changed, as after a node's heartbeat, the table is
+/// not copied and stays shared with earlier snapshots.
 fn put<K: Ord + Clone, V: PartialEq>(table: &mut Table<K, V>, key: K, value: V) {
     if table.get(&key).is_none_or(|known| **known != value) {
         Arc::make_mut(table).insert(key, Arc::new(value));
     }
 }
 
+/// Tables of cluster-scoped kinds are keyed by name, and the others by namespace and name.
 trait TableKey: Ord + Clone {
     fn of(key: &ObjectKey) -> &Self;
     fn to_object_key(&self) -> ObjectKey;
@@ -167,6 +198,7 @@ impl TableKey for ObjectKey {
     }
 }
 
+/// Lets objects be removed from a table whatever its key and value types.
 trait AnyTable {
     fn remove_key(&mut self, key: &ObjectKey);
     fn keys_except(&self, keep: &dyn Fn(&ObjectKey) -> bool) -> Vec<ObjectKey>;
@@ -186,51 +218,55 @@ impl<K: TableKey, V> AnyTable for Table<K, V> {
 
 /// Lets a set of pods be searched by key without a second copy of the keys.
 #[derive(Debug)]
-struct ByKey(Arc<Pod>);
+struct PodByKey(Arc<Pod>);
 
-impl Borrow<ObjectKey> for ByKey {
+impl Borrow<ObjectKey> for PodByKey {
     fn borrow(&self) -> &ObjectKey {
         &self.0.key
     }
 }
 
-impl Hash for ByKey {
+impl Hash for PodByKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.0.key.hash(state);
     }
 }
 
-impl PartialEq for ByKey {
+impl PartialEq for PodByKey {
     fn eq(&self, other: &Self) -> bool {
         self.0.key == other.0.key
     }
 }
 
-impl Eq for ByKey {}
+impl Eq for PodByKey {}
+
+/// Keeps a small interner from being swept at nearly every insertion.
+const MIN_INSERTIONS_PER_SWEEP: usize = 64;
 
 /// Makes equal values share one allocation.
 #[derive(Debug)]
-struct Pool<T: ?Sized> {
+struct Interner<T: ?Sized> {
     values: FxHashSet<Arc<T>>,
-    /// Unused values are dropped whenever the pool has doubled, so churn cannot grow it.
+    /// The size at which unused values are next dropped. That is each time the set has doubled, so a sweep costs
+    /// constant time per insertion and churn cannot grow the set without bound.
     sweep_at: usize,
 }
 
-impl<T: ?Sized> Default for Pool<T> {
+impl<T: ?Sized> Default for Interner<T> {
     fn default() -> Self {
         Self { values: FxHashSet::default(), sweep_at: 0 }
     }
 }
 
-impl<T: ?Sized + Eq + Hash> Pool<T> {
-    fn share(&mut self, value: &mut Arc<T>) {
+impl<T: ?Sized + Eq + Hash> Interner<T> {
+    fn intern(&mut self, value: &mut Arc<T>) {
         if let Some(shared) = self.values.get(&**value) {
             *value = shared.clone();
             return;
         }
         if self.values.len() >= self.sweep_at {
             self.values.retain(|value| Arc::strong_count(value) > 1);
-            self.sweep_at = self.values.len() * 2 + 64;
+            self.sweep_at = self.values.len() * 2 + MIN_INSERTIONS_PER_SWEEP;
         }
         self.values.insert(value.clone());
     }

@@ -1,3 +1,5 @@
+//! Taints and tolerations.
+
 use crate::Str;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -18,9 +20,12 @@ pub struct Taint {
 
 impl Effect {
     pub fn named(name: &str) -> Option<Self> {
-        [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute]
-            .into_iter()
-            .find(|effect| format!("{effect:?}") == name)
+        match name {
+            "NoSchedule" => Some(Self::NoSchedule),
+            "PreferNoSchedule" => Some(Self::PreferNoSchedule),
+            "NoExecute" => Some(Self::NoExecute),
+            _ => None,
+        }
     }
 }
 
@@ -42,7 +47,7 @@ impl fmt::Display for Taint {
     }
 }
 
-/// An absent part matches anything.
+/// A field that is `None` matches anything, so `value` is `None` for the operator `Exists`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Toleration {

@@ -1,7 +1,9 @@
+//! Node templates: what a new node of a group will have.
+
 use crate::{AccessMode, Labels, NodeDriver, PersistentVolume, Resources, Str, Taint, VolumeMode, VolumePhase, keys};
 use serde::{Deserialize, Serialize};
 
-/// What a group's new nodes will be like. `None` means unknown, and is learned from members.
+/// What a group's new nodes will be like. `None` means unknown, and is learned from the group's nodes.
 ///
 /// Its JSON form is stored in the cluster, so a new field must be optional and left out when unset.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,27 +23,26 @@ pub struct NodeTemplate {
     pub local_volumes: Option<Vec<LocalVolumes>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_capacity: Option<Vec<ClassCapacity>>,
-    /// Changes whenever the provider's own description of the machine does, which voids what was learned.
+    /// Changes whenever the provider's definition of the instances does, such as a launch template. What was
+    /// learned under another revision is then discarded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<Str>,
 }
 
 impl NodeTemplate {
-    /// Takes over what `other` says: amounts, labels and taints one by one, and each list of storage whole.
+    /// Overrides this template with all that `other` sets: amounts, labels and taints one by one, and each of the
+    /// three storage lists as a whole.
     pub fn overlay(&mut self, other: &Self) {
-        for (own, given) in [(&mut self.allocatable, &other.allocatable), (&mut self.capacity, &other.capacity)] {
-            given
-                .iter()
-                .flat_map(Resources::iter)
-                .for_each(|(name, amount)| own.get_or_insert_default().set(name, amount));
-        }
+        overlay_amounts(&mut self.allocatable, other.allocatable.as_ref());
+        overlay_amounts(&mut self.capacity, other.capacity.as_ref());
         self.labels = self.labels.with(other.labels.iter().cloned());
-        self.taints.retain(|own| !other.taints.iter().any(|it| it.key == own.key && it.effect == own.effect));
+        self.taints.retain(|own| !other.taints.iter().any(|taint| taint.key == own.key && taint.effect == own.effect));
         self.taints.extend_from_slice(&other.taints);
         self.csi_drivers = other.csi_drivers.clone().or(self.csi_drivers.take());
         self.local_volumes = other.local_volumes.clone().or(self.local_volumes.take());
         self.storage_capacity = other.storage_capacity.clone().or(self.storage_capacity.take());
     }
+
     /// The labels that a new node has before any CSI driver registers, its hostname aside.
     pub fn node_labels(&self, zone: Option<&Str>) -> Labels {
         let defaults = [(keys::OS, "linux"), (keys::ARCH, "amd64")].map(|(key, value)| (key.into(), value.into()));
@@ -53,6 +54,7 @@ impl NodeTemplate {
         self.csi_drivers.as_deref().unwrap_or_default()
     }
 
+    /// Its local volumes. Like `drivers` and `capacities`, this is empty where they are unknown.
     pub fn disks(&self) -> &[LocalVolumes] {
         self.local_volumes.as_deref().unwrap_or_default()
     }
@@ -62,7 +64,14 @@ impl NodeTemplate {
     }
 }
 
-/// Equal PersistentVolumes that a static provisioner publishes on each node.
+fn overlay_amounts(own: &mut Option<Resources>, overrides: Option<&Resources>) {
+    let Some(overrides) = overrides else { return };
+    for (name, amount) in overrides.iter() {
+        own.get_or_insert_default().set(name, amount);
+    }
+}
+
+/// Identical local PersistentVolumes that a static provisioner publishes on each node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LocalVolumes {
@@ -89,7 +98,7 @@ impl LocalVolumes {
     }
 }
 
-/// The largest volume of a class that a driver can carve from a node's own disks.
+/// The largest volume of a class that a CSI driver can provision from a node's own disks, in bytes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClassCapacity {

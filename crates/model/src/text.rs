@@ -17,10 +17,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// FNV-1a over a value's JSON, since a stored digest must come out the same in every release.
 pub fn digest(value: &impl serde::Serialize) -> String {
-    let json = serde_json::to_vec(value).unwrap_or_default();
-    let hash = json
-        .iter()
-        .fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3));
+    const FNV_OFFSET_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
+    const FNV_PRIME: u64 = 0x100_0000_01b3;
+    let mut hash = FNV_OFFSET_BASIS;
+    for byte in serde_json::to_vec(value).unwrap_or_default() {
+        hash = (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME);
+    }
     format!("{hash:016x}")
 }
 
@@ -52,7 +54,11 @@ pub fn some_of<T: std::fmt::Display>(names: &[T], most: usize) -> String {
 
 /// An hourly price, in whatever currency the provider uses: `0.38/h`, `0.0104/h`.
 pub fn hourly(price: f64) -> String {
-    let text = if price.abs() < 1.0 { format!("{price:.4}") } else { format!("{price:.2}00") };
+    if price.abs() >= 1.0 {
+        return format!("{price:.2}/h");
+    }
+    // Small prices get up to two more decimals, unless those are zeros.
+    let text = format!("{price:.4}");
     format!("{}/h", text.strip_suffix("00").or(text.strip_suffix('0')).unwrap_or(&text))
 }
 
@@ -60,7 +66,8 @@ pub fn hourly(price: f64) -> String {
 pub fn duration(span: std::time::Duration) -> String {
     let seconds = span.as_secs();
     let parts = [(seconds / 3600, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
-    let text: String = parts.iter().filter(|(n, _)| *n > 0).map(|(n, unit)| format!("{n}{unit}")).collect();
+    let text: String =
+        parts.iter().filter(|(amount, _)| *amount > 0).map(|(amount, unit)| format!("{amount}{unit}")).collect();
     if text.is_empty() { "0s".into() } else { text }
 }
 
@@ -71,8 +78,12 @@ pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
     if rest.is_empty() {
         return Err(invalid());
     }
+    // Zero is the only number that needs no unit.
+    if text == "0" {
+        return Ok(std::time::Duration::ZERO);
+    }
     let mut nanos = 0.0;
-    while !rest.is_empty() && text != "0" {
+    while !rest.is_empty() {
         let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
         let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c)).ok_or_else(invalid)?);
         let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));

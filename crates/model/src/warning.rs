@@ -74,10 +74,10 @@ impl fmt::Display for Warning {
                 write!(f, "node {node} is claimed by both {first} and {second}")
             }
             Self::ImpairedZone { zone, cause } => {
-                write!(f, "zone {zone} is impaired: {cause}; it does not grow, and no ready node is removed")
+                write!(f, "zone {zone} is impaired: {cause}; no node is launched in it, and no ready node is removed")
             }
             Self::TemplateMismatch { group, mismatch } => {
-                write!(f, "{mismatch}, so group {group} is not grown for pods that this would fail")
+                write!(f, "{mismatch}, so group {group} is not scaled up for pods that this would fail")
             }
             Self::UnknownMachineTypeSize { machine_type } => {
                 write!(

@@ -1,4 +1,4 @@
-//! How a plan for a supposed cluster differs from the plan for the cluster as it is.
+//! How a plan for a hypothetical cluster differs from the plan for the cluster as it is.
 
 use crate::{ObjectKey, Str};
 use serde::Serialize;
@@ -6,13 +6,14 @@ use serde::Serialize;
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WhatIf {
-    /// What was supposed, in words.
+    /// The hypothetical changes, in words.
     pub changes: Vec<String>,
-    /// How many more nodes there are once this plan is carried out than once the other is.
+    /// How many more nodes the cluster ends up with than under the plan without the changes.
     pub nodes: i64,
     /// `None` if a group that differs has no price.
     pub price_per_hour: Option<f64>,
     pub groups: Vec<GroupDifference>,
+    /// The nodes that the changes assume to have failed.
     pub lost_nodes: Vec<Str>,
     pub stranded_pods: Vec<StrandedPod>,
     pub stranded_volumes: Vec<StrandedVolume>,
@@ -23,10 +24,13 @@ pub struct WhatIf {
 pub struct GroupDifference {
     /// `None` for lost nodes that were in no group.
     pub node_group: Option<Str>,
-    /// Further nodes bought, less further nodes removed, less those lost.
+    /// `bought - removed - lost`.
     pub nodes: i64,
+    /// How many more nodes are launched than without the changes.
     pub bought: i64,
+    /// How many more nodes are scaled down than without the changes.
     pub removed: i64,
+    /// How many of the group's nodes are assumed to have failed.
     pub lost: i64,
     pub price_per_hour: Option<f64>,
 }
@@ -50,13 +54,16 @@ impl WhatIf {
     pub fn summary(&self) -> String {
         use crate::text::{count, hourly};
         let nodes = format!("{:+} node{}", self.nodes, if self.nodes.abs() == 1 { "" } else { "s" });
-        let price =
-            self.price_per_hour.map(|price| format!(", {}{}", if price < 0.0 { "" } else { "+" }, hourly(price)));
+        let price = match self.price_per_hour {
+            Some(price) if price < 0.0 => format!(", {}", hourly(price)),
+            Some(price) => format!(", +{}", hourly(price)),
+            None => String::new(),
+        };
         let outcome = match (self.stranded_pods.len(), self.stranded_volumes.len()) {
             (0, 0) => "no pod is stranded".into(),
             (pods, 0) => format!("{} could not run", count(pods, "pod")),
             (pods, volumes) => format!("{} could not run, {} stranded", count(pods, "pod"), count(volumes, "volume")),
         };
-        format!("{nodes}{}; {outcome}", price.unwrap_or_default())
+        format!("{nodes}{price}; {outcome}")
     }
 }

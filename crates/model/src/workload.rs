@@ -1,4 +1,4 @@
-//! Objects that make pods, shape them or protect them.
+//! Workload controllers, PodDisruptionBudgets, and the other objects that bear on pods.
 
 use crate::{LabelSelector, Labels, ObjectKey, Pod, RequestSpec, ResourceList, Resources, Str};
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ pub struct Namespace {
 pub struct DaemonSet {
     /// A pod as the controller would submit it, under the DaemonSet's own name.
     pub pod: Pod,
-    /// Kept apart so that what admission adds can be added.
+    /// The requests per container, so that LimitRange defaults and RuntimeClass overhead can be applied as admission would.
     pub requests: RequestSpec,
     pub runtime_class: Option<Str>,
 }
@@ -28,15 +28,16 @@ pub struct Controller {
     pub replicas: Option<u32>,
 }
 
-/// A PodDisruptionBudget.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodDisruptionBudget {
     pub key: ObjectKey,
     /// `None` selects no pod.
     pub selector: Option<LabelSelector>,
+    /// `status.disruptionsAllowed`, or zero while the status is older than the spec.
     pub disruptions_allowed: u32,
-    /// Whether the Eviction API lets a pod that is not Ready go without counting it.
+    /// Whether the Eviction API evicts a pod that is not Ready without counting it: `unhealthyPodEvictionPolicy` is
+    /// `AlwaysAllow`, or the budget has all the healthy pods that it needs.
     pub waives_unhealthy: bool,
 }
 
@@ -44,6 +45,7 @@ pub struct PodDisruptionBudget {
 #[serde(rename_all = "camelCase")]
 pub struct LimitRange {
     pub key: ObjectKey,
+    /// What a container requests of each resource that it does not name.
     pub default_requests: ResourceList,
 }
 
@@ -59,5 +61,6 @@ pub struct RuntimeClass {
 #[serde(rename_all = "camelCase")]
 pub struct PriorityConfig {
     pub key: ObjectKey,
+    /// The YAML under its `priorities` key.
     pub priorities: Option<String>,
 }

@@ -1,21 +1,25 @@
+//! The pods bound to one node, and totals over them.
+
 use crate::{Pod, PodRole, Resources};
 use std::sync::{Arc, OnceLock};
 
-/// The pods of one node, sorted by key.
+/// Invariants: `pods` is sorted by key, and `summary` is either unset or true of `pods`.
 #[derive(Clone, Debug, Default)]
 pub struct NodePods {
     pods: Vec<Arc<Pod>>,
-    /// Worked out when first asked for, so a round reads the pods only of nodes that have changed.
+    /// Computed on first use, so that a planning round visits the pods only of nodes that have changed.
     summary: OnceLock<NodePodsSummary>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct NodePodsSummary {
+    /// The sum over all the pods.
     pub requests: Resources,
-    /// Its DaemonSet and mirror pods.
+    /// The DaemonSet and mirror pods.
     pub agents: Vec<Arc<Pod>>,
-    /// Of the other pods, if there are any.
+    /// The lowest priority among the pods that are neither. `None` if there are no such pods.
     pub lowest_priority: Option<i32>,
+    /// Whether any pod has a `deletionTimestamp`.
     pub has_terminating: bool,
 }
 
@@ -27,7 +31,8 @@ impl NodePods {
                 summary.requests.add(&pod.shape.requests);
                 summary.has_terminating |= pod.deletion.is_some();
                 if pod.shape.role == PodRole::Workload {
-                    summary.lowest_priority = Some(pod.shape.priority.min(summary.lowest_priority.unwrap_or(i32::MAX)));
+                    let lowest = summary.lowest_priority.unwrap_or(i32::MAX);
+                    summary.lowest_priority = Some(lowest.min(pod.shape.priority));
                 } else {
                     summary.agents.push(pod.clone());
                 }
