@@ -48,6 +48,11 @@ pub type Similarity = crate::BalanceOptions;
 pub use crate::validate_removal as inspect;
 
 impl Estimate {
+    #[deprecated(note = "renamed to `upcoming_and_starting`")]
+    pub fn on_their_way(&self) -> std::collections::BTreeMap<bellows_model::Str, u32> {
+        self.upcoming_and_starting()
+    }
+
     #[deprecated(note = "renamed to `plan_scale_down`")]
     pub fn shrink(self, unneeded: &UnneededNodes) -> PlanningOutput {
         self.plan_scale_down(unneeded)

@@ -6,6 +6,7 @@ use crate::groups::{
 };
 use crate::input::PlanningMode;
 use crate::lifecycle::{GroupInstances, InstanceJoin, Membership, NodeFacts, NodePhase, NodeState};
+use crate::up::FutureNodes;
 use crate::{Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, per_node_keys};
 use bellows_model::{CsiNode, InstanceState, Node, Snapshot, Str, Taint, Timestamp, Warning, keys};
@@ -42,8 +43,8 @@ impl ExistingNode {
 
 /// What one round plans with.
 ///
-/// Invariants: only `sim` and `warnings` change once it is set up. The simulation's first nodes are `existing_nodes`,
-/// in order, and those that are being drained or deleted have the deletion taint there.
+/// Invariants: only `sim`, `future_nodes` and `warnings` change once it is set up. The simulation's first nodes are
+/// `existing_nodes`, in order, and those that are being drained or deleted have the deletion taint there.
 #[derive(Debug)]
 pub(crate) struct PlanningContext {
     pub sim: Simulation,
@@ -52,6 +53,8 @@ pub(crate) struct PlanningContext {
     pub options: Arc<Options>,
     pub now: Timestamp,
     pub mode: PlanningMode,
+    /// For the random expander.
+    pub seed: u64,
     /// Indexed by `GroupId`: the input's groups in order, then those that could be autoprovisioned.
     pub groups: Vec<Group>,
     /// At least one for each group, in the order of `groups`.
@@ -59,6 +62,8 @@ pub(crate) struct PlanningContext {
     /// Indexed by [`NodeId`].
     pub existing_nodes: Vec<ExistingNode>,
     pub node_ids: FxHashMap<Str, NodeId>,
+    /// The upcoming and planned nodes that scale-up has added to the simulation.
+    pub future_nodes: FutureNodes,
     /// Every instance and Node.
     pub node_states: Vec<NodeState>,
     /// The first by name, if there are several.
@@ -142,6 +147,8 @@ impl PlanningContext {
             options,
             now: input.now,
             mode,
+            seed: input.seed,
+            future_nodes: FutureNodes::default(),
             groups,
             template_nodes,
             node_ids: existing_nodes.iter().map(|existing| (existing.node.name.clone(), existing.id)).collect(),

@@ -35,4 +35,4 @@ pub use lifecycle::{JoinedInstance, NodePhase, NodeState};
 pub use options::*;
 pub use remedies::Suggestion;
 pub use status::{ClusterStatus, NodeCounts, NodeGroupStatus};
-pub use up::{Estimate, LaunchAssignment, Nomination, estimate};
+pub use up::{Estimate, LaunchAssignment, Nomination, Replacement, estimate};

@@ -123,7 +123,7 @@ impl ScaleUpEstimator {
                 });
             }
         }
-        self.brake.note_arrivals(&estimate.on_their_way());
+        self.brake.note_arrivals(&estimate.upcoming_and_starting());
         self.starting = std::mem::take(&mut estimate.starting);
         // Where nothing is bought, the next plan should stand on its own.
         if self.env.settings.mode == Mode::Act {

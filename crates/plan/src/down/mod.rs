@@ -88,7 +88,18 @@ impl Estimate {
 
     /// Also returns the cluster as the plan leaves it, to put questions to.
     pub fn plan_scale_down_with_diagnostics(self, seniority: &UnneededNodes) -> (PlanningOutput, Diagnostics) {
-        let Self { mut context, scale_up, unschedulable, bindings, in_flight, waiting, order, census, .. } = self;
+        let Self {
+            mut context,
+            scale_up,
+            unschedulable,
+            bindings,
+            in_flight,
+            waiting,
+            order,
+            census,
+            limits_reached,
+            ..
+        } = self;
         let (candidates, mut stays) = candidates::survey(&context, &bindings, seniority);
         let mut mover = Mover::new(&mut context, &candidates);
         mover.remove_all_that_can_go();
@@ -148,6 +159,7 @@ impl Estimate {
                 scale_down,
                 kept: kept.collect(),
                 delete_groups,
+                limits_reached,
                 warnings: warnings.iter().map(Warning::to_string).collect(),
                 typed_warnings: warnings,
                 ..Plan::default()
@@ -160,7 +172,7 @@ impl Estimate {
                 &outcome.removed.iter().map(|(index, _)| *index).collect(),
             ),
             census,
-            order: [keys(&order[0]), keys(&order[1]), keys(&outcome.order)],
+            order: [keys(&order.before_scale_up), keys(&order.after_scale_up), keys(&outcome.order)],
         };
         decision.plan.prices = prices::of(&decision.plan, &context);
         (decision, Diagnostics { context, bindings })

@@ -1,11 +1,11 @@
-//! Which groups count as similar, by upstream's test.
+//! Which node groups count as similar for `--balance-similar-node-groups`, by upstream's test.
 
 use crate::BalanceOptions;
 use crate::context::PlanningContext;
 use crate::groups::{GroupId, TemplateNodeInfo};
-use bellows_model::{MEMORY, Resources, Str, keys};
+use bellows_model::{CPU, EPHEMERAL_STORAGE, MEMORY, Resources, Str, keys};
 
-/// Labels that differ between like groups for reasons that do not matter to pods.
+/// Labels that differ between similar groups for reasons that do not matter to pods.
 const IGNORED_LABELS: [&str; 12] = [
     keys::HOSTNAME,
     keys::NODE_GROUP,
@@ -21,62 +21,76 @@ const IGNORED_LABELS: [&str; 12] = [
     "topology.k8s.aws/zone-id",
 ];
 
-/// For each group, the others that are like it. Without balancing there are none.
+/// The template that stands for a group in the comparison.
+struct Sample<'a> {
+    template: &'a TemplateNodeInfo,
+    compared_labels: Vec<&'a (Str, Str)>,
+}
+
+/// For each group, the others that are similar to it. Without balancing there are none.
 pub(super) fn similar_groups(context: &PlanningContext) -> Vec<Vec<GroupId>> {
     let mut similar = vec![Vec::new(); context.groups.len()];
-    let Some(rules) = &context.options.balance else { return similar };
-    let samples = context.template_nodes.chunk_by(|a, b| a.group == b.group).map(|of_group| &of_group[0]);
-    let samples: Vec<_> = samples.map(|template_node| (template_node, telling_labels(template_node, rules))).collect();
-    for (a, a_labels) in &samples {
-        let is_alike = |(b, b_labels): &&(&TemplateNodeInfo, Vec<_>)| {
-            let by_label = !rules.labels.is_empty();
-            a.group != b.group
-                && a_labels == b_labels
-                && if by_label {
-                    rules.labels.iter().all(|key| a.node_spec.node.labels.get(key).is_some())
-                } else {
-                    are_of_a_size(a, b, rules)
-                }
-        };
-        similar[a.group] = samples.iter().filter(is_alike).map(|(b, _)| b.group).collect();
+    let Some(options) = &context.options.balance else { return similar };
+    let mut samples = Vec::new();
+    for templates_of_group in context.template_nodes.chunk_by(|a, b| a.group == b.group) {
+        let template = &templates_of_group[0];
+        samples.push(Sample { template, compared_labels: compared_labels(template, options) });
+    }
+    for sample in &samples {
+        for other in &samples {
+            if sample.template.group != other.template.group && are_similar(sample, other, options) {
+                similar[sample.template.group].push(other.template.group);
+            }
+        }
     }
     similar
 }
 
-fn telling_labels<'a>(template_node: &'a TemplateNodeInfo, rules: &BalanceOptions) -> Vec<&'a (Str, Str)> {
-    let is_telling = |(key, value): &&(Str, Str)| {
-        if !rules.labels.is_empty() {
-            return rules.labels.contains(key);
-        }
-        !(IGNORED_LABELS.contains(&key.as_str())
-            || keys::ZONE_AND_REGION.contains(&key.as_str())
-            || rules.ignored_labels.contains(key)
-            // A CSI driver's own zone key.
-            || Some(value) == template_node.zone.as_ref())
-    };
-    template_node.node_spec.node.labels.iter().filter(is_telling).collect()
+fn are_similar(a: &Sample, b: &Sample, options: &BalanceOptions) -> bool {
+    if a.compared_labels != b.compared_labels {
+        return false;
+    }
+    if options.labels.is_empty() {
+        return have_similar_resources(a.template, b.template, options);
+    }
+    // With `--balancing-label` only those labels count, and a group must have them all.
+    options.labels.iter().all(|key| a.template.node_spec.node.labels.get(key).is_some())
 }
 
-fn are_of_a_size(a: &TemplateNodeInfo, b: &TemplateNodeInfo, rules: &BalanceOptions) -> bool {
-    let (first, second) = (&a.node_spec.node, &b.node_spec.node);
+fn compared_labels<'a>(template: &'a TemplateNodeInfo, options: &BalanceOptions) -> Vec<&'a (Str, Str)> {
+    let is_compared = |(key, value): &&(Str, Str)| {
+        if !options.labels.is_empty() {
+            return options.labels.contains(key);
+        }
+        // A CSI driver may put the zone under a key of its own.
+        let is_zonal = keys::ZONE_AND_REGION.contains(&key.as_str()) || Some(value) == template.zone.as_ref();
+        !is_zonal && !IGNORED_LABELS.contains(&key.as_str()) && !options.ignored_labels.contains(key)
+    };
+    template.node_spec.node.labels.iter().filter(is_compared).collect()
+}
+
+fn have_similar_resources(a: &TemplateNodeInfo, b: &TemplateNodeInfo, options: &BalanceOptions) -> bool {
+    let node_a = &a.node_spec.node;
+    let node_b = &b.node_spec.node;
     // A template that gives no capacity has only its allocatable, which has a tolerance of its own.
-    let knows_capacity = first.capacity != first.allocatable && second.capacity != second.allocatable;
-    let capacity_ratio = |name: &str| match name {
-        MEMORY => rules.memory_ratio,
-        bellows_model::CPU if !knows_capacity => rules.allocatable_ratio,
-        bellows_model::EPHEMERAL_STORAGE if !knows_capacity => 1.0,
+    let capacity_is_known = node_a.capacity != node_a.allocatable && node_b.capacity != node_b.allocatable;
+    let capacity_tolerance = |resource: &str| match resource {
+        MEMORY => options.memory_ratio,
+        CPU if !capacity_is_known => options.allocatable_ratio,
+        EPHEMERAL_STORAGE if !capacity_is_known => 1.0,
         _ => 0.0,
     };
-    // A group with no member yet often has no figure for its disk.
-    let is_comparable = |name: &str| {
-        name != bellows_model::EPHEMERAL_STORAGE || first.allocatable.get(name).min(second.allocatable.get(name)) > 0
-    };
-    let within = |a: &Resources, b: &Resources, ratio: &dyn Fn(&str) -> f64| {
-        a.iter().chain(b.iter()).filter(|(name, _)| is_comparable(name)).all(|(name, _)| {
-            a.get(name).abs_diff(b.get(name)) as f64 <= a.get(name).max(b.get(name)) as f64 * ratio(name)
+    // A group with no node yet often has no figure for its disk.
+    let disk_is_known = node_a.allocatable.ephemeral_storage > 0 && node_b.allocatable.ephemeral_storage > 0;
+    let are_within = |a: &Resources, b: &Resources, tolerance: &dyn Fn(&str) -> f64| {
+        let resources = a.iter().chain(b.iter()).map(|(resource, _)| resource);
+        resources.filter(|&resource| resource != EPHEMERAL_STORAGE || disk_is_known).all(|resource| {
+            let difference = a.get(resource).abs_diff(b.get(resource));
+            let larger = a.get(resource).max(b.get(resource));
+            difference as f64 <= larger as f64 * tolerance(resource)
         })
     };
-    within(&first.capacity, &second.capacity, &capacity_ratio)
-        && within(&first.allocatable, &second.allocatable, &|_| rules.allocatable_ratio)
-        && within(&a.free, &b.free, &|_| rules.free_ratio)
+    are_within(&node_a.capacity, &node_b.capacity, &capacity_tolerance)
+        && are_within(&node_a.allocatable, &node_b.allocatable, &|_| options.allocatable_ratio)
+        && are_within(&a.free, &b.free, &|_| options.free_ratio)
 }

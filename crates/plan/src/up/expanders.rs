@@ -1,136 +1,134 @@
-//! The expander chain, applied to single nodes and to whole packings.
+//! The expander chain, which chooses among the options for one new node.
 
-use super::buying::Fill;
-use super::market::{ClassId, copies};
-use super::packer::Packer;
+use super::equivalence::PodEquivalenceGroup;
+use super::fractions::times_fitting;
+use super::ids::TemplateId;
+use super::node_options::NodeOption;
+use super::state::PackingState;
 use crate::Expander;
+use crate::context::PlanningContext;
 use crate::groups::GroupId;
 use bellows_model::Resources;
 use std::cmp::Ordering;
 
-/// After the operator's chain, these settle what it leaves open.
-const TIE_BREAKS: [Expander; 3] = [Expander::LeastWaste, Expander::Price, Expander::LeastNodes];
+/// The expanders that measure a cost. They follow the operator's chain, to break its ties.
+const COST_EXPANDERS: [Expander; 3] = [Expander::LeastWaste, Expander::Price, Expander::LeastNodes];
+/// Differences below this come from floating-point rounding.
+const ROUNDING_ERROR: f64 = 1e-9;
 
-/// A whole packing's merit. Lower is better, and earlier entries count for more.
-#[derive(Debug)]
-pub(super) struct Verdict {
-    /// The priorities of the pods left without a place, highest first.
-    unplaced: Vec<i32>,
-    costs: Vec<f64>,
+pub(super) fn expander_chain(context: &PlanningContext) -> impl Iterator<Item = Expander> {
+    context.options.expanders.iter().copied().chain(COST_EXPANDERS)
 }
 
-impl Verdict {
-    pub fn is_better_than(&self, other: &Self) -> bool {
-        let costs = self.costs.iter().zip(&other.costs).map(|(&a, &b)| compare(a, b));
-        costs.fold(self.unplaced.cmp(&other.unplaced), Ordering::then).is_lt()
-    }
+/// Treats costs that differ only by rounding as equal, so that the next expander decides.
+pub(super) fn compare_costs(a: f64, b: f64) -> Ordering {
+    let tolerance = ROUNDING_ERROR * a.abs().min(b.abs()).max(1.0);
+    if a == b || (a - b).abs() <= tolerance { Ordering::Equal } else { a.total_cmp(&b) }
 }
 
-fn compare(a: f64, b: f64) -> Ordering {
-    if a == b || (a - b).abs() <= 1e-9 * a.abs().min(b.abs()).max(1.0) { Ordering::Equal } else { a.total_cmp(&b) }
+/// The idle fraction of CPU plus that of memory, as upstream's least-waste expander has it.
+pub(super) fn waste(requests: &Resources, capacity: &Resources) -> f64 {
+    let cpu_used = requests.cpu as f64 / capacity.cpu.max(1) as f64;
+    let memory_used = requests.memory as f64 / capacity.memory.max(1) as f64;
+    2.0 - cpu_used - memory_used
 }
 
-fn keep_lowest(fills: &mut Vec<&Fill>, cost: impl Fn(&Fill) -> f64) {
-    if fills.len() > 1 {
-        let lowest = fills.iter().map(|fill| cost(fill)).fold(f64::INFINITY, f64::min);
-        fills.retain(|fill| compare(cost(fill), lowest).is_eq());
-    }
-}
-
-/// The idle fraction of CPU plus that of memory.
-fn waste(load: &Resources, capacity: &Resources) -> f64 {
-    2.0 - load.cpu as f64 / capacity.cpu.max(1) as f64 - load.memory as f64 / capacity.memory.max(1) as f64
-}
-
-impl Packer<'_> {
-    /// The fills that are equally good, with those of groups that balancing puts on a par with them.
-    pub fn shortlist<'f>(&self, fills: &'f [Fill], anchor: ClassId, favourite: Option<GroupId>) -> Vec<&'f Fill> {
-        let group_of = |fill: &Fill| self.context.template_nodes[fill.template_node].group;
-        let mut best: Vec<&Fill> = fills.iter().collect();
-        for &expander in self.context.options.expanders.iter().chain(&TIE_BREAKS) {
-            if TIE_BREAKS.contains(&expander) {
-                keep_lowest(&mut best, |fill| f64::from(Some(group_of(fill)) != favourite));
-            }
-            keep_lowest(&mut best, |fill| self.cost(expander, fill, anchor));
+/// The options that the chain finds equally good, and those of groups that are balanced with theirs.
+///
+/// `seed` is the pod group that the node is for. `forced_group` wins wherever a cost expander would decide, so it
+/// cannot overrule the priority, most-pods or random expanders that come before.
+pub(super) fn best_options<'o>(
+    state: &PackingState,
+    options: &'o [NodeOption],
+    seed: &PodEquivalenceGroup,
+    forced_group: Option<GroupId>,
+) -> Vec<&'o NodeOption> {
+    let templates = &state.context().template_nodes;
+    let group_of = |option: &NodeOption| templates[option.template].group;
+    let mut best: Vec<&NodeOption> = options.iter().collect();
+    for expander in expander_chain(state.context()) {
+        let is_forced = |option: &&NodeOption| Some(group_of(option)) == forced_group;
+        if COST_EXPANDERS.contains(&expander) && best.iter().any(is_forced) {
+            best.retain(is_forced);
         }
-        // An accelerator that nobody asked for is the last thing to pay for.
-        keep_lowest(&mut best, |fill| self.context.template_nodes[fill.template_node].free.extended().count() as f64);
-
-        let spreads = !self.market.classes[anchor].class.shape.spread.is_empty();
-        let is_peer = |fill: &Fill, of: &Fill| {
-            self.market.similar[group_of(of)].contains(&group_of(fill))
-                && (spreads || fill.pattern.len() >= of.pattern.len())
-        };
-        fills
-            .iter()
-            .filter(|fill| best.iter().any(|it| it.template_node == fill.template_node || is_peer(fill, it)))
-            .collect()
+        keep_lowest(&mut best, |option| option_cost(state, expander, option, seed));
     }
+    // The last tie-break avoids GPUs and other extended resources that no pod asked for.
+    keep_lowest(&mut best, |option| templates[option.template].free.extended().count() as f64);
 
-    fn cost(&self, expander: Expander, fill: &Fill, anchor: ClassId) -> f64 {
-        let template_node = &self.context.template_nodes[fill.template_node];
-        let group = template_node.group;
-        match expander {
-            Expander::LeastWaste => waste(&fill.load, &template_node.node_spec.node.capacity),
-            Expander::Price => {
-                self.context.groups[group].spec.price_per_hour.map_or(f64::INFINITY, |it| it / fill.worth)
-            }
-            Expander::LeastNodes => {
-                // In units of the anchor pod, so that one large pod weighs as much as several small ones.
-                let unit = &self.market.classes[anchor].class.shape.requests;
-                let units = [(fill.load.cpu, unit.cpu), (fill.load.memory, unit.memory), (fill.load.pods, unit.pods)];
-                -units.iter().filter(|(_, unit)| *unit > 0).map(|&(load, unit)| load as f64 / unit as f64).sum::<f64>()
-            }
-            Expander::MostPods => -self.reach(fill),
-            Expander::Priority => self.demerit(group),
-            Expander::Random => (self.market.lottery[group] >> 40) as f64,
+    // A similar group stands in for a winner if it takes as many kinds of pod. Spread pods need every zone in any case.
+    let is_balanced_with = |option: &NodeOption, winner: &NodeOption| {
+        state.problem().ranking.similar_groups(group_of(winner)).contains(&group_of(option))
+            && (seed.has_spread_constraints() || option.pod_counts.len() >= winner.pod_counts.len())
+    };
+    let is_listed = |option: &&NodeOption| {
+        best.iter().any(|winner| winner.template == option.template || is_balanced_with(option, winner))
+    };
+    options.iter().filter(is_listed).collect()
+}
+
+/// Decides between options that the expanders leave tied. Lower wins.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct BalanceKey {
+    /// Zero unless the group is balanced with others.
+    group_size: u32,
+    /// Zero unless the group has several zones. Clouds launch into the zone that has the fewest.
+    nodes_in_zone: u32,
+}
+
+impl BalanceKey {
+    pub fn of(state: &PackingState, template: TemplateId) -> Self {
+        let group = state.context().template_nodes[template].group;
+        let is_balanced = !state.problem().ranking.similar_groups(group).is_empty();
+        let has_several_zones = state.context().groups[group].resolved.zones.len() > 1;
+        Self {
+            group_size: if is_balanced { state.limits().group_size(group) } else { 0 },
+            nodes_in_zone: if has_several_zones { state.limits().nodes_in_zone(template) } else { 0 },
         }
     }
+}
 
-    pub fn demerit(&self, group: GroupId) -> f64 {
-        self.market.priorities[group].map_or(2.0, |priority| -(priority as f64))
+fn keep_lowest(options: &mut Vec<&NodeOption>, cost: impl Fn(&NodeOption) -> f64) {
+    if options.len() > 1 {
+        let lowest = options.iter().map(|option| cost(option)).fold(f64::INFINITY, f64::min);
+        options.retain(|option| compare_costs(cost(option), lowest).is_eq());
     }
+}
 
-    /// How many of the pods in line the fill's group could take, grown to its maximum.
-    fn reach(&self, fill: &Fill) -> f64 {
-        let template_node = &self.context.template_nodes[fill.template_node];
-        let headroom =
-            self.context.groups[template_node.group].spec.max_size - self.totals.by_group[template_node.group];
-        let (mut nodes_left, mut pods) = (f64::from(headroom), 0.0);
-        for (buyer, queue) in
-            self.market.classes.iter().zip(&self.queues).filter(|(it, _)| it.suits[fill.template_node])
-        {
-            let per_node = copies(&buyer.class.shape.requests, &template_node.free).max(1) as f64;
-            let taken = (queue.pods.len() as f64).min((nodes_left * per_node + 1e-9).floor());
-            nodes_left -= taken / per_node;
-            pods += taken;
-        }
-        pods
+/// One expander's view of one node. Lower is better.
+fn option_cost(state: &PackingState, expander: Expander, option: &NodeOption, seed: &PodEquivalenceGroup) -> f64 {
+    let template = &state.context().template_nodes[option.template];
+    let ranking = state.problem().ranking;
+    match expander {
+        Expander::LeastWaste => waste(&option.requests, &template.node_spec.node.capacity),
+        Expander::Price => match state.context().groups[template.group].spec.price_per_hour {
+            Some(price) => price / option.pods_min_cost,
+            None => f64::INFINITY,
+        },
+        Expander::LeastNodes => -in_units_of(&option.requests, &seed.shape.requests),
+        Expander::MostPods => -max_pods_served(state, option.template),
+        Expander::Priority => ranking.priority_cost(template.group),
+        Expander::Random => ranking.random_cost(template.group),
     }
+}
 
-    pub fn verdict(&self) -> Verdict {
-        let queues = self.market.classes.iter().zip(&self.queues);
-        let mut unplaced: Vec<i32> =
-            queues.flat_map(|(buyer, queue)| queue.pods.iter().map(|_| buyer.class.shape.priority)).collect();
-        unplaced.sort_by(|a, b| b.cmp(a));
+/// Measures a node's load in pods of one size, so that one large pod weighs as much as several small ones.
+fn in_units_of(load: &Resources, unit: &Resources) -> f64 {
+    let ratio = |load: i64, unit: i64| if unit > 0 { load as f64 / unit as f64 } else { 0.0 };
+    ratio(load.cpu, unit.cpu) + ratio(load.memory, unit.memory) + ratio(load.pods, unit.pods)
+}
 
-        let sim = &self.context.sim;
-        let (mut load, mut capacity) = <(Resources, Resources)>::default();
-        for purchase in &self.bought {
-            capacity.add(&sim.node(purchase.node).capacity);
-            sim.placed_on(purchase.node).for_each(|pod| load.add(&sim.pod(pod).shape.requests));
-        }
-        let groups = || self.bought.iter().map(|purchase| self.context.template_nodes[purchase.template_node].group);
-        let costs = self.context.options.expanders.iter().chain(&TIE_BREAKS).map(|expander| match expander {
-            Expander::LeastWaste => waste(&load, &capacity),
-            Expander::Price => {
-                groups().map(|it| self.context.groups[it].spec.price_per_hour.unwrap_or(f64::INFINITY)).sum()
-            }
-            Expander::LeastNodes => self.bought.len() as f64,
-            Expander::Priority => groups().map(|group| self.demerit(group)).fold(f64::MIN, f64::max),
-            // These choose between groups, and have no view of a packing.
-            Expander::MostPods | Expander::Random => 0.0,
-        });
-        Verdict { unplaced, costs: costs.collect() }
+/// How many of the unplaced pods the template's group could take, if it were scaled up to its maximum size.
+fn max_pods_served(state: &PackingState, template: TemplateId) -> f64 {
+    let template_node = &state.context().template_nodes[template];
+    let max_size = state.context().groups[template_node.group].spec.max_size;
+    let mut nodes_left = f64::from(max_size.saturating_sub(state.limits().group_size(template_node.group)));
+    let mut served = 0.0;
+    for unplaced in state.unplaced_groups().filter(|unplaced| unplaced.pod_group.fits_template[template]) {
+        let per_node = times_fitting(&unplaced.pod_group.shape.requests, &template_node.free).max(1) as f64;
+        let taken = (unplaced.count as f64).min((nodes_left * per_node + ROUNDING_ERROR).floor());
+        nodes_left -= taken / per_node;
+        served += taken;
     }
+    served
 }

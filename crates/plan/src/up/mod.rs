@@ -1,34 +1,59 @@
-//! Scale-up: which pending pods have room, what to buy for the rest, and why some get nothing.
+//! Scale-up: which pending pods fit the nodes that exist or are upcoming, which nodes to add for the rest, and why
+//! some get none.
+//!
+//! [`estimate`] turns the unbound pods into a demand (`pending`) and calls `provision`, which takes these steps:
+//!
+//! 1. Group the pods that fit the same nodes (`equivalence`), and put the groups in order (`ordering`).
+//! 2. Place what fits on existing and upcoming nodes (`free_capacity`).
+//! 3. Pack the rest on new nodes with two strategies (`cutting_stock`, `greedy`), and keep the better result (`choose`).
+//! 4. Give the reasons for what is left (`reasons`).
 
+mod assumptions;
 mod balance;
-mod buying;
+mod choose;
+mod cutting_stock;
 mod demand;
+mod equivalence;
 mod expanders;
+mod fractions;
+mod free_capacity;
+mod greedy;
+mod ids;
 mod limits;
-mod market;
-mod mix;
+mod min_size;
+mod node_options;
 mod nomination;
 mod ordering;
-mod packer;
+mod packing;
+mod pending;
 mod priorities;
+mod problem;
+mod provision;
+mod ranking;
 mod reasons;
-mod refining;
+mod replacement;
+mod sim_node;
+mod spare_nodes;
+mod state;
+mod tuning;
 mod upcoming;
 
 pub use nomination::{LaunchAssignment, Nomination};
+pub use replacement::Replacement;
+pub(crate) use sim_node::{FutureNodes, SimNode};
 
 use crate::context::PlanningContext;
 use crate::status::{ClusterStatus, stuck_on_attachment};
 use crate::{LearnedTemplate, Options, PlanningInput};
-use bellows_fit::{InFlightBinding, NodeId, PodId};
-use bellows_model::{NewNode, Origin, Pod, ScaleUp, Str, Unschedulable, Warning};
+use bellows_fit::{InFlightBinding, PodId};
+use bellows_model::{LimitReached, Pod, ScaleUp, Str, Unschedulable, Warning};
 use demand::Demand;
-use market::Market;
-use packer::{Packer, Purchase};
-use std::collections::BTreeMap;
+use pending::{UnboundPods, classify_unbound_pods};
+use provision::provision;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-/// The first half of a plan, with the cluster as it will be once that is carried out.
+/// The scale-up half of a plan, with the simulated cluster as it will be once that is carried out.
 #[derive(Debug)]
 pub struct Estimate {
     pub scale_up: Vec<ScaleUp>,
@@ -36,88 +61,82 @@ pub struct Estimate {
     pub memory: BTreeMap<Str, LearnedTemplate>,
     /// For the next [`PlanningInput`].
     pub expected: Vec<Nomination>,
-    /// Members that are still coming up, with the reason.
+    /// The groups' nodes that are still starting, each with the reason.
     pub starting: BTreeMap<Str, String>,
-    /// Members that are not ready and are past their time to start, with their groups.
+    /// The groups' nodes that are not ready and are not starting, each with its group.
     pub unready: BTreeMap<Str, Str>,
-    /// Pods that the scheduler has refused, though they seem to fit a node that is ready.
+    /// Pods that the scheduler has rejected, though in the simulation they fit a node that is ready.
     pub doubted: Vec<Arc<Pod>>,
     pub(crate) census: ClusterStatus,
     pub(crate) context: PlanningContext,
     pub(crate) unschedulable: Vec<Unschedulable>,
+    /// The limits on the cluster's totals that are among the reasons in `unschedulable`.
+    pub(crate) limits_reached: BTreeSet<LimitReached>,
     pub(crate) bindings: Vec<InFlightBinding>,
     /// Pods that are being bound.
     pub(crate) in_flight: Vec<PodId>,
-    /// Pods with room on a node that exists or is on its way.
+    /// Pending pods that fit an existing or upcoming node.
     pub(crate) waiting: Vec<PodId>,
-    /// An order in which the scheduler could place the pending pods: some now, some once the new nodes exist.
-    pub(crate) order: [Vec<PodId>; 2],
+    pub(crate) order: PendingOrder,
 }
 
-pub fn estimate(world: &PlanningInput, options: &Arc<Options>) -> Estimate {
-    let mut context = PlanningContext::new(world, Arc::new(options.within(&world.fleet.terms)));
-    let Demand { classes, bindings, in_flight, mut unschedulable } = Demand::new(&mut context, world);
-    let census = ClusterStatus::take(&context, in_flight.len());
+/// An order in which the scheduler could place the pending pods.
+#[derive(Debug)]
+pub(crate) struct PendingOrder {
+    pub before_scale_up: Vec<PodId>,
+    /// These fit only once the planned nodes exist. Affinity or spread may still put one on an older node.
+    pub after_scale_up: Vec<PodId>,
+}
+
+pub fn estimate(input: &PlanningInput, options: &Arc<Options>) -> Estimate {
+    let mut context = PlanningContext::new(input, Arc::new(options.within(&input.fleet.terms)));
+    let UnboundPods { pending, bindings, in_flight, mut unschedulable } = classify_unbound_pods(&mut context, input);
+    let status = ClusterStatus::take(&context, in_flight.len());
     context.warnings.extend(stuck_on_attachment(&context));
-    let market = Market::new(&mut context, classes, world.seed);
 
-    let mut packer = Packer::new(&mut context, &market);
-    packer.fill_room(&world.expected);
-    let at_once = std::mem::take(&mut packer.log);
-    packer.buy_best();
-    packer.meet_minimums();
-    unschedulable.extend(packer.explain_leftovers());
+    let demand = Demand {
+        pod_sets: vec![pending],
+        nominations: &input.expected,
+        excluded_nodes: &[],
+        enforce_min_size: context.options.enforce_min_size,
+    };
+    let provisioning = provision(&mut context, &demand);
+    let scale_up = provisioning.scale_ups(&context);
+    let after_scale_up = provisioning.after_scale_up();
+    let order = PendingOrder { before_scale_up: provisioning.on_free_capacity, after_scale_up };
+    unschedulable.extend(provisioning.unplaced.pods);
     unschedulable.sort_by(|a, b| a.pod.cmp(&b.pod));
-    let warnings = packer.warnings();
-    let order = [at_once, packer.placement_order()];
-    let expected = packer.expectations(order.iter().flatten());
-    let bought = packer.bought;
-    context.warnings.extend(warnings);
+    context.warnings.extend(provisioning.warnings);
 
-    let first_new = bought.iter().map(|it| it.node).min();
-    let is_waiting = |node: NodeId| first_new.is_none_or(|first| node < first);
-    let waiting: Vec<PodId> =
-        order.iter().flatten().copied().filter(|&pod| context.sim.node_of(pod).is_some_and(is_waiting)).collect();
-    let starting = context
-        .existing_nodes
-        .iter()
-        .filter_map(|existing| Some((existing.node.name.clone(), existing.starting.clone()?)))
-        .collect();
-    let unready = context
-        .existing_nodes
-        .iter()
-        .filter(|existing| !existing.ready && existing.starting.is_none())
-        .filter_map(|existing| {
-            Some((existing.node.name.clone(), context.groups[existing.membership.as_ref()?.group].spec.name.clone()))
-        });
+    let placed = [order.before_scale_up.as_slice(), &order.after_scale_up].concat();
+    let is_waiting = |&pod: &PodId| !matches!(context.sim_node_of(pod), Some(SimNode::Planned(_)));
     Estimate {
-        doubted: doubted(&context, &order),
-        census,
-        unready: unready.collect(),
-        scale_up: scale_ups(&context, &bought),
-        memory: context
-            .groups
-            .iter()
-            .filter(|group| !group.is_proposed())
-            .map(|group| (group.spec.name.clone(), group.resolved.memory.clone()))
-            .collect(),
-        expected,
-        starting,
-        context,
+        scale_up,
+        memory: learned_templates(&context),
+        expected: nomination::nominate(&context, &placed),
+        starting: starting_nodes(&context),
+        unready: unready_nodes(&context),
+        doubted: disputed_pods(&context, &order),
+        census: status,
         unschedulable,
+        limits_reached: provisioning.unplaced.limits_reached,
         bindings,
         in_flight,
-        waiting,
+        waiting: placed.into_iter().filter(is_waiting).collect(),
         order,
+        context,
     }
 }
 
 impl Estimate {
-    /// By group, the nodes that were bought before this plan and cannot take pods yet.
-    pub fn on_their_way(&self) -> BTreeMap<Str, u32> {
+    /// By group, the nodes that were launched before this plan and cannot take pods yet.
+    pub fn upcoming_and_starting(&self) -> BTreeMap<Str, u32> {
         let mut counts: Vec<u32> = self.context.groups.iter().map(|group| group.upcoming).collect();
-        let starting = self.context.existing_nodes.iter().filter(|existing| existing.starting.is_some());
-        starting.filter_map(|existing| existing.membership.as_ref()).for_each(|it| counts[it.group] += 1);
+        for existing in self.context.existing_nodes.iter().filter(|existing| existing.starting.is_some()) {
+            if let Some(membership) = &existing.membership {
+                counts[membership.group] = counts[membership.group].saturating_add(1);
+            }
+        }
         self.context.groups.iter().map(|group| group.spec.name.clone()).zip(counts).collect()
     }
 
@@ -126,35 +145,46 @@ impl Estimate {
     }
 }
 
-fn doubted(context: &PlanningContext, order: &[Vec<PodId>; 2]) -> Vec<Arc<Pod>> {
-    let is_on_ready_node = |pod: &PodId| {
-        context
-            .sim
-            .node_of(*pod)
-            .and_then(|node| context.existing_nodes.get(node.index()))
-            .is_some_and(|it| it.ready && it.starting.is_none())
-    };
-    // A pod with affinity or spread may be waiting for others, whose nodes are still to come.
-    let are_all_there = order.iter().flatten().all(is_on_ready_node);
-    let pods = order[0].iter().filter(|pod| is_on_ready_node(pod)).map(|&pod| context.sim.pod(pod));
-    pods.filter(|pod| pod.marked_unschedulable && (are_all_there || !pod.shape.has_topology_rules())).cloned().collect()
+fn learned_templates(context: &PlanningContext) -> BTreeMap<Str, LearnedTemplate> {
+    let existing_groups = context.groups.iter().filter(|group| !group.is_proposed());
+    existing_groups.map(|group| (group.spec.name.clone(), group.resolved.memory.clone())).collect()
 }
 
-fn scale_ups(context: &PlanningContext, bought: &[Purchase]) -> Vec<ScaleUp> {
-    let mut by_group: BTreeMap<&Str, ScaleUp> = BTreeMap::new();
-    for purchase in bought {
-        let template_node = &context.template_nodes[purchase.template_node];
-        let group = &context.groups[template_node.group];
-        let mut pods: Vec<_> =
-            context.sim.placed_on(purchase.node).map(|pod| context.sim.pod(pod).key.clone()).collect();
-        pods.sort();
-        let zone = template_node.zone.clone().filter(|_| !group.spans_zones());
-        let entry = by_group.entry(&group.spec.name).or_insert_with(|| {
-            let create = if let Origin::Proposed(recipe) = &group.spec.origin { Some(recipe.clone()) } else { None };
-            ScaleUp { node_group: group.spec.name.clone(), delta: 0, nodes: Vec::new(), create }
-        });
-        entry.delta += 1;
-        entry.nodes.push(NewNode { zone, pods });
+fn starting_nodes(context: &PlanningContext) -> BTreeMap<Str, String> {
+    let mut starting = BTreeMap::new();
+    for existing in &context.existing_nodes {
+        if let Some(reason) = &existing.starting {
+            starting.insert(existing.node.name.clone(), reason.clone());
+        }
     }
-    by_group.into_values().collect()
+    starting
+}
+
+fn unready_nodes(context: &PlanningContext) -> BTreeMap<Str, Str> {
+    let mut unready = BTreeMap::new();
+    for existing in context.existing_nodes.iter().filter(|existing| !existing.ready && existing.starting.is_none()) {
+        if let Some(membership) = &existing.membership {
+            unready.insert(existing.node.name.clone(), context.groups[membership.group].spec.name.clone());
+        }
+    }
+    unready
+}
+
+/// The pods on which the simulation and the scheduler disagree.
+fn disputed_pods(context: &PlanningContext, order: &PendingOrder) -> Vec<Arc<Pod>> {
+    let is_on_ready_node = |pod: PodId| match context.sim_node_of(pod) {
+        Some(SimNode::Existing(existing)) => existing.ready && existing.starting.is_none(),
+        _ => false,
+    };
+    let all_nodes_are_ready = order.before_scale_up.iter().chain(&order.after_scale_up).copied().all(is_on_ready_node);
+    let mut disputed = Vec::new();
+    for &id in &order.before_scale_up {
+        let pod = context.sim.pod(id);
+        // A pod with affinity or spread may rightly be waiting for others, whose nodes are still to come.
+        let may_wait_for_others = pod.shape.has_topology_rules() && !all_nodes_are_ready;
+        if pod.marked_unschedulable && is_on_ready_node(id) && !may_wait_for_others {
+            disputed.push(pod.clone());
+        }
+    }
+    disputed
 }

@@ -1,5 +1,8 @@
 //! What one plan tells the next about where it put pending pods.
 
+use super::sim_node::SimNode;
+use crate::context::PlanningContext;
+use bellows_fit::{NodeId, PodId};
 use bellows_model::{LaunchId, ObjectKey, Str};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -30,7 +33,13 @@ pub(super) enum Place {
 /// A group's planned nodes are numbered as in its [`ScaleUp::nodes`](bellows_model::ScaleUp::nodes), and its upcoming
 /// nodes follow them. The numbers hold within one plan only.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct NewNodeRef(pub Str, pub usize);
+pub(super) struct NewNodeRef(Str, usize);
+
+impl NewNodeRef {
+    pub fn group(&self) -> &Str {
+        &self.0
+    }
+}
 
 /// The launch that was started for one of a plan's new nodes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,4 +77,37 @@ impl Nomination {
             }
         }
     }
+}
+
+/// Records where the pods are placed, in the order given. Empty if they all fit nodes that have long been up, since then
+/// no launch depends on how they are packed.
+pub(super) fn nominate(context: &PlanningContext, pods: &[PodId]) -> Vec<Nomination> {
+    let mut nodes = pods.iter().filter_map(|&pod| context.sim.node_of(pod));
+    if !nodes.any(|node| context.is_recent_node(node)) {
+        return Vec::new();
+    }
+    let new_nodes = number_new_nodes(context);
+    let nomination = |&pod: &PodId| {
+        let key = context.sim.pod(pod).key.clone();
+        Some(match context.sim_node_of(pod)? {
+            SimNode::Existing(existing) => {
+                Nomination { pod: key, place: Place::Existing(existing.node.name.clone()), launch: None }
+            }
+            SimNode::Upcoming(node) | SimNode::Planned(node) => {
+                Nomination { pod: key, place: Place::New(new_nodes.get(&node.id)?.clone()), launch: None }
+            }
+        })
+    };
+    pods.iter().filter_map(nomination).collect()
+}
+
+fn number_new_nodes(context: &PlanningContext) -> FxHashMap<NodeId, NewNodeRef> {
+    let mut next_numbers = vec![0; context.groups.len()];
+    let mut numbered = FxHashMap::default();
+    for node in context.future_nodes.planned.iter().chain(&context.future_nodes.upcoming) {
+        let group = context.template_nodes[node.template].group;
+        numbered.insert(node.id, NewNodeRef(context.groups[group].spec.name.clone(), next_numbers[group]));
+        next_numbers[group] += 1;
+    }
+    numbered
 }

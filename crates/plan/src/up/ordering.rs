@@ -1,7 +1,8 @@
-//! The order in which classes get their turn.
+//! The order in which pod equivalence groups are placed.
 
-use super::demand::Entitlement;
-use super::market::{Buyer, share};
+use super::demand::ScaleUpEligibility;
+use super::equivalence::PodEquivalenceGroup;
+use super::fractions::{dominant_share, sort_key};
 use crate::context::PlanningContext;
 use bellows_model::Resources;
 use petgraph::algo::kosaraju_scc;
@@ -10,58 +11,92 @@ use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
-/// Highest priority first, then those with the least choice, then the largest. Classes that are
-/// linked by required affinity stay together, each after those that it must be near.
-pub(super) fn placement_order(context: &PlanningContext, mut buyers: Vec<Buyer>) -> Vec<Buyer> {
-    let mut largest = Resources::default();
-    context
-        .template_nodes
-        .iter()
-        .filter(|it| !context.groups[it.group].has_unknown_capacity())
-        .for_each(|template_node| largest.raise_to(&template_node.free));
-    buyers.sort_by_cached_key(|buyer| {
-        let class = &buyer.class;
-        let size = (share(&class.shape.requests, &largest) * 1e9) as u64;
-        let choice = buyer.suits.iter().filter(|suits| **suits).count();
-        (class.entitlement != Entitlement::Full, Reverse(class.shape.priority), choice, Reverse(size))
+/// Lower goes first, and earlier fields count for more.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PlacementRank {
+    has_limited_eligibility: bool,
+    priority: Reverse<i32>,
+    /// Pods with few options go first, and pods that fit anywhere then fill their nodes.
+    fitting_templates: usize,
+    /// Large pods go first, as in first-fit decreasing.
+    size: Reverse<i64>,
+}
+
+/// Keeps groups that are linked by required affinity together, each after those that it must be near.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct AffinityRank {
+    /// The position of the first group that is linked to this one, directly or not.
+    first_linked: usize,
+    topological_position: usize,
+}
+
+pub(super) fn sort_for_placement(
+    context: &PlanningContext,
+    mut pod_groups: Vec<PodEquivalenceGroup>,
+) -> Vec<PodEquivalenceGroup> {
+    let mut largest_node = Resources::default();
+    for template in &context.template_nodes {
+        if !context.groups[template.group].has_unknown_capacity() {
+            largest_node.raise_to(&template.free);
+        }
+    }
+    pod_groups.sort_by_cached_key(|pod_group| PlacementRank {
+        has_limited_eligibility: pod_group.eligibility != ScaleUpEligibility::Eligible,
+        priority: Reverse(pod_group.shape.priority),
+        fitting_templates: pod_group.fitting_templates().count(),
+        size: Reverse(sort_key(dominant_share(&pod_group.shape.requests, &largest_node))),
     });
-    if buyers.iter().all(|buyer| buyer.class.shape.affinity.is_empty()) {
-        return buyers;
+    if pod_groups.iter().all(|pod_group| pod_group.shape.affinity.is_empty()) {
+        return pod_groups;
     }
-
-    // Classes are the first vertices. One more for each affinity rule keeps the edges few.
-    let mut graph = DiGraph::<(), ()>::new();
-    let classes: Vec<NodeIndex> = buyers.iter().map(|_| graph.add_node(())).collect();
-    let mut rules = FxHashMap::default();
-    for (buyer, &class) in buyers.iter().zip(&classes) {
-        for wanted in context.sim.affinity_dependencies(buyer.class.pods[0]).0 {
-            let rule = *rules.entry(wanted).or_insert_with(|| graph.add_node(()));
-            graph.add_edge(class, rule, ());
-        }
-    }
-    for (buyer, &class) in buyers.iter().zip(&classes) {
-        for &rule in
-            context.sim.affinity_dependencies(buyer.class.pods[0]).1.iter().filter_map(|offered| rules.get(offered))
-        {
-            graph.add_edge(rule, class, ());
-        }
-    }
-
-    // Components come out with the ones that they point to first.
-    let mut depth = vec![0; graph.node_count()];
-    for (position, component) in kosaraju_scc(&graph).iter().enumerate() {
-        component.iter().for_each(|vertex| depth[vertex.index()] = position);
-    }
-    let mut families = UnionFind::new(graph.node_count());
-    for edge in graph.raw_edges() {
-        families.union(edge.source().index(), edge.target().index());
-    }
-    let mut first_of_family = FxHashMap::default();
-    let mut ranked: Vec<_> = buyers
-        .into_iter()
-        .enumerate()
-        .map(|(index, buyer)| ((*first_of_family.entry(families.find(index)).or_insert(index), depth[index]), buyer))
-        .collect();
+    let mut ranked: Vec<_> = affinity_ranks(context, &pod_groups).into_iter().zip(pod_groups).collect();
     ranked.sort_by_key(|(rank, _)| *rank);
-    ranked.into_iter().map(|(_, buyer)| buyer).collect()
+    ranked.into_iter().map(|(_, pod_group)| pod_group).collect()
+}
+
+/// One for each group.
+fn affinity_ranks(context: &PlanningContext, pod_groups: &[PodEquivalenceGroup]) -> Vec<AffinityRank> {
+    let graph = affinity_graph(context, pod_groups);
+
+    // Strongly connected components come out after those that they point to.
+    let mut topological_positions = vec![0; graph.node_count()];
+    for (position, component) in kosaraju_scc(&graph).iter().enumerate() {
+        for vertex in component {
+            topological_positions[vertex.index()] = position;
+        }
+    }
+    let mut linked = UnionFind::new(graph.node_count());
+    for edge in graph.raw_edges() {
+        linked.union(edge.source().index(), edge.target().index());
+    }
+    let mut first_by_root = FxHashMap::default();
+    let rank_of = |position: usize| AffinityRank {
+        first_linked: *first_by_root.entry(linked.find(position)).or_insert(position),
+        topological_position: topological_positions[position],
+    };
+    (0..pod_groups.len()).map(rank_of).collect()
+}
+
+/// A path leads from each group to those that it must be near. The first vertices are the groups, in order.
+///
+/// Each affinity term has a vertex too, between the groups that require it and those that match it. Direct edges would
+/// number the product of the two.
+fn affinity_graph(context: &PlanningContext, pod_groups: &[PodEquivalenceGroup]) -> DiGraph<(), ()> {
+    let mut graph = DiGraph::new();
+    let vertices: Vec<NodeIndex> = pod_groups.iter().map(|_| graph.add_node(())).collect();
+    let mut term_vertices = FxHashMap::default();
+    for (pod_group, &vertex) in pod_groups.iter().zip(&vertices) {
+        let (required_terms, _) = context.sim.affinity_dependencies(pod_group.pods[0]);
+        for term in required_terms {
+            let term_vertex = *term_vertices.entry(term).or_insert_with(|| graph.add_node(()));
+            graph.add_edge(vertex, term_vertex, ());
+        }
+    }
+    for (pod_group, &vertex) in pod_groups.iter().zip(&vertices) {
+        let (_, matched_terms) = context.sim.affinity_dependencies(pod_group.pods[0]);
+        for &term_vertex in matched_terms.iter().filter_map(|term| term_vertices.get(term)) {
+            graph.add_edge(term_vertex, vertex, ());
+        }
+    }
+    graph
 }

@@ -1,149 +1,192 @@
-//! Says why the pods that are left over get no node, and what a plan had to assume.
+//! Says why the pods that a packing leaves unplaced get no node.
 
-use super::demand::{Entitlement, refusal};
-use super::market::{ClassId, TemplateNodeId};
-use super::packer::Packer;
-use bellows_fit::{FilterFailure, NodeId, PreFilterFailure};
-use bellows_model::{Reason, Unschedulable, UnschedulableReason, Warning, keys};
+use super::demand::ScaleUpEligibility;
+use super::greedy::has_first_csi_node;
+use super::ids::{PodGroupId, TemplateId};
+use super::limits::ScaleUpRefusal;
+use super::state::PackingState;
+use bellows_fit::{FilterFailure, NodeId, PodId, PreFilterFailure};
+use bellows_model::{LimitReached, Pod, Reason, Unschedulable, UnschedulableReason};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// A group's answer to a class, and how close the class came: the closest of its zones is reported.
-type Answer = (u8, UnschedulableReason, String);
+#[derive(Debug, Default)]
+pub(crate) struct Unplaced {
+    pub pods: Vec<Unschedulable>,
+    /// The limits on the cluster's totals that are among those pods' reasons.
+    pub limits_reached: BTreeSet<LimitReached>,
+}
 
-impl Packer<'_> {
-    pub fn explain_leftovers(&mut self) -> Vec<Unschedulable> {
-        let mut explained = Vec::new();
-        let mut asked: Vec<(ClassId, Vec<Option<Answer>>)> = Vec::new();
-        for (class, queue) in self.queues.iter().enumerate().filter(|(_, queue)| !queue.pods.is_empty()) {
-            match self.own_fault(class) {
-                Some(fault) => {
-                    explained.extend(queue.pods.iter().map(|&pod| refusal(self.context.sim.pod(pod), fault.clone())))
-                }
-                None => asked.push((class, vec![None; self.context.groups.len()])),
-            }
-        }
-        for id in (0..self.context.template_nodes.len()).filter(|_| !asked.is_empty()).collect::<Vec<_>>() {
-            let before = self.context.sim.checkpoint();
-            let node = self.context.template_nodes[id].build(&mut self.context.sim);
-            for (class, answers) in &mut asked {
-                let (answer, known) =
-                    (self.answer(*class, id, node), &mut answers[self.context.template_nodes[id].group]);
-                if known.as_ref().is_none_or(|known| known.0 < answer.0) {
-                    *known = Some(answer);
-                }
-            }
-            self.context.sim.rollback(before);
-        }
-        for (class, answers) in asked {
-            let suited =
-                self.context.template_nodes.iter().zip(&self.market.classes[class].suits).filter(|(_, suits)| **suits);
-            let suited: Vec<usize> = suited.map(|(template_node, _)| template_node.group).collect();
-            let reasons = self.context.groups.iter().zip(answers).enumerate().filter_map(|(id, (group, answer))| {
-                // A group that does not exist is worth a word only if it would have helped, or if no other exists.
-                let is_relevant = !group.is_proposed() || suited.contains(&id) || self.context.groups[0].is_proposed();
-                let (_, code, message) = answer.filter(|_| is_relevant)?;
-                Some(Reason { node_group: Some(group.spec.name.clone()), code, message })
-            });
-            let unbound =
-                matches!(self.market.classes[class].class.entitlement, Entitlement::FirstNode(_)).then(|| {
-                    let message = "its claim cannot be provisioned until some node runs its CSI driver".into();
-                    Reason { node_group: None, code: UnschedulableReason::ClaimUnbound, message }
-                });
-            let reasons: Arc<[Reason]> = unbound.into_iter().chain(reasons).collect();
-            let pods = self.queues[class].pods.iter().map(|&pod| self.context.sim.pod(pod).key.clone());
-            explained.extend(pods.map(|pod| Unschedulable { pod, reasons: reasons.clone() }));
-        }
-        explained
-    }
+/// How close a pod came to getting a node of one template. Of a group's zones, the closest is reported.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Closeness {
+    WrongZone,
+    FailsFilters,
+    /// It would fit, but the node may not be added.
+    Fits,
+}
 
-    /// A cause that lies with the pod, and so is the same for every group.
-    fn own_fault(&self, class: ClassId) -> Option<PreFilterFailure> {
-        let details = &self.market.classes[class].class;
-        let (code, message) = if let Entitlement::Withheld(code, why) = &details.entitlement {
-            (*code, why.as_str())
-        } else if let Some(fault) = self.context.sim.pre_filter(self.queues[class].pods[0]) {
-            return Some(fault);
-        } else if self.has_its_first_node(class) {
-            (
-                UnschedulableReason::ClaimUnbound,
-                "its claim will be provisioned once the first node with its CSI driver is up",
-            )
-        } else if self.context.groups.is_empty() {
-            (UnschedulableReason::NoNodeGroup, "no node has room, and there is no node group")
+#[derive(Clone)]
+struct TemplateAnswer {
+    closeness: Closeness,
+    refusal: ScaleUpRefusal,
+}
+
+/// The closest answer of each node group to one pod group.
+struct GroupAnswers {
+    pod_group: PodGroupId,
+    by_node_group: Vec<Option<TemplateAnswer>>,
+}
+
+/// For a cause that lies with the pod, and so names no node group.
+pub(super) fn unschedulable_pod(pod: &Pod, failure: PreFilterFailure) -> Unschedulable {
+    let reason = Reason { node_group: None, code: failure.code, message: failure.message };
+    Unschedulable { pod: pod.key.clone(), reasons: [reason].into() }
+}
+
+/// The state is left as it was.
+pub(super) fn explain_unplaced(state: &mut PackingState) -> Unplaced {
+    let mut unplaced = Unplaced::default();
+    let mut all_answers = Vec::new();
+    for pod_group in state.unplaced_groups().map(|group| group.id) {
+        if let Some(failure) = cause_in_pod(state, pod_group) {
+            for &pod in state.unplaced(pod_group) {
+                unplaced.pods.push(unschedulable_pod(state.sim().pod(pod), failure.clone()));
+            }
         } else {
-            return None;
+            all_answers.push(GroupAnswers { pod_group, by_node_group: vec![None; state.context().groups.len()] });
+        }
+    }
+    if all_answers.is_empty() {
+        return unplaced;
+    }
+
+    for template in state.context().template_ids() {
+        ask_template(state, template, &mut all_answers);
+    }
+    for answers in all_answers {
+        let pods = state.unplaced(answers.pod_group);
+        let reasons = list_reasons(state, answers, &mut unplaced.limits_reached);
+        for &pod in pods {
+            unplaced.pods.push(Unschedulable { pod: state.sim().pod(pod).key.clone(), reasons: reasons.clone() });
+        }
+    }
+    unplaced
+}
+
+/// A cause that is the same for every node group.
+fn cause_in_pod(state: &PackingState, pod_group: PodGroupId) -> Option<PreFilterFailure> {
+    if let ScaleUpEligibility::ExistingCapacityOnly { code, message } = &state.pod_group(pod_group).eligibility {
+        return Some(PreFilterFailure { code: *code, message: message.clone() });
+    }
+    if let Some(failure) = state.sim().pre_filter(state.unplaced(pod_group)[0]) {
+        return Some(failure);
+    }
+    if has_first_csi_node(state, pod_group) {
+        let message = "its claim will be provisioned once the first node with its CSI driver is up".into();
+        return Some(PreFilterFailure { code: UnschedulableReason::ClaimUnbound, message });
+    }
+    if state.context().groups.is_empty() {
+        let message = "it fits no existing node, and there is no node group".into();
+        return Some(PreFilterFailure { code: UnschedulableReason::NoNodeGroup, message });
+    }
+    None
+}
+
+/// Tries each pod group on one trial node of the template, and keeps the answer if it is the node group's closest.
+fn ask_template(state: &mut PackingState, template: TemplateId, all_answers: &mut [GroupAnswers]) {
+    let node_group = state.context().template_nodes[template].group;
+    let before = state.sim().checkpoint();
+    let node = state.context_mut().build_node(template);
+    for answers in all_answers {
+        let pod = state.unplaced(answers.pod_group)[0];
+        let answer = match state.context_mut().sim.check(pod, node) {
+            Err(failure) => describe_filter_failure(state, pod, template, node, failure),
+            Ok(()) => {
+                let refusal = why_not_planned(state, answers.pod_group, template);
+                TemplateAnswer { closeness: Closeness::Fits, refusal }
+            }
         };
-        Some(PreFilterFailure { code, message: message.into() })
+        let closest = &mut answers.by_node_group[node_group];
+        if closest.as_ref().is_none_or(|closest| closest.closeness < answer.closeness) {
+            *closest = Some(answer);
+        }
+    }
+    state.context_mut().sim.rollback(before);
+}
+
+fn describe_filter_failure(
+    state: &mut PackingState,
+    pod: PodId,
+    template: TemplateId,
+    node: NodeId,
+    failure: FilterFailure,
+) -> TemplateAnswer {
+    let (code, mut message) = state.context_mut().sim.describe(pod, node, failure);
+    // The pod may fail only because the group's real nodes lacked something that its template promised.
+    let may_be_due_to_mismatch = matches!(
+        code,
+        UnschedulableReason::NoLocalVolume
+            | UnschedulableReason::CsiDriverMissing
+            | UnschedulableReason::StorageCapacity
+            | UnschedulableReason::InsufficientResources
+            | UnschedulableReason::NodeAffinity
+            | UnschedulableReason::Taint
+    );
+    if may_be_due_to_mismatch {
+        for mismatch in state.context().group_of_template(template).resolved.template_mismatches() {
+            message = format!("{message} ({mismatch})");
+        }
+    }
+    let closeness = match failure {
+        FilterFailure::NodeAffinity | FilterFailure::VolumeZone(_) | FilterFailure::ClassTopology(_) => {
+            Closeness::WrongZone
+        }
+        _ => Closeness::FailsFilters,
+    };
+    TemplateAnswer { closeness, refusal: ScaleUpRefusal::new(code, message) }
+}
+
+/// For pods that fit an empty node of the template.
+fn why_not_planned(state: &PackingState, pod_group: PodGroupId, template: TemplateId) -> ScaleUpRefusal {
+    if let Some(refusal) = state.refusal(template) {
+        return refusal;
+    }
+    if state.pod_group(pod_group).is_zone_sensitive_in(state.context().template_nodes[template].group) {
+        let has_claims = state.sim().pod(state.unplaced(pod_group)[0]).has_claims();
+        let code = if has_claims { UnschedulableReason::VolumeZone } else { UnschedulableReason::NodeAffinity };
+        let message = "the cloud picks the zone of this group's nodes, so they are tried one at a time";
+        return ScaleUpRefusal::new(code, message);
+    }
+    // Nothing forbids the node, so the greedy strategy planned it and dropped it again.
+    let message = "a new node would break the spread constraints of as many pods as it helps";
+    ScaleUpRefusal::new(UnschedulableReason::TopologySpread, message)
+}
+
+fn list_reasons(
+    state: &PackingState,
+    answers: GroupAnswers,
+    limits_reached: &mut BTreeSet<LimitReached>,
+) -> Arc<[Reason]> {
+    let context = state.context();
+    let pod_group = state.pod_group(answers.pod_group);
+    let mut reasons = Vec::new();
+    if let ScaleUpEligibility::FirstCsiNode { .. } = pod_group.eligibility {
+        let message = "its claim cannot be provisioned until some node runs its CSI driver".into();
+        reasons.push(Reason { node_group: None, code: UnschedulableReason::ClaimUnbound, message });
     }
 
-    fn answer(&mut self, class: ClassId, id: TemplateNodeId, node: NodeId) -> Answer {
-        let pod = self.queues[class].pods[0];
-        let checked = self.context.sim.check(pod, node);
-        let template_node = &self.context.template_nodes[id];
-        if let Err(misfit) = checked {
-            let (code, mut message) = self.context.sim.describe(pod, node, misfit);
-            let may_be_promised = matches!(
-                code,
-                UnschedulableReason::NoLocalVolume
-                    | UnschedulableReason::CsiDriverMissing
-                    | UnschedulableReason::StorageCapacity
-                    | UnschedulableReason::InsufficientResources
-                    | UnschedulableReason::NodeAffinity
-                    | UnschedulableReason::Taint
-            );
-            for broken in
-                self.context.groups[template_node.group].resolved.template_mismatches().filter(|_| may_be_promised)
-            {
-                message = format!("{message} ({broken})");
-            }
-            let is_wrong_zone = matches!(
-                misfit,
-                FilterFailure::NodeAffinity | FilterFailure::VolumeZone(_) | FilterFailure::ClassTopology(_)
-            );
-            return (u8::from(!is_wrong_zone), code, message);
+    let fitting_groups: Vec<_> =
+        pod_group.fitting_templates().map(|template| context.template_nodes[template].group).collect();
+    let no_group_exists = context.groups.iter().all(|group| group.is_proposed());
+    for (id, (group, answer)) in context.groups.iter().zip(answers.by_node_group).enumerate() {
+        // A group that would have to be created is mentioned only if it would have helped, or if there is no other.
+        let is_relevant = !group.is_proposed() || fitting_groups.contains(&id) || no_group_exists;
+        if is_relevant && let Some(TemplateAnswer { refusal, .. }) = answer {
+            limits_reached.extend(refusal.limit);
+            let node_group = Some(group.spec.name.clone());
+            reasons.push(Reason { node_group, code: refusal.code, message: refusal.message });
         }
-        let (code, message) = self.totals.refusal(self.context, template_node).unwrap_or_else(|| {
-            if !self.market.classes[class].zone_bound.contains(&template_node.group) {
-                return (
-                    UnschedulableReason::TopologySpread,
-                    "a new node would unseat as many spread pods as it helps".into(),
-                );
-            }
-            let code = if self.context.sim.pod(pod).has_claims() {
-                UnschedulableReason::VolumeZone
-            } else {
-                UnschedulableReason::NodeAffinity
-            };
-            (code, "the cloud picks the zone of this group's nodes, so they are tried one at a time".into())
-        });
-        (2, code, message)
     }
-
-    pub fn warnings(&self) -> BTreeSet<Warning> {
-        let sim = &self.context.sim;
-        let mut warnings = BTreeSet::new();
-        for purchase in self.upcoming.iter().chain(&self.bought) {
-            let template_node = &self.context.template_nodes[purchase.template_node];
-            let group = &self.context.groups[template_node.group];
-            let name = &group.spec.name;
-            if group.has_unknown_capacity() {
-                warnings.insert(Warning::UnknownNodeSize { group: name.clone() });
-            }
-            for pod in sim.placed_on(purchase.node) {
-                if let Some(driver) = sim.drivers_needed(pod).next().filter(|_| template_node.node_spec.csi.is_none()) {
-                    warnings.insert(Warning::UnknownCsiDrivers { group: name.clone(), driver: driver.clone() });
-                }
-                if self.market.classes[self.class_of[&pod]].zone_bound.contains(&template_node.group) {
-                    let zone = template_node.zone.as_deref().unwrap_or_default();
-                    warnings.insert(Warning::SpeculativeZone { group: name.clone(), zone: zone.into() });
-                } else if group.spans_zones()
-                    && sim.pod(pod).shape.spread.iter().any(|it| it.topology_key != keys::HOSTNAME)
-                {
-                    warnings.insert(Warning::AssumedZoneSpread { group: name.clone() });
-                }
-            }
-        }
-        warnings
-    }
+    reasons.into()
 }

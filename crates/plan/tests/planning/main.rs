@@ -7,6 +7,7 @@ mod history;
 mod mixes;
 mod objects;
 mod properties;
+mod replacement;
 mod rounds;
 
 use bellows_model::{Kind, NodeGroup, Store};

@@ -1,0 +1,194 @@
+//! Groups pods that fit the same nodes, and finds the templates that each group fits.
+//!
+//! The filters then run once for a whole group, not once for each pod.
+
+use super::demand::{PodSet, PodSource, ScaleUpEligibility};
+use super::fractions::dominant_share;
+use super::ids::TemplateId;
+use super::sim_node::ZoneCertainty;
+use crate::context::PlanningContext;
+use crate::groups::GroupId;
+use bellows_fit::PodId;
+use bellows_model::{ObjectKey, PodShape, keys};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// A pod's cost where no price is known. It is above zero because prices are divided by it.
+const MIN_POD_COST: f64 = 1e-9;
+
+/// Pods that the filters cannot tell apart, and that a scale-up treats alike.
+#[derive(Debug)]
+pub(super) struct PodEquivalenceGroup {
+    /// Never empty.
+    pub pods: Vec<PodId>,
+    pub shape: Arc<PodShape>,
+    pub source: PodSource,
+    pub eligibility: ScaleUpEligibility,
+    /// By template: whether a node of it may be planned for these pods. One of them fits such a node while it is empty,
+    /// leaving affinity and spread aside.
+    pub fits_template: Vec<bool>,
+    /// The node groups in which the cloud picks the zone, and the pods fit only some of the zones.
+    pub zone_sensitive_groups: Vec<GroupId>,
+    /// Whether a node group that may scale up is certain to give a node that fits.
+    pub has_zone_certain_option: bool,
+    /// The lowest hourly price of one pod's share of a node.
+    pub min_cost: f64,
+    /// Whether its new nodes should rotate over the zones where the expanders have no preference.
+    pub prefers_zone_spread: bool,
+}
+
+pub(super) fn equivalence_groups(context: &mut PlanningContext, pod_sets: &[PodSet]) -> Vec<PodEquivalenceGroup> {
+    let mut pod_groups = group_pods(context, pod_sets);
+    if pod_groups.is_empty() {
+        return pod_groups;
+    }
+    for template in context.template_ids() {
+        let before = context.sim.checkpoint();
+        let node = context.build_node(template);
+        for pod_group in &mut pod_groups {
+            let may_scale_up = !matches!(pod_group.eligibility, ScaleUpEligibility::ExistingCapacityOnly { .. });
+            pod_group.fits_template[template] =
+                may_scale_up && context.sim.run_node_filters(pod_group.pods[0], node).is_ok();
+        }
+        context.sim.rollback(before);
+    }
+    for pod_group in &mut pod_groups {
+        pod_group.prefer_existing_node_groups(context);
+        pod_group.zone_sensitive_groups = pod_group.find_zone_sensitive_groups(context);
+        pod_group.has_zone_certain_option = pod_group.find_zone_certain_option(context);
+        pod_group.min_cost = pod_group.find_min_cost(context);
+    }
+    pod_groups
+}
+
+/// Returns groups that fit no template yet.
+fn group_pods(context: &PlanningContext, pod_sets: &[PodSet]) -> Vec<PodEquivalenceGroup> {
+    let claim_users = count_claim_users(context, pod_sets);
+    let is_shared = |claim: &ObjectKey| claim_users.get(claim).is_some_and(|&users| users > 1);
+    let mut pod_groups: Vec<PodEquivalenceGroup> = Vec::new();
+    let mut positions = FxHashMap::default();
+    for set in pod_sets {
+        for pod in &set.pods {
+            let key = (context.sim.equivalence_key(pod.id, is_shared), set.source, &pod.eligibility);
+            let position = *positions.entry(key).or_insert(pod_groups.len());
+            if position == pod_groups.len() {
+                pod_groups.push(PodEquivalenceGroup {
+                    pods: Vec::new(),
+                    shape: context.sim.pod(pod.id).shape.clone(),
+                    source: set.source,
+                    eligibility: pod.eligibility.clone(),
+                    fits_template: vec![false; context.template_nodes.len()],
+                    zone_sensitive_groups: Vec::new(),
+                    has_zone_certain_option: false,
+                    min_cost: MIN_POD_COST,
+                    prefers_zone_spread: prefers_zone_spread(context, pod.id),
+                });
+            }
+            pod_groups[position].pods.push(pod.id);
+        }
+    }
+    pod_groups
+}
+
+/// How many pods, bound ones included, use each claim of these sets. Pods that share a claim share its attach slot.
+fn count_claim_users(context: &PlanningContext, pod_sets: &[PodSet]) -> FxHashMap<ObjectKey, u32> {
+    let mut users: FxHashMap<ObjectKey, u32> = FxHashMap::default();
+    for pod in pod_sets.iter().flat_map(|set| &set.pods) {
+        for (claim, _) in context.sim.pod(pod.id).claim_keys() {
+            *users.entry(claim).or_default() += 1;
+        }
+    }
+    if users.is_empty() {
+        return users;
+    }
+    for pod in context.existing_nodes.iter().flat_map(|existing| context.sim.pods_on(existing.id)) {
+        for (claim, _) in pod.claim_keys() {
+            users.entry(claim).and_modify(|count| *count += 1);
+        }
+    }
+    users
+}
+
+/// A StatefulSet's new volume ties its pod to a zone for good, so such pods are spread even without a constraint.
+fn prefers_zone_spread(context: &PlanningContext, pod: PodId) -> bool {
+    let shape = &context.sim.pod(pod).shape;
+    let creates_volumes = shape.is_owned_by("StatefulSet") && context.sim.waiting_classes(pod).next().is_some();
+    creates_volumes || spreads_over_zones(shape)
+}
+
+/// Whether the pod has a spread constraint whose domains are wider than one node.
+pub(super) fn spreads_over_zones(shape: &PodShape) -> bool {
+    shape.spread.iter().any(|constraint| constraint.topology_key != keys::HOSTNAME)
+}
+
+impl PodEquivalenceGroup {
+    pub fn fitting_templates(&self) -> impl Iterator<Item = TemplateId> {
+        TemplateId::all(self.fits_template.len()).filter(|&template| self.fits_template[template])
+    }
+
+    pub fn fits_some_template(&self) -> bool {
+        self.fits_template.contains(&true)
+    }
+
+    pub fn has_spread_constraints(&self) -> bool {
+        !self.shape.spread.is_empty()
+    }
+
+    pub fn is_zone_sensitive_in(&self, group: GroupId) -> bool {
+        self.zone_sensitive_groups.contains(&group)
+    }
+
+    /// Whether the pods may use a future node of this group, which might turn out to be in another zone.
+    pub fn accepts_zone(&self, group: GroupId, zone: ZoneCertainty) -> bool {
+        match zone {
+            ZoneCertainty::Certain => true,
+            ZoneCertainty::Guessed => !self.is_zone_sensitive_in(group),
+            ZoneCertainty::Speculative => !self.is_zone_sensitive_in(group) || !self.has_zone_certain_option,
+        }
+    }
+
+    /// A node group is autoprovisioned only for pods that fit no existing group.
+    fn prefer_existing_node_groups(&mut self, context: &PlanningContext) {
+        let is_proposed = |template: TemplateId| context.group_of_template(template).is_proposed();
+        if self.fitting_templates().all(is_proposed) {
+            return;
+        }
+        for template in context.template_ids().filter(|&template| is_proposed(template)) {
+            self.fits_template[template] = false;
+        }
+    }
+
+    fn find_zone_sensitive_groups(&self, context: &PlanningContext) -> Vec<GroupId> {
+        let mut groups = Vec::new();
+        // A group's templates are adjacent, so it is enough to compare neighbours.
+        for (templates, fits) in context.template_nodes.windows(2).zip(self.fits_template.windows(2)) {
+            let group = templates[0].group;
+            if fits[0] != fits[1] && templates[1].group == group && context.groups[group].spans_zones() {
+                groups.push(group);
+            }
+        }
+        groups.dedup();
+        groups
+    }
+
+    fn find_zone_certain_option(&self, context: &PlanningContext) -> bool {
+        self.fitting_templates().any(|template| {
+            let group = context.group_of_template(template);
+            !self.is_zone_sensitive_in(context.template_nodes[template].group)
+                && group.scale_up_blocked.is_none()
+                && group.size() < group.spec.effective_max_size()
+        })
+    }
+
+    fn find_min_cost(&self, context: &PlanningContext) -> f64 {
+        let cost_on = |template: TemplateId| {
+            let group = context.group_of_template(template);
+            if group.has_unknown_capacity() {
+                return None;
+            }
+            let share = dominant_share(&self.shape.requests, &context.template_nodes[template].free);
+            Some(group.spec.price_per_hour? * share)
+        };
+        self.fitting_templates().filter_map(cost_on).reduce(f64::min).unwrap_or(0.0).max(MIN_POD_COST)
+    }
+}
