@@ -25,8 +25,18 @@ struct HealthLimits {
 }
 
 impl HealthLimits {
-    /// Why the liveness probe fails, if it does. A standby has nothing to do, so it is always healthy.
+    /// Why the liveness probe fails, if it does.
     fn failure(&self, status: &Status) -> Option<String> {
+        let exceeded = self.exceeded_limit(status)?;
+        match &status.trouble {
+            Some(cause) => Some(format!("{exceeded}: {cause}")),
+            None => Some(exceeded),
+        }
+    }
+
+    /// A standby has nothing to do, so it is always healthy. A leader's time counts from when it took the Lease, so
+    /// one that never gets as far as a round, as when its stored state cannot be read, fails too.
+    fn exceeded_limit(&self, status: &Status) -> Option<String> {
         let leading_for = status.leading_for?;
         let Some(since_plan) = status.since_plan else {
             return (leading_for > self.startup)
@@ -35,6 +45,15 @@ impl HealthLimits {
         let is_inactive = status.since_attempt.is_some_and(|since_attempt| since_attempt > self.inactivity);
         (is_inactive || since_plan > self.failing).then(|| format!("no plan for {}", duration(since_plan)))
     }
+}
+
+fn liveness_response(limits: HealthLimits, status: &Status) -> (StatusCode, String) {
+    probe_response(limits.failure(status), StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+/// Readiness has no time limit: it fails as soon as anything keeps this replica from doing all its work.
+fn readiness_response(status: Status) -> (StatusCode, String) {
+    probe_response(status.trouble.or(status.unready), StatusCode::SERVICE_UNAVAILABLE)
 }
 
 /// As in Go, an address with no host means every interface.
@@ -80,16 +99,8 @@ pub async fn serve(flags: &Flags, observer: Observer, metrics: Metrics) -> Resul
     let readiness = observer;
     let routes = Router::new()
         .route("/metrics", get(async move || ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render())))
-        .route(
-            "/health-check",
-            get(async move || {
-                probe_response(limits.failure(&liveness.status().await), StatusCode::INTERNAL_SERVER_ERROR)
-            }),
-        )
-        .route(
-            "/readyz",
-            get(async move || probe_response(readiness.status().await.unready, StatusCode::SERVICE_UNAVAILABLE)),
-        );
+        .route("/health-check", get(async move || liveness_response(limits, &liveness.status().await)))
+        .route("/readyz", get(async move || readiness_response(readiness.status().await)));
     actix::spawn(axum::serve(listener, routes).into_future());
     Ok(())
 }
@@ -98,13 +109,32 @@ pub async fn serve(flags: &Flags, observer: Observer, metrics: Metrics) -> Resul
 mod tests {
     use super::*;
 
+    const LIMITS: HealthLimits = HealthLimits {
+        inactivity: Duration::from_mins(10),
+        failing: Duration::from_mins(15),
+        startup: Duration::from_mins(20),
+    };
+
+    #[test]
+    fn a_leader_that_cannot_read_its_state_fails_both_probes_with_the_cause() {
+        let cause = "the stored state cannot be read: 500\n";
+        let shown = r"the stored state cannot be read: 500\n";
+        let status_after = |minutes| Status {
+            trouble: Some(cause.into()),
+            leading_for: Some(Duration::from_mins(minutes)),
+            ..Status::default()
+        };
+        assert_eq!(readiness_response(status_after(0)), (StatusCode::SERVICE_UNAVAILABLE, shown.into()));
+        assert_eq!(liveness_response(LIMITS, &status_after(19)), (StatusCode::OK, "OK".into()));
+        assert_eq!(
+            liveness_response(LIMITS, &status_after(21)),
+            (StatusCode::INTERNAL_SERVER_ERROR, format!("no plan in the 21m since the start: {shown}"))
+        );
+        assert_eq!(readiness_response(Status::default()), (StatusCode::OK, "OK".into()));
+    }
+
     #[test]
     fn health_follows_upstreams_limits() {
-        let limits = HealthLimits {
-            inactivity: Duration::from_mins(10),
-            failing: Duration::from_mins(15),
-            startup: Duration::from_mins(20),
-        };
         let is_healthy = |leading_for: Option<u64>, since_attempt: Option<u64>, since_plan: Option<u64>| {
             let status = Status {
                 leading_for: leading_for.map(Duration::from_mins),
@@ -112,7 +142,7 @@ mod tests {
                 since_plan: since_plan.map(Duration::from_mins),
                 ..Status::default()
             };
-            limits.failure(&status).is_none()
+            LIMITS.failure(&status).is_none()
         };
         assert!(
             is_healthy(None, Some(99), Some(99))
