@@ -1,4 +1,7 @@
-use bellows_model::{ProviderInfo, Str};
+//! The flags that bear on a plan.
+
+use bellows_model::{Pod, ProviderInfo, Str};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -8,6 +11,7 @@ pub struct Options {
     pub expanders: Vec<Expander>,
     /// Where the priority expander's ConfigMap is.
     pub namespace: Str,
+    /// `None` unless `--balance-similar-node-groups` is set.
     pub balance: Option<BalanceOptions>,
     pub max_nodes_total: Option<u32>,
     pub cores_total: RangeInclusive<i64>,
@@ -16,8 +20,9 @@ pub struct Options {
     /// By GPU type or resource name.
     pub gpu_total: Vec<(Str, RangeInclusive<i64>)>,
     pub scale_up_from_zero: bool,
-    /// Empty for all.
+    /// The schedulers whose pods can cause a scale-up. Empty for all.
     pub allowed_schedulers: Vec<Str>,
+    /// The schedulers whose unbound pods count as pending without having been marked unschedulable.
     pub bypassed_schedulers: Vec<Str>,
     pub enforce_min_size: bool,
     /// How many groups Bellows may have created, if it may create any.
@@ -25,17 +30,19 @@ pub struct Options {
     pub expendable_priority_cutoff: i32,
     pub new_pod_scale_up_delay: Duration,
     pub max_node_startup_time: Duration,
-    /// How long a group is taken to lack something that one of its nodes never delivered.
+    /// How long a group is taken to lack a driver, GPU, disk or label that one of its new nodes never got.
     pub undelivered_retry: Duration,
     pub startup_taints: Vec<Str>,
     pub startup_taint_prefixes: Vec<Str>,
     pub status_taints: Vec<Str>,
+    /// A group or the cluster is unhealthy once its unready nodes pass both this and `max_unready_percentage`.
     pub ok_unready_count: u32,
     pub max_unready_percentage: f64,
     pub scale_down: ScaleDownOptions,
     pub holds: crate::HoldOptions,
 }
 
+/// Which nodes may be removed, and which pods may be evicted.
 #[derive(Clone, Debug)]
 pub struct ScaleDownOptions {
     pub enabled: bool,
@@ -55,7 +62,7 @@ pub struct ScaleDownOptions {
 
 /// The longest grace period in seconds, by the priority from which it holds. Bands are evicted from the lowest up.
 #[derive(Clone, Debug)]
-pub struct DrainPriorityConfig(pub std::collections::BTreeMap<i32, u32>);
+pub struct DrainPriorityConfig(pub BTreeMap<i32, u32>);
 
 impl DrainPriorityConfig {
     pub fn single(seconds: u32) -> Self {
@@ -63,12 +70,16 @@ impl DrainPriorityConfig {
     }
 
     /// A pod's band, and the grace period that it gets there.
-    pub fn of(&self, pod: &bellows_model::Pod) -> (i32, u32) {
+    pub fn of(&self, pod: &Pod) -> (i32, u32) {
         let band = self.0.range(..=pod.shape.priority).next_back().or(self.0.first_key_value());
-        band.map_or((0, 0), |(priority, most)| (*priority, pod.shape.eviction.grace_seconds.min(*most)))
+        match band {
+            Some((&priority, &max_grace)) => (priority, pod.shape.eviction.grace_seconds.min(max_grace)),
+            None => (0, 0),
+        }
     }
 }
 
+/// A way to choose among the groups that could take a pod, as `--expander` names them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expander {
     LeastWaste,
@@ -135,20 +146,21 @@ impl Default for Options {
 }
 
 impl Options {
-    /// With the cloud's own limits applied too.
-    pub(crate) fn within(&self, terms: &ProviderInfo) -> Self {
-        let narrow = |own: &RangeInclusive<i64>, given: &Option<RangeInclusive<i64>>| {
-            given.as_ref().map_or(own.clone(), |given| *own.start().max(given.start())..=*own.end().min(given.end()))
+    /// These options, with each cluster limit narrowed to the provider's own.
+    pub(crate) fn within(&self, provider: &ProviderInfo) -> Self {
+        let narrow = |own: &RangeInclusive<i64>, given: &Option<RangeInclusive<i64>>| match given {
+            Some(given) => *own.start().max(given.start())..=*own.end().min(given.end()),
+            None => own.clone(),
         };
         Self {
-            max_nodes_total: self.max_nodes_total.into_iter().chain(terms.max_nodes).min(),
-            cores_total: narrow(&self.cores_total, &terms.cores),
-            memory_total: narrow(&self.memory_total, &terms.memory),
+            max_nodes_total: self.max_nodes_total.into_iter().chain(provider.max_nodes).min(),
+            cores_total: narrow(&self.cores_total, &provider.cores),
+            memory_total: narrow(&self.memory_total, &provider.memory),
             ..self.clone()
         }
     }
 
-    pub(crate) fn is_expendable(&self, pod: &bellows_model::Pod) -> bool {
+    pub(crate) fn is_expendable(&self, pod: &Pod) -> bool {
         pod.shape.priority < self.expendable_priority_cutoff
     }
 

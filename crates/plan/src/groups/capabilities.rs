@@ -1,10 +1,11 @@
-//! The things that appear on a node some time after it is Ready.
+//! What appears on a node some time after it is Ready: CSI drivers, extended resources and local storage.
 
 use super::RuleContext;
-use bellows_model::{ClassCapacity, LocalVolumes, Node, NodeTemplate, Str, keys};
+use bellows_model::{ClassCapacity, LocalVolumes, Node, NodeTemplate, Snapshot, Str, keys};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
+/// Each names a driver, a resource or a storage class. Its serde names are a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum NodeCapability {
@@ -27,29 +28,32 @@ impl fmt::Display for NodeCapability {
 
 impl NodeCapability {
     pub fn all_of(template: &NodeTemplate) -> Vec<Self> {
-        let drivers = template.drivers().iter().map(|driver| Self::Driver(driver.name.clone()));
-        let resources = template.allocatable.iter().flat_map(|it| it.extended()).map(|it| Self::Resource(it.0.clone()));
-        let disks =
-            template.disks().iter().filter(|it| it.count > 0).map(|it| Self::LocalVolumes(it.storage_class.clone()));
-        let capacity = template.capacities().iter().map(|it| Self::StorageCapacity(it.storage_class.clone()));
-        let mut features: Vec<Self> = drivers.chain(resources).chain(disks).chain(capacity).collect();
-        features.dedup();
-        features
+        let mut all = Vec::new();
+        all.extend(template.drivers().iter().map(|driver| Self::Driver(driver.name.clone())));
+        if let Some(allocatable) = &template.allocatable {
+            all.extend(allocatable.extended().map(|(name, _)| Self::Resource(name.clone())));
+        }
+        for disks in template.disks().iter().filter(|disks| disks.count > 0) {
+            all.push(Self::LocalVolumes(disks.storage_class.clone()));
+        }
+        all.extend(template.capacities().iter().map(|capacity| Self::StorageCapacity(capacity.storage_class.clone())));
+        all.dedup();
+        all
     }
 
-    /// How many of it a template or an observed node has.
+    /// How many of it a template or an observed node has. Only local volumes can number more than one.
     pub fn count_in(&self, template: &NodeTemplate) -> u32 {
         match self {
             Self::Driver(name) => template.drivers().iter().any(|driver| driver.name == *name).into(),
-            Self::Resource(name) => template.allocatable.as_ref().is_some_and(|it| it.get(name) > 0).into(),
+            Self::Resource(name) => template.allocatable.as_ref().is_some_and(|amounts| amounts.get(name) > 0).into(),
             Self::LocalVolumes(class) => disks_of(template, class).map(|disks| disks.count).sum(),
-            Self::StorageCapacity(class) => template.capacities().iter().any(|it| it.storage_class == *class).into(),
+            Self::StorageCapacity(class) => capacities_of(template, class).next().is_some().into(),
         }
     }
 
-    /// Whether a node without it shows that it never came. A snapshot may simply leave a kind out.
-    pub fn absence_tells(&self, rules: RuleContext) -> bool {
-        let snapshot = rules.snapshot;
+    /// Whether a node that does not show it really lacks it. A snapshot may leave CSINodes out, and a driver
+    /// publishes its capacity only if its CSIDriver says so.
+    pub fn absence_is_conclusive(&self, snapshot: &Snapshot) -> bool {
         match self {
             Self::Driver(_) => !snapshot.csi_nodes.is_empty(),
             Self::Resource(_) | Self::LocalVolumes(_) => true,
@@ -61,40 +65,56 @@ impl NodeCapability {
         }
     }
 
+    /// A list that is unknown (`None`) stays unknown.
     pub fn remove_from(&self, template: &mut NodeTemplate) {
         match self {
-            Self::Driver(name) => template.csi_drivers.iter_mut().for_each(|all| all.retain(|it| it.name != *name)),
-            Self::Resource(name) => template.allocatable.iter_mut().for_each(|all| all.set(name, 0)),
+            Self::Driver(name) => {
+                if let Some(drivers) = &mut template.csi_drivers {
+                    drivers.retain(|driver| driver.name != *name);
+                }
+            }
+            Self::Resource(name) => {
+                if let Some(allocatable) = &mut template.allocatable {
+                    allocatable.set(name, 0);
+                }
+            }
             Self::LocalVolumes(class) => {
-                template.local_volumes.iter_mut().for_each(|all| all.retain(|it| it.storage_class != *class));
+                if let Some(volumes) = &mut template.local_volumes {
+                    volumes.retain(|disks| disks.storage_class != *class);
+                }
             }
             Self::StorageCapacity(class) => {
-                template.storage_capacity.iter_mut().for_each(|all| all.retain(|it| it.storage_class != *class));
+                if let Some(capacities) = &mut template.storage_capacity {
+                    capacities.retain(|capacity| capacity.storage_class != *class);
+                }
             }
         }
     }
 
-    /// Gives `template` this feature as `source` has it.
+    /// Gives `template` this capability as `source` has it.
     pub fn copy(&self, source: &NodeTemplate, template: &mut NodeTemplate) {
         self.remove_from(template);
         match self {
             Self::Driver(name) => {
-                let driver = source.drivers().iter().filter(|it| it.name == *name).cloned();
+                let driver = source.drivers().iter().filter(|driver| driver.name == *name).cloned();
                 template.csi_drivers.get_or_insert_default().extend(driver);
             }
             Self::Resource(name) => {
-                let amount = source.allocatable.as_ref().map_or(0, |it| it.get(name));
+                let amount = source.allocatable.as_ref().map_or(0, |amounts| amounts.get(name));
                 template.allocatable.get_or_insert_default().set(name, amount);
             }
             Self::LocalVolumes(class) => {
                 template.local_volumes.get_or_insert_default().extend(disks_of(source, class).cloned());
             }
             Self::StorageCapacity(class) => {
-                let capacity = source.capacities().iter().filter(|it| it.storage_class == *class).cloned();
-                template.storage_capacity.get_or_insert_default().extend(capacity);
+                template.storage_capacity.get_or_insert_default().extend(capacities_of(source, class).cloned());
             }
         }
     }
+}
+
+pub(super) fn capacities_of<'a>(template: &'a NodeTemplate, class: &'a Str) -> impl Iterator<Item = &'a ClassCapacity> {
+    template.capacities().iter().filter(move |capacity| capacity.storage_class == *class)
 }
 
 pub(super) fn disks_of<'a>(template: &'a NodeTemplate, class: &'a Str) -> impl Iterator<Item = &'a LocalVolumes> {
@@ -105,18 +125,18 @@ pub(super) fn disks_of<'a>(template: &'a NodeTemplate, class: &'a Str) -> impl I
 pub(super) fn observe(node: &Node, rules: RuleContext) -> NodeTemplate {
     let mut disks: Vec<LocalVolumes> = Vec::new();
     for volume in rules.volumes.local_to(&node.name) {
-        // A volume made for a claim says nothing of what the next node will have.
+        // A volume that was provisioned for a claim says nothing about what the next node will have.
         if rules.snapshot.storage_classes.get(&volume.class).is_some_and(|class| !class.is_static()) {
             continue;
         }
-        let is_own = |value: &Str| *value == node.name || Some(value) == node.labels.get(keys::HOSTNAME);
+        let names_the_node = |value: &Str| *value == node.name || Some(value) == node.labels.get(keys::HOSTNAME);
         let disk = LocalVolumes {
             storage_class: volume.class.clone(),
             count: 1,
             size: volume.size,
             volume_mode: volume.volume_mode,
             access_modes: volume.access_modes.clone(),
-            labels: volume.labels.iter().filter(|(_, value)| !is_own(value)).cloned().collect(),
+            labels: volume.labels.iter().filter(|(_, value)| !names_the_node(value)).cloned().collect(),
         };
         match disks.iter_mut().find(|known| LocalVolumes { count: 1, ..(**known).clone() } == disk) {
             Some(known) => known.count += 1,
@@ -124,16 +144,19 @@ pub(super) fn observe(node: &Node, rules: RuleContext) -> NodeTemplate {
         }
     }
     let per_node = rules.volumes.per_node_keys();
-    let own_capacity = rules
-        .volumes
-        .capacities_at(node)
-        .filter(|it| it.topology.iter().flat_map(|it| it.in_requirements()).any(|it| per_node.contains(&it.key)))
-        .map(|it| ClassCapacity { storage_class: it.class.clone(), size: it.largest_volume });
+    let mut own_capacity = Vec::new();
+    for capacity in rules.volumes.capacities_at(node) {
+        // Capacity that a whole zone shares does not come with a new node.
+        let mut requirements = capacity.topology.iter().flat_map(|selector| selector.in_requirements());
+        if requirements.any(|requirement| per_node.contains(&requirement.key)) {
+            own_capacity.push(ClassCapacity { storage_class: capacity.class.clone(), size: capacity.largest_volume });
+        }
+    }
     NodeTemplate {
         allocatable: Some(node.allocatable.clone()),
         csi_drivers: rules.snapshot.csi_nodes.get(&node.name).map(|csi| csi.drivers.clone()),
         local_volumes: Some(disks),
-        storage_capacity: Some(own_capacity.collect()),
+        storage_capacity: Some(own_capacity),
         ..NodeTemplate::default()
     }
 }

@@ -1,4 +1,4 @@
-//! The pods that every new node starts with.
+//! The DaemonSet and mirror pods that a new node starts with.
 
 use bellows_model::{DaemonSet, Node, ObjectKey, Pod, PodRole, PodShape, Snapshot, Str, fill_missing};
 use rustc_hash::FxHashMap;
@@ -13,7 +13,7 @@ pub(crate) struct Daemons<'a> {
 
 impl<'a> Daemons<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        // A running pod shows what webhooks add, which nothing else can tell.
+        // A running pod shows what webhooks add, which the DaemonSet itself does not.
         let mut examples: FxHashMap<ObjectKey, &Pod> = FxHashMap::default();
         for pod in snapshot.bound_pods.values().flat_map(|pods| &pods.summary().agents) {
             if examples.len() >= snapshot.daemon_sets.len() {
@@ -30,7 +30,8 @@ impl<'a> Daemons<'a> {
     }
 
     /// The pods that `node` will have: those in `present`, and those that are still to come.
-    /// `sample` is a like node, from which pods with no DaemonSet to go by are copied.
+    /// `sample` is a node of the same group. Its mirror pods, and the pods of DaemonSets that the snapshot lacks,
+    /// are copied from it.
     pub fn complete(&self, node: &Node, present: &[Arc<Pod>], sample: Option<&Str>) -> Vec<Arc<Pod>> {
         let sample_pods = sample.map_or(&[][..], |sample| self.snapshot.pods_on(sample));
         let is_copied = |pod: &&Arc<Pod>| {
@@ -42,15 +43,12 @@ impl<'a> Daemons<'a> {
             |pod: &&Arc<Pod>| pod.shape.node_rules.selects(node) && pod.shape.node_rules.untolerated(node).is_none();
         let mut pods = present.to_vec();
         let mut free = node.allocatable.clone();
-        present.iter().for_each(|pod| free.subtract(&pod.shape.requests));
+        for pod in present {
+            free.subtract(&pod.shape.requests);
+        }
         for pod in sample_pods.iter().filter(is_copied).chain(self.admitted.iter().filter(is_admitted)) {
-            let clashes = |other: &Arc<Pod>| {
-                pod.shape.host_ports.iter().any(|port| other.shape.host_ports.iter().any(|it| it.clashes_with(port)))
-            };
-            if !present.iter().any(|other| is_twin(pod, other))
-                && free.covers(&pod.shape.requests)
-                && !pods.iter().any(clashes)
-            {
+            let is_present = present.iter().any(|other| is_same_daemon(pod, other));
+            if !is_present && free.covers(&pod.shape.requests) && !pods.iter().any(|other| ports_clash(pod, other)) {
                 free.subtract(&pod.shape.requests);
                 pods.push(pod.clone());
             }
@@ -59,23 +57,32 @@ impl<'a> Daemons<'a> {
     }
 }
 
-/// Whether two pods do the same job on different nodes.
-fn is_twin(a: &Pod, b: &Pod) -> bool {
+fn ports_clash(a: &Pod, b: &Pod) -> bool {
+    a.shape.host_ports.iter().any(|port| b.shape.host_ports.iter().any(|other| other.clashes_with(port)))
+}
+
+/// Whether two pods belong to the same DaemonSet or static pod manifest.
+fn is_same_daemon(a: &Pod, b: &Pod) -> bool {
     a.shape.role == b.shape.role
         && a.key.namespace == b.key.namespace
         && if a.shape.role == PodRole::Mirror { a.labels == b.labels } else { a.shape.owner == b.shape.owner }
 }
 
 fn daemon_set_of(pod: &Pod) -> Option<ObjectKey> {
-    let owner =
-        pod.shape.owner.as_ref().filter(|owner| pod.shape.role == PodRole::Daemon && owner.kind == "DaemonSet")?;
+    let owner = pod.shape.owner.as_ref()?;
+    if pod.shape.role != PodRole::Daemon || owner.kind != "DaemonSet" {
+        return None;
+    }
     Some(ObjectKey::new(pod.key.namespace.clone(), owner.name.clone()))
 }
 
+/// A DaemonSet's pod after admission: with LimitRange defaults, RuntimeClass overhead, and what `example` shows.
 fn admitted(set: &DaemonSet, example: Option<&Pod>, snapshot: &Snapshot) -> Arc<Pod> {
     let mut spec = set.requests.clone();
     for range in snapshot.limit_ranges.values().filter(|range| range.key.namespace == set.pod.key.namespace) {
-        spec.containers.iter_mut().for_each(|(_, requests)| fill_missing(requests, &range.default_requests));
+        for (_, requests) in &mut spec.containers {
+            fill_missing(requests, &range.default_requests);
+        }
     }
     if let Some(class) = set.runtime_class.as_ref().and_then(|name| snapshot.runtime_classes.get(name)) {
         spec.overhead = class.overhead.clone();

@@ -7,17 +7,18 @@ mod learning;
 mod mismatches;
 mod proposals;
 mod readiness;
+mod resolved;
 mod template_node;
 mod zones;
 
 pub(crate) use daemons::Daemons;
 pub(crate) use group::{Group, GroupId};
 pub use learning::LearnedTemplate;
-pub(crate) use learning::ResolvedTemplate;
 pub(crate) use mismatches::PendingPodConstraints;
 pub(crate) use proposals::proposals;
 pub use readiness::is_startup_taint;
 pub(crate) use readiness::{is_ready, why_not_ready};
+pub(crate) use resolved::ResolvedTemplate;
 pub(crate) use template_node::TemplateNodeInfo;
 pub(crate) use zones::impaired_zones;
 

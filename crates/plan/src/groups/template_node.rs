@@ -6,11 +6,16 @@ use super::{Daemons, Group, GroupId, PendingPodConstraints, ResolvedTemplate, Ru
 use crate::limits::NodeSize;
 use bellows_fit::{NodeClassId, NodeId, NodeSpec, Simulation};
 use bellows_model::{
-    CPU, CsiNode, EPHEMERAL_STORAGE, Labels, MEMORY, Node, PODS, PersistentVolume, Pod, Resources, Str, keys,
+    CPU, CsiNode, EPHEMERAL_STORAGE, Labels, MEMORY, Node, PODS, PersistentVolume, Pod, Resources, Str, Taint, keys,
 };
 use std::sync::Arc;
 
+/// The amount of each resource on a node of unknown size: more than any pod requests, and far from overflowing.
+const UNBOUNDED: i64 = 1 << 50;
+
 /// A group's next node, in one of its zones.
+///
+/// Invariant: all nodes built from it share `class`, since they differ only in the values of `per_node_keys`.
 #[derive(Debug)]
 pub(crate) struct TemplateNodeInfo {
     pub group: GroupId,
@@ -18,15 +23,16 @@ pub(crate) struct TemplateNodeInfo {
     pub node_spec: NodeSpec,
     /// What is left for other pods once its DaemonSets run.
     pub free: Resources,
-    /// Its cores and memory as the cluster's limits count them. The least possible, if they are unknown.
+    /// What the cluster's limits count for it. The least possible, if its size is unknown.
     pub size: NodeSize,
     daemons: Vec<Arc<Pod>>,
+    /// The labels whose value is the node's own name.
     per_node_keys: Vec<Str>,
-    profile: NodeClassId,
+    class: NodeClassId,
 }
 
 impl TemplateNodeInfo {
-    /// One for each of the group's zones. A node of unknown size is taken to have room for anything.
+    /// One for each of the group's zones. A node of unknown size is taken to fit any pod.
     pub fn all_of(
         id: GroupId,
         group: &Group,
@@ -34,75 +40,87 @@ impl TemplateNodeInfo {
         rules: RuleContext,
         sim: &mut Simulation,
     ) -> Vec<Self> {
+        let zones = &group.resolved.zones;
+        if zones.is_empty() {
+            return vec![Self::new(id, group, None, daemons, rules, sim.new_node_class())];
+        }
+        zones.iter().map(|zone| Self::new(id, group, Some(zone), daemons, rules, sim.new_node_class())).collect()
+    }
+
+    fn new(
+        id: GroupId,
+        group: &Group,
+        zone: Option<&Str>,
+        daemons: &Daemons,
+        rules: RuleContext,
+        class: NodeClassId,
+    ) -> Self {
         let resolved = &group.resolved;
         let template = &resolved.template;
-        let boundless = || [CPU, MEMORY, PODS, EPHEMERAL_STORAGE].into_iter().map(|name| (name, 1 << 50)).collect();
-        let allocatable = &template.allocatable.clone().unwrap_or_else(boundless);
+        let allocatable = match &template.allocatable {
+            Some(allocatable) => allocatable.clone(),
+            None => [CPU, MEMORY, PODS, EPHEMERAL_STORAGE].into_iter().map(|name| (name, UNBOUNDED)).collect(),
+        };
         let mut capacity = allocatable.clone();
-        capacity.raise_to(&template.capacity.clone().unwrap_or_default());
-        let zones: Vec<Option<&Str>> =
-            if resolved.zones.is_empty() { vec![None] } else { resolved.zones.iter().map(Some).collect() };
-        let name = fresh_name(0);
-        let in_zone = |zone: Option<&Str>| {
-            let node = Node {
-                labels: resolved.labels(&name, zone, group, rules),
-                name: name.clone(),
-                taints: template.taints.clone(),
-                allocatable: allocatable.clone(),
-                capacity: capacity.clone(),
-                ready: true,
-                ..Node::default()
-            };
-            let daemons = daemons.complete(&node, &[], resolved.sample.as_ref());
-            let mut free = allocatable.clone();
-            daemons.iter().for_each(|pod| free.subtract(&pod.shape.requests));
-            let per_node_keys = node.labels.iter().filter(|(_, value)| *value == name).map(|it| it.0.clone()).collect();
-            let host = NodeSpec {
+        if let Some(declared) = &template.capacity {
+            capacity.raise_to(declared);
+        }
+        let name = placeholder_name(0);
+        let node = Node {
+            labels: resolved.labels(&name, zone, group, rules),
+            name,
+            taints: template.taints.clone(),
+            allocatable,
+            capacity,
+            ready: true,
+            ..Node::default()
+        };
+        let daemons = daemons.complete(&node, &[], resolved.sample.as_ref());
+        let mut free = node.allocatable.clone();
+        for pod in &daemons {
+            free.subtract(&pod.shape.requests);
+        }
+        let naming_labels = node.labels.iter().filter(|(_, value)| *value == node.name);
+        Self {
+            group: id,
+            zone: zone.cloned(),
+            free,
+            size: if group.has_unknown_capacity() { NodeSize::smallest() } else { NodeSize::of(&node, rules.options) },
+            daemons,
+            per_node_keys: naming_labels.map(|(key, _)| key.clone()).collect(),
+            class,
+            node_spec: NodeSpec {
                 csi: template.csi_drivers.clone().map(|drivers| Arc::new(CsiNode { drivers, ..CsiNode::default() })),
                 future_volumes: future_volumes(resolved, &[]),
                 future_capacity: template.capacities().into(),
                 node: Arc::new(node),
-            };
-            let size = if group.has_unknown_capacity() {
-                NodeSize::smallest()
-            } else {
-                NodeSize::of(&host.node, rules.options)
-            };
-            Self {
-                size,
-                group: id,
-                zone: zone.cloned(),
-                node_spec: host,
-                free,
-                daemons,
-                per_node_keys,
-                profile: sim.new_node_class(),
-            }
-        };
-        zones.into_iter().map(in_zone).collect()
+            },
+        }
     }
 
+    /// Adds one such node to the simulation, with its DaemonSet pods.
     pub fn build(&self, sim: &mut Simulation) -> NodeId {
-        let name = fresh_name(sim.node_count());
+        let name = placeholder_name(sim.node_count());
         let labels = self.node_spec.node.labels.with(self.per_node_keys.iter().map(|key| (key.clone(), name.clone())));
         let node = Arc::new(Node { name, labels, ..(*self.node_spec.node).clone() });
-        sim.add_node(NodeSpec { node, ..self.node_spec.clone() }, self.profile, &self.daemons)
+        sim.add_node(NodeSpec { node, ..self.node_spec.clone() }, self.class, &self.daemons)
     }
 }
 
-/// No real name or label value has a space in it.
-fn fresh_name(number: usize) -> Str {
+/// It cannot collide with a real node's, since no real name or label value has a space in it.
+fn placeholder_name(number: usize) -> Str {
     format!("new node {number}").into()
 }
 
 /// The promised local volumes, less one for each that is already published.
 fn future_volumes(resolved: &ResolvedTemplate, published: &[&Arc<PersistentVolume>]) -> Arc<[PersistentVolume]> {
-    let disks = resolved.template.disks().iter();
-    let mut future: Vec<PersistentVolume> =
-        disks.flat_map(|it| std::iter::repeat_n(it.volume(), it.count as usize)).collect();
+    let mut future: Vec<PersistentVolume> = Vec::new();
+    for disks in resolved.template.disks() {
+        future.extend(std::iter::repeat_n(disks.volume(), disks.count as usize));
+    }
     for volume in published {
-        let alike = future.iter().enumerate().filter(|(_, it)| it.class == volume.class);
-        if let Some((index, _)) = alike.min_by_key(|(_, it)| it.size.abs_diff(volume.size)) {
+        let of_class = future.iter().enumerate().filter(|(_, promised)| promised.class == volume.class);
+        if let Some((index, _)) = of_class.min_by_key(|(_, promised)| promised.size.abs_diff(volume.size)) {
             future.remove(index);
         }
     }
@@ -117,19 +135,26 @@ impl ResolvedTemplate {
             // What the members of one zone agree on, such as a zone id, does not hold in another.
             let is_zonal =
                 |key: &Str| key.contains("zone") && key != keys::ZONE && group.spec.template.labels.get(key).is_none();
-            let neighbour = group.members.iter().find(|node| node.zone() == zone);
-            let seen = neighbour.iter().flat_map(|node| node.labels.iter()).filter(|(key, _)| is_zonal(key));
+            let member_in_zone = group.members.iter().find(|node| node.zone() == zone);
+            let seen = member_in_zone.iter().flat_map(|node| node.labels.iter()).filter(|(key, _)| is_zonal(key));
             labels = labels.iter().filter(|(key, _)| !is_zonal(key)).chain(seen).cloned().collect();
         }
-        labels = labels
-            .with(zone.and_then(|zone| group.spec.zone_labels.get(zone)).into_iter().flat_map(Labels::iter).cloned());
+        if let Some(zone_labels) = zone.and_then(|zone| group.spec.zone_labels.get(zone)) {
+            labels = labels.with(zone_labels.iter().cloned());
+        }
+        // A topology key that the template does not set names either the node or its zone.
         let driver_keys = self.template.drivers().iter().flat_map(|driver| &driver.topology_keys);
-        let derived = driver_keys.chain(self.zone_keys()).chain(self.memory.per_node_keys());
-        let derived = derived.filter(|key| labels.get(key).is_none()).filter_map(|key| {
-            let value = if rules.volumes.per_node_keys().contains(key) { name } else { zone? };
-            Some((key.clone(), value.clone()))
-        });
-        labels.with(derived.chain([(keys::HOSTNAME.into(), name.clone())]))
+        let mut derived = Vec::new();
+        for key in driver_keys.chain(self.memory.zone_keys()).chain(self.memory.per_node_keys()) {
+            let value = if rules.volumes.per_node_keys().contains(key) { Some(name) } else { zone };
+            if let Some(value) = value
+                && labels.get(key).is_none()
+            {
+                derived.push((key.clone(), value.clone()));
+            }
+        }
+        derived.push((keys::HOSTNAME.into(), name.clone()));
+        labels.with(derived)
     }
 
     /// A starting member as the node that it will become.
@@ -143,23 +168,19 @@ impl ResolvedTemplate {
         let template = &self.template;
         let zone = node.zone().or(self.zones.first());
         let promised = template.allocatable.iter().flat_map(Resources::iter);
-        // A node that never reported in is tainted unreachable, and sheds that too.
-        let will_go = |taint: &&_| is_startup_taint(taint, rules.options);
-        let mut projected_node = Node {
+        // A node whose kubelet has not reported yet is tainted unreachable, and that taint is lifted too.
+        let will_be_lifted =
+            |taint: &Taint| is_startup_taint(taint, rules.options) || taint.key == "node.kubernetes.io/unreachable";
+        let mut projected = Node {
             labels: self.labels(&node.name, zone, group, rules).with(node.labels.iter().cloned()),
-            taints: node
-                .taints
-                .iter()
-                .filter(|it| !will_go(it) && it.key != "node.kubernetes.io/unreachable")
-                .cloned()
-                .collect(),
+            taints: node.taints.iter().filter(|taint| !will_be_lifted(taint)).cloned().collect(),
             allocatable: promised.chain(node.allocatable.iter()).collect(),
             ready: true,
             ..node.clone()
         };
-        self.passing_surprise(node, pending, rules)
-            .iter()
-            .for_each(|surprise| surprise.undo(&mut projected_node, &template.labels));
+        if let Some(mismatch) = self.mismatch_within_grace(node, pending, rules) {
+            mismatch.revert_on(&mut projected, &template.labels);
+        }
         let csi = template.csi_drivers.as_ref().map(|promised| {
             let mut csi = rules.snapshot.csi_nodes.get(&node.name).map(|csi| (**csi).clone()).unwrap_or_default();
             let missing: Vec<_> =
@@ -167,13 +188,16 @@ impl ResolvedTemplate {
             csi.drivers.extend(missing);
             Arc::new(csi)
         });
-        let has = observe(node, rules);
-        let is_missing = |class: &Str| NodeCapability::StorageCapacity(class.clone()).count_in(&has) == 0;
+        let actual = observe(node, rules);
+        let unpublished = template
+            .capacities()
+            .iter()
+            .filter(|promised| NodeCapability::StorageCapacity(promised.storage_class.clone()).count_in(&actual) == 0);
         NodeSpec {
             csi,
             future_volumes: future_volumes(self, &rules.volumes.local_to(&node.name).collect::<Vec<_>>()),
-            future_capacity: template.capacities().iter().filter(|it| is_missing(&it.storage_class)).cloned().collect(),
-            node: Arc::new(projected_node),
+            future_capacity: unpublished.cloned().collect(),
+            node: Arc::new(projected),
         }
     }
 }

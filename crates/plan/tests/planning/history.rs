@@ -9,17 +9,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+/// Successive plans that pass on their learned templates.
 #[derive(Default)]
 struct Run {
     memory: BTreeMap<Str, LearnedTemplate>,
+    /// How far the clock has moved.
     later: Duration,
 }
 
 impl Run {
     fn plan(&mut self, objects: &[Value], group: &NodeGroup) -> Plan {
-        let mut world = world(objects, vec![group.clone()]);
-        (world.memory, world.now) = (self.memory.clone(), after(world.now, self.later));
-        let estimate = estimate(&world, &Arc::new(Options::default()));
+        let mut input = world(objects, vec![group.clone()]);
+        input.memory = self.memory.clone();
+        input.now = after(input.now, self.later);
+        let estimate = estimate(&input, &Arc::new(Options::default()));
         // As a restart would carry it.
         self.memory = serde_json::from_str(&serde_json::to_string(&estimate.memory).unwrap()).unwrap();
         estimate.plan_scale_down(&UnneededNodes::default()).plan
@@ -42,8 +45,9 @@ fn a_limit_is_remembered_at_zero_until_the_template_changes() {
 }
 
 #[test]
-fn a_node_smaller_than_its_template_is_not_bought_twice() {
-    let (mut run, big) = (Run::default(), pods("big", 1, 4));
+fn a_node_smaller_than_its_template_is_not_launched_twice() {
+    let mut run = Run::default();
+    let big = pods("big", 1, 4);
     assert_eq!(bought(&run.plan(&big, &group("web", 4))), [("web", 1)]);
     let with_member =
         run.plan(&[big.clone(), vec![node("a", 3, YOUNG)]].concat(), &with_members(group("web", 4), &["a"]));
@@ -56,7 +60,8 @@ fn a_driver_that_never_comes_is_waited_for_then_given_up_on_then_tried_again() {
     let mut promising = group("db", 4);
     promising.template.csi_drivers = ebs(25);
     let objects = [claims(), vec![node("a", 4, YOUNG), csi_node("a", None)]].concat();
-    let (mut run, with_member) = (Run::default(), with_members(promising.clone(), &["a"]));
+    let mut run = Run::default();
+    let with_member = with_members(promising.clone(), &["a"]);
     assert_eq!(run.plan(&objects, &with_member).waiting.len(), 6);
 
     run.later = Duration::from_mins(20);
@@ -76,10 +81,10 @@ fn a_node_that_is_still_starting_already_shows_that_the_template_is_too_large() 
     let mut big = pods("big", 1, 4);
     big[0]["status"] =
         serde_json::json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
-    let mut world = world(&[big, vec![node("a", 3, YOUNG), csi_node("a", None)]].concat(), vec![promising]);
-    world.live = true;
+    let mut input = world(&[big, vec![node("a", 3, YOUNG), csi_node("a", None)]].concat(), vec![promising]);
+    input.live = true;
     assert_eq!(
-        refusals(&crate::decide(&world, &Options::default()).plan),
+        refusals(&crate::decide(&input, &Options::default()).plan),
         [UnschedulableReason::InsufficientResources]
     );
 }
@@ -88,7 +93,8 @@ fn a_node_that_is_still_starting_already_shows_that_the_template_is_too_large() 
 fn a_node_that_loses_its_driver_while_it_is_removed_says_nothing_of_the_next() {
     let mut promising = group("db", 4);
     promising.template.csi_drivers = ebs(25);
-    let (mut run, mut leaving) = (Run::default(), node("a", 4, OLD));
+    let mut run = Run::default();
+    let mut leaving = node("a", 4, OLD);
     leaving["spec"] =
         serde_json::json!({"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]});
     run.plan(&[leaving, csi_node("a", None)], &with_members(promising.clone(), &["a"]));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 pub const EBS: &str = "ebs.csi.aws.com";
 pub const OLD: &str = "2025-01-01T00:00:00Z";
-/// A minute before the world's clock.
+/// A minute before the time at which the tests plan.
 pub const YOUNG: &str = "2026-01-01T11:59:00Z";
 
 /// An empty group in zone-a, with 4 GiB a core.
