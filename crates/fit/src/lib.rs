@@ -1,22 +1,29 @@
-//! kube-scheduler's filters, over a cluster that can be changed and rolled back.
+//! kube-scheduler's filters, over a simulated cluster that can be changed and rolled back.
 //!
-//! This crate knows nodes and pods. It does not know groups, clouds or why a question is asked.
+//! A caller adds nodes to a [`Simulation`], prepares pods, and then checks and places them. This crate knows nodes,
+//! pods and volumes. It does not know node groups, clouds or why a question is asked.
 
 mod binding;
+mod changes;
 mod claims;
 mod compat;
+mod counts;
+mod failure;
 mod filters;
+mod ids;
 mod matching;
-mod misfit;
+mod prepared;
 mod simulation;
 mod topology;
 mod volume_filters;
 mod volume_index;
 
 pub use binding::{InFlightBinding, binding_in_progress};
+pub use changes::Checkpoint;
 pub use claims::{PodOrigin, PreFilterFailure};
 pub use compat::*;
-pub use filters::EquivalenceKey;
-pub use misfit::FilterFailure;
-pub use simulation::{Checkpoint, NodeClassId, NodeId, NodeSpec, PodId, Simulation};
+pub use failure::FilterFailure;
+pub use ids::{NodeClassId, NodeId, PodId};
+pub use prepared::EquivalenceKey;
+pub use simulation::{NodeSpec, Simulation};
 pub use volume_index::{VolumeIndex, per_node_keys};

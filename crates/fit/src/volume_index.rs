@@ -8,49 +8,63 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// The topology keys whose value names a single node. `peers` lists sets of like nodes.
+/// The topology keys whose value names a single node. `peers` lists the members of each node group.
 pub fn per_node_keys<'a>(snapshot: &Snapshot, peers: impl Iterator<Item = &'a [Arc<Node>]> + Clone) -> BTreeSet<Str> {
     let drivers = snapshot.csi_nodes.values().flat_map(|csi| &csi.drivers);
     let affinities = snapshot.volumes.values().filter_map(|volume| volume.affinity.as_ref());
     let requirements = affinities.flat_map(|affinity| &affinity.0).flat_map(|term| &term.labels.0);
-    let in_use: FxHashSet<&Str> =
-        drivers.flat_map(|driver| &driver.topology_keys).chain(requirements.map(|it| &it.key)).collect();
+    let in_use: FxHashSet<&Str> = drivers
+        .flat_map(|driver| &driver.topology_keys)
+        .chain(requirements.map(|requirement| &requirement.key))
+        .collect();
 
-    let names_its_node = |key: &Str, node: &Node| {
-        node.labels.get(key).is_some_and(|value| {
-            *value == node.name
-                || Some(value) == node.labels.get(keys::HOSTNAME)
-                || snapshot.csi_nodes.get(&node.name).is_some_and(|csi| csi.node_ids.contains(value))
-        })
-    };
-    let differs_within_a_zone = |key: &Str, nodes: &[Arc<Node>]| {
-        let mut by_zone = FxHashMap::default();
-        // Without a standard zone label, a driver's own zone key is the only sign of the zone.
-        let comparable = nodes.iter().filter(|node| node.zone().is_some() || !key.ends_with("zone"));
-        comparable
-            .filter_map(|node| Some((node.zone(), node.labels.get(key)?)))
-            .any(|(zone, value)| *by_zone.entry(zone).or_insert(value) != value)
-    };
-    in_use
-        .into_iter()
-        .filter(|key| !keys::ZONE_AND_REGION.contains(&key.as_str()))
-        .filter(|key| {
-            snapshot.nodes.values().any(|node| names_its_node(key, node))
-                || peers.clone().any(|nodes| differs_within_a_zone(key, nodes))
-        })
-        .cloned()
-        .chain([keys::HOSTNAME.into()])
-        .collect()
+    let mut per_node = BTreeSet::from([keys::HOSTNAME.into()]);
+    for key in in_use.into_iter().filter(|key| !keys::ZONE_AND_REGION.contains(&key.as_str())) {
+        if snapshot.nodes.values().any(|node| names_its_node(key, node, snapshot))
+            || peers.clone().any(|nodes| differs_within_a_zone(key, nodes))
+        {
+            per_node.insert(key.clone());
+        }
+    }
+    per_node
 }
 
+/// Whether the node's value for the key is its name, its hostname or its id in a CSI driver.
+fn names_its_node(key: &Str, node: &Node, snapshot: &Snapshot) -> bool {
+    let Some(value) = node.labels.get(key) else { return false };
+    *value == node.name
+        || Some(value) == node.labels.get(keys::HOSTNAME)
+        || snapshot.csi_nodes.get(&node.name).is_some_and(|csi| csi.node_ids.contains(value))
+}
+
+fn differs_within_a_zone(key: &Str, nodes: &[Arc<Node>]) -> bool {
+    let mut first_value_by_zone = FxHashMap::default();
+    for node in nodes {
+        // Without a standard zone label, a driver's own zone key is the only sign of the zone.
+        if node.zone().is_none() && key.ends_with("zone") {
+            continue;
+        }
+        if let Some(value) = node.labels.get(key)
+            && *first_value_by_zone.entry(node.zone()).or_insert(value) != value
+        {
+            return true;
+        }
+    }
+    false
+}
+
+/// A snapshot's volumes by the nodes that can reach them, and its storage capacity by topology.
+///
+/// Invariant: a volume is pinned if every term of its node affinity names nodes by a per-node key. It is then in
+/// `pinned_nodes`, and in `by_node` under each of those nodes that exists.
 #[derive(Debug, Default)]
 pub struct VolumeIndex {
     per_node_keys: BTreeSet<Str>,
-    /// For each volume that is tied to particular nodes, those of them that exist.
+    /// For each pinned volume, those of its nodes that exist.
     pinned_nodes: FxHashMap<Str, Vec<Str>>,
     by_node: FxHashMap<Str, Vec<Arc<PersistentVolume>>>,
-    /// Free volumes that are tied to no particular node, by class, smallest first.
-    roaming: FxHashMap<Str, Vec<Arc<PersistentVolume>>>,
+    /// Available volumes that are not pinned, by class, smallest first.
+    unpinned_available: FxHashMap<Str, Vec<Arc<PersistentVolume>>>,
     /// Volumes that name a claim whose binding is not complete.
     reserved: FxHashMap<ObjectKey, Vec<Arc<PersistentVolume>>>,
     capacities: SelectorIndex<Arc<StorageCapacity>>,
@@ -68,10 +82,10 @@ impl VolumeIndex {
                 }
             }
         }
-        let homes_of = |affinity: &NodeSelector| {
+        let nodes_named_by = |affinity: &NodeSelector| {
             let mut pinned_nodes = Vec::new();
             for term in &affinity.0 {
-                let pin = term.labels.in_requirements().find(|it| index.per_node_keys.contains(&it.key))?;
+                let pin = term.labels.in_requirements().find(|required| index.per_node_keys.contains(&required.key))?;
                 let named = pin.values.iter().filter_map(|value| nodes_by_label.get(&(&pin.key, value)));
                 pinned_nodes.extend(named.flatten().map(|&name| name.clone()));
             }
@@ -86,16 +100,18 @@ impl VolumeIndex {
             if let Some(claim) = volume.claim.as_ref().filter(|claim| unbound.contains(&claim.key)) {
                 index.reserved.entry(claim.key.clone()).or_default().push(volume.clone());
             }
-            if let Some(pinned_nodes) = volume.affinity.as_deref().and_then(homes_of) {
-                pinned_nodes
-                    .iter()
-                    .for_each(|home| index.by_node.entry(home.clone()).or_default().push(volume.clone()));
+            if let Some(pinned_nodes) = volume.affinity.as_deref().and_then(nodes_named_by) {
+                for node in &pinned_nodes {
+                    index.by_node.entry(node.clone()).or_default().push(volume.clone());
+                }
                 index.pinned_nodes.insert(volume.name.clone(), pinned_nodes);
             } else if is_free(volume) {
-                index.roaming.entry(volume.class.clone()).or_default().push(volume.clone());
+                index.unpinned_available.entry(volume.class.clone()).or_default().push(volume.clone());
             }
         }
-        index.roaming.values_mut().for_each(|volumes| volumes.sort_by_key(|volume| volume.size));
+        for volumes in index.unpinned_available.values_mut() {
+            volumes.sort_by_key(|volume| volume.size);
+        }
         for capacity in snapshot.storage_capacities.values() {
             if let Some(topology) = &capacity.topology {
                 index.capacities.insert(topology, capacity.clone());
@@ -108,12 +124,12 @@ impl VolumeIndex {
         &self.per_node_keys
     }
 
-    /// The existing nodes that a volume is tied to, or `None` if it is not tied to particular nodes.
+    /// The existing nodes that a volume is pinned to, or `None` if it is not pinned to particular nodes.
     pub fn pinned_nodes(&self, volume: &PersistentVolume) -> Option<&[Str]> {
         self.pinned_nodes.get(&volume.name).map(Vec::as_slice)
     }
 
-    /// The volumes tied to a node, alone or with others.
+    /// The volumes pinned to a node, alone or with others.
     pub fn pinned_to(&self, node: &str) -> &[Arc<PersistentVolume>] {
         self.by_node.get(node).map_or(&[], Vec::as_slice)
     }
@@ -125,8 +141,8 @@ impl VolumeIndex {
             .filter(|volume| self.pinned_nodes(volume).is_some_and(|pinned_nodes| pinned_nodes.len() == 1))
     }
 
-    pub(crate) fn roaming(&self, class: &str) -> &[Arc<PersistentVolume>] {
-        self.roaming.get(class).map_or(&[], Vec::as_slice)
+    pub(crate) fn unpinned_available(&self, class: &str) -> &[Arc<PersistentVolume>] {
+        self.unpinned_available.get(class).map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn reserved_for<'a>(
@@ -139,8 +155,8 @@ impl VolumeIndex {
 
     /// The capacity objects that select a node.
     pub fn capacities_at<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Arc<StorageCapacity>> {
-        let selects = |it: &&Arc<StorageCapacity>| it.topology.as_ref().is_some_and(|s| s.matches(&node.labels));
-        self.capacities.candidates(&node.labels).filter(selects)
+        let candidates = self.capacities.candidates(&node.labels);
+        candidates.filter(|capacity| capacity.topology.as_ref().is_some_and(|selector| selector.matches(&node.labels)))
     }
 }
 

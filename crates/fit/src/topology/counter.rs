@@ -1,33 +1,38 @@
-use super::Change;
-use super::domains::{Domain, Domains, KeyId, ScopeId, step};
+//! Counts the pods that one rule selects, in each domain of its topology key.
+
+use super::PodChange;
+use super::domains::{Domain, Domains};
 use crate::NodeId;
+use crate::counts::adjust_count;
+use crate::ids::{KeyId, ScopeId};
 use bellows_model::PodSelector;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
 /// Which pods a counter counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Subject {
-    /// Those that its queries select.
+pub(super) enum CountedPods {
+    /// Those that all of its selectors select.
     Selected,
-    /// Those that its queries select, unless they are terminating or their node is out of scope.
+    /// Those that all of its selectors select, unless they are terminating or their node is out of scope.
     Spread(ScopeId),
-    /// Those that have its query as an anti-affinity term.
-    Owners,
+    /// Those that have its selector as an anti-affinity term.
+    AntiAffinityOwners,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct CounterSpec {
-    pub queries: Vec<PodSelector>,
+    pub selectors: Vec<PodSelector>,
     pub key: KeyId,
-    pub subject: Subject,
+    pub counted: CountedPods,
 }
 
+/// Invariant: `counts` has no zero. For a spread, `histogram` is that of the values of `counts`.
 #[derive(Debug)]
 pub(super) struct Counter {
     pub spec: CounterSpec,
     counts: FxHashMap<Domain, u32>,
-    /// For a spread: how many domains hold each count above zero, so that the least is at hand.
+    /// For a spread: how many domains hold each count above zero, so that the minimum needs no scan.
     histogram: BTreeMap<u32, u32>,
 }
 
@@ -36,17 +41,29 @@ impl Counter {
         Self { spec, counts: FxHashMap::default(), histogram: BTreeMap::new() }
     }
 
-    pub fn record(&mut self, domains: &Domains, change: Change) {
-        let Subject::Spread(scope) = self.spec.subject else {
-            if let Some(domain) = domains.of_key(self.spec.key, change.node) {
-                step(&mut self.counts, domain, change.arrives);
+    pub fn record(&mut self, domains: &Domains, change: PodChange) {
+        match self.spec.counted {
+            CountedPods::Spread(scope) => {
+                if !change.terminating
+                    && let Some(domain) = domains.of_scope(scope, change.node)
+                {
+                    self.record_spread(domain, change);
+                }
             }
-            return;
-        };
-        let Some(domain) = domains.of_scope(scope, change.node).filter(|_| !change.terminating) else { return };
-        let before = step(&mut self.counts, domain, change.arrives);
-        if let Some(domains_left) = self.histogram.remove(&before).filter(|&domains| domains > 1) {
-            self.histogram.insert(before, domains_left - 1);
+            CountedPods::Selected | CountedPods::AntiAffinityOwners => {
+                if let Some(domain) = domains.of_key(self.spec.key, change.node) {
+                    adjust_count(&mut self.counts, domain, change.direction);
+                }
+            }
+        }
+    }
+
+    fn record_spread(&mut self, domain: Domain, change: PodChange) {
+        let before = adjust_count(&mut self.counts, domain, change.direction);
+        if let Some(domain_count) = self.histogram.remove(&before)
+            && domain_count > 1
+        {
+            self.histogram.insert(before, domain_count - 1);
         }
         if let Some(&count) = self.counts.get(&domain) {
             *self.histogram.entry(count).or_default() += 1;
@@ -62,9 +79,9 @@ impl Counter {
         self.counts.is_empty()
     }
 
-    /// The global minimum of a spread.
+    /// The global minimum of a spread. It is zero while a domain is empty, or there are fewer than `min_domains`.
     pub fn minimum(&self, domains: &Domains, min_domains: u32) -> u32 {
-        let Subject::Spread(scope) = self.spec.subject else { return 0 };
+        let CountedPods::Spread(scope) = self.spec.counted else { return 0 };
         let existing = domains.count_in(scope);
         if existing < min_domains as usize || self.counts.len() < existing {
             return 0;

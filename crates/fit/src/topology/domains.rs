@@ -1,26 +1,29 @@
+//! Which topology domain each node is in, for each key and for each spread constraint.
+
 use crate::NodeId;
-use bellows_model::{Node, NodeConstraints, Str};
+use crate::counts::{Direction, adjust_count};
+use crate::ids::{KeyId, ScopeId};
+use bellows_model::{Node, NodeConstraints, Str, keys};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-pub(super) type KeyId = usize;
-pub(super) type ScopeId = usize;
 /// One value of one topology key.
-pub(super) type Domain = u32;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Domain(u32);
 
 /// Each node's value for one topology key.
 #[derive(Debug, Default)]
-struct Column {
+struct KeyDomains {
     key: Str,
-    domains: FxHashMap<Str, Domain>,
+    by_value: FxHashMap<Str, Domain>,
     by_node: Vec<Option<Domain>>,
 }
 
-impl Column {
+impl KeyDomains {
     fn set(&mut self, id: NodeId, node: Option<&Arc<Node>>) {
-        let next = self.domains.len() as Domain;
+        let next = Domain(self.by_value.len() as u32);
         let value = node.and_then(|node| node.labels.get(&self.key));
-        *cell(&mut self.by_node, id) = value.map(|value| *self.domains.entry(value.clone()).or_insert(next));
+        *cell(&mut self.by_node, id) = value.map(|value| *self.by_value.entry(value.clone()).or_insert(next));
     }
 }
 
@@ -28,47 +31,45 @@ impl Column {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct ScopeSpec {
     pub key: KeyId,
+    /// The keys of all of the pod's spread constraints. The scheduler skips a node that lacks any.
     pub required_keys: Vec<KeyId>,
-    /// Only the parts that the constraint honours.
-    pub rules: NodeConstraints,
+    /// Only the parts that the constraint's `nodeAffinityPolicy` and `nodeTaintsPolicy` honour.
+    pub constraints: NodeConstraints,
     pub honors_taints: bool,
+}
+
+impl ScopeSpec {
+    fn includes(&self, keys: &[KeyDomains], id: NodeId, node: &Node) -> bool {
+        self.required_keys.iter().all(|key| keys[key.index()].by_node[id.index()].is_some())
+            && self.constraints.selects(node)
+            && !(self.honors_taints && self.constraints.untolerated(node).is_some())
+    }
 }
 
 #[derive(Debug)]
 struct Scope {
     spec: ScopeSpec,
+    /// `None` for a node that is out of scope.
     by_node: Vec<Option<Domain>>,
     nodes_per_domain: FxHashMap<Domain, u32>,
 }
 
 impl Scope {
     /// Returns whether the node is the first of its domain.
-    fn set(&mut self, columns: &[Column], id: NodeId, node: Option<&Arc<Node>>) -> bool {
-        let spec = &self.spec;
-        let counts = node.is_some_and(|node| {
-            spec.required_keys.iter().all(|&key| columns[key].by_node[id.index()].is_some())
-                && spec.rules.selects(node)
-                && !(spec.honors_taints && spec.rules.untolerated(node).is_some())
-        });
-        let domain = columns[spec.key].by_node[id.index()].filter(|_| counts);
+    fn set(&mut self, keys: &[KeyDomains], id: NodeId, node: Option<&Arc<Node>>) -> bool {
+        let domain = match node {
+            Some(node) if self.spec.includes(keys, id, node) => keys[self.spec.key.index()].by_node[id.index()],
+            _ => None,
+        };
         if let Some(previous) = std::mem::replace(cell(&mut self.by_node, id), domain) {
-            step(&mut self.nodes_per_domain, previous, false);
+            adjust_count(&mut self.nodes_per_domain, previous, Direction::Remove);
         }
-        domain.is_some_and(|domain| step(&mut self.nodes_per_domain, domain, true) == 0)
+        let Some(domain) = domain else { return false };
+        adjust_count(&mut self.nodes_per_domain, domain, Direction::Add) == 0
     }
 }
 
-/// Moves a count by one and returns what it was. A count of zero is not stored.
-pub(crate) fn step<K: std::hash::Hash + Eq + Clone>(counts: &mut FxHashMap<K, u32>, key: K, up: bool) -> u32 {
-    let count = counts.entry(key.clone()).or_default();
-    let before = *count;
-    *count = if up { before + 1 } else { before.saturating_sub(1) };
-    if *count == 0 {
-        counts.remove(&key);
-    }
-    before
-}
-
+/// A node's entry in a table, which grows to have one.
 fn cell<T>(cells: &mut Vec<Option<T>>, id: NodeId) -> &mut Option<T> {
     if cells.len() <= id.index() {
         cells.resize_with(id.index() + 1, || None);
@@ -76,55 +77,72 @@ fn cell<T>(cells: &mut Vec<Option<T>>, id: NodeId) -> &mut Option<T> {
     &mut cells[id.index()]
 }
 
+/// Invariant: every key and every scope has an up-to-date entry for each of `nodes`.
 #[derive(Debug, Default)]
 pub(super) struct Domains {
+    /// Indexed by [`NodeId`]. `None` for a node that has been removed.
     nodes: Vec<Option<Arc<Node>>>,
-    columns: Vec<Column>,
+    /// Indexed by [`KeyId`].
+    keys: Vec<KeyDomains>,
+    /// Indexed by [`ScopeId`].
     scopes: Vec<Scope>,
     scope_ids: FxHashMap<ScopeSpec, ScopeId>,
-    pub founded: u64,
+    /// How many times a node has given a scope a new domain.
+    pub generation: u64,
 }
 
 impl Domains {
     pub fn set_node(&mut self, id: NodeId, node: Option<&Arc<Node>>) {
         *cell(&mut self.nodes, id) = node.cloned();
-        self.columns.iter_mut().for_each(|column| column.set(id, node));
-        self.scopes.iter_mut().for_each(|scope| self.founded += u64::from(scope.set(&self.columns, id, node)));
+        for key in &mut self.keys {
+            key.set(id, node);
+        }
+        for scope in &mut self.scopes {
+            if scope.set(&self.keys, id, node) {
+                self.generation += 1;
+            }
+        }
     }
 
+    /// The id of a topology key, which is tracked from now on.
     pub fn key(&mut self, key: &Str) -> KeyId {
-        self.columns.iter().position(|column| column.key == *key).unwrap_or_else(|| {
-            let mut column = Column { key: key.clone(), ..Column::default() };
-            self.nodes.iter().enumerate().for_each(|(index, node)| column.set(NodeId::at(index), node.as_ref()));
-            self.columns.push(column);
-            self.columns.len() - 1
-        })
+        if let Some(index) = self.keys.iter().position(|known| known.key == *key) {
+            return KeyId::at(index);
+        }
+        let mut domains = KeyDomains { key: key.clone(), ..KeyDomains::default() };
+        for (index, node) in self.nodes.iter().enumerate() {
+            domains.set(NodeId::at(index), node.as_ref());
+        }
+        self.keys.push(domains);
+        KeyId::at(self.keys.len() - 1)
     }
 
+    /// The id of a scope, which is tracked from now on.
     pub fn scope(&mut self, spec: ScopeSpec) -> ScopeId {
         *self.scope_ids.entry(spec).or_insert_with_key(|spec| {
             let mut scope = Scope { spec: spec.clone(), by_node: Vec::new(), nodes_per_domain: FxHashMap::default() };
             for (index, node) in self.nodes.iter().enumerate() {
-                scope.set(&self.columns, NodeId::at(index), node.as_ref());
+                scope.set(&self.keys, NodeId::at(index), node.as_ref());
             }
             self.scopes.push(scope);
-            self.scopes.len() - 1
+            ScopeId::at(self.scopes.len() - 1)
         })
     }
 
     pub fn is_hostname(&self, key: KeyId) -> bool {
-        self.columns[key].key == bellows_model::keys::HOSTNAME
+        self.keys[key.index()].key == keys::HOSTNAME
     }
 
     pub fn of_key(&self, key: KeyId, node: NodeId) -> Option<Domain> {
-        self.columns[key].by_node[node.index()]
+        self.keys[key.index()].by_node[node.index()]
     }
 
     pub fn of_scope(&self, scope: ScopeId, node: NodeId) -> Option<Domain> {
-        self.scopes[scope].by_node[node.index()]
+        self.scopes[scope.index()].by_node[node.index()]
     }
 
+    /// How many domains have a node in the scope.
     pub fn count_in(&self, scope: ScopeId) -> usize {
-        self.scopes[scope].nodes_per_domain.len()
+        self.scopes[scope.index()].nodes_per_domain.len()
     }
 }

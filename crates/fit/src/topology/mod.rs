@@ -1,53 +1,74 @@
 //! Per-domain pod counts for InterPodAffinity and PodTopologySpread.
 //!
-//! Pods with one namespace and label set form a cohort, and selectors are tested per cohort. A
-//! counter is built when a rule first needs it and follows every placement from then on.
+//! Pods with one namespace and label set form a label group, and a selector is tested once for each group.
+//! A counter is built when a rule first needs it and follows every placement from then on.
 
 mod counter;
 mod domains;
 mod rules;
 
 use crate::NodeId;
-use bellows_model::{Labels, Namespace, Node, Pod, PodSelector, PodShape, SelectorIndex, Str, Table};
-use counter::{Counter, CounterSpec, Subject};
+use crate::counts::Direction;
+use crate::ids::LabelGroupId;
+use bellows_model::{LabelSelector, Labels, Namespace, Node, Pod, PodSelector, PodShape, SelectorIndex, Str, Table};
+use counter::{CountedPods, Counter, CounterSpec};
 use domains::Domains;
-pub(crate) use domains::step;
 pub(crate) use rules::TopologyRules;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-pub(crate) type CohortId = usize;
+/// An index into the counters. It is a plain number because `Simulation::affinity_dependencies` exports it as one.
 pub(crate) type CounterId = usize;
 
 #[derive(Debug)]
-struct Cohort {
+struct LabelGroup {
     namespace: Str,
     labels: Labels,
-    /// Arrivals and departures, from which a new counter catches up.
-    changes: Vec<Change>,
+    /// Every addition and removal of its pods, from which a new counter catches up.
+    changes: Vec<PodChange>,
+    /// The counters that count its pods.
     counted_by: Vec<CounterId>,
-    repelled_by: Vec<CounterId>,
+    /// The counters of pods whose anti-affinity selects its pods.
+    excluded_by: Vec<CounterId>,
 }
 
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct LabelGroupKey {
+    namespace: Str,
+    /// The group holds the labels, so no other set can come to have this address.
+    labels_address: usize,
+}
+
+/// The counters of one shape's anti-affinity terms.
+#[derive(Debug)]
+struct AntiAffinityCounters {
+    /// Held so that no other shape can come to have its address.
+    _shape: Arc<PodShape>,
+    counters: Vec<CounterId>,
+}
+
+/// A pod's addition to a node, or its removal.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Change {
+pub(crate) struct PodChange {
     pub node: NodeId,
-    pub arrives: bool,
+    pub direction: Direction,
     pub terminating: bool,
 }
 
+/// Invariant: each counter is linked to exactly the label groups that it selects, whichever was made first, and
+/// reflects every change recorded for the pods that it counts.
 #[derive(Debug, Default)]
 pub(crate) struct Topology {
     namespaces: Table<Str, Namespace>,
     domains: Domains,
-    cohorts: Vec<Cohort>,
-    cohort_ids: FxHashMap<(Str, usize), CohortId>,
-    cohorts_by_label: FxHashMap<(Str, Str), Vec<CohortId>>,
+    label_groups: Vec<LabelGroup>,
+    label_group_ids: FxHashMap<LabelGroupKey, LabelGroupId>,
+    label_groups_by_label: FxHashMap<(Str, Str), Vec<LabelGroupId>>,
     counters: Vec<Counter>,
     counter_ids: FxHashMap<CounterSpec, CounterId>,
     counters_by_label: SelectorIndex<CounterId>,
-    /// The counters of a shape's anti-affinity terms. Holding the shape keeps its address unique.
-    repellers: FxHashMap<usize, (Arc<PodShape>, Vec<CounterId>)>,
+    /// By the address of the shape.
+    anti_affinity_counters: FxHashMap<usize, AntiAffinityCounters>,
 }
 
 impl Topology {
@@ -61,108 +82,140 @@ impl Topology {
     }
 
     pub fn domain_generation(&self) -> u64 {
-        self.domains.founded
+        self.domains.generation
     }
 
-    pub fn cohort(&mut self, pod: &Pod) -> CohortId {
-        let identity = (pod.key.namespace.clone(), pod.labels.identity());
-        if let Some(&id) = self.cohort_ids.get(&identity) {
+    pub fn label_group(&mut self, pod: &Pod) -> LabelGroupId {
+        let key = LabelGroupKey { namespace: pod.key.namespace.clone(), labels_address: pod.labels.identity() };
+        if let Some(&id) = self.label_group_ids.get(&key) {
             return id;
         }
-        let id = self.cohorts.len();
-        self.cohort_ids.insert(identity, id);
-        pod.labels.iter().for_each(|label| self.cohorts_by_label.entry(label.clone()).or_default().push(id));
-        self.cohorts.push(Cohort {
+        let id = LabelGroupId::at(self.label_groups.len());
+        self.label_group_ids.insert(key, id);
+        for label in pod.labels.iter() {
+            self.label_groups_by_label.entry(label.clone()).or_default().push(id);
+        }
+        self.label_groups.push(LabelGroup {
             namespace: pod.key.namespace.clone(),
             labels: pod.labels.clone(),
             changes: Vec::new(),
             counted_by: Vec::new(),
-            repelled_by: Vec::new(),
+            excluded_by: Vec::new(),
         });
         let counters: Vec<CounterId> = self.counters_by_label.candidates(&pod.labels).copied().collect();
-        counters.into_iter().for_each(|counter| self.link(id, counter));
+        for counter in counters {
+            self.link(id, counter);
+        }
         id
     }
 
-    /// The counters that count a cohort, and those whose pods keep it away.
-    pub fn links(&self, cohort: CohortId) -> (&[CounterId], &[CounterId]) {
-        (&self.cohorts[cohort].counted_by, &self.cohorts[cohort].repelled_by)
+    pub fn counted_by(&self, group: LabelGroupId) -> &[CounterId] {
+        &self.label_groups[group.index()].counted_by
     }
 
-    pub fn record(&mut self, cohort: CohortId, shape: &Arc<PodShape>, change: Change) {
+    pub fn excluded_by(&self, group: LabelGroupId) -> &[CounterId] {
+        &self.label_groups[group.index()].excluded_by
+    }
+
+    pub fn record(&mut self, group: LabelGroupId, shape: &Arc<PodShape>, change: PodChange) {
         if !shape.anti_affinity.is_empty() {
-            let identity = self.register_repellers(shape);
-            for &counter in &self.repellers[&identity].1 {
+            let address = self.register_anti_affinity(shape);
+            for &counter in &self.anti_affinity_counters[&address].counters {
                 self.counters[counter].record(&self.domains, change);
             }
         }
-        let cohort = &mut self.cohorts[cohort];
-        for &counter in &cohort.counted_by {
+        let group = &mut self.label_groups[group.index()];
+        for &counter in &group.counted_by {
             self.counters[counter].record(&self.domains, change);
         }
-        // Trials are undone in reverse order, so they leave nothing behind.
-        if cohort.changes.pop_if(|last| *last == Change { arrives: !change.arrives, ..change }).is_none() {
-            cohort.changes.push(change);
+        // A rollback undoes changes last first, so cancelling a change against its opposite keeps the list short.
+        let opposite = PodChange { direction: change.direction.reversed(), ..change };
+        if group.changes.last() == Some(&opposite) {
+            group.changes.pop();
+        } else {
+            group.changes.push(change);
         }
     }
 
-    fn register_repellers(&mut self, shape: &Arc<PodShape>) -> usize {
-        let identity = Arc::as_ptr(shape) as usize;
-        if !self.repellers.contains_key(&identity) {
-            let terms = shape.anti_affinity.iter();
-            let counters =
-                terms.map(|it| self.counter(vec![it.pods.clone()], &it.topology_key, Subject::Owners)).collect();
-            self.repellers.insert(identity, (shape.clone(), counters));
+    /// Makes sure that the shape's anti-affinity terms have counters. Returns its key in `anti_affinity_counters`.
+    fn register_anti_affinity(&mut self, shape: &Arc<PodShape>) -> usize {
+        let address = Arc::as_ptr(shape) as usize;
+        if !self.anti_affinity_counters.contains_key(&address) {
+            let mut counters = Vec::new();
+            for term in &shape.anti_affinity {
+                counters.push(self.counter(
+                    vec![term.pods.clone()],
+                    &term.topology_key,
+                    CountedPods::AntiAffinityOwners,
+                ));
+            }
+            self.anti_affinity_counters.insert(address, AntiAffinityCounters { _shape: shape.clone(), counters });
         }
-        identity
+        address
     }
 
-    fn counter(&mut self, queries: Vec<PodSelector>, key: &Str, subject: Subject) -> CounterId {
-        let spec = CounterSpec { queries, key: self.domains.key(key), subject };
+    /// Finds or builds a counter.
+    fn counter(&mut self, selectors: Vec<PodSelector>, key: &Str, counted: CountedPods) -> CounterId {
+        let spec = CounterSpec { selectors, key: self.domains.key(key), counted };
         if let Some(&id) = self.counter_ids.get(&spec) {
             return id;
         }
         let id = self.counters.len();
         self.counter_ids.insert(spec.clone(), id);
-        let anchor = spec.queries.first().and_then(|query| query.selector.clone());
+        // A pod must match every selector, so the first is enough to narrow the search.
+        let first_selector = spec.selectors.first().and_then(|pods| pods.selector.clone());
         self.counters.push(Counter::new(spec));
-        let Some(selector) = anchor else { return id };
-        self.counters_by_label.insert(&selector, id);
-
-        let cohorts_with = |pairs: Vec<(Str, Str)>| -> Vec<&Vec<CohortId>> {
-            pairs.iter().filter_map(|pair| self.cohorts_by_label.get(pair)).collect()
-        };
-        let narrowest = selector
-            .in_requirements()
-            .map(|requirement| cohorts_with(requirement.pairs()))
-            .min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>());
-        let cohorts: Vec<CohortId> = match narrowest {
-            Some(lists) => lists.into_iter().flatten().copied().collect(),
-            None => (0..self.cohorts.len()).collect(),
-        };
-        cohorts.into_iter().for_each(|cohort| self.link(cohort, id));
+        // A missing label selector selects nothing.
+        if let Some(selector) = first_selector {
+            self.counters_by_label.insert(&selector, id);
+            for group in self.groups_that_may_match(&selector) {
+                self.link(group, id);
+            }
+        }
         id
     }
 
-    fn link(&mut self, cohort: CohortId, counter_id: CounterId) {
-        let (cohort, counter) = (&mut self.cohorts[cohort], &mut self.counters[counter_id]);
-        if !counter.spec.queries.iter().all(|query| selects(query, cohort, &self.namespaces)) {
+    /// The groups that meet the selector's rarest `In` requirement, or all groups if it has none.
+    fn groups_that_may_match(&self, selector: &LabelSelector) -> Vec<LabelGroupId> {
+        let groups_with = |labels: Vec<(Str, Str)>| -> Vec<&Vec<LabelGroupId>> {
+            labels.iter().filter_map(|label| self.label_groups_by_label.get(label)).collect()
+        };
+        let narrowest = selector
+            .in_requirements()
+            .map(|requirement| groups_with(requirement.pairs()))
+            .min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>());
+        match narrowest {
+            Some(lists) => lists.into_iter().flatten().copied().collect(),
+            None => (0..self.label_groups.len()).map(LabelGroupId::at).collect(),
+        }
+    }
+
+    /// Links a counter to a group if it selects the group's pods.
+    fn link(&mut self, group: LabelGroupId, counter_id: CounterId) {
+        let group = &mut self.label_groups[group.index()];
+        let counter = &mut self.counters[counter_id];
+        if !counter.spec.selectors.iter().all(|pods| selects(pods, group, &self.namespaces)) {
             return;
         }
-        if counter.spec.subject == Subject::Owners {
-            return cohort.repelled_by.push(counter_id);
+        if counter.spec.counted == CountedPods::AntiAffinityOwners {
+            group.excluded_by.push(counter_id);
+            return;
         }
-        cohort.counted_by.push(counter_id);
-        cohort.changes.iter().for_each(|&change| counter.record(&self.domains, change));
+        group.counted_by.push(counter_id);
+        for &change in &group.changes {
+            counter.record(&self.domains, change);
+        }
     }
 }
 
-fn selects(query: &PodSelector, cohort: &Cohort, namespaces: &Table<Str, Namespace>) -> bool {
+fn selects(pod_selector: &PodSelector, label_group: &LabelGroup, namespaces: &Table<Str, Namespace>) -> bool {
+    // The API server gives every namespace its name as a label, so that holds even if the snapshot lacks the object.
     let namespace_labels = || {
-        let declared = namespaces.get(&cohort.namespace).map(|it| it.labels.clone()).unwrap_or_default();
-        declared.with([("kubernetes.io/metadata.name".into(), cohort.namespace.clone())])
+        let declared =
+            namespaces.get(&label_group.namespace).map(|namespace| namespace.labels.clone()).unwrap_or_default();
+        declared.with([("kubernetes.io/metadata.name".into(), label_group.namespace.clone())])
     };
-    query.selector.as_ref().is_some_and(|selector| selector.matches(&cohort.labels))
-        && (query.namespaces.contains(&cohort.namespace)
-            || query.namespace_selector.as_ref().is_some_and(|selector| selector.matches(&namespace_labels())))
+    pod_selector.selector.as_ref().is_some_and(|selector| selector.matches(&label_group.labels))
+        && (pod_selector.namespaces.contains(&label_group.namespace)
+            || pod_selector.namespace_selector.as_ref().is_some_and(|selector| selector.matches(&namespace_labels())))
 }

@@ -1,6 +1,9 @@
-use super::counter::Subject;
+//! The PodTopologySpread and InterPodAffinity filters, which read the counters.
+
+use super::counter::CountedPods;
 use super::domains::ScopeSpec;
-use super::{CohortId, CounterId, Topology};
+use super::{CounterId, Topology};
+use crate::ids::LabelGroupId;
 use crate::{FilterFailure, NodeId};
 use bellows_model::{NodeConstraints, Pod, PodSelector, PodShape};
 
@@ -23,20 +26,21 @@ impl TopologyRules {
 }
 
 impl Topology {
+    /// Finds or builds the counters that a pod's rules read.
     pub fn rules(&mut self, pod: &Pod) -> TopologyRules {
         let shape = &pod.shape;
         let mut rules = TopologyRules::default();
         if !shape.has_topology_rules() {
             return rules;
         }
-        self.register_repellers(shape);
+        self.register_anti_affinity(shape);
         for term in &shape.anti_affinity {
-            rules.anti_affinity.push(self.counter(vec![term.pods.clone()], &term.topology_key, Subject::Selected));
+            rules.anti_affinity.push(self.counter(vec![term.pods.clone()], &term.topology_key, CountedPods::Selected));
         }
         // A pod satisfies an affinity term only if it matches all of the terms.
         let all_terms: Vec<PodSelector> = shape.affinity.iter().map(|term| term.pods.clone()).collect();
         for term in &shape.affinity {
-            rules.affinity.push(self.counter(all_terms.clone(), &term.topology_key, Subject::Selected));
+            rules.affinity.push(self.counter(all_terms.clone(), &term.topology_key, CountedPods::Selected));
         }
         let required_keys: Vec<_> = shape.spread.iter().map(|rule| self.domains.key(&rule.topology_key)).collect();
         for (constraint, &key) in shape.spread.iter().zip(&required_keys) {
@@ -46,26 +50,25 @@ impl Topology {
             let scope = self.domains.scope(ScopeSpec {
                 key,
                 required_keys: required_keys.clone(),
-                rules: honoured,
+                constraints: honoured,
                 honors_taints: constraint.honors_taints,
             });
-            let query = PodSelector {
-                // Here the empty selector counts nothing.
+            let pod_selector = PodSelector {
+                // In a spread constraint the scheduler counts no pod for an empty selector.
                 selector: constraint.selector.clone().filter(|selector| !selector.0.is_empty()),
                 namespaces: vec![pod.key.namespace.clone()],
                 namespace_selector: None,
             };
-            rules.spread.push(self.counter(vec![query], &constraint.topology_key, Subject::Spread(scope)));
+            rules.spread.push(self.counter(vec![pod_selector], &constraint.topology_key, CountedPods::Spread(scope)));
         }
         rules
     }
 
-    /// Whether anti-affinity to a pod of this very node keeps the pod off it.
-    pub fn is_kept_off(&self, rules: &TopologyRules, cohort: CohortId, node: NodeId) -> bool {
-        let mut counters =
-            rules.anti_affinity.iter().chain(&self.cohorts[cohort].repelled_by).map(|&id| &self.counters[id]);
-        counters.any(|it| {
-            it.at(&self.domains, node).is_some_and(|count| count > 0) && self.domains.is_hostname(it.spec.key)
+    /// Whether anti-affinity by hostname, in either direction, keeps the pod off this node.
+    pub fn violates_host_anti_affinity(&self, rules: &TopologyRules, label_group: LabelGroupId, node: NodeId) -> bool {
+        rules.anti_affinity.iter().chain(self.excluded_by(label_group)).any(|&id| {
+            let counter = &self.counters[id];
+            counter.at(&self.domains, node).is_some_and(|count| count > 0) && self.domains.is_hostname(counter.spec.key)
         })
     }
 
@@ -73,23 +76,24 @@ impl Topology {
         &self,
         shape: &PodShape,
         rules: &TopologyRules,
-        cohort: CohortId,
+        label_group: LabelGroupId,
         node: NodeId,
     ) -> Result<(), FilterFailure> {
         let count = |counter: CounterId| self.counters[counter].at(&self.domains, node);
         let is_occupied = |counter: &CounterId| count(*counter).is_some_and(|count| count > 0);
-        let cohort = &self.cohorts[cohort];
+        let label_group = &self.label_groups[label_group.index()];
 
         for (index, (constraint, &counter)) in shape.spread.iter().zip(&rules.spread).enumerate() {
             let here = count(counter).ok_or(FilterFailure::SpreadKeyMissing(index))?;
-            let itself = u32::from(cohort.counted_by.contains(&counter));
+            let itself = u32::from(label_group.counted_by.contains(&counter));
             let minimum = self.counters[counter].minimum(&self.domains, constraint.min_domains);
             if (here + itself).saturating_sub(minimum) > constraint.max_skew {
                 return Err(FilterFailure::Skew(index));
             }
         }
+        // The first of a set of pods with affinity to each other may go anywhere, or none could ever start.
         let is_first_of_its_kind =
-            || rules.affinity.iter().all(|id| self.counters[*id].is_empty() && cohort.counted_by.contains(id));
+            || rules.affinity.iter().all(|id| self.counters[*id].is_empty() && label_group.counted_by.contains(id));
         for (index, &counter) in rules.affinity.iter().enumerate() {
             if count(counter).is_none_or(|count| count == 0 && !is_first_of_its_kind()) {
                 return Err(FilterFailure::Affinity(index));
@@ -98,6 +102,6 @@ impl Topology {
         if let Some(index) = rules.anti_affinity.iter().position(is_occupied) {
             return Err(FilterFailure::AntiAffinity(index));
         }
-        if cohort.repelled_by.iter().any(is_occupied) { Err(FilterFailure::Repelled) } else { Ok(()) }
+        if label_group.excluded_by.iter().any(is_occupied) { Err(FilterFailure::Repelled) } else { Ok(()) }
     }
 }

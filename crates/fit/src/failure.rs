@@ -1,3 +1,5 @@
+//! Why a pod does not fit a node, as a value and in words.
+
 use crate::claims::VolumeNeeds;
 use crate::{NodeId, PodId, Simulation};
 use bellows_model::quantity::format_bytes;
@@ -9,6 +11,7 @@ use bellows_model::{Resources, UnschedulableReason};
 pub enum FilterFailure {
     /// No node can take it: see [`Simulation::pre_filter`].
     Fault,
+    /// The node has been removed from the simulation.
     Retired,
     Cordoned,
     Taint,
@@ -17,10 +20,13 @@ pub enum FilterFailure {
     Resources,
     InlineDisk(usize),
     ClaimInUse(usize),
+    /// The node lacks the driver of a bound claim's volume.
     DriverMissing(usize),
     VolumeZone(usize),
+    /// An unbound claim is already tied to another node.
     ClaimElsewhere(usize),
     NoLocalVolume(usize),
+    /// The node lacks the driver of an unbound claim's class.
     ProvisionerMissing(usize),
     ClassTopology(usize),
     StorageCapacity(usize),
@@ -33,37 +39,41 @@ pub enum FilterFailure {
     Skew(usize),
     Affinity(usize),
     AntiAffinity(usize),
+    /// The anti-affinity of a pod that is already placed.
     Repelled,
 }
 
 impl Simulation {
-    /// Words for what [`Simulation::check`] just returned. They name no claim, so like pods can share them.
-    pub fn describe(&self, pod: PodId, node: NodeId, misfit: FilterFailure) -> (UnschedulableReason, String) {
-        let candidate = &self.candidates[pod.index()];
-        let (shape, host) = (&candidate.pod.shape, self.node_spec(node));
+    /// The code and message for what [`Simulation::check`] just returned.
+    /// A message names no claim that is the pod's alone, so that equivalent pods can share it.
+    pub fn describe(&self, pod: PodId, node: NodeId, failure: FilterFailure) -> (UnschedulableReason, String) {
+        let prepared = &self.prepared[pod.index()];
+        let shape = &prepared.pod.shape;
+        let spec = self.node_spec(node);
         let no_volumes = VolumeNeeds::default();
-        let needs = match &candidate.volumes {
+        let needs = match &prepared.volumes {
             Ok(needs) => needs.as_deref().unwrap_or(&no_volumes),
-            Err(fault) => return (fault.code, fault.message.clone()),
+            Err(pre_filter) => return (pre_filter.code, pre_filter.message.clone()),
         };
         let claim = |index: usize| {
-            let claim = &needs.waiting[index];
+            let claim = &needs.unbound[index];
             format!("a {} claim of class {}", format_bytes(claim.spec.size), claim.class.name)
         };
         let missing = |driver: &str| {
             (UnschedulableReason::CsiDriverMissing, format!("the node does not run the CSI driver {driver}"))
         };
-        match misfit {
+        match failure {
             FilterFailure::Fault | FilterFailure::Retired => {
                 (UnschedulableReason::NodeAffinity, "the node is gone".into())
             }
             FilterFailure::Cordoned => (UnschedulableReason::Taint, "the node is cordoned".into()),
             FilterFailure::Taint => {
-                let taint = shape.node_rules.untolerated(&host.node).map(ToString::to_string).unwrap_or_default();
+                let taint = shape.node_rules.untolerated(&spec.node).map(ToString::to_string).unwrap_or_default();
                 (UnschedulableReason::Taint, format!("the pod does not tolerate the taint {taint}"))
             }
             FilterFailure::NodeAffinity => {
-                let message = match shape.node_rules.selector.0.iter().find(|it| !it.matches(&host.node.labels)) {
+                let message = match shape.node_rules.selector.0.iter().find(|wanted| !wanted.matches(&spec.node.labels))
+                {
                     Some(wanted) => format!("the pod selects {}={}", wanted.key, wanted.values.join(",")),
                     None => "the node does not match the pod's node affinity".into(),
                 };
@@ -85,11 +95,11 @@ impl Simulation {
                 (UnschedulableReason::ClaimInUse, format!("claim {claim} is ReadWriteOncePod and another pod uses it"))
             }
             FilterFailure::DriverMissing(index) => {
-                missing(needs.bound[index].volume.disk.as_ref().map_or("", |it| &it.driver))
+                missing(needs.bound[index].volume.disk.as_ref().map_or("", |disk| &disk.driver))
             }
-            FilterFailure::ProvisionerMissing(index) => missing(&needs.waiting[index].driver),
+            FilterFailure::ProvisionerMissing(index) => missing(&needs.unbound[index].driver),
             FilterFailure::VolumeZone(_) => {
-                let place = host.node.zone().map_or("the node".into(), |zone| format!("a node in {zone}"));
+                let place = spec.node.zone().map_or("the node".into(), |zone| format!("a node in {zone}"));
                 (UnschedulableReason::VolumeZone, format!("the pod's volume cannot be reached from {place}"))
             }
             FilterFailure::ClaimElsewhere(index) => {
@@ -99,17 +109,17 @@ impl Simulation {
                 (UnschedulableReason::NoLocalVolume, format!("no free volume suits {}", claim(index)))
             }
             FilterFailure::ClassTopology(index) => {
-                let class = &needs.waiting[index].class.name;
+                let class = &needs.unbound[index].class.name;
                 (
                     UnschedulableReason::VolumeZone,
                     format!("the node is outside the allowed topologies of class {class}"),
                 )
             }
             FilterFailure::StorageCapacity(index) => {
-                (UnschedulableReason::StorageCapacity, format!("the driver has no room for {}", claim(index)))
+                (UnschedulableReason::StorageCapacity, format!("the driver has no free capacity for {}", claim(index)))
             }
             FilterFailure::VolumeLimit { driver_index, new, free } => {
-                let driver = host.csi.as_ref().map_or("", |csi| &csi.drivers[driver_index].name);
+                let driver = spec.csi.as_ref().map_or("", |csi| &csi.drivers[driver_index].name);
                 (
                     UnschedulableReason::VolumeLimit,
                     format!("needs {} of {driver}, the node has {free}", count(new, "attachment")),
@@ -144,6 +154,7 @@ impl Simulation {
     }
 }
 
+/// Each resource that is short, with both amounts.
 fn shortfall(requests: &Resources, free: &Resources) -> String {
     let describe = |(name, wanted): (&str, i64)| {
         let show = |amount| Resources::format_amount(name, amount);
