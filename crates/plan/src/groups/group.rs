@@ -36,13 +36,19 @@ pub(crate) struct Group {
 
 impl Group {
     pub fn new(
-        spec: NodeGroup,
+        mut spec: NodeGroup,
         instances: &GroupInstances,
         input: &PlanningInput,
         mode: PlanningMode,
         pending: &PendingPodConstraints,
         rules: RuleContext,
     ) -> Self {
+        // No call is made for a group that cannot be read, so the plan must turn to other groups and other nodes.
+        if let Some(failure) = &spec.read_failure {
+            let cause = Str::from(format!("the provider cannot read the group: {failure}"));
+            spec.no_growth.get_or_insert_with(|| cause.clone());
+            spec.no_removal.get_or_insert(cause);
+        }
         let learned = input.memory.get(&spec.name);
         let resolved = ResolvedTemplate::new(&spec, &instances.members, learned, mode, pending, rules.for_group(&spec));
         let timed_out = input.fleet.abandoned.get(&spec.name).copied().unwrap_or(0);

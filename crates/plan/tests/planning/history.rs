@@ -2,7 +2,7 @@
 
 use crate::objects::*;
 use crate::world;
-use bellows_model::{NodeGroup, NodeTemplate, Plan, Str, UnschedulableReason, after};
+use bellows_model::{NodeGroup, NodeTemplate, Plan, Str, UnremovableReason, UnschedulableReason, after};
 use bellows_plan::{LearnedTemplate, Options, UnneededNodes, estimate};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -109,4 +109,17 @@ fn the_digest_of_a_template_is_the_same_in_every_release() {
     let mut run = Run::default();
     run.plan(&[], &NodeGroup { template, ..group("nvme", 4) });
     assert_eq!(serde_json::json!(run.memory["nvme"])["declared"], stored["groups"]["nvme"]["declared"]);
+}
+
+#[test]
+fn a_group_that_cannot_be_read_is_left_alone_and_keeps_what_was_learned() {
+    let member = [node("a", 3, OLD)];
+    let mut run = Run::default();
+    run.plan(&member, &with_members(group("web", 4), &["a"]));
+    let unreadable = NodeGroup { read_failure: Some("internal error".into()), ..group("web", 8) };
+
+    let plan = run.plan(&member, &with_members(unreadable.clone(), &["a"]));
+    assert_eq!(plan.kept[0].code, UnremovableReason::Disabled);
+    assert_eq!(refusals(&run.plan(&pods("small", 1, 1), &unreadable)), [UnschedulableReason::GroupUnhealthy]);
+    assert_eq!(refusals(&run.plan(&pods("big", 1, 4), &group("web", 4))), [UnschedulableReason::InsufficientResources]);
 }
