@@ -1,122 +1,130 @@
-//! A cluster as plain lists.
+//! A cluster as plain lists, to which the checker applies a plan step by step.
 
 use bellows_model::{
-    ClassCapacity, DiskId, Node, NodeDriver, NodeGroup, PersistentVolume, Pod, Snapshot, Str, VolumePhase, keys,
+    ClassCapacity, DiskId, LabelSelector, Node, NodeDriver, NodeGroup, NodeSelector, NodeSelectorTerm,
+    PersistentVolume, Pod, Requirement, Snapshot, Str, VolumePhase, keys,
 };
 use std::sync::Arc;
 
+/// A node with what runs on it.
 #[derive(Clone)]
-pub(crate) struct Machine {
+pub(crate) struct NodeInfo {
     pub node: Node,
     pub drivers: Vec<NodeDriver>,
+    /// The storage capacity that a new node will publish. That of an existing node is in the snapshot.
     pub capacity: Vec<ClassCapacity>,
-    pub pods: Vec<Tenant>,
+    pub pods: Vec<PlacedPod>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Tenant {
+pub(crate) struct PlacedPod {
     pub pod: Arc<Pod>,
     pub disks: Vec<DiskId>,
     /// The free volumes that its claims took when it was placed.
-    pub took: Vec<Str>,
+    pub taken_volumes: Vec<Str>,
+    /// Never set for a pod that the plan places, even one that replaces a terminating pod.
     pub terminating: bool,
 }
 
+/// Nodes are named by their position in `nodes`: the snapshot's come first, and then those that the plan launches.
 #[derive(Clone)]
 pub(crate) struct Cluster<'a> {
     pub snapshot: &'a Snapshot,
-    pub machines: Vec<Machine>,
-    /// With those that new nodes will publish.
+    pub nodes: Vec<NodeInfo>,
+    /// The snapshot's, and those that new nodes will publish.
     pub volumes: Vec<PersistentVolume>,
 }
 
 impl<'a> Cluster<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        let mut cluster = Self {
-            snapshot,
-            machines: Vec::new(),
-            volumes: snapshot.volumes.values().map(|it| (**it).clone()).collect(),
-        };
+        let volumes = snapshot.volumes.values().map(|volume| (**volume).clone()).collect();
+        let mut cluster = Self { snapshot, nodes: Vec::new(), volumes };
         for node in snapshot.nodes.values() {
             let drivers = snapshot.csi_nodes.get(&node.name).map(|csi| csi.drivers.clone()).unwrap_or_default();
-            let pods = snapshot.pods_on(&node.name).iter().map(|pod| cluster.resident(pod)).collect();
-            cluster.machines.push(Machine { node: (**node).clone(), drivers, capacity: Vec::new(), pods });
+            let pods = snapshot.pods_on(&node.name).iter().map(|pod| cluster.bound_pod(pod)).collect();
+            cluster.nodes.push(NodeInfo { node: (**node).clone(), drivers, capacity: Vec::new(), pods });
         }
         cluster
     }
 
-    fn resident(&self, pod: &Arc<Pod>) -> Tenant {
-        Tenant {
+    fn bound_pod(&self, pod: &Arc<Pod>) -> PlacedPod {
+        PlacedPod {
             pod: pod.clone(),
             disks: self.disks(pod, false),
-            took: Vec::new(),
+            taken_volumes: Vec::new(),
             terminating: pod.deletion.is_some(),
         }
     }
 
     pub fn position(&self, name: &str) -> Result<usize, String> {
-        self.machines.iter().position(|it| it.node.name == name).ok_or_else(|| format!("there is no node {name}"))
+        self.nodes.iter().position(|info| info.node.name == name).ok_or_else(|| format!("there is no node {name}"))
     }
 
-    pub fn tenants(&self) -> impl Iterator<Item = (&Node, &Tenant)> {
-        self.machines.iter().flat_map(|machine| machine.pods.iter().map(|tenant| (&machine.node, tenant)))
+    /// Every pod that is on a node, with that node.
+    pub fn placed_pods(&self) -> impl Iterator<Item = (&Node, &PlacedPod)> {
+        self.nodes.iter().flat_map(|info| info.pods.iter().map(|placed| (&info.node, placed)))
     }
 
-    /// Adds a new node of a group, with its DaemonSet pods and its disks.
+    /// Adds a new node of a group, with its DaemonSet pods and its local volumes. Returns its position.
     pub fn launch(&mut self, group: &NodeGroup) -> usize {
-        let (template, index) = (&group.template, self.machines.len());
-        let name = Str::from(format!("new-{index}"));
-        let zone_keys =
-            template.drivers().iter().flat_map(|driver| &driver.topology_keys).map(Str::as_str).chain([keys::ZONE]);
-        let labels =
-            zone_keys.map(|key| (key.into(), group.zones[0].clone())).chain([(keys::HOSTNAME.into(), name.clone())]);
-        let node = Node {
-            name: name.clone(),
-            labels: template.labels.with(labels),
-            taints: template.taints.clone(),
-            allocatable: template.allocatable.clone().unwrap_or_default(),
-            ready: true,
-            ..Node::default()
-        };
-        for (number, disks) in
-            template.disks().iter().flat_map(|it| std::iter::repeat_n(it, it.count as usize)).enumerate()
-        {
-            let here = bellows_model::Requirement::equals(keys::HOSTNAME.into(), name.clone());
-            let term =
-                bellows_model::NodeSelectorTerm { labels: bellows_model::LabelSelector(vec![here]), name: Vec::new() };
-            let affinity = Some(Arc::new(bellows_model::NodeSelector(vec![term])));
+        let template = &group.template;
+        let position = self.nodes.len();
+        let node = new_node(group, format!("new-{position}").into());
+
+        let disks = template.disks().iter().flat_map(|disks| std::iter::repeat_n(disks, disks.count as usize));
+        for (number, disk) in disks.enumerate() {
+            let on_this_node = LabelSelector(vec![Requirement::equals(keys::HOSTNAME.into(), node.name.clone())]);
+            let affinity = NodeSelector(vec![NodeSelectorTerm { labels: on_this_node, name: Vec::new() }]);
             self.volumes.push(PersistentVolume {
-                name: format!("{name}-{number}").into(),
-                affinity,
+                name: format!("{}-{number}", node.name).into(),
+                affinity: Some(Arc::new(affinity)),
                 phase: VolumePhase::Available,
-                ..disks.volume()
+                ..disk.volume()
             });
         }
-        self.machines.push(Machine {
-            node,
+        self.nodes.push(NodeInfo {
+            node: node.clone(),
             drivers: template.drivers().to_vec(),
             capacity: template.capacities().to_vec(),
             pods: Vec::new(),
         });
-        for set in self.snapshot.daemon_sets.values() {
-            // Its room is owed even while some other pod's anti-affinity keeps it pending.
-            let (rules, node) = (&set.pod.shape.node_rules, &self.machines[index].node);
-            if rules.selects(node) && rules.untolerated(node).is_none() {
-                self.book(&Arc::new(set.pod.clone()), index, false, Vec::new());
+        for daemon_set in self.snapshot.daemon_sets.values() {
+            // A DaemonSet pod's requests count even while another pod's anti-affinity keeps it pending.
+            let rules = &daemon_set.pod.shape.node_rules;
+            if rules.selects(&node) && rules.untolerated(&node).is_none() {
+                self.book(&Arc::new(daemon_set.pod.clone()), position, false, Vec::new());
             }
         }
-        index
+        position
     }
 
-    /// `is_moved` marks the successor of an evicted pod.
-    pub fn place(&mut self, pod: &Arc<Pod>, machine: usize, is_moved: bool) -> Result<(), String> {
-        let took = self.fits(pod, machine, is_moved)?;
-        self.book(pod, machine, is_moved, took);
+    /// Puts a pod on a node if it passes the filters. `is_moved` marks the replacement of an evicted pod.
+    pub fn place(&mut self, pod: &Arc<Pod>, position: usize, is_moved: bool) -> Result<(), String> {
+        let taken_volumes = self.fits(pod, position, is_moved)?;
+        self.book(pod, position, is_moved, taken_volumes);
         Ok(())
     }
 
-    pub fn book(&mut self, pod: &Arc<Pod>, machine: usize, is_moved: bool, took: Vec<Str>) {
+    /// Puts a pod on a node without running the filters.
+    pub fn book(&mut self, pod: &Arc<Pod>, position: usize, is_moved: bool, taken_volumes: Vec<Str>) {
         let disks = self.disks(pod, is_moved);
-        self.machines[machine].pods.push(Tenant { pod: pod.clone(), disks, took, terminating: false });
+        self.nodes[position].pods.push(PlacedPod { pod: pod.clone(), disks, taken_volumes, terminating: false });
+    }
+}
+
+fn new_node(group: &NodeGroup, name: Str) -> Node {
+    let template = &group.template;
+    let zone = &group.zones[0];
+    let driver_keys = template.drivers().iter().flat_map(|driver| &driver.topology_keys);
+    let mut labels: Vec<(Str, Str)> = driver_keys.map(|key| (key.clone(), zone.clone())).collect();
+    labels.push((keys::ZONE.into(), zone.clone()));
+    labels.push((keys::HOSTNAME.into(), name.clone()));
+    Node {
+        name,
+        labels: template.labels.with(labels),
+        taints: template.taints.clone(),
+        allocatable: template.allocatable.clone().unwrap_or_default(),
+        ready: true,
+        ..Node::default()
     }
 }

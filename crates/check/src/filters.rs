@@ -1,97 +1,101 @@
-//! The scheduler's filters without storage, one question at a time.
+//! The scheduler's filters, each worked out from scratch for one pod and one node. Those for volumes are in `storage`.
 
-use crate::cluster::{Cluster, Machine};
+use crate::cluster::Cluster;
 use crate::require;
 use bellows_model::{AffinityTerm, Node, Pod, SpreadConstraint, Str};
 use std::collections::BTreeMap;
 
 impl Cluster<'_> {
     /// Returns the free volumes that the pod would take, or the filter that refuses it.
-    pub fn fits(&self, pod: &Pod, machine: usize, is_moved: bool) -> Result<Vec<Str>, String> {
-        let machine = &self.machines[machine];
-        let (node, shape) = (&machine.node, &pod.shape);
-        let passes =
-            |holds: bool, filter: &str| require(holds, || format!("{} fails {filter} on {}", pod.key, node.name));
+    pub fn fits(&self, pod: &Pod, position: usize, is_moved: bool) -> Result<Vec<Str>, String> {
+        let info = &self.nodes[position];
+        let node = &info.node;
+        let shape = &pod.shape;
+        let filter =
+            |passes: bool, name: &str| require(passes, || format!("{} fails {name} on {}", pod.key, node.name));
         let rules = &shape.node_rules;
-        passes(rules.untolerated(node).is_none() && !rules.is_cordoned_off(node), "taints")?;
-        passes(rules.selects(node), "node affinity")?;
-        for (name, wanted) in shape.requests.iter() {
-            let used: i64 = machine.pods.iter().map(|it| it.pod.shape.requests.get(name)).sum();
-            passes(used + wanted <= node.allocatable.get(name), name)?;
+        filter(rules.untolerated(node).is_none() && !rules.is_cordoned_off(node), "taints")?;
+        filter(rules.selects(node), "node affinity")?;
+        for (resource, requested) in shape.requests.iter() {
+            let used: i64 = info.pods.iter().map(|placed| placed.pod.shape.requests.get(resource)).sum();
+            filter(used + requested <= node.allocatable.get(resource), resource)?;
         }
-        for other in machine.pods.iter().map(|tenant| &tenant.pod.shape) {
-            passes(!shape.host_ports.iter().any(|a| other.host_ports.iter().any(|b| a.clashes_with(b))), "host ports")?;
-            passes(
-                !shape.inline_disks.iter().any(|a| other.inline_disks.iter().any(|b| a.clashes_with(b))),
-                "inline disks",
-            )?;
+        for other in info.pods.iter().map(|placed| &placed.pod.shape) {
+            for port in &shape.host_ports {
+                filter(!other.host_ports.iter().any(|used| port.clashes_with(used)), "host ports")?;
+            }
+            for disk in &shape.inline_disks {
+                filter(!other.inline_disks.iter().any(|used| disk.clashes_with(used)), "inline disks")?;
+            }
         }
-        passes(self.has_its_affinities(pod, node), "pod affinity")?;
-        passes(self.has_no_enemy_near(pod, node), "pod anti-affinity")?;
-        passes(shape.spread.iter().all(|constraint| self.keeps_spread(pod, constraint, node)), "topology spread")?;
-        self.serve_claims(pod, machine, is_moved)
-            .ok_or_else(|| format!("{} fails its volumes on {}", pod.key, node.name))
+        filter(self.satisfies_affinity(pod, node), "pod affinity")?;
+        filter(self.satisfies_anti_affinity(pod, node), "pod anti-affinity")?;
+        for constraint in &shape.spread {
+            filter(self.satisfies_spread(pod, constraint, node), "topology spread")?;
+        }
+        self.serve_claims(pod, info, is_moved).ok_or_else(|| format!("{} fails its volumes on {}", pod.key, node.name))
     }
 
-    fn is_about(&self, term: &AffinityTerm, pod: &Pod) -> bool {
-        let namespace =
-            self.snapshot.namespaces.get(&pod.key.namespace).map(|it| it.labels.clone()).unwrap_or_default();
-        term.pods.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
-            && (term.pods.namespaces.contains(&pod.key.namespace)
-                || term.pods.namespace_selector.as_ref().is_some_and(|selector| selector.matches(&namespace)))
+    fn term_selects(&self, term: &AffinityTerm, pod: &Pod) -> bool {
+        let namespace = self.snapshot.namespaces.get(&pod.key.namespace);
+        let namespace_labels = namespace.map(|namespace| namespace.labels.clone()).unwrap_or_default();
+        let selects_namespace = term.pods.namespaces.contains(&pod.key.namespace)
+            || term.pods.namespace_selector.as_ref().is_some_and(|selector| selector.matches(&namespace_labels));
+        selects_namespace && term.pods.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
     }
 
-    fn has_its_affinities(&self, pod: &Pod, node: &Node) -> bool {
+    fn satisfies_affinity(&self, pod: &Pod, node: &Node) -> bool {
         let terms = &pod.shape.affinity;
-        let is_friend = |other: &Pod| terms.iter().all(|term| self.is_about(term, other));
-        let homes: Vec<&Node> = self.tenants().filter(|(_, it)| is_friend(&it.pod)).map(|(home, _)| home).collect();
+        let matches_all_terms = |other: &Pod| terms.iter().all(|term| self.term_selects(term, other));
+        let matching = self.placed_pods().filter(|(_, placed)| matches_all_terms(&placed.pod));
+        let nodes_with_match: Vec<&Node> = matching.map(|(other_node, _)| other_node).collect();
         let has_key = |node: &Node, term: &AffinityTerm| node.labels.get(&term.topology_key).is_some();
-        let is_first = is_friend(pod) && !homes.iter().any(|home| terms.iter().any(|term| has_key(home, term)));
-        terms
-            .iter()
-            .all(|term| has_key(node, term) && (is_first || homes.iter().any(|home| are_together(home, node, term))))
-    }
-
-    fn has_no_enemy_near(&self, pod: &Pod, node: &Node) -> bool {
-        self.tenants().all(|(home, tenant)| {
-            let objects = |owner: &Pod, other: &Pod| {
-                owner
-                    .shape
-                    .anti_affinity
-                    .iter()
-                    .any(|term| are_together(home, node, term) && self.is_about(term, other))
-            };
-            !objects(pod, &tenant.pod) && !objects(&tenant.pod, pod)
+        // The first of a set of pods with affinity to each other may start in any domain.
+        let is_first = matches_all_terms(pod)
+            && !nodes_with_match.iter().any(|other| terms.iter().any(|term| has_key(other, term)));
+        terms.iter().all(|term| {
+            has_key(node, term) && (is_first || nodes_with_match.iter().any(|other| share_domain(other, node, term)))
         })
     }
 
-    fn keeps_spread(&self, pod: &Pod, constraint: &SpreadConstraint, node: &Node) -> bool {
+    /// Anti-affinity holds in both directions: the pod's own terms, and those of the pods that are placed.
+    fn satisfies_anti_affinity(&self, pod: &Pod, node: &Node) -> bool {
+        self.placed_pods().all(|(other_node, placed)| {
+            let avoids = |owner: &Pod, other: &Pod| {
+                let terms = &owner.shape.anti_affinity;
+                terms.iter().any(|term| share_domain(other_node, node, term) && self.term_selects(term, other))
+            };
+            !avoids(pod, &placed.pod) && !avoids(&placed.pod, pod)
+        })
+    }
+
+    fn satisfies_spread(&self, pod: &Pod, constraint: &SpreadConstraint, node: &Node) -> bool {
+        let Some(domain) = node.labels.get(&constraint.topology_key) else { return false };
         let rules = &pod.shape.node_rules;
-        let is_counted = |machine: &&Machine| {
-            pod.shape.spread.iter().all(|it| machine.node.labels.get(&it.topology_key).is_some())
-                && (!constraint.honors_affinity || rules.selects(&machine.node))
-                && (!constraint.honors_taints || rules.untolerated(&machine.node).is_none())
+        let is_eligible = |node: &Node| {
+            pod.shape.spread.iter().all(|spread| node.labels.get(&spread.topology_key).is_some())
+                && (!constraint.honors_affinity || rules.selects(node))
+                && (!constraint.honors_taints || rules.untolerated(node).is_none())
         };
         let selects = |other: &Pod| {
             other.key.namespace == pod.key.namespace
-                && constraint.selector.as_ref().is_some_and(|it| !it.0.is_empty() && it.matches(&other.labels))
+                && constraint
+                    .selector
+                    .as_ref()
+                    .is_some_and(|selector| !selector.0.is_empty() && selector.matches(&other.labels))
         };
-        let mut counts: BTreeMap<Option<&Str>, usize> = BTreeMap::new();
-        for machine in self.machines.iter().filter(is_counted) {
-            let here = machine.pods.iter().filter(|it| !it.terminating && selects(&it.pod)).count();
-            *counts.entry(machine.node.labels.get(&constraint.topology_key)).or_default() += here;
+        let mut pods_by_domain: BTreeMap<Option<&Str>, usize> = BTreeMap::new();
+        for info in self.nodes.iter().filter(|info| is_eligible(&info.node)) {
+            let selected = info.pods.iter().filter(|placed| !placed.terminating && selects(&placed.pod)).count();
+            *pods_by_domain.entry(info.node.labels.get(&constraint.topology_key)).or_default() += selected;
         }
-        let least = if counts.len() < constraint.min_domains as usize {
-            0
-        } else {
-            counts.values().copied().min().unwrap_or(0)
-        };
-        let domain = node.labels.get(&constraint.topology_key);
-        domain.is_some()
-            && counts.get(&domain).unwrap_or(&0) + usize::from(selects(pod)) <= least + constraint.max_skew as usize
+        let has_enough_domains = pods_by_domain.len() >= constraint.min_domains as usize;
+        let minimum = if has_enough_domains { pods_by_domain.values().copied().min().unwrap_or(0) } else { 0 };
+        let with_this_pod = pods_by_domain.get(&Some(domain)).unwrap_or(&0) + usize::from(selects(pod));
+        with_this_pod <= minimum + constraint.max_skew as usize
     }
 }
 
-fn are_together(a: &Node, b: &Node, term: &AffinityTerm) -> bool {
+fn share_domain(a: &Node, b: &Node, term: &AffinityTerm) -> bool {
     a.labels.get(&term.topology_key).is_some_and(|value| b.labels.get(&term.topology_key) == Some(value))
 }

@@ -29,7 +29,7 @@ pub(crate) fn check(case: &Case, cluster: &mut Cluster) -> Result<(), String> {
             None => drop(places.insert(&entry.pod, machine)),
             Some(target) => {
                 require(entry.node.as_ref() == Some(target), || format!("{} is being bound to {target}", pod.key))?;
-                let took = cluster.serve_claims(pod, &cluster.machines[machine], false).unwrap_or_default();
+                let took = cluster.serve_claims(pod, &cluster.nodes[machine], false).unwrap_or_default();
                 cluster.book(pod, machine, false, took);
             }
         }
@@ -42,7 +42,7 @@ pub(crate) fn check(case: &Case, cluster: &mut Cluster) -> Result<(), String> {
         })
     };
     place_in_order(cluster, &mut places, &case.order[0])?;
-    let first_new = cluster.machines.len();
+    let first_new = cluster.nodes.len();
     for entry in &plan.scale_up {
         let group = case.groups.iter().find(|it| it.name == entry.node_group).ok_or("an unknown group grows")?;
         require(size_after(case, group) <= group.max_size, || format!("{} passes its maximum", group.name))?;
@@ -54,7 +54,7 @@ pub(crate) fn check(case: &Case, cluster: &mut Cluster) -> Result<(), String> {
             places.extend(node.pods.iter().map(|pod| (pod, machine)));
         }
     }
-    require(cluster.machines.len() == first_new || has_room_for(case, cluster, 0), || {
+    require(cluster.nodes.len() == first_new || has_room_for(case, cluster, 0), || {
         "--max-nodes-total is passed".into()
     })?;
     place_in_order(cluster, &mut places, &case.order[1])?;
@@ -62,8 +62,8 @@ pub(crate) fn check(case: &Case, cluster: &mut Cluster) -> Result<(), String> {
 
     no_node_is_spare(case, cluster, first_new)?;
     // A removal may have moved waiting pods, which opens room that the scale-up did not have.
-    let removed = |machine: &usize| plan.scale_down.iter().any(|it| it.node == cluster.machines[*machine].node.name);
-    let staying: Vec<usize> = (0..cluster.machines.len()).filter(|machine| !removed(machine)).collect();
+    let removed = |machine: &usize| plan.scale_down.iter().any(|it| it.node == cluster.nodes[*machine].node.name);
+    let staying: Vec<usize> = (0..cluster.nodes.len()).filter(|machine| !removed(machine)).collect();
     let owed = plan
         .unschedulable
         .iter()
@@ -77,12 +77,12 @@ fn size_after(case: &Case, group: &NodeGroup) -> u32 {
 }
 
 fn has_room_for(case: &Case, cluster: &Cluster, more: usize) -> bool {
-    case.max_nodes_total.is_none_or(|max| cluster.machines.len() + more <= max as usize)
+    case.max_nodes_total.is_none_or(|max| cluster.nodes.len() + more <= max as usize)
 }
 
 fn nothing_would_help(case: &Case, cluster: &Cluster, staying: &[usize], pod: &Arc<Pod>) -> Result<(), String> {
     if let Some(&machine) = staying.iter().find(|&&machine| cluster.fits(pod, machine, false).is_ok()) {
-        return Err(format!("{} is called unschedulable but fits {}", pod.key, cluster.machines[machine].node.name));
+        return Err(format!("{} is called unschedulable but fits {}", pod.key, cluster.nodes[machine].node.name));
     }
     // Another node is also another domain, which may unseat spread pods that have a place.
     if case.snapshot.unbound_pods.values().any(|pod| !pod.shape.spread.is_empty()) {
@@ -105,15 +105,15 @@ fn no_node_is_spare(case: &Case, cluster: &Cluster, first_new: usize) -> Result<
     if case.snapshot.unbound_pods.values().any(|pod| !pod.shape.spread.is_empty() || !pod.shape.affinity.is_empty()) {
         return Ok(());
     }
-    for index in first_new..cluster.machines.len() {
+    for index in first_new..cluster.nodes.len() {
         let mut without = cluster.clone();
-        let mut pods = without.machines.remove(index).pods;
+        let mut pods = without.nodes.remove(index).pods;
         pods.retain(|tenant| tenant.pod.shape.role == PodRole::Workload);
         let [only] = &pods[..] else { continue };
         let stays =
-            |machine: &usize| case.plan.scale_down.iter().all(|it| it.node != without.machines[*machine].node.name);
+            |machine: &usize| case.plan.scale_down.iter().all(|it| it.node != without.nodes[*machine].node.name);
         let fits_elsewhere =
-            (0..without.machines.len()).filter(stays).any(|machine| without.fits(&only.pod, machine, false).is_ok());
+            (0..without.nodes.len()).filter(stays).any(|machine| without.fits(&only.pod, machine, false).is_ok());
         require(!fits_elsewhere, || format!("the node for {} is spare", only.pod.key))?;
     }
     Ok(())

@@ -7,7 +7,7 @@ mod cluster;
 mod filters;
 mod growth;
 pub mod random;
-mod shrinkage;
+mod scale_down;
 mod storage;
 
 use bellows_model::{NodeGroup, ObjectKey, Plan, Snapshot};
@@ -28,7 +28,7 @@ pub struct Case<'a> {
 pub fn check(case: &Case) -> Result<(), String> {
     let mut cluster = Cluster::new(case.snapshot);
     growth::check(case, &mut cluster)?;
-    shrinkage::check(case, &mut cluster)
+    scale_down::check(case, &mut cluster)
 }
 
 fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), String> {

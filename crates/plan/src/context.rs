@@ -9,8 +9,9 @@ use crate::lifecycle::{GroupInstances, InstanceJoin, Membership, NodeFacts, Node
 use crate::up::FutureNodes;
 use crate::{Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, per_node_keys};
-use bellows_model::{CsiNode, InstanceState, Node, Snapshot, Str, Taint, Timestamp, Warning, keys};
+use bellows_model::{CsiNode, InstanceState, Node, ObjectKey, Snapshot, Str, Taint, Timestamp, Warning, keys};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// A Node of the cluster.
@@ -68,6 +69,8 @@ pub(crate) struct PlanningContext {
     pub node_states: Vec<NodeState>,
     /// The first by name, if there are several.
     pub impaired_zone: Option<Str>,
+    /// See [`crate::NodeGroupsState::refilling_budgets`].
+    pub refilling_budgets: BTreeSet<ObjectKey>,
     pub warnings: Vec<Warning>,
 }
 
@@ -154,6 +157,7 @@ impl PlanningContext {
             node_ids: existing_nodes.iter().map(|existing| (existing.node.name.clone(), existing.id)).collect(),
             existing_nodes,
             node_states,
+            refilling_budgets: input.fleet.refilling_budgets.clone(),
             impaired_zone: impaired.into_keys().next(),
             warnings,
         }

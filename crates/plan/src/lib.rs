@@ -6,9 +6,9 @@
 mod backoff;
 mod compat;
 mod context;
+mod diagnostics;
 mod down;
 mod groups;
-mod hindsight;
 mod history;
 mod hold_options;
 mod input;
@@ -16,23 +16,20 @@ mod lifecycle;
 mod limits;
 mod options;
 mod placement;
-mod remedies;
 mod status;
 mod up;
 
 pub use backoff::{BackoffPolicy, ExponentialBackoff};
 pub use compat::*;
+pub use diagnostics::{Blocker, Diagnostics, NodeFindings, Suggestion};
 pub use down::{
-    Blocker, DrainGraph, DrainStatus, NodeFindings, PlanningOutput, Removal, RemovalValidator, UnneededNodes,
-    drain_progress, validate_removal,
+    DrainGraph, DrainStatus, PlanningOutput, Removal, RemovalValidator, UnneededNodes, drain_progress, validate_removal,
 };
 pub use groups::{LearnedTemplate, is_startup_taint};
-pub use hindsight::Diagnostics;
 pub use history::{DroppedState, HistorySettings, PlannerState, RunMode, StartedLaunch, StartupTimeout, StoredPart};
 pub use hold_options::HoldOptions;
 pub use input::*;
 pub use lifecycle::{JoinedInstance, NodePhase, NodeState};
 pub use options::*;
-pub use remedies::Suggestion;
 pub use status::{ClusterStatus, NodeCounts, NodeGroupStatus};
 pub use up::{Estimate, LaunchAssignment, Nomination, Replacement, estimate};

@@ -1,123 +1,237 @@
-//! Everything about a node and its pods that keeps it. Planning stops at the first; this goes on.
+//! The one source of why a node stays, short of simulating where its pods would go.
+//!
+//! [`Blockers::of`] yields a node's causes lazily. Planning takes the first, and explanations take all.
+//! A drain under way is checked by [`drain_blockers`], the steps of that iterator which protect pods and data.
 
-use super::anchors::is_ephemeral_of;
-use super::budgets::{Budgets, Charges};
-use super::candidates::OPTED_OUT;
-use super::drain_rules::{blocker, must_leave};
-use super::utilization::utilization;
+use super::Cause;
+use super::budgets::{BudgetUsage, BudgetedPods, Budgets};
+use super::drain_rules::{broken_rules, must_evict};
+use super::local_volumes::{LocalVolumes, is_ephemeral_volume_of};
+use super::remaining::Remaining;
+use super::utilization::Utilization;
 use crate::context::{ExistingNode, PlanningContext};
 use crate::groups::RuleContext;
-use bellows_model::{InstanceState, Owner, Pod, Timestamp, UnremovableReason, after};
-use serde::Serialize;
-use std::sync::Arc;
+use bellows_fit::InFlightBinding;
+use bellows_model::{InstanceState, PersistentVolume, Pod, Str};
+use rustc_hash::FxHashMap;
+use std::sync::{Arc, OnceLock};
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Blocker {
-    pub code: UnremovableReason,
-    /// The thing to change, such as `budget shop/db`.
-    pub blocker: String,
-    pub message: String,
-    /// When it lapses by itself, if it does.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub until: Option<Timestamp>,
-}
+/// The bindings in flight, by the node that each pod is being bound to.
+#[derive(Debug, Default)]
+pub(crate) struct BindingsByNode(FxHashMap<Str, Vec<InFlightBinding>>);
 
-impl Blocker {
-    pub(super) fn new(code: UnremovableReason, blocker: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { code, blocker: blocker.into(), message: message.into(), until: None }
-    }
-}
-
-/// `spent` is what other removals take from the budgets.
-pub(super) fn of_node(
-    context: &PlanningContext,
-    existing: &ExistingNode,
-    budgets: &Budgets,
-    spent: &Charges,
-) -> Vec<Blocker> {
-    let (rules, name) = (context.rules_for_node(existing), &existing.node.name);
-    let (pods, itself) = (context.snapshot.pods_on(name), format!("node {name}"));
-    let mut found = switches(context, existing, &itself);
-    found.extend(existing.starting.iter().map(|why| Blocker::new(UnremovableReason::Starting, &itself, why)));
-    for volume in rules.volumes.local_to(name).filter(|volume| !is_ephemeral_of(pods, volume, rules)) {
-        let is_released =
-            context.snapshot.is_disposable(volume) && context.options.scale_down.release_disposable_volumes;
-        if let Some(claim) = context.snapshot.claim_bound_to(volume).filter(|_| !is_released) {
-            let message = format!("its local volume {} is bound to claim {claim}", volume.name);
-            found.push(Blocker::new(UnremovableReason::LocalVolume, format!("claim {claim}"), message));
+impl BindingsByNode {
+    pub fn new(bindings: impl IntoIterator<Item = InFlightBinding>) -> Self {
+        let mut by_node = Self::default();
+        for binding in bindings {
+            by_node.0.entry(binding.node.clone()).or_default().push(binding);
         }
+        by_node
     }
-    found.extend(utilization(&existing.node, rules).err().map(|(code, why)| Blocker::new(code, &itself, why)));
-    found.extend(pods.iter().flat_map(|pod| of_pod(pod, budgets, rules)));
-    let evicted: Vec<Arc<Pod>> = pods.iter().filter(|pod| must_leave(pod, rules.now)).cloned().collect();
-    let mut charges = Charges::new();
-    for pod in &evicted {
-        match budgets.charges(std::slice::from_ref(pod)) {
-            Ok(own) => own.into_iter().for_each(|(id, count)| *charges.entry(id).or_default() += count),
-            Err((code, why)) => found.push(Blocker::new(code, workload(pod), why)),
-        }
+
+    pub fn to(&self, node: &str) -> &[InFlightBinding] {
+        self.0.get(node).map_or(&[], Vec::as_slice)
     }
-    for (id, count) in charges {
-        let refusal = budgets.refusal(&evicted, &[(id, count)].into(), spent);
-        found.extend(refusal.map(|(code, why)| Blocker::new(code, format!("budget {}", budgets.get(id).key), why)));
-    }
-    found
 }
 
-pub(super) fn workload(pod: &Pod) -> String {
-    format!("{} {}", pod.shape.owner.as_ref().map_or("pod", |owner| &owner.kind), pod.workload())
+/// What draining one node takes.
+#[derive(Debug)]
+pub(crate) struct Evictions {
+    /// The pods to evict.
+    pub pods: Vec<Arc<Pod>>,
+    pub budgets: BudgetedPods,
+    /// Why some of the node's pods may not be evicted at all, in the order of their codes.
+    pub forbidden: Vec<Cause>,
 }
 
-/// What takes the node out of scale-down altogether.
-fn switches(context: &PlanningContext, existing: &ExistingNode, itself: &str) -> Vec<Blocker> {
-    let options = &context.options.scale_down;
-    let disabled = |blocker: &str, why: &str| Blocker::new(UnremovableReason::Disabled, blocker, why);
-    let mut found = Vec::new();
-    match &existing.membership {
-        None => found.push(Blocker::new(UnremovableReason::NotManaged, itself, "it is in no node group")),
-        Some(membership) => {
-            let group = &context.groups[membership.group].spec;
-            if let InstanceState::Protected(why) = &membership.state {
-                found.push(disabled(itself, why));
+impl Evictions {
+    fn new<'a>(on_node: impl Iterator<Item = &'a Arc<Pod>>, budgets: &Budgets, rules: RuleContext) -> Self {
+        let mut evictions = Self { pods: Vec::new(), budgets: BudgetedPods::default(), forbidden: Vec::new() };
+        for pod in on_node {
+            for rule in broken_rules(pod, budgets, rules) {
+                evictions.forbidden.push(Cause::DrainRule { pod: pod.clone(), rule });
             }
-            found.extend(group.no_removal.iter().map(|why| disabled(&format!("group {}", group.name), why)));
+            if must_evict(pod, rules.now) {
+                evictions.pods.push(pod.clone());
+                if let Err(cause) = evictions.budgets.add(pod, budgets, rules) {
+                    evictions.forbidden.push(cause);
+                }
+            }
         }
+        evictions.forbidden.sort_by_key(Cause::code);
+        evictions
+    }
+}
+
+/// What the removals that a plan has accepted so far leave for the next one.
+#[derive(Clone, Debug)]
+pub(crate) struct OtherRemovals {
+    pub remaining: Remaining,
+    pub budget_usage: BudgetUsage,
+}
+
+impl OtherRemovals {
+    /// Before the plan has accepted any removal.
+    pub fn none(context: &PlanningContext) -> Self {
+        Self { remaining: Remaining::new(context), budget_usage: BudgetUsage::default() }
+    }
+
+    pub fn add(&mut self, context: &PlanningContext, existing: &ExistingNode, evictions: &Evictions) {
+        self.remaining.remove(context, existing);
+        self.budget_usage.add(&evictions.budgets.usage);
+    }
+}
+
+/// Finds what keeps each node of one [`PlanningContext`], and must be given that same context.
+///
+/// It caches only what no other removal can change, so a node is cheap to ask about again.
+#[derive(Debug)]
+pub(crate) struct Blockers {
+    pub budgets: Budgets,
+    pub bindings: BindingsByNode,
+    /// Indexed by `NodeId`.
+    nodes: Vec<CachedFacts>,
+}
+
+/// Filled on first use, since most nodes of a large cluster are too busy for their pods to be read one by one.
+#[derive(Debug, Default)]
+struct CachedFacts {
+    utilization: OnceLock<Option<Utilization>>,
+    evictions: OnceLock<Box<Evictions>>,
+}
+
+impl Blockers {
+    pub fn new(context: &PlanningContext, bindings: Vec<InFlightBinding>) -> Self {
+        Self {
+            budgets: Budgets::new(&context.snapshot, &context.refilling_budgets),
+            bindings: BindingsByNode::new(bindings),
+            nodes: context.existing_nodes.iter().map(|_| CachedFacts::default()).collect(),
+        }
+    }
+
+    /// Everything that keeps a node once `others` are removed, in the order in which a plan names the first.
+    ///
+    /// A node that is being drained was admitted by an earlier plan, and its drain validates it afresh. Its
+    /// volumes, its utilization, the limits, the drain rules and the budgets are therefore not checked here.
+    pub fn of<'a>(
+        &'a self,
+        context: &'a PlanningContext,
+        existing: &'a ExistingNode,
+        others: &'a OtherRemovals,
+    ) -> impl Iterator<Item = Cause> + 'a {
+        let limits = others.remaining.blockers(context, existing);
+        let drain_rules = lazily(move || self.evictions(context, existing).forbidden.iter().cloned());
+        let budgets = lazily(move || {
+            if existing.draining {
+                return Vec::new();
+            }
+            let shortfalls =
+                self.budgets.shortfalls(&self.evictions(context, existing).budgets.usage, &others.budget_usage);
+            shortfalls.map(Cause::Budget).collect()
+        });
+        self.eligibility(context, existing).chain(limits).chain(drain_rules).chain(budgets)
+    }
+
+    /// The first steps of [`Blockers::of`]. A node that passes them is a candidate for removal.
+    pub fn eligibility<'a>(
+        &'a self,
+        context: &'a PlanningContext,
+        existing: &'a ExistingNode,
+    ) -> impl Iterator<Item = Cause> + 'a {
+        let name = &existing.node.name;
+        let volumes = lazily(move || {
+            if existing.draining {
+                return Vec::new();
+            }
+            let is_ephemeral = |volume: &PersistentVolume| {
+                is_ephemeral_volume_of(context.snapshot.pods_on(name), volume, &context.snapshot)
+            };
+            LocalVolumes::on(name, is_ephemeral, context.rules()).blockers
+        });
+        let utilization = lazily(move || {
+            let utilization = self.utilization(context, existing)?;
+            utilization.is_above_threshold().then(|| Cause::Utilization(utilization.clone()))
+        });
+        out_of_scope(context, existing)
+            .into_iter()
+            .chain(binding_blockers(&self.bindings, name))
+            .chain(volumes)
+            .chain(utilization)
+    }
+
+    /// `None` for a node that runs no workload or is being drained.
+    pub fn utilization(&self, context: &PlanningContext, existing: &ExistingNode) -> Option<&Utilization> {
+        if existing.draining {
+            return None;
+        }
+        let cached = &self.nodes[existing.id.index()].utilization;
+        cached.get_or_init(|| Utilization::of(&existing.node, context.rules_for_node(existing))).as_ref()
+    }
+
+    pub fn evictions(&self, context: &PlanningContext, existing: &ExistingNode) -> &Evictions {
+        self.nodes[existing.id.index()].evictions.get_or_init(|| {
+            let on_node = context.snapshot.pods_on(&existing.node.name);
+            let mut evictions = Evictions::new(on_node.iter(), &self.budgets, context.rules_for_node(existing));
+            if existing.draining {
+                evictions.forbidden.clear();
+            }
+            Box::new(evictions)
+        })
+    }
+}
+
+/// What stops the drain of `node`: a binding in flight, a bound local volume, or a pod that may not be evicted.
+/// A budget that is used up is not among them, since the drain waits for it to refill.
+pub(super) fn drain_blockers<'a>(
+    node: &'a str,
+    volumes: &'a LocalVolumes,
+    bindings: &'a BindingsByNode,
+    budgets: &'a Budgets,
+    rules: RuleContext<'a>,
+) -> impl Iterator<Item = Cause> + 'a {
+    let drain_rules = lazily(move || {
+        // A terminating pod goes in any case, whatever has become of its owner since.
+        let not_terminating = rules.snapshot.pods_on(node).iter().filter(|pod| pod.deletion.is_none());
+        Evictions::new(not_terminating, budgets, rules).forbidden
+    });
+    binding_blockers(bindings, node).chain(volumes.blockers.iter().cloned()).chain(drain_rules)
+}
+
+fn binding_blockers<'a>(bindings: &'a BindingsByNode, node: &'a str) -> impl Iterator<Item = Cause> + 'a {
+    bindings.to(node).iter().cloned().map(Cause::Binding)
+}
+
+/// What takes a node out of scale-down, whatever runs on it.
+fn out_of_scope(context: &PlanningContext, existing: &ExistingNode) -> Vec<Cause> {
+    let options = &context.options.scale_down;
+    let mut causes = Vec::new();
+    match existing.membership.as_ref().map(|membership| &membership.state) {
+        None => causes.push(Cause::NotInGroup),
+        Some(InstanceState::Deleting) => causes.push(Cause::InstanceDeleting),
+        Some(InstanceState::Protected(why)) => causes.push(Cause::InstanceProtected(why.clone())),
+        Some(_) => {}
     }
     if !options.enabled {
-        found.push(disabled("--scale-down-enabled", "--scale-down-enabled is false"));
+        causes.push(Cause::ScaleDownDisabled);
     }
     if existing.node.scale_down_disabled {
-        found.push(disabled(itself, OPTED_OUT));
+        causes.push(Cause::OptedOut);
     }
-    if !existing.ready && existing.starting.is_none() && !options.unready_enabled {
-        let flag = "--scale-down-unready-enabled";
-        found.push(disabled(flag, &format!("it is not ready, and {flag} is false")));
+    if let Some(membership) = &existing.membership {
+        let group = &context.groups[membership.group].spec;
+        if let Some(why) = &group.no_removal {
+            causes.push(Cause::GroupBlocked { group: group.name.clone(), why: why.clone() });
+        }
     }
-    found
+    if let Some(why) = &existing.starting {
+        causes.push(Cause::Starting(why.clone()));
+    } else if !existing.ready && !options.unready_enabled {
+        causes.push(Cause::UnreadyScaleDownDisabled);
+    }
+    causes
 }
 
-/// Lifts each obstacle to the pod's eviction in turn, to see what stands behind it.
-fn of_pod(pod: &Pod, budgets: &Budgets, rules: RuleContext) -> Vec<Blocker> {
-    let Some(mut stay) = blocker(pod, budgets, rules) else { return Vec::new() };
-    let (mut found, mut eased, mut options) = (Vec::<Blocker>::new(), pod.clone(), rules.options.clone());
-    loop {
-        let (code, why) = stay;
-        let until = pod.created.filter(|_| code == UnremovableReason::SystemPod);
-        let until = until.map(|created| after(created, options.scale_down.system_pod_timeout));
-        found.push(Blocker { until, ..Blocker::new(code, workload(pod), format!("pod {} {why}", pod.key)) });
-        let shape = Arc::make_mut(&mut eased.shape);
-        match code {
-            UnremovableReason::DynamicResources => shape.claims_devices = false,
-            UnremovableReason::NotSafeToEvict => shape.eviction.safe_to_evict = None,
-            UnremovableReason::NotReplicated => {
-                options.scale_down.skip_custom_controllers = false;
-                shape.owner.get_or_insert(Owner { kind: "ReplicaSet".into(), name: pod.key.name.clone() });
-            }
-            _ => return found,
-        }
-        match blocker(&eased, budgets, RuleContext { options: &options, ..rules }) {
-            Some(next) if found.iter().all(|it| it.code != next.0) => stay = next,
-            _ => return found,
-        }
-    }
+/// Runs `step` only if the iterator gets that far.
+pub(super) fn lazily<Causes: IntoIterator<Item = Cause>>(step: impl FnOnce() -> Causes) -> impl Iterator<Item = Cause> {
+    std::iter::once_with(step).flatten()
 }

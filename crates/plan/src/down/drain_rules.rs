@@ -1,86 +1,164 @@
-//! Upstream's rules for which pods may be evicted. Budgets are judged apart.
+//! Upstream's rules for which pods may be evicted. Disruption budgets are in [`super::budgets`].
 
-use super::Unremovable;
 use super::budgets::Budgets;
 use crate::groups::RuleContext;
 use bellows_model::text::duration;
-use bellows_model::{Kind, ObjectKey, Pod, PodRole, SafeToEvict, UnremovableReason, younger_than};
-use std::sync::Arc;
+use bellows_model::{
+    Kind, ObjectKey, Owner, Pod, PodRole, SafeToEvict, Snapshot, Str, Timestamp, UnremovableReason, younger_than,
+};
+use std::fmt;
+use std::time::Duration;
 
-/// Whether a drain has to evict the pod and see it go.
-pub(super) fn must_leave(pod: &Pod, now: bellows_model::Timestamp) -> bool {
+/// The kinds of controller that upstream trusts to replace a pod.
+const STANDARD_CONTROLLERS: [&str; 4] = ["ReplicaSet", "ReplicationController", "Job", "StatefulSet"];
+
+/// Why a pod may not be evicted. `Display` gives what follows the pod's name in a message.
+#[derive(Clone, Debug)]
+pub(crate) enum DrainRule {
+    ResourceClaims,
+    NotSafeToEvict,
+    OnlyOnCompletion,
+    NoController,
+    ControllerGone(Owner),
+    CustomController { kind: Str },
+    TooFewReplicas { replicas: u32, minimum: u32 },
+    YoungSystemPod { timeout: Duration },
+    LocalStorage { volume: Str },
+}
+
+impl DrainRule {
+    pub fn code(&self) -> UnremovableReason {
+        match self {
+            Self::ResourceClaims => UnremovableReason::DynamicResources,
+            Self::NotSafeToEvict | Self::OnlyOnCompletion => UnremovableReason::NotSafeToEvict,
+            Self::NoController
+            | Self::ControllerGone(_)
+            | Self::CustomController { .. }
+            | Self::TooFewReplicas { .. } => UnremovableReason::NotReplicated,
+            Self::YoungSystemPod { .. } => UnremovableReason::SystemPod,
+            Self::LocalStorage { .. } => UnremovableReason::LocalStorage,
+        }
+    }
+}
+
+impl fmt::Display for DrainRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ResourceClaims => f.write_str("has dynamic resource claims, which Bellows does not simulate"),
+            Self::NotSafeToEvict => f.write_str("is marked safe-to-evict=false"),
+            Self::OnlyOnCompletion => f.write_str("may go only once it completes"),
+            Self::NoController => f.write_str("has no controller"),
+            Self::ControllerGone(owner) => {
+                write!(f, "belongs to {} {}, which no longer exists", owner.kind, owner.name)
+            }
+            Self::CustomController { kind } => write!(f, "is controlled by a {kind}, which may not replace it"),
+            Self::TooFewReplicas { replicas, minimum } => {
+                write!(f, "is one of {replicas} replicas, fewer than --min-replica-count={minimum}")
+            }
+            Self::YoungSystemPod { timeout } => {
+                write!(f, "is a system pod with no disruption budget, and less than {} old", duration(*timeout))
+            }
+            Self::LocalStorage { volume } => write!(f, "keeps data on the node in its volume {volume}"),
+        }
+    }
+}
+
+/// Whether a drain has to evict the pod and wait for it to go.
+pub(super) fn must_evict(pod: &Pod, now: Timestamp) -> bool {
     pod.shape.role == PodRole::Workload && !pod.is_long_terminating(now)
 }
 
-/// The weightiest reason why one of these pods may not be evicted.
-pub(super) fn first_blocker(pods: &[Arc<Pod>], budgets: &Budgets, rules: RuleContext) -> Option<Unremovable> {
-    let blockers = pods.iter().filter_map(|pod| Some((pod, blocker(pod, budgets, rules)?)));
-    blockers.min_by_key(|(_, (code, _))| *code).map(|(pod, (code, why))| (code, format!("pod {} {why}", pod.key)))
+/// Whether a controller will replace the pod, and the plan finds the replacement a node.
+pub(super) fn will_be_replaced(pod: &Pod, rules: RuleContext) -> bool {
+    let Some(owner) = &pod.shape.owner else { return false };
+    !rules.options.is_expendable(pod) && find_controller(pod, owner, rules.snapshot) != Controller::Gone
 }
 
-pub(super) fn blocker(pod: &Pod, budgets: &Budgets, rules: RuleContext) -> Option<Unremovable> {
-    let (shape, options) = (&pod.shape, &rules.options.scale_down);
+/// Every rule that forbids evicting the pod.
+pub(super) fn broken_rules(pod: &Pod, budgets: &Budgets, rules: RuleContext) -> Vec<DrainRule> {
+    let mut broken = Vec::new();
     if pod.is_long_terminating(rules.now) {
-        return None;
+        return broken;
     }
+    let shape = &pod.shape;
+    let options = &rules.options.scale_down;
     if shape.claims_devices && shape.role == PodRole::Workload {
-        return Some((
-            UnremovableReason::DynamicResources,
-            "has dynamic resource claims, which Bellows does not simulate".into(),
-        ));
+        broken.push(DrainRule::ResourceClaims);
     }
     if shape.eviction.safe_to_evict == Some(SafeToEvict::No) {
-        return Some((UnremovableReason::NotSafeToEvict, "is marked safe-to-evict=false".into()));
+        broken.push(DrainRule::NotSafeToEvict);
     }
     if shape.role == PodRole::Mirror || rules.options.is_expendable(pod) {
-        return None;
+        return broken;
     }
-    if let Some(problem) = owner_problem(pod, rules).filter(|_| options.skip_custom_controllers) {
-        return Some((UnremovableReason::NotReplicated, problem));
+    // As in upstream, this holds for DaemonSet pods and under safe-to-evict=true too.
+    if options.skip_custom_controllers {
+        broken.extend(controller_rule(pod, rules));
     }
-    match shape.eviction.safe_to_evict {
-        _ if shape.role == PodRole::Daemon => return None,
-        Some(SafeToEvict::Yes) => return None,
-        Some(SafeToEvict::OnCompletion) => {
-            return Some((UnremovableReason::NotSafeToEvict, "may go only once it completes".into()));
+    if shape.role == PodRole::Daemon || shape.eviction.safe_to_evict == Some(SafeToEvict::Yes) {
+        return broken;
+    }
+    if shape.eviction.safe_to_evict == Some(SafeToEvict::OnCompletion) {
+        broken.push(DrainRule::OnlyOnCompletion);
+    }
+    match &shape.owner {
+        None => broken.push(DrainRule::NoController),
+        Some(owner) if options.skip_custom_controllers && !STANDARD_CONTROLLERS.contains(&owner.kind.as_str()) => {
+            broken.push(DrainRule::CustomController { kind: owner.kind.clone() });
         }
-        _ => {}
+        Some(_) => {}
     }
-    let Some(owner) = &shape.owner else { return Some((UnremovableReason::NotReplicated, "has no controller".into())) };
-    let is_standard = ["ReplicaSet", "ReplicationController", "Job", "StatefulSet"].contains(&owner.kind.as_str());
-    if options.skip_custom_controllers && !is_standard {
-        return Some((
-            UnremovableReason::NotReplicated,
-            format!("is controlled by a {}, which may not replace it", owner.kind),
-        ));
+    if options.skip_system_pods && pod.key.namespace == "kube-system" && budgets.covering(pod).next().is_none() {
+        // As in upstream, such a pod may go once it is old enough, even if it has local storage.
+        if younger_than(pod.created, options.system_pod_timeout, rules.now) {
+            broken.push(DrainRule::YoungSystemPod { timeout: options.system_pod_timeout });
+        }
+    } else if options.skip_local_storage
+        && let Some(volume) = &shape.eviction.local_storage
+    {
+        broken.push(DrainRule::LocalStorage { volume: volume.clone() });
     }
-    if options.skip_system_pods && pod.key.namespace == "kube-system" && budgets.covering(pod).is_empty() {
-        // Once it is old enough it may go, local storage or not, as upstream has it.
-        return younger_than(pod.created, options.system_pod_timeout, rules.now).then(|| {
-            let age = duration(options.system_pod_timeout);
-            (
-                UnremovableReason::SystemPod,
-                format!("is a system pod with no disruption budget, and less than {age} old"),
-            )
-        });
-    }
-    let volume = shape.eviction.local_storage.as_ref().filter(|_| options.skip_local_storage)?;
-    Some((UnremovableReason::LocalStorage, format!("keeps data on the node in its volume {volume}")))
+    broken
 }
 
-/// An owner is taken to exist when the snapshot has no object of its kind.
-fn owner_problem(pod: &Pod, rules: RuleContext) -> Option<String> {
+/// The rule that the state of the pod's controller breaks, if any.
+fn controller_rule(pod: &Pod, rules: RuleContext) -> Option<DrainRule> {
     let owner = pod.shape.owner.as_ref()?;
-    let key = ObjectKey::new(pod.key.namespace.clone(), owner.name.clone());
-    let gone = || Some(format!("belongs to {} {}, which no longer exists", owner.kind, owner.name));
-    let kind = Kind::named(&owner.kind)?;
-    if kind == Kind::DaemonSet {
-        let sets = &rules.snapshot.daemon_sets;
-        return if sets.is_empty() || sets.contains_key(&key) { None } else { gone() };
-    }
-    let controllers = rules.snapshot.controllers.get(&kind).filter(|table| !table.is_empty())?;
-    let Some(controller) = controllers.get(&key) else { return gone() };
     let minimum = rules.options.scale_down.min_replica_count;
-    let replicas = controller.replicas.filter(|_| matches!(kind, Kind::ReplicaSet | Kind::ReplicationController))?;
-    (replicas < minimum).then(|| format!("is one of {replicas} replicas, fewer than --min-replica-count={minimum}"))
+    match find_controller(pod, owner, rules.snapshot) {
+        Controller::Gone => Some(DrainRule::ControllerGone(owner.clone())),
+        Controller::Replicated { replicas } if replicas < minimum => {
+            Some(DrainRule::TooFewReplicas { replicas, minimum })
+        }
+        Controller::Replicated { .. } | Controller::Exists => None,
+    }
+}
+
+/// What a snapshot says of a pod's controller.
+#[derive(PartialEq)]
+enum Controller {
+    Gone,
+    Exists,
+    /// A ReplicaSet or ReplicationController, the kinds that `--min-replica-count` applies to.
+    Replicated {
+        replicas: u32,
+    },
+}
+
+/// A controller is taken to exist when the snapshot has no object of its kind, since a dump may leave kinds out.
+fn find_controller(pod: &Pod, owner: &Owner, snapshot: &Snapshot) -> Controller {
+    let Some(kind) = Kind::named(&owner.kind) else { return Controller::Exists };
+    let key = ObjectKey::new(pod.key.namespace.clone(), owner.name.clone());
+    if kind == Kind::DaemonSet {
+        let exists = snapshot.daemon_sets.is_empty() || snapshot.daemon_sets.contains_key(&key);
+        return if exists { Controller::Exists } else { Controller::Gone };
+    }
+    let Some(of_kind) = snapshot.controllers.get(&kind).filter(|table| !table.is_empty()) else {
+        return Controller::Exists;
+    };
+    let Some(controller) = of_kind.get(&key) else { return Controller::Gone };
+    match (kind, controller.replicas) {
+        (Kind::ReplicaSet | Kind::ReplicationController, Some(replicas)) => Controller::Replicated { replicas },
+        _ => Controller::Exists,
+    }
 }

@@ -1,50 +1,92 @@
-use super::Unremovable;
-use crate::groups::RuleContext;
-use bellows_model::{CPU, MEMORY, Node, PodRole, Resources, UnremovableReason};
+//! How much of a node its pods request, measured against the scale-down threshold.
 
-/// The share of a node that its pods request, or why that is too much for it to go.
-pub(super) fn utilization(node: &Node, rules: RuleContext) -> Result<f64, Unremovable> {
-    let (options, own) = (&rules.options.scale_down, rules.overrides);
-    let (mut counted, mut available) = (Resources::default(), node.allocatable.clone());
-    let Some(tenants) = rules.snapshot.bound_pods.get(&node.name) else { return Ok(0.0) };
-    let summary = tenants.summary();
-    // Where every workload counts, only the agents need a closer look.
-    let mut has_workload = !summary.has_terminating
-        && summary.lowest_priority.is_some_and(|lowest| lowest >= rules.options.expendable_priority_cutoff);
-    if has_workload {
-        counted.add(&summary.requests);
-        summary.agents.iter().for_each(|pod| counted.subtract(&pod.shape.requests));
-    }
-    for pod in if has_workload { &summary.agents[..] } else { tenants } {
-        let is_ignored = match pod.shape.role {
-            PodRole::Daemon => own.ignore_daemon_utilization.unwrap_or(options.ignore_daemon_utilization),
-            PodRole::Mirror => options.ignore_mirror_utilization,
-            PodRole::Workload => false,
-        };
-        if is_ignored {
-            available.subtract(&pod.shape.requests);
-        } else if !rules.options.is_expendable(pod) && !pod.is_long_terminating(rules.now) {
-            counted.add(&pod.shape.requests);
-            has_workload |= pod.shape.role == PodRole::Workload;
+use crate::groups::RuleContext;
+use bellows_model::{CPU, MEMORY, Node, PodRole, Resources, Str};
+use std::fmt;
+
+/// By GPUs on a node that has them, and otherwise by whichever of CPU and memory is more used.
+#[derive(Clone, Debug)]
+pub(crate) struct Utilization {
+    resource: Str,
+    /// Requested over allocatable.
+    pub share: f64,
+    threshold: f64,
+}
+
+impl Utilization {
+    /// `None` for a node with no workload pod that counts. The threshold never keeps such a node.
+    pub fn of(node: &Node, rules: RuleContext) -> Option<Self> {
+        let load = Load::of(node, rules)?;
+        let options = &rules.options.scale_down;
+        if let Some((gpu, _)) = node.allocatable.gpu() {
+            let threshold = rules.overrides.gpu_utilization_threshold.unwrap_or(options.gpu_utilization_threshold);
+            return Some(Self { resource: gpu.clone(), share: load.share(gpu), threshold });
         }
+        let resource = if load.share(CPU) >= load.share(MEMORY) { CPU } else { MEMORY };
+        let threshold = rules.overrides.utilization_threshold.unwrap_or(options.utilization_threshold);
+        Some(Self { resource: resource.into(), share: load.share(resource), threshold })
     }
-    if !has_workload {
-        return Ok(0.0);
+
+    pub fn is_above_threshold(&self) -> bool {
+        self.share > self.threshold
     }
-    let share = |name: &str| counted.get(name) as f64 / available.get(name).max(1) as f64;
-    let (resource, threshold) = match node.allocatable.gpu() {
-        Some((gpu, _)) => (gpu.as_str(), own.gpu_utilization_threshold.unwrap_or(options.gpu_utilization_threshold)),
-        None => (
-            if share(CPU) >= share(MEMORY) { CPU } else { MEMORY },
-            own.utilization_threshold.unwrap_or(options.utilization_threshold),
-        ),
-    };
-    if share(resource) <= threshold {
-        return Ok(share(resource));
+}
+
+impl fmt::Display for Utilization {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let percent = self.share * 100.0;
+        let threshold = self.threshold * 100.0;
+        write!(f, "pods request {percent:.1}% of its {}, above the threshold of {threshold:.0}%", self.resource)
     }
-    let (used, threshold) = (share(resource) * 100.0, threshold * 100.0);
-    Err((
-        UnremovableReason::Utilization,
-        format!("pods request {used:.1}% of its {resource}, above the threshold of {threshold:.0}%"),
-    ))
+}
+
+struct Load {
+    /// Without expendable pods, pods that are long past their grace period, and pods that a flag ignores.
+    requested: Resources,
+    /// Less the requests of the pods that a flag ignores.
+    allocatable: Resources,
+}
+
+impl Load {
+    fn of(node: &Node, rules: RuleContext) -> Option<Self> {
+        let pods = rules.snapshot.bound_pods.get(&node.name)?;
+        let options = &rules.options.scale_down;
+        let mut load = Self { requested: Resources::default(), allocatable: node.allocatable.clone() };
+
+        // Usually every workload pod counts. Their total is then in the summary, and they need not be read one by one.
+        let summary = pods.summary();
+        let cutoff = rules.options.expendable_priority_cutoff;
+        let all_workloads_count =
+            !summary.has_terminating && summary.lowest_priority.is_some_and(|lowest| lowest >= cutoff);
+        let mut uncounted = &pods[..];
+        if all_workloads_count {
+            uncounted = &summary.agents;
+            load.requested.add(&summary.requests);
+            for pod in uncounted {
+                load.requested.subtract(&pod.shape.requests);
+            }
+        }
+
+        let mut has_workload = all_workloads_count;
+        for pod in uncounted {
+            let is_ignored = match pod.shape.role {
+                PodRole::Daemon => {
+                    rules.overrides.ignore_daemon_utilization.unwrap_or(options.ignore_daemon_utilization)
+                }
+                PodRole::Mirror => options.ignore_mirror_utilization,
+                PodRole::Workload => false,
+            };
+            if is_ignored {
+                load.allocatable.subtract(&pod.shape.requests);
+            } else if !rules.options.is_expendable(pod) && !pod.is_long_terminating(rules.now) {
+                load.requested.add(&pod.shape.requests);
+                has_workload |= pod.shape.role == PodRole::Workload;
+            }
+        }
+        has_workload.then_some(load)
+    }
+
+    fn share(&self, resource: &str) -> f64 {
+        self.requested.get(resource) as f64 / self.allocatable.get(resource).max(1) as f64
+    }
 }

@@ -1,13 +1,13 @@
 //! Checks that a node which is being removed may still go, and says what its drain has left to do.
 
-use super::Removal;
-use super::anchors::forfeits;
+use super::blockers::{BindingsByNode, drain_blockers};
 use super::budgets::Budgets;
-use super::candidates::OPTED_OUT;
-use super::drain_rules::{first_blocker, must_leave};
+use super::drain_rules::must_evict;
+use super::local_volumes::LocalVolumes;
+use super::{Cause, Removal};
 use crate::Options;
 use crate::groups::RuleContext;
-use bellows_fit::{InFlightBinding, VolumeIndex, binding_in_progress};
+use bellows_fit::{VolumeIndex, binding_in_progress};
 use bellows_model::{
     PersistentVolume, PersistentVolumeClaim, Pod, PodRole, Snapshot, Str, Timestamp, VolumePhase, keys,
 };
@@ -43,7 +43,7 @@ pub struct RemovalValidator {
     now: Timestamp,
     volumes: VolumeIndex,
     budgets: Budgets,
-    bindings: Vec<InFlightBinding>,
+    bindings: BindingsByNode,
 }
 
 impl RemovalValidator {
@@ -54,8 +54,8 @@ impl RemovalValidator {
         let volumes = VolumeIndex::new(snapshot, keys);
         let bindings = snapshot.unbound_pods.values().flat_map(|pod| binding_in_progress(snapshot, &volumes, pod));
         Self {
-            bindings: bindings.collect(),
-            budgets: Budgets::new(snapshot),
+            bindings: BindingsByNode::new(bindings),
+            budgets: Budgets::new(snapshot, &BTreeSet::new()),
             snapshot: snapshot.clone(),
             options: options.clone(),
             now,
@@ -71,19 +71,13 @@ impl RemovalValidator {
         }
         let mut status = drain_progress(&self.snapshot, removal, &self.options, self.now)?;
         let rules = RuleContext::new(&self.snapshot, &self.volumes, &self.options, self.now);
-        if let Some(binding) = self.bindings.iter().find(|binding| binding.node == removal.node) {
-            return Err(binding.to_string());
-        }
-        // A terminating pod goes in any case, whatever has become of its owner since.
-        let on_node = self.snapshot.pods_on(&removal.node);
-        let running: Vec<Arc<Pod>> = on_node.iter().filter(|pod| pod.deletion.is_none()).cloned().collect();
-        if let Some((_, blocker)) = first_blocker(&running, &self.budgets, rules) {
-            return Err(blocker);
-        }
         let is_ephemeral = |volume: &PersistentVolume| removal.ephemeral_volumes.contains(&volume.name);
-        let forfeits = forfeits(&removal.node, is_ephemeral, rules).map_err(|(_, message)| message)?;
+        let volumes = LocalVolumes::on(&removal.node, is_ephemeral, rules);
+        if let Some(cause) = drain_blockers(&removal.node, &volumes, &self.bindings, &self.budgets, rules).next() {
+            return Err(cause.to_string());
+        }
 
-        for key in &forfeits.released_claims {
+        for key in &volumes.released_claims {
             let Some(claim) = self.snapshot.claims.get(key) else { continue };
             // A claim that was deleted and made anew has the same name, and its data is elsewhere.
             if self.volumes.local_to(&removal.node).any(|volume| claim.volume.as_ref() == Some(&volume.name)) {
@@ -126,7 +120,7 @@ pub fn drain_progress(
         return Err("someone removed its taint".into());
     }
     if node.scale_down_disabled {
-        return Err(OPTED_OUT.into());
+        return Err(Cause::OptedOut.to_string());
     }
     let mut status = DrainStatus {
         detaching: count_detaching(snapshot, &node.name),
@@ -136,7 +130,7 @@ pub fn drain_progress(
         ..DrainStatus::default()
     };
     for pod in snapshot.pods_on(&node.name) {
-        if must_leave(pod, now) {
+        if must_evict(pod, now) {
             if removal.pods.get(&pod.key) != Some(&pod.uid) {
                 return Err(format!("pod {} has landed on it", pod.key));
             }

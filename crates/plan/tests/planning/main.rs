@@ -9,6 +9,7 @@ mod objects;
 mod properties;
 mod replacement;
 mod rounds;
+mod scale_down;
 
 use bellows_model::{Kind, NodeGroup, Store};
 use bellows_plan::{NodeGroupsState, Options, PlanningInput, PlanningOutput, UnneededNodes, estimate};

@@ -1,0 +1,27 @@
+//! Answers that go beyond a plan's one reason for each pod and node: everything that keeps a node, what would get a
+//! pod a node, and what the blockers cost.
+
+mod node;
+mod prices;
+mod suggestions;
+
+pub use node::{Blocker, NodeFindings};
+pub(crate) use prices::price_plan;
+pub use suggestions::Suggestion;
+
+use crate::context::PlanningContext;
+use crate::down::{Blockers, DrainSimulator, KeptNode, OtherRemovals};
+
+/// The simulated cluster as a plan leaves it.
+///
+/// Every question rolls back what it simulates, so answers do not depend on the order in which they are asked for.
+#[derive(Debug)]
+pub struct Diagnostics {
+    pub(crate) context: PlanningContext,
+    pub(crate) blockers: Blockers,
+    /// Sorted by node.
+    pub(crate) kept: Vec<KeptNode>,
+    /// The plan's removals.
+    pub(crate) removals: OtherRemovals,
+    pub(crate) drains: DrainSimulator,
+}

@@ -1,0 +1,144 @@
+//! Everything that keeps one node, and where its pods would go if it were removed on top of the plan.
+
+use crate::Diagnostics;
+use crate::down::{Cause, Drain, prepare_replacements};
+use bellows_fit::{NodeId, PodId};
+use bellows_model::text::count;
+use bellows_model::{GroupOptions, Move, Plan, Str, Timestamp, UnremovableReason, UnschedulableReason};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+/// One of the things that keep a node.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Blocker {
+    pub code: UnremovableReason,
+    /// The thing to change, such as `budget shop/db`.
+    pub blocker: String,
+    pub message: String,
+    /// When it stops applying by itself, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Debug, Default)]
+pub struct NodeFindings {
+    pub group: Option<Str>,
+    pub price_per_hour: Option<f64>,
+    pub options: GroupOptions,
+    pub ready: bool,
+    /// In the order of their codes. Empty for a node that the plan removes.
+    pub blockers: Vec<Blocker>,
+    /// Where those of its pods would go that fit elsewhere.
+    pub moves: Vec<Move>,
+}
+
+/// What came of draining a node in the simulation.
+#[derive(Default)]
+struct SimulatedRemoval {
+    moves: Vec<Move>,
+    /// One for each pod that fits nowhere else.
+    causes: Vec<Cause>,
+}
+
+/// The nodes that refuse a pod for one reason.
+struct Refusals {
+    /// The first of them, and why it refuses.
+    example: String,
+    others: usize,
+}
+
+impl Diagnostics {
+    /// `plan` is the one that these diagnostics came with. `None` if there is no such node.
+    pub fn node(&mut self, name: &str, plan: &Plan) -> Option<NodeFindings> {
+        let node = *self.context.node_ids.get(name)?;
+        let existing = &self.context.existing_nodes[node.index()];
+        let mut findings = NodeFindings { ready: existing.ready, ..NodeFindings::default() };
+        if let Some(membership) = &existing.membership {
+            let group = &self.context.groups[membership.group].spec;
+            findings.group = Some(group.name.clone());
+            findings.price_per_hour = group.price_per_hour;
+            findings.options = group.options;
+        }
+        let Ok(position) = self.kept.binary_search_by_key(&node, |kept| kept.node) else {
+            findings.moves = plan.scale_down.iter().find(|entry| entry.node == name)?.moves.clone();
+            return Some(findings);
+        };
+
+        let mut causes: Vec<Cause> = self.blockers.of(&self.context, existing, &self.removals).collect();
+        let simulated = self.simulate_removal(node);
+        causes.extend(simulated.causes);
+        // A drain can work as the last of the plan's and still fail when all of them run at once.
+        let planned = &self.kept[position].cause;
+        if causes.iter().all(|cause| cause.code() != planned.code()) {
+            causes.push(planned.clone());
+        }
+        causes.sort_by_key(Cause::code);
+        for cause in causes {
+            findings.blockers.push(Blocker {
+                code: cause.code(),
+                blocker: cause.subject(name),
+                message: cause.to_string(),
+                until: cause.until(),
+            });
+        }
+        findings.moves = simulated.moves;
+        Some(findings)
+    }
+
+    /// Drains the node whatever its blockers say, and rolls that back.
+    fn simulate_removal(&mut self, node: NodeId) -> SimulatedRemoval {
+        let existing = &self.context.existing_nodes[node.index()];
+        let evicted = &self.blockers.evictions(&self.context, existing).pods;
+        // A pod that is being bound to the node is among its blockers already.
+        let bindings = self.blockers.bindings.to(&existing.node.name);
+        let mut displaced: Vec<PodId> = self.context.sim.placed_on(node).collect();
+        displaced.retain(|&pod| bindings.iter().all(|binding| binding.pod != self.context.sim.pod(pod).key));
+        let replacements = prepare_replacements(&mut self.context, node, evicted);
+        let drain = Drain { node, evicted, replacements: &replacements, displaced: &displaced };
+
+        let sim = &mut self.context.sim;
+        let savepoint = self.drains.savepoint(sim);
+        let unplaced = match self.drains.try_drain(sim, &drain) {
+            Ok(()) => Vec::new(),
+            Err(_) => self.drains.force_drain(sim, &drain),
+        };
+        let mut removal = SimulatedRemoval::default();
+        for &pod in &replacements {
+            if let Some(target) = sim.node_of(pod) {
+                removal.moves.push(Move { pod: sim.pod(pod).key.clone(), to: sim.node(target).name.clone() });
+            }
+        }
+        removal.moves.sort_by(|a, b| a.pod.cmp(&b.pod));
+        for id in unplaced {
+            let pod = self.context.sim.pod(id).clone();
+            if replacements.contains(&id) {
+                removal.causes.push(Cause::NoPlaceToMove { pod, detail: self.describe_refusals(id) });
+            } else {
+                removal.causes.push(Cause::NeededAsTarget { pod });
+            }
+        }
+        self.drains.rollback(&mut self.context.sim, savepoint);
+        removal
+    }
+
+    /// For each reason why the nodes that stay refuse a pod: one such node, and how many more there are.
+    fn describe_refusals(&mut self, pod: PodId) -> String {
+        let sim = &mut self.context.sim;
+        let mut targets: Vec<NodeId> = self.drains.targets().collect();
+        targets.sort();
+        let mut by_reason: BTreeMap<UnschedulableReason, Refusals> = BTreeMap::new();
+        for target in targets {
+            let Err(failure) = sim.check(pod, target) else { continue };
+            let (reason, why) = sim.describe(pod, target, failure);
+            by_reason
+                .entry(reason)
+                .and_modify(|refusals| refusals.others += 1)
+                .or_insert_with(|| Refusals { example: format!("{}: {why}", sim.node(target).name), others: 0 });
+        }
+        let describe = |Refusals { example, others }| match others {
+            0 => format!(" ({example})"),
+            _ => format!(" ({example}; likewise {})", count(others, "other node")),
+        };
+        by_reason.into_values().map(describe).collect()
+    }
+}

@@ -1,0 +1,173 @@
+//! Everything that can keep a node, as a value. Its message is built only when something prints it.
+
+use super::budgets::Shortfall;
+use super::drain_rules::DrainRule;
+use super::utilization::Utilization;
+use crate::limits::LimitViolation;
+use bellows_fit::InFlightBinding;
+use bellows_model::{LimitReached, ObjectKey, Pod, Str, Timestamp, UnremovableReason, after, keys};
+use std::fmt;
+use std::sync::Arc;
+
+/// One reason why a node stays. `Display` gives a clause in which "it" is the node.
+#[derive(Clone, Debug)]
+pub(crate) enum Cause {
+    NotInGroup,
+    InstanceDeleting,
+    /// The cloud protects the instance, for the reason given.
+    InstanceProtected(Str),
+    ScaleDownDisabled,
+    OptedOut,
+    GroupBlocked {
+        group: Str,
+        why: Str,
+    },
+    UnreadyScaleDownDisabled,
+    /// With what the node still lacks.
+    Starting(String),
+    Binding(InFlightBinding),
+    LocalVolume {
+        volume: Str,
+        claim: ObjectKey,
+        is_disposable: bool,
+    },
+    Utilization(Utilization),
+    /// A volume is pinned to several nodes, and the others are being removed.
+    LastVolumeHolder {
+        claim: ObjectKey,
+    },
+    MinSize {
+        group: Str,
+        min_size: u32,
+    },
+    ClusterMinimum(LimitViolation),
+    /// So many nodes are unready that the fault may lie with the control plane or the network.
+    TooManyUnready {
+        unready: usize,
+        managed: usize,
+    },
+    ImpairedZone(Str),
+    DrainRule {
+        pod: Arc<Pod>,
+        rule: DrainRule,
+    },
+    /// The Eviction API refuses a pod that several budgets cover.
+    TwoBudgets {
+        pod: Arc<Pod>,
+        first: Str,
+        second: Str,
+    },
+    Budget(Shortfall),
+    /// One of the node's own pods fits nowhere else. `detail` is appended to the message.
+    NoPlaceToMove {
+        pod: Arc<Pod>,
+        detail: String,
+    },
+    /// A pending or moved pod that the plan puts on the node fits nowhere else.
+    NeededAsTarget {
+        pod: Arc<Pod>,
+    },
+}
+
+impl Cause {
+    pub fn code(&self) -> UnremovableReason {
+        match self {
+            Self::NotInGroup | Self::InstanceDeleting => UnremovableReason::NotManaged,
+            Self::InstanceProtected(_)
+            | Self::ScaleDownDisabled
+            | Self::OptedOut
+            | Self::GroupBlocked { .. }
+            | Self::UnreadyScaleDownDisabled => UnremovableReason::Disabled,
+            Self::Starting(_) => UnremovableReason::Starting,
+            Self::Binding(_) => UnremovableReason::InFlightPod,
+            Self::LocalVolume { .. } | Self::LastVolumeHolder { .. } => UnremovableReason::LocalVolume,
+            Self::Utilization(_) => UnremovableReason::Utilization,
+            Self::MinSize { .. } => UnremovableReason::MinSize,
+            Self::ClusterMinimum(_) | Self::TooManyUnready { .. } | Self::ImpairedZone(_) => {
+                UnremovableReason::ClusterLimit
+            }
+            Self::DrainRule { rule, .. } => rule.code(),
+            Self::TwoBudgets { .. } | Self::Budget(_) => UnremovableReason::DisruptionBudget,
+            Self::NoPlaceToMove { .. } => UnremovableReason::NoPlaceToMove,
+            Self::NeededAsTarget { .. } => UnremovableReason::NeededAsTarget,
+        }
+    }
+
+    /// What an operator would change to let `node` go, such as `budget shop/db`.
+    pub fn subject(&self, node: &str) -> String {
+        match self {
+            Self::NotInGroup
+            | Self::InstanceDeleting
+            | Self::InstanceProtected(_)
+            | Self::OptedOut
+            | Self::Starting(_)
+            | Self::Utilization(_) => format!("node {node}"),
+            Self::ScaleDownDisabled => "--scale-down-enabled".into(),
+            Self::UnreadyScaleDownDisabled => "--scale-down-unready-enabled".into(),
+            Self::GroupBlocked { group, .. } | Self::MinSize { group, .. } => format!("group {group}"),
+            Self::Binding(binding) => format!("pod {}", binding.pod),
+            Self::LocalVolume { claim, .. } | Self::LastVolumeHolder { claim } => format!("claim {claim}"),
+            Self::ClusterMinimum(_) | Self::TooManyUnready { .. } | Self::ImpairedZone(_) => "the cluster".into(),
+            Self::Budget(shortfall) => format!("budget {}", shortfall.budget),
+            Self::DrainRule { pod, .. }
+            | Self::TwoBudgets { pod, .. }
+            | Self::NoPlaceToMove { pod, .. }
+            | Self::NeededAsTarget { pod } => {
+                let kind = pod.shape.owner.as_ref().map_or("pod", |owner| &owner.kind);
+                format!("{kind} {}", pod.workload())
+            }
+        }
+    }
+
+    /// When it stops applying by itself, if it does.
+    pub fn until(&self) -> Option<Timestamp> {
+        match self {
+            Self::DrainRule { pod, rule: DrainRule::YoungSystemPod { timeout } } => Some(after(pod.created?, *timeout)),
+            _ => None,
+        }
+    }
+
+    pub fn limit_reached(&self) -> Option<LimitReached> {
+        match self {
+            Self::ClusterMinimum(violation) => Some(violation.limit),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotInGroup => f.write_str("it is in no node group"),
+            Self::InstanceDeleting => f.write_str("its instance is being deleted"),
+            Self::InstanceProtected(why) | Self::GroupBlocked { why, .. } => f.write_str(why),
+            Self::ScaleDownDisabled => f.write_str("--scale-down-enabled is false"),
+            Self::OptedOut => f.write_str("it has the annotation cluster-autoscaler.kubernetes.io/scale-down-disabled"),
+            Self::UnreadyScaleDownDisabled => f.write_str("it is not ready, and --scale-down-unready-enabled is false"),
+            Self::Starting(why) => f.write_str(why),
+            Self::Binding(binding) => binding.fmt(f),
+            Self::LocalVolume { volume, claim, is_disposable } => {
+                write!(f, "its local volume {volume} is bound to claim {claim}")?;
+                if *is_disposable {
+                    write!(f, "; {} needs --release-disposable-volumes to take effect", keys::DISPOSABLE_DATA)?;
+                }
+                Ok(())
+            }
+            Self::Utilization(utilization) => utilization.fmt(f),
+            Self::LastVolumeHolder { claim } => write!(f, "it is the last node that holds the volume of claim {claim}"),
+            Self::MinSize { group, min_size } => write!(f, "group {group} is at its minimum size of {min_size}"),
+            Self::ClusterMinimum(violation) => f.write_str(&violation.message),
+            Self::TooManyUnready { unready, managed } => {
+                write!(f, "{unready} of {managed} managed nodes are not ready, so none is removed")
+            }
+            Self::ImpairedZone(zone) => write!(f, "no ready node is removed while zone {zone} is impaired"),
+            Self::DrainRule { pod, rule } => write!(f, "pod {} {rule}", pod.key),
+            Self::TwoBudgets { pod, first, second } => {
+                write!(f, "pod {} is under two budgets, {first} and {second}, so it cannot be evicted", pod.key)
+            }
+            Self::Budget(shortfall) => shortfall.fmt(f),
+            Self::NoPlaceToMove { pod, detail } => write!(f, "pod {} fits on no node that stays{detail}", pod.key),
+            Self::NeededAsTarget { pod } => write!(f, "pod {} needs its free capacity", pod.key),
+        }
+    }
+}

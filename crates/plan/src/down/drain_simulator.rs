@@ -1,0 +1,226 @@
+//! Simulates draining a node: taints it, evicts its pods, and places their replacements on the nodes that stay.
+//!
+//! Planning and explanations both go through [`DrainSimulator::try_drain`], so they agree on what fits.
+
+use crate::context::{PlanningContext, taint_for_deletion};
+use crate::lifecycle::NodePhase;
+use crate::placement::{OnFailure, place_pods, placement_order};
+use bellows_fit::{Checkpoint, NodeId, PodId, PodOrigin, Simulation};
+use bellows_model::{Pod, Resources};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+/// First fit can fail where another order of the pods would not, so a pod that fits nowhere is put first and the
+/// drain is tried again. Each attempt places all of the node's pods anew, which is why there are few.
+const MAX_ATTEMPTS: usize = 3;
+
+/// One node to drain.
+pub(crate) struct Drain<'a> {
+    pub node: NodeId,
+    /// The node's own pods.
+    pub evicted: &'a [Arc<Pod>],
+    /// What [`prepare_replacements`] gave for those.
+    pub replacements: &'a [PodId],
+    /// Pending pods and other nodes' replacements that the plan had put on this node.
+    pub displaced: &'a [PodId],
+}
+
+impl Drain<'_> {
+    pub fn pods_to_place(&self) -> Vec<PodId> {
+        [self.replacements, self.displaced].concat()
+    }
+}
+
+/// Adds to the simulation, on no node yet, the pods that will replace `evicted`, largest first.
+pub(crate) fn prepare_replacements(context: &mut PlanningContext, node: NodeId, evicted: &[Arc<Pod>]) -> Vec<PodId> {
+    let is_draining = context.existing_nodes[node.index()].draining;
+    let mut pods = Vec::new();
+    for pod in evicted {
+        // A ReplicaSet does not wait for an evicted pod to stop, so the snapshot has its replacement already.
+        let is_replaced = is_draining && pod.deletion.is_some() && pod.shape.is_owned_by("ReplicaSet");
+        if !is_replaced && !context.options.is_expendable(pod) {
+            pods.push(pod);
+        }
+    }
+    pods.sort_by_key(|pod| Reverse((pod.shape.requests.cpu, pod.shape.requests.memory)));
+    let origin = PodOrigin::Moved { releasing_disposable: context.options.scale_down.release_disposable_volumes };
+    pods.into_iter().map(|pod| context.sim.prepare(pod, origin)).collect()
+}
+
+/// A state of a [`DrainSimulator`] and its simulation to go back to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Savepoint {
+    checkpoint: Checkpoint,
+    placements: usize,
+    drained: usize,
+}
+
+/// The drains that have been simulated, one on top of another.
+///
+/// `drained` and `log` describe the simulation, so it must be rolled back only through [`DrainSimulator::rollback`].
+#[derive(Debug)]
+pub(crate) struct DrainSimulator {
+    /// The nodes that may take pods, in order of preference. Drained ones stay in the list and are skipped.
+    targets: Vec<NodeId>,
+    /// For each size of pod, how many of the first targets are too full for it. A target that is not drained only
+    /// gets fuller, so they are not searched again.
+    full_targets: FxHashMap<Resources, usize>,
+    drained: Vec<NodeId>,
+    /// `drained` as a set, indexed by `NodeId`.
+    is_drained: Vec<bool>,
+    /// The pods that replace evicted ones. Any other pod that the simulation placed is a pending one.
+    replacements: FxHashSet<PodId>,
+    /// Placements in the order made. A pod that was displaced appears again.
+    log: Vec<PodId>,
+    start: Savepoint,
+}
+
+impl DrainSimulator {
+    /// `preferred` lists existing nodes, those that should take pods first at the front.
+    pub fn new(context: &PlanningContext, preferred: impl Iterator<Item = NodeId>) -> Self {
+        let can_take_pods = |node: &NodeId| context.existing_nodes[node.index()].phase == NodePhase::Initialized;
+        Self {
+            targets: preferred.filter(can_take_pods).collect(),
+            full_targets: FxHashMap::default(),
+            drained: Vec::new(),
+            is_drained: vec![false; context.existing_nodes.len()],
+            replacements: FxHashSet::default(),
+            log: Vec::new(),
+            start: Savepoint { checkpoint: context.sim.checkpoint(), placements: 0, drained: 0 },
+        }
+    }
+
+    /// Drains the node if all its pods fit elsewhere. Otherwise changes nothing, and returns a pod that does not.
+    pub fn try_drain(&mut self, sim: &mut Simulation, drain: &Drain) -> Result<(), PodId> {
+        let mut pods = drain.pods_to_place();
+        self.skip_full_targets(sim, &pods);
+        let savepoint = self.savepoint(sim);
+        let mut first_failure = None;
+        for _ in 0..MAX_ATTEMPTS {
+            let unplaced = self.drain_in_order(sim, drain, &pods, OnFailure::Stop);
+            let Some(&stuck) = unplaced.first() else { return Ok(()) };
+            self.rollback(sim, savepoint);
+            first_failure.get_or_insert(stuck);
+            match pods.iter().position(|&pod| pod == stuck) {
+                Some(position) if position > 0 => pods[..=position].rotate_right(1),
+                _ => break,
+            }
+        }
+        first_failure.map_or(Ok(()), Err)
+    }
+
+    /// Drains the node even though some of its pods fit nowhere, and returns those.
+    pub fn force_drain(&mut self, sim: &mut Simulation, drain: &Drain) -> Vec<PodId> {
+        self.drain_in_order(sim, drain, &drain.pods_to_place(), OnFailure::Continue)
+    }
+
+    fn drain_in_order(
+        &mut self,
+        sim: &mut Simulation,
+        drain: &Drain,
+        pods: &[PodId],
+        on_failure: OnFailure,
+    ) -> Vec<PodId> {
+        self.replacements.extend(drain.replacements);
+        self.empty_node(sim, drain.node, drain.evicted);
+        // The scale-up's other placements may rest on where such a pending pod is, so it must not move.
+        let is_pinned = |pod: &PodId| !self.replacements.contains(pod) && sim.is_order_dependent(*pod);
+        let pinned: Vec<PodId> = drain.displaced.iter().copied().filter(is_pinned).collect();
+        let mut unplaced = self.place_on_targets(sim, pods, on_failure);
+        for pod in pinned {
+            if !unplaced.contains(&pod) {
+                unplaced.push(pod);
+            }
+        }
+        unplaced
+    }
+
+    /// Taints a node and takes its workload pods off. It stays in the cluster, as it does during a drain.
+    pub fn empty_node(&mut self, sim: &mut Simulation, node: NodeId, evicted: &[Arc<Pod>]) {
+        let displaced: Vec<PodId> = sim.placed_on(node).collect();
+        for pod in displaced {
+            sim.unplace(pod);
+        }
+        // The simulation searches a node's pods from the end.
+        for pod in evicted.iter().rev() {
+            sim.evict(node, pod);
+        }
+        taint_for_deletion(sim, node);
+        self.drained.push(node);
+        self.is_drained[node.index()] = true;
+    }
+
+    /// Puts each pod on the node given if it still fits there, and else on any target. Returns those that fit nowhere.
+    pub fn replay(&mut self, sim: &mut Simulation, placements: &[(PodId, NodeId)]) -> Vec<PodId> {
+        let previous: FxHashMap<PodId, NodeId> = placements.iter().copied().collect();
+        let pods = placements.iter().map(|&(pod, _)| pod);
+        let replayed = place_pods(sim, pods, OnFailure::Continue, |pod, _| previous.get(&pod).copied());
+        self.log.extend(replayed.placed);
+        self.skip_full_targets(sim, &replayed.unplaced);
+        self.place_on_targets(sim, &replayed.unplaced, OnFailure::Continue)
+    }
+
+    /// Returns the pods that fit nowhere.
+    fn place_on_targets(&mut self, sim: &mut Simulation, pods: &[PodId], on_failure: OnFailure) -> Vec<PodId> {
+        let placement = place_pods(sim, pods.iter().copied(), on_failure, |_, pod| {
+            self.targets_from(self.full_targets.get(&pod.shape.requests).copied().unwrap_or(0))
+        });
+        self.log.extend(placement.placed);
+        placement.unplaced
+    }
+
+    /// To be called only while no placement is provisional, since rolling one back frees capacity.
+    fn skip_full_targets(&mut self, sim: &Simulation, pods: &[PodId]) {
+        for &pod in pods {
+            let requests = &sim.pod(pod).shape.requests;
+            let full = self.full_targets.entry(requests.clone()).or_default();
+            *full += self.targets[*full..].iter().take_while(|&&node| !sim.free(node).covers(requests)).count();
+        }
+    }
+
+    /// The nodes that may still take pods.
+    pub fn targets(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.targets_from(0)
+    }
+
+    fn targets_from(&self, first: usize) -> impl Iterator<Item = NodeId> + '_ {
+        self.targets[first..].iter().copied().filter(|node| !self.is_drained[node.index()])
+    }
+
+    /// Each pod that a drain placed, with its node, in an order that the scheduler could follow.
+    pub fn placements(&self, sim: &Simulation) -> Vec<(PodId, NodeId)> {
+        placement_order(&self.log).into_iter().filter_map(|pod| Some((pod, sim.node_of(pod)?))).collect()
+    }
+
+    /// The replacement pods among [`DrainSimulator::placements`].
+    pub fn move_order(&self, sim: &Simulation) -> Vec<PodId> {
+        self.placements(sim).into_iter().map(|(pod, _)| pod).filter(|pod| self.replacements.contains(pod)).collect()
+    }
+
+    /// Whether some placement rests on affinity or spread, which a later drain can invalidate.
+    pub fn has_order_dependent_placement(&self, sim: &Simulation) -> bool {
+        self.log
+            .iter()
+            .map(|&pod| &sim.pod(pod).shape)
+            .any(|shape| !shape.spread.is_empty() || !shape.affinity.is_empty())
+    }
+
+    pub fn savepoint(&self, sim: &Simulation) -> Savepoint {
+        Savepoint { checkpoint: sim.checkpoint(), placements: self.log.len(), drained: self.drained.len() }
+    }
+
+    pub fn rollback(&mut self, sim: &mut Simulation, savepoint: Savepoint) {
+        sim.rollback(savepoint.checkpoint);
+        self.log.truncate(savepoint.placements);
+        for node in self.drained.drain(savepoint.drained..) {
+            self.is_drained[node.index()] = false;
+        }
+    }
+
+    /// Undoes every drain.
+    pub fn reset(&mut self, sim: &mut Simulation) {
+        self.rollback(sim, self.start);
+        self.full_targets.clear();
+    }
+}

@@ -1,0 +1,152 @@
+//! What planning hands to the actors, and how its parts are read off the simulated cluster.
+
+use super::local_volumes::{LocalVolumes, is_ephemeral_volume_of};
+use super::removal_simulator::RemovedNode;
+use super::{Blockers, DrainGraph};
+use crate::context::PlanningContext;
+use bellows_fit::PodId;
+use bellows_model::{Move, ObjectKey, Origin, Plan, ScaleDown, ScaleUp, Str, Timestamp, Waiting, Warning};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// What earlier rounds found. Nodes that have been unneeded for longest are tried first, so that consecutive plans
+/// choose the same nodes and their timers can run out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct UnneededNodes {
+    pub unneeded_since: BTreeMap<Str, Timestamp>,
+    /// Nodes whose removal failed lately. They are tried last, so that they use no free capacity that another
+    /// removal could.
+    pub deferred: BTreeSet<Str>,
+}
+
+/// A whole plan, with what carrying it out needs.
+#[derive(Debug)]
+pub struct PlanningOutput {
+    pub plan: Plan,
+    /// One for each of the plan's `scale_down`, in the order in which they should start.
+    pub removals: Vec<Removal>,
+    pub graph: DrainGraph,
+    /// Nodes that stay for now and should get the soft taint, since they become removable once their jobs finish.
+    pub steered: BTreeSet<Str>,
+    pub census: crate::ClusterStatus,
+    /// An order in which the scheduler could do what the plan says: the pending pods that fit now, those that fit
+    /// once the new nodes exist, and the moved pods.
+    pub order: [Vec<ObjectKey>; 3],
+}
+
+/// A node to remove, and the facts that the choice rests on. It is stored as JSON, so its serde names are fixed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Removal {
+    pub node: Str,
+    pub uid: Str,
+    pub group: Str,
+    pub ready: bool,
+    /// How long it has to be unneeded, where its group sets that.
+    pub wait: Option<Duration>,
+    /// The pods to evict, with their uids. If any other workload pod lands on the node, the removal is rolled back.
+    pub pods: BTreeMap<ObjectKey, Str>,
+    /// The controllers of those pods. A pod with no controller stands for itself.
+    pub workloads: BTreeSet<ObjectKey>,
+    /// For each of those pods that a disruption budget covers, that budget.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub budgets: BTreeMap<ObjectKey, ObjectKey>,
+    /// The local volumes behind those pods' generic ephemeral volumes, which are deleted with the pods.
+    pub ephemeral_volumes: BTreeSet<Str>,
+    /// The topology keys that name a single node, by which a volume is known to be local.
+    pub per_node_keys: Arc<BTreeSet<Str>>,
+}
+
+/// A removed node as the plan shows it, and as its drain needs it.
+pub(super) fn describe_removal(
+    context: &PlanningContext,
+    blockers: &Blockers,
+    removed: &RemovedNode,
+    per_node_keys: &Arc<BTreeSet<Str>>,
+) -> (ScaleDown, Removal) {
+    let existing = &context.existing_nodes[removed.candidate.node.index()];
+    let group = &context.groups[removed.candidate.group].spec;
+    let name = &existing.node.name;
+    let pods = context.snapshot.pods_on(name);
+    let volumes =
+        LocalVolumes::on(name, |volume| is_ephemeral_volume_of(pods, volume, &context.snapshot), context.rules());
+
+    let mut moves = Vec::new();
+    for &pod in &removed.replacements {
+        if let Some(to) = existing_node_of(context, pod) {
+            moves.push(Move { pod: context.sim.pod(pod).key.clone(), to });
+        }
+    }
+    moves.sort_by(|a, b| a.pod.cmp(&b.pod));
+    let entry = ScaleDown {
+        node: name.clone(),
+        node_group: group.name.clone(),
+        moves,
+        released_claims: volumes.released_claims,
+        not_before: None,
+    };
+
+    let mut removal = Removal {
+        node: name.clone(),
+        uid: existing.node.uid.clone(),
+        group: group.name.clone(),
+        ready: existing.ready,
+        wait: if existing.ready { group.options.unneeded_time } else { group.options.unready_time },
+        ephemeral_volumes: volumes.ephemeral,
+        per_node_keys: per_node_keys.clone(),
+        ..Removal::default()
+    };
+    let evictions = removed.candidate.evictions;
+    for pod in &evictions.pods {
+        removal.pods.insert(pod.key.clone(), pod.uid.clone());
+        removal.workloads.insert(pod.workload());
+    }
+    for (pod, budget) in &evictions.budgets.covered {
+        removal.budgets.insert(pod.key.clone(), blockers.budgets.get(*budget).key.clone());
+    }
+    (entry, removal)
+}
+
+pub(super) fn waiting_pods(context: &PlanningContext, pods: impl Iterator<Item = PodId>) -> Vec<Waiting> {
+    let entry = |pod| Waiting { pod: context.sim.pod(pod).key.clone(), node: existing_node_of(context, pod) };
+    let mut waiting: Vec<Waiting> = pods.map(entry).collect();
+    waiting.sort_by(|a, b| a.pod.cmp(&b.pod));
+    waiting
+}
+
+/// The node that the simulation has a pod on, unless that node has yet to register.
+fn existing_node_of(context: &PlanningContext, pod: PodId) -> Option<Str> {
+    let node = context.sim.node_of(pod)?;
+    Some(context.existing_nodes.get(node.index())?.node.name.clone())
+}
+
+/// The groups that Bellows created, that have no instance, and that this plan does not scale up.
+pub(super) fn empty_autoprovisioned_groups(context: &PlanningContext, scale_up: &[ScaleUp]) -> Vec<Str> {
+    let mut empty = Vec::new();
+    for group in context.groups.iter().map(|group| &group.spec) {
+        if group.origin == Origin::Autoprovisioned
+            && group.target_size == 0
+            && group.instances.is_empty()
+            && scale_up.iter().all(|entry| entry.node_group != group.name)
+        {
+            empty.push(group.name.clone());
+        }
+    }
+    empty
+}
+
+/// One warning for each workload whose pods would get less time to stop than they ask for.
+pub(super) fn grace_period_warnings(context: &PlanningContext, removed: &[RemovedNode]) -> Vec<Warning> {
+    let mut by_workload = BTreeMap::new();
+    for pod in removed.iter().flat_map(|removed| &removed.candidate.evictions.pods) {
+        let asked = pod.shape.eviction.grace_seconds;
+        let (_band, granted) = context.options.scale_down.bands.of(pod);
+        if granted < asked {
+            by_workload.insert(pod.workload(), Warning::GracePeriodCut { pod: pod.key.clone(), asked, granted });
+        }
+    }
+    by_workload.into_values().collect()
+}

@@ -1,0 +1,120 @@
+//! What is left of each group and of the cluster after some removals, and the limits that forbid another.
+
+use super::Cause;
+use super::blockers::lazily;
+use crate::context::{ExistingNode, PlanningContext};
+use crate::groups::GroupId;
+use crate::limits::{ClusterTotals, NodeSize};
+use bellows_model::Str;
+use rustc_hash::FxHashSet;
+
+/// `group_sizes` and `cluster` never count a node that is in `gone`.
+#[derive(Clone, Debug)]
+pub(crate) struct Remaining {
+    /// Indexed by [`GroupId`].
+    group_sizes: Vec<u32>,
+    cluster: ClusterTotals,
+    /// The nodes that are being drained or deleted, and those that the plan removes.
+    gone: FxHashSet<Str>,
+    /// Set while too many nodes are unready for any to be removed.
+    outage: Option<Cause>,
+}
+
+impl Remaining {
+    pub fn new(context: &PlanningContext) -> Self {
+        let mut group_sizes = Vec::new();
+        let mut unready = 0;
+        let mut managed = 0;
+        for group in &context.groups {
+            // The target size includes launches that failed, which must not count toward the minimum.
+            group_sizes.push(group.spec.target_size.min(group.members.len() as u32 + group.upcoming));
+            unready += group.unready;
+            managed += group.members.len();
+        }
+        let is_outage = context.options.too_many_unready(unready, managed);
+        let mut remaining = Self {
+            group_sizes,
+            cluster: ClusterTotals::for_scale_down(context),
+            gone: FxHashSet::default(),
+            outage: is_outage.then_some(Cause::TooManyUnready { unready, managed }),
+        };
+        for existing in &context.existing_nodes {
+            if existing.is_being_deleted() {
+                // The sizes and the totals leave it out already.
+                remaining.gone.insert(existing.node.name.clone());
+            } else if existing.draining {
+                remaining.remove(context, existing);
+            }
+        }
+        remaining
+    }
+
+    /// Does nothing for a node that is gone already.
+    pub fn remove(&mut self, context: &PlanningContext, existing: &ExistingNode) {
+        if !self.gone.insert(existing.node.name.clone()) {
+            return;
+        }
+        self.cluster.remove(&NodeSize::of(&existing.node, &context.options));
+        if let Some(membership) = &existing.membership {
+            self.group_sizes[membership.group] = self.group_sizes[membership.group].saturating_sub(1);
+        }
+    }
+
+    /// How many more nodes the group may lose before it is at its minimum size.
+    pub fn above_min_size(&self, context: &PlanningContext, group: GroupId) -> u32 {
+        self.group_sizes[group].saturating_sub(context.groups[group].spec.min_size)
+    }
+
+    /// What forbids removing this node too. Nothing does for one that is unmanaged or gone already.
+    pub fn blockers<'a>(
+        &'a self,
+        context: &'a PlanningContext,
+        existing: &'a ExistingNode,
+    ) -> impl Iterator<Item = Cause> + 'a {
+        let name = &existing.node.name;
+        let membership = if self.gone.contains(name) { None } else { existing.membership.as_ref() };
+        membership.into_iter().flat_map(move |membership| {
+            lazily(move || self.last_volume_holder(context, name))
+                .chain(lazily(move || self.min_size(context, membership.group)))
+                .chain(lazily(move || self.cluster_limits(context, existing)))
+        })
+    }
+
+    /// A volume that is pinned to several nodes is local to none of them, but the last one left has to stay.
+    fn last_volume_holder(&self, context: &PlanningContext, node: &Str) -> Vec<Cause> {
+        let mut causes = Vec::new();
+        for volume in context.volumes.pinned_to(node) {
+            let holders = context.volumes.pinned_nodes(volume).unwrap_or_default();
+            let is_last =
+                holders.len() > 1 && holders.iter().all(|holder| holder == node || self.gone.contains(holder));
+            if is_last && let Some(claim) = context.snapshot.claim_bound_to(volume) {
+                causes.push(Cause::LastVolumeHolder { claim: claim.clone() });
+            }
+        }
+        causes
+    }
+
+    fn min_size(&self, context: &PlanningContext, group: GroupId) -> Option<Cause> {
+        if self.above_min_size(context, group) > 0 {
+            return None;
+        }
+        let spec = &context.groups[group].spec;
+        Some(Cause::MinSize { group: spec.name.clone(), min_size: spec.min_size })
+    }
+
+    fn cluster_limits(&self, context: &PlanningContext, existing: &ExistingNode) -> Vec<Cause> {
+        let mut causes = Vec::new();
+        if let Err(violation) =
+            self.cluster.check_remove(&NodeSize::of(&existing.node, &context.options), &context.options)
+        {
+            causes.push(Cause::ClusterMinimum(violation));
+        }
+        causes.extend(self.outage.clone());
+        if existing.ready
+            && let Some(zone) = &context.impaired_zone
+        {
+            causes.push(Cause::ImpairedZone(zone.clone()));
+        }
+        causes
+    }
+}
