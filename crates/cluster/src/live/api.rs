@@ -41,7 +41,8 @@ pub trait ClusterApi: Send + Sync {
 
     /// Every change to objects of `kind` after `version`, at least up to the start of this call, even if
     /// the caller's own watch has stalled. If the result has a [`WatchEvent::Listed`], it is a full list instead.
-    /// `version` comes from a [`WatchEvent::Progress`]. An object that cannot be decoded is reported, and fails nothing.
+    /// `version` comes from a [`WatchEvent::Progress`]. An object that cannot be decoded is reported as
+    /// [`WatchEvent::Unreadable`], and fails nothing.
     ///
     /// The default lists the whole kind, which gives the right state at a cost that grows with the cluster.
     async fn changes_since(&self, kind: Kind, _version: &str) -> Result<Vec<WatchEvent>, ApiError> {

@@ -1,80 +1,21 @@
-//! Makes objects out of a document's parts, whichever format they came from.
+//! Decodes the documents and list items of a file into the store. Both the JSON and the YAML reader feed it JSON.
 
-use super::{Manifest, Place, Problem, saved};
-use crate::wire::{DecodeError, Text, decode_first, first_value, without_position};
-use bellows_model::{Kind, Store, Str};
-use serde::de::{self, Deserializer, IgnoredAny, MapAccess, Visitor};
+use super::type_meta::{DocumentKind, TypeMeta};
+use super::{Manifest, ParseError, Position, saved};
+use crate::wire::{DecodeError, Parsed, Text, decode_first, first_value, value_length, without_position};
+use bellows_model::Store;
 use serde_json::value::RawValue;
 
-/// Items whose kind comes only after them have to be held until it does.
-const MAX_HELD_BYTES: usize = 2 << 30;
+/// Items that have no kind of their own are buffered until their list's kind has been read. This bounds that memory.
+const MAX_BUFFERED_BYTES: usize = 2 << 30;
+/// Counted for each buffered item besides its text, so that the bound holds for a flood of tiny items too.
+const BUFFERED_ITEM_OVERHEAD: usize = 64;
+/// Lists within lists are read by recursion, and each level parses its content again.
 const MAX_LIST_NESTING: usize = 8;
 
-/// What an object says it is.
-#[derive(Clone, Debug, Default)]
-struct TypeMeta {
-    api_version: Option<Str>,
-    kind: Option<Str>,
-    has_metadata: bool,
-}
+const NO_KIND: &str = "expected a Kubernetes object, but this has no kind";
 
-enum Meaning {
-    Object(Kind),
-    /// With the kind of its items, if they share one.
-    List(Option<Kind>),
-    /// What `bellows snapshot` wrote.
-    Saved,
-    /// Something that plays no part, or a list of such things.
-    Other,
-}
-
-impl TypeMeta {
-    /// Reads no further than it must, which is usually the first two fields.
-    fn of(json: &[u8]) -> Self {
-        let mut found = Self::default();
-        // Stopping early is an error to serde, and real errors come up again when the object is read.
-        let _ = serde_json::Deserializer::from_slice(json).deserialize_map(&mut found);
-        found
-    }
-
-    fn meaning(&self) -> Option<Meaning> {
-        let name = self.kind.as_ref()?;
-        let group = self.api_version.as_ref().map(|version| version.split_once('/').map_or("", |(group, _)| group));
-        if name == saved::KIND && group == Some("bellows.dev") {
-            return Some(Meaning::Saved);
-        }
-        // Custom resources reuse names such as Node and Job.
-        let known = |name: &str| Kind::named(name).filter(|kind| group.is_none_or(|group| group == kind.api().group));
-        Some(match (known(name), name.strip_suffix("List")) {
-            (Some(kind), _) => Meaning::Object(kind),
-            (_, Some("")) => Meaning::List(None),
-            (_, item) => item.and_then(known).map_or(Meaning::Other, |kind| Meaning::List(Some(kind))),
-        })
-    }
-}
-
-impl<'de> Visitor<'de> for &mut TypeMeta {
-    type Value = ();
-
-    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while self.kind.is_none() || self.api_version.is_none() {
-            let Some(key) = map.next_key::<Text>()? else { return Ok(()) };
-            self.has_metadata |= &*key == "metadata";
-            match &*key {
-                "kind" => self.kind = map.next_value::<Text>()?.non_empty(),
-                "apiVersion" => self.api_version = map.next_value::<Text>()?.non_empty(),
-                _ => drop(map.next_value::<IgnoredAny>()?),
-            }
-        }
-        Err(de::Error::custom(""))
-    }
-}
-
-/// Why an item was not taken.
+/// Why a list item could not be loaded.
 pub(super) enum ItemError {
     /// Its position is relative to the item.
     Syntax(serde_json::Error),
@@ -97,35 +38,44 @@ impl From<DecodeError> for ItemError {
 }
 
 impl ItemError {
-    pub fn at(self, place: Place) -> Problem {
+    pub fn at(self, position: Position) -> ParseError {
         match self {
-            Self::Syntax(error) => Problem::at(place, without_position(&error)),
-            Self::Invalid(cause) => Problem::at(place, cause),
+            Self::Syntax(error) => ParseError::at(position, without_position(&error)),
+            Self::Invalid(cause) => ParseError::at(position, cause),
         }
     }
 }
 
-/// A top-level mapping that is being read: an object, or a list whose items stream past.
+/// A top-level mapping that is being read: an object, or a list whose items are loaded as they are read.
 #[derive(Default)]
 pub(super) struct Document {
-    /// Its fields other than `items`, as the inside of a JSON object.
+    /// Its fields other than `items`, as a JSON object without the closing brace. Empty before the first field.
     fields: Vec<u8>,
+    /// What the fields so far say. They come in any order, so the kind may be unknown until the end.
     type_meta: TypeMeta,
-    held: Vec<(Vec<u8>, Place)>,
-    held_bytes: usize,
+    /// The items whose kind was not known when they were read.
+    buffered: Vec<BufferedItem>,
+    buffered_bytes: usize,
     has_items: bool,
 }
 
+struct BufferedItem {
+    json: Vec<u8>,
+    position: Position,
+}
+
 impl Document {
-    pub fn field(&mut self, key: &str, json: &[u8]) {
+    pub fn add_field(&mut self, key: &str, json: &[u8]) {
         let text = || serde_json::from_slice::<Text>(json).ok().and_then(Text::non_empty);
         match key {
             "kind" => self.type_meta.kind = text(),
             "apiVersion" => self.type_meta.api_version = text(),
-            _ => self.type_meta.has_metadata |= key == "metadata",
+            "metadata" => self.type_meta.has_metadata = true,
+            _ => {}
         }
         self.fields.push(if self.fields.is_empty() { b'{' } else { b',' });
-        self.fields.extend(serde_json::Value::from(key).to_string().bytes().chain([b':']));
+        self.fields.extend(serde_json::Value::from(key).to_string().bytes());
+        self.fields.push(b':');
         self.fields.extend_from_slice(json);
     }
 
@@ -133,15 +83,17 @@ impl Document {
         self.has_items = true;
     }
 
+    /// The length of its fields other than `items`.
     pub fn size(&self) -> usize {
         self.fields.len()
     }
 }
 
+/// Receives the documents of one file.
 pub(super) struct Loader<'a> {
     store: &'a mut Store,
-    /// Documents that are plainly not Kubernetes objects are skipped, not refused.
-    tolerates_strangers: bool,
+    /// Documents that are clearly not Kubernetes objects are skipped, and are no error.
+    skip_non_kubernetes: bool,
     pub objects_seen: usize,
     /// A saved snapshot's fields other than its items, as JSON.
     pub saved: Option<Vec<u8>>,
@@ -150,129 +102,147 @@ pub(super) struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(store: &'a mut Store, tolerates_strangers: bool) -> Self {
-        Self { store, tolerates_strangers, objects_seen: 0, saved: None, manifests: None }
+    pub fn new(store: &'a mut Store, skip_non_kubernetes: bool) -> Self {
+        Self { store, skip_non_kubernetes, objects_seen: 0, saved: None, manifests: None }
     }
 
-    /// Takes the list item at the start of `json`, and returns its length.
-    pub fn item(
+    /// Loads the list item at the start of `json`, and returns its length. `position` is costly, and seldom needed.
+    pub fn load_item(
         &mut self,
         list: &mut Document,
         json: &[u8],
-        place: impl FnOnce() -> Place,
+        position: impl FnOnce() -> Position,
     ) -> Result<usize, ItemError> {
-        let meaning = match list.type_meta.meaning() {
-            Some(Meaning::List(Some(kind))) => Some(Meaning::Object(kind)),
-            Some(Meaning::Saved) => {
+        let item_kind = match list.type_meta.document_kind() {
+            Some(DocumentKind::List(Some(kind))) => Some(DocumentKind::Object(kind)),
+            Some(DocumentKind::SavedSnapshot) => {
                 saved::check_version(list.type_meta.api_version.as_deref()).map_err(ItemError::Invalid)?;
-                return saved::take(json, self.store);
+                return saved::load_item(json, self.store);
             }
-            Some(Meaning::Other | Meaning::Object(_)) => Some(Meaning::Other),
-            Some(Meaning::List(None)) | None => TypeMeta::of(json).meaning(),
+            Some(DocumentKind::Other | DocumentKind::Object(_)) => Some(DocumentKind::Other),
+            Some(DocumentKind::List(None)) | None => TypeMeta::of(json).document_kind(),
         };
-        if let Some(meaning) = meaning {
-            return self.take(meaning, json, 0);
+        if let Some(item_kind) = item_kind {
+            return self.load(item_kind, json, 0);
         }
-        let (_, length) = first_value::<IgnoredAny>(json)?;
-        list.held_bytes += length + 64;
-        if list.held_bytes > MAX_HELD_BYTES {
+        let length = value_length(json)?;
+        list.buffered_bytes += length + BUFFERED_ITEM_OVERHEAD;
+        if list.buffered_bytes > MAX_BUFFERED_BYTES {
             return Err(ItemError::Invalid(
                 "more than 2 GiB of items have no kind; put the list's kind before them".into(),
             ));
         }
-        list.held.push((json[..length].to_vec(), place()));
+        list.buffered.push(BufferedItem { json: json[..length].to_vec(), position: position() });
         Ok(length)
     }
 
-    fn take(&mut self, meaning: Meaning, json: &[u8], nesting: usize) -> Result<usize, ItemError> {
+    /// Loads the value at the start of `json`, and returns its length.
+    fn load(&mut self, document_kind: DocumentKind, json: &[u8], nesting: usize) -> Result<usize, ItemError> {
         #[derive(serde::Deserialize)]
-        struct Nested<'a> {
+        struct NestedList<'a> {
             #[serde(borrow)]
             items: Option<Vec<&'a RawValue>>,
         }
         self.objects_seen += 1;
-        if let (Some(manifests), Meaning::Other | Meaning::Object(_)) = (&mut self.manifests, &meaning) {
-            let (mut object, length) = first_value::<Manifest>(json)?;
-            // The items of a typed list do not say what they are.
-            if let (Meaning::Object(kind), Some(fields)) = (meaning, object.as_object_mut()) {
+        if let Some(manifests) = &mut self.manifests
+            && matches!(document_kind, DocumentKind::Other | DocumentKind::Object(_))
+        {
+            let Parsed { value: mut manifest, length } = first_value::<Manifest>(json)?;
+            // The items of a typed list have no `kind` of their own.
+            if let DocumentKind::Object(kind) = document_kind
+                && let Some(fields) = manifest.as_object_mut()
+            {
                 fields.insert("kind".into(), kind.api().kind.into());
             }
-            manifests.push(object);
+            manifests.push(manifest);
             return Ok(length);
         }
-        match meaning {
-            Meaning::Saved => Err(ItemError::Invalid("a saved snapshot cannot be an item of a list".into())),
-            Meaning::Other => Ok(first_value::<IgnoredAny>(json)?.1),
-            _ if json.trim_ascii_start().starts_with(b"null") => Ok(first_value::<IgnoredAny>(json)?.1),
-            Meaning::Object(kind) => {
+        match document_kind {
+            DocumentKind::SavedSnapshot => {
+                Err(ItemError::Invalid("a saved snapshot cannot be an item of a list".into()))
+            }
+            DocumentKind::Other => Ok(value_length(json)?),
+            _ if json.trim_ascii_start().starts_with(b"null") => Ok(value_length(json)?),
+            DocumentKind::Object(kind) => {
                 let decoded = decode_first(kind, json)?;
-                decoded.object.into_iter().for_each(|object| self.store.apply(object));
+                if let Some(object) = decoded.object {
+                    self.store.apply(object);
+                }
                 Ok(decoded.length)
             }
-            Meaning::List(_) if nesting == MAX_LIST_NESTING => {
+            DocumentKind::List(_) if nesting == MAX_LIST_NESTING => {
                 Err(ItemError::Invalid(format!("lists are nested more than {MAX_LIST_NESTING} deep")))
             }
-            Meaning::List(kind) => {
-                let (list, length) = first_value::<Nested>(json)?;
-                for item in list.items.into_iter().flatten().map(|item| item.get().as_bytes()) {
-                    let meaning = kind.map(Meaning::Object).or_else(|| TypeMeta::of(item).meaning());
-                    self.take(meaning.ok_or(ItemError::Invalid(NO_KIND.into()))?, item, nesting + 1)?;
+            DocumentKind::List(shared_kind) => {
+                let Parsed { value: list, length } = first_value::<NestedList>(json)?;
+                for item in list.items.unwrap_or_default() {
+                    let item = item.get().as_bytes();
+                    let item_kind = match shared_kind {
+                        Some(kind) => DocumentKind::Object(kind),
+                        None => TypeMeta::of(item).document_kind().ok_or_else(|| ItemError::Invalid(NO_KIND.into()))?,
+                    };
+                    self.load(item_kind, item, nesting + 1)?;
                 }
                 Ok(length)
             }
         }
     }
 
-    pub fn finish(&mut self, mut document: Document, start: Place) -> Result<(), Problem> {
-        match document.type_meta.meaning() {
-            Some(Meaning::Saved) => {
-                saved::check_version(document.type_meta.api_version.as_deref()).map_err(|it| Problem::at(start, it))?;
-                for (json, place) in document.held {
-                    saved::take(&json, self.store).map_err(|error| error.at(place))?;
+    /// Loads what had to wait for the end of a document: the document itself, or its buffered items.
+    pub fn finish(&mut self, mut document: Document, start: Position) -> Result<(), ParseError> {
+        match document.type_meta.document_kind() {
+            Some(DocumentKind::SavedSnapshot) => {
+                let api_version = document.type_meta.api_version.as_deref();
+                saved::check_version(api_version).map_err(|cause| ParseError::at(start, cause))?;
+                for item in document.buffered {
+                    saved::load_item(&item.json, self.store).map_err(|error| error.at(item.position))?;
                 }
                 document.fields.push(b'}');
                 self.saved = Some(document.fields);
                 self.objects_seen += 1;
             }
-            Some(Meaning::Other) if self.manifests.is_none() => self.objects_seen += 1,
-            Some(meaning @ (Meaning::Object(_) | Meaning::Other)) => {
+            Some(DocumentKind::Other) if self.manifests.is_none() => self.objects_seen += 1,
+            Some(document_kind @ (DocumentKind::Object(_) | DocumentKind::Other)) => {
                 document.fields.push(b'}');
-                self.take(meaning, &document.fields, 0).map_err(|error| error.at(start))?;
+                self.load(document_kind, &document.fields, 0).map_err(|error| error.at(start))?;
             }
-            Some(Meaning::List(Some(kind))) => {
+            Some(DocumentKind::List(Some(kind))) => {
                 self.objects_seen += 1;
-                for (json, place) in document.held {
-                    self.take(Meaning::Object(kind), &json, 0).map_err(|error| error.at(place))?;
+                for item in document.buffered {
+                    self.load(DocumentKind::Object(kind), &item.json, 0).map_err(|error| error.at(item.position))?;
                 }
             }
-            Some(Meaning::List(None)) => {
+            Some(DocumentKind::List(None)) => {
                 self.objects_seen += 1;
-                document.held.iter().try_for_each(|(json, place)| self.kindless(&TypeMeta::of(json), json, *place))?;
+                self.check_items_without_kind(&document.buffered)?;
             }
-            None if document.has_items => {
-                document.held.iter().try_for_each(|(json, place)| self.kindless(&TypeMeta::of(json), json, *place))?;
-            }
-            None => self.kindless(&document.type_meta, &document.fields, start)?,
+            None if document.has_items => self.check_items_without_kind(&document.buffered)?,
+            None => self.check_without_kind(&document.type_meta, &document.fields, start)?,
         }
         Ok(())
     }
 
-    fn kindless(&self, type_meta: &TypeMeta, json: &[u8], place: Place) -> Result<(), Problem> {
+    fn check_items_without_kind(&self, items: &[BufferedItem]) -> Result<(), ParseError> {
+        for item in items {
+            self.check_without_kind(&TypeMeta::of(&item.json), &item.json, item.position)?;
+        }
+        Ok(())
+    }
+
+    /// A value without a kind is an error, unless it is empty or may be skipped.
+    fn check_without_kind(&self, type_meta: &TypeMeta, json: &[u8], position: Position) -> Result<(), ParseError> {
         let is_empty = matches!(json.trim_ascii(), b"" | b"{}" | b"null");
-        if is_empty || (self.tolerates_strangers && !type_meta.has_metadata) {
+        if is_empty || (self.skip_non_kubernetes && !type_meta.has_metadata) {
             return Ok(());
         }
-        Err(Problem::at(place, NO_KIND))
+        Err(ParseError::at(position, NO_KIND))
     }
 
-    /// For a document that is plain text, such as an error message saved in place of the output.
-    pub fn stray_text(&self, place: Place) -> Result<(), Problem> {
-        if self.tolerates_strangers {
-            Ok(())
-        } else {
-            Err(Problem::at(place, "expected a Kubernetes object, found plain text"))
+    /// For a document that is plain text, such as an error message saved in place of kubectl's output.
+    pub fn check_plain_text(&self, position: Position) -> Result<(), ParseError> {
+        if self.skip_non_kubernetes {
+            return Ok(());
         }
+        Err(ParseError::at(position, "expected a Kubernetes object, found plain text"))
     }
 }
-
-const NO_KIND: &str = "expected a Kubernetes object, but this has no kind";

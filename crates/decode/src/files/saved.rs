@@ -1,7 +1,8 @@
-//! The objects of a saved snapshot. They are the model's values, so the file cannot hold what was never decoded.
+//! Writes and reads the objects of a saved snapshot. They are the model's values and not the original manifests, so
+//! the file cannot leak what was never decoded, such as environment variables.
 
 use super::document::ItemError;
-use crate::wire::{first_value, without_position};
+use crate::wire::{Parsed, first_value, without_position};
 use bellows_model::{DaemonSet, Object, Pod, PodShape, Resources, Snapshot, Store, Str};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,7 @@ pub const API_VERSION: &str = "bellows.dev/v1";
 /// Keeps an item well below the limit on one object's size.
 const PODS_PER_ITEM: usize = 500;
 
+/// One element of `items`. These names are a stored format. Pods that share a shape are written with one copy of it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Item {
@@ -21,21 +23,16 @@ enum Item {
     Object(Box<Object>),
 }
 
-/// Some providers put a secret in the scheme of a machine's id.
+/// The last part of a provider ID. Some providers put a secret in its scheme, and a snapshot is meant to be shared.
 pub fn without_scheme(id: &str) -> Str {
     id.rsplit('/').next().unwrap_or_default().into()
 }
 
 /// Writes the elements of `items`, one to a line.
 pub fn write_items(snapshot: &Snapshot, out: &mut impl Write) -> io::Result<()> {
-    let (mut families, mut positions) = (Vec::<Vec<Arc<Pod>>>::new(), FxHashMap::default());
-    for pod in snapshot.pods() {
-        let position = *positions.entry(Arc::as_ptr(&pod.shape)).or_insert(families.len());
-        families.resize_with(families.len().max(position + 1), Vec::new);
-        families[position].push(pod.clone());
-    }
-    let pods = families.iter().flat_map(|family| family.chunks(PODS_PER_ITEM));
-    let pods = pods.map(|pods| Item::Pods { shape: pods[0].shape.clone(), pods: pods.to_vec() });
+    let pods_by_shape = group_by_shape(snapshot);
+    let chunks = pods_by_shape.iter().flat_map(|pods| pods.chunks(PODS_PER_ITEM));
+    let pods = chunks.map(|pods| Item::Pods { shape: pods[0].shape.clone(), pods: pods.to_vec() });
     let others = snapshot.objects_besides_pods().map(|object| match object {
         Object::DaemonSet(set) => Item::DaemonSet { shape: set.pod.shape.clone(), set },
         Object::Node(mut node) => {
@@ -51,6 +48,21 @@ pub fn write_items(snapshot: &Snapshot, out: &mut impl Write) -> io::Result<()> 
     Ok(())
 }
 
+/// In the order in which each shape first occurs, so that the same snapshot gives the same file.
+fn group_by_shape(snapshot: &Snapshot) -> Vec<Vec<Arc<Pod>>> {
+    let mut groups: Vec<Vec<Arc<Pod>>> = Vec::new();
+    let mut index_by_shape = FxHashMap::default();
+    for pod in snapshot.pods() {
+        // The store interns shapes, so equal shapes have the same address.
+        let index = *index_by_shape.entry(Arc::as_ptr(&pod.shape)).or_insert(groups.len());
+        if index == groups.len() {
+            groups.push(Vec::new());
+        }
+        groups[index].push(pod.clone());
+    }
+    groups
+}
+
 pub(super) fn check_version(version: Option<&str>) -> Result<(), String> {
     match version.unwrap_or_default() {
         API_VERSION => Ok(()),
@@ -58,23 +70,12 @@ pub(super) fn check_version(version: Option<&str>) -> Result<(), String> {
     }
 }
 
-/// Takes the item at the start of `json`, and returns its length.
-pub(super) fn take(json: &[u8], store: &mut Store) -> Result<usize, ItemError> {
-    let damaged = |cause: &str| ItemError::Invalid(format!("the snapshot is damaged: {cause}"));
-    let (item, length) = first_value::<Item>(json).map_err(|error| match error.is_data() {
-        true if error.to_string().starts_with("invalid type: string") => {
-            damaged("it has text in place of a value; it must stay JSON")
-        }
-        true => damaged(&without_position(&error)),
-        false => ItemError::Syntax(error),
-    })?;
-    let check = |amounts: &Resources| match amounts.iter().find(|(_, amount)| *amount < 0) {
-        Some((name, _)) => Err(damaged(&format!("an amount of {name} is negative"))),
-        None => Ok(()),
-    };
+/// Loads the item at the start of `json`, and returns its length.
+pub(super) fn load_item(json: &[u8], store: &mut Store) -> Result<usize, ItemError> {
+    let Parsed { value: item, length } = first_value::<Item>(json).map_err(describe_error)?;
     match item {
         Item::Pods { shape, pods } => {
-            check(&shape.requests)?;
+            check_not_negative(&shape.requests)?;
             for pod in pods {
                 store.apply(Object::Pod(Pod { shape: shape.clone(), ..Arc::unwrap_or_clone(pod) }));
             }
@@ -85,10 +86,33 @@ pub(super) fn take(json: &[u8], store: &mut Store) -> Result<usize, ItemError> {
         }
         Item::Object(object) => {
             if let Object::Node(node) = &*object {
-                check(&node.allocatable)?;
+                check_not_negative(&node.allocatable)?;
             }
             store.apply(*object);
         }
     }
     Ok(length)
+}
+
+fn describe_error(error: serde_json::Error) -> ItemError {
+    if !error.is_data() {
+        return ItemError::Syntax(error);
+    }
+    // The YAML reader turns every scalar into a string, so this is what a snapshot converted to YAML gives.
+    if error.to_string().starts_with("invalid type: string") {
+        return damaged("it has text in place of a value; it must stay JSON");
+    }
+    damaged(&without_position(&error))
+}
+
+/// Quantities in manifests are checked as they are parsed, but a saved snapshot has plain numbers.
+fn check_not_negative(amounts: &Resources) -> Result<(), ItemError> {
+    match amounts.iter().find(|(_, amount)| *amount < 0) {
+        Some((name, _)) => Err(damaged(&format!("an amount of {name} is negative"))),
+        None => Ok(()),
+    }
+}
+
+fn damaged(cause: &str) -> ItemError {
+    ItemError::Invalid(format!("the snapshot is damaged: {cause}"))
 }

@@ -2,7 +2,7 @@
 //! Scalars stay text, since only the field knows whether `1.10` or `no` is a string.
 
 use super::document::{Document, Loader};
-use super::{LOG_END, LOG_START, MAX_DEPTH, MAX_OBJECT_BYTES, Place, Problem};
+use super::{LOG_END, LOG_START, MAX_DEPTH, MAX_OBJECT_BYTES, ParseError, Position};
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, ParseResult, Parser, ScalarStyle};
 use std::cell::{Cell, RefCell};
@@ -10,44 +10,65 @@ use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader, Read};
 
 /// Aliases may copy this many values, plus [`ALIAS_RATIO`] for each value that the file spells out.
+/// The limit stops a small file of nested aliases from expanding until memory runs out.
 const ALIAS_ALLOWANCE: usize = 1_000_000;
 const ALIAS_RATIO: usize = 50;
 
-/// A parsed value with what copying it costs.
+/// Text counts as one more value for each this many bytes, so that aliases of long strings are bounded too.
+const BYTES_PER_VALUE: usize = 64;
+
+/// A parsed value, with what an alias of it would cost.
 #[derive(Clone)]
-struct Weighed {
+struct SizedValue {
     value: Value,
-    weight: usize,
+    /// How many values it consists of, long text counting as several.
+    size: usize,
+    /// How many levels it has below itself.
     depth: usize,
 }
 
-/// What the character source and the parser's reader share.
+impl SizedValue {
+    fn null() -> Self {
+        Self { value: Value::Null, size: 1, depth: 0 }
+    }
+
+    fn count_child(&mut self, child: &Self) {
+        self.size += child.size;
+        self.depth = self.depth.max(child.depth + 1);
+    }
+}
+
+/// What [`lines`] and the [`Reader`] share. The YAML parser sits between them and only passes characters on.
 #[derive(Default)]
 struct Shared {
     /// Bytes read since the last object ended.
     pending_bytes: Cell<usize>,
-    failure: RefCell<Option<Problem>>,
+    /// Why `lines` ended early, if it did.
+    failure: RefCell<Option<ParseError>>,
 }
 
 struct Reader<'a, 'input, E: Iterator<Item = ParseResult<'input>>> {
     events: E,
     shared: &'a Shared,
+    /// How many lines of the file came before the stream.
     first_line: usize,
     /// Where the last event starts.
-    place: Place,
-    anchors: HashMap<usize, Weighed>,
+    position: Position,
+    /// The anchored values of the current document, by the parser's id.
+    anchors: HashMap<usize, SizedValue>,
+    /// How many more values aliases may copy.
     alias_budget: usize,
 }
 
 /// `first_line` is how many lines of the file came before `stream`.
-pub(super) fn read(stream: impl Read, first_line: usize, loader: &mut Loader) -> Result<(), Problem> {
+pub(super) fn read(stream: impl Read, first_line: usize, loader: &mut Loader) -> Result<(), ParseError> {
     let shared = Shared::default();
     let characters = lines(BufReader::with_capacity(1 << 16, stream), first_line, &shared).flatten();
     let mut reader = Reader {
         events: Parser::new_from_iter(characters),
         shared: &shared,
         first_line,
-        place: Place { line: first_line + 1, column: 1 },
+        position: Position { line: first_line + 1, column: 1 },
         anchors: HashMap::new(),
         alias_budget: ALIAS_ALLOWANCE,
     };
@@ -62,7 +83,8 @@ pub(super) fn read(stream: impl Read, first_line: usize, loader: &mut Loader) ->
 
 /// The stream's lines, with container logs blanked out. On a failure it records that and ends.
 fn lines(mut stream: impl BufRead, mut number: usize, shared: &Shared) -> impl Iterator<Item = Vec<char>> {
-    let (mut line, mut in_log) = (Vec::new(), false);
+    let mut line = Vec::new();
+    let mut in_log = false;
     std::iter::from_fn(move || {
         line.clear();
         number += 1;
@@ -71,13 +93,15 @@ fn lines(mut stream: impl BufRead, mut number: usize, shared: &Shared) -> impl I
             in_log = memchr::memmem::find(&line, LOG_END).is_none();
             line.retain(|&byte| byte == b'\n');
         }
-        shared.pending_bytes.set(shared.pending_bytes.get() + line.len() * usize::from(!in_log));
-        let here = Place { line: number, column: 1 };
+        if !in_log {
+            shared.pending_bytes.set(shared.pending_bytes.get() + line.len());
+        }
+        let here = Position { line: number, column: 1 };
         let failure = match read {
             Ok(0) => return None,
             Err(error) => error.into(),
-            Ok(_) if line.contains(&0) => Problem::at(here, "this is not a text file: it holds a zero byte"),
-            Ok(_) if shared.pending_bytes.get() > MAX_OBJECT_BYTES => Problem::too_large(here),
+            Ok(_) if line.contains(&0) => ParseError::at(here, "this is not a text file: it holds a zero byte"),
+            Ok(_) if shared.pending_bytes.get() > MAX_OBJECT_BYTES => ParseError::too_large(here),
             // Files joined with `cat` bring their byte-order marks along.
             Ok(_) => return Some(String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').chars().collect()),
         };
@@ -88,20 +112,21 @@ fn lines(mut stream: impl BufRead, mut number: usize, shared: &Shared) -> impl I
 }
 
 impl<'input, E: Iterator<Item = ParseResult<'input>>> Reader<'_, 'input, E> {
-    fn next(&mut self) -> Result<Event<'input>, Problem> {
+    /// The next event that starts or ends a value, a document or the stream.
+    fn next(&mut self) -> Result<Event<'input>, ParseError> {
         loop {
             let event = self.events.next();
             if let Some(failure) = self.shared.failure.take() {
                 return Err(failure);
             }
-            let place = |line: usize, column: usize| Place { line: self.first_line + line, column: column + 1 };
+            let position = |line: usize, column: usize| Position { line: self.first_line + line, column: column + 1 };
             match event {
                 None => return Ok(Event::StreamEnd),
                 Some(Err(error)) => {
-                    return Err(Problem::at(place(error.marker().line(), error.marker().col()), error.info()));
+                    return Err(ParseError::at(position(error.marker().line(), error.marker().col()), error.info()));
                 }
                 Some(Ok((event, span))) => {
-                    self.place = place(span.start.line(), span.start.col());
+                    self.position = position(span.start.line(), span.start.col());
                     let is_structure = event.is_node()
                         || matches!(
                             event,
@@ -115,141 +140,156 @@ impl<'input, E: Iterator<Item = ParseResult<'input>>> Reader<'_, 'input, E> {
         }
     }
 
-    fn document(&mut self, root: Event<'input>, loader: &mut Loader) -> Result<(), Problem> {
-        let start = self.place;
+    fn document(&mut self, root: Event<'input>, loader: &mut Loader) -> Result<(), ParseError> {
+        let start = self.position;
         let mut document = Document::default();
         match root {
             Event::MappingStart(..) => self.fields(&mut document, loader)?,
             Event::SequenceStart(..) => self.items(&mut document, loader)?,
-            scalar => return if self.value(scalar, 0)?.value.is_null() { Ok(()) } else { loader.stray_text(start) },
+            scalar => {
+                let is_empty = self.value(scalar, 0)?.value.is_null();
+                return if is_empty { Ok(()) } else { loader.check_plain_text(start) };
+            }
         }
         self.shared.pending_bytes.set(0);
         loader.finish(document, start)
     }
 
-    fn fields(&mut self, document: &mut Document, loader: &mut Loader) -> Result<(), Problem> {
+    /// Reads a document's top-level mapping. Its `items` are loaded one at a time, and never held together.
+    fn fields(&mut self, document: &mut Document, loader: &mut Loader) -> Result<(), ParseError> {
         let mut seen = HashSet::new();
         let mut merged = Map::new();
         while let Some(key) = self.key()? {
             if !seen.insert(key.clone()) {
-                return Err(Problem::at(
-                    self.place,
+                return Err(ParseError::at(
+                    self.position,
                     format!("the key {key:?} is repeated; is a `---` missing between documents?"),
                 ));
             }
             match self.next()? {
                 Event::SequenceStart(..) if key == "items" => self.items(document, loader)?,
                 event if key == "<<" => merge(&mut merged, self.value(event, 1)?.value),
-                event => document.field(&key, self.value(event, 1)?.value.to_string().as_bytes()),
+                event => document.add_field(&key, self.value(event, 1)?.value.to_string().as_bytes()),
             }
         }
         for (key, value) in merged.iter().filter(|(key, _)| !seen.contains(*key)) {
-            document.field(key, value.to_string().as_bytes());
+            document.add_field(key, value.to_string().as_bytes());
         }
         Ok(())
     }
 
-    fn items(&mut self, document: &mut Document, loader: &mut Loader) -> Result<(), Problem> {
+    fn items(&mut self, document: &mut Document, loader: &mut Loader) -> Result<(), ParseError> {
         document.begin_items();
         loop {
             let event = self.next()?;
             if event == Event::SequenceEnd {
                 return Ok(());
             }
-            let place = self.place;
+            let position = self.position;
             let json = self.value(event, 2)?.value.to_string();
-            loader.item(document, json.as_bytes(), || place).map_err(|error| error.at(place))?;
+            loader.load_item(document, json.as_bytes(), || position).map_err(|error| error.at(position))?;
             self.shared.pending_bytes.set(0);
         }
     }
 
     /// The next key of a mapping, or `None` at its end.
-    fn key(&mut self) -> Result<Option<String>, Problem> {
+    fn key(&mut self) -> Result<Option<String>, ParseError> {
         match self.next()? {
             Event::MappingEnd => Ok(None),
             event @ (Event::Scalar(..) | Event::Alias(_)) => match self.value(event, 0)?.value {
                 Value::String(key) => Ok(Some(key)),
                 other => Ok(Some(other.to_string())),
             },
-            _ => Err(Problem::at(self.place, "a key must be text; is this a template that was not rendered?")),
+            _ => Err(ParseError::at(self.position, "a key must be text; is this a template that was not rendered?")),
         }
     }
 
-    fn value(&mut self, event: Event<'input>, depth: usize) -> Result<Weighed, Problem> {
+    /// Reads the whole value that `event` starts.
+    fn value(&mut self, event: Event<'input>, depth: usize) -> Result<SizedValue, ParseError> {
         if depth > MAX_DEPTH {
             return Err(self.too_deep());
         }
         let anchor = event.anchor_id();
-        let mut whole = Weighed { value: Value::Null, weight: 1, depth: 0 };
-        let mut child = |reader: &mut Self, event| {
-            let part = reader.value(event, depth + 1)?;
-            whole.weight += part.weight;
-            whole.depth = whole.depth.max(part.depth + 1);
-            Ok::<_, Problem>(part.value)
-        };
-        whole.value = match event {
+        let parsed = match event {
             Event::Alias(id) => return self.alias(id, depth),
             Event::Scalar(text, ScalarStyle::Plain, ..) if matches!(&*text, "" | "~" | "null" | "Null" | "NULL") => {
-                Value::Null
+                SizedValue::null()
             }
             Event::Scalar(text, ..) => {
-                whole.weight += text.len() / 64;
-                Value::String(text.into_owned())
+                SizedValue { size: 1 + text.len() / BYTES_PER_VALUE, depth: 0, value: Value::String(text.into_owned()) }
             }
-            Event::SequenceStart(..) => {
-                let mut items = Vec::new();
-                while let Some(event) = Some(self.next()?).filter(|event| *event != Event::SequenceEnd) {
-                    items.push(child(self, event)?);
-                }
-                Value::Array(items)
-            }
-            Event::MappingStart(..) => {
-                let mut entries = Map::new();
-                let mut key_bytes = 0;
-                while let Some(key) = self.key()? {
-                    if entries.contains_key(&key) {
-                        return Err(Problem::at(self.place, format!("the key {key:?} is repeated")));
-                    }
-                    key_bytes += key.len();
-                    let event = self.next()?;
-                    entries.insert(key, child(self, event)?);
-                }
-                whole.weight += key_bytes / 64;
-                entries.remove("<<").into_iter().for_each(|defaults| merge(&mut entries, defaults));
-                Value::Object(entries)
-            }
-            _ => return Err(Problem::at(self.place, "the document ends in the middle of a value")),
+            Event::SequenceStart(..) => self.sequence(depth)?,
+            Event::MappingStart(..) => self.mapping(depth)?,
+            _ => return Err(ParseError::at(self.position, "the document ends in the middle of a value")),
         };
         self.alias_budget += ALIAS_RATIO;
         if let Some(anchor) = anchor {
-            self.spend(whole.weight)?;
-            self.anchors.insert(anchor, whole.clone());
+            self.charge_alias_budget(parsed.size)?;
+            self.anchors.insert(anchor, parsed.clone());
         }
-        Ok(whole)
+        Ok(parsed)
     }
 
-    fn alias(&mut self, id: usize, depth: usize) -> Result<Weighed, Problem> {
+    fn sequence(&mut self, depth: usize) -> Result<SizedValue, ParseError> {
+        let mut sequence = SizedValue::null();
+        let mut items = Vec::new();
+        loop {
+            let event = self.next()?;
+            if event == Event::SequenceEnd {
+                break;
+            }
+            let item = self.value(event, depth + 1)?;
+            sequence.count_child(&item);
+            items.push(item.value);
+        }
+        sequence.value = Value::Array(items);
+        Ok(sequence)
+    }
+
+    fn mapping(&mut self, depth: usize) -> Result<SizedValue, ParseError> {
+        let mut mapping = SizedValue::null();
+        let mut entries = Map::new();
+        let mut key_bytes = 0;
+        while let Some(key) = self.key()? {
+            if entries.contains_key(&key) {
+                return Err(ParseError::at(self.position, format!("the key {key:?} is repeated")));
+            }
+            key_bytes += key.len();
+            let event = self.next()?;
+            let entry = self.value(event, depth + 1)?;
+            mapping.count_child(&entry);
+            entries.insert(key, entry.value);
+        }
+        mapping.size += key_bytes / BYTES_PER_VALUE;
+        if let Some(defaults) = entries.remove("<<") {
+            merge(&mut entries, defaults);
+        }
+        mapping.value = Value::Object(entries);
+        Ok(mapping)
+    }
+
+    fn alias(&mut self, id: usize, depth: usize) -> Result<SizedValue, ParseError> {
         let target = self
             .anchors
             .get(&id)
-            .ok_or_else(|| Problem::at(self.place, "an alias refers to a value that contains it"))?;
+            .ok_or_else(|| ParseError::at(self.position, "an alias refers to a value that contains it"))?;
         if depth + target.depth > MAX_DEPTH {
             return Err(self.too_deep());
         }
-        self.spend(target.weight)?;
+        self.charge_alias_budget(target.size)?;
         Ok(self.anchors[&id].clone())
     }
 
-    fn spend(&mut self, weight: usize) -> Result<(), Problem> {
+    fn charge_alias_budget(&mut self, size: usize) -> Result<(), ParseError> {
         // However long the file, one object's aliases cannot draw on more than the allowance.
         let exhausted =
-            || Problem::at(self.place, format!("aliases expand past the limit of {ALIAS_ALLOWANCE} values"));
-        self.alias_budget = self.alias_budget.min(ALIAS_ALLOWANCE).checked_sub(weight).ok_or_else(exhausted)?;
+            || ParseError::at(self.position, format!("aliases expand past the limit of {ALIAS_ALLOWANCE} values"));
+        self.alias_budget = self.alias_budget.min(ALIAS_ALLOWANCE).checked_sub(size).ok_or_else(exhausted)?;
         Ok(())
     }
 
-    fn too_deep(&self) -> Problem {
-        Problem::at(self.place, format!("values are nested deeper than the limit of {MAX_DEPTH}"))
+    fn too_deep(&self) -> ParseError {
+        ParseError::at(self.position, format!("values are nested deeper than the limit of {MAX_DEPTH}"))
     }
 }
 
@@ -257,9 +297,15 @@ impl<'input, E: Iterator<Item = ParseResult<'input>>> Reader<'_, 'input, E> {
 fn merge(entries: &mut Map<String, Value>, defaults: Value) {
     match defaults {
         Value::Object(defaults) => {
-            defaults.into_iter().for_each(|(key, value)| _ = entries.entry(key).or_insert(value))
+            for (key, value) in defaults {
+                entries.entry(key).or_insert(value);
+            }
         }
-        Value::Array(sources) => sources.into_iter().for_each(|source| merge(entries, source)),
+        Value::Array(sources) => {
+            for source in sources {
+                merge(entries, source);
+            }
+        }
         _ => {}
     }
 }

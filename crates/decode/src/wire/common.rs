@@ -1,4 +1,4 @@
-//! Metadata, selectors and conditions.
+//! The parts that many kinds share: metadata, selectors and conditions.
 
 use super::scalars::{Entries, Flag, LabelMap, List, Map, Number, OrEmpty, Text, Time};
 use bellows_model::{Kind, LabelSelector, NodeSelector, NodeSelectorTerm, ObjectKey, Operator, Requirement, Str};
@@ -56,18 +56,18 @@ wire_structs! {
         match_fields: List<RequirementWire>,
     }
 
-    struct Named {
-        metadata: Name,
+    struct MetadataOnly {
+        metadata: IdentityFields,
     }
 
-    struct Name {
+    struct IdentityFields {
         name: Text,
         namespace: Text,
         resource_version: Text,
     }
 }
 
-/// Which object this is, and which version of it.
+/// An object's key and resource version.
 #[derive(Clone, Debug)]
 pub struct Identity {
     pub key: ObjectKey,
@@ -75,14 +75,16 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// Works on most objects that cannot be decoded in full.
+    /// Reads only those fields, so it works on most objects that cannot be decoded in full.
     pub fn of(kind: Kind, json: &[u8]) -> Option<Self> {
-        let Name { name, namespace, resource_version } = super::first_value::<Named>(json).ok()?.0.metadata;
+        let object = super::first_value::<MetadataOnly>(json).ok()?.value;
+        let IdentityFields { name, namespace, resource_version } = object.metadata;
         Some(Meta { name, namespace, resource_version, ..Meta::default() }.identity(kind))
     }
 }
 
 impl Meta {
+    /// The key of a namespaced object. As with kubectl, a manifest without a namespace is in `default`.
     pub fn key(&self) -> ObjectKey {
         ObjectKey::new(self.namespace.clone().non_empty().unwrap_or("default".into()), self.name.0.clone())
     }
@@ -96,27 +98,32 @@ impl Meta {
         self.owner_references.iter().find(|owner| owner.controller.0)
     }
 
+    fn annotations(&self) -> impl Iterator<Item = &(Str, Str)> {
+        let Map(Annotations(entries)) = &self.annotations;
+        entries.iter()
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.annotations.0.0.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+        self.annotations().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 
     /// One of the annotations under `cluster-autoscaler.kubernetes.io/`.
     pub fn autoscaler_annotation(&self, name: &str) -> Option<&str> {
-        let is_it = |key: &str| key.strip_prefix("cluster-autoscaler.kubernetes.io/") == Some(name);
-        self.annotations.0.0.iter().find(|(key, _)| is_it(key)).map(|(_, value)| value.as_str())
+        let has_name = |key: &str| key.strip_prefix("cluster-autoscaler.kubernetes.io/") == Some(name);
+        self.annotations().find(|(key, _)| has_name(key)).map(|(_, value)| value.as_str())
     }
 
-    /// Those that name a node's group or machine.
+    /// The annotations by which providers identify a node's group or instance, such as Cluster API's.
     pub fn provider_annotations(&self) -> bellows_model::Labels {
-        self.annotations.0.0.iter().filter(|(key, _)| key.starts_with("cluster.")).cloned().collect()
+        self.annotations().filter(|(key, _)| key.starts_with("cluster.")).cloned().collect()
     }
 
     pub fn has_annotation_under(&self, prefix: &str) -> bool {
-        self.annotations.0.0.iter().any(|(key, _)| key.starts_with(prefix))
+        self.annotations().any(|(key, _)| key.starts_with(prefix))
     }
 }
 
-/// Only those that might be read. Others, such as kubectl's copy of the manifest, can hold secrets.
+/// Only the annotations that Bellows might read. Others, such as `last-applied-configuration`, can hold secrets.
 #[derive(Debug, Default)]
 pub(super) struct Annotations(Vec<(Str, Str)>);
 
@@ -138,7 +145,8 @@ impl Entries for Annotations {
         if PREFIXES.iter().any(|prefix| key.starts_with(prefix)) {
             self.0.read(key, map)
         } else {
-            map.next_value::<IgnoredAny>().map(drop)
+            map.next_value::<IgnoredAny>()?;
+            Ok(())
         }
     }
 }
@@ -152,12 +160,17 @@ struct RequirementWire {
     values: List<Text>,
 }
 
-fn requirements(list: &[RequirementWire]) -> Vec<Requirement> {
-    list.iter()
-        .map(|it| Requirement { key: it.key.0.clone(), operator: it.operator, values: it.values.strings() })
-        .collect()
+impl RequirementWire {
+    fn requirement(&self) -> Requirement {
+        Requirement { key: self.key.0.clone(), operator: self.operator, values: self.values.strings() }
+    }
 }
 
+fn requirements(list: &[RequirementWire]) -> Vec<Requirement> {
+    list.iter().map(RequirementWire::requirement).collect()
+}
+
+/// The selector that `matchLabels` or a `nodeSelector` stands for.
 pub(super) fn equalities(labels: &LabelMap) -> LabelSelector {
     LabelSelector(labels.labels().iter().map(|(key, value)| Requirement::equals(key.clone(), value.clone())).collect())
 }
@@ -184,7 +197,7 @@ pub(super) fn condition<'a>(conditions: &'a [Condition], name: &str) -> Option<&
     conditions.iter().find(|condition| &*condition.r#type == name)
 }
 
-/// Implements [`super::Wire`] for a struct with a `metadata` field, given its conversion.
+/// Implements [`super::Wire`] for a struct with a `metadata` field. The closure is the body of `into_object`.
 macro_rules! converts {
     ($wire:ident, |$this:ident, $kind:pat_param| $body:expr) => {
         impl super::Wire for $wire {

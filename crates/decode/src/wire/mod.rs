@@ -1,5 +1,7 @@
 //! Decodes Kubernetes JSON straight into the model. Only the fields that planning reads are
 //! named here, so nothing else, environment variables included, is ever held in memory.
+//!
+//! A `...Wire` struct mirrors part of an API object. Its fields use the lenient types of `scalars`.
 
 mod common;
 mod node;
@@ -14,13 +16,16 @@ pub use common::Identity;
 pub(crate) use scalars::Text;
 
 use bellows_model::{Kind, Object};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+/// An error can quote a value of any length.
+const MAX_CAUSE_CHARS: usize = 300;
 
 /// An object as the API spells it.
 trait Wire: DeserializeOwned {
     fn meta(&self) -> &common::Meta;
 
-    /// `None` for an object that plays no part, such as some other ConfigMap.
+    /// `None` for an object that Bellows does not keep, such as a ConfigMap other than the priority expander's.
     fn into_object(self, kind: Kind) -> Option<Object>;
 }
 
@@ -29,19 +34,21 @@ pub enum DecodeError {
     /// The text is not JSON, or ends early.
     #[error(transparent)]
     Syntax(serde_json::Error),
+    /// The JSON is well formed, but a field has a value that it cannot have.
     #[error("{object}: {cause}")]
     Invalid { object: String, cause: String },
 }
 
 /// One decoded object, with what a watch or a file reader needs to know about it.
 pub struct Decoded {
+    /// `None` for an object that Bellows does not keep.
     pub object: Option<Object>,
     pub identity: Identity,
     /// How many bytes the object took.
     pub length: usize,
 }
 
-/// Decodes one object from JSON. `None` is an object that plays no part.
+/// Decodes one object from JSON. `None` is a valid object that Bellows does not keep, such as a ClusterIP Service.
 pub fn decode(kind: Kind, json: &[u8]) -> Result<Option<Object>, DecodeError> {
     decode_first(kind, json).map(|decoded| decoded.object)
 }
@@ -73,7 +80,7 @@ pub fn decode_first(kind: Kind, json: &[u8]) -> Result<Decoded, DecodeError> {
 }
 
 fn read<W: Wire>(kind: Kind, json: &[u8]) -> Result<Decoded, DecodeError> {
-    let (wire, length) = first_value::<W>(json).map_err(|error| diagnose::<W>(kind, json, error))?;
+    let Parsed { value: wire, length } = first_value::<W>(json).map_err(|error| diagnose::<W>(kind, json, error))?;
     let identity = wire.meta().identity(kind);
     if identity.key.name.is_empty() {
         return Err(DecodeError::Invalid { object: format!("a {kind:?}"), cause: "metadata.name is missing".into() });
@@ -81,30 +88,51 @@ fn read<W: Wire>(kind: Kind, json: &[u8]) -> Result<Decoded, DecodeError> {
     Ok(Decoded { object: wire.into_object(kind), identity, length })
 }
 
-/// The JSON value at the start of `json`, and its length.
-pub(crate) fn first_value<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<(T, usize)> {
+/// A value that was read from the start of some JSON.
+pub(crate) struct Parsed<T> {
+    pub value: T,
+    /// How many bytes it took.
+    pub length: usize,
+}
+
+/// The JSON value at the start of `json`, whatever follows it.
+pub(crate) fn first_value<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<Parsed<T>> {
     let mut values = serde_json::Deserializer::from_slice(json).into_iter::<T>();
     match values.next() {
-        Some(value) => Ok((value?, values.byte_offset())),
-        None => serde_json::from_slice(json).map(|value| (value, 0)),
+        Some(value) => Ok(Parsed { value: value?, length: values.byte_offset() }),
+        // There is only white space. Parsing that as one value gives serde_json's own end-of-input error.
+        None => serde_json::from_slice(json).map(|value| Parsed { value, length: 0 }),
     }
 }
 
-/// Tracking the path to each field is slow, so it is done only on a second pass over what failed.
+/// How many bytes the JSON value at the start of `json` takes.
+pub(crate) fn value_length(json: &[u8]) -> serde_json::Result<usize> {
+    Ok(first_value::<IgnoredAny>(json)?.length)
+}
+
+/// Finds the object and field that an error is about. Tracking the path to each field is slow, so it is done only in
+/// this second pass over an object that failed.
 fn diagnose<W: Wire>(kind: Kind, json: &[u8], error: serde_json::Error) -> DecodeError {
-    if let Err(syntax) = first_value::<serde::de::IgnoredAny>(json) {
+    if let Err(syntax) = value_length(json) {
         return DecodeError::Syntax(syntax);
     }
-    let tracked = serde_path_to_error::deserialize::<_, W>(&mut serde_json::Deserializer::from_slice(json));
-    let path = tracked.err().map(|error| error.path().to_string()).filter(|path| path != ".");
-    let object = Identity::of(kind, json).map_or(format!("a {kind:?}"), |it| format!("{kind:?} {}", it.key));
-    let cause = without_position(&error);
-    DecodeError::Invalid { object, cause: path.map_or(cause.clone(), |path| format!("{path}: {cause}")) }
+    let object = match Identity::of(kind, json) {
+        Some(identity) => format!("{kind:?} {}", identity.key),
+        None => format!("a {kind:?}"),
+    };
+    let mut cause = without_position(&error);
+    if let Err(tracked) = serde_path_to_error::deserialize::<_, W>(&mut serde_json::Deserializer::from_slice(json)) {
+        let path = tracked.path().to_string();
+        if path != "." {
+            cause = format!("{path}: {cause}");
+        }
+    }
+    DecodeError::Invalid { object, cause }
 }
 
-/// serde_json counts lines from the start of the object, which is not where the file starts.
+/// An error's message without its line and column, which serde_json counts from the object and not from the file.
 pub(crate) fn without_position(error: &serde_json::Error) -> String {
     let text = error.to_string();
     let text = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
-    text.chars().take(300).collect()
+    text.chars().take(MAX_CAUSE_CHARS).collect()
 }

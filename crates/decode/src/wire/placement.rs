@@ -63,10 +63,12 @@ impl TolerationWire {
     }
 }
 
-/// Adds the pod's own values for `keys`, unless the API server has done so already.
-fn fold_keys(selector: &mut LabelSelector, keys: &[Text], operator: Operator, pod: &Meta) {
-    for (key, value) in pod.labels.0.iter().filter(|(key, _)| keys.iter().any(|it| it.0 == *key)) {
-        if !selector.0.iter().any(|it| it.key == *key && it.operator == operator) {
+/// Applies `matchLabelKeys` or `mismatchLabelKeys`: adds the pod's own value for each of `keys` to the selector,
+/// unless the API server has done so already.
+fn add_label_keys(selector: &mut LabelSelector, keys: &[Text], operator: Operator, pod: &Meta) {
+    for (key, value) in &pod.labels.0 {
+        let is_listed = keys.iter().any(|listed| listed.0 == *key);
+        if is_listed && !selector.0.iter().any(|present| present.key == *key && present.operator == operator) {
             selector.0.push(Requirement { key: key.clone(), operator, values: vec![value.clone()] });
         }
     }
@@ -77,8 +79,8 @@ impl PodAffinity {
         let term = |term: &TermWire| {
             let mut selector = term.label_selector.as_ref().map(SelectorWire::selector);
             if let Some(selector) = &mut selector {
-                fold_keys(selector, &term.match_label_keys, Operator::In, pod);
-                fold_keys(selector, &term.mismatch_label_keys, Operator::NotIn, pod);
+                add_label_keys(selector, &term.match_label_keys, Operator::In, pod);
+                add_label_keys(selector, &term.mismatch_label_keys, Operator::NotIn, pod);
             }
             let namespace_selector = term.namespace_selector.as_ref().map(SelectorWire::selector);
             let mut namespaces = term.namespaces.strings();
@@ -95,11 +97,16 @@ impl PodAffinity {
 }
 
 impl SpreadWire {
-    /// `None` for a constraint that only scores.
+    /// `None` for a `ScheduleAnyway` constraint, which affects only the scheduler's scoring.
     pub fn constraint(&self, pod: &Meta) -> Option<SpreadConstraint> {
+        if &*self.when_unsatisfiable == "ScheduleAnyway" {
+            return None;
+        }
         let mut selector = self.label_selector.as_ref().map(SelectorWire::selector);
-        selector.iter_mut().for_each(|selector| fold_keys(selector, &self.match_label_keys, Operator::In, pod));
-        (&*self.when_unsatisfiable != "ScheduleAnyway").then(|| SpreadConstraint {
+        if let Some(selector) = &mut selector {
+            add_label_keys(selector, &self.match_label_keys, Operator::In, pod);
+        }
+        Some(SpreadConstraint {
             selector,
             topology_key: self.topology_key.0.clone(),
             max_skew: self.max_skew.0.unwrap_or(1),

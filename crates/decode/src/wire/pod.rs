@@ -1,3 +1,5 @@
+//! Decodes pods, and the pod templates of DaemonSets.
+
 use super::common::{Condition, Meta, NodeSelectorWire, condition, converts, equalities, wire_structs};
 use super::placement::{AffinityWire, SpreadWire, TolerationWire};
 use super::scalars::{Amounts, Flag, LabelMap, List, Number, OrEmpty, Text};
@@ -10,6 +12,9 @@ use bellows_model::{
 use serde::de::IgnoredAny;
 use std::sync::Arc;
 use std::time::Duration;
+
+/// Kubernetes' default for `terminationGracePeriodSeconds`.
+const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 wire_structs! {
     pub(super) struct PodWire {
@@ -63,7 +68,7 @@ wire_structs! {
         persistent_volume_claim: Option<ClaimSource>,
         ephemeral: Option<Ephemeral>,
         host_path: Option<IgnoredAny>,
-        #[serde(deserialize_with = "present")]
+        #[serde(deserialize_with = "null_as_empty_dir")]
         empty_dir: Option<EmptyDir>,
         aws_elastic_block_store: Option<DiskWire>,
         gce_persistent_disk: Option<DiskWire>,
@@ -94,7 +99,7 @@ wire_structs! {
 }
 
 /// A bare `emptyDir:` is an emptyDir, since that is what the API server defaults a volume to.
-fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<EmptyDir>, D::Error> {
+fn null_as_empty_dir<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<EmptyDir>, D::Error> {
     serde::Deserialize::deserialize(deserializer).map(|OrEmpty(source)| Some(source))
 }
 
@@ -102,10 +107,10 @@ converts!(PodWire, |pod, _| Some(Object::Pod(pod.pod(pod.shape()))));
 
 impl PodWire {
     pub fn pod(&self, shape: PodShape) -> Pod {
-        let (meta, spec, status) = (&self.metadata, &self.spec, &self.status);
+        let Self { metadata: meta, spec, status } = self;
         let node = spec.node_name.clone().non_empty();
         let claims = spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
-        let scheduled = condition(&status.conditions, "PodScheduled").filter(|_| node.is_none());
+        let is_bound = node.is_some();
         Pod {
             key: meta.key(),
             uid: meta.uid.0.clone(),
@@ -114,32 +119,29 @@ impl PodWire {
             labels: meta.labels.labels(),
             shape: Arc::new(shape),
             claims: claims.map(|source| source.claim_name.0.clone()).collect(),
-            nominated_node: status.nominated_node_name.clone().non_empty().filter(|_| node.is_none()),
+            nominated_node: if is_bound { None } else { status.nominated_node_name.clone().non_empty() },
             phase: match &*status.phase {
                 "Succeeded" | "Failed" => Phase::Finished,
                 "Pending" => Phase::Pending,
                 _ => Phase::Running,
             },
-            // Without the condition it is taken to be healthy, so that its budget protects it.
-            ready: condition(&status.conditions, "Ready").is_none_or(|it| it.status.is_true()),
+            // Without the condition it is taken to be healthy, so that its PodDisruptionBudget protects it.
+            ready: condition(&status.conditions, "Ready").is_none_or(|ready| ready.status.is_true()),
             gated: !spec.scheduling_gates.is_empty(),
-            marked_unschedulable: scheduled.is_some_and(|it| !it.status.is_true() && &*it.reason == "Unschedulable"),
+            marked_unschedulable: !is_bound && status.is_unschedulable(),
             node,
         }
     }
 
     pub fn shape(&self) -> PodShape {
-        let (meta, spec) = (&*self.metadata, &*self.spec);
-        let owner = meta.controller().map(|it| Owner { kind: it.kind.0.clone(), name: it.name.0.clone() });
-        let is_daemon = meta.owner_references.iter().any(|owner| &*owner.kind == "DaemonSet")
-            || meta.autoscaler_annotation("daemonset-pod") == Some("true");
-        let role = match meta.annotation("kubernetes.io/config.mirror") {
-            Some(_) => PodRole::Mirror,
-            None if is_daemon => PodRole::Daemon,
-            None => PodRole::Workload,
-        };
-        // A DaemonSet pins each pod to its node. They never move, and without the pin they share a shape.
-        let affinity = spec.affinity.node_affinity.required.as_ref().filter(|_| role == PodRole::Workload);
+        let meta = &*self.metadata;
+        let spec = &*self.spec;
+        let owner = meta.controller().map(|owner| Owner { kind: owner.kind.0.clone(), name: owner.name.0.clone() });
+        let role = self.role();
+        // A DaemonSet pins each pod to its node with node affinity. Those pods never move, and without the affinity
+        // they all share one shape.
+        let node_affinity =
+            if role == PodRole::Workload { spec.affinity.node_affinity.required.as_ref() } else { None };
         let ephemeral = |volume: &VolumeWire| {
             let claim = Arc::new(volume.ephemeral.as_ref()?.volume_claim_template.spec.spec());
             Some(EphemeralVolume { name: volume.name.0.clone(), claim })
@@ -152,56 +154,69 @@ impl PodWire {
             requests: self.requests().total(),
             node_rules: NodeConstraints {
                 selector: equalities(&spec.node_selector),
-                affinity: affinity.map(NodeSelectorWire::selector),
+                affinity: node_affinity.map(NodeSelectorWire::selector),
                 tolerations: spec.tolerations.iter().filter_map(TolerationWire::toleration).collect(),
             },
             host_ports: spec.host_ports(),
             affinity: spec.affinity.pod_affinity.terms(meta),
             anti_affinity: spec.affinity.pod_anti_affinity.terms(meta),
-            spread: spec.topology_spread_constraints.iter().filter_map(|it| it.constraint(meta)).collect(),
+            spread: spec.topology_spread_constraints.iter().filter_map(|spread| spread.constraint(meta)).collect(),
             ephemeral_volumes: spec.volumes.iter().filter_map(ephemeral).collect(),
             inline_disks: spec.volumes.iter().filter_map(VolumeWire::inline_disk).collect(),
-            eviction: self.eviction_traits(),
+            eviction: self.eviction_settings(),
             claims_devices: !spec.resource_claims.is_empty(),
             scale_up_delay: meta.autoscaler_annotation("pod-scale-up-delay").and_then(go_duration).unwrap_or_default(),
         }
     }
 
+    fn role(&self) -> PodRole {
+        let meta = &self.metadata;
+        if meta.annotation("kubernetes.io/config.mirror").is_some() {
+            return PodRole::Mirror;
+        }
+        let is_daemon = meta.owner_references.iter().any(|owner| &*owner.kind == "DaemonSet")
+            || meta.autoscaler_annotation("daemonset-pod") == Some("true");
+        if is_daemon { PodRole::Daemon } else { PodRole::Workload }
+    }
+
     pub fn requests(&self) -> RequestSpec {
-        let (spec, status) = (&self.spec, &self.status);
-        let is_infeasible =
-            condition(&status.conditions, "PodResizePending").is_some_and(|it| &*it.reason == "Infeasible");
-        let of = |(role, container): (ContainerRole, &Container)| {
+        let spec = &self.spec;
+        let is_resize_infeasible = self.status.is_resize_infeasible();
+        let requests_of = |(role, container): (ContainerRole, &Container)| {
             let mut requests = container.resources.requests.0.clone();
+            // The API server defaults a missing request to the limit.
             fill_missing(&mut requests, &container.resources.limits.0);
-            let mut statuses = status.container_statuses.iter().chain(status.init_container_statuses.iter());
-            let running = statuses.find(|it| it.name.0 == container.name.0).filter(|_| role != ContainerRole::Init);
-            // During a resize the node holds the larger of what is asked and what is in force.
-            if let Some((actual, running)) = running.and_then(|it| Some((it.resources.as_ref()?, it))) {
-                if is_infeasible {
+            // During an in-place resize the scheduler counts the larger of the spec and what the kubelet has applied
+            // or allocated. A resize that is infeasible will never happen, so then the spec does not count.
+            if role != ContainerRole::Init
+                && let Some(status) = self.status.container(&container.name)
+                && let Some(applied) = &status.resources
+            {
+                if is_resize_infeasible {
                     requests.clear();
                 }
-                raise(&mut requests, &actual.requests.0);
-                raise(&mut requests, &running.allocated_resources.0);
+                raise_to(&mut requests, &applied.requests.0);
+                raise_to(&mut requests, &status.allocated_resources.0);
             }
             (role, requests)
         };
         RequestSpec {
-            containers: spec.containers_by_role().map(of).collect(),
+            containers: spec.containers_by_role().map(requests_of).collect(),
             pod_requests: spec.resources.requests.0.clone(),
             pod_limits: spec.resources.limits.0.clone(),
             overhead: spec.overhead.resources(),
         }
     }
 
-    fn eviction_traits(&self) -> EvictionSettings {
+    fn eviction_settings(&self) -> EvictionSettings {
         let meta = &self.metadata;
         let exempt = meta.autoscaler_annotation("safe-to-evict-local-volumes").unwrap_or_default();
         let is_local = |volume: &&VolumeWire| {
-            (volume.host_path.is_some() || volume.empty_dir.as_ref().is_some_and(|it| &*it.medium != "Memory"))
+            (volume.host_path.is_some()
+                || volume.empty_dir.as_ref().is_some_and(|empty_dir| &*empty_dir.medium != "Memory"))
                 && (exempt.is_empty() || !exempt.split(',').any(|name| name == &*volume.name))
         };
-        let grace = self.spec.termination_grace_period_seconds.0.unwrap_or(30);
+        let grace = self.spec.termination_grace_period_seconds.0.unwrap_or(DEFAULT_GRACE_SECONDS);
         EvictionSettings {
             safe_to_evict: match meta.autoscaler_annotation("safe-to-evict") {
                 Some("true") => Some(SafeToEvict::Yes),
@@ -216,25 +231,56 @@ impl PodWire {
     }
 }
 
+impl Status {
+    fn is_unschedulable(&self) -> bool {
+        condition(&self.conditions, "PodScheduled")
+            .is_some_and(|scheduled| !scheduled.status.is_true() && &*scheduled.reason == "Unschedulable")
+    }
+
+    fn is_resize_infeasible(&self) -> bool {
+        condition(&self.conditions, "PodResizePending").is_some_and(|pending| &*pending.reason == "Infeasible")
+    }
+
+    fn container(&self, name: &str) -> Option<&ContainerStatus> {
+        self.container_statuses.iter().chain(self.init_container_statuses.iter()).find(|status| &*status.name == name)
+    }
+}
+
 impl Spec {
+    /// Init containers and sidecars in their start order, and then the main containers.
     fn containers_by_role(&self) -> impl Iterator<Item = (ContainerRole, &Container)> {
-        let role =
-            |it: &Container| if &*it.restart_policy == "Always" { ContainerRole::Sidecar } else { ContainerRole::Init };
-        let init = self.init_containers.iter().map(move |container| (role(container), container));
+        let init = self.init_containers.iter().map(|container| {
+            let is_sidecar = &*container.restart_policy == "Always";
+            (if is_sidecar { ContainerRole::Sidecar } else { ContainerRole::Init }, container)
+        });
         init.chain(self.containers.iter().map(|container| (ContainerRole::Main, container)))
     }
 
+    /// The scheduler does not count the ports of init containers, which end before the pod runs.
     fn host_ports(&self) -> Vec<HostPort> {
-        let lasting = self.containers_by_role().filter(|(role, _)| *role != ContainerRole::Init);
-        let host_port = |port: &Port| {
-            let implied = port.container_port.0.filter(|_| self.host_network.0);
-            Some(HostPort {
-                port: port.host_port.0.filter(|&port| port > 0).or(implied)?,
-                protocol: port.protocol.clone().non_empty().unwrap_or("TCP".into()),
-                address: port.host_ip.clone().non_empty().filter(|address| address != "0.0.0.0"),
-            })
+        let mut host_ports = Vec::new();
+        for (role, container) in self.containers_by_role() {
+            if role != ContainerRole::Init {
+                host_ports.extend(container.ports.iter().filter_map(|port| port.host_port(self.host_network.0)));
+            }
+        }
+        host_ports
+    }
+}
+
+impl Port {
+    fn host_port(&self, host_network: bool) -> Option<HostPort> {
+        let port = match self.host_port.0 {
+            Some(port) if port > 0 => port,
+            // On the host network the API server defaults the host port to the container port.
+            _ if host_network => self.container_port.0?,
+            _ => return None,
         };
-        lasting.flat_map(|(_, container)| container.ports.iter()).filter_map(host_port).collect()
+        Some(HostPort {
+            port,
+            protocol: self.protocol.clone().non_empty().unwrap_or("TCP".into()),
+            address: self.host_ip.clone().non_empty().filter(|address| address != "0.0.0.0"),
+        })
     }
 }
 
@@ -246,16 +292,25 @@ impl VolumeWire {
             azure: &self.azure_disk,
             cinder: &self.cinder,
         };
-        (in_tree.disk().map(|(_, disk)| disk))
-            .or_else(|| Some(self.iscsi.as_ref()?.unmigrated("kubernetes.io/iscsi")))
-            .or_else(|| Some(self.rbd.as_ref()?.unmigrated("kubernetes.io/rbd")))
+        if let Some(migrated) = in_tree.disk() {
+            return Some(migrated.disk);
+        }
+        if let Some(iscsi) = &self.iscsi {
+            return Some(iscsi.unmigrated("kubernetes.io/iscsi"));
+        }
+        Some(self.rbd.as_ref()?.unmigrated("kubernetes.io/rbd"))
     }
 }
 
-fn raise(list: &mut ResourceList, floor: &ResourceList) {
+/// Raises each amount in `list` to at least that in `floor`, and adds those that it lacks.
+fn raise_to(list: &mut ResourceList, floor: &ResourceList) {
     fill_missing(list, floor);
     for (name, amount) in list {
-        *amount = floor.iter().filter(|(other, _)| other == name).map(|it| it.1).fold(*amount, i64::max);
+        for (floor_name, floor_amount) in floor {
+            if floor_name == name {
+                *amount = (*amount).max(*floor_amount);
+            }
+        }
     }
 }
 

@@ -1,16 +1,18 @@
-//! Scalars as files really spell them: numbers for strings, strings for numbers, null for nothing.
+//! Lenient field types. Hand-written manifests have numbers in place of strings and null in place of an absent
+//! field, and the YAML reader passes every scalar on as a string.
 
 use bellows_model::{Labels, ResourceList, Resources, Str, Timestamp};
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, Visitor};
 use std::fmt;
 use std::ops::Deref;
 
+/// Any scalar, as text. Null is the empty string.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Text(pub Str);
 
 impl Text {
     pub fn non_empty(self) -> Option<Str> {
-        Some(self.0).filter(|text| !text.is_empty())
+        if self.0.is_empty() { None } else { Some(self.0) }
     }
 
     /// For a condition's status, which an unquoted `True` turns into a boolean.
@@ -68,28 +70,35 @@ impl<'de> Deserialize<'de> for Text {
 }
 
 /// Reads a scalar as text and then parses it. Null and the empty string are `None`.
-fn parsed<'de, D: Deserializer<'de>, T>(
+fn parse_scalar<'de, D: Deserializer<'de>, T>(
     deserializer: D,
-    what: &str,
+    expected: &str,
     parse: impl Fn(&str) -> Option<T>,
 ) -> Result<Option<T>, D::Error> {
     let text = Text::deserialize(deserializer)?;
     if text.is_empty() {
         return Ok(None);
     }
-    parse(text.trim()).map(Some).ok_or_else(|| de::Error::custom(format!("{:?} is not {what}", &*text)))
+    match parse(text.trim()) {
+        Some(value) => Ok(Some(value)),
+        None => Err(de::Error::custom(format!("{:?} is not {expected}", &*text))),
+    }
 }
 
+/// An integer, which may be written as `3.0` or `"3"`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Number<T>(pub Option<T>);
 
 impl<'de, T: std::str::FromStr> Deserialize<'de> for Number<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        parsed(deserializer, "a whole number in range", |text| text.strip_suffix(".0").unwrap_or(text).parse().ok())
-            .map(Self)
+        parse_scalar(deserializer, "a whole number in range", |text| {
+            text.strip_suffix(".0").unwrap_or(text).parse().ok()
+        })
+        .map(Self)
     }
 }
 
+/// A boolean, in any of YAML 1.1's spellings. Absent means false.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Flag(pub bool);
 
@@ -99,11 +108,13 @@ impl<'de> Deserialize<'de> for Flag {
             let is_one_of = |words: [&str; 3]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
             if is_one_of(["true", "yes", "on"]) {
                 Some(true)
+            } else if is_one_of(["false", "no", "off"]) {
+                Some(false)
             } else {
-                is_one_of(["false", "no", "off"]).then_some(false)
+                None
             }
         };
-        parsed(deserializer, "true or false", parse).map(|flag| Self(flag.unwrap_or(false)))
+        parse_scalar(deserializer, "true or false", parse).map(|flag| Self(flag.unwrap_or(false)))
     }
 }
 
@@ -112,7 +123,7 @@ pub(super) struct Time(pub Option<Timestamp>);
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        parsed(deserializer, "a time such as 2026-01-31T09:30:00Z", |text| text.parse().ok()).map(Self)
+        parse_scalar(deserializer, "a time such as 2026-01-31T09:30:00Z", |text| text.parse().ok()).map(Self)
     }
 }
 
@@ -138,12 +149,13 @@ impl<T> Default for Choice<T> {
 
 impl<'de, T: de::DeserializeOwned> Deserialize<'de> for Choice<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let name = Text::deserialize(deserializer)?.non_empty();
-        name.map(|name| T::deserialize(de::value::StrDeserializer::new(&name))).transpose().map(Self)
+        let Some(name) = Text::deserialize(deserializer)?.non_empty() else { return Ok(Self(None)) };
+        let variant = T::deserialize(de::value::StrDeserializer::new(&name))?;
+        Ok(Self(Some(variant)))
     }
 }
 
-/// A value for which null is as good as absent.
+/// A value that is its default when it is null, just as when it is absent.
 #[derive(Clone, Debug, Default)]
 pub(super) struct OrEmpty<T>(pub T);
 
@@ -169,11 +181,12 @@ impl List<Text> {
     }
 }
 
-/// A mapping that is read entry by entry.
+/// A collection that reads a mapping entry by entry, so that it can skip or parse a value according to its key.
 pub(super) trait Entries: Default {
     fn read<'de, A: MapAccess<'de>>(&mut self, key: Str, map: &mut A) -> Result<(), A::Error>;
 }
 
+/// Deserializes a mapping, or null, into some [`Entries`].
 #[derive(Clone, Debug, Default)]
 pub(super) struct Map<T>(pub T);
 
@@ -217,12 +230,14 @@ impl LabelMap {
     }
 }
 
+/// Quantities by resource name, such as `requests` or `allocatable`.
 pub(super) type Amounts = Map<ResourceList>;
 
 impl Entries for ResourceList {
     fn read<'de, A: MapAccess<'de>>(&mut self, key: Str, map: &mut A) -> Result<(), A::Error> {
-        let amount = map.next_value_seed(Amount(&key))?;
-        self.extend(amount.map(|amount| (key, amount)));
+        if let Some(amount) = map.next_value_seed(Amount(&key))? {
+            self.push((key, amount));
+        }
         Ok(())
     }
 }
@@ -240,7 +255,7 @@ impl<'de> DeserializeSeed<'de> for Amount<'_> {
     type Value = Option<i64>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Option<i64>, D::Error> {
-        let text = Text::deserialize(deserializer)?.non_empty();
-        text.map(|text| Resources::parse_amount(self.0, &text).map_err(de::Error::custom)).transpose()
+        let Some(text) = Text::deserialize(deserializer)?.non_empty() else { return Ok(None) };
+        Resources::parse_amount(self.0, &text).map(Some).map_err(de::Error::custom)
     }
 }

@@ -1,3 +1,5 @@
+//! Decodes PersistentVolumeClaims, PersistentVolumes, StorageClasses and the CSI objects.
+
 use super::common::{Meta, NodeSelectorWire, SelectorWire, converts, wire_structs};
 use super::scalars::{Bytes, Choice, Flag, List, Number, OrEmpty, Text};
 use super::volume_source::{DiskWire, InTreeSources};
@@ -8,7 +10,7 @@ use bellows_model::{
 };
 use std::sync::Arc;
 
-/// Where it is set, it outranks `storageClassName`.
+/// Where this annotation is set, it takes precedence over `storageClassName`.
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
 wire_structs! {
@@ -125,14 +127,15 @@ converts!(ClaimWire, |claim, _| {
 });
 
 converts!(VolumeWire, |volume, _| {
-    let (meta, spec) = (&volume.metadata, &volume.spec);
+    let meta = &volume.metadata;
+    let spec = &volume.spec;
     let sources = InTreeSources {
         ebs: &spec.aws_elastic_block_store,
         gce: &spec.gce_persistent_disk,
         azure: &spec.azure_disk,
         cinder: &spec.cinder,
     };
-    let (in_tree, in_tree_disk) = sources.disk().map(|(plugin, disk)| (plugin, disk.id)).unzip();
+    let migrated = sources.disk();
     let csi_disk =
         spec.csi.as_ref().map(|csi| DiskId { driver: csi.driver.0.clone(), handle: csi.volume_handle.0.clone() });
     Some(Object::Volume(PersistentVolume {
@@ -153,16 +156,16 @@ converts!(VolumeWire, |volume, _| {
             _ => VolumePhase::Pending,
         },
         deleting: meta.deletion_timestamp.0.is_some(),
-        disk: csi_disk.or(in_tree_disk),
-        in_tree,
+        in_tree: migrated.as_ref().map(|migrated| migrated.plugin),
+        disk: csi_disk.or(migrated.map(|migrated| migrated.disk.id)),
     }))
 });
 
 converts!(ClassWire, |class, _| {
-    let requirement = |it: &TopologyExpression| Requirement {
-        key: it.key.0.clone(),
+    let requirement = |expression: &TopologyExpression| Requirement {
+        key: expression.key.0.clone(),
         operator: Operator::In,
-        values: it.values.strings(),
+        values: expression.values.strings(),
     };
     let term = |term: &TopologyTerm| NodeSelectorTerm {
         labels: LabelSelector(term.match_label_expressions.iter().map(requirement).collect()),
@@ -174,17 +177,17 @@ converts!(ClassWire, |class, _| {
         name: class.metadata.name.0.clone(),
         provisioner: class.provisioner.0.clone(),
         waits_for_consumer: &*class.volume_binding_mode == "WaitForFirstConsumer",
-        allowed_topologies: (!terms.is_empty()).then_some(NodeSelector(terms)),
+        allowed_topologies: if terms.is_empty() { None } else { Some(NodeSelector(terms)) },
         is_default: is_set("storageclass.kubernetes.io/is-default-class"),
         disposable: is_set(keys::DISPOSABLE_DATA),
     }))
 });
 
 converts!(CsiNodeWire, |node, _| {
-    let driver = |it: &DriverEntry| NodeDriver {
-        name: it.name.0.clone(),
-        attach_limit: it.allocatable.count.0,
-        topology_keys: it.topology_keys.strings(),
+    let driver = |entry: &DriverEntry| NodeDriver {
+        name: entry.name.0.clone(),
+        attach_limit: entry.allocatable.count.0,
+        topology_keys: entry.topology_keys.strings(),
     };
     let migrated = node.metadata.annotation("storage.alpha.kubernetes.io/migrated-plugins");
     Some(Object::CsiNode(CsiNode {

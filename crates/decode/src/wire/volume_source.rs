@@ -21,22 +21,26 @@ pub(super) struct InTreeSources<'a> {
     pub cinder: &'a Option<DiskWire>,
 }
 
+/// An in-tree disk, identified as the CSI driver that it has been migrated to would identify it.
+pub(super) struct MigratedDisk {
+    pub plugin: &'static InTreePlugin,
+    pub disk: InlineDisk,
+}
+
 impl InTreeSources<'_> {
-    pub fn disk(&self) -> Option<(&'static InTreePlugin, InlineDisk)> {
+    pub fn disk(&self) -> Option<MigratedDisk> {
         let sources = [
             (self.ebs, &InTreePlugin::EBS),
             (self.gce, &InTreePlugin::GCE),
             (self.azure, &InTreePlugin::AZURE),
             (self.cinder, &InTreePlugin::CINDER),
         ];
-        let (disk, plugin) = sources.into_iter().find_map(|(disk, plugin)| Some((disk.as_ref()?, plugin)))?;
-        let (handle, sharing) = match *plugin {
-            // It may be spelt `aws://ZONE/vol-…`.
-            InTreePlugin::EBS => (disk.id.rsplit('/').next().unwrap_or_default(), DiskSharing::Exclusive),
-            InTreePlugin::GCE => (&*disk.id, disk.sharing()),
-            _ => (&*disk.id, DiskSharing::Unchecked),
-        };
-        Some((plugin, InlineDisk { id: DiskId { driver: plugin.driver.into(), handle: handle.into() }, sharing }))
+        for (source, plugin) in sources {
+            if let Some(source) = source {
+                return Some(MigratedDisk { plugin, disk: source.migrated(plugin) });
+            }
+        }
+        None
     }
 }
 
@@ -45,7 +49,22 @@ impl DiskWire {
         if self.read_only.0 { DiskSharing::ReadOnly } else { DiskSharing::Exclusive }
     }
 
-    /// An iSCSI or RBD disk, which no driver counts but two writers may not share.
+    fn migrated(&self, plugin: &InTreePlugin) -> InlineDisk {
+        let handle = match *plugin {
+            // It may be written as `aws://ZONE/vol-…`.
+            InTreePlugin::EBS => self.id.rsplit('/').next().unwrap_or_default(),
+            _ => &*self.id,
+        };
+        // These are the rules of the scheduler's VolumeRestrictions filter.
+        let sharing = match *plugin {
+            InTreePlugin::EBS => DiskSharing::Exclusive,
+            InTreePlugin::GCE => self.sharing(),
+            _ => DiskSharing::Unchecked,
+        };
+        InlineDisk { id: DiskId { driver: plugin.driver.into(), handle: handle.into() }, sharing }
+    }
+
+    /// An iSCSI or RBD disk. It counts against no attach limit, but two pods on a node may share it only read-only.
     pub fn unmigrated(&self, plugin: &str) -> InlineDisk {
         let handle = format!("{}/{}", &*self.pool, &*self.id).into();
         InlineDisk { id: DiskId { driver: plugin.into(), handle }, sharing: self.sharing() }

@@ -1,3 +1,5 @@
+//! Decodes controllers, PodDisruptionBudgets, and the small kinds that bear on pods.
+
 use super::common::{Meta, SelectorWire, converts, wire_structs};
 use super::pod::PodWire;
 use super::scalars::{Amounts, Entries, List, Map, Number, OrEmpty, Text};
@@ -46,7 +48,8 @@ struct Priorities(Option<String>);
 impl Entries for Priorities {
     fn read<'de, A: MapAccess<'de>>(&mut self, key: Str, map: &mut A) -> Result<(), A::Error> {
         if key != "priorities" {
-            return map.next_value::<IgnoredAny>().map(drop);
+            map.next_value::<IgnoredAny>()?;
+            return Ok(());
         }
         self.0 = Some(map.next_value::<Text>()?.to_string());
         Ok(())
@@ -59,8 +62,11 @@ converts!(NamespaceWire, |namespace, _| {
 
 converts!(ConfigMapWire, |config, _| {
     let key = config.metadata.key();
-    (key.name == keys::PRIORITY_CONFIG_MAP)
-        .then_some(Object::PriorityConfig(PriorityConfig { key, priorities: config.data.0.0 }))
+    if key.name != keys::PRIORITY_CONFIG_MAP {
+        return None;
+    }
+    let Map(Priorities(priorities)) = config.data;
+    Some(Object::PriorityConfig(PriorityConfig { key, priorities }))
 });
 
 converts!(LimitRangeWire, |range, _| {
@@ -75,7 +81,10 @@ converts!(LimitRangeWire, |range, _| {
 });
 
 converts!(ServiceWire, |service, _| {
-    matches!(&*service.spec.r#type, "LoadBalancer" | "NodePort").then(|| Object::LoadBalancer(service.metadata.key()))
+    match &*service.spec.r#type {
+        "LoadBalancer" | "NodePort" => Some(Object::LoadBalancer(service.metadata.key())),
+        _ => None,
+    }
 });
 
 converts!(RuntimeClassWire, |class, _| {
@@ -100,17 +109,25 @@ converts!(DaemonSetWire, |set, _| {
     })))
 });
 
-/// What the DaemonSet controller adds to every pod that it makes.
-fn controller_tolerations(host_network: bool) -> impl Iterator<Item = Toleration> {
-    let no_execute = ["not-ready", "unreachable"].map(|name| (name, Effect::NoExecute));
-    let no_schedule = ["unschedulable", "disk-pressure", "memory-pressure", "pid-pressure"].into_iter();
-    let no_schedule =
-        no_schedule.chain(host_network.then_some("network-unavailable")).map(|name| (name, Effect::NoSchedule));
-    no_execute.into_iter().chain(no_schedule).map(|(name, effect)| Toleration {
+/// The tolerations that the DaemonSet controller adds to every pod that it creates.
+fn controller_tolerations(host_network: bool) -> Vec<Toleration> {
+    let tolerate = |name: &str, effect: Effect| Toleration {
         key: Some(format!("node.kubernetes.io/{name}").into()),
         value: None,
         effect: Some(effect),
-    })
+    };
+    let mut tolerations = vec![
+        tolerate("not-ready", Effect::NoExecute),
+        tolerate("unreachable", Effect::NoExecute),
+        tolerate("unschedulable", Effect::NoSchedule),
+        tolerate("disk-pressure", Effect::NoSchedule),
+        tolerate("memory-pressure", Effect::NoSchedule),
+        tolerate("pid-pressure", Effect::NoSchedule),
+    ];
+    if host_network {
+        tolerations.push(tolerate("network-unavailable", Effect::NoSchedule));
+    }
+    tolerations
 }
 
 converts!(ControllerWire, |controller, kind| {
@@ -119,18 +136,19 @@ converts!(ControllerWire, |controller, kind| {
 
 converts!(BudgetWire, |budget, _| {
     let status = &budget.status;
-    let is_outdated =
-        status.observed_generation.0.zip(budget.metadata.generation.0).is_some_and(|(seen, now)| seen < now);
-    let desired = status.desired_healthy.0.unwrap_or(0);
-    let is_intact = desired > 0 && status.current_healthy.0.unwrap_or(0) >= desired;
+    // The Eviction API refuses every eviction until the status has caught up with the spec.
+    let is_outdated = match (status.observed_generation.0, budget.metadata.generation.0) {
+        (Some(observed), Some(current)) => observed < current,
+        _ => false,
+    };
+    let allowed = u32::try_from(status.disruptions_allowed.0.unwrap_or(0)).unwrap_or(0);
+    // Under the default policy, `IfHealthyBudget`, an unready pod may be evicted while enough others are healthy.
+    let desired_healthy = status.desired_healthy.0.unwrap_or(0);
+    let is_healthy = desired_healthy > 0 && status.current_healthy.0.unwrap_or(0) >= desired_healthy;
     Some(Object::Budget(PodDisruptionBudget {
         key: budget.metadata.key(),
         selector: budget.spec.selector.as_ref().map(SelectorWire::selector),
-        disruptions_allowed: if is_outdated {
-            0
-        } else {
-            status.disruptions_allowed.0.unwrap_or(0).max(0).unsigned_abs()
-        },
-        waives_unhealthy: is_intact || &*budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        disruptions_allowed: if is_outdated { 0 } else { allowed },
+        waives_unhealthy: is_healthy || &*budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
     }))
 });
