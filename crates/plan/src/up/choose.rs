@@ -1,6 +1,9 @@
 //! Runs the packing strategies and keeps the best packing.
+//!
+//! The better score wins, with two exceptions for a cutting-stock packing that has standing. The greedy strategy is not
+//! run where a lower bound shows that it could not be far cheaper. And in a burst it has to be far cheaper to win.
 
-use super::cutting_stock;
+use super::cutting_stock::{self, Proposal, Standing};
 use super::greedy;
 use super::packing::Packing;
 use super::state::{PackingCheckpoint, PackingState};
@@ -16,24 +19,35 @@ pub(super) fn choose_packing(state: &mut PackingState) {
     let useful_groups = useful_groups(state);
 
     let proposal = cutting_stock::pack(state, &start);
-    if proposal.as_ref().is_some_and(|proposal| proposal.is_trusted) {
+    if proposal.as_ref().is_some_and(|proposal| proposal.standing != Standing::Ordinary && !proposal.may_be_far_worse())
+    {
         return;
     }
 
     let work_before = state.sim().work();
-    let greedy = greedy::pack(state, &start, None);
+    let mut best = BestPacking { packing: greedy::pack(state, &start, None), is_in_state: true };
     let work = state.sim().work() - work_before + state.placement_count() as u64 * TUNING.checks_per_placement;
 
-    // Choosing node by node can end badly, as with a large node for the last few pods. So the greedy strategy runs again
-    // with each group forced in turn, for as many groups as the budget allows.
-    let affordable_runs = if useful_groups.len() > 1 { TUNING.search_budget / work.max(1) } else { 0 };
-    let mut best = BestPacking { packing: greedy, is_in_state: true };
-    for group in useful_groups.into_iter().take(affordable_runs as usize) {
-        best.is_in_state = false;
-        best.consider(greedy::pack(state, &start, Some(group)));
+    // A proposal that the greedy packing beats by a wide margin loses its standing.
+    let standing = match &proposal {
+        Some(proposal) if !proposal.is_far_worse_than(&best.packing) => proposal.standing,
+        _ => Standing::Ordinary,
+    };
+    // Choosing node by node can end badly, as with a large node for the last few pods. So the greedy strategy runs
+    // again with each group forced in turn, for as many groups as the budget allows.
+    if standing == Standing::Ordinary && useful_groups.len() > 1 {
+        let affordable_runs = TUNING.search_budget / work.max(1);
+        for group in useful_groups.into_iter().take(affordable_runs as usize) {
+            best.is_in_state = false;
+            best.consider(greedy::pack(state, &start, Some(group)));
+        }
     }
-    if let Some(proposal) = proposal {
-        best.consider(proposal.packing);
+    if let Some(Proposal { packing, .. }) = proposal {
+        if standing == Standing::Burst {
+            best = BestPacking { packing, is_in_state: false };
+        } else {
+            best.consider(packing);
+        }
     }
     best.set_up(state, &start);
 }

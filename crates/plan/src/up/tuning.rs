@@ -11,15 +11,21 @@ pub(super) struct PackingTuning {
     /// The most rounds of planning nodes and then validating spread constraints. A node in a new domain can put placed
     /// pods in violation, and those need more nodes, so without a limit this might not end.
     pub max_greedy_rounds: usize,
-    /// From this many nodes, the cutting-stock packing need not beat the greedy one. It loses only by rounding up to
-    /// whole nodes, which is a small part of so large a scale-up.
+    /// From this many nodes, a cutting-stock packing is near enough to the best that other packings are not worth the
+    /// time. It loses mainly by rounding up to whole nodes, which is a small part of so large a scale-up.
     pub large_scale_up_nodes: usize,
+    /// No packing is used that costs more than this multiple of the greedy one. It is well above
+    /// `average_pod_tolerance`, so that a burst may cost somewhat more on paper, and it is judged, not measured.
+    pub wide_margin: f64,
     /// The part of its proposed placements that the filters must accept for the cutting-stock model, which sees only
     /// sizes, to count as a good model of the pods.
     pub min_confirmed_fraction: f64,
     /// From this many pods, demand in a live cluster is a burst. With fewer, a node gets too few pods for their sum to
     /// resemble the average pod. The live `burst` benchmark, with 3,000 pods, is the only measurement behind this.
     pub burst_pods: usize,
+    /// Pods are treated as part of a burst only if they fill this many nodes of a template. The last node may be nearly
+    /// empty, and at this count that costs no more than `average_pod_tolerance` allows.
+    pub burst_nodes: f64,
     /// In a burst, templates that hold the average pod at up to this multiple of the lowest cost stay in the search,
     /// for the pods that pack badly on the cheapest.
     pub average_pod_tolerance: f64,
@@ -47,8 +53,10 @@ pub(super) const TUNING: PackingTuning = PackingTuning {
     checks_per_placement: 4,
     max_greedy_rounds: 8,
     large_scale_up_nodes: 200,
+    wide_margin: 1.25,
     min_confirmed_fraction: 0.8,
     burst_pods: 200,
+    burst_nodes: 10.0,
     average_pod_tolerance: 1.1,
     max_searches: 4,
     max_item_types: 160,

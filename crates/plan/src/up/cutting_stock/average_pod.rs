@@ -11,42 +11,69 @@ use crate::up::state::PackingState;
 use crate::up::tuning::TUNING;
 use bellows_model::{PodShape, Resources};
 
-/// By template: the cost of holding a unit of the pods that it is for, with their requests pooled.
-pub(super) struct AveragePodCosts(Vec<f64>);
+/// In a burst, leaves each batch only the templates that are about the cheapest for the average pod. Returns whether
+/// any batch was treated so.
+///
+/// Only the pods in `batches` count, which are those that need a new node and can get one.
+pub(super) fn narrow_for_burst(state: &PackingState, template_costs: &[f64], batches: &mut [PodBatch]) -> bool {
+    let pods: usize = batches.iter().map(|batch| batch.pods.len()).sum();
+    if !state.context().mode.expect_scheduler_to_repack || pods < TUNING.burst_pods {
+        return false;
+    }
+    let unit_costs = unit_costs(state, template_costs, batches);
+    let cheapest: Vec<Vec<TemplateId>> = batches.iter().map(|batch| cheapest_templates(batch, &unit_costs)).collect();
 
-impl AveragePodCosts {
-    pub fn new(state: &PackingState, template_costs: &[f64]) -> Self {
-        let context = state.context();
-        let mut by_template = vec![PooledRequests::default(); template_costs.len()];
-        let mut all = PooledRequests::default();
-        for pod_group in state.problem().pod_groups.iter().filter(|pod_group| pod_group.fits_some_template()) {
-            all.add(&pod_group.shape.requests, pod_group.pods.len());
-            for template in context.template_ids() {
-                // A small template is judged on the large pods too. If it took only those that fit it, it would leave
-                // the other templates a worse mixture.
-                if pod_group.fits_template[template]
-                    || is_only_too_large(&pod_group.shape, &context.template_nodes[template])
-                {
-                    by_template[template].add(&pod_group.shape.requests, pod_group.pods.len());
-                }
+    // A cost for each unit holds only where nodes get filled. A few pods that are pending beside a burst, and cannot
+    // share its nodes, must not be forced onto a large node that they would leave nearly empty.
+    let mut demand = vec![PooledRequests::default(); template_costs.len()];
+    for (batch, templates) in batches.iter().zip(&cheapest) {
+        for &template in templates {
+            demand[template].add(&state.pod_group(batch.pod_group).shape.requests, batch.pods.len());
+        }
+    }
+    let fills_many_nodes = |&template: &TemplateId| {
+        demand[template].nodes_needed(&state.context().template_nodes[template].free) >= TUNING.burst_nodes
+    };
+
+    let mut narrowed_any = false;
+    for (batch, templates) in batches.iter_mut().zip(cheapest) {
+        if templates.iter().any(fills_many_nodes) {
+            batch.needs.templates = templates;
+            narrowed_any = true;
+        }
+    }
+    narrowed_any
+}
+
+/// By template: the cost of holding a unit of the pods that it is for, with their requests pooled.
+fn unit_costs(state: &PackingState, template_costs: &[f64], batches: &[PodBatch]) -> Vec<f64> {
+    let context = state.context();
+    let mut by_template = vec![PooledRequests::default(); template_costs.len()];
+    let mut all = PooledRequests::default();
+    for batch in batches {
+        let pod_group = state.pod_group(batch.pod_group);
+        let shape = &pod_group.shape;
+        all.add(&shape.requests, batch.pods.len());
+        for template in context.template_ids() {
+            // A small template is judged on the large pods too. If it took only those that fit it, it would leave the
+            // other templates a worse mixture.
+            if pod_group.fits_template[template] || is_only_too_large(shape, &context.template_nodes[template]) {
+                by_template[template].add(&shape.requests, batch.pods.len());
             }
         }
-        let unit_cost = |template: TemplateId| {
-            let pooled = &by_template[template];
-            let cost = template_costs[template] * pooled.nodes_needed(&context.template_nodes[template].free);
-            cost / pooled.part_of(&all).max(f64::MIN_POSITIVE)
-        };
-        Self(context.template_ids().map(unit_cost).collect())
     }
+    let unit_cost = |template: TemplateId| {
+        let pooled = &by_template[template];
+        let cost = template_costs[template] * pooled.nodes_needed(&context.template_nodes[template].free);
+        cost / pooled.part_of(&all).max(f64::MIN_POSITIVE)
+    };
+    context.template_ids().map(unit_cost).collect()
+}
 
-    /// Leaves each batch only those of its templates that are about the cheapest.
-    pub fn narrow(&self, batches: &mut [PodBatch]) {
-        for batch in batches {
-            let templates = &mut batch.needs.templates;
-            let lowest = templates.iter().map(|&template| self.0[template]).fold(f64::INFINITY, f64::min);
-            templates.retain(|&template| self.0[template] <= lowest * TUNING.average_pod_tolerance);
-        }
-    }
+fn cheapest_templates(batch: &PodBatch, unit_costs: &[f64]) -> Vec<TemplateId> {
+    let templates = batch.needs.templates.iter().copied();
+    let lowest = templates.clone().map(|template| unit_costs[template]).fold(f64::INFINITY, f64::min);
+    templates.filter(|&template| unit_costs[template] <= lowest * TUNING.average_pod_tolerance).collect()
 }
 
 /// The sum of some pods' requests, as if pods could be cut up.

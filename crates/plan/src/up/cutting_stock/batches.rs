@@ -87,7 +87,7 @@ fn needs(sim: &Simulation, pod: PodId, templates: Vec<TemplateId>) -> Needs {
     }
 }
 
-fn is_one_per_node(sim: &Simulation, pod: PodId) -> bool {
+pub(super) fn is_one_per_node(sim: &Simulation, pod: PodId) -> bool {
     !sim.pod(pod).shape.host_ports.is_empty() || sim.has_self_anti_affinity(pod)
 }
 

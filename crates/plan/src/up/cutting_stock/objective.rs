@@ -51,10 +51,13 @@ impl Objective {
             let lowest = templates.iter().copied().map(cost).fold(f64::INFINITY, f64::min);
             templates.retain(|&template| cost(template) <= lowest);
         }
-        if self.measure == Measure::Price {
-            templates.retain(|&template| context.group_of_template(template).spec.price_per_hour.is_some());
-        }
+        templates.retain(|&template| self.knows_cost(context, template));
         templates
+    }
+
+    pub fn knows_cost(self, context: &PlanningContext, template: TemplateId) -> bool {
+        let group = context.group_of_template(template);
+        !group.has_unknown_capacity() && (self.measure != Measure::Price || group.spec.price_per_hour.is_some())
     }
 
     /// By template, the cost of one node. All are above zero.
