@@ -1,12 +1,19 @@
 //! Scales up the node groups that are below their minimum size, for `--enforce-node-group-min-size`.
 
 use super::state::PackingState;
+use super::upcoming::emptiest_zone;
 
+/// Each node goes to the zone in which its group has the fewest, among those that are not backed off.
 pub(super) fn enforce_min_sizes(state: &mut PackingState) {
-    for template in state.context().template_ids() {
-        let group = state.context().template_nodes[template].group;
+    for group in 0..state.context().groups.len() {
         let min_size = state.context().groups[group].spec.min_size;
-        while state.limits().group_size(group) < min_size && state.may_plan(template) {
+        if state.limits().group_size(group) >= min_size {
+            continue;
+        }
+        let mut templates = state.context().templates_of(group);
+        while state.limits().group_size(group) < min_size {
+            templates.retain(|&template| state.may_plan(template));
+            let Some(template) = emptiest_zone(state, &templates) else { break };
             state.plan_node(template, state.context().zone_certainty(template));
         }
     }

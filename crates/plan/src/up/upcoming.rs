@@ -41,7 +41,7 @@ fn add_upcoming_nodes_of(state: &mut PackingState, group: GroupId) {
 }
 
 /// Clouds launch into the zone in which the group has the fewest instances.
-fn emptiest_zone(state: &PackingState, templates: &[TemplateId]) -> Option<TemplateId> {
+pub(super) fn emptiest_zone(state: &PackingState, templates: &[TemplateId]) -> Option<TemplateId> {
     templates.iter().copied().min_by_key(|&template| state.limits().nodes_in_zone(template))
 }
 
