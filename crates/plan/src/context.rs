@@ -9,7 +9,7 @@ use crate::lifecycle::{GroupInstances, InstanceJoin, Membership, NodeFacts, Node
 use crate::up::FutureNodes;
 use crate::{Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, per_node_keys};
-use bellows_model::{CsiNode, InstanceState, Node, ObjectKey, Snapshot, Str, Taint, Timestamp, Warning, keys};
+use bellows_model::{CsiNode, InstanceState, Launch, Node, ObjectKey, Snapshot, Str, Taint, Timestamp, Warning, keys};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -65,6 +65,8 @@ pub(crate) struct PlanningContext {
     pub node_ids: FxHashMap<Str, NodeId>,
     /// The upcoming and planned nodes that scale-up has added to the simulation.
     pub future_nodes: FutureNodes,
+    /// The launches that are on record, oldest first.
+    pub launches: Vec<Launch>,
     /// Every instance and Node.
     pub node_states: Vec<NodeState>,
     /// The first by name, if there are several.
@@ -151,6 +153,7 @@ impl PlanningContext {
             now: input.now,
             mode,
             seed: input.seed,
+            launches: input.fleet.launches.clone(),
             future_nodes: FutureNodes::default(),
             groups,
             template_nodes,

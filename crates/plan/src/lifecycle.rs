@@ -100,12 +100,6 @@ pub(crate) struct GroupInstances {
 }
 
 impl GroupInstances {
-    /// The zones of the upcoming nodes that the cloud has already placed.
-    pub fn upcoming_zones(&self) -> Vec<Str> {
-        let launched = self.unregistered.iter().filter(|state| state.phase == NodePhase::Launched);
-        launched.filter_map(|state| state.instance.as_ref()?.zone.clone()).collect()
-    }
-
     fn count(&self, phase: NodePhase) -> u32 {
         self.unregistered.iter().filter(|state| state.phase == phase).map(|state| state.count).sum()
     }

@@ -23,8 +23,6 @@ pub(crate) struct Group {
     pub unready: usize,
     /// How many nodes are in the phases `Requested` and `Launched`, within the target size.
     pub upcoming: u32,
-    /// The zones of the upcoming nodes that the cloud has already placed.
-    pub upcoming_zones: Vec<Str>,
     /// Launches that timed out and that the cloud cannot cancel, so it may fulfil them yet.
     pub uncancellable_unfulfilled: u32,
     /// Set after its launches have failed, until one succeeds: how many nodes it may add, which is one or none.
@@ -56,7 +54,6 @@ impl Group {
             members: instances.members.clone(),
             unready: 0,
             upcoming: instances.upcoming,
-            upcoming_zones: instances.upcoming_zones(),
             uncancellable_unfulfilled: if spec.keeps_requests { timed_out } else { 0 },
             probe_allowance: None,
             resolved,

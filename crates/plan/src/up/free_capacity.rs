@@ -7,8 +7,8 @@ use super::state::{PackingCheckpoint, PackingState};
 use super::tuning::TUNING;
 use super::upcoming::add_upcoming_nodes;
 use bellows_fit::{NodeId, PodId};
-use bellows_model::{ObjectKey, PodRole, Str};
-use rustc_hash::FxHashMap;
+use bellows_model::{LaunchId, ObjectKey, PodRole, Str};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A nomination whose pod is part of this packing.
 struct NominatedPod<'n> {
@@ -83,10 +83,14 @@ fn nominated_pods<'n>(state: &PackingState, nominations: &'n [Nomination]) -> Ve
 
 /// A node for each nominated pod that is still unplaced. The order is the previous plan's, since a spread pod may fit
 /// only at its turn.
+///
+/// Pods go back to their own launch. Failing that, they take any vacant node of the same group.
 fn remaining_placements(state: &mut PackingState, nominated: &[NominatedPod]) -> Vec<PodPlacement> {
-    let mut vacant = vacant_nodes(state);
+    let on_own_launch = nodes_of_own_launches(state, nominated);
+    let mut vacant = vacant_nodes(state, &on_own_launch.values().copied().collect());
     // Pods that shared a new node share one again. `None` records that no node was found for them.
-    let mut chosen: FxHashMap<&NewNodeRef, Option<NodeId>> = FxHashMap::default();
+    let mut chosen: FxHashMap<&NewNodeRef, Option<NodeId>> =
+        on_own_launch.into_iter().map(|(new_node, node)| (new_node, Some(node))).collect();
     let mut placements = Vec::new();
     for &NominatedPod { pod, nomination } in nominated {
         if state.sim().node_of(pod).is_some() {
@@ -106,6 +110,27 @@ fn remaining_placements(state: &mut PackingState, nominated: &[NominatedPod]) ->
     placements
 }
 
+/// For the previous plan's new nodes, the upcoming nodes that their launches have become. A launch is passed over if it
+/// has registered, is unknown, or is in a zone that does not suit its pods.
+fn nodes_of_own_launches<'n>(
+    state: &mut PackingState,
+    nominated: &[NominatedPod<'n>],
+) -> FxHashMap<&'n NewNodeRef, NodeId> {
+    let upcoming = state.context().future_nodes.upcoming.iter();
+    let mut unclaimed: FxHashMap<LaunchId, NodeId> =
+        upcoming.filter_map(|node| Some((node.launch?, node.id))).collect();
+    let mut nodes = FxHashMap::default();
+    for &NominatedPod { pod, nomination } in nominated {
+        let Place::New(new_node) = &nomination.place else { continue };
+        let Some(node) = nomination.launch.and_then(|launch| unclaimed.remove(&launch)) else { continue };
+        let pod_group = state.pod_group(state.problem().pod_group_id(pod));
+        if state.may_use_node(pod_group, node) && state.context_mut().sim.run_node_filters(pod, node).is_ok() {
+            nodes.insert(new_node, node);
+        }
+    }
+    nodes
+}
+
 fn take_first_fitting(state: &mut PackingState, nodes: &mut Vec<NodeId>, pod: PodId) -> Option<NodeId> {
     let sim = &mut state.context_mut().sim;
     let position = nodes.iter().position(|&node| sim.run_node_filters(pod, node).is_ok())?;
@@ -113,10 +138,10 @@ fn take_first_fitting(state: &mut PackingState, nodes: &mut Vec<NodeId>, pod: Po
 }
 
 /// By the name of their group, the upcoming and newly registered nodes that have no workload pod yet.
-fn vacant_nodes(state: &PackingState) -> FxHashMap<Str, Vec<NodeId>> {
+fn vacant_nodes(state: &PackingState, claimed: &FxHashSet<NodeId>) -> FxHashMap<Str, Vec<NodeId>> {
     let context = state.context();
     let mut vacant: FxHashMap<Str, Vec<NodeId>> = FxHashMap::default();
-    for &node in state.targets() {
+    for &node in state.targets().iter().filter(|node| !claimed.contains(node)) {
         if !context.is_recent_node(node) || context.sim.pods_on(node).any(|pod| pod.shape.role == PodRole::Workload) {
             continue;
         }

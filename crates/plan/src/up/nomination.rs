@@ -94,7 +94,7 @@ pub(super) fn nominate(context: &PlanningContext, pods: &[PodId]) -> Vec<Nominat
                 Nomination { pod: key, place: Place::Existing(existing.node.name.clone()), launch: None }
             }
             SimNode::Upcoming(node) | SimNode::Planned(node) => {
-                Nomination { pod: key, place: Place::New(new_nodes.get(&node.id)?.clone()), launch: None }
+                Nomination { pod: key, place: Place::New(new_nodes.get(&node.id)?.clone()), launch: node.launch }
             }
         })
     };

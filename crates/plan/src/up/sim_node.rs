@@ -4,6 +4,7 @@ use super::ids::TemplateId;
 use crate::context::{ExistingNode, PlanningContext};
 use crate::groups::{Group, GroupId};
 use bellows_fit::{Checkpoint, NodeId, PodId};
+use bellows_model::LaunchId;
 
 /// What a node of the simulation stands for.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +23,8 @@ pub(crate) struct FutureNode {
     pub id: NodeId,
     pub template: TemplateId,
     pub zone: ZoneCertainty,
+    /// The launch that will become this node. `None` for a planned node, and where no launch is on record.
+    pub launch: Option<LaunchId>,
 }
 
 /// Whether a future node will really be in the zone of its template.

@@ -13,6 +13,7 @@ use super::sim_node::{ContextCheckpoint, FutureNode, SimNode, ZoneCertainty, fin
 use crate::context::{ExistingNode, PlanningContext};
 use crate::placement::{OnFailure, Rejection, place_on_first_fit, place_pods, placement_order};
 use bellows_fit::{NodeId, PodId, Simulation};
+use bellows_model::LaunchId;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
@@ -147,8 +148,8 @@ impl<'a> PackingState<'a> {
         self.first_domain_generation != self.context.sim.domain_generation()
     }
 
-    pub fn add_upcoming_node(&mut self, template: TemplateId, zone: ZoneCertainty) {
-        let node = self.add_node(template, zone);
+    pub fn add_upcoming_node(&mut self, template: TemplateId, zone: ZoneCertainty, launch: Option<LaunchId>) {
+        let node = FutureNode { launch, ..self.add_node(template, zone) };
         self.limits.count_upcoming(template);
         self.context.future_nodes.upcoming.push(node);
     }
@@ -164,7 +165,7 @@ impl<'a> PackingState<'a> {
     fn add_node(&mut self, template: TemplateId, zone: ZoneCertainty) -> FutureNode {
         let id = self.context.build_node(template);
         self.targets.push(id);
-        FutureNode { id, template, zone }
+        FutureNode { id, template, zone, launch: None }
     }
 
     /// Whether a scale-up's own rules let these pods use the node. The scheduler's filters are a separate matter.
