@@ -2,7 +2,7 @@
 
 use crate::objects::*;
 use crate::{decide, world};
-use bellows_model::{NodeGroup, Plan, UnremovableReason, UnschedulableReason};
+use bellows_model::{LimitReached, NodeGroup, Plan, UnremovableReason, UnschedulableReason};
 use bellows_plan::{BalanceOptions, Expander, Options};
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ fn expanding(expanders: &[Expander]) -> Options {
 }
 
 #[test]
-fn each_expander_has_its_own_favourite() {
+fn each_expander_prefers_a_different_group() {
     let groups = [priced("exact", 3, 0.5), priced("cheap", 4, 0.1), priced("huge", 16, 0.9)];
     let pods = pods("web", 4, 3);
     assert_eq!(bought(&plan(&pods, &groups, expanding(&[Expander::LeastWaste]))), [("exact", 4)]);
@@ -31,15 +31,15 @@ fn each_expander_has_its_own_favourite() {
     assert_eq!(bought(&plan(&pods, &groups, expanding(&[Expander::LeastNodes]))), [("huge", 1)]);
     assert_eq!(bought(&plan(&pods, &groups, expanding(&[Expander::Random]))).len(), 1);
 
-    let groups = [NodeGroup { max_size: 1, ..group("exact", 3) }, group("roomy", 4)];
-    assert_eq!(bought(&plan(&pods, &groups, expanding(&[Expander::MostPods]))), [("roomy", 4)]);
+    let groups = [NodeGroup { max_size: 1, ..group("exact", 3) }, group("larger", 4)];
+    assert_eq!(bought(&plan(&pods, &groups, expanding(&[Expander::MostPods]))), [("larger", 4)]);
 }
 
 #[test]
 fn priority_comes_first_and_the_next_expander_breaks_its_ties() {
     let groups = [
         priced("plain", 4, 0.1),
-        priced("spot-dear", 4, 0.3),
+        priced("spot-costly", 4, 0.3),
         NodeGroup { max_size: 2, ..priced("spot-cheap", 4, 0.2) },
     ];
     let with = |priorities: &str| {
@@ -47,7 +47,7 @@ fn priority_comes_first_and_the_next_expander_breaks_its_ties() {
         let config = json!({"kind": "ConfigMap", "metadata": metadata, "data": {"priorities": priorities}});
         plan(&[pods("web", 3, 3), vec![config]].concat(), &groups, expanding(&[Expander::Priority, Expander::Price]))
     };
-    assert_eq!(bought(&with("10: ['.*']\n50: [spot]")), [("spot-cheap", 2), ("spot-dear", 1)]);
+    assert_eq!(bought(&with("10: ['.*']\n50: [spot]")), [("spot-cheap", 2), ("spot-costly", 1)]);
     let broken = with("50: ['(']");
     assert_eq!(bought(&broken), [("plain", 3)]);
     assert!(broken.warnings[0].contains("invalid pattern"));
@@ -73,58 +73,101 @@ fn balancing_fills_the_smallest_similar_group_first() {
 }
 
 #[test]
-fn cluster_limits_count_unmanaged_nodes_and_those_on_their_way() {
+fn cluster_limits_count_unmanaged_nodes_and_upcoming_ones() {
     let objects = [pods("web", 5, 4), vec![node("unmanaged", 1, OLD)]].concat();
     let groups = [NodeGroup { target_size: 1, ..group("web", 4) }];
-    for options in [
-        Options { max_nodes_total: Some(4), ..Options::default() },
-        Options { cores_total: 0..=16, ..Options::default() },
-        Options { memory_total: 0..=64 << 30, ..Options::default() },
+    for (options, limit) in [
+        (Options { max_nodes_total: Some(4), ..Options::default() }, LimitReached::MaxNodes(4)),
+        (Options { cores_total: 0..=16, ..Options::default() }, LimitReached::MaxCores),
+        (Options { memory_total: 0..=64 << 30, ..Options::default() }, LimitReached::MaxMemory),
     ] {
         let plan = plan(&objects, &groups, options);
         assert_eq!((bought(&plan), refusals(&plan)), (vec![("web", 2)], vec![UnschedulableReason::ClusterLimit; 2]));
+        assert_eq!(plan.limits_reached, [limit].into());
     }
 }
 
 #[test]
-fn the_cluster_does_not_shrink_below_its_minimum_cores() {
-    let (nodes, groups) = ([node("a", 4, OLD), node("b", 4, OLD)], [with_members(group("web", 4), &["a", "b"])]);
+fn a_limit_is_reported_only_if_it_keeps_a_pod_pending() {
+    let objects = [pods("web", 2, 4), pods("fits-no-group", 1, 64)].concat();
+    let plan = plan(&objects, &[group("web", 4)], Options { max_nodes_total: Some(2), ..Options::default() });
+    assert_eq!(bought(&plan), [("web", 2)]);
+    assert_eq!(plan.limits_reached, [].into());
+}
+
+#[test]
+fn nodes_for_a_minimum_size_even_out_the_zones() {
+    let zones_of_new_nodes = |objects: &[Value], group: NodeGroup| {
+        let plan = plan(objects, &[group], Options { enforce_min_size: true, ..Options::default() });
+        let nodes = plan.scale_up.iter().flat_map(|entry| &entry.nodes);
+        let mut zones: Vec<String> = nodes.map(|node| node.zone.as_deref().unwrap().to_owned()).collect();
+        zones.sort();
+        zones
+    };
+    let wide = NodeGroup { min_size: 6, zone_is_choosable: true, ..in_zones("wide", &["zone-a", "b", "c"]) };
+    assert_eq!(zones_of_new_nodes(&[], wide.clone()), ["b", "b", "c", "c", "zone-a", "zone-a"]);
+
+    let members = [node("first", 4, OLD), node("second", 4, OLD)];
+    assert_eq!(zones_of_new_nodes(&members, with_members(wide.clone(), &["first", "second"])), ["b", "b", "c", "c"]);
+
+    let backed_off = NodeGroup { closed_zones: [("zone-a".into(), "no capacity".into())].into(), ..wide.clone() };
+    assert_eq!(zones_of_new_nodes(&[], backed_off), ["b", "b", "b", "c", "c", "c"]);
+
+    assert_eq!(bought(&plan(&[], &[wide], Options::default())), []);
+}
+
+#[test]
+fn nodes_for_a_minimum_size_include_those_for_pods_and_respect_cluster_limits() {
+    let groups = [NodeGroup { min_size: 3, ..group("web", 4) }];
+    let enforcing = Options { enforce_min_size: true, ..Options::default() };
+    assert_eq!(bought(&plan(&pods("web", 2, 4), &groups, enforcing.clone())), [("web", 3)]);
+    assert_eq!(bought(&plan(&[], &groups, Options { max_nodes_total: Some(2), ..enforcing })), [("web", 2)]);
+}
+
+#[test]
+fn the_cluster_does_not_scale_down_below_its_minimum_cores() {
+    let nodes = [node("a", 4, OLD), node("b", 4, OLD)];
+    let groups = [with_members(group("web", 4), &["a", "b"])];
     let plan = plan(&nodes, &groups, Options { cores_total: 3..=100, ..Options::default() });
     assert_eq!((plan.scale_down.len(), plan.kept[0].code), (1, UnremovableReason::ClusterLimit));
 }
 
 #[test]
-fn of_two_nodes_with_like_loads_the_one_with_fewer_pods_goes() {
+fn of_two_nodes_with_similar_loads_the_one_with_fewer_pods_goes() {
     let mut objects = vec![node("crowded", 10, OLD), node("sparse", 10, OLD)];
-    for (home, count, cores) in [("crowded", 3, 1), ("sparse", 1, 4)] {
-        objects.push(json!({"kind": "ReplicaSet", "metadata": {"name": home}}));
-        objects.extend(pods(home, count, cores).into_iter().map(|mut pod| {
-            pod["spec"]["nodeName"] = home.into();
+    for (node_name, count, cores) in [("crowded", 3, 1), ("sparse", 1, 4)] {
+        objects.push(json!({"kind": "ReplicaSet", "metadata": {"name": node_name}}));
+        objects.extend(pods(node_name, count, cores).into_iter().map(|mut pod| {
+            pod["spec"]["nodeName"] = node_name.into();
             pod
         }));
     }
     let plan = plan(&objects, &[with_members(group("web", 10), &["crowded", "sparse"])], Options::default());
-    assert_eq!(plan.scale_down.iter().map(|it| &*it.node).collect::<Vec<_>>(), ["sparse"]);
+    assert_eq!(plan.scale_down.iter().map(|entry| &*entry.node).collect::<Vec<_>>(), ["sparse"]);
 }
 
 #[test]
-fn a_stateful_sets_new_claims_go_round_the_zones() {
+fn a_stateful_sets_new_claims_rotate_over_the_zones() {
     let mut groups = ["a", "b", "c"].map(|name| in_zones(name, &[&format!("zone-{name}")]));
-    groups.iter_mut().for_each(|group| group.template.csi_drivers = ebs(1));
+    for group in &mut groups {
+        group.template.csi_drivers = ebs(1);
+    }
     let plan = plan(&stateful(6, EBS, "WaitForFirstConsumer"), &groups, Options::default());
     assert_eq!(bought(&plan), [("a", 2), ("b", 2), ("c", 2)]);
 }
 
 #[test]
 fn a_group_whose_cloud_picks_the_zone_is_tried_one_node_at_a_time() {
-    let mut tied = pods("web", 3, 4);
-    tied.iter_mut().for_each(|pod| pod["spec"]["nodeSelector"] = json!({"topology.kubernetes.io/zone": "zone-b"}));
+    let mut zonal = pods("web", 3, 4);
+    for pod in &mut zonal {
+        pod["spec"]["nodeSelector"] = json!({"topology.kubernetes.io/zone": "zone-b"});
+    }
     let wide = in_zones("wide", &["zone-a", "zone-b"]);
-    let first = plan(&tied, std::slice::from_ref(&wide), Options::default());
+    let first = plan(&zonal, std::slice::from_ref(&wide), Options::default());
     assert_eq!(bought(&first), [("wide", 1)]);
     assert!(first.warnings[0].contains("one node is tried at a time"));
-    assert_eq!(bought(&plan(&tied, &[NodeGroup { target_size: 1, ..wide.clone() }], Options::default())), []);
-    assert_eq!(bought(&plan(&tied, &[wide, in_zones("sure", &["zone-b"])], Options::default())), [("sure", 3)]);
+    assert_eq!(bought(&plan(&zonal, &[NodeGroup { target_size: 1, ..wide.clone() }], Options::default())), []);
+    assert_eq!(bought(&plan(&zonal, &[wide, in_zones("sure", &["zone-b"])], Options::default())), [("sure", 3)]);
 }
 
 #[test]
@@ -133,6 +176,9 @@ fn immediate_claims_get_one_first_node_with_their_driver() {
     storage.template.csi_drivers = ebs(1);
     let objects = stateful(3, EBS, "Immediate");
     assert_eq!(bought(&plan(&objects, std::slice::from_ref(&storage), Options::default())), [("storage", 1)]);
-    let on_its_way = plan(&objects, &[NodeGroup { target_size: 1, ..storage }], Options::default());
-    assert_eq!((bought(&on_its_way), refusals(&on_its_way)), (vec![], vec![UnschedulableReason::ClaimUnbound; 3]));
+    let with_upcoming_node = plan(&objects, &[NodeGroup { target_size: 1, ..storage }], Options::default());
+    assert_eq!(
+        (bought(&with_upcoming_node), refusals(&with_upcoming_node)),
+        (vec![], vec![UnschedulableReason::ClaimUnbound; 3])
+    );
 }

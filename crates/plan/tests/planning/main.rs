@@ -4,8 +4,9 @@
 mod choices;
 mod field;
 mod history;
-mod mixes;
+mod nominations;
 mod objects;
+mod packing;
 mod properties;
 mod replacement;
 mod rounds;
