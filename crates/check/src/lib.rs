@@ -4,11 +4,14 @@
 //! everything for every question, so that it is easy to see that it is right.
 
 mod cluster;
+mod cost;
 mod filters;
-mod growth;
 pub mod random;
 mod scale_down;
+mod scale_up;
 mod storage;
+
+pub use cost::check_cost;
 
 use bellows_model::{NodeGroup, ObjectKey, Plan, Snapshot};
 use cluster::Cluster;
@@ -27,7 +30,7 @@ pub struct Case<'a> {
 /// The first rule that the plan breaks.
 pub fn check(case: &Case) -> Result<(), String> {
     let mut cluster = Cluster::new(case.snapshot);
-    growth::check(case, &mut cluster)?;
+    scale_up::check(case, &mut cluster)?;
     scale_down::check(case, &mut cluster)
 }
 

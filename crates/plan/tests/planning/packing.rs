@@ -2,7 +2,8 @@
 
 use crate::objects::*;
 use crate::{decide, world};
-use bellows_check::{Case, check};
+use bellows_check::random::{Purpose, cluster, seeds};
+use bellows_check::{Case, check, check_cost};
 use bellows_model::{NodeGroup, Plan, Taint};
 use bellows_plan::{Expander, Options, PlanningInput, estimate};
 use serde_json::{Value, json};
@@ -189,4 +190,37 @@ fn a_live_burst_is_packed_again_before_more_nodes_are_added() {
     let later = PlanningInput { expected, ..live([pods("small", 100, 3), pods("large", 100, 7)].concat()) };
     let plan = decide(&later, &Options::default()).plan;
     assert_eq!((bought(&plan), refusals(&plan)), (vec![], vec![]));
+}
+
+/// Plans by price, lets `tamper` change the plan, and has the checker judge its validity and then its cost.
+fn judge_cost(input: &PlanningInput, tamper: impl FnOnce(&mut Plan)) -> Result<(), String> {
+    let mut output = decide(input, &Options { expanders: vec![Expander::Price], ..Options::default() });
+    tamper(&mut output.plan);
+    let groups = &input.fleet.groups;
+    let case =
+        Case { snapshot: &input.snapshot, groups, max_nodes_total: None, plan: &output.plan, order: &output.order };
+    check(&case).unwrap();
+    check_cost(&case)
+}
+
+#[test]
+fn no_plan_by_price_costs_far_more_than_it_needs_to() {
+    for seed in seeds(0..150) {
+        let cluster = cluster(seed, Purpose::Planning);
+        assert_eq!(judge_cost(&world(&cluster.objects, cluster.groups), |_| {}), Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_checker_catches_a_huge_node_for_one_pod_unless_the_small_group_is_full() {
+    let with_max_small_nodes = |max_size| {
+        world(&pods("web", 1, 1), vec![NodeGroup { max_size, ..priced("small", 2, 0.1) }, priced("huge", 64, 3.0)])
+    };
+    let use_huge = |plan: &mut Plan| plan.scale_up[0].node_group = "huge".into();
+    assert_eq!(judge_cost(&with_max_small_nodes(1), |_| {}), Ok(()));
+    assert_eq!(
+        judge_cost(&with_max_small_nodes(1), use_huge),
+        Err("the new nodes cost 3.000 an hour, and others would do for 0.100".into())
+    );
+    assert_eq!(judge_cost(&with_max_small_nodes(0), use_huge), Ok(()));
 }
