@@ -1,7 +1,8 @@
 //! A bound on the price of a scale-up.
 //!
 //! The cheapest packing is too hard to find, so this looks for one kind of evidence: the plan's own packing, with each
-//! node taken from the cheapest group that can hold its pods. A plan fails only if that packing is valid and far cheaper.
+//! node taken from the cheapest group that can hold its pods. A plan fails only if that packing is valid and far
+//! cheaper.
 
 use crate::Case;
 use crate::cluster::Cluster;

@@ -69,8 +69,8 @@ pub(crate) fn added_nodes<'a>(case: &Case<'a>) -> Result<Vec<AddedNode<'a>>, Str
     Ok(added)
 }
 
-/// Places the plan's waiting pods, and adds these nodes with their pods, in the planner's order. Fails if a pod does not
-/// pass the filters at its turn.
+/// Places the plan's waiting pods, and adds these nodes with their pods, in the planner's order. Fails if a pod does
+/// not pass the filters at its turn.
 pub(crate) fn apply(case: &Case, cluster: &mut Cluster, added: &[AddedNode]) -> Result<(), String> {
     // The position of the node that each pod is still to be put on.
     let mut targets: BTreeMap<&ObjectKey, usize> = BTreeMap::new();

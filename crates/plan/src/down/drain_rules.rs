@@ -64,7 +64,7 @@ impl fmt::Display for DrainRule {
 }
 
 /// Whether a drain has to evict the pod and wait for it to go.
-pub(super) fn must_evict(pod: &Pod, now: Timestamp) -> bool {
+pub(crate) fn must_evict(pod: &Pod, now: Timestamp) -> bool {
     pod.shape.role == PodRole::Workload && !pod.is_long_terminating(now)
 }
 

@@ -25,6 +25,7 @@ pub use validation::{DrainStatus, RemovalValidator, drain_progress, validate_rem
 
 pub(crate) use blockers::{Blockers, OtherRemovals};
 pub(crate) use cause::Cause;
+pub(crate) use drain_rules::must_evict;
 pub(crate) use drain_simulator::{Drain, DrainSimulator, prepare_replacements};
 
 use crate::context::PlanningContext;

@@ -4,6 +4,7 @@ use super::nomination::{NewNodeRef, Nomination, Place};
 use super::packing::PodPlacement;
 use super::sim_node::SimNode;
 use super::state::{PackingCheckpoint, PackingState};
+use super::targets::may_use_node;
 use super::tuning::TUNING;
 use super::upcoming::add_upcoming_nodes;
 use bellows_fit::{NodeId, PodId};
@@ -124,7 +125,7 @@ fn nodes_of_own_launches<'n>(
         let Place::New(new_node) = &nomination.place else { continue };
         let Some(node) = nomination.launch.and_then(|launch| unclaimed.remove(&launch)) else { continue };
         let pod_group = state.pod_group(state.problem().pod_group_id(pod));
-        if state.may_use_node(pod_group, node) && state.context_mut().sim.run_node_filters(pod, node).is_ok() {
+        if may_use_node(state, pod_group, node) && state.context_mut().sim.run_node_filters(pod, node).is_ok() {
             nodes.insert(new_node, node);
         }
     }

@@ -5,7 +5,7 @@
 //!
 //! 1. Group the pods that fit the same nodes (`equivalence`), and put the groups in order (`ordering`).
 //! 2. Place what fits on existing and upcoming nodes (`free_capacity`).
-//! 3. Pack the rest on new nodes with two strategies (`cutting_stock`, `greedy`), and keep the better result (`choose`).
+//! 3. Pack the rest on new nodes with two strategies (`cutting_stock`, `greedy`), and keep the better one (`choose`).
 //! 4. Give the reasons for what is left (`reasons`).
 
 mod assumptions;
@@ -35,6 +35,7 @@ mod replacement;
 mod sim_node;
 mod spare_nodes;
 mod state;
+mod targets;
 mod tuning;
 mod upcoming;
 

@@ -79,8 +79,8 @@ impl Nomination {
     }
 }
 
-/// Records where the pods are placed, in the order given. Empty if they all fit nodes that have long been up, since then
-/// no launch depends on how they are packed.
+/// Records where the pods are placed, in the order given. Empty if they all fit nodes that have long been up, since
+/// then no launch depends on how they are packed.
 pub(super) fn nominate(context: &PlanningContext, pods: &[PodId]) -> Vec<Nomination> {
     let mut nodes = pods.iter().filter_map(|&pod| context.sim.node_of(pod));
     if !nodes.any(|node| context.is_recent_node(node)) {

@@ -6,9 +6,10 @@ use super::pending::check_supported;
 use super::provision::provision;
 use super::reasons::unschedulable_pod;
 use super::sim_node::SimNode;
-use crate::context::{PlanningContext, taint_for_deletion};
-use bellows_fit::{NodeId, PodId, PodOrigin};
-use bellows_model::{Move, Pod, PodRole, ScaleUp, Unschedulable, Warning};
+use crate::context::PlanningContext;
+use crate::down::{DrainSimulator, must_evict, prepare_replacements};
+use bellows_fit::{NodeId, PodId};
+use bellows_model::{Move, Pod, ScaleUp, Unschedulable, Warning};
 use std::sync::Arc;
 
 /// Where some nodes' pods would go. If `unschedulable` is not empty, `scale_up` and `moves` are.
@@ -28,9 +29,9 @@ pub struct Replacement {
 impl Estimate {
     /// What it would take to give all the pods of these nodes another node. `None` if a name is not a node's.
     ///
-    /// Pending pods that the estimate put on those nodes move too, and expendable pods are owed no node. The nodes still
-    /// count against every limit, since their replacements would come first. Whether their pods may be evicted is not
-    /// judged here. The estimate keeps its own nodes and placements, so each question is answered by itself.
+    /// Pending pods that the estimate put on those nodes move too, and expendable pods are owed no node. The nodes
+    /// still count against every limit, since their replacements would come first. Whether their pods may be evicted is
+    /// not judged here. The estimate keeps its own nodes and placements, so each question is answered by itself.
     pub fn replacement_for(&mut self, node_names: &[&str]) -> Option<Replacement> {
         let context = &mut self.context;
         let mut nodes: Vec<NodeId> =
@@ -39,9 +40,11 @@ impl Estimate {
         nodes.dedup();
 
         let before = context.checkpoint();
+        // It only empties the nodes, so it gets no targets.
+        let mut drains = DrainSimulator::new(context, std::iter::empty());
         let mut displaced = Vec::new();
         for &node in &nodes {
-            displaced.extend(simulate_drain(context, node));
+            displaced.extend(simulate_drain(context, &mut drains, node));
         }
         let replacement = provision_displaced(context, displaced, &nodes);
         context.rollback(before);
@@ -50,23 +53,13 @@ impl Estimate {
 }
 
 /// Taints the node and takes its workload pods off. Returns the pods that then need a node.
-fn simulate_drain(context: &mut PlanningContext, node: NodeId) -> Vec<PodId> {
-    let mut displaced: Vec<PodId> = context.sim.placed_on(node).collect();
-    for &pod in &displaced {
-        context.sim.unplace(pod);
-    }
-    let bound = context.snapshot.pods_on(&context.sim.node(node).name).iter();
-    let evicted: Vec<Arc<Pod>> = bound
-        .filter(|pod| pod.shape.role == PodRole::Workload && !pod.is_long_terminating(context.now))
-        .cloned()
-        .collect();
-    let origin = PodOrigin::Moved { releasing_disposable: context.options.scale_down.release_disposable_volumes };
-    for pod in &evicted {
-        context.sim.evict(node, pod);
-        displaced.push(context.sim.prepare(pod, origin));
-    }
-    taint_for_deletion(&mut context.sim, node);
-    displaced.retain(|&pod| !context.options.is_expendable(context.sim.pod(pod)));
+fn simulate_drain(context: &mut PlanningContext, drains: &mut DrainSimulator, node: NodeId) -> Vec<PodId> {
+    let bound = context.snapshot.pods_on(&context.sim.node(node).name);
+    let evicted: Vec<Arc<Pod>> = bound.iter().filter(|pod| must_evict(pod, context.now)).cloned().collect();
+    let mut displaced = prepare_replacements(context, node, &evicted);
+    let pending = context.sim.placed_on(node);
+    displaced.extend(pending.filter(|&pod| !context.options.is_expendable(context.sim.pod(pod))));
+    drains.empty_node(&mut context.sim, node, &evicted);
     displaced
 }
 

@@ -2,15 +2,14 @@
 //!
 //! The strategies change it only through these methods, which keep the simulation, the queues and the limits in step.
 
-use super::demand::{PodSource, ScaleUpEligibility};
 use super::equivalence::PodEquivalenceGroup;
-use super::fractions::idleness;
 use super::ids::{PodGroupId, TemplateId};
 use super::limits::{ScaleUpLimits, ScaleUpRefusal};
 use super::packing::{Layout, PodPlacement};
 use super::problem::PackingProblem;
-use super::sim_node::{ContextCheckpoint, FutureNode, SimNode, ZoneCertainty, find_node};
-use crate::context::{ExistingNode, PlanningContext};
+use super::sim_node::{ContextCheckpoint, FutureNode, ZoneCertainty};
+use super::targets::{initial_targets, may_use_node};
+use crate::context::PlanningContext;
 use crate::placement::{OnFailure, Rejection, place_on_first_fit, place_pods, placement_order};
 use bellows_fit::{NodeId, PodId, Simulation};
 use bellows_model::LaunchId;
@@ -168,35 +167,11 @@ impl<'a> PackingState<'a> {
         FutureNode { id, template, zone, launch: None }
     }
 
-    /// Whether a scale-up's own rules let these pods use the node. The scheduler's filters are a separate matter.
-    pub fn may_use_node(&self, pod_group: &PodEquivalenceGroup, id: NodeId) -> bool {
-        let Some(node) = self.context.sim_node(id) else { return false };
-        let eligibility_allows = match (&pod_group.eligibility, node) {
-            (ScaleUpEligibility::Eligible, _) => true,
-            (ScaleUpEligibility::ExistingCapacityOnly { .. }, _) => !matches!(node, SimNode::Planned(_)),
-            (ScaleUpEligibility::NewNodeOnly, SimNode::Existing(existing)) => existing.starting.is_some(),
-            (ScaleUpEligibility::NewNodeOnly, _) => true,
-            (ScaleUpEligibility::FirstCsiNode { .. }, _) => matches!(node, SimNode::Planned(_)),
-        };
-        let source_allows = match (pod_group.source, node) {
-            (PodSource::Pending, _) => true,
-            (PodSource::Displaced, SimNode::Existing(existing)) => existing.ready && existing.starting.is_none(),
-            (PodSource::Displaced, _) => find_node(self.planned(), id).is_some(),
-        };
-        let zone_allows = match node {
-            SimNode::Existing(_) => true,
-            SimNode::Upcoming(future) | SimNode::Planned(future) => {
-                pod_group.accepts_zone(self.context.template_nodes[future.template].group, future.zone)
-            }
-        };
-        eligibility_allows && source_allows && zone_allows
-    }
-
     /// Leaves the queues to the caller.
     #[inline]
     fn try_place(&mut self, pod_group: &PodEquivalenceGroup, pod: PodId, node: NodeId) -> Result<(), Rejection> {
         // Most nodes are simply full, so that is tested first.
-        if !self.context.sim.free(node).covers(&pod_group.shape.requests) || !self.may_use_node(pod_group, node) {
+        if !self.context.sim.free(node).covers(&pod_group.shape.requests) || !may_use_node(self, pod_group, node) {
             return Err(Rejection::Final);
         }
         place_on_first_fit(&mut self.context.sim, pod, [node])?;
@@ -279,7 +254,8 @@ impl<'a> PackingState<'a> {
         let mut pods = Vec::new();
         let mut nodes = FxHashMap::default();
         for &PodPlacement { pod, node } in placements {
-            let is_allowed = self.problem.pod_group_of(pod).is_some_and(|pod_group| self.may_use_node(pod_group, node));
+            let is_allowed =
+                self.problem.pod_group_of(pod).is_some_and(|pod_group| may_use_node(self, pod_group, node));
             if is_allowed && nodes.insert(pod, node).is_none() {
                 pods.push(pod);
             }
@@ -315,7 +291,8 @@ impl<'a> PackingState<'a> {
         Some(layout)
     }
 
-    /// Takes the node out of the simulation and moves its pods. Returns false, with nothing changed, if one cannot move.
+    /// Takes the node out of the simulation and moves its pods. Returns false, with nothing changed, if one cannot
+    /// move.
     fn move_pods_off(&mut self, node: NodeId, alternatives: &AlternativeNodes) -> bool {
         let before = self.context.sim.checkpoint();
         let logged = self.log.len();
@@ -389,17 +366,6 @@ impl<'a> PackingState<'a> {
         self.replay(&placements);
         self.place_on_free_capacity();
     }
-}
-
-/// Ready nodes come first, and among those the fullest, so that idle nodes stay free for scale-down.
-fn initial_targets(context: &PlanningContext, excluded_nodes: &[NodeId]) -> Vec<NodeId> {
-    let is_target = |existing: &&ExistingNode| {
-        !existing.draining && !existing.is_being_deleted() && !excluded_nodes.contains(&existing.id)
-    };
-    let mut existing: Vec<&ExistingNode> = context.existing_nodes.iter().filter(is_target).collect();
-    existing.sort_by_cached_key(|node| (node.starting.is_some(), !node.ready, idleness(&context.sim, node.id)));
-    let future = context.future_nodes.iter().map(|node| node.id);
-    existing.into_iter().map(|node| node.id).chain(future).collect()
 }
 
 impl PackingCheckpoint {

@@ -139,7 +139,7 @@ fn in_pool(pool: &str, pods: Vec<Value>) -> Vec<Value> {
 }
 
 /// A group that takes only the pods that select it.
-fn pool(name: &str) -> NodeGroup {
+fn pool(name: &'static str) -> NodeGroup {
     let mut group = priced(name, 16, 0.77);
     group.template.labels = [("pool", name)].into_iter().collect();
     group.template.taints = vec![Taint::no_schedule(name)];

@@ -1,8 +1,9 @@
 //! Finds a cheap cover by column generation.
 //!
-//! There are too many patterns to list. So the linear relaxation is solved over a few, and its duals give each item type
-//! a value. A knapsack search then looks for a pattern whose items are worth more than its bin costs, which changes the
-//! duals, and so on. At the end the fractional solution is rounded down, and the remainder is covered greedily.
+//! There are too many patterns to list. So the linear relaxation is solved over a few, and its duals give each item
+//! type a value. A knapsack search then looks for a pattern whose items are worth more than its bin costs, which
+//! changes the duals, and so on. At the end the fractional solution is rounded down, and the remainder is covered
+//! greedily.
 
 use super::knapsack::{self, Item, ItemCount};
 use super::simplex::{Basis, Pattern};

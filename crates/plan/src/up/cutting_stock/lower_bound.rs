@@ -13,7 +13,8 @@ struct Weights {
     pods: f64,
 }
 
-/// Any weights give a valid bound, and the highest is used. The mixed ones suit instance types that trade CPU for memory.
+/// Any weights give a valid bound, and the highest is used. The mixed ones suit instance types that trade CPU for
+/// memory.
 const WEIGHTS: [Weights; 6] = [
     Weights { cpu: 1.0, memory: 0.0, pods: 0.0 },
     Weights { cpu: 0.75, memory: 0.25, pods: 0.0 },
@@ -34,8 +35,8 @@ impl Weights {
 
 /// No new nodes of the `usable` templates can hold the pods that are on the planned nodes for less than this.
 ///
-/// The shares of the pods on one node add up to one at most. So if each pod pays for its share of the node on which that
-/// is cheapest, the pods together pay no more than their nodes cost.
+/// The shares of the pods on one node add up to one at most. So if each pod pays for its share of the node on which
+/// that is cheapest, the pods together pay no more than their nodes cost.
 pub(super) fn cost_lower_bound(state: &PackingState, template_costs: &[f64], usable: &[bool]) -> f64 {
     let problem = state.problem();
     let mut counts = vec![0_u32; problem.pod_groups.len()];

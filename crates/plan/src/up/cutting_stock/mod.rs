@@ -1,9 +1,9 @@
 //! The cutting-stock strategy, which chooses the nodes for all the pods at once.
 //!
-//! Pods of similar size are one *item type*, and templates that hold them alike are one *bin type*. A *pattern* says how
-//! many items of each type share one bin, and a *cover* is a list of patterns that together hold every item. The search
-//! for the cheapest cover (`columns`) sees only sizes, so it merely proposes. Every placement still has to pass the
-//! filters, and the greedy strategy takes the pods that are left.
+//! Pods of similar size are one *item type*, and templates that hold them alike are one *bin type*. A *pattern* says
+//! how many items of each type share one bin, and a *cover* is a list of patterns that together hold every item. The
+//! search for the cheapest cover (`columns`) sees only sizes, so it merely proposes. Every placement still has to pass
+//! the filters, and the greedy strategy takes the pods that are left.
 
 mod average_pod;
 mod batches;

@@ -74,7 +74,8 @@ impl Objective {
         let cost = |template: &TemplateNodeInfo| match self.measure {
             Measure::Price => context.groups[template.group].spec.price_per_hour.unwrap_or_default(),
             Measure::NodeCount => 1.0,
-            // Waste is not a sum over nodes, but to a first order it rises with capacity as a part of what is requested.
+            // Waste is not a sum over nodes, but to a first order it rises with capacity as a part of what is
+            // requested.
             Measure::Waste => {
                 let capacity = &template.node_spec.node.capacity;
                 ratio(capacity.cpu, requested_cpu) + ratio(capacity.memory, requested_memory)

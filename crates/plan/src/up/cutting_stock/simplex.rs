@@ -1,7 +1,7 @@
 //! The linear relaxation of covering a demand with patterns, solved by the revised simplex method.
 //!
-//! It is written here because column generation needs the duals, a basis that is kept as new columns arrive, and a count
-//! of work. There is one row for each item type. Those are few, so the inverse of the basis is a dense matrix.
+//! It is written here because column generation needs the duals, a basis that is kept as new columns arrive, and a
+//! count of work. There is one row for each item type. Those are few, so the inverse of the basis is a dense matrix.
 
 use super::knapsack::ItemCount;
 use crate::up::ids::{BinTypeId, ItemTypeId};

@@ -1,0 +1,44 @@
+//! Which nodes a packing may put pods on, and in what order.
+
+use super::demand::{PodSource, ScaleUpEligibility};
+use super::equivalence::PodEquivalenceGroup;
+use super::fractions::idleness;
+use super::sim_node::{SimNode, find_node};
+use super::state::PackingState;
+use crate::context::{ExistingNode, PlanningContext};
+use bellows_fit::NodeId;
+
+/// Ready nodes come first, and among those the fullest, so that idle nodes stay free for scale-down.
+pub(super) fn initial_targets(context: &PlanningContext, excluded_nodes: &[NodeId]) -> Vec<NodeId> {
+    let is_target = |existing: &&ExistingNode| {
+        !existing.draining && !existing.is_being_deleted() && !excluded_nodes.contains(&existing.id)
+    };
+    let mut existing: Vec<&ExistingNode> = context.existing_nodes.iter().filter(is_target).collect();
+    existing.sort_by_cached_key(|node| (node.starting.is_some(), !node.ready, idleness(&context.sim, node.id)));
+    let future = context.future_nodes.iter().map(|node| node.id);
+    existing.into_iter().map(|node| node.id).chain(future).collect()
+}
+
+/// Whether a scale-up's own rules let these pods use the node. The scheduler's filters are a separate matter.
+pub(super) fn may_use_node(state: &PackingState, pod_group: &PodEquivalenceGroup, id: NodeId) -> bool {
+    let Some(node) = state.context().sim_node(id) else { return false };
+    let eligibility_allows = match (&pod_group.eligibility, node) {
+        (ScaleUpEligibility::Eligible, _) => true,
+        (ScaleUpEligibility::ExistingCapacityOnly { .. }, _) => !matches!(node, SimNode::Planned(_)),
+        (ScaleUpEligibility::NewNodeOnly, SimNode::Existing(existing)) => existing.starting.is_some(),
+        (ScaleUpEligibility::NewNodeOnly, _) => true,
+        (ScaleUpEligibility::FirstCsiNode { .. }, _) => matches!(node, SimNode::Planned(_)),
+    };
+    let source_allows = match (pod_group.source, node) {
+        (PodSource::Pending, _) => true,
+        (PodSource::Displaced, SimNode::Existing(existing)) => existing.ready && existing.starting.is_none(),
+        (PodSource::Displaced, _) => find_node(state.planned(), id).is_some(),
+    };
+    let zone_allows = match node {
+        SimNode::Existing(_) => true,
+        SimNode::Upcoming(future) | SimNode::Planned(future) => {
+            pod_group.accepts_zone(state.context().template_nodes[future.template].group, future.zone)
+        }
+    };
+    eligibility_allows && source_allows && zone_allows
+}
