@@ -7,21 +7,26 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-/// The right to act. Once it has lapsed it never comes back: a new term gets a new one.
+/// The right to act. Once it has lapsed it never comes back: a new term as leader gets a new one.
 #[derive(Clone)]
-pub(crate) struct Authority(Option<watch::Receiver<Instant>>);
+pub(crate) enum LeaseGuard {
+    /// Leader election is off.
+    Unlimited,
+    /// Until this deadline, which each renewal moves. It also ends when the sender is dropped.
+    Until(watch::Receiver<Instant>),
+}
 
-impl Authority {
-    pub const UNLIMITED: Self = Self(None);
+impl LeaseGuard {
+    pub const LOST: &str = "the lease is lost";
 
-    /// With the means to extend it. Dropping those ends it.
-    pub fn until(deadline: Instant) -> (watch::Sender<Instant>, Self) {
-        let (renewals, deadline) = watch::channel(deadline);
-        (renewals, Self(Some(deadline)))
-    }
-
-    pub fn holds(&self) -> bool {
-        self.0.as_ref().is_none_or(|deadline| deadline.has_changed().is_ok() && Instant::now() < *deadline.borrow())
+    pub fn is_held(&self) -> bool {
+        match self {
+            Self::Unlimited => true,
+            Self::Until(deadline) => {
+                let is_being_renewed = deadline.has_changed().is_ok();
+                is_being_renewed && Instant::now() < *deadline.borrow()
+            }
+        }
     }
 }
 
@@ -29,8 +34,18 @@ pub(crate) struct Elector {
     api: Arc<dyn ClusterApi>,
     settings: LeaseSettings,
     clock: Clock,
-    /// The Lease as last seen, and since when it has looked like that.
-    observed: Option<(Lease, Instant)>,
+    observed: Option<ObservedLease>,
+}
+
+/// The Lease as it was last read, and since when it has been like that.
+struct ObservedLease {
+    lease: Lease,
+    since: Instant,
+}
+
+enum Attempt {
+    Held { deadline: Instant },
+    HeldByAnother { holder: String },
 }
 
 impl Elector {
@@ -38,21 +53,21 @@ impl Elector {
         Self { api, settings, clock, observed: None }
     }
 
-    /// Waits for the Lease, and returns until when it may be acted on. `report` is told what stands in the way.
+    /// Waits for the Lease, and returns until when it may be acted on. `report` is told of each error, and of its end.
     pub async fn acquire(&mut self, report: impl Fn(Option<String>)) -> Instant {
-        let mut told = String::new();
+        let mut last_logged = String::new();
         loop {
             let attempt = self.attempt().await;
             report(attempt.as_ref().err().map(ToString::to_string));
             match attempt {
-                Ok(Ok(deadline)) if Instant::now() < deadline => return deadline,
-                Ok(Err(holder)) if holder != told => {
+                Ok(Attempt::Held { deadline }) if Instant::now() < deadline => return deadline,
+                Ok(Attempt::HeldByAnother { holder }) if holder != last_logged => {
                     tracing::info!(?holder, "standing by while another holds the lease");
-                    told = holder;
+                    last_logged = holder;
                 }
-                Err(error) if error.to_string() != told => {
-                    told = error.to_string();
-                    tracing::warn!(cause = ?told, "the lease cannot be taken");
+                Err(error) if error.to_string() != last_logged => {
+                    last_logged = error.to_string();
+                    tracing::warn!(cause = ?last_logged, "the lease cannot be taken");
                 }
                 _ => {}
             }
@@ -60,18 +75,21 @@ impl Elector {
         }
     }
 
-    /// Renews the Lease, and returns once that has failed for too long.
+    /// Renews the Lease and moves `deadline` with it. Returns once the deadline has passed or another holds the Lease.
     pub async fn hold(&mut self, deadline: &watch::Sender<Instant>) {
         loop {
-            let until = *deadline.borrow();
+            let current = *deadline.borrow();
             let renewal = async {
                 sleep(self.settings.retry_period).await;
                 self.attempt().await
             };
-            match timeout_at(until, renewal).await {
-                Ok(Ok(Ok(extended))) if Instant::now() < until => drop(deadline.send_replace(extended)),
-                Ok(Err(error)) => tracing::warn!(cause = ?error.to_string(), "the lease was not renewed"),
-                _ => return,
+            let Ok(attempt) = timeout_at(current, renewal).await else { return };
+            match attempt {
+                Ok(Attempt::Held { deadline: extended }) if Instant::now() < current => {
+                    deadline.send_replace(extended);
+                }
+                Ok(_) => return,
+                Err(error) => tracing::warn!(cause = ?error.to_string(), "the lease was not renewed"),
             }
         }
     }
@@ -79,46 +97,48 @@ impl Elector {
     /// Lets a standby take over without waiting.
     pub async fn release(&self) {
         let release = async {
-            let own =
-                self.api.read_lease(&self.settings.key).await?.filter(|lease| lease.holder == self.settings.identity);
-            let Some(lease) = own else { return Ok(()) };
-            self.api
-                .write_lease(
-                    &self.settings.key,
-                    &Lease { holder: String::new(), duration: Duration::from_secs(1), ..lease },
-                )
-                .await
+            let Some(lease) = self.api.read_lease(&self.settings.key).await? else { return Ok(()) };
+            if lease.holder != self.settings.identity {
+                return Ok(());
+            }
+            let released = Lease { holder: String::new(), duration: Duration::from_secs(1), ..lease };
+            self.api.write_lease(&self.settings.key, &released).await
         };
         if !matches!(timeout(self.settings.retry_period, release).await, Ok(Ok(()))) {
             tracing::warn!("the lease was not released, so a standby waits for it to run out");
         }
     }
 
-    /// The new deadline, or who holds the Lease.
-    async fn attempt(&mut self) -> Result<Result<Instant, String>, ApiError> {
+    async fn attempt(&mut self) -> Result<Attempt, ApiError> {
         let LeaseSettings { key, identity, duration, renew_deadline, .. } = &self.settings;
         let found = self.api.read_lease(key).await?;
-        // Deleting the Lease does not stop its holder, so what was last seen still has to run out.
-        if let Some(found) =
-            found.as_ref().filter(|found| self.observed.as_ref().is_none_or(|(seen, _)| seen != *found))
+        // Deleting the Lease does not stop its holder, so a missing one leaves what was last seen to run out.
+        if let Some(found) = &found
+            && self.observed.as_ref().is_none_or(|observed| observed.lease != *found)
         {
-            self.observed = Some((found.clone(), Instant::now()));
+            self.observed = Some(ObservedLease { lease: found.clone(), since: Instant::now() });
         }
-        let is_anothers = |(seen, since): &&(Lease, Instant)| {
-            !seen.holder.is_empty() && seen.holder != *identity && since.elapsed() <= seen.duration
-        };
-        if let Some((seen, _)) = self.observed.as_ref().filter(is_anothers) {
-            return Ok(Err(seen.holder.clone()));
+        if let Some(ObservedLease { lease, since }) = &self.observed
+            && !lease.holder.is_empty()
+            && lease.holder != *identity
+            && since.elapsed() <= lease.duration
+        {
+            return Ok(Attempt::HeldByAnother { holder: lease.holder.clone() });
         }
 
-        let (mut lease, now, started) = (found.unwrap_or_default(), Some((self.clock)()), Instant::now());
+        let started = Instant::now();
+        let now = Some((self.clock)());
+        let mut lease = found.unwrap_or_default();
         if lease.holder != *identity {
-            (lease.acquired, lease.transitions) =
-                (now, lease.transitions.saturating_add((!lease.version.is_empty()).into()));
+            lease.acquired = now;
+            let exists = !lease.version.is_empty();
+            if exists {
+                lease.transitions = lease.transitions.saturating_add(1);
+            }
         }
         self.api
             .write_lease(key, &Lease { holder: identity.clone(), duration: *duration, renewed: now, ..lease })
             .await?;
-        Ok(Ok(started + *renew_deadline))
+        Ok(Attempt::Held { deadline: started + *renew_deadline })
     }
 }

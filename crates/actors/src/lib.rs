@@ -1,33 +1,38 @@
-//! The actors and their messages. They share no mutable state, and know no particular provider.
+//! The actors, which do all the waiting, calling and remembering around the pure functions of `bellows_plan`.
+//! They share no mutable state but the metrics, and know no particular provider.
+//!
+//! A round goes from left to right. Each actor's module imports only those that it sends to, and the one message
+//! that goes back, from the cache to start a round, is defined in `messages`.
 //!
 //! ```text
-//! watches ─▶ ClusterCache ─ Round ─▶ ScaleUpEstimator ─ Shrink ─▶ ScaleDownPlanner ─ Report ─▶ Reporter
-//!                 ▲                    │ Grow    │ Remember           │ Remove
-//!                 │                    ▼         ▼ StateKeeper        │
-//!                 └─── FleetView ── CloudActuator ◀───────────────────┘
-//!                                      └─▶ one Drain per node
+//! watches ─▶ ClusterCache ─▶ ScaleUpEstimator ─▶ ScaleDownPlanner ─▶ Reporter ─▶ StateWriter
+//!                                  │                    │
+//!                                  │ launches           │ removals
+//!                                  ▼                    ▼
+//!                            CloudActuator ◀── DisruptionController ─▶ taints, evictions
 //! ```
 
+mod actuation;
 mod actuator;
 mod cache;
 mod compat;
-mod drain;
+mod disruption;
 mod estimator;
-mod gate;
-mod happening;
+mod fenced_api;
+mod leader;
 mod lease;
 mod messages;
 mod planner;
 mod reporter;
+mod runtime;
 mod settings;
 mod state;
 mod system;
-mod term;
-#[cfg(test)]
-mod tests;
+mod tracker;
 
+pub use cache::Status;
 pub use compat::*;
-pub use messages::Status;
 pub use reporter::{Metrics, PlanReport};
+pub use runtime::PlanningDelay;
 pub use settings::*;
 pub use system::{Autoscaler, Dependencies, Observer, WatchSink, watched_scopes};

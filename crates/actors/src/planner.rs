@@ -1,119 +1,172 @@
-//! Decides what can go, off the actor's thread, and times how long each node has been unneeded.
+//! The actor that plans scale-down, off its own thread, and times how long each node has been unneeded.
 
-use crate::actuator::CloudActuator;
-use crate::messages::{Remember, Remove, Report, Round, Shrink};
-use crate::reporter::{PlanReport, Reporter};
-use crate::state::StateKeeper;
-use crate::{Env, Mode};
+use crate::Mode;
+use crate::actuator::{CloudActuator, DeleteGroups, GetCloudView};
+use crate::disruption::{ApplyScaleDown, DisruptionController, ScaleDownApplied};
+use crate::messages::stop_when_leadership_is_lost;
+use crate::reporter::{PlanReport, Report, Reporter, RoundTimings};
+use crate::runtime::Runtime;
+use crate::state::{Persist, StateWriter};
 use actix::prelude::*;
-use bellows_model::{Str, Timestamp, after};
-use bellows_plan::{PlanningInput, PlanningOutput, Removal, UnneededNodes};
-use std::collections::BTreeMap;
+use bellows_model::{Hold, Str, Timestamp, Warning};
+use bellows_plan::{Estimate, PlanningInput, PlanningOutput, UnneededNodes};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+pub(crate) struct PlannerPeers {
+    pub actuator: Addr<CloudActuator>,
+    pub controller: Addr<DisruptionController>,
+    pub reporter: Addr<Reporter>,
+    pub state_writer: Addr<StateWriter>,
+}
+
 pub(crate) struct ScaleDownPlanner {
-    env: Env,
-    keeper: Addr<StateKeeper>,
-    actuator: Addr<CloudActuator>,
-    reporter: Addr<Reporter>,
-    unneeded_since: BTreeMap<Str, Timestamp>,
+    runtime: Runtime,
+    peers: PlannerPeers,
+    unneeded: UnneededNodes,
     is_busy: bool,
-    /// Only the latest is worth planning, so a slow scale-down never holds up a scale-up.
-    queued: Option<Shrink>,
+    /// A round that came while another was being planned. Only the latest is kept, so a slow scale-down
+    /// never holds up a scale-up.
+    queued: Option<PlanScaleDown>,
+}
+
+/// The second half of a round.
+#[derive(Message)]
+#[rtype("()")]
+pub(crate) struct PlanScaleDown {
+    pub span: tracing::Span,
+    pub input: PlanningInput,
+    pub estimate: Estimate,
+    /// Why nothing may be removed on this input.
+    pub stale_reason: Option<String>,
+    pub backed_off_nodes: BTreeSet<Str>,
+    pub launch_holds: Vec<Hold>,
+    pub scale_up_took: Duration,
+}
+
+/// A round whose plan is complete.
+struct PlannedRound {
+    span: tracing::Span,
+    input: PlanningInput,
+    output: PlanningOutput,
+    /// The timers as they were when it was planned.
+    unneeded: UnneededNodes,
+    stale_reason: Option<String>,
+    timings: RoundTimings,
 }
 
 impl Actor for ScaleDownPlanner {
     type Context = Context<Self>;
 }
 
-impl Handler<Shrink> for ScaleDownPlanner {
+stop_when_leadership_is_lost!(ScaleDownPlanner);
+
+impl Handler<PlanScaleDown> for ScaleDownPlanner {
     type Result = ();
 
-    fn handle(&mut self, shrink: Shrink, ctx: &mut Context<Self>) {
-        self.queued = Some(shrink);
+    fn handle(&mut self, round: PlanScaleDown, ctx: &mut Context<Self>) {
+        self.queued = Some(round);
         self.plan_next(ctx);
     }
 }
 
 impl ScaleDownPlanner {
-    pub fn new(
-        env: Env,
-        actuator: Addr<CloudActuator>,
-        reporter: Addr<Reporter>,
-        keeper: Addr<StateKeeper>,
-        unneeded_since: BTreeMap<Str, Timestamp>,
-    ) -> Self {
-        Self { env, keeper, actuator, reporter, unneeded_since, is_busy: false, queued: None }
+    pub fn new(runtime: Runtime, peers: PlannerPeers, unneeded_since: BTreeMap<Str, Timestamp>) -> Self {
+        let unneeded = UnneededNodes { unneeded_since, ..UnneededNodes::default() };
+        Self { runtime, peers, unneeded, is_busy: false, queued: None }
     }
 
     fn plan_next(&mut self, ctx: &mut Context<Self>) {
-        let Some(Shrink { round, world, estimate, took }) = self.queued.take_if(|_| !self.is_busy) else { return };
+        if self.is_busy {
+            return;
+        }
+        let Some(round) = self.queued.take() else { return };
         self.is_busy = true;
-        let deferred =
-            round.fleet.deferred.iter().filter(|(_, until)| **until > round.now).map(|(node, _)| node.clone());
-        let seniority = UnneededNodes { unneeded_since: self.unneeded_since.clone(), deferred: deferred.collect() };
-        let work = self.env.offload(move || {
+        self.unneeded.deferred = round.backed_off_nodes;
+        let unneeded = self.unneeded.clone();
+        let planning = self.runtime.plan(move || {
             let started = Instant::now();
-            (estimate.plan_scale_down(&seniority), started.elapsed(), seniority)
+            let mut output = round.estimate.plan_scale_down(&unneeded);
+            output.plan.holds = round.launch_holds;
+            let timings = RoundTimings { scale_up: round.scale_up_took, scale_down: started.elapsed() };
+            PlannedRound {
+                span: round.span,
+                input: round.input,
+                output,
+                unneeded,
+                stale_reason: round.stale_reason,
+                timings,
+            }
         });
-        ctx.spawn(work.into_actor(self).map(move |(decision, took_too, seniority), this, ctx| {
-            this.conclude(decision, &round, world, seniority, [took, took_too]);
+        let applied = planning.into_actor(self).then(|round, this, _| this.apply(round).into_actor(this));
+        ctx.spawn(applied.map(|report, this, ctx| {
+            if let Some(report) = report {
+                this.peers.reporter.do_send(report);
+            }
             this.is_busy = false;
             this.plan_next(ctx);
         }));
     }
 
-    fn conclude(
-        &mut self,
-        decision: PlanningOutput,
-        round: &Round,
-        world: PlanningInput,
-        seniority: UnneededNodes,
-        timings: [Duration; 2],
-    ) {
-        let PlanningOutput { mut plan, removals, graph, steered, census, .. } = decision;
-        plan.stats.plan_ms = (timings[0] + timings[1]).as_micros() as f64 / 1000.0;
-        let since = |it: &Removal| (it.node.clone(), self.unneeded_since.get(&it.node).copied().unwrap_or(round.now));
-        self.unneeded_since = removals.iter().map(since).collect();
-
-        let due: BTreeMap<Str, Timestamp> =
-            removals.iter().filter_map(|it| Some((it.node.clone(), self.not_before(it, round)?))).collect();
-        let keeps_time = matches!(self.env.settings.mode, Mode::Act | Mode::DryRun);
-        let not_before = if keeps_time { due.clone() } else { BTreeMap::new() };
-        plan.scale_down.iter_mut().for_each(|entry| entry.not_before = not_before.get(&entry.node).copied());
-        match &round.doubt {
-            Some(doubt) => plan.warnings.push(format!("no node is removed for now: {doubt}")),
-            None => self.actuator.do_send(Remove {
-                epoch: round.fleet.epoch,
-                snapshot: round.snapshot.clone(),
-                unneeded: self.unneeded_since.keys().cloned().collect(),
-                due: removals.iter().filter(|it| !not_before.contains_key(&it.node)).cloned().collect(),
-                graph,
-                steered,
-                spent_groups: plan.delete_groups.clone(),
-            }),
+    /// Hands the removals to the controller. The result is `None` if the other actors have stopped.
+    fn apply(&mut self, mut round: PlannedRound) -> impl Future<Output = Option<Report>> + use<> {
+        self.unneeded.observe(&round.output.removals, round.input.now);
+        let unneeded_since = self.unneeded.unneeded_since.clone();
+        self.peers.state_writer.do_send(Persist::Unneeded(unneeded_since.clone()));
+        match &round.stale_reason {
+            Some(cause) => round.output.plan.warn(Warning::ScaleDownPaused { cause: cause.clone() }),
+            None => self.peers.actuator.do_send(DeleteGroups(round.output.plan.delete_groups.clone())),
         }
-        self.keeper.do_send(Remember::Unneeded(self.unneeded_since.clone()));
-        let (draining, is_cooling_down) =
-            (world.fleet.draining.len(), round.fleet.cooldowns.values().any(|until| *until > round.now));
-        self.reporter.do_send(Report {
-            outlook: PlanReport { plan, world, census, seniority, due },
-            timings,
-            draining,
-            is_cooling_down,
-        });
+        let (actuator, controller) = (self.peers.actuator.clone(), self.peers.controller.clone());
+        let mode = self.runtime.settings.mode;
+        async move {
+            let cloud = actuator.send(GetCloudView).await.ok()??;
+            let output = &mut round.output;
+            let draining = &round.input.fleet.draining;
+            let apply = ApplyScaleDown {
+                span: round.span.clone(),
+                snapshot: round.input.snapshot.clone(),
+                planned_groups: round.input.fleet.clone(),
+                stale_reason: round.stale_reason.clone(),
+                cloud: cloud.clone(),
+                removals: std::mem::take(&mut output.removals),
+                graph: std::mem::take(&mut output.graph),
+                unneeded_since,
+                kept: output.plan.kept.iter().filter(|kept| draining.contains(&kept.node)).cloned().collect(),
+                soft_tainted: std::mem::take(&mut output.steered),
+            };
+            let applied = controller.send(apply).await.ok()?;
+            Some(Report {
+                span: round.span.clone(),
+                timings: round.timings,
+                is_cooling_down: applied.is_cooling_down,
+                backoff_kinds: cloud.backoff_kinds.clone(),
+                report: complete_report(round, applied, mode),
+            })
+        }
     }
+}
 
-    /// When the node's timers run out, if they have not yet.
-    fn not_before(&self, removal: &Removal, round: &Round) -> Option<Timestamp> {
-        let pace = &self.env.settings.pace;
-        let wait = removal.wait.unwrap_or(if removal.ready { pace.unneeded_time } else { pace.unready_time });
-        let holds = [round.fleet.cooldowns.get(&removal.group), round.fleet.deferred.get(&removal.node)];
-        let due = holds
-            .into_iter()
-            .chain(removal.workloads.iter().map(|it| round.fleet.settled.get(it)))
-            .flatten()
-            .fold(after(*self.unneeded_since.get(&removal.node)?, wait), |a, b| a.max(*b));
-        (due > round.now).then_some(due)
+/// Adds to the plan what is under way and what waits.
+fn complete_report(round: PlannedRound, applied: ScaleDownApplied, mode: Mode) -> PlanReport {
+    let mut due: BTreeMap<Str, Timestamp> = BTreeMap::new();
+    for hold in &applied.timer_holds {
+        if let (Some(node), Some(until)) = (&hold.node, hold.until) {
+            due.entry(node.clone()).and_modify(|latest| *latest = until.max(*latest)).or_insert(until);
+        }
     }
+    let mut plan = round.output.plan;
+    plan.stats.plan_ms = round.timings.total().as_micros() as f64 / 1000.0;
+    plan.holds.extend(applied.holds);
+    plan.launches = round.input.fleet.launches.clone();
+    plan.disruptions = applied.disruptions;
+    let mut timer_holds = Vec::new();
+    if mode.makes_one_plan() {
+        timer_holds = applied.timer_holds;
+    } else {
+        for entry in &mut plan.scale_down {
+            entry.not_before = due.get(&entry.node).copied();
+        }
+    }
+    PlanReport { plan, world: round.input, census: round.output.census, seniority: round.unneeded, due, timer_holds }
 }

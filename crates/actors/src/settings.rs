@@ -1,5 +1,10 @@
+//! The settings that the actors are started with.
+
+pub use bellows_plan::disruption::{DrainSettings, ScaleDownSettings};
+
 use bellows_model::{GroupOptions, ObjectKey, Timestamp};
 use bellows_plan::Options;
+use bellows_plan::disruption::DisruptionPolicy;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,27 +16,8 @@ pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 pub struct Env {
     pub settings: Arc<Settings>,
     pub clock: Clock,
-    /// Without threads, planning blocks the actors, and a run in virtual time repeats exactly.
+    /// Whether planning runs on the blocking pool. Without that it blocks the actors, and a run in virtual time repeats exactly.
     pub has_threads: bool,
-}
-
-impl Env {
-    pub(crate) fn offload<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
-        &self,
-        work: F,
-    ) -> impl Future<Output = T> + use<T, F> {
-        let has_threads = self.has_threads;
-        async move {
-            if !has_threads {
-                return work();
-            }
-            match tokio::task::spawn_blocking(work).await {
-                Ok(outcome) => outcome,
-                // It panicked or the runtime is shutting down, and either way the process is ending.
-                Err(_) => std::future::pending().await,
-            }
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +32,12 @@ pub enum Mode {
     Offline,
 }
 
+impl Mode {
+    pub(crate) fn makes_one_plan(self) -> bool {
+        matches!(self, Self::Once | Self::Offline)
+    }
+}
+
 /// Everything that an operator can set.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -55,12 +47,23 @@ pub struct Settings {
     /// Where learned state is stored, if it is.
     pub state_config_map: Option<ObjectKey>,
     pub lease: Option<LeaseSettings>,
+    /// For scale-up.
     pub growth: ScaleUpSettings,
+    /// For scale-down.
     pub pace: ScaleDownSettings,
     pub drain: DrainSettings,
 }
 
 impl Settings {
+    pub(crate) fn disruption_policy(&self) -> DisruptionPolicy {
+        DisruptionPolicy {
+            scale_down: self.pace.clone(),
+            drain: self.drain.clone(),
+            options: self.planning.clone(),
+            timers_count_as_elapsed: self.mode.makes_one_plan(),
+        }
+    }
+
     /// What holds for a group that sets nothing itself.
     pub fn group_defaults(&self) -> GroupOptions {
         let down = &self.planning.scale_down;
@@ -93,33 +96,4 @@ pub struct ScaleUpSettings {
     pub initial_backoff: Duration,
     pub max_backoff: Duration,
     pub backoff_reset: Duration,
-}
-
-/// When, and how many at a time, unneeded nodes go.
-#[derive(Clone, Debug)]
-pub struct ScaleDownSettings {
-    pub unneeded_time: Duration,
-    pub unready_time: Duration,
-    pub delay_after_add: Duration,
-    pub delay_after_delete: Duration,
-    pub delay_after_failure: Duration,
-    /// Whether those three delays hold only for the group concerned.
-    pub delays_are_local: bool,
-    pub max_removals: usize,
-    pub max_drains: usize,
-    pub max_soft_taints: usize,
-}
-
-#[derive(Clone, Debug)]
-pub struct DrainSettings {
-    pub cordon: bool,
-    pub delay_after_taint: Duration,
-    pub max_eviction_time: Duration,
-    /// Whether evicted DaemonSet pods are waited for too.
-    pub awaits_daemons: bool,
-    pub load_balancer_time: Duration,
-    pub detach_timeout: Duration,
-    pub deletion_delay_timeout: Duration,
-    pub evict_daemons_of_empty: bool,
-    pub evict_daemons_of_occupied: bool,
 }

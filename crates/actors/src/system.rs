@@ -1,8 +1,9 @@
 //! Starts the actors and wires them together.
 
-use crate::cache::ClusterCache;
-use crate::messages::{Abandon, GetStatus, Observed, Status};
-use crate::term::Office;
+use crate::cache::{ApplyWatchEvents, ClusterCache, GetStatus, Status};
+use crate::leader::LeaderLoop;
+use crate::messages::LeadershipLost;
+use crate::runtime::{PlanningDelay, Runtime};
 use crate::{Env, Metrics, PlanReport};
 use actix::prelude::*;
 use bellows_cloud::CloudProvider;
@@ -43,9 +44,9 @@ pub fn watched_scopes(options: &Options) -> Vec<ListScope> {
 pub struct WatchSink(Addr<ClusterCache>);
 
 impl WatchSink {
-    /// Returns once the cache has taken the changes, and says whether it wants more.
-    pub async fn deliver(&self, kind: Kind, changes: Vec<WatchEvent>) -> bool {
-        self.0.send(Observed { kind, changes }).await.unwrap_or(false)
+    /// Returns once the cache has applied the events, and says whether it wants more.
+    pub async fn deliver(&self, kind: Kind, events: Vec<WatchEvent>) -> bool {
+        self.0.send(ApplyWatchEvents { kind, events }).await.unwrap_or(false)
     }
 }
 
@@ -53,18 +54,18 @@ impl WatchSink {
 #[derive(Clone)]
 pub struct Observer {
     cache: Addr<ClusterCache>,
-    outlooks: watch::Receiver<Option<Arc<PlanReport>>>,
+    reports: watch::Receiver<Option<Arc<PlanReport>>>,
 }
 
 impl Observer {
     /// The latest plan that has not been returned yet, or `None` if the actors have stopped.
     pub async fn next(&mut self) -> Option<Arc<PlanReport>> {
-        self.outlooks.changed().await.ok()?;
-        self.outlooks.borrow_and_update().clone()
+        self.reports.changed().await.ok()?;
+        self.reports.borrow_and_update().clone()
     }
 
     pub fn latest(&self) -> Option<Arc<PlanReport>> {
-        self.outlooks.borrow().clone()
+        self.reports.borrow().clone()
     }
 
     pub async fn status(&self) -> Status {
@@ -76,17 +77,28 @@ impl Observer {
 pub struct Autoscaler {
     observer: Observer,
     stop: watch::Sender<bool>,
-    office: JoinHandle<()>,
+    leader_loop: JoinHandle<()>,
 }
 
 impl Autoscaler {
-    pub fn start(parts: Dependencies) -> Self {
-        let Dependencies { env, provider, api, metrics, store, watched, cache_arbiter } = parts;
-        let actor = ClusterCache::new(store, &watched, env.clone());
-        let cache = ClusterCache::start_in_arbiter(&cache_arbiter, |_| actor);
-        let ((sender, outlooks), (stop, stopped)) = (watch::channel(None), watch::channel(false));
-        let office = Office { env, provider, api, cache: cache.clone(), metrics, outlooks: sender };
-        Self { observer: Observer { cache, outlooks }, stop, office: actix::spawn(office.run(stopped)) }
+    pub fn start(dependencies: Dependencies) -> Self {
+        Self::start_with(dependencies, None)
+    }
+
+    /// For runs in virtual time, where planning would otherwise take no time and so never race with anything.
+    pub fn start_with_planning_delay(dependencies: Dependencies, delay: PlanningDelay) -> Self {
+        Self::start_with(dependencies, Some(delay))
+    }
+
+    fn start_with(dependencies: Dependencies, planning_delay: Option<PlanningDelay>) -> Self {
+        let Dependencies { env, provider, api, metrics, store, watched, cache_arbiter } = dependencies;
+        let runtime = Runtime::new(env, planning_delay);
+        let cache = ClusterCache::new(store, &watched, runtime.clone());
+        let cache = ClusterCache::start_in_arbiter(&cache_arbiter, |_| cache);
+        let (report_sender, reports) = watch::channel(None);
+        let (stop, stopped) = watch::channel(false);
+        let leader_loop = LeaderLoop { runtime, provider, api, cache: cache.clone(), metrics, reports: report_sender };
+        Self { observer: Observer { cache, reports }, stop, leader_loop: actix::spawn(leader_loop.run(stopped)) }
     }
 
     pub fn feed(&self) -> WatchSink {
@@ -97,17 +109,17 @@ impl Autoscaler {
         self.observer.clone()
     }
 
-    /// Undoes unfinished drains, stores what was learned and releases the Lease.
+    /// Rolls back unfinished drains, stores the state and releases the Lease.
     pub async fn shut_down(mut self) {
         self.stop.send_replace(true);
         // It fails only by a panic, which has ended the process.
-        let _ = (&mut self.office).await;
+        let _ = (&mut self.leader_loop).await;
     }
 }
 
 impl Drop for Autoscaler {
     fn drop(&mut self) {
-        self.office.abort();
-        self.observer.cache.do_send(Abandon);
+        self.leader_loop.abort();
+        self.observer.cache.do_send(LeadershipLost);
     }
 }

@@ -47,6 +47,8 @@ pub enum HoldReason {
     MaxNodesPerScaleUp,
     /// Many pods are still arriving, and are cheaper to pack together.
     Batching,
+    /// The cloud could not take the last request for this group, which is made again shortly.
+    Throttled,
 }
 
 /// Disruptions are numbered in the order in which they started. The counter is stored, so it outlasts a leader.

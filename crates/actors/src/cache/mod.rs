@@ -1,270 +1,273 @@
-//! Holds the cluster, and decides when a planning round is due.
+//! The actor that holds the cluster's objects, and starts a planning round when one is due.
 
-mod batch;
-mod freshness;
+mod binding_watch;
+mod round_scheduler;
+mod status;
+mod watch_health;
 
-use crate::actuator::CloudActuator;
-use crate::estimator::ScaleUpEstimator;
-use crate::messages::{
-    Attach, FleetView, GetStatus, GetView, Guard, LeaseTrouble, Observed, Refresh, Round, Status, Unguard, View,
-};
-use crate::{Env, Mode};
+pub(crate) use binding_watch::{StopWatchingForBindings, WatchForBindings};
+pub use status::Status;
+pub(crate) use status::{GetStatus, ProblemSource, ReportProblem};
+
+use crate::messages::{ClusterView, PlanScaleUp, RefreshInventory, RoundId, RoundResult, stop_when_leadership_is_lost};
+use crate::runtime::Runtime;
 use actix::prelude::*;
-use batch::{Batch, QUIET};
 use bellows_cluster::live::WatchEvent;
-use bellows_model::{Kind, Object, Pod, Store, Str};
-use bellows_plan::Removal;
-use freshness::Freshness;
-use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::Duration;
+use bellows_model::{Kind, Object, Pod, Store, after};
+use bellows_plan::OpenBatch;
+use binding_watch::BindingWatch;
+use round_scheduler::RoundScheduler;
+use status::Liveness;
+use std::collections::BTreeMap;
 use tokio::time::Instant;
+use watch_health::WatchHealth;
 
-#[derive(PartialEq)]
-enum Trigger {
-    /// A pod has come to need a node.
-    Arrival,
-    Other,
-}
-
+/// It lives as long as the process, so a standby that takes over has the cluster already.
 pub(crate) struct ClusterCache {
+    runtime: Runtime,
     store: Store,
-    freshness: Freshness,
+    watches: WatchHealth,
     objects_seen: u64,
-    fleet: Arc<FleetView>,
-    guards: HashMap<Str, (Removal, Option<String>)>,
-    next_round: Option<(Batch, SpawnHandle)>,
-    backstop: Option<SpawnHandle>,
-    /// While a round is under way: whether another has fallen due meanwhile.
-    planning: Option<bool>,
-    env: Env,
-    /// `None` on a standby, which only keeps the cache warm.
-    term: Option<(Addr<ScaleUpEstimator>, Addr<CloudActuator>)>,
-    lease_trouble: Option<String>,
-    pulse: Pulse,
+    bindings: BindingWatch,
+    /// `None` on a standby, and while a new leader reads the stored state.
+    leader: Option<LeaderActors>,
+    scheduler: RoundScheduler,
+    rounds: RoundState,
+    last_round: RoundId,
+    problems: BTreeMap<ProblemSource, String>,
+    liveness: Liveness,
 }
 
-#[derive(Default)]
-struct Pulse {
-    term_began: Option<Instant>,
-    last_attempt: Option<Instant>,
-    last_plan: Option<Instant>,
+pub(crate) struct LeaderActors {
+    pub estimator: Recipient<PlanScaleUp>,
+    pub actuator: Recipient<RefreshInventory>,
 }
 
-impl ClusterCache {
-    pub fn new(store: Store, watched: &[Kind], env: Env) -> Self {
-        Self {
-            store,
-            freshness: Freshness::new(watched),
-            objects_seen: 0,
-            fleet: Arc::default(),
-            guards: HashMap::new(),
-            next_round: None,
-            backstop: None,
-            planning: None,
-            env,
-            term: None,
-            lease_trouble: None,
-            pulse: Pulse::default(),
-        }
-    }
-
-    /// Returns why the change calls for a round, if it does.
-    fn apply(&mut self, object: Object) -> Option<Trigger> {
-        for (removal, trace) in self.guards.values_mut().filter(|(_, trace)| trace.is_none()) {
-            *trace = removal.trace_in(&object, &self.store);
-        }
-        let snapshot = self.store.snapshot();
-        let trigger = match &object {
-            Object::Pod(pod) => {
-                let bypassed = &self.env.settings.planning.bypassed_schedulers;
-                let needs_a_node = |pod: &Pod| {
-                    pod.marked_unschedulable || (pod.awaits_binding() && pod.shape.is_scheduled_by_one_of(bypassed))
-                };
-                // When one that had to wait is bound, it may have taken the room that the plan had for another.
-                let needed_one = self.store.pod(&pod.key).is_some_and(|it| needs_a_node(it));
-                if pod.node.is_some() {
-                    (needed_one && snapshot.unbound_pods.len() > 1).then_some(Trigger::Other)
-                } else {
-                    (needs_a_node(pod) && !needed_one).then_some(Trigger::Arrival)
-                }
-            }
-            // A claim that appears or binds can turn a pod that no node would help into one that needs a node.
-            Object::Claim(claim) => (!snapshot.unbound_pods.is_empty()
-                && claim.selected_node.is_none()
-                && snapshot.claims.get(&claim.key).is_none_or(|it| it.bind_completed != claim.bind_completed))
-            .then_some(Trigger::Other),
-            _ => None,
-        };
-        self.store.apply(object);
-        trigger
-    }
-
-    fn plan_after(&mut self, delay: Duration, arrivals: usize, ctx: &mut Context<Self>) {
-        let now = Instant::now();
-        let mut batch = self.next_round.take().map_or(Batch::new(now), |(batch, timer)| {
-            ctx.cancel_future(timer);
-            batch
-        });
-        batch.add(arrivals, now);
-        let timer = ctx.run_later(batch.due(now + delay).saturating_duration_since(now), |this, ctx| {
-            this.next_round = None;
-            this.start_round(ctx);
-        });
-        self.next_round = Some((batch, timer));
-    }
-
-    fn start_round(&mut self, ctx: &mut Context<Self>) {
-        if let Some(is_due_again) = &mut self.planning {
-            *is_due_again = true;
-            return;
-        }
-        let backstop = ctx.run_later(self.env.settings.scan_interval, |this, ctx| {
-            if this.next_round.is_none() {
-                this.start_round(ctx);
-            }
-        });
-        if let Some(timer) = self.backstop.replace(backstop) {
-            ctx.cancel_future(timer);
-        }
-        self.pulse.last_attempt = Some(Instant::now());
-        let Some((estimator, _)) = self.term.clone() else { return };
-        if self.fleet.fleet.is_none() || self.trouble().is_some() || !self.freshness.is_synced() {
-            return;
-        }
-        self.planning = Some(false);
-        let round = Round {
-            snapshot: self.store.snapshot().clone(),
-            fleet: self.fleet.clone(),
-            now: (self.env.clock)(),
-            doubt: self.freshness.doubt(),
-        };
-        let planned = estimator.send(round).into_actor(self).map(|_, this, ctx| {
-            this.pulse.last_plan = Some(Instant::now());
-            // A single plan leaves the round open for good.
-            if matches!(this.env.settings.mode, Mode::Act | Mode::DryRun) && this.planning.take() == Some(true) {
-                this.start_round(ctx);
-            }
-        });
-        ctx.spawn(planned);
-    }
-
-    fn trouble(&self) -> Option<String> {
-        self.freshness.blocker().or_else(|| self.fleet.failure.clone())
-    }
+/// Rounds never overlap, so each plan knows of the launches of the one before.
+enum RoundState {
+    Idle,
+    Scheduled(SpawnHandle),
+    Running,
+    /// The mode asks for one plan, and that has been made.
+    Finished,
 }
 
 impl Actor for ClusterCache {
     type Context = Context<Self>;
 }
 
-impl Handler<Observed> for ClusterCache {
+stop_when_leadership_is_lost!(ClusterCache);
+
+impl ClusterCache {
+    pub fn new(store: Store, watched: &[Kind], runtime: Runtime) -> Self {
+        Self {
+            store,
+            watches: WatchHealth::new(watched),
+            objects_seen: 0,
+            bindings: BindingWatch::default(),
+            leader: None,
+            scheduler: new_scheduler(&runtime),
+            rounds: RoundState::Idle,
+            last_round: RoundId::default(),
+            problems: BTreeMap::new(),
+            liveness: Liveness::default(),
+            runtime,
+        }
+    }
+
+    /// Tells the scheduler if `update`, which the store does not have yet, calls for a round.
+    fn note_trigger(&mut self, update: &Object, now: Instant) {
+        let snapshot = self.store.snapshot();
+        match update {
+            Object::Pod(pod) => {
+                let bypassed = &self.runtime.settings.planning.bypassed_schedulers;
+                let needs_node = |pod: &Pod| {
+                    pod.marked_unschedulable || (pod.awaits_binding() && pod.shape.is_scheduled_by_one_of(bypassed))
+                };
+                let needed_node = self.store.pod(&pod.key).is_some_and(|before| needs_node(before));
+                if pod.node.is_none() && needs_node(pod) && !needed_node {
+                    self.scheduler.note_arrival(pod.shape.priority, now);
+                } else if pod.node.is_some() && needed_node && snapshot.unbound_pods.len() > 1 {
+                    // It may have taken capacity that the plan had meant for another pending pod.
+                    self.scheduler.note_progress(now);
+                }
+            }
+            // A claim that appears or binds can turn a pod that no node would help into one that needs a node.
+            Object::Claim(claim) if !snapshot.unbound_pods.is_empty() && claim.selected_node.is_none() => {
+                if snapshot.claims.get(&claim.key).is_none_or(|before| before.bind_completed != claim.bind_completed) {
+                    self.scheduler.note_progress(now);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn schedule_round(&mut self, due: Instant, ctx: &mut Context<Self>) {
+        match self.rounds {
+            RoundState::Running | RoundState::Finished => return,
+            RoundState::Scheduled(timer) => {
+                ctx.cancel_future(timer);
+            }
+            RoundState::Idle => {}
+        }
+        self.rounds = match self.leader {
+            Some(_) => {
+                RoundState::Scheduled(ctx.run_later(due.saturating_duration_since(Instant::now()), Self::start_round))
+            }
+            None => RoundState::Idle,
+        };
+    }
+
+    fn start_round(&mut self, ctx: &mut Context<Self>) {
+        let now = Instant::now();
+        let batch = self.scheduler.begin_round(now);
+        let batch = if self.runtime.settings.mode.makes_one_plan() { None } else { batch };
+        self.liveness.last_attempt = Some(now);
+        self.rounds = RoundState::Idle;
+        let Some(leader) = &self.leader else { return };
+        if !self.watches.can_plan() {
+            return self.schedule_round(self.scheduler.next_round(), ctx);
+        }
+        self.last_round.0 += 1;
+        let round = PlanScaleUp {
+            round: self.last_round,
+            snapshot: self.store.snapshot().clone(),
+            stale_reason: self.watches.stale_reason(),
+            batch: batch.map(|batch| OpenBatch {
+                priority: batch.priority,
+                until: after(self.runtime.now(), batch.longest_wait),
+            }),
+        };
+        let planned = leader.estimator.send(round);
+        self.rounds = RoundState::Running;
+        ctx.spawn(planned.into_actor(self).map(|result, this, ctx| {
+            this.rounds = RoundState::Idle;
+            if result.is_ok_and(|result| result == RoundResult::Planned) {
+                this.liveness.last_plan = Some(Instant::now());
+                if this.runtime.settings.mode.makes_one_plan() {
+                    this.rounds = RoundState::Finished;
+                }
+            }
+            this.schedule_round(this.scheduler.next_round(), ctx);
+        }));
+    }
+}
+
+fn new_scheduler(runtime: &Runtime) -> RoundScheduler {
+    RoundScheduler::new(runtime.settings.planning.holds.clone(), runtime.settings.scan_interval, Instant::now())
+}
+
+/// A batch from one watch. The answer says whether to keep watching.
+#[derive(Message)]
+#[rtype("bool")]
+pub(crate) struct ApplyWatchEvents {
+    pub kind: Kind,
+    pub events: Vec<WatchEvent>,
+}
+
+impl Handler<ApplyWatchEvents> for ClusterCache {
     type Result = bool;
 
-    fn handle(&mut self, Observed { kind, changes }: Observed, ctx: &mut Context<Self>) -> bool {
-        let was_usable = self.freshness.is_synced() && self.freshness.blocker().is_none();
-        let (mut is_urgent, mut arrivals) = (false, 0);
-        for change in changes {
-            self.freshness.note(kind, &change);
-            match change {
-                WatchEvent::Applied(_, object) => {
-                    self.objects_seen += 1;
-                    let trigger = self.apply(*object);
-                    is_urgent |= trigger.is_some();
-                    // Pods in the first list have arrived already.
-                    arrivals += usize::from(was_usable && trigger == Some(Trigger::Arrival));
+    fn handle(&mut self, ApplyWatchEvents { kind, events }: ApplyWatchEvents, ctx: &mut Context<Self>) -> bool {
+        let could_plan = self.watches.can_plan();
+        let was_stale = self.watches.stale_reason().is_some();
+        let was_due = self.scheduler.next_round();
+        let now = Instant::now();
+        for event in events {
+            self.watches.note(kind, &event);
+            if let WatchEvent::Applied(_, object) = &event {
+                self.objects_seen += 1;
+                self.bindings.check(object, self.store.snapshot());
+                // The pods of the first list have arrived already, so they are no batch to wait for.
+                if could_plan && self.leader.is_some() {
+                    self.note_trigger(object, now);
                 }
-                other => other.apply_to(kind, &mut self.store),
+            }
+            event.apply_to(kind, &mut self.store);
+        }
+        if !could_plan && self.watches.can_plan() {
+            tracing::info!(nodes = self.store.snapshot().nodes.len(), "the cache is in sync");
+            if let Some(leader) = &self.leader {
+                leader.actuator.do_send(RefreshInventory);
             }
         }
-        if !was_usable && self.freshness.is_synced() && self.freshness.blocker().is_none() {
-            tracing::info!(nodes = self.store.snapshot().nodes.len(), "the cache is in sync");
-            self.term.iter().for_each(|(_, actuator)| actuator.do_send(Refresh));
-            is_urgent = true;
+        let has_recovered = was_stale && self.watches.stale_reason().is_none();
+        if has_recovered || (!could_plan && self.watches.can_plan()) {
+            self.scheduler.note_change(now);
         }
-        if is_urgent && self.fleet.fleet.is_some() {
-            self.plan_after(QUIET, arrivals, ctx);
+        if self.scheduler.next_round() != was_due {
+            self.schedule_round(self.scheduler.next_round(), ctx);
         }
-        self.freshness.is_watched(kind)
+        self.watches.is_watched(kind)
     }
 }
 
-impl Handler<FleetView> for ClusterCache {
+/// The cloud or a disruption has changed in a way that may change the plan.
+#[derive(Message)]
+#[rtype("()")]
+pub(crate) struct RoundWanted {
+    /// Set for the first inventory, which the first plan has been waiting for.
+    pub at_once: bool,
+}
+
+impl Handler<RoundWanted> for ClusterCache {
     type Result = ();
 
-    fn handle(&mut self, fleet: FleetView, ctx: &mut Context<Self>) {
-        let is_first = self.fleet.fleet.is_none();
-        self.fleet = Arc::new(fleet);
-        // A burst that is still arriving keeps its wait.
-        if self.next_round.is_none() {
-            self.plan_after(if is_first { Duration::ZERO } else { QUIET }, 0, ctx);
-        }
+    fn handle(&mut self, RoundWanted { at_once }: RoundWanted, ctx: &mut Context<Self>) {
+        let now = Instant::now();
+        self.scheduler.note_change(now);
+        self.schedule_round(if at_once { now } else { self.scheduler.next_round() }, ctx);
     }
 }
 
-impl Handler<GetView> for ClusterCache {
-    type Result = View;
+#[derive(Message)]
+#[rtype("ClusterView")]
+pub(crate) struct GetClusterView;
 
-    fn handle(&mut self, GetView(guarded): GetView, _: &mut Context<Self>) -> View {
-        View {
+impl Handler<GetClusterView> for ClusterCache {
+    type Result = MessageResult<GetClusterView>;
+
+    fn handle(&mut self, _: GetClusterView, _: &mut Context<Self>) -> Self::Result {
+        MessageResult(ClusterView {
             snapshot: self.store.snapshot().clone(),
-            synced: self.freshness.is_synced(),
-            doubt: self.freshness.doubt(),
-            trace: guarded.and_then(|node| self.guards.get(&node)?.1.clone()),
+            is_synced: self.watches.is_synced(),
+            stale_reason: self.watches.stale_reason(),
+            versions: self.watches.versions(),
+            binding_evidence: self.bindings.evidence.clone(),
+        })
+    }
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub(crate) enum LeadershipChanged {
+    /// This replica leads, and is reading the stored state.
+    Acquired,
+    ActorsStarted(LeaderActors),
+    Ended,
+}
+
+impl Handler<LeadershipChanged> for ClusterCache {
+    type Result = ();
+
+    fn handle(&mut self, change: LeadershipChanged, ctx: &mut Context<Self>) {
+        let now = Instant::now();
+        match change {
+            LeadershipChanged::Acquired => self.liveness.leading_since = Some(now),
+            LeadershipChanged::ActorsStarted(actors) => {
+                // The cache may have synced between the actuator's start and this message.
+                actors.actuator.do_send(RefreshInventory);
+                self.leader = Some(actors);
+                self.scheduler = new_scheduler(&self.runtime);
+                self.scheduler.note_change(now);
+            }
+            LeadershipChanged::Ended => {
+                self.leader = None;
+                self.liveness = Liveness::default();
+                self.bindings = BindingWatch::default();
+                self.problems.retain(|source, _| *source == ProblemSource::Lease);
+            }
         }
-    }
-}
-
-impl Handler<GetStatus> for ClusterCache {
-    type Result = Status;
-
-    fn handle(&mut self, _: GetStatus, _: &mut Context<Self>) -> Status {
-        let Pulse { term_began, last_attempt, last_plan } = self.pulse;
-        let [leading_for, since_attempt, since_plan] =
-            [term_began, last_attempt, last_plan].map(|at| at.map(|at| at.elapsed()));
-        let unready = self.trouble().or_else(|| self.freshness.doubt()).or_else(|| self.lease_trouble.clone());
-        Status {
-            objects_seen: self.objects_seen,
-            trouble: self.trouble(),
-            unready,
-            leading_for,
-            since_attempt,
-            since_plan,
-        }
-    }
-}
-
-impl Handler<Guard> for ClusterCache {
-    type Result = ();
-
-    fn handle(&mut self, Guard(removal): Guard, _: &mut Context<Self>) {
-        self.guards.insert(removal.node.clone(), (removal, None));
-    }
-}
-
-impl Handler<Unguard> for ClusterCache {
-    type Result = ();
-
-    fn handle(&mut self, Unguard(node): Unguard, _: &mut Context<Self>) {
-        self.guards.remove(&node);
-    }
-}
-
-impl Handler<Attach> for ClusterCache {
-    type Result = ();
-
-    fn handle(&mut self, Attach(term): Attach, _: &mut Context<Self>) {
-        term.iter().for_each(|(_, actuator)| actuator.do_send(Refresh));
-        self.pulse = Pulse { term_began: term.as_ref().map(|_| Instant::now()), ..Pulse::default() };
-        (self.term, self.fleet) = (term, Arc::default());
-        self.guards.clear();
-    }
-}
-
-impl Handler<LeaseTrouble> for ClusterCache {
-    type Result = ();
-
-    fn handle(&mut self, LeaseTrouble(trouble): LeaseTrouble, _: &mut Context<Self>) {
-        self.lease_trouble = trouble;
+        self.schedule_round(self.scheduler.next_round(), ctx);
     }
 }

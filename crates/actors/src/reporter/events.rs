@@ -1,170 +1,218 @@
 //! Upstream's Events, under its reasons and in the forms that tools match.
 
-use super::{PlanReport, outbox};
+use super::PlanReport;
+use super::outbox::{self, Outbox};
 use crate::Settings;
-use crate::happening::{Happening, Setback};
-use crate::messages::DrainOutcome;
+use crate::actuation::{ActuationEvent, NodeRef, ScaleUpFailure};
 use bellows_cluster::live::Event;
-use bellows_model::{Kind, ObjectKey, Pod, Reason, Str, UnschedulableReason, keys};
+use bellows_model::{Kind, LimitReached, ObjectKey, Pod, Reason, Str, UnschedulableReason, Warning, keys};
+use bellows_plan::disruption::Outcome;
 
-type Subject = Option<(Kind, ObjectKey, Str)>;
-
-fn pod(pod: &Pod) -> Subject {
-    Some((Kind::Pod, pod.key.clone(), pod.uid.clone()))
+/// The object that an Event is about.
+#[derive(Clone)]
+struct Subject {
+    kind: Kind,
+    key: ObjectKey,
+    uid: Str,
 }
 
-fn node(name: &Str, uid: &Str) -> Subject {
-    Some((Kind::Node, ObjectKey::global(name.clone()), uid.clone()))
+impl Subject {
+    fn pod(pod: &Pod) -> Self {
+        Self { kind: Kind::Pod, key: pod.key.clone(), uid: pod.uid.clone() }
+    }
+
+    fn node(node: &NodeRef) -> Self {
+        Self { kind: Kind::Node, key: ObjectKey::global(node.name.clone()), uid: node.uid.clone() }
+    }
+
+    fn config_map(key: ObjectKey) -> Self {
+        Self { kind: Kind::ConfigMap, key, uid: Str::default() }
+    }
+
+    fn event(self, severity: Severity, reason: &'static str, message: impl Into<String>) -> Event {
+        let is_warning = severity == Severity::Warning;
+        Event { kind: self.kind, object: self.key, uid: self.uid, is_warning, reason, message: message.into() }
+    }
 }
 
-fn status(settings: &Settings) -> Subject {
-    Some((Kind::ConfigMap, settings.state_config_map.clone()?, Str::default()))
+#[derive(Clone, Copy, PartialEq)]
+enum Severity {
+    Normal,
+    Warning,
 }
 
-fn normal(subject: Subject, reason: &'static str, message: impl Into<String>) -> Option<Event> {
-    subject.map(|(kind, object, uid)| Event { kind, object, uid, is_warning: false, reason, message: message.into() })
+/// Collects Events. Those about the whole cluster go to the status ConfigMap, and are dropped if there is none.
+struct Events {
+    all: Vec<Event>,
+    status: Option<Subject>,
 }
 
-fn warning(subject: Subject, reason: &'static str, message: impl Into<String>) -> Option<Event> {
-    normal(subject, reason, message).map(|event| Event { is_warning: true, ..event })
+impl Events {
+    fn new(settings: &Settings) -> Self {
+        Self { all: Vec::new(), status: settings.state_config_map.clone().map(Subject::config_map) }
+    }
+
+    fn add(&mut self, subject: Subject, severity: Severity, reason: &'static str, message: impl Into<String>) {
+        self.all.push(subject.event(severity, reason, message));
+    }
+
+    fn add_general(&mut self, severity: Severity, reason: &'static str, message: impl Into<String>) {
+        if let Some(status) = self.status.clone() {
+            self.add(status, severity, reason, message);
+        }
+    }
 }
 
-pub(super) fn of_happening(happening: &Happening, settings: &Settings) -> Vec<Event> {
-    let status = || status(settings);
-    let events = match happening {
-        Happening::GrowthAsked { group, from, to, max, pods } => {
+pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<Event> {
+    use Severity::{Normal, Warning};
+    let mut events = Events::new(settings);
+    match event {
+        ActuationEvent::ScaleUpRequested { group, from, to, max, pods } => {
             let triggered = format!("pod triggered scale-up: [{{{group} {from}->{to} (max: {max})}}]");
-            let asked = normal(
-                status(),
-                "ScaledUpGroup",
-                format!("Scale-up: setting group {group} size to {to} instead of {from} (max: {max})"),
-            );
-            pods.iter()
-                .take(outbox::CAPACITY)
-                .map(|it| normal(pod(it), "TriggeredScaleUp", &triggered))
-                .chain([asked])
-                .collect()
-        }
-        Happening::Grown { group, to, .. } => {
-            vec![normal(status(), "ScaledUpGroup", format!("Scale-up: group {group} size set to {to}"))]
-        }
-        Happening::GrowthFailed { group, setback, cause, .. } => {
-            let reason = match setback {
-                Setback::Refused => "FailedToScaleUpGroup",
-                Setback::LaunchFailed => "ScaleUpFailed",
-                Setback::TimedOut => "ScaleUpTimedOut",
-            };
-            vec![warning(status(), reason, format!("group {group} did not grow: {cause}"))]
-        }
-        Happening::WithdrawalFailed { group, cause } => {
-            vec![warning(status(), "FailedToRevertScaleUp", format!("group {group}: {cause}"))]
-        }
-        Happening::UnregisteredDeleted { machine, failure: None } => {
-            vec![normal(status(), "DeleteUnregistered", format!("deleted {machine}, which never became a node"))]
-        }
-        Happening::UnregisteredDeleted { machine, failure: Some(cause) } => {
-            vec![warning(status(), "DeleteUnregisteredFailed", format!("{machine}: {cause}"))]
-        }
-        Happening::Vanished { group, node } => vec![warning(
-            status(),
-            "MachineVanished",
-            format!("the machine of node {node} in group {group} ended without Bellows asking"),
-        )],
-        Happening::DrainStarted { node: it, pods } => vec![
-            normal(node(&it.name, &it.uid), "ScaleDown", "the node is unneeded, and is being closed to new pods"),
-            match pods {
-                0 => normal(status(), "ScaleDownEmpty", format!("Scale-down: removing empty node {:?}", it.name)),
-                _ => normal(
-                    status(),
-                    "ScaleDown",
-                    format!("Scale-down: removing node {}, with {pods} pods to move", it.name),
-                ),
-            },
-        ],
-        Happening::Evicted { pod: it, refusal: None } => {
-            vec![normal(pod(it), "ScaleDown", "evicted, since its node is being removed")]
-        }
-        Happening::Evicted { pod: it, refusal: Some(cause) } => {
-            vec![warning(pod(it), "ScaleDownFailed", format!("it could not be evicted: {cause}"))]
-        }
-        Happening::StillAttached { node: name, uid } => vec![warning(
-            node(name, uid),
-            "VolumesStillAttached",
-            "its volumes did not detach within --volume-detach-timeout",
-        )],
-        Happening::DrainEnded { node: it, outcome, .. } => vec![match outcome {
-            DrainOutcome::Deleted => normal(node(&it.name, &it.uid), "ScaleDown", "its machine has been deleted"),
-            DrainOutcome::Aborted(why) => normal(
-                node(&it.name, &it.uid),
-                "ClusterAutoscalerCleanup",
-                format!("its removal was called off: {why}"),
-            ),
-            DrainOutcome::Undone(why) | DrainOutcome::Failed(why) => {
-                warning(node(&it.name, &it.uid), "ScaleDownFailed", format!("its removal was undone: {why}"))
+            for pod in pods.iter().take(outbox::CAPACITY) {
+                events.add(Subject::pod(pod), Normal, "TriggeredScaleUp", &triggered);
             }
-        }],
-        Happening::TaintLifted { node: it } => vec![normal(
-            node(&it.name, &it.uid),
-            "ClusterAutoscalerCleanup",
-            "lifting a deletion taint that no drain is behind",
-        )],
-        Happening::GroupCreated | Happening::GroupDeleted | Happening::CloudRead { .. } => Vec::new(),
-    };
-    events.into_iter().flatten().collect()
+            let message = format!("Scale-up: setting group {group} size to {to} instead of {from} (max: {max})");
+            events.add_general(Normal, "ScaledUpGroup", message);
+        }
+        ActuationEvent::ScaledUp { group, to, .. } => {
+            events.add_general(Normal, "ScaledUpGroup", format!("Scale-up: group {group} size set to {to}"));
+        }
+        ActuationEvent::ScaleUpInDoubt { group, cause } => {
+            events.add_general(
+                Warning,
+                "ScaleUpUnconfirmed",
+                format!("group {group} may or may not have been scaled up: {cause}"),
+            );
+        }
+        ActuationEvent::ScaleUpFailed { group, failure, cause, .. } => {
+            let reason = match failure {
+                ScaleUpFailure::Refused(_) => "FailedToScaleUpGroup",
+                ScaleUpFailure::LaunchFailed(_) => "ScaleUpFailed",
+                ScaleUpFailure::TimedOut => "ScaleUpTimedOut",
+            };
+            events.add_general(Warning, reason, format!("a scale-up of group {group} failed: {cause}"));
+        }
+        ActuationEvent::DecreaseFailed { group, cause } => {
+            events.add_general(Warning, "FailedToRevertScaleUp", format!("group {group}: {cause}"));
+        }
+        ActuationEvent::UnregisteredDeleted { instance } => {
+            events.add_general(Normal, "DeleteUnregistered", format!("deleted {instance}, which never became a node"));
+        }
+        ActuationEvent::UnregisteredNotDeleted { instance, cause } => {
+            events.add_general(Warning, "DeleteUnregisteredFailed", format!("{instance}: {cause}"));
+        }
+        ActuationEvent::InstanceVanished { group, node } => {
+            let message = format!("the instance of node {node} in group {group} ended without Bellows asking");
+            events.add_general(Warning, "MachineVanished", message);
+        }
+        ActuationEvent::DisruptionStarted { node, pods } => {
+            events.add(
+                Subject::node(node),
+                Normal,
+                "ScaleDown",
+                "the node is unneeded, and is being tainted for deletion",
+            );
+            if *pods == 0 {
+                events.add_general(
+                    Normal,
+                    "ScaleDownEmpty",
+                    format!("Scale-down: removing empty node {:?}", node.name),
+                );
+            } else {
+                events.add_general(
+                    Normal,
+                    "ScaleDown",
+                    format!("Scale-down: removing node {}, with {pods} pods to move", node.name),
+                );
+            }
+        }
+        ActuationEvent::Evicted { pod } => {
+            events.add(Subject::pod(pod), Normal, "ScaleDown", "evicted, since its node is being removed");
+        }
+        ActuationEvent::EvictionFailed { pod, uid, cause } => {
+            let subject = Subject { kind: Kind::Pod, key: pod.clone(), uid: uid.clone() };
+            events.add(subject, Warning, "ScaleDownFailed", format!("it could not be evicted: {cause}"));
+        }
+        ActuationEvent::VolumesStillAttached { node } => {
+            let message = "its volumes did not detach within --volume-detach-timeout";
+            events.add(Subject::node(node), Warning, "VolumesStillAttached", message);
+        }
+        ActuationEvent::DeletionFailed { node, cause, may_have_happened: true } => {
+            let message = format!("the cloud did not confirm the deletion of its instance: {cause}");
+            events.add(Subject::node(node), Warning, "ScaleDownUnconfirmed", message);
+        }
+        ActuationEvent::DeletionFailed { node, cause, may_have_happened: false } => {
+            events.add(
+                Subject::node(node),
+                Warning,
+                "ScaleDownFailed",
+                format!("the cloud refused to delete its instance: {cause}"),
+            );
+        }
+        ActuationEvent::DisruptionEnded { node, outcome, .. } => {
+            let (severity, reason, message) = match outcome {
+                Outcome::Deleted => (Normal, "ScaleDown", "its instance has been deleted".to_owned()),
+                Outcome::Cancelled(why) => {
+                    (Normal, "ClusterAutoscalerCleanup", format!("its removal was cancelled: {why}"))
+                }
+                Outcome::Blocked(why) | Outcome::Failed(why) => {
+                    (Warning, "ScaleDownFailed", format!("its removal was rolled back: {why}"))
+                }
+            };
+            events.add(Subject::node(node), severity, reason, message);
+        }
+        ActuationEvent::OrphanedTaintLifted { node } => {
+            let message = "lifted a deletion taint that had no removal behind it";
+            events.add(Subject::node(node), Normal, "ClusterAutoscalerCleanup", message);
+        }
+        ActuationEvent::GroupCreated | ActuationEvent::GroupDeleted | ActuationEvent::InventoryRead { .. } => {}
+    }
+    events.all
 }
 
-/// `is_due` says whether a pod may have an Event of a reason, so that no other is even worded.
-pub(super) fn of_round(
-    PlanReport { plan, world, census, .. }: &PlanReport,
-    settings: &Settings,
-    is_due: impl Fn(&ObjectKey, &'static str) -> bool,
-) -> Vec<Event> {
-    const REFUSED: &str = "NotTriggerScaleUp";
-    let is_owed = |reasons: &[Reason]| {
-        !reasons.iter().any(|it| {
-            matches!(
-                it.code,
-                UnschedulableReason::Expendable
-                    | UnschedulableReason::ScaleUpDelayed
-                    | UnschedulableReason::OtherScheduler
-            )
-        })
-    };
-    let refused =
-        plan.unschedulable.iter().filter(|it| is_owed(&it.reasons) && is_due(&it.pod, REFUSED)).take(outbox::CAPACITY);
-    let refused = refused.map(|it| {
-        normal(world.snapshot.unbound_pods.get(&it.pod).and_then(|it| pod(it)), REFUSED, refusal(&it.reasons))
-    });
+/// It asks `outbox` which pods are due an Event, so that no message is built only to be dropped as a repeat.
+pub(super) fn of_round(report: &PlanReport, settings: &Settings, outbox: &Outbox) -> Vec<Event> {
+    const NO_SCALE_UP: &str = "NotTriggerScaleUp";
+    let PlanReport { plan, world: input, census: status, .. } = report;
+    let mut events = Events::new(settings);
 
-    let mut reasons = plan.unschedulable.iter().flat_map(|it| it.reasons.iter());
-    let at_limit =
-        reasons.find(|it| it.code == UnschedulableReason::ClusterLimit && it.message.contains("--max-nodes-total"));
-    let priorities = Some((
-        Kind::ConfigMap,
-        ObjectKey::new(settings.planning.namespace.clone(), keys::PRIORITY_CONFIG_MAP),
-        Str::default(),
-    ));
-    let about_priorities = plan.warnings.iter().filter_map(|text| {
-        let reason = match text.strip_prefix("the priority expander ")? {
-            rest if rest.starts_with("has no effect: ConfigMap") => "PriorityConfigMapInvalid",
-            rest if rest.starts_with("has no effect") => "PriorityConfigMapNoGroupMatched",
-            _ => "PriorityConfigMapNotMatchedGroup",
+    let unhelped = plan.unschedulable.iter().filter(|entry| is_owed_a_node(&entry.reasons));
+    for entry in unhelped.filter(|entry| outbox.is_due(&entry.pod, NO_SCALE_UP, input.now)).take(outbox::CAPACITY) {
+        if let Some(pod) = input.snapshot.unbound_pods.get(&entry.pod) {
+            events.add(Subject::pod(pod), Severity::Normal, NO_SCALE_UP, summarize(&entry.reasons));
+        }
+    }
+    for limit in &plan.limits_reached {
+        if let LimitReached::MaxNodes(max) = limit {
+            let message = format!("another node would pass the --max-nodes-total of {max}");
+            events.add_general(Severity::Warning, "MaxNodesTotalReached", message);
+        }
+    }
+    if !status.is_healthy {
+        events.add_general(Severity::Warning, "ClusterUnhealthy", "too many nodes are not ready, so none is removed");
+    }
+    for warning in &plan.typed_warnings {
+        let reason = match warning {
+            Warning::PriorityConfigInvalid { .. } => "PriorityConfigMapInvalid",
+            Warning::PriorityMatchesNoGroup => "PriorityConfigMapNoGroupMatched",
+            Warning::GroupsWithoutPriority(_) => "PriorityConfigMapNotMatchedGroup",
+            _ => continue,
         };
-        warning(priorities.clone(), reason, text)
-    });
-    let general = [
-        at_limit.and_then(|it| warning(status(settings), "MaxNodesTotalReached", &it.message)),
-        warning(
-            status(settings).filter(|_| !census.is_healthy),
-            "ClusterUnhealthy",
-            "too many nodes are not ready, so none is removed",
-        ),
-    ];
-    refused.chain(general).flatten().chain(about_priorities).collect()
+        let priorities = ObjectKey::new(settings.planning.namespace.clone(), keys::PRIORITY_CONFIG_MAP);
+        events.add(Subject::config_map(priorities), Severity::Warning, reason, warning.to_string());
+    }
+    events.all
+}
+
+/// Upstream sends no Event for a pod that it leaves out on purpose.
+fn is_owed_a_node(reasons: &[Reason]) -> bool {
+    use UnschedulableReason::{Expendable, OtherScheduler, ScaleUpDelayed};
+    !reasons.iter().any(|reason| matches!(reason.code, Expendable | ScaleUpDelayed | OtherScheduler))
 }
 
 /// Each cause with the number of groups that gave it.
-fn refusal(reasons: &[Reason]) -> String {
+fn summarize(reasons: &[Reason]) -> String {
     let mut counts: Vec<(&str, usize)> = Vec::new();
     for reason in reasons {
         let text = match reason.code {
@@ -178,8 +226,6 @@ fn refusal(reasons: &[Reason]) -> String {
             None => counts.push((text, 1)),
         }
     }
-    format!(
-        "pod didn't trigger scale-up: {}",
-        counts.iter().map(|(text, count)| format!("{count} {text}")).collect::<Vec<_>>().join(", ")
-    )
+    let causes: Vec<String> = counts.iter().map(|(text, count)| format!("{count} {text}")).collect();
+    format!("pod didn't trigger scale-up: {}", causes.join(", "))
 }

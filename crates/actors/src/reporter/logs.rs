@@ -1,37 +1,79 @@
-//! Logs what is new in each plan.
+//! Logs what each plan says that the one before did not.
 
-use bellows_model::{ObjectKey, Plan, Reason};
+use bellows_model::text::printable;
+use bellows_model::{Hold, HoldReason, ObjectKey, Plan, Reason, Str, Timestamp, UnschedulableReason};
 use std::collections::{HashMap, HashSet};
 
-/// A burst of pods that can never run should not flood the log.
-const MAX_PODS_LOGGED: usize = 10;
+/// A burst of pods that can never run, or of nodes that all wait, should not flood the log.
+const MAX_LINES_OF_A_KIND: usize = 10;
 
-pub(super) fn log_news(plan: &Plan, previous: &Plan) {
+pub(super) fn log_changes(plan: &Plan, previous: &Plan) {
     for warning in plan.warnings.iter().filter(|warning| !previous.warnings.contains(warning)) {
-        tracing::warn!("{}", bellows_model::text::printable(warning));
+        tracing::warn!("{}", printable(warning));
     }
+    log_unschedulable_pods(plan, previous);
+    log_nodes(plan, previous);
+    log_holds(plan, previous);
+    tracing::trace!(ms = plan.stats.plan_ms, "planned");
+}
+
+fn codes(reasons: &[Reason]) -> Vec<UnschedulableReason> {
+    reasons.iter().map(|reason| reason.code).collect()
+}
+
+fn time_text(time: Option<Timestamp>) -> Option<String> {
+    time.map(|time| time.strftime("%FT%TZ").to_string())
+}
+
+fn log_unschedulable_pods(plan: &Plan, previous: &Plan) {
     let before: HashMap<&ObjectKey, &[Reason]> =
-        previous.unschedulable.iter().map(|it| (&it.pod, &*it.reasons)).collect();
-    let codes = |reasons: &[Reason]| reasons.iter().map(|reason| reason.code).collect::<Vec<_>>();
-    let mut news =
-        plan.unschedulable.iter().filter(|it| before.get(&it.pod).is_none_or(|old| codes(old) != codes(&it.reasons)));
-    for entry in news.by_ref().take(MAX_PODS_LOGGED) {
+        previous.unschedulable.iter().map(|entry| (&entry.pod, &*entry.reasons)).collect();
+    let mut changed = plan
+        .unschedulable
+        .iter()
+        .filter(|entry| before.get(&entry.pod).is_none_or(|earlier| codes(earlier) != codes(&entry.reasons)));
+    for entry in changed.by_ref().take(MAX_LINES_OF_A_KIND) {
         let mut seen = HashSet::new();
-        let distinct = entry.reasons.iter().filter(|reason| seen.insert(reason.code));
-        let reasons: Vec<String> = distinct.map(|reason| format!("{:?}: {}", reason.code, reason.message)).collect();
+        let first_of_each_code = entry.reasons.iter().filter(|reason| seen.insert(reason.code));
+        let reasons: Vec<String> =
+            first_of_each_code.map(|reason| format!("{:?}: {}", reason.code, reason.message)).collect();
         tracing::info!(pod = ?entry.pod.to_string(), ?reasons, "no node is added for a pod");
     }
-    if let count @ 1.. = news.count() {
+    let count = changed.count();
+    if count > 0 {
         tracing::info!(count, "no node is added for further pods");
     }
-    let was_unneeded: HashSet<_> = previous.scale_down.iter().map(|entry| &entry.node).collect();
+}
+
+fn log_nodes(plan: &Plan, previous: &Plan) {
+    let was_unneeded: HashSet<&Str> = previous.scale_down.iter().map(|entry| &entry.node).collect();
     for entry in plan.scale_down.iter().filter(|entry| !was_unneeded.contains(&entry.node)) {
-        let not_before = entry.not_before.map(|time| time.strftime("%FT%TZ").to_string());
+        let not_before = time_text(entry.not_before);
         tracing::info!(node = ?entry.node, pods = entry.moves.len(), not_before, "a node is unneeded");
     }
     let was_kept: HashMap<_, _> = previous.kept.iter().map(|entry| (&entry.node, entry.code)).collect();
     for entry in plan.kept.iter().filter(|entry| was_kept.get(&entry.node) != Some(&entry.code)) {
         tracing::debug!(node = ?entry.node, code = ?entry.code, why = ?entry.message, "a node stays");
     }
-    tracing::trace!(ms = plan.stats.plan_ms, "planned");
+}
+
+fn log_holds(plan: &Plan, previous: &Plan) {
+    fn identity(hold: &Hold) -> (&Str, &Option<Str>, HoldReason) {
+        (&hold.node_group, &hold.node, hold.reason)
+    }
+    let before: HashSet<_> = previous.holds.iter().map(identity).collect();
+    let mut new_holds = plan.holds.iter().filter(|hold| !before.contains(&identity(hold)));
+    for hold in new_holds.by_ref().take(MAX_LINES_OF_A_KIND) {
+        let Hold { node_group: group, launches, reason, message: why, .. } = hold;
+        let until = time_text(hold.until);
+        let flag = hold.flag.as_deref();
+        match &hold.node {
+            Some(node) => tracing::info!(?node, ?reason, ?why, until, flag, "a removal is held"),
+            None => tracing::info!(?group, launches, ?reason, ?why, until, flag, "a scale-up is held"),
+        }
+    }
+    let count = new_holds.count();
+    if count > 0 {
+        tracing::info!(count, "further removals or scale-ups are held");
+    }
 }

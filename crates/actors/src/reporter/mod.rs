@@ -1,4 +1,4 @@
-//! Renders plans and happenings as logs, Events, metrics and the status.
+//! The actor that renders plans and actuation events as logs, Events, metrics and the status.
 
 mod events;
 mod logs;
@@ -8,15 +8,17 @@ mod status;
 
 pub use metrics::Metrics;
 
-use crate::Env;
-use crate::happening::Happening;
-use crate::messages::{Remember, Report};
-use crate::state::StateKeeper;
+use crate::actuation::ActuationEvent;
+use crate::messages::stop_when_leadership_is_lost;
+use crate::runtime::Runtime;
+use crate::state::{Persist, StateWriter};
 use actix::prelude::*;
 use bellows_cluster::live::{ClusterApi, Event};
-use bellows_model::Plan;
-use bellows_plan::{ClusterStatus, PlanningInput};
+use bellows_model::{CloudErrorKind, Hold, Plan, Str, Timestamp};
+use bellows_plan::{ClusterStatus, PlanningInput, UnneededNodes};
 use outbox::Outbox;
+use status::StatusDocument;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -28,24 +30,54 @@ const BETWEEN_EVENTS: Duration = Duration::from_millis(50);
 #[derive(Debug, Default)]
 pub struct PlanReport {
     pub plan: Plan,
+    /// The planning input.
     pub world: PlanningInput,
+    /// The counts of nodes and the health of groups.
     pub census: ClusterStatus,
-    pub seniority: bellows_plan::UnneededNodes,
-    /// By node: when its timers run out. A plan made once leaves that out, and an explanation tells it.
-    pub due: std::collections::BTreeMap<bellows_model::Str, bellows_model::Timestamp>,
+    /// The unneeded timers that the plan was made with.
+    pub seniority: UnneededNodes,
+    /// By node: when its last timer runs out.
+    pub due: BTreeMap<Str, Timestamp>,
+    /// The holds that a single plan leaves out, since it counts timers as elapsed. An explanation still tells them.
+    pub timer_holds: Vec<Hold>,
+}
+
+/// The end of a round.
+#[derive(Message)]
+#[rtype("()")]
+pub(crate) struct Report {
+    pub span: tracing::Span,
+    pub report: PlanReport,
+    pub timings: RoundTimings,
+    pub is_cooling_down: bool,
+    /// By group that is backed off.
+    pub backoff_kinds: BTreeMap<Str, CloudErrorKind>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct RoundTimings {
+    pub scale_up: Duration,
+    pub scale_down: Duration,
+}
+
+impl RoundTimings {
+    pub fn total(self) -> Duration {
+        self.scale_up + self.scale_down
+    }
 }
 
 pub(crate) struct Reporter {
-    env: Env,
+    runtime: Runtime,
     /// `None` in a dry run, which prints its plans and writes nothing.
     api: Option<Arc<dyn ClusterApi>>,
     metrics: Metrics,
-    keeper: Addr<StateKeeper>,
-    outlooks: watch::Sender<Option<Arc<PlanReport>>>,
+    state_writer: Addr<StateWriter>,
+    reports: watch::Sender<Option<Arc<PlanReport>>>,
     outbox: Outbox,
     is_posting: bool,
-    has_warned: bool,
-    status: status::Status,
+    /// So that a run of failures is logged once.
+    has_last_post_failed: bool,
+    status: StatusDocument,
 }
 
 impl Actor for Reporter {
@@ -53,7 +85,7 @@ impl Actor for Reporter {
 
     fn started(&mut self, _: &mut Context<Self>) {
         self.metrics.set_leading(true);
-        self.keeper.do_send(Remember::Status(status::initializing((self.env.clock)())));
+        self.state_writer.do_send(Persist::Status(status::initializing(self.runtime.now())));
     }
 
     fn stopped(&mut self, _: &mut Context<Self>) {
@@ -61,42 +93,56 @@ impl Actor for Reporter {
     }
 }
 
+stop_when_leadership_is_lost!(Reporter);
+
 impl Reporter {
     pub fn new(
-        env: Env,
+        runtime: Runtime,
         api: Option<Arc<dyn ClusterApi>>,
         metrics: Metrics,
-        keeper: Addr<StateKeeper>,
-        outlooks: watch::Sender<Option<Arc<PlanReport>>>,
+        state_writer: Addr<StateWriter>,
+        reports: watch::Sender<Option<Arc<PlanReport>>>,
     ) -> Self {
         Self {
-            env,
+            runtime,
             api,
             metrics,
-            keeper,
-            outlooks,
+            state_writer,
+            reports,
             outbox: Outbox::default(),
             is_posting: false,
-            has_warned: false,
-            status: Default::default(),
+            has_last_post_failed: false,
+            status: StatusDocument::default(),
         }
     }
 
     fn post(&mut self, events: Vec<Event>, ctx: &mut Context<Self>) {
-        let (Some(api), now) = (self.api.clone(), (self.env.clock)()) else { return };
-        self.outbox.add(events, now);
+        if self.api.is_some() {
+            self.outbox.add(events, self.runtime.now());
+            self.post_next(ctx);
+        }
+    }
+
+    fn post_next(&mut self, ctx: &mut Context<Self>) {
         if self.is_posting {
             return;
         }
-        let Some(event) = self.outbox.take() else { return };
+        let (Some(api), Some(event)) = (self.api.clone(), self.outbox.take()) else { return };
         self.is_posting = true;
-        let posted = async move { tokio::join!(api.post_event(&event, now), tokio::time::sleep(BETWEEN_EVENTS)).0 };
-        ctx.spawn(posted.into_actor(self).map(|outcome, this, ctx| {
-            if let Some(error) = outcome.as_ref().err().filter(|_| !this.has_warned) {
+        let now = self.runtime.now();
+        let posted = async move {
+            let (result, ()) = tokio::join!(api.post_event(&event, now), tokio::time::sleep(BETWEEN_EVENTS));
+            result
+        };
+        ctx.spawn(posted.into_actor(self).map(|result, this, ctx| {
+            if let Err(error) = &result
+                && !this.has_last_post_failed
+            {
                 tracing::warn!(cause = ?error.to_string(), "Events are being lost");
             }
-            (this.is_posting, this.has_warned) = (false, outcome.is_err());
-            this.post(Vec::new(), ctx);
+            this.has_last_post_failed = result.is_err();
+            this.is_posting = false;
+            this.post_next(ctx);
         }));
     }
 }
@@ -104,25 +150,29 @@ impl Reporter {
 impl Handler<Report> for Reporter {
     type Result = ();
 
-    fn handle(&mut self, Report { outlook, timings, draining, is_cooling_down }: Report, ctx: &mut Context<Self>) {
-        let (outlook, settings) = (Arc::new(outlook), self.env.settings.clone());
-        self.metrics.record_round(&outlook, &settings, timings, draining, is_cooling_down);
-        let previous = self.outlooks.send_replace(Some(outlook.clone())).unwrap_or_default();
-        if self.api.is_some() {
-            logs::log_news(&outlook.plan, &previous.plan);
-            self.status.update(&outlook).into_iter().for_each(|text| self.keeper.do_send(Remember::Status(text)));
-            let events =
-                events::of_round(&outlook, &settings, |pod, reason| self.outbox.is_due(pod, reason, outlook.world.now));
-            self.post(events, ctx);
+    fn handle(&mut self, round: Report, ctx: &mut Context<Self>) {
+        let _entered = round.span.enter();
+        let report = Arc::new(round.report);
+        let settings = self.runtime.settings.clone();
+        self.metrics.record_round(&report, &settings, round.timings, round.is_cooling_down);
+        let previous = self.reports.send_replace(Some(report.clone())).unwrap_or_default();
+        if self.api.is_none() {
+            return;
         }
+        logs::log_changes(&report.plan, &previous.plan);
+        if let Some(text) = self.status.update(&report, &round.backoff_kinds) {
+            self.state_writer.do_send(Persist::Status(text));
+        }
+        let events = events::of_round(&report, &settings, &self.outbox);
+        self.post(events, ctx);
     }
 }
 
-impl Handler<Happening> for Reporter {
+impl Handler<ActuationEvent> for Reporter {
     type Result = ();
 
-    fn handle(&mut self, happening: Happening, ctx: &mut Context<Self>) {
-        self.metrics.record(&happening, (self.env.clock)());
-        self.post(events::of_happening(&happening, &self.env.settings), ctx);
+    fn handle(&mut self, event: ActuationEvent, ctx: &mut Context<Self>) {
+        self.metrics.record(&event, self.runtime.now());
+        self.post(events::of_actuation(&event, &self.runtime.settings), ctx);
     }
 }

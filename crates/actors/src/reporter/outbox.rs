@@ -5,8 +5,9 @@ use bellows_model::{Kind, ObjectKey, Timestamp, elapsed};
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
+/// Upstream drops repeats for the same time.
 const REPEAT_AFTER: Duration = Duration::from_mins(5);
-/// For each of the two queues. A pod's Event that finds no room is offered again by a later round.
+/// For each of the two queues. A pod's Event that finds its queue full is offered again by a later round.
 pub(super) const CAPACITY: usize = 1000;
 
 #[derive(Default)]
@@ -16,6 +17,7 @@ pub(super) struct Outbox {
     about_pods: VecDeque<Event>,
     /// By object, reason and message. A pod gets one Event for each reason, whatever the message.
     accepted: HashMap<(ObjectKey, &'static str, String), Timestamp>,
+    /// The size of `accepted` at which its expired entries are next dropped.
     sweep_at: usize,
 }
 
@@ -27,8 +29,8 @@ impl Outbox {
     pub fn add(&mut self, events: Vec<Event>, now: Timestamp) {
         for event in events {
             let is_about_pod = event.kind == Kind::Pod;
-            let key =
-                (event.object.clone(), event.reason, if is_about_pod { String::new() } else { event.message.clone() });
+            let message = if is_about_pod { String::new() } else { event.message.clone() };
+            let key = (event.object.clone(), event.reason, message);
             let queue = if is_about_pod { &mut self.about_pods } else { &mut self.about_nodes_and_groups };
             if queue.len() < CAPACITY && self.accepted.get(&key).is_none_or(|at| elapsed(*at, now) >= REPEAT_AFTER) {
                 self.accepted.insert(key, now);

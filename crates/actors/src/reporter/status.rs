@@ -1,106 +1,144 @@
 //! The `status` key of the ConfigMap, in upstream's form.
 
 use super::PlanReport;
-use bellows_model::{Str, Timestamp, elapsed};
-use bellows_plan::NodeCounts;
+use bellows_model::{CloudErrorKind, Plan, Str, Timestamp, elapsed};
+use bellows_plan::{NodeCounts, NodeGroupStatus};
 use serde_json::{Value, json};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 /// An unchanged status is written this often, so that its age tells whether Bellows is alive.
 const HEARTBEAT: Duration = Duration::from_secs(30);
-/// Leaves room in the ConfigMap for the stored state.
+/// Leaves space in the ConfigMap for the stored state.
 const MAX_BYTES: usize = 350_000;
-const BLOCKS: [&str; 3] = ["health", "scaleUp", "scaleDown"];
+/// A cloud can send any amount of text.
+const MAX_MESSAGE_CHARS: usize = 500;
+/// The cluster and each group have these three, each with a status and two times.
+const CONDITIONS: [&str; 3] = ["health", "scaleUp", "scaleDown"];
 
 #[derive(Default)]
-pub(super) struct Status {
-    /// Without its times.
-    written: Option<(Value, Timestamp)>,
-    /// By group and block: its status, and since when.
-    transitions: HashMap<(Str, &'static str), (Value, Timestamp)>,
+pub(super) struct StatusDocument {
+    /// The last one that was written, without its times.
+    written: Option<Dated>,
+    /// By group and condition: its status. The whole cluster has the empty name.
+    transitions: HashMap<(Str, &'static str), Dated>,
 }
 
-fn document(mut status: Value, now: Timestamp) -> String {
-    status["time"] = bellows_model::text::go_time(now).into();
-    loop {
-        let text = serde_saphyr::to_string(&status).unwrap_or_default();
-        match status.get_mut("nodeGroups").and_then(Value::as_array_mut).filter(|_| text.len() > MAX_BYTES) {
-            Some(groups) => groups.truncate(groups.len() * MAX_BYTES / text.len()),
-            None => return text,
-        }
-        status["message"] = "there are too many node groups to list them all".into();
-    }
+struct Dated {
+    value: Value,
+    since: Timestamp,
 }
 
 pub(super) fn initializing(now: Timestamp) -> String {
-    document(json!({"autoscalerStatus": "Initializing"}), now)
+    to_yaml(json!({"autoscalerStatus": "Initializing"}), now)
 }
 
-fn blocks(nodes: &NodeCounts, is_healthy: bool, growth: &str, candidates: usize) -> Value {
+impl StatusDocument {
+    /// The text to store, if any is due.
+    pub fn update(&mut self, report: &PlanReport, backoff_kinds: &BTreeMap<Str, CloudErrorKind>) -> Option<String> {
+        let PlanReport { plan, census: cluster, .. } = report;
+        let now = report.world.now;
+        let groups: Vec<Value> =
+            cluster.groups.iter().map(|group| group_entry(group, plan, backoff_kinds.get(&group.name))).collect();
+        let scale_up = activity(cluster.groups.iter().any(|group| group.is_growing));
+        let cluster_wide = conditions(&cluster.nodes, cluster.is_healthy, scale_up, plan.scale_down.len());
+        let mut status = json!({"autoscalerStatus": "Running", "clusterWide": cluster_wide, "nodeGroups": groups});
+        if self
+            .written
+            .as_ref()
+            .is_some_and(|written| written.value == status && elapsed(written.since, now) < HEARTBEAT)
+        {
+            return None;
+        }
+        self.written = Some(Dated { value: status.clone(), since: now });
+
+        let earlier = std::mem::take(&mut self.transitions);
+        self.add_times(&mut status["clusterWide"], &earlier, now);
+        for entry in status["nodeGroups"].as_array_mut().into_iter().flatten() {
+            self.add_times(entry, &earlier, now);
+        }
+        Some(to_yaml(status, now))
+    }
+
+    fn add_times(&mut self, entry: &mut Value, earlier: &HashMap<(Str, &'static str), Dated>, now: Timestamp) {
+        let name = Str::from(entry["name"].as_str().unwrap_or_default());
+        for condition in CONDITIONS {
+            let key = (name.clone(), condition);
+            let value = entry[condition]["status"].clone();
+            let since = earlier.get(&key).filter(|known| known.value == value).map_or(now, |known| known.since);
+            self.transitions.insert(key, Dated { value, since });
+            entry[condition]["lastProbeTime"] = now.strftime("%FT%TZ").to_string().into();
+            entry[condition]["lastTransitionTime"] = since.strftime("%FT%TZ").to_string().into();
+        }
+    }
+}
+
+fn activity(is_scaling_up: bool) -> &'static str {
+    if is_scaling_up { "InProgress" } else { "NoActivity" }
+}
+
+fn group_entry(group: &NodeGroupStatus, plan: &Plan, backoff_kind: Option<&CloudErrorKind>) -> Value {
+    let scale_up = if group.backoff.is_some() {
+        "Backoff"
+    } else if group.is_healthy {
+        activity(group.is_growing)
+    } else {
+        "Unhealthy"
+    };
+    let candidates = plan.scale_down.iter().filter(|entry| entry.node_group == group.name).count();
+    let mut entry = conditions(&group.nodes, group.is_healthy, scale_up, candidates);
+    entry["name"] = json!(group.name);
+    entry["health"]["cloudProviderTarget"] = group.target_size.into();
+    entry["health"]["minSize"] = group.min_size.into();
+    entry["health"]["maxSize"] = group.max_size.into();
+    if let Some(cause) = &group.backoff {
+        let code = backoff_kind.map_or(json!("cloudProviderError"), |kind| json!(kind));
+        let message: String = cause.chars().take(MAX_MESSAGE_CHARS).collect();
+        entry["scaleUp"]["backoffInfo"] = json!({"errorCode": code, "errorMessage": message});
+    }
+    entry
+}
+
+fn conditions(nodes: &NodeCounts, is_healthy: bool, scale_up: &str, candidates: usize) -> Value {
     let mut registered = json!({
-        "total": nodes.registered(), "ready": nodes.ready, "notStarted": nodes.not_started, "suspended": 0,
+        "total": nodes.registered(),
+        "ready": nodes.ready,
+        "notStarted": nodes.not_started,
+        "suspended": 0,
         "unready": {"total": nodes.unready, "resourceUnready": 0},
     });
-    let mut scale_down = json!({"status": if candidates > 0 { "CandidatesPresent" } else { "NoCandidates" }});
     if nodes.being_deleted > 0 {
         registered["beingDeleted"] = nodes.being_deleted.into();
     }
-    if candidates > 0 {
-        scale_down["candidates"] = candidates.into();
-    }
-    let counts = json!({"registered": registered, "unregistered": nodes.unregistered, "longUnregistered": nodes.long_unregistered});
+    let scale_down = if candidates > 0 {
+        json!({"status": "CandidatesPresent", "candidates": candidates})
+    } else {
+        json!({"status": "NoCandidates"})
+    };
     json!({
-        "health": {"status": if is_healthy { "Healthy" } else { "Unhealthy" }, "nodeCounts": counts},
-        "scaleUp": {"status": growth},
+        "health": {
+            "status": if is_healthy { "Healthy" } else { "Unhealthy" },
+            "nodeCounts": {
+                "registered": registered,
+                "unregistered": nodes.unregistered,
+                "longUnregistered": nodes.long_unregistered,
+            },
+        },
+        "scaleUp": {"status": scale_up},
         "scaleDown": scale_down,
     })
 }
 
-impl Status {
-    /// The text to store, if any is due.
-    pub fn update(&mut self, PlanReport { plan, world, census, .. }: &PlanReport) -> Option<String> {
-        let activity = |is_growing: bool| if is_growing { "InProgress" } else { "NoActivity" };
-        let groups = census.groups.iter().map(|group| {
-            let growth = if group.backoff.is_some() { "Backoff" } else if group.is_healthy { activity(group.is_growing) } else { "Unhealthy" };
-            let mut entry = blocks(&group.nodes, group.is_healthy, growth, plan.scale_down.iter().filter(|it| it.node_group == group.name).count());
-            entry["name"] = json!(group.name);
-            for (key, size) in [("cloudProviderTarget", group.target_size), ("minSize", group.min_size), ("maxSize", group.max_size)] {
-                entry["health"][key] = size.into();
-            }
-            if let Some(cause) = &group.backoff {
-                entry["scaleUp"]["backoffInfo"] = json!({"errorCode": "cloudProviderError", "errorMessage": cause.chars().take(500).collect::<String>()});
-            }
-            entry
-        });
-        let whole = blocks(
-            &census.nodes,
-            census.is_healthy,
-            activity(census.groups.iter().any(|it| it.is_growing)),
-            plan.scale_down.len(),
-        );
-        let mut status =
-            json!({"autoscalerStatus": "Running", "clusterWide": whole, "nodeGroups": groups.collect::<Vec<_>>()});
-        if self.written.as_ref().is_some_and(|(written, at)| *written == status && elapsed(*at, world.now) < HEARTBEAT)
-        {
-            return None;
+/// Leaves out groups until the text fits.
+fn to_yaml(mut status: Value, now: Timestamp) -> String {
+    status["time"] = bellows_model::text::go_time(now).into();
+    loop {
+        let text = serde_saphyr::to_string(&status).unwrap_or_default();
+        if text.len() <= MAX_BYTES {
+            return text;
         }
-        self.written = Some((status.clone(), world.now));
-
-        let mut before = std::mem::take(&mut self.transitions);
-        let mut stamp = |entry: &mut Value| {
-            let name = Str::from(entry["name"].as_str().unwrap_or_default());
-            for block in BLOCKS {
-                let (key, state) = ((name.clone(), block), entry[block]["status"].clone());
-                let since =
-                    before.remove(&key).filter(|(known, _)| *known == state).map_or(world.now, |(_, since)| since);
-                self.transitions.insert(key, (state, since));
-                entry[block]["lastProbeTime"] = world.now.strftime("%FT%TZ").to_string().into();
-                entry[block]["lastTransitionTime"] = since.strftime("%FT%TZ").to_string().into();
-            }
-        };
-        stamp(&mut status["clusterWide"]);
-        status["nodeGroups"].as_array_mut().into_iter().flatten().for_each(stamp);
-        Some(document(status, world.now))
+        let Some(groups) = status.get_mut("nodeGroups").and_then(Value::as_array_mut) else { return text };
+        groups.truncate(groups.len() * MAX_BYTES / text.len());
+        status["message"] = "there are too many node groups to list them all".into();
     }
 }

@@ -15,6 +15,7 @@ fn histogram(name: &str, help: &str, labels: &[&str]) -> prometheus::Result<Hist
     HistogramVec::new(HistogramOpts::new(name, help).buckets(exponential_buckets(0.001, 2.0, 22)?), labels)
 }
 
+/// Makes a struct with a field for each metric, and the table that the manual is checked against.
 macro_rules! catalog {
     ($($prefix:literal { $($make:ident $type:ty { $($name:ident $labels:tt $help:literal,)* })* })*) => {
         pub(super) struct Catalog {
@@ -27,7 +28,7 @@ macro_rules! catalog {
                 &[$($($((concat!($prefix, stringify!($name)), stringify!($make), &$labels, $help),)*)*)*];
 
             pub fn gauges(&self) -> Vec<&GaugeVec> {
-                [$($($(&self.$name as &dyn std::any::Any,)*)*)*].into_iter().filter_map(|it| it.downcast_ref()).collect()
+                [$($($(&self.$name as &dyn std::any::Any,)*)*)*].into_iter().filter_map(|metric| metric.downcast_ref()).collect()
             }
 
             pub fn register(registry: &Registry) -> prometheus::Result<Self> {
@@ -45,7 +46,7 @@ catalog! {
     "cluster_autoscaler_" {
         gauge GaugeVec {
             cluster_safe_to_autoscale [] "1 unless too many managed nodes are unready",
-            scale_down_in_cooldown [] "1 while any group's removals are paused",
+            scale_down_in_cooldown [] "1 while any group's removals are in cooldown",
             max_nodes_count [] "--max-nodes-total",
             unneeded_nodes_count [] "Nodes that the plan removes",
             pending_node_deletions [] "Nodes being removed",
@@ -62,22 +63,22 @@ catalog! {
             node_group_min_count ["node_group"] "Its minimum size, with --emit-per-nodegroup-metrics",
             node_group_max_count ["node_group"] "Its maximum size, likewise",
             node_group_target_count ["node_group"] "Its target size, likewise",
-            node_group_healthiness ["node_group"] "1 if it may grow, backoff aside, likewise",
+            node_group_healthiness ["node_group"] "1 if it may scale up, backoff aside, likewise",
             node_group_backoff_status ["node_group", "reason"] "1 while it is backed off, likewise",
             function_duration_quantile_seconds ["function", "quantile"] "Quantiles of the last 100 durations of each step",
         }
         counter IntCounterVec {
-            errors_total ["type"] "Failed readings of the cloud, scale-ups and removals",
-            scaled_up_nodes_total ["gpu_resource_name", "gpu_name", "dra_drivers"] "Nodes asked for",
-            scaled_down_nodes_total ["gpu_resource_name", "gpu_name", "dra_drivers", "reason"] "Nodes removed",
+            errors_total ["type"] "Failed or unanswered calls to the cloud, and failed removals",
+            scaled_up_nodes_total ["gpu_resource_name", "gpu_name", "dra_drivers"] "Launches that the cloud accepted",
+            scaled_down_nodes_total ["gpu_resource_name", "gpu_name", "dra_drivers", "reason"] "Nodes removed, once the cloud shows it",
             failed_scale_ups_total ["gpu_resource_name", "gpu_name", "dra_drivers", "reason"] "Scale-ups that failed",
-            scaled_up_gpu_nodes_total ["gpu_resource_name", "gpu_name"] "GPU nodes asked for",
+            scaled_up_gpu_nodes_total ["gpu_resource_name", "gpu_name"] "The same for GPU nodes",
             scaled_down_gpu_nodes_total ["gpu_resource_name", "gpu_name", "reason"] "GPU nodes removed",
             failed_gpu_scale_ups_total ["gpu_resource_name", "gpu_name", "reason"] "Scale-ups of GPU groups that failed",
             failed_node_creations_total ["reason"] "Launches that the cloud reported as failed",
             evicted_pods_total ["eviction_result"] "Evictions",
             skipped_scale_events_count ["direction", "reason"] "Rounds in which --cores-total or --memory-total held something back",
-            old_unregistered_nodes_removed_count [] "Machines deleted that never became nodes",
+            old_unregistered_nodes_removed_count [] "Instances deleted that never became nodes",
             created_node_groups_total ["group_type"] "Groups created",
             deleted_node_groups_total ["group_type"] "Groups deleted",
         }
@@ -91,14 +92,16 @@ catalog! {
         gauge GaugeVec {
             leader [] "1 while this replica plans",
             pods_in_flight [] "Pods that the scheduler is binding",
-            pods_waiting [] "Pending pods with room on a node that exists or is on its way",
+            pods_waiting [] "Pending pods that fit a node that exists or is upcoming",
             pods_refused ["code"] "Pending pods that get no node, under each code among their reasons",
             nodes_kept ["code"] "Nodes that stay",
+            holds ["reason"] "Removals and scale-ups that the plan calls for and that wait",
+            disruptions ["phase"] "Removals under way",
             plan_warnings [] "Warnings of the latest plan",
         }
         counter IntCounterVec {
-            removals_undone_total [] "Removals that were undone or called off",
-            machines_vanished_total [] "Machines that ended without Bellows asking",
+            removals_undone_total [] "Removals that were rolled back or cancelled",
+            machines_vanished_total [] "Instances that ended without Bellows asking",
         }
         histogram HistogramVec {
             pending_to_request_seconds [] "From a pod's creation to the request for its node",

@@ -2,12 +2,13 @@
 
 use super::{Metrics, NO_LABELS};
 use crate::Settings;
-use crate::reporter::PlanReport;
-use bellows_model::{Taint, UnremovableReason, UnschedulableReason, keys};
-use bellows_plan::Options;
+use crate::reporter::{PlanReport, RoundTimings};
+use bellows_model::{LimitReached, Plan, Reason, Snapshot, Taint, UnremovableReason, keys};
+use bellows_plan::{ClusterStatus, Options};
 use prometheus::GaugeVec;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
 
 fn set(gauge: &GaugeVec, value: impl Into<f64>) {
     gauge.with_label_values(NO_LABELS).set(value.into());
@@ -16,12 +17,21 @@ fn set(gauge: &GaugeVec, value: impl Into<f64>) {
 /// Replaces every series of a gauge that has one label.
 fn set_all<L: AsRef<str>>(gauge: &GaugeVec, values: impl IntoIterator<Item = (L, f64)>) {
     gauge.reset();
-    values.into_iter().for_each(|(label, value)| gauge.with_label_values(&[label.as_ref()]).set(value));
+    for (label, value) in values {
+        gauge.with_label_values(&[label.as_ref()]).set(value);
+    }
+}
+
+/// Replaces every series of a gauge with how often each variant of an enum occurs.
+fn set_by_variant<V: Debug + Ord>(gauge: &GaugeVec, variants: impl Iterator<Item = V>) {
+    set_all(gauge, tally(variants).into_iter().map(|(variant, count)| (format!("{variant:?}"), count)));
 }
 
 fn tally<K: Ord>(keys: impl Iterator<Item = K>) -> BTreeMap<K, f64> {
     let mut counts = BTreeMap::new();
-    keys.for_each(|key| *counts.entry(key).or_default() += 1.0);
+    for key in keys {
+        *counts.entry(key).or_default() += 1.0;
+    }
     counts
 }
 
@@ -61,49 +71,57 @@ fn taint_type<'a>(taint: &'a Taint, options: &Options) -> &'a str {
 impl Metrics {
     /// A standby shows no figure of the cluster, so that sums over replicas stay right.
     pub(in crate::reporter) fn set_leading(&self, is_leading: bool) {
-        self.0.all.gauges().into_iter().filter(|_| !is_leading).for_each(GaugeVec::reset);
+        if !is_leading {
+            for gauge in self.0.all.gauges() {
+                gauge.reset();
+            }
+        }
         set(&self.0.all.leader, is_leading);
     }
 
-    /// `timings` are those of growing and of shrinking.
     pub(in crate::reporter) fn record_round(
         &self,
-        outlook: &PlanReport,
+        report: &PlanReport,
         settings: &Settings,
-        [up, down]: [Duration; 2],
-        draining: usize,
+        timings: RoundTimings,
         is_cooling_down: bool,
     ) {
-        for (function, took) in [
-            ("main", up + down),
-            ("scaleUp", up),
-            ("scaleUp:estimate", up),
-            ("findUnneeded", down),
-            ("scaleDown", down),
-        ] {
-            self.time(function, took);
-        }
-        let (PlanReport { plan, world, census, .. }, all, options) = (outlook, &self.0.all, &settings.planning);
-        let _whole = self.0.recent.lock();
-        set(&all.cluster_safe_to_autoscale, census.is_healthy);
-        set(&all.scale_down_in_cooldown, is_cooling_down);
-        set(&all.max_nodes_count, options.max_nodes_total.unwrap_or(0));
-        set(&all.unneeded_nodes_count, plan.scale_down.len() as f64);
-        set(&all.pending_node_deletions, draining as f64);
-        set(&all.cluster_cpu_current_cores, census.cores as f64);
-        set(&all.cluster_memory_current_bytes, census.memory as f64);
-        set(&all.pods_in_flight, census.pods_in_flight as f64);
-        set(&all.pods_waiting, plan.waiting.len() as f64);
-        set(&all.plan_warnings, plan.warnings.len() as f64);
-        for (gauge, limits) in
-            [(&all.cpu_limits_cores, &options.cores_total), (&all.memory_limits_bytes, &options.memory_total)]
-        {
-            set_all(gauge, [("minimum", *limits.start() as f64), ("maximum", *limits.end() as f64)]);
-        }
-        let activities = ["main", "mainSuccessful", "autoscaling", "scaleUp", "scaleDown"];
-        set_all(&all.last_activity, activities.map(|activity| (activity, world.now.as_second() as f64)));
+        self.record_duration("main", timings.total());
+        self.record_duration("scaleUp", timings.scale_up);
+        self.record_duration("scaleUp:estimate", timings.scale_up);
+        self.record_duration("findUnneeded", timings.scale_down);
+        self.record_duration("scaleDown", timings.scale_down);
 
-        let nodes = &census.nodes;
+        let _lock = self.0.gauges_lock.lock();
+        let all = &self.0.all;
+        set(&all.scale_down_in_cooldown, is_cooling_down);
+        let activities = ["main", "mainSuccessful", "autoscaling", "scaleUp", "scaleDown"];
+        set_all(&all.last_activity, activities.map(|activity| (activity, report.world.now.as_second() as f64)));
+        self.record_limits(&settings.planning);
+        self.record_cluster(&report.census);
+        self.record_snapshot(&report.world.snapshot, &settings.planning);
+        self.record_plan(&report.plan);
+        if self.0.per_group {
+            self.record_groups(&report.census);
+        }
+    }
+
+    fn record_limits(&self, options: &Options) {
+        let all = &self.0.all;
+        let bounds =
+            |range: &RangeInclusive<i64>| [("minimum", *range.start() as f64), ("maximum", *range.end() as f64)];
+        set(&all.max_nodes_count, options.max_nodes_total.unwrap_or(0));
+        set_all(&all.cpu_limits_cores, bounds(&options.cores_total));
+        set_all(&all.memory_limits_bytes, bounds(&options.memory_total));
+    }
+
+    fn record_cluster(&self, cluster: &ClusterStatus) {
+        let all = &self.0.all;
+        set(&all.cluster_safe_to_autoscale, cluster.is_healthy);
+        set(&all.cluster_cpu_current_cores, cluster.cores as f64);
+        set(&all.cluster_memory_current_bytes, cluster.memory as f64);
+        set(&all.pods_in_flight, cluster.pods_in_flight as f64);
+        let nodes = &cluster.nodes;
         let states = [
             ("ready", nodes.ready),
             ("unready", nodes.unready),
@@ -113,70 +131,65 @@ impl Metrics {
             ("longUnregistered", nodes.long_unregistered),
         ];
         set_all(&all.nodes_count, states.map(|(state, count)| (state, count.into())));
-        let created = census.groups.iter().filter(|group| group.is_autoprovisioned).count() as f64;
-        set_all(
-            &all.node_groups_count,
-            [("autoscaled", census.groups.len() as f64 - created), ("autoprovisioned", created)],
-        );
-        let pending = tally(
-            world.snapshot.unbound_pods.values().filter(|pod| pod.awaits_binding()).map(|pod| pod.marked_unschedulable),
-        );
-        let types = [("unschedulable", true), ("scheduler_unprocessed", false)];
-        set_all(
-            &all.unschedulable_pods_count,
-            types.map(|(name, is_marked)| (name, pending.get(&is_marked).copied().unwrap_or(0.0))),
-        );
-        set_all(
-            &all.node_taints_count,
-            tally(world.snapshot.nodes.values().flat_map(|node| &node.taints).map(|it| taint_type(it, options))),
-        );
+        let created = cluster.groups.iter().filter(|group| group.is_autoprovisioned).count() as f64;
+        let declared = cluster.groups.len() as f64 - created;
+        set_all(&all.node_groups_count, [("autoscaled", declared), ("autoprovisioned", created)]);
+    }
 
-        let not_yet = plan.scale_down.iter().filter(|it| it.not_before.is_some()).map(|_| "4");
-        set_all(
-            &all.unremovable_nodes_count,
-            tally(plan.kept.iter().map(|it| unremovable_reason(it.code)).chain(not_yet)),
-        );
-        set_all(
-            &all.nodes_kept,
-            tally(plan.kept.iter().map(|it| it.code)).into_iter().map(|(code, count)| (format!("{code:?}"), count)),
-        );
-        let codes = plan
-            .unschedulable
-            .iter()
-            .flat_map(|it| it.reasons.iter().map(|reason| reason.code).collect::<BTreeSet<_>>());
-        set_all(&all.pods_refused, tally(codes).into_iter().map(|(code, count)| (format!("{code:?}"), count)));
-        self.count_skips(outlook);
-        if self.0.per_group {
-            self.record_groups(outlook);
+    fn record_snapshot(&self, snapshot: &Snapshot, options: &Options) {
+        let all = &self.0.all;
+        let unbound = || snapshot.unbound_pods.values().filter(|pod| pod.awaits_binding());
+        let refused = unbound().filter(|pod| pod.marked_unschedulable).count() as f64;
+        let unprocessed = unbound().count() as f64 - refused;
+        set_all(&all.unschedulable_pods_count, [("unschedulable", refused), ("scheduler_unprocessed", unprocessed)]);
+        let taints = snapshot.nodes.values().flat_map(|node| &node.taints);
+        set_all(&all.node_taints_count, tally(taints.map(|taint| taint_type(taint, options))));
+    }
+
+    fn record_plan(&self, plan: &Plan) {
+        /// Upstream's number for a node that has not been unneeded for long enough.
+        const NOT_UNNEEDED_LONG_ENOUGH: &str = "4";
+        let all = &self.0.all;
+        set(&all.unneeded_nodes_count, plan.scale_down.len() as f64);
+        set(&all.pending_node_deletions, plan.disruptions.len() as f64);
+        set(&all.pods_waiting, plan.waiting.len() as f64);
+        set(&all.plan_warnings, plan.warnings.len() as f64);
+
+        let mut unremovable = tally(plan.kept.iter().map(|kept| unremovable_reason(kept.code)));
+        let waiting = plan.scale_down.iter().filter(|entry| entry.not_before.is_some()).count();
+        if waiting > 0 {
+            unremovable.insert(NOT_UNNEEDED_LONG_ENOUGH, waiting as f64);
+        }
+        set_all(&all.unremovable_nodes_count, unremovable);
+        set_by_variant(&all.nodes_kept, plan.kept.iter().map(|kept| kept.code));
+        let distinct_codes = |reasons: &[Reason]| reasons.iter().map(|reason| reason.code).collect::<BTreeSet<_>>();
+        set_by_variant(&all.pods_refused, plan.unschedulable.iter().flat_map(|entry| distinct_codes(&entry.reasons)));
+        set_by_variant(&all.holds, plan.holds.iter().map(|hold| hold.reason));
+        set_by_variant(&all.disruptions, plan.disruptions.iter().map(|disruption| disruption.phase));
+
+        for limit in &plan.limits_reached {
+            let labels = match limit {
+                LimitReached::MaxCores => ["up", "CpuResourceLimit"],
+                LimitReached::MaxMemory => ["up", "MemoryResourceLimit"],
+                LimitReached::MinCores => ["down", "CpuResourceLimit"],
+                LimitReached::MinMemory => ["down", "MemoryResourceLimit"],
+                LimitReached::MaxNodes(_) | LimitReached::MaxGpus | LimitReached::MinGpus => continue,
+            };
+            all.skipped_scale_events_count.with_label_values(&labels).inc();
         }
     }
 
-    fn count_skips(&self, PlanReport { plan, .. }: &PlanReport) {
-        for (flag, reason) in [("--cores-total", "CpuResourceLimit"), ("--memory-total", "MemoryResourceLimit")] {
-            let up = plan
-                .unschedulable
-                .iter()
-                .flat_map(|it| it.reasons.iter())
-                .any(|it| it.code == UnschedulableReason::ClusterLimit && it.message.contains(flag));
-            let down =
-                plan.kept.iter().any(|it| it.code == UnremovableReason::ClusterLimit && it.message.contains(flag));
-            for (direction, is_skipped) in [("up", up), ("down", down)] {
-                self.0.all.skipped_scale_events_count.with_label_values(&[direction, reason]).inc_by(is_skipped.into());
-            }
-        }
-    }
-
-    fn record_groups(&self, PlanReport { census, .. }: &PlanReport) {
-        let (all, groups) = (&self.0.all, || census.groups.iter());
-        set_all(&all.node_group_min_count, groups().map(|it| (&it.name, it.min_size.into())));
-        set_all(&all.node_group_max_count, groups().map(|it| (&it.name, it.max_size.into())));
-        set_all(&all.node_group_target_count, groups().map(|it| (&it.name, it.target_size.into())));
-        set_all(&all.node_group_healthiness, groups().map(|it| (&it.name, it.is_healthy.into())));
+    fn record_groups(&self, cluster: &ClusterStatus) {
+        let all = &self.0.all;
+        let groups = || cluster.groups.iter();
+        set_all(&all.node_group_min_count, groups().map(|group| (&group.name, group.min_size.into())));
+        set_all(&all.node_group_max_count, groups().map(|group| (&group.name, group.max_size.into())));
+        set_all(&all.node_group_target_count, groups().map(|group| (&group.name, group.target_size.into())));
+        set_all(&all.node_group_healthiness, groups().map(|group| (&group.name, group.is_healthy.into())));
         all.node_group_backoff_status.reset();
-        groups().for_each(|it| {
-            all.node_group_backoff_status
-                .with_label_values(&[&it.name, "cloudProviderError"])
-                .set(it.backoff.is_some().into())
-        });
+        for group in groups() {
+            let series = all.node_group_backoff_status.with_label_values(&[&group.name, "cloudProviderError"]);
+            series.set(group.backoff.is_some().into());
+        }
     }
 }

@@ -1,0 +1,131 @@
+//! What was done to the cluster and the cloud, and what came of it. Events and metrics both render these.
+
+use bellows_model::{CloudErrorKind, DisruptionReason, Labels, ObjectKey, Pod, Resources, Str, keys};
+use bellows_plan::disruption::Outcome;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(actix::Message)]
+#[rtype("()")]
+pub(crate) enum ActuationEvent {
+    /// The cloud is about to be asked.
+    ScaleUpRequested {
+        group: Str,
+        from: u32,
+        to: u32,
+        max: u32,
+        pods: Vec<Arc<Pod>>,
+    },
+    /// The cloud accepted `delta` launches, or an inventory showed that it had.
+    ScaledUp {
+        group: Str,
+        to: u32,
+        delta: u32,
+        gpu: GpuLabels,
+    },
+    /// The call failed in a way that may have taken effect.
+    ScaleUpInDoubt {
+        group: Str,
+        cause: String,
+    },
+    ScaleUpFailed {
+        group: Str,
+        failure: ScaleUpFailure,
+        cause: String,
+        gpu: GpuLabels,
+    },
+    DecreaseFailed {
+        group: Str,
+        cause: String,
+    },
+    /// An inventory showed that an instance which never registered has been deleted.
+    UnregisteredDeleted {
+        instance: Str,
+    },
+    UnregisteredNotDeleted {
+        instance: Str,
+        cause: String,
+    },
+    InstanceVanished {
+        group: Str,
+        node: Str,
+    },
+    GroupCreated,
+    GroupDeleted,
+    InventoryRead {
+        took: Duration,
+        has_failed: bool,
+    },
+    DisruptionStarted {
+        node: NodeRef,
+        pods: usize,
+    },
+    Evicted {
+        pod: Arc<Pod>,
+    },
+    EvictionFailed {
+        pod: ObjectKey,
+        uid: Str,
+        cause: String,
+    },
+    VolumesStillAttached {
+        node: NodeRef,
+    },
+    /// The cloud refused to delete a node's instance, or did not say whether it had.
+    DeletionFailed {
+        node: NodeRef,
+        cause: String,
+        may_have_happened: bool,
+    },
+    DisruptionEnded {
+        node: NodeRef,
+        reason: DisruptionReason,
+        gpu: GpuLabels,
+        outcome: Outcome,
+        took: Duration,
+    },
+    OrphanedTaintLifted {
+        node: NodeRef,
+    },
+}
+
+/// What an Event needs to name a Node, which may have gone by then.
+#[derive(Clone, Debug)]
+pub(crate) struct NodeRef {
+    pub name: Str,
+    pub uid: Str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ScaleUpFailure {
+    /// The request did not take effect.
+    Refused(CloudErrorKind),
+    /// The cloud took the request and could not launch.
+    LaunchFailed(CloudErrorKind),
+    /// Instances did not come, did not register or did not start in time.
+    TimedOut,
+}
+
+impl ScaleUpFailure {
+    pub fn kind(self) -> CloudErrorKind {
+        match self {
+            Self::Refused(kind) | Self::LaunchFailed(kind) => kind,
+            Self::TimedOut => CloudErrorKind::Other,
+        }
+    }
+}
+
+/// The GPU labels of upstream's metrics. Both are empty for a node without GPUs.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct GpuLabels {
+    pub resource: Str,
+    pub model: Str,
+}
+
+impl GpuLabels {
+    pub fn of(allocatable: Option<&Resources>, labels: &Labels) -> Self {
+        let Some((resource, _)) = allocatable.and_then(Resources::gpu) else { return Self::default() };
+        let model = keys::GPU_TYPES.iter().find_map(|key| labels.get(key));
+        Self { resource: resource.clone(), model: model.cloned().unwrap_or("generic".into()) }
+    }
+}

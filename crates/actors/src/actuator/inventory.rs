@@ -1,0 +1,132 @@
+//! Reads the cloud's node groups, at the scan interval and more often while requests are open.
+
+use super::CloudActuator;
+use crate::actuation::ActuationEvent;
+use crate::cache::{GetClusterView, ProblemSource, ReportProblem};
+use crate::messages::{ClusterView, RefreshInventory};
+use actix::prelude::*;
+use bellows_cloud::CloudError;
+use bellows_model::{Inventory, Timestamp};
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// How often the cloud is read while a launch or deletion is open, so that its failure is seen in seconds.
+const FAST_INTERVAL: Duration = Duration::from_secs(2);
+/// A cloud that fails is read at that rate for this long, since nothing is scaled until it answers.
+/// After that the failure is unlikely to be brief, and the scan interval spares the cloud.
+const FAST_RETRY_TIME: Duration = Duration::from_secs(30);
+/// How often a cloud that stays unreadable is mentioned in the log.
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct InventoryPolling {
+    state: PollingState,
+    /// Set while the provider does not answer.
+    pub failure: Option<String>,
+    failing_since: Option<Instant>,
+    failure_logged_at: Option<Instant>,
+}
+
+#[derive(Default)]
+enum PollingState {
+    #[default]
+    NotStarted,
+    Scheduled(SpawnHandle),
+    Reading,
+    /// Something has changed since the inventory in progress began.
+    ReadingAndDueAgain,
+}
+
+struct InventoryAttempt {
+    result: Result<Inventory, CloudError>,
+    cluster: ClusterView,
+    started: Timestamp,
+    took: Duration,
+}
+
+impl Handler<RefreshInventory> for CloudActuator {
+    type Result = ();
+
+    fn handle(&mut self, _: RefreshInventory, ctx: &mut Context<Self>) {
+        self.refresh_inventory(ctx);
+    }
+}
+
+impl CloudActuator {
+    pub(super) fn refresh_inventory(&mut self, ctx: &mut Context<Self>) {
+        match self.polling.state {
+            PollingState::Reading | PollingState::ReadingAndDueAgain => {
+                self.polling.state = PollingState::ReadingAndDueAgain;
+                return;
+            }
+            PollingState::Scheduled(timer) => {
+                ctx.cancel_future(timer);
+            }
+            PollingState::NotStarted => {}
+        }
+        self.polling.state = PollingState::Reading;
+
+        let cache = self.peers.cache.clone();
+        let cloud = self.cloud();
+        let clock = self.runtime.clock.clone();
+        let attempt = async move {
+            // Some providers know their members by the Nodes, so the cache has to be complete first.
+            let cluster = cache.send(GetClusterView).await.ok().filter(|cluster| cluster.is_synced)?;
+            let nodes: Vec<_> = cluster.snapshot.nodes.values().cloned().collect();
+            let started = clock();
+            let stopwatch = Instant::now();
+            let result = cloud.call(cloud.provider.inventory(&nodes)).await;
+            Some(InventoryAttempt { result, cluster, started, took: stopwatch.elapsed() })
+        };
+        ctx.spawn(attempt.into_actor(self).map(|attempt, this, ctx| {
+            if let Some(attempt) = attempt {
+                this.record_inventory(attempt, ctx);
+            }
+            let timer = ctx.run_later(this.time_to_next_inventory(), Self::refresh_inventory);
+            this.polling.state = PollingState::Scheduled(timer);
+        }));
+    }
+
+    fn time_to_next_inventory(&self) -> Duration {
+        if matches!(self.polling.state, PollingState::ReadingAndDueAgain) {
+            return Duration::ZERO;
+        }
+        let has_just_failed = self.polling.failing_since.is_some_and(|since| since.elapsed() < FAST_RETRY_TIME);
+        let is_throttled = self.published.as_ref().is_some_and(|view| !view.throttled_until.is_empty());
+        let scan_interval = self.runtime.settings.scan_interval;
+        if self.api.is_some() && (has_just_failed || is_throttled || self.tracker.has_open_requests()) {
+            FAST_INTERVAL.min(scan_interval)
+        } else {
+            scan_interval
+        }
+    }
+
+    fn record_inventory(&mut self, attempt: InventoryAttempt, ctx: &mut Context<Self>) {
+        let InventoryAttempt { result, cluster, started, took } = attempt;
+        self.peers.reporter.do_send(ActuationEvent::InventoryRead { took, has_failed: result.is_err() });
+        match result {
+            Ok(inventory) => {
+                if self.polling.failure.take().is_some() {
+                    tracing::info!("the cloud can be read again");
+                }
+                self.polling.failing_since = None;
+                self.polling.failure_logged_at = None;
+                self.report_deleted_unregistered(&inventory);
+                self.tracker.observe(inventory, &cluster, started, self.runtime.now());
+                if cluster.stale_reason.is_none() {
+                    self.clean_up_failed_launches(ctx);
+                }
+            }
+            Err(error) => {
+                if self.polling.failure_logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
+                    self.polling.failure_logged_at = Some(Instant::now());
+                    tracing::warn!(cause = ?error.to_string(), "cannot read the cloud's node groups; nothing is scaled meanwhile");
+                }
+                self.polling.failing_since.get_or_insert_with(Instant::now);
+                self.polling.failure = Some(format!("cannot read the cloud's node groups: {error}"));
+            }
+        }
+        self.peers.cache.do_send(ReportProblem { source: ProblemSource::Cloud, cause: self.polling.failure.clone() });
+        self.publish();
+    }
+}

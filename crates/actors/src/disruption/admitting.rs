@@ -1,0 +1,161 @@
+//! Takes a plan's removals: starts those that may start, and tells the disruptions under way what it says of them.
+
+use super::{DisruptionController, InFlight, SteadyClock};
+use crate::actuation::{ActuationEvent, GpuLabels};
+use crate::cache::{RoundWanted, WatchForBindings};
+use crate::messages::CloudView;
+use actix::prelude::*;
+use bellows_model::{DisruptionStatus, Hold, HoldReason, Kept, NodesByInstance, Snapshot, Str, Timestamp, keys};
+use bellows_plan::disruption::{
+    Admission, AdmissionState, CooldownCause, Disruption, InstanceStatus, PlanVerdict, Proposal, admit, timer_holds,
+};
+use bellows_plan::{DrainGraph, NodeGroupsState, Removal};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+#[derive(Message)]
+#[rtype("ScaleDownApplied")]
+pub(crate) struct ApplyScaleDown {
+    pub span: tracing::Span,
+    /// What the plan was made from.
+    pub snapshot: Snapshot,
+    pub planned_groups: NodeGroupsState,
+    pub stale_reason: Option<String>,
+    /// The cloud as it is now, which includes this round's launches.
+    pub cloud: Arc<CloudView>,
+    pub removals: Vec<Removal>,
+    pub graph: DrainGraph,
+    pub unneeded_since: BTreeMap<Str, Timestamp>,
+    /// Why the plan keeps those nodes under disruption that it does.
+    pub kept: Vec<Kept>,
+    /// Nodes that the plan keeps, and that will come free if new pods avoid them.
+    pub soft_tainted: BTreeSet<Str>,
+}
+
+#[derive(Default, MessageResponse)]
+pub(crate) struct ScaleDownApplied {
+    pub holds: Vec<Hold>,
+    /// The holds that end at a known time. Where timers count as elapsed, `holds` has none of these.
+    pub timer_holds: Vec<Hold>,
+    pub disruptions: Vec<DisruptionStatus>,
+    pub is_cooling_down: bool,
+}
+
+impl Handler<ApplyScaleDown> for DisruptionController {
+    type Result = ScaleDownApplied;
+
+    fn handle(&mut self, plan: ApplyScaleDown, ctx: &mut Context<Self>) -> ScaleDownApplied {
+        let _entered = plan.span.enter();
+        let now = self.runtime.now();
+        if self.in_flight.is_empty() {
+            self.clock = SteadyClock::new(&self.runtime);
+        }
+        for (group, at) in &plan.cloud.last_scale_up {
+            self.cooldowns.start_cooldown(group, CooldownCause::ScaleUp, *at, &self.policy);
+        }
+        let stale_reason = plan.stale_reason.as_deref().or(plan.cloud.failure.as_deref());
+        if stale_reason.is_none() {
+            self.cooldowns.forget_old(&plan.snapshot, &self.policy, now);
+            self.record_verdicts(&plan);
+        }
+
+        let proposal = Proposal {
+            removals: &plan.removals,
+            graph: &plan.graph,
+            unneeded_since: &plan.unneeded_since,
+            known_disruptions: &plan.planned_groups.draining,
+            stale_reason,
+        };
+        let in_flight: Vec<&Disruption> = self.in_flight.values().map(|entry| &entry.disruption).collect();
+        let state = AdmissionState { in_flight: &in_flight, groups: &plan.cloud.groups, cooldowns: &self.cooldowns };
+        let admissions = admit(&proposal, &state, &self.policy, now);
+
+        let mut applied = ScaleDownApplied::default();
+        let mut admitted = Vec::new();
+        for (removal, admission) in plan.removals.iter().zip(admissions) {
+            match admission {
+                Admission::UnderWay => continue,
+                Admission::Start => admitted.push(removal),
+                Admission::Wait(holds) => applied.holds.extend(holds),
+            }
+            applied.timer_holds.extend(timer_holds(removal, &plan.unneeded_since, &self.cooldowns, &self.policy, now));
+        }
+        if self.checker.is_some() && !self.is_shutting_down && stale_reason.is_none() {
+            for removal in admitted {
+                applied.holds.extend(self.start(removal, &plan).err());
+            }
+            self.update_idle_taints(&plan, ctx);
+            self.tick_now(ctx);
+        }
+        self.persist();
+        applied.disruptions = self.in_flight.values().map(|entry| entry.disruption.status()).collect();
+        applied.is_cooling_down = self.cooldowns.is_cooling_down(now);
+        applied
+    }
+}
+
+impl DisruptionController {
+    fn record_verdicts(&mut self, plan: &ApplyScaleDown) {
+        for InFlight { disruption, .. } in self.in_flight.values_mut() {
+            let node = disruption.node();
+            let group = plan.planned_groups.groups.iter().find(|group| group.name == disruption.removal.group);
+            // A plan keeps the nodes of a group that it cannot read or shrink, and a node whose deletion is
+            // pending, for that reason alone. The state of the instance tells the disruption about those.
+            let is_judged = group.is_some_and(|group| group.read_failure.is_none() && group.no_removal.is_none())
+                && plan.planned_groups.draining.contains(node)
+                && InstanceStatus::of(&disruption.removal.group, &disruption.instance, &plan.planned_groups)
+                    == InstanceStatus::Running;
+            if !is_judged {
+                continue;
+            }
+            if let Some(kept) = plan.kept.iter().find(|kept| kept.node == *node) {
+                disruption.record_verdict(PlanVerdict::Keeps { code: kept.code, message: kept.message.clone() });
+            } else if plan.removals.iter().any(|removal| removal.node == *node) {
+                disruption.record_verdict(PlanVerdict::Removes);
+            }
+        }
+    }
+
+    /// `Err` if something has changed since the plan, so that the removal has to wait for the next.
+    fn start(&mut self, removal: &Removal, plan: &ApplyScaleDown) -> Result<(), Hold> {
+        let outdated = |message: &str| Hold {
+            node_group: removal.group.clone(),
+            node: Some(removal.node.clone()),
+            launches: None,
+            reason: HoldReason::StaleState,
+            message: message.into(),
+            until: None,
+            flag: None,
+        };
+        if self.idle_taints.is_editing(&removal.node) {
+            self.peers.cache.do_send(RoundWanted { at_once: false });
+            return Err(outdated("its taints are being updated"));
+        }
+        let node = plan.snapshot.nodes.get(&removal.node).ok_or_else(|| outdated("the Node is gone"))?;
+        let this_node = NodesByInstance::new(std::iter::once(node));
+        let groups = &plan.cloud.groups;
+        let mut instances =
+            groups.groups.iter().filter(|group| group.name == removal.group).flat_map(|group| &group.instances);
+        let instance = instances
+            .find(|instance| this_node.node_of(instance).is_some())
+            .filter(|instance| InstanceStatus::of(&removal.group, &instance.id, groups) == InstanceStatus::Running)
+            .ok_or_else(|| outdated("the provider can no longer delete its instance"))?;
+
+        self.last_id.0 = self.last_id.0.wrapping_add(1);
+        let was_tainted = node.has_taint(keys::DELETION_TAINT);
+        let disruption =
+            Disruption::start(self.last_id, removal.clone(), instance.id.clone(), was_tainted, self.clock.now());
+        let mut entry = InFlight::new(disruption);
+        entry.gpu = GpuLabels::of(Some(&node.allocatable), &node.labels);
+        entry.span.in_scope(|| {
+            let (reason, pods) = (entry.disruption.reason, removal.pods.len());
+            tracing::info!(node = ?removal.node, group = ?removal.group, ?reason, pods, "removing a node");
+        });
+        self.peers.reporter.do_send(ActuationEvent::DisruptionStarted { node: entry.node(), pods: removal.pods.len() });
+        self.peers.cache.do_send(WatchForBindings(removal.clone()));
+        self.peers.cache.do_send(RoundWanted { at_once: false });
+        self.cooldowns.start_cooldown(&removal.group, CooldownCause::Removal, self.runtime.now(), &self.policy);
+        self.in_flight.insert(self.last_id, entry);
+        Ok(())
+    }
+}

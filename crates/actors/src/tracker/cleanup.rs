@@ -1,0 +1,100 @@
+//! Chooses what to clear away: failed launches that the cloud still counts, and empty groups that Bellows created.
+
+use super::NodeGroupTracker;
+use super::group::TrackedGroup;
+use bellows_model::{Instance, LaunchFailure, LaunchId, LaunchState, Origin, Str, Timestamp, after};
+use std::time::Duration;
+
+/// How often a cleanup that did not work is tried again.
+const CLEANUP_RETRY: Duration = Duration::from_secs(30);
+
+/// What one group has that will never become a Node.
+#[derive(Debug, PartialEq)]
+pub(crate) struct FailedLaunches {
+    pub group: Str,
+    pub instances: Vec<FailedInstance>,
+    /// By how much to lower the target size, for launches that never got an instance.
+    pub decrease: u32,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct FailedInstance {
+    pub launch: LaunchId,
+    pub instance: Instance,
+    pub failure: LaunchFailure,
+}
+
+impl NodeGroupTracker {
+    /// What is due to be cleared away, as far as each group's minimum size allows.
+    pub fn take_failed_launches(&mut self, now: Timestamp) -> Vec<FailedLaunches> {
+        let mut all = Vec::new();
+        for tracked in self.groups.iter_mut().flatten() {
+            if !tracked.is_cleanup_due(now) || tracked.launches.iter().all(|launch| launch.is_upcoming()) {
+                continue;
+            }
+            let failed = tracked.failed_launches();
+            if failed.decrease > 0 {
+                tracked.last_decrease = Some(now);
+            }
+            if failed.decrease > 0 || !failed.instances.is_empty() {
+                tracked.next_cleanup = Some(after(now, CLEANUP_RETRY));
+                all.push(failed);
+            }
+        }
+        all
+    }
+
+    /// Whether a group that Bellows created may be deleted now. If so, nothing more is launched in it.
+    pub fn begin_group_deletion(&mut self, group: &str, now: Timestamp) -> bool {
+        let Some(tracked) = self.tracked_mut(group) else { return false };
+        let is_empty =
+            tracked.observed.target_size == 0 && tracked.observed.instances.is_empty() && tracked.launches.is_empty();
+        if tracked.observed.origin != Origin::Autoprovisioned || !is_empty || !tracked.is_cleanup_due(now) {
+            return false;
+        }
+        tracked.next_cleanup = Some(after(now, CLEANUP_RETRY));
+        tracked.is_being_deleted = true;
+        true
+    }
+
+    pub fn cancel_group_deletion(&mut self, group: &str) {
+        if let Some(tracked) = self.tracked_mut(group) {
+            tracked.is_being_deleted = false;
+        }
+    }
+}
+
+impl TrackedGroup {
+    fn is_cleanup_due(&self, now: Timestamp) -> bool {
+        self.calls_in_flight == 0
+            && self.observed.no_removal.is_none()
+            && self.observed.read_failure.is_none()
+            && self.next_cleanup.is_none_or(|due| due <= now)
+    }
+
+    fn failed_launches(&self) -> FailedLaunches {
+        let spare = self.confirmed_size().saturating_sub(self.observed.min_size);
+        // A decrease cannot name the launches that it cancels, so it waits until the cloud shows the newer ones.
+        let has_unshown_launch = self
+            .launches
+            .iter()
+            .any(|launch| matches!(launch.state, LaunchState::Accepted | LaunchState::Unknown { .. }));
+        let decrease = if self.observed.keeps_requests || has_unshown_launch {
+            0
+        } else {
+            self.failed_without_instance().min(spare)
+        };
+
+        let mut instances = Vec::new();
+        for launch in &self.launches {
+            let LaunchState::Failed { failure, .. } = launch.state else { continue };
+            if let Some(instance) =
+                self.observed.instances.iter().find(|listed| Some(&listed.id) == launch.instance.as_ref())
+            {
+                instances.push(FailedInstance { launch: launch.id, instance: instance.clone(), failure });
+            }
+        }
+        instances.truncate((spare - decrease) as usize);
+        FailedLaunches { group: self.observed.name.clone(), instances, decrease }
+    }
+}

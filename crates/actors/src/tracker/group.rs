@@ -1,0 +1,121 @@
+//! One group as the cloud last showed it, and the requests that the cloud may not show yet.
+
+use bellows_model::{Instance, InstanceState, Launch, LaunchId, LaunchPurpose, LaunchState, NodeGroup, Str, Timestamp};
+use std::collections::{BTreeMap, HashMap};
+
+/// Invariants:
+/// - `observed` is never changed to reflect a request. [`TrackedGroup::effective`] adds the requests to it.
+/// - Each listed instance that has no Node and is not being deleted belongs to exactly one launch.
+/// - A launch without a listed instance stands for one place in the target size, shown by the cloud or not.
+#[derive(Debug, Default)]
+pub(super) struct TrackedGroup {
+    pub observed: NodeGroup,
+    /// Oldest first.
+    pub launches: Vec<Launch>,
+    /// By instance: when its deletion was last asked for. `None` while that call has not returned.
+    pub deletions: BTreeMap<Str, Option<Timestamp>>,
+    pub calls_in_flight: u32,
+    /// When it was last asked to scale up.
+    pub last_request: Option<Timestamp>,
+    /// The same, or when that call returned, for as long as an inventory may be older.
+    pub last_increase: Option<Timestamp>,
+    /// When it was last asked to drop failed launches from its target size.
+    pub last_decrease: Option<Timestamp>,
+    /// When an instance last vanished or a new leader took over. Instances may since have been matched to the
+    /// wrong launches, so a launch from before then that never shows is no evidence against the group.
+    pub matching_uncertain_at: Option<Timestamp>,
+    pub next_cleanup: Option<Timestamp>,
+    /// Set once the cloud has been asked to delete the whole group.
+    pub is_being_deleted: bool,
+}
+
+/// Hands out launch ids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(super) struct LaunchCounter(u64);
+
+impl LaunchCounter {
+    pub fn new_launch(&mut self, group: &Str, purpose: LaunchPurpose, state: LaunchState, since: Timestamp) -> Launch {
+        self.0 = self.0.wrapping_add(1);
+        Launch { id: LaunchId(self.0), group: group.clone(), zone: None, purpose, state, since, instance: None }
+    }
+}
+
+/// A cloud can report any target size, and each unfilled place in it would become a launch. Places beyond
+/// this many still count as upcoming nodes, and become launches as others end.
+pub(super) const MAX_ADOPTED_LAUNCHES: usize = 5000;
+
+impl TrackedGroup {
+    /// The group as it will be once the cloud shows every request: what planning and the limits go by.
+    pub fn effective(&self) -> NodeGroup {
+        let mut group = self.observed.clone();
+        if self.is_being_deleted {
+            group.max_size = 0;
+        }
+        let by_instance: HashMap<&Str, &Launch> =
+            self.launches.iter().filter_map(|launch| Some((launch.instance.as_ref()?, launch))).collect();
+        for instance in &mut group.instances {
+            if instance.state != InstanceState::Deleting && self.deletions.contains_key(&instance.id) {
+                instance.state = InstanceState::Deleting;
+                // Should the deletion not happen, the group must not end up above its maximum.
+                group.lingering += 1;
+            } else if let Some(Launch { state: LaunchState::Failed { cause, .. }, .. }) = by_instance.get(&instance.id)
+                && instance.state == InstanceState::Alive
+            {
+                instance.state = InstanceState::Failed(cause.clone());
+            }
+        }
+        let unlisted: Vec<&Launch> = self.launches_without_listed_instance().collect();
+        let live = self.live_instances();
+        // A target below the instance count means that someone else is scaling the group down,
+        // unless it was read just before one of Bellows' own launches landed.
+        let kept = if self.last_increase.is_some() { live } else { live.min(self.observed.target_size) };
+        group.target_size = kept + unlisted.len() as u32;
+        if unlisted.len() >= MAX_ADOPTED_LAUNCHES || self.observed.read_failure.is_some() {
+            let shown = self.observed.target_size.saturating_sub(self.deletions.len() as u32);
+            group.target_size = group.target_size.max(shown);
+        }
+        // These stand in for the instances, so that plans know in which zones nodes are upcoming.
+        for launch in unlisted.iter().filter(|launch| launch.is_upcoming() && launch.zone.is_some()) {
+            let id = launch.instance.clone().unwrap_or_default();
+            group.instances.push(Instance { id, zone: launch.zone.clone(), ..Instance::default() });
+        }
+        group
+    }
+
+    /// Instances that neither the cloud nor Bellows is deleting.
+    pub fn live_instances(&self) -> u32 {
+        self.observed.instances.iter().filter(|instance| self.is_live(instance)).count() as u32
+    }
+
+    pub fn is_live(&self, instance: &Instance) -> bool {
+        instance.state != InstanceState::Deleting && !self.deletions.contains_key(&instance.id)
+    }
+
+    pub fn launches_without_listed_instance(&self) -> impl Iterator<Item = &Launch> {
+        self.launches.iter().filter(|launch| !has_listed_instance(launch))
+    }
+
+    /// Instances that Bellows has asked to delete and that the cloud still shows as running.
+    pub fn pending_deletions(&self) -> impl Iterator<Item = &Str> {
+        let running = self.observed.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
+        running.map(|instance| &instance.id).filter(|id| self.deletions.contains_key(*id))
+    }
+
+    pub fn failed_without_instance(&self) -> u32 {
+        self.launches_without_listed_instance().filter(|launch| !launch.is_upcoming()).count() as u32
+    }
+
+    /// The target size without the launches that the cloud has not said yes to.
+    pub fn confirmed_size(&self) -> u32 {
+        let unconfirmed = self
+            .launches
+            .iter()
+            .filter(|launch| matches!(launch.state, LaunchState::Requested | LaunchState::Unknown { .. }));
+        self.effective().target_size.saturating_sub(unconfirmed.count() as u32)
+    }
+}
+
+/// A launch can have an instance id from the cloud's answer before any inventory lists that instance.
+pub(super) fn has_listed_instance(launch: &Launch) -> bool {
+    launch.instance.is_some() && matches!(launch.state, LaunchState::Launched | LaunchState::Failed { .. })
+}

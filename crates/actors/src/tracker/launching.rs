@@ -1,0 +1,189 @@
+//! Counts launches before the cloud is asked for them, and records what it answers.
+
+use super::NodeGroupTracker;
+use super::group::TrackedGroup;
+use crate::actuation::ScaleUpFailure;
+use bellows_cloud::{CloudError, CloudFailure, LaunchResult};
+use bellows_model::text::duration;
+use bellows_model::{
+    CloudErrorKind, Launch, LaunchId, LaunchPurpose, LaunchState, NodeGroup, NodeGroupSpec, NodeTemplate, Origin,
+    ScaleUp, Str, Timestamp,
+};
+use std::collections::BTreeMap;
+
+/// One call to raise a group's target size. Its launches already count.
+#[derive(Clone, Debug)]
+pub(crate) struct IncreaseRequest {
+    pub group: Str,
+    pub from: u32,
+    pub max_size: u32,
+    /// Never empty.
+    pub launches: Vec<LaunchId>,
+    /// One for each launch, or none where the cloud picks the zones.
+    pub zones: Vec<Str>,
+}
+
+/// The answers to one request, counted.
+#[derive(Default)]
+struct Tally {
+    accepted: u32,
+    unknown: Option<String>,
+    refusal: Option<CloudFailure>,
+    not_attempted: Option<String>,
+    failed_zones: BTreeMap<Str, (CloudErrorKind, String)>,
+}
+
+impl NodeGroupTracker {
+    /// Starts a launch for each of the scale-up's nodes at `positions`, as far as the group's maximum allows.
+    pub fn reserve(&mut self, scale_up: &ScaleUp, positions: &[usize], now: Timestamp) -> Option<IncreaseRequest> {
+        let name = &scale_up.node_group;
+        if positions.is_empty() || self.stored.backoffs.is_backed_off(name, now) {
+            return None;
+        }
+        let groups = self.groups.as_mut()?;
+        if let Some(spec) = &scale_up.create
+            && groups.iter().all(|group| group.observed.name != *name)
+        {
+            groups.push(group_to_create(name, spec));
+        }
+        let tracked = groups.iter_mut().find(|group| group.observed.name == *name)?;
+        let group = tracked.effective();
+        let headroom = group.effective_max_size().saturating_sub(group.target_size) as usize;
+        if headroom == 0 || group.read_failure.is_some() {
+            return None;
+        }
+        let mut request = IncreaseRequest {
+            group: name.clone(),
+            from: group.target_size,
+            max_size: group.max_size,
+            launches: Vec::new(),
+            zones: Vec::new(),
+        };
+        for node in positions.iter().filter_map(|&position| scale_up.nodes.get(position)).take(headroom) {
+            let purpose = if node.pods.is_empty() && self.options.enforce_min_size {
+                LaunchPurpose::MinSize
+            } else {
+                LaunchPurpose::PendingPods
+            };
+            let zone = if group.zone_is_choosable { node.zone.clone() } else { None };
+            let launch = self.stored.last_launch_id.new_launch(name, purpose, LaunchState::Requested, now);
+            request.launches.push(launch.id);
+            request.zones.extend(zone.clone());
+            tracked.launches.push(Launch { zone, ..launch });
+        }
+        tracked.last_request = Some(now);
+        tracked.last_increase = Some(now);
+        (!request.launches.is_empty()).then_some(request)
+    }
+
+    /// `results` has one entry for each launch. One that the provider left out has an unknown outcome.
+    pub fn record_results(&mut self, request: &IncreaseRequest, results: Vec<LaunchResult>, now: Timestamp) {
+        let Some(tracked) = self.tracked_mut(&request.group) else { return };
+        tracked.last_increase = Some(now);
+        let missing = LaunchResult::Failed(CloudError::Unknown("the provider gave no result for it".into()).into());
+        let results = results.into_iter().chain(std::iter::repeat(missing));
+        let mut tally = Tally::default();
+        for (index, (&id, result)) in request.launches.iter().zip(results).enumerate() {
+            match result {
+                LaunchResult::Accepted { instance } => {
+                    tracked.accept(id, instance, now);
+                    tally.accepted += 1;
+                }
+                LaunchResult::Failed(CloudFailure { error: CloudError::Unknown(cause), .. }) => {
+                    match tracked.unanswered_launch(id) {
+                        Some(launch) => {
+                            launch.state = LaunchState::Unknown { cause: cause.as_str().into() };
+                            launch.since = now;
+                            tally.unknown = Some(cause);
+                        }
+                        // An inventory showed its instance before the call failed.
+                        None => tally.accepted += 1,
+                    }
+                }
+                LaunchResult::Failed(failure) => {
+                    tracked.drop_unanswered_launch(id);
+                    tally.refusal = Some(failure);
+                }
+                LaunchResult::ZoneFailed { kind, cause } => {
+                    tracked.drop_unanswered_launch(id);
+                    match request.zones.get(index) {
+                        Some(zone) => tally.failed_zones.extend([(zone.clone(), (kind, cause))]),
+                        None => tally.refusal = Some(CloudFailure { kind, error: CloudError::Refused(cause) }),
+                    }
+                }
+                LaunchResult::NotAttempted { cause } => {
+                    tracked.drop_unanswered_launch(id);
+                    tally.not_attempted = Some(cause);
+                }
+            }
+        }
+        self.report_results(request, tally, now);
+    }
+
+    fn report_results(&mut self, request: &IncreaseRequest, tally: Tally, now: Timestamp) {
+        let group = &request.group;
+        let requested = request.launches.len();
+        if tally.accepted > 0 {
+            tracing::info!(?group, accepted = tally.accepted, requested, "the cloud accepted a scale-up");
+            self.report_scale_up(group, tally.accepted, now);
+        }
+        if let Some(cause) = tally.unknown {
+            let timeout = duration(self.options.holds.cloud_lag_timeout);
+            tracing::warn!(?group, ?cause, %timeout, "a scale-up may or may not have taken effect; it counts until that is known");
+            self.pending_events.push(crate::actuation::ActuationEvent::ScaleUpInDoubt { group: group.clone(), cause });
+        }
+        for (zone, (kind, cause)) in tally.failed_zones {
+            let length = self.stored.backoffs.back_off_zone(group, &zone, &cause, &self.settings, now);
+            tracing::warn!(?group, ?zone, ?cause, duration = %duration(length), "backing a zone off");
+            self.report_failure(group, ScaleUpFailure::LaunchFailed(kind), &format!("in zone {zone}: {cause}"));
+        }
+        if let Some(cause) = tally.not_attempted {
+            tracing::info!(?group, ?cause, "part of a scale-up was not attempted, and is planned again");
+            self.stored.backoffs.throttle(group, now);
+        }
+        match tally.refusal {
+            Some(CloudFailure { kind: CloudErrorKind::Throttled, error }) => {
+                tracing::warn!(?group, cause = ?error.to_string(), "the cloud is throttling; the scale-up is tried again shortly");
+                self.report_failure(group, ScaleUpFailure::Refused(CloudErrorKind::Throttled), &error.to_string());
+                self.stored.backoffs.throttle(group, now);
+            }
+            Some(CloudFailure { kind, error }) => {
+                self.back_off(group, ScaleUpFailure::Refused(kind), &error.to_string(), now)
+            }
+            None => {}
+        }
+    }
+}
+
+/// Stands for a group until an inventory lists it.
+fn group_to_create(name: &Str, spec: &NodeGroupSpec) -> TrackedGroup {
+    let observed = NodeGroup {
+        name: name.clone(),
+        max_size: NodeGroupSpec::MAX_SIZE,
+        template: NodeTemplate { labels: spec.labels.clone(), ..NodeTemplate::default() },
+        origin: Origin::Autoprovisioned,
+        ..NodeGroup::default()
+    };
+    TrackedGroup { observed, ..TrackedGroup::default() }
+}
+
+impl TrackedGroup {
+    /// `None` if an inventory has moved the launch on while its call was in flight.
+    fn unanswered_launch(&mut self, id: LaunchId) -> Option<&mut Launch> {
+        self.launches.iter_mut().find(|launch| launch.id == id && launch.state == LaunchState::Requested)
+    }
+
+    fn drop_unanswered_launch(&mut self, id: LaunchId) {
+        self.launches.retain(|launch| launch.id != id || launch.state != LaunchState::Requested);
+    }
+
+    fn accept(&mut self, id: LaunchId, instance: Option<Str>, now: Timestamp) {
+        // An inventory may have listed the instance already, and given it to another launch of the same request.
+        let instance = instance.filter(|instance| self.observed.instances.iter().all(|listed| listed.id != *instance));
+        if let Some(launch) = self.unanswered_launch(id) {
+            launch.state = LaunchState::Accepted;
+            launch.since = now;
+            launch.instance = instance;
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! Compares a group's launches with an inventory: which have an instance now, which have registered, which have failed.
+
+use super::group::{LaunchCounter, MAX_ADOPTED_LAUNCHES, TrackedGroup, has_listed_instance};
+use bellows_model::text::duration;
+use bellows_model::{
+    CloudErrorKind, Instance, InstanceState, Launch, LaunchFailure, LaunchId, LaunchPurpose, LaunchState, NodeGroup,
+    NodesByInstance, Str, Timestamp, after, elapsed,
+};
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+/// One inventory's circumstances.
+pub(super) struct Refresh<'a> {
+    pub nodes: &'a NodesByInstance<'a>,
+    /// While the watch of nodes is behind, a missing Node proves nothing, and no launch times out.
+    pub are_nodes_current: bool,
+    /// When the inventory was asked for. It may show anything from up to `lag_timeout` before then.
+    pub started: Timestamp,
+    pub now: Timestamp,
+    pub lag_timeout: Duration,
+    pub default_provision_time: Duration,
+}
+
+impl Refresh<'_> {
+    /// Whether this inventory may be too old to show what happened at that time.
+    pub fn may_predate(&self, time: Timestamp) -> bool {
+        self.started < after(time, self.lag_timeout)
+    }
+}
+
+/// What an inventory brought to light.
+#[derive(Debug, Default)]
+pub(super) struct GroupChanges {
+    /// Nodes whose instances ended though Bellows did not ask. By instance id where the Node has gone too.
+    pub vanished: Vec<Str>,
+    /// Launches of unknown outcome that did take effect.
+    pub confirmed: Vec<LaunchId>,
+    pub registered: Vec<RegisteredLaunch>,
+    pub failed: Vec<FailedLaunch>,
+}
+
+#[derive(Debug)]
+pub(super) struct RegisteredLaunch {
+    pub id: LaunchId,
+    pub node: Str,
+}
+
+#[derive(Debug)]
+pub(super) struct FailedLaunch {
+    pub id: LaunchId,
+    /// `None` where the request never took effect.
+    pub failure: Option<LaunchFailure>,
+    pub cause: Str,
+}
+
+impl TrackedGroup {
+    /// Takes in what an inventory says of the group.
+    pub fn observe(&mut self, group: NodeGroup, refresh: &Refresh, counter: &mut LaunchCounter) -> GroupChanges {
+        let previous = std::mem::replace(&mut self.observed, group);
+        let mut changes = GroupChanges::default();
+        if self.observed.read_failure.is_some() {
+            // Its size and instances are old, or missing if the provider has never read it.
+            if previous.name == self.observed.name && self.observed.instances.is_empty() {
+                self.observed.instances = previous.instances;
+                self.observed.target_size = previous.target_size;
+            }
+            return changes;
+        }
+        if self.calls_in_flight == 0 && self.next_cleanup.is_none_or(|due| due <= refresh.started) {
+            self.is_being_deleted = false;
+        }
+        self.note_vanished(&previous, refresh, counter, &mut changes);
+        self.deletions.retain(|_, asked| asked.is_none_or(|asked| refresh.may_predate(asked)));
+        self.last_increase = self.last_increase.filter(|asked| self.calls_in_flight > 0 || refresh.may_predate(*asked));
+        self.match_instances(&previous, refresh, counter, &mut changes);
+        self.follow_instances(refresh, &mut changes);
+        self.match_target_size(refresh, counter, &mut changes);
+        self.fail_launches_without_instance(refresh, &mut changes);
+        changes
+    }
+
+    /// Takes in an inventory that does not list the group. Only launches that it may be too old to show are kept.
+    pub fn observe_absence(&mut self, refresh: &Refresh) -> GroupChanges {
+        let mut changes = GroupChanges::default();
+        self.launches.retain(|launch| {
+            let is_unconfirmed = matches!(launch.state, LaunchState::Accepted | LaunchState::Unknown { .. });
+            if is_unconfirmed && !refresh.may_predate(launch.since) {
+                changes.failed.push(never_shown(launch, refresh));
+                return false;
+            }
+            is_unconfirmed || launch.state == LaunchState::Requested
+        });
+        changes
+    }
+
+    /// Adopts the part of `group`'s target size that has no instance, as launches that have waited since then.
+    pub fn adopt_unfilled(&mut self, group: &NodeGroup, since: Timestamp, counter: &mut LaunchCounter) {
+        let running = group.instances.iter().filter(|instance| instance.state != InstanceState::Deleting).count();
+        for _ in 0..(group.target_size as usize).saturating_sub(running).min(MAX_ADOPTED_LAUNCHES) {
+            self.launches.push(counter.new_launch(
+                &group.name,
+                LaunchPurpose::Adopted,
+                LaunchState::AwaitingInstance,
+                since,
+            ));
+        }
+    }
+
+    fn note_vanished(
+        &mut self,
+        previous: &NodeGroup,
+        refresh: &Refresh,
+        counter: &mut LaunchCounter,
+        changes: &mut GroupChanges,
+    ) {
+        if previous.instances == self.observed.instances {
+            return;
+        }
+        let running = self.observed.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
+        let running: HashSet<&Str> = running.map(|instance| &instance.id).collect();
+        for instance in &previous.instances {
+            let was_node = instance.state == InstanceState::Alive
+                && self.launches.iter().all(|launch| launch.instance.as_ref() != Some(&instance.id));
+            if !was_node || running.contains(&instance.id) || self.deletions.contains_key(&instance.id) {
+                continue;
+            }
+            changes.vanished.push(refresh.nodes.node_of(instance).map_or(&instance.id, |node| &node.name).clone());
+            self.matching_uncertain_at = Some(refresh.now);
+            // Most clouds replace it. The replacement must not be taken for a launch that the cloud does not show yet.
+            let replacement = counter.new_launch(
+                &self.observed.name,
+                LaunchPurpose::Adopted,
+                LaunchState::AwaitingInstance,
+                refresh.now,
+            );
+            self.launches.insert(0, replacement);
+        }
+    }
+
+    /// Gives each new instance to the oldest launch that has none, or adopts it.
+    fn match_instances(
+        &mut self,
+        previous: &NodeGroup,
+        refresh: &Refresh,
+        counter: &mut LaunchCounter,
+        changes: &mut GroupChanges,
+    ) {
+        let is_first_inventory = previous.name.is_empty();
+        let known: HashSet<&Str> = previous.instances.iter().map(|instance| &instance.id).collect();
+        let claimed: HashSet<Str> = self.launches.iter().filter_map(|launch| launch.instance.clone()).collect();
+        for instance in &self.observed.instances {
+            if !self.is_live(instance) || claimed.contains(&instance.id) {
+                continue;
+            }
+            let node = refresh.nodes.node_of(instance);
+            let is_new = !known.contains(&instance.id);
+            // An instance that a stale inventory left out comes back as new, but its Node is older than any launch.
+            let could_be_for = |launch: &Launch| match node.and_then(|node| node.created) {
+                Some(created) if is_first_inventory => created.as_second() >= launch.since.as_second(),
+                Some(created) => after(created, refresh.lag_timeout) >= launch.since,
+                None => !is_first_inventory || (node.is_none() && launch.purpose != LaunchPurpose::Adopted),
+            };
+            let waiting =
+                self.launches.iter_mut().filter(|launch| is_new && launch.instance.is_none() && could_be_for(launch));
+            let is_in_other_zone = |launch: &Launch| launch.zone.is_some() && launch.zone != instance.zone;
+            if let Some(launch) = waiting.min_by_key(|launch| (!launch.is_upcoming(), is_in_other_zone(launch))) {
+                launch.instance = Some(instance.id.clone());
+                note_shown(launch, LaunchState::Launched, refresh.now, changes);
+            } else if node.is_none() && !matches!(instance.state, InstanceState::Protected(_)) {
+                let launch =
+                    counter.new_launch(&self.observed.name, LaunchPurpose::Adopted, LaunchState::Launched, refresh.now);
+                self.launches.push(Launch { instance: Some(instance.id.clone()), ..launch });
+            }
+        }
+    }
+
+    /// Moves on each launch that has an instance, and ends it once that is a Node or has gone.
+    fn follow_instances(&mut self, refresh: &Refresh, changes: &mut GroupChanges) {
+        let limit = self.provision_time(refresh);
+        let kind = self.observed.launch_failure_kind.unwrap_or_default();
+        let listed: HashMap<&Str, &Instance> =
+            self.observed.instances.iter().map(|instance| (&instance.id, instance)).collect();
+        self.launches.retain_mut(|launch| {
+            let Some(id) = launch.instance.clone() else { return true };
+            let Some(&instance) = listed.get(&id) else {
+                // The inventory may lag. If it does not, the target size tells whether the cloud will try again.
+                if launch.state == LaunchState::Launched || !refresh.may_predate(launch.since) {
+                    launch.instance = None;
+                }
+                if launch.state == LaunchState::Launched {
+                    launch.state = LaunchState::AwaitingInstance;
+                }
+                return launch.is_upcoming();
+            };
+            if launch.is_upcoming() && launch.state != LaunchState::Launched {
+                note_shown(launch, LaunchState::Launched, refresh.now, changes);
+            }
+            launch.zone = instance.zone.clone().or(launch.zone.take());
+            if let Some(node) = refresh.nodes.node_of(instance) {
+                changes.registered.push(RegisteredLaunch { id: launch.id, node: node.name.clone() });
+                return false;
+            }
+            match &instance.state {
+                InstanceState::Deleting | InstanceState::Protected(_) => return false,
+                InstanceState::Failed(cause) => {
+                    fail(launch, LaunchFailure::Cloud(kind), cause.clone(), refresh.now, changes)
+                }
+                InstanceState::Alive
+                    if refresh.are_nodes_current && elapsed(launch.since, refresh.started) >= limit =>
+                {
+                    let cause = format!("instance {id} did not register within {}", duration(limit));
+                    fail(launch, LaunchFailure::TimedOut, cause.into(), refresh.now, changes);
+                }
+                InstanceState::Alive => {}
+            }
+            true
+        });
+    }
+
+    /// Compares the launches that have no instance with the part of the target size that has none.
+    fn match_target_size(&mut self, refresh: &Refresh, counter: &mut LaunchCounter, changes: &mut GroupChanges) {
+        // A cloud can show a deletion in its target size before or after it shows it in the instances. So up to
+        // `at_most` launches are kept, and only `at_least` places count as proof that a request took effect.
+        let at_most = self.observed.target_size.saturating_sub(self.live_instances()) as usize;
+        let at_least = at_most.saturating_sub(self.deletions.len());
+
+        let mut unlisted: Vec<&mut Launch> =
+            self.launches.iter_mut().filter(|launch| !has_listed_instance(launch)).collect();
+        let unlisted_count = unlisted.len();
+        // The places go first to the launches that the cloud is surest to count.
+        unlisted.sort_by_key(|launch| match launch.state {
+            LaunchState::Failed { .. } if Some(launch.since) <= self.last_decrease => 4,
+            LaunchState::Requested => 3,
+            LaunchState::Unknown { .. } => 2,
+            LaunchState::Accepted => 1,
+            _ => 0,
+        });
+        let mut ended = HashSet::new();
+        for (place, launch) in unlisted.into_iter().enumerate() {
+            let is_unconfirmed = matches!(launch.state, LaunchState::Accepted | LaunchState::Unknown { .. });
+            if is_unconfirmed && place < at_least {
+                note_shown(launch, LaunchState::AwaitingInstance, refresh.now, changes);
+                continue;
+            }
+            let is_own = launch.purpose != LaunchPurpose::Adopted;
+            let may_yet_show = is_own && launch.is_upcoming() && refresh.may_predate(launch.since);
+            if place < at_most || may_yet_show || launch.state == LaunchState::Requested {
+                continue;
+            }
+            ended.insert(launch.id);
+            if is_unconfirmed && Some(launch.since) > self.matching_uncertain_at {
+                changes.failed.push(never_shown(launch, refresh));
+            }
+        }
+        self.launches.retain(|launch| !ended.contains(&launch.id));
+
+        // A decrease that the cloud does not show yet would look like a new request.
+        if self.last_decrease.is_some_and(|asked| refresh.may_predate(asked)) {
+            return;
+        }
+        for _ in unlisted_count..at_least.min(MAX_ADOPTED_LAUNCHES) {
+            let state = LaunchState::AwaitingInstance;
+            self.launches.push(counter.new_launch(&self.observed.name, LaunchPurpose::Adopted, state, refresh.now));
+        }
+    }
+
+    fn fail_launches_without_instance(&mut self, refresh: &Refresh, changes: &mut GroupChanges) {
+        let limit = self.provision_time(refresh);
+        let kind: CloudErrorKind = self.observed.launch_failure_kind.unwrap_or_default();
+        for launch in self.launches.iter_mut().filter(|launch| launch.state == LaunchState::AwaitingInstance) {
+            if let Some(cause) = &self.observed.launch_failure {
+                fail(launch, LaunchFailure::Cloud(kind), cause.clone(), refresh.now, changes);
+            } else if refresh.are_nodes_current && elapsed(launch.since, refresh.started) >= limit {
+                let cause = format!("the cloud did not launch an instance within {}", duration(limit));
+                fail(launch, LaunchFailure::TimedOut, cause.into(), refresh.now, changes);
+            }
+        }
+    }
+
+    fn provision_time(&self, refresh: &Refresh) -> Duration {
+        self.observed.options.max_provision_time.unwrap_or(refresh.default_provision_time)
+    }
+}
+
+fn never_shown(launch: &Launch, refresh: &Refresh) -> FailedLaunch {
+    let cause = match &launch.state {
+        LaunchState::Unknown { cause } => cause.clone(),
+        _ => format!("the cloud accepted the request and did not show it within {}", duration(refresh.lag_timeout))
+            .into(),
+    };
+    FailedLaunch { id: launch.id, failure: None, cause }
+}
+
+fn note_shown(launch: &mut Launch, state: LaunchState, now: Timestamp, changes: &mut GroupChanges) {
+    if matches!(launch.state, LaunchState::Unknown { .. }) {
+        changes.confirmed.push(launch.id);
+    }
+    launch.state = state;
+    launch.since = now;
+}
+
+/// A launch fails once: later inventories that show the same failure change nothing.
+fn fail(launch: &mut Launch, failure: LaunchFailure, cause: Str, now: Timestamp, changes: &mut GroupChanges) {
+    if launch.is_upcoming() {
+        changes.failed.push(FailedLaunch { id: launch.id, failure: Some(failure), cause: cause.clone() });
+        launch.state = LaunchState::Failed { failure, cause };
+        launch.since = now;
+    }
+}

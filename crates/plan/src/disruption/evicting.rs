@@ -1,0 +1,160 @@
+//! The `Evicting` phase: which pods to evict now, what to wait for, and when to give up.
+
+use super::budget_turns::EVICTION_RETRY;
+use super::steps::{Action, Step, StepInput, Wait, pods_still_there};
+use super::{DisruptionPolicy, Outcome, PlanVerdict};
+use crate::DrainStatus;
+use bellows_model::text::{count, duration};
+use bellows_model::{DisruptionPhase, ObjectKey, Pod, Timestamp, after, elapsed};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// An eviction rests on a live check no older than this, since a pod can be marked `safe-to-evict=false` during a drain.
+const LIVE_CHECK_LIFETIME: Duration = Duration::from_secs(10);
+/// How long past its grace period a pod may take to go. Upstream allows the same.
+const TERMINATION_SLACK: Duration = Duration::from_secs(30);
+
+pub(super) fn evicting_step(input: &StepInput, cached: &DrainStatus) -> Step {
+    let remaining = remaining_pods(input, cached);
+    if remaining.is_empty() {
+        return Step::Advance(DisruptionPhase::Detaching);
+    }
+    // One that is terminating keeps the grace period that it was given, so it is not evicted again.
+    let is_leaving = |pod: &Arc<Pod>| pod.deletion.is_some() || input.disruption.evicted.contains_key(&pod.key);
+    let is_all_evicted = remaining.iter().all(is_leaving);
+    let (terminating, due): (Vec<_>, Vec<_>) = lowest_band(&remaining, input.policy).into_iter().partition(is_leaving);
+
+    if let Some(step) = overdue_termination(input, &terminating) {
+        return step;
+    }
+    let await_termination = || {
+        let what = format!("{} to stop", count(terminating.len(), "pod"));
+        let until = terminating.iter().map(|pod| termination_deadline(input, pod)).max();
+        let wait = Wait::new(what, until, Some("--max-graceful-termination-sec"));
+        Step::Wait(Wait { is_for_last_pods: is_all_evicted, ..wait })
+    };
+    if due.is_empty() {
+        return await_termination();
+    }
+    if let PlanVerdict::Keeps { message, .. } = &input.disruption.progress.verdict {
+        // A plan keeps capacity for a terminating pod and for its replacement, so it may find enough once that has gone.
+        if !terminating.is_empty() {
+            return await_termination();
+        }
+        return input.pause_or(message, Step::RollBack(Outcome::Blocked(message.clone())));
+    }
+    eviction_step(input, due)
+}
+
+/// The pods of the lowest band of `--drain-priority-config`. A band is evicted only once those below it have gone.
+pub(super) fn lowest_band(pods: &[Arc<Pod>], policy: &DisruptionPolicy) -> Vec<Arc<Pod>> {
+    let band_of = |pod: &Arc<Pod>| policy.options.scale_down.bands.of(pod).0;
+    let lowest = pods.iter().map(band_of).min();
+    pods.iter().filter(|pod| Some(band_of(pod)) == lowest).cloned().collect()
+}
+
+/// The cache's pods, corrected by the latest live check: a pod that has gone or is terminating stays so.
+fn remaining_pods(input: &StepInput, cached: &DrainStatus) -> Vec<Arc<Pod>> {
+    let cached_pods = pods_still_there(cached, input.now);
+    let Some(check) = &input.disruption.progress.live_check else { return cached_pods.cloned().collect() };
+    let live_pods: Vec<&Arc<Pod>> = pods_still_there(&check.status, input.now).collect();
+    let corrected = cached_pods.filter_map(|pod| {
+        let live = live_pods.iter().find(|live| live.uid == pod.uid)?;
+        Some(Arc::clone(if live.deletion.is_some() { live } else { pod }))
+    });
+    corrected.collect()
+}
+
+fn termination_deadline(input: &StepInput, pod: &Pod) -> Timestamp {
+    let evicted_at = input.disruption.evicted.get(&pod.key).copied();
+    after(pod.deletion.or(evicted_at).unwrap_or(input.now), TERMINATION_SLACK)
+}
+
+/// Only a live check can show that a pod has overstayed, since the watch may have missed its end.
+fn overdue_termination(input: &StepInput, terminating: &[Arc<Pod>]) -> Option<Step> {
+    let pod = terminating.iter().min_by_key(|pod| termination_deadline(input, pod))?;
+    let deadline = termination_deadline(input, pod);
+    if input.now <= deadline {
+        return None;
+    }
+    if input.disruption.progress.live_check.as_ref().is_none_or(|check| check.started <= deadline) {
+        return Some(Step::Act(Action::LiveCheck));
+    }
+    Some(Step::RollBack(Outcome::Blocked(format!("pod {} did not end within its grace period", pod.key))))
+}
+
+fn eviction_step(input: &StepInput, due: Vec<Arc<Pod>>) -> Step {
+    let deadline = eviction_deadline(input, &due);
+    if deadline.is_some_and(|deadline| input.now >= deadline) {
+        return give_up(input, &due);
+    }
+    let pods = pods_whose_turn_it_is(input, due.clone());
+    if pods.is_empty() {
+        let budget = due.iter().find_map(|pod| input.disruption.removal.budgets.get(&pod.key));
+        let what = match budget {
+            Some(budget) => format!("budget {budget} to allow an eviction"),
+            None => format!("the eviction of {} to be granted", count(due.len(), "pod")),
+        };
+        return Step::Wait(Wait {
+            is_for_eviction: true,
+            ..Wait::new(what, deadline, Some("--max-pod-eviction-time"))
+        });
+    }
+    match &input.disruption.progress.live_check {
+        Some(check) if elapsed(check.finished, input.now) < LIVE_CHECK_LIFETIME => Step::Act(Action::Evict(pods)),
+        _ => Step::Act(Action::LiveCheck),
+    }
+}
+
+/// An eviction by another drain under the same budget shows that it refills, so it restarts the time too.
+fn eviction_deadline(input: &StepInput, due: &[Arc<Pod>]) -> Option<Timestamp> {
+    let stalled_since = input.disruption.progress.stalled_since?;
+    let budgets = due.iter().filter_map(|pod| input.disruption.removal.budgets.get(&pod.key));
+    let evictions = budgets.filter_map(|budget| input.observation.budget_turns.last_eviction(budget));
+    Some(after(evictions.fold(stalled_since, Timestamp::max), input.policy.drain.max_eviction_time))
+}
+
+fn pods_whose_turn_it_is(input: &StepInput, mut due: Vec<Arc<Pod>>) -> Vec<Arc<Pod>> {
+    let refusals = &input.disruption.progress.refusals;
+    let refused_at = |pod: &Pod| refusals.get(&pod.key).map(|refusal| refusal.at);
+    // Pods that are not ready cost their workload least. A refused pod goes last, so that it holds up no other.
+    due.sort_by_key(|pod| (refused_at(pod), pod.ready));
+
+    let mut available: BTreeMap<&ObjectKey, u32> = BTreeMap::new();
+    let mut pods = Vec::new();
+    for pod in due {
+        let Some(budget) = input.disruption.removal.budgets.get(&pod.key) else {
+            if refused_at(&pod).is_none_or(|at| elapsed(at, input.now) >= EVICTION_RETRY) {
+                pods.push(pod);
+            }
+            continue;
+        };
+        let turns = input.observation.budget_turns;
+        let left =
+            available.entry(budget).or_insert_with(|| turns.available(budget, input.observation.snapshot, input.now));
+        if *left > 0 {
+            *left -= 1;
+            pods.push(pod);
+        }
+    }
+    pods
+}
+
+fn give_up(input: &StepInput, due: &[Arc<Pod>]) -> Step {
+    let disruption = input.disruption;
+    let mut unrecovered = BTreeSet::new();
+    let mut cause = None;
+    for pod in due {
+        if let Some(budget) = disruption.removal.budgets.get(&pod.key)
+            && input.observation.budget_turns.last_eviction(budget).is_some()
+        {
+            unrecovered.insert(pod.workload());
+            let limit = duration(input.policy.drain.max_eviction_time);
+            cause = Some(format!("budget {budget} did not refill within {limit} of an eviction"));
+        }
+    }
+    let refusal = || disruption.refusals().next().map(|(pod, why)| format!("pod {pod} could not be evicted: {why}"));
+    let cause = cause.or_else(refusal).unwrap_or_else(|| "its pods' budgets allowed no eviction".into());
+    Step::GiveUpEvicting { cause, unrecovered }
+}

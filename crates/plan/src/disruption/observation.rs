@@ -1,0 +1,64 @@
+//! What the watches and the latest inventory say of a node under disruption.
+
+use super::{BudgetTurns, Disruption, DisruptionPolicy};
+use crate::{DrainStatus, NodeGroupsState, drain_progress};
+use bellows_model::{InstanceState, Snapshot, Timestamp, keys};
+
+/// The state of a node's instance in the cloud.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum InstanceStatus {
+    Running,
+    /// Running, but the provider will not delete it, for this reason.
+    Protected(String),
+    /// Its deletion was asked for, and the cloud may yet show it.
+    DeletionPending,
+    /// Terminating, or no longer listed.
+    Gone,
+    /// The cloud or the group cannot be read, for this reason.
+    Unknown(String),
+}
+
+impl InstanceStatus {
+    /// `groups` shows a pending deletion as done, so that comes out as `Gone` here.
+    pub fn of(group: &str, instance: &str, groups: &NodeGroupsState) -> Self {
+        let Some(group) = groups.groups.iter().find(|listed| listed.name == group) else {
+            return Self::Unknown(format!("the provider does not list group {group}"));
+        };
+        let state = group.instances.iter().find(|listed| listed.id == instance).map(|listed| &listed.state);
+        match (state, &group.read_failure, &group.no_removal) {
+            (None | Some(InstanceState::Deleting), ..) => Self::Gone,
+            (_, Some(cause), _) => Self::Unknown(format!("group {} cannot be read: {cause}", group.name)),
+            (Some(InstanceState::Protected(cause)), ..) | (_, _, Some(cause)) => Self::Protected(cause.to_string()),
+            _ => Self::Running,
+        }
+    }
+}
+
+/// The input of [`next_step`](super::next_step). It comes from caches, which can lag without showing it.
+/// That is good enough to wait by, but each eviction and deletion needs a live check too.
+pub struct NodeObservation<'a> {
+    pub snapshot: &'a Snapshot,
+    /// Why the snapshot cannot be trusted, such as a failing watch.
+    pub stale_reason: Option<&'a str>,
+    /// A sign, seen since the disruption started, that the scheduler has chosen the node for a pod.
+    pub binding_evidence: Option<&'a str>,
+    pub instance: InstanceStatus,
+    pub budget_turns: &'a BudgetTurns,
+}
+
+impl NodeObservation<'_> {
+    pub(super) fn shows_taint(&self, disruption: &Disruption) -> bool {
+        let node = self.snapshot.nodes.get(disruption.node());
+        node.is_some_and(|node| node.uid == disruption.removal.uid && node.has_taint(keys::DELETION_TAINT))
+    }
+
+    /// `Err` says why the node can no longer be removed.
+    pub(super) fn drain_status(
+        &self,
+        disruption: &Disruption,
+        policy: &DisruptionPolicy,
+        now: Timestamp,
+    ) -> Result<DrainStatus, String> {
+        drain_progress(self.snapshot, &disruption.removal, &policy.options, now)
+    }
+}

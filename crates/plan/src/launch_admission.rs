@@ -1,0 +1,149 @@
+//! Decides which of a plan's new nodes are launched now, and says why the others wait.
+
+use bellows_model::text::count;
+use bellows_model::{Hold, HoldReason, NewNode, ScaleUp, Snapshot, Str, Timestamp};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// What can hold a launch back.
+#[derive(Clone, Debug, Default)]
+pub struct LaunchLimits {
+    /// `--max-nodes-per-scaleup`. `None` for no limit.
+    pub max_nodes: Option<u32>,
+    pub batch: Option<OpenBatch>,
+    /// By group: the cloud has asked Bellows to slow down, and until when it does.
+    pub throttled_until: BTreeMap<Str, Timestamp>,
+}
+
+/// A large batch of pods that is still arriving. Its pods cost less if they are packed together, so their launches wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OpenBatch {
+    /// The priority of its typical pod. A node for a pod of higher priority does not wait.
+    pub priority: i32,
+    /// When it closes at the latest.
+    pub until: Timestamp,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct LaunchAdmission {
+    /// One for each [`ScaleUp`]: the positions in its `nodes` of those to launch now.
+    pub admitted: Vec<Vec<usize>>,
+    pub holds: Vec<Hold>,
+}
+
+struct Candidate {
+    scale_up: usize,
+    position: usize,
+    /// The highest priority of its pods. `None` for a node that only meets a minimum size.
+    priority: Option<i32>,
+}
+
+/// Where not all may start, the nodes for the pods of the highest priority do.
+pub fn admit_launches(scale_ups: &[ScaleUp], snapshot: &Snapshot, limits: &LaunchLimits) -> LaunchAdmission {
+    let mut candidates = Vec::new();
+    for (index, scale_up) in scale_ups.iter().enumerate() {
+        for (position, node) in scale_up.nodes.iter().enumerate() {
+            candidates.push(Candidate { scale_up: index, position, priority: highest_priority(node, snapshot) });
+        }
+    }
+    // At equal priority the groups take turns, so that none waits merely because of its name.
+    candidates.sort_by_key(|candidate| (Reverse(candidate.priority), candidate.position));
+
+    let mut admitted = vec![Vec::new(); scale_ups.len()];
+    let mut held: BTreeMap<(&Str, HoldReason), u32> = BTreeMap::new();
+    let mut started = 0;
+    for candidate in candidates {
+        let group = &scale_ups[candidate.scale_up].node_group;
+        let is_in_batch = |batch: OpenBatch| candidate.priority.is_some_and(|priority| priority <= batch.priority);
+        let reason = if limits.throttled_until.contains_key(group) {
+            HoldReason::Throttled
+        } else if limits.batch.is_some_and(is_in_batch) {
+            HoldReason::Batching
+        } else if limits.max_nodes.is_some_and(|max| started >= max) {
+            HoldReason::MaxNodesPerScaleUp
+        } else {
+            admitted[candidate.scale_up].push(candidate.position);
+            started += 1;
+            continue;
+        };
+        *held.entry((group, reason)).or_default() += 1;
+    }
+    let holds = held.into_iter().map(|((group, reason), launches)| hold(group, reason, launches, limits)).collect();
+    LaunchAdmission { admitted, holds }
+}
+
+fn highest_priority(node: &NewNode, snapshot: &Snapshot) -> Option<i32> {
+    node.pods.iter().filter_map(|pod| snapshot.unbound_pods.get(pod)).map(|pod| pod.shape.priority).max()
+}
+
+fn hold(group: &Str, reason: HoldReason, launches: u32, limits: &LaunchLimits) -> Hold {
+    let mut hold = Hold {
+        node_group: group.clone(),
+        node: None,
+        launches: Some(launches),
+        reason,
+        message: String::new(),
+        until: None,
+        flag: None,
+    };
+    match reason {
+        HoldReason::Throttled => {
+            hold.message = "the cloud could not take the last request".into();
+            hold.until = limits.throttled_until.get(group).copied();
+        }
+        HoldReason::Batching => {
+            hold.message = "many pods are still arriving, and cost less if they are packed together".into();
+            hold.until = limits.batch.map(|batch| batch.until);
+            hold.flag = Some("--large-batch-max-duration".into());
+        }
+        _ => {
+            let max = limits.max_nodes.unwrap_or(0) as usize;
+            hold.message =
+                format!("one round launches at most {}, for the pods of the highest priority", count(max, "node"));
+            hold.flag = Some("--max-nodes-per-scaleup".into());
+        }
+    }
+    hold
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use bellows_model::{Object, ObjectKey, Pod, PodShape, Store};
+    use std::sync::Arc;
+
+    /// Group `a` has three nodes for pods of priority 0, and group `b` one for priority 0 and one for priority 100.
+    fn admit(limits: LaunchLimits) -> (Vec<Vec<usize>>, Vec<(Str, HoldReason, u32)>) {
+        let mut store = Store::default();
+        let mut scale_ups = Vec::new();
+        for (group, priorities) in [("a", vec![0, 0, 0]), ("b", vec![0, 100])] {
+            let mut nodes = Vec::new();
+            for (index, priority) in priorities.into_iter().enumerate() {
+                let key = ObjectKey::new("default", format!("{group}-{index}"));
+                let shape = Arc::new(PodShape { priority, ..PodShape::default() });
+                store.apply(Object::Pod(Pod { key: key.clone(), shape, ..Pod::default() }));
+                nodes.push(NewNode { zone: None, pods: vec![key] });
+            }
+            scale_ups.push(ScaleUp { node_group: group.into(), delta: nodes.len() as u32, nodes, create: None });
+        }
+        let admission = admit_launches(&scale_ups, store.snapshot(), &limits);
+        let holds = admission.holds.into_iter().map(|hold| (hold.node_group, hold.reason, hold.launches.unwrap()));
+        (admission.admitted, holds.collect())
+    }
+
+    #[test]
+    fn the_cap_lets_the_highest_priority_through_whatever_its_groups_name() {
+        let (admitted, holds) = admit(LaunchLimits { max_nodes: Some(2), ..LaunchLimits::default() });
+        assert_eq!(admitted, [vec![0], vec![1]]);
+        let reason = HoldReason::MaxNodesPerScaleUp;
+        assert_eq!(holds, [("a".into(), reason, 2), ("b".into(), reason, 1)]);
+    }
+
+    #[test]
+    fn an_open_batch_holds_no_pod_of_higher_priority() {
+        let batch = Some(OpenBatch { priority: 0, until: Timestamp::UNIX_EPOCH });
+        let (admitted, holds) = admit(LaunchLimits { batch, ..LaunchLimits::default() });
+        assert_eq!(admitted, [vec![], vec![1]]);
+        assert_eq!(holds, [("a".into(), HoldReason::Batching, 3), ("b".into(), HoldReason::Batching, 1)]);
+    }
+}
