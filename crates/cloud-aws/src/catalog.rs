@@ -1,11 +1,11 @@
-//! Looks up, and remembers, everything that a group refers to.
+//! Looks up and caches what an Auto Scaling group refers to: launch templates, images, instance types and zones.
 
 use crate::clients::{AwsError, Clients, Fault};
 use crate::instance_type::{self, InstanceType};
 use crate::launch::{Image, Launch, System};
-use crate::memo::Memo;
 use crate::requirements;
 use crate::template::Variant;
+use crate::ttl_cache::TtlCache;
 use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification};
 use aws_sdk_ec2::types::{ArchitectureType, InstanceRequirementsRequest, VirtualizationType};
 use aws_sdk_eks::types::Nodegroup;
@@ -13,20 +13,27 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-const MINUTES: Duration = Duration::from_mins(2);
-const DAY: Duration = Duration::from_hours(24);
+/// For what an operator may change at any time.
+const SHORT_TTL: Duration = Duration::from_mins(2);
+/// For what is immutable, or changes only when AWS releases something new.
+const LONG_TTL: Duration = Duration::from_hours(24);
+/// Keeps the filter of one DescribeInstanceTypes call within a page of results.
+const TYPES_PER_CALL: usize = 100;
 
 pub(crate) struct Catalog {
     clients: Arc<Clients>,
     uses_table_only: bool,
-    moving_templates: Memo<Launch>,
-    fixed_launches: Memo<Launch>,
-    images: Memo<Image>,
-    matches: Memo<Vec<String>>,
-    types: Memo<Vec<InstanceType>>,
-    node_groups: Memo<Arc<Nodegroup>>,
-    zone_ids: Memo<BTreeMap<String, String>>,
-    refreshes: Memo<bool>,
+    /// Launch templates referred to as `$Latest` or `$Default`.
+    moving_templates: TtlCache<Launch>,
+    /// Numbered launch template versions and launch configurations, which are immutable.
+    fixed_launches: TtlCache<Launch>,
+    images: TtlCache<Image>,
+    /// The names of the instance types that meet a set of instance requirements.
+    matches: TtlCache<Vec<String>>,
+    types: TtlCache<Vec<InstanceType>>,
+    node_groups: TtlCache<Arc<Nodegroup>>,
+    zone_ids: TtlCache<BTreeMap<String, String>>,
+    refreshes: TtlCache<bool>,
 }
 
 impl Catalog {
@@ -34,18 +41,18 @@ impl Catalog {
         Self {
             clients,
             uses_table_only,
-            moving_templates: Memo::new(MINUTES),
-            fixed_launches: Memo::new(DAY),
-            images: Memo::new(DAY),
-            matches: Memo::new(DAY),
-            types: Memo::new(DAY),
-            node_groups: Memo::new(MINUTES),
-            zone_ids: Memo::new(DAY),
-            refreshes: Memo::new(MINUTES),
+            moving_templates: TtlCache::new(SHORT_TTL),
+            fixed_launches: TtlCache::new(LONG_TTL),
+            images: TtlCache::new(LONG_TTL),
+            matches: TtlCache::new(LONG_TTL),
+            types: TtlCache::new(LONG_TTL),
+            node_groups: TtlCache::new(SHORT_TTL),
+            zone_ids: TtlCache::new(LONG_TTL),
+            refreshes: TtlCache::new(SHORT_TTL),
         }
     }
 
-    /// Every kind of machine that the group may launch. `hints` are types to go by if nothing else names one.
+    /// Every kind of instance that the group may launch. `hints` are the instance types to use if nothing else names one.
     pub async fn variants(
         &self,
         group: &AutoScalingGroup,
@@ -53,9 +60,9 @@ impl Catalog {
         hints: &[String],
     ) -> Result<Vec<Variant>, String> {
         let mixed = group.mixed_instances_policy().and_then(|policy| policy.launch_template());
-        let shared = mixed.and_then(|it| it.launch_template_specification()).or(group.launch_template());
+        let shared = mixed.and_then(|mixed| mixed.launch_template_specification()).or(group.launch_template());
         let mut launches = Vec::new();
-        for entry in mixed.iter().flat_map(|it| it.overrides()) {
+        for entry in mixed.iter().flat_map(|mixed| mixed.overrides()) {
             let mut launch = self.launch(group, entry.launch_template_specification().or(shared)).await?;
             if entry.instance_type.is_some() || entry.instance_requirements.is_some() {
                 launch.instance_type = entry.instance_type.clone();
@@ -68,20 +75,24 @@ impl Catalog {
             launches.push(self.launch(group, shared).await?);
         }
 
-        let ami_type = managed.and_then(|it| it.ami_type()).map(|it| it.as_str()).filter(|name| *name != "CUSTOM");
+        let ami_type = managed
+            .and_then(|managed| managed.ami_type())
+            .map(|ami_type| ami_type.as_str())
+            .filter(|name| *name != "CUSTOM");
         let mut variants = Vec::new();
         for launch in launches {
             let mut image = self.image(launch.image_id.as_deref()).await;
             if let Some(ami_type) = ami_type {
-                (image.system, image.is_arm) = (System::named(ami_type, false), ami_type.contains("ARM_64"));
+                image.system = System::named(ami_type, false);
+                image.is_arm = ami_type.contains("ARM_64");
             }
             let types = match (&launch.instance_type, &launch.requirements) {
                 (Some(name), _) => self.types(std::slice::from_ref(name)).await,
                 (None, Some(wanted)) => self.matching(wanted, &image).await?,
                 (None, None) => self.types(hints).await,
             };
-            variants.extend(types.into_iter().map(|machine| Variant {
-                machine,
+            variants.extend(types.into_iter().map(|instance_type| Variant {
+                instance_type,
                 launch: launch.clone(),
                 image: image.clone(),
             }));
@@ -97,9 +108,9 @@ impl Catalog {
         let found = match (template, group.launch_configuration_name()) {
             (Some(template), _) => {
                 let version = template.version().unwrap_or("$Default");
-                let memo = if version.starts_with('$') { &self.moving_templates } else { &self.fixed_launches };
+                let cache = if version.starts_with('$') { &self.moving_templates } else { &self.fixed_launches };
                 let key = format!("{:?} {version}", template.launch_template_id().or(template.launch_template_name()));
-                memo.get(&key, self.fetch_template(template, version)).await
+                cache.get(&key, self.fetch_template(template, version)).await
             }
             (None, Some(name)) => self.fixed_launches.get(name, self.fetch_configuration(name)).await,
             (None, None) => Ok(Launch::default()),
@@ -107,7 +118,7 @@ impl Catalog {
         match found {
             Err(error) if error.fault != Fault::Denied => Err(error.to_string()),
             found => {
-                Ok(self.clients.optional(found, "templates rest on the group itself and its tags").unwrap_or_default())
+                Ok(self.clients.optional(found, "templates use only the group itself and its tags").unwrap_or_default())
             }
         }
     }
@@ -129,7 +140,7 @@ impl Catalog {
                 .ok_or_else(|| AwsError::missing(ACTION, "its launch template"))
         };
         let launch = fetch(false).await?;
-        // Resolving an image's alias takes a permission of its own.
+        // Resolving an SSM alias for the image needs a further permission, so it is tried only if there is one.
         let has_alias = launch.image_id.as_ref().is_some_and(|id| id.starts_with("resolve:"));
         Ok(if has_alias { fetch(true).await.unwrap_or(launch) } else { launch })
     }
@@ -160,8 +171,8 @@ impl Catalog {
     }
 
     async fn matching(&self, wanted: &InstanceRequirementsRequest, image: &Image) -> Result<Vec<InstanceType>, String> {
-        let (arch, label) =
-            if image.is_arm { (ArchitectureType::Arm64, "arm64") } else { (ArchitectureType::X8664, "amd64") };
+        let arch = if image.is_arm { ArchitectureType::Arm64 } else { ArchitectureType::X8664 };
+        let label = if image.is_arm { "arm64" } else { "amd64" };
         let fetch = async {
             let request =
                 self.clients.ec2.get_instance_types_from_instance_requirements().instance_requirements(wanted.clone());
@@ -170,33 +181,38 @@ impl Catalog {
                 "ec2:GetInstanceTypesFromInstanceRequirements",
                 request.into_paginator().items().send().try_collect(),
             );
-            Ok(found.await?.into_iter().filter_map(|it| it.instance_type).collect())
+            Ok(found.await?.into_iter().filter_map(|matched| matched.instance_type).collect())
         };
         let names = self.matches.get(&format!("{label} {wanted:?}"), fetch).await;
         match self.clients.optional(names, "instance requirements count at their minimums") {
             Some(names) if names.is_empty() => Err("no instance type meets its requirements".into()),
             Some(names) => Ok(self.types(&names).await),
-            None => Ok(vec![requirements::least(wanted, label)]),
+            None => Ok(vec![requirements::smallest_allowed(wanted, label)]),
         }
     }
 
-    /// Those of `names` that are known. If none is, the first stands there with no size.
+    /// The known types among `names`. If none is known, the first is returned with its name and no resources.
     async fn types(&self, names: &[String]) -> Vec<InstanceType> {
-        let mut described = Vec::new();
-        for batch in names.chunks(100).filter(|_| !self.uses_table_only) {
-            let answer = self.types.get(&batch.join(" "), instance_type::describe(&self.clients, Some(batch))).await;
-            described.extend(
-                self.clients.optional(answer, "the built-in table of instance types is used").into_iter().flatten(),
-            );
-        }
+        let described = if self.uses_table_only { Vec::new() } else { self.describe_types(names).await };
         let find = |name: &String| {
-            described.iter().find(|it| it.name == *name).cloned().or_else(|| InstanceType::built_in(name))
+            described.iter().find(|known| known.name == *name).cloned().or_else(|| InstanceType::built_in(name))
         };
         let types: Vec<InstanceType> = names.iter().filter_map(find).collect();
         match names.first() {
             Some(name) if types.is_empty() => vec![InstanceType { name: name.clone(), ..InstanceType::default() }],
             _ => types,
         }
+    }
+
+    async fn describe_types(&self, names: &[String]) -> Vec<InstanceType> {
+        let mut described = Vec::new();
+        for batch in names.chunks(TYPES_PER_CALL) {
+            let answer = self.types.get(&batch.join(" "), instance_type::describe(&self.clients, Some(batch))).await;
+            if let Some(types) = self.clients.optional(answer, "the built-in table of instance types is used") {
+                described.extend(types);
+            }
+        }
+        described
     }
 
     pub async fn node_group(&self, cluster: &str, name: &str) -> Result<Arc<Nodegroup>, AwsError> {
@@ -211,7 +227,7 @@ impl Catalog {
         self.node_groups.get(&format!("{cluster} {name}"), fetch).await
     }
 
-    /// By zone name. They differ from account to account.
+    /// Zone ids by zone name. The mapping differs between accounts, so it cannot be built in.
     pub async fn zone_ids(&self) -> BTreeMap<String, String> {
         let fetch = async {
             let answer = self
@@ -229,21 +245,21 @@ impl Catalog {
             .unwrap_or_default()
     }
 
-    /// Whether an instance refresh is replacing the group's machines.
+    /// Whether an instance refresh is replacing the group's instances.
     pub async fn is_refreshing(&self, group: &str) -> bool {
         const ACTIVE: [&str; 5] = ["Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress"];
         let fetch = async {
-            // The writer does not retry, and the next reading asks again anyway.
+            // This uses the client that does not retry, because a later inventory asks again anyway.
             let request =
                 self.clients.writer.describe_instance_refreshes().auto_scaling_group_name(group).max_records(5);
             let answer = self.clients.call("autoscaling:DescribeInstanceRefreshes", request.send()).await?;
             Ok(answer
                 .instance_refreshes()
                 .iter()
-                .filter_map(|it| it.status())
+                .filter_map(|refresh| refresh.status())
                 .any(|status| ACTIVE.contains(&status.as_str())))
         };
-        let consequence = "an instance refresh is noticed only while it adds machines";
+        let consequence = "an instance refresh is noticed only while it adds instances";
         self.clients.optional(self.refreshes.get(group, fetch).await, consequence).unwrap_or(false)
     }
 }

@@ -1,38 +1,41 @@
-//! Which Auto Scaling groups are Bellows' to manage.
+//! Finds the Auto Scaling groups that Bellows manages, by name and by tags.
 
 use crate::clients::{AwsError, Clients};
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+/// The most records, and the most names, that one DescribeAutoScalingGroups call allows.
 const PAGE: usize = 100;
 
-/// Tags that must all be there. An empty value stands for any.
+/// Tags that a group must all have. An empty value matches any value.
 type TagSet = BTreeMap<String, String>;
 
 #[derive(Debug, PartialEq)]
 pub struct Discovery {
+    /// The groups from `--nodes`, with their size limits.
     pub(crate) named: BTreeMap<String, RangeInclusive<u32>>,
+    /// A group is managed if it matches any one of these.
     tag_sets: Vec<TagSet>,
 }
 
 impl Discovery {
     /// From the values of `--nodes` and `--node-group-auto-discovery`. Unless `unite` is set, a group
-    /// must match all of the latter, as upstream has it.
+    /// must match all of the latter, as in upstream.
     pub fn parse(nodes: &[String], rules: &[String], unite: bool) -> Result<Self, String> {
         let named = nodes.iter().map(|spec| parse_named(spec).map_err(|cause| format!("--nodes={spec}: {cause}")));
         let tags = rules
             .iter()
             .map(|rule| parse_tags(rule).map_err(|cause| format!("--node-group-auto-discovery={rule}: {cause}")));
-        let mut this = Self { named: named.collect::<Result<_, _>>()?, tag_sets: tags.collect::<Result<_, _>>()? };
-        if !unite && !this.tag_sets.is_empty() {
-            this.tag_sets = vec![this.tag_sets.into_iter().flatten().collect()];
+        let mut discovery = Self { named: named.collect::<Result<_, _>>()?, tag_sets: tags.collect::<Result<_, _>>()? };
+        if !unite && !discovery.tag_sets.is_empty() {
+            discovery.tag_sets = vec![discovery.tag_sets.into_iter().flatten().collect()];
         }
-        // Asked for nothing in particular, AWS returns every group of the region.
-        if this.named.is_empty() && this.tag_sets.is_empty() {
+        // With no names and no filters, AWS would return every group in the region.
+        if discovery.named.is_empty() && discovery.tag_sets.is_empty() {
             return Err("--cloud-provider=aws needs --nodes or --node-group-auto-discovery".into());
         }
-        Ok(this)
+        Ok(discovery)
     }
 
     pub(crate) async fn list(&self, clients: &Clients) -> Result<BTreeMap<String, AutoScalingGroup>, AwsError> {
@@ -83,7 +86,7 @@ mod tests {
     use super::*;
 
     fn parse(nodes: &[&str], rules: &[&str], unite: bool) -> Result<Discovery, String> {
-        let owned = |all: &[&str]| all.iter().map(|it| it.to_string()).collect::<Vec<_>>();
+        let owned = |texts: &[&str]| texts.iter().map(|text| text.to_string()).collect::<Vec<_>>();
         Discovery::parse(&owned(nodes), &owned(rules), unite)
     }
 

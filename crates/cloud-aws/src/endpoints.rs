@@ -1,6 +1,6 @@
 //! Upstream's `--cloud-config` for AWS: an INI file of endpoint overrides.
 
-/// Empty by default.
+/// The endpoint overrides. By default there are none.
 #[derive(Debug, Default)]
 pub struct Endpoints(Vec<Endpoint>);
 
@@ -13,7 +13,7 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoints {
-    /// Other sections are left alone, since the file is often shared with the cloud controller manager.
+    /// Other sections are ignored, since the file is often shared with the cloud controller manager.
     pub fn parse(text: &str) -> Result<Self, String> {
         let file = ini::Ini::load_from_str(text).map_err(|error| error.to_string())?;
         let mut endpoints: Vec<Endpoint> = Vec::new();
@@ -39,7 +39,7 @@ impl Endpoints {
                 return Err(format!(" [{section}] repeats service {} in region {}", endpoint.service, endpoint.region));
             }
             if get("SigningName").is_ok_and(|name| name != endpoint.service)
-                || get("SigningMethod").is_ok_and(|it| it != "v4")
+                || get("SigningMethod").is_ok_and(|method| method != "v4")
             {
                 tracing::warn!(
                     ?section,

@@ -1,4 +1,4 @@
-//! What Bellows needs to know of an EC2 instance type, from the API or from the built-in table.
+//! What Bellows needs to know about an EC2 instance type, from the API or from the built-in table.
 
 use crate::clients::{AwsError, Clients};
 use aws_sdk_ec2::types::{AttachmentLimitType, Filter, InstanceTypeHypervisor, InstanceTypeInfo};
@@ -13,19 +13,20 @@ pub(crate) struct InstanceType {
     pub vcpus: u32,
     pub memory_mib: u32,
     pub is_xen: bool,
-    /// On the default network card, the only one that the VPC CNI uses.
+    /// The most network interfaces on the default network card, which is the only card that the VPC CNI uses.
     pub interfaces: u32,
     pub addresses_per_interface: u32,
-    /// Zero where unknown.
+    /// The most EBS volumes that can be attached. Zero if it is unknown.
     pub ebs_attachments: u32,
-    /// Whether network interfaces take from that limit.
+    /// Whether network interfaces count against that limit.
     pub ebs_is_shared: bool,
     pub gpu_maker: String,
     pub gpus: u32,
     pub neuron_devices: u32,
     pub neuron_cores: u32,
+    /// The number of instance store disks.
     pub disks: u32,
-    /// Decimal gigabytes, as EC2 counts them.
+    /// The size of one disk in decimal gigabytes, as EC2 counts them.
     pub disk_gb: u32,
 }
 
@@ -44,12 +45,12 @@ impl InstanceType {
 
     fn from_api(info: &InstanceTypeInfo) -> Option<Self> {
         let network = info.network_info();
-        let default_card = network.and_then(|it| {
-            it.network_cards().iter().find(|card| card.network_card_index == it.default_network_card_index)
+        let default_card = network.and_then(|network| {
+            network.network_cards().iter().find(|card| card.network_card_index == network.default_network_card_index)
         });
-        let gpu = info.gpu_info().and_then(|it| it.gpus().first());
-        let neuron = info.neuron_info().and_then(|it| it.neuron_devices().first());
-        let disks = info.instance_storage_info().map_or(&[][..], |it| it.disks());
+        let gpu = info.gpu_info().and_then(|gpus| gpus.gpus().first());
+        let neuron = info.neuron_info().and_then(|neuron| neuron.neuron_devices().first());
+        let disks = info.instance_storage_info().map_or(&[][..], |storage| storage.disks());
         let is_arm = info.processor_info()?.supported_architectures().first()?.as_str().starts_with("arm64");
         Some(Self {
             name: info.instance_type()?.as_str().into(),
@@ -59,29 +60,30 @@ impl InstanceType {
             is_xen: info.hypervisor == Some(InstanceTypeHypervisor::Xen),
             interfaces: count(
                 default_card
-                    .and_then(|it| it.maximum_network_interfaces)
-                    .or(network.and_then(|it| it.maximum_network_interfaces)),
+                    .and_then(|card| card.maximum_network_interfaces)
+                    .or(network.and_then(|network| network.maximum_network_interfaces)),
             ),
-            addresses_per_interface: count(network.and_then(|it| it.ipv4_addresses_per_interface)),
-            ebs_attachments: count(info.ebs_info().and_then(|it| it.maximum_ebs_attachments)),
+            addresses_per_interface: count(network.and_then(|network| network.ipv4_addresses_per_interface)),
+            ebs_attachments: count(info.ebs_info().and_then(|ebs| ebs.maximum_ebs_attachments)),
             ebs_is_shared: info
                 .ebs_info()
-                .is_some_and(|it| it.attachment_limit_type != Some(AttachmentLimitType::Dedicated)),
-            gpu_maker: gpu.and_then(|it| it.manufacturer()).unwrap_or_default().into(),
+                .is_some_and(|ebs| ebs.attachment_limit_type != Some(AttachmentLimitType::Dedicated)),
+            gpu_maker: gpu.and_then(|gpu| gpu.manufacturer()).unwrap_or_default().into(),
             // A fraction of a GPU has a count of zero.
-            gpus: gpu.map_or(0, |it| count(it.count).max(count(it.logical_gpu_count))),
-            neuron_devices: neuron.map_or(0, |it| count(it.count)),
-            neuron_cores: neuron
-                .map_or(0, |it| count(it.count).saturating_mul(count(it.core_info().and_then(|core| core.count)))),
+            gpus: gpu.map_or(0, |gpu| count(gpu.count).max(count(gpu.logical_gpu_count))),
+            neuron_devices: neuron.map_or(0, |neuron| count(neuron.count)),
+            neuron_cores: neuron.map_or(0, |neuron| {
+                count(neuron.count).saturating_mul(count(neuron.core_info().and_then(|core| core.count)))
+            }),
             disks: disks.iter().map(|disk| count(disk.count)).fold(0, u32::saturating_add),
             disk_gb: disks.iter().filter_map(|disk| disk.size_in_gb?.try_into().ok()).min().unwrap_or(0),
         })
     }
 }
 
-/// With `None`, every type of the region.
+/// Describes the types in `names`, or every type in the region if that is `None`.
 pub(crate) async fn describe(clients: &Clients, names: Option<&[String]>) -> Result<Vec<InstanceType>, AwsError> {
-    // Asked for by name, one unknown type would fail the call. A filter just leaves it out.
+    // In a list of names, one unknown type would fail the whole call. A filter leaves it out.
     let filters =
         names.map(|names| vec![Filter::builder().name("instance-type").set_values(Some(names.into())).build()]);
     let pages = clients
@@ -96,11 +98,13 @@ pub(crate) async fn describe(clients: &Clients, names: Option<&[String]>) -> Res
     Ok(clients.call("ec2:DescribeInstanceTypes", pages).await?.iter().filter_map(InstanceType::from_api).collect())
 }
 
-/// The text of the built-in table, made anew from DescribeInstanceTypes.
+/// The text of the built-in table, generated from DescribeInstanceTypes.
 pub async fn instance_table(clients: &Clients) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
     let mut types = describe(clients, None).await.map_err(|error| error.to_string())?;
     types.sort_by(|a, b| a.name.cmp(&b.name));
     let mut writer = csv::Writer::from_writer(Vec::new());
-    types.iter().try_for_each(|row| writer.serialize(row))?;
+    for row in &types {
+        writer.serialize(row)?;
+    }
     Ok(writer.into_inner()?)
 }

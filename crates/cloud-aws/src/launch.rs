@@ -1,4 +1,4 @@
-//! What a launch template, a launch configuration and an image say of the machine that they start.
+//! What a launch template, a launch configuration and an image say about the instance that they start.
 
 use crate::requirements;
 use aws_sdk_autoscaling::types::LaunchConfiguration;
@@ -9,13 +9,16 @@ use std::collections::BTreeMap;
 /// The EBS volumes present at boot, by device, with their sizes in GiB where given.
 pub(crate) type Mappings = BTreeMap<String, Option<i32>>;
 
+/// A launch template's version, or a launch configuration.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Launch {
+    /// It changes whenever the launch template or configuration does.
     pub revision: String,
     pub instance_type: Option<String>,
     pub requirements: Option<InstanceRequirementsRequest>,
     pub image_id: Option<String>,
     pub mappings: Mappings,
+    /// Set where CPU options override the instance type's count.
     pub vcpus: Option<u32>,
     pub efa_interfaces: usize,
     pub is_spot: bool,
@@ -26,7 +29,7 @@ pub(crate) struct Launch {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Bootstrap {
     pub max_pods: Option<u32>,
-    /// The instance store is made into the kubelet's disk.
+    /// The instance store disks are joined in a RAID 0 array that holds the kubelet's files.
     pub raids_disks: bool,
 }
 
@@ -44,7 +47,7 @@ impl Bootstrap {
         Self {
             max_pods: settings.filter_map(number_after).last(),
             raids_disks: lines()
-                .any(|line| ["--local-disks raid0", "strategy: RAID0"].iter().any(|it| line.contains(it))),
+                .any(|line| ["--local-disks raid0", "strategy: RAID0"].iter().any(|setting| line.contains(setting))),
         }
     }
 }
@@ -52,8 +55,10 @@ impl Bootstrap {
 impl Launch {
     pub fn of_template(version: &LaunchTemplateVersion) -> Option<Self> {
         let data = version.launch_template_data()?;
-        let ebs =
-            data.block_device_mappings().iter().filter_map(|it| Some((it.device_name.clone()?, it.ebs()?.volume_size)));
+        let ebs = data
+            .block_device_mappings()
+            .iter()
+            .filter_map(|mapping| Some((mapping.device_name.clone()?, mapping.ebs()?.volume_size)));
         let threads =
             data.cpu_options().and_then(|cpu| cpu.core_count?.checked_mul(cpu.threads_per_core?)?.try_into().ok());
         Some(Self {
@@ -62,7 +67,7 @@ impl Launch {
                 version.launch_template_id().unwrap_or_default(),
                 version.version_number.unwrap_or(0)
             ),
-            instance_type: data.instance_type().map(|it| it.as_str().into()),
+            instance_type: data.instance_type().map(|instance_type| instance_type.as_str().into()),
             requirements: data.instance_requirements().map(requirements::of_launch_template),
             image_id: data.image_id.clone(),
             mappings: ebs.collect(),
@@ -70,9 +75,9 @@ impl Launch {
             efa_interfaces: data
                 .network_interfaces()
                 .iter()
-                .filter(|it| it.interface_type().is_some_and(|it| it.starts_with("efa")))
+                .filter(|interface| interface.interface_type().is_some_and(|kind| kind.starts_with("efa")))
                 .count(),
-            is_spot: data.instance_market_options().is_some_and(|it| it.market_type == Some(MarketType::Spot)),
+            is_spot: data.instance_market_options().is_some_and(|market| market.market_type == Some(MarketType::Spot)),
             bootstrap: Bootstrap::read(data.user_data()),
         })
     }
@@ -81,7 +86,7 @@ impl Launch {
         let ebs = config
             .block_device_mappings()
             .iter()
-            .filter_map(|it| Some((it.device_name.clone()?, it.ebs()?.volume_size)));
+            .filter_map(|mapping| Some((mapping.device_name.clone()?, mapping.ebs()?.volume_size)));
         Self {
             revision: config.launch_configuration_name.clone().unwrap_or_default(),
             instance_type: config.instance_type.clone(),
@@ -99,7 +104,7 @@ pub(crate) enum System {
     #[default]
     Linux,
     Bottlerocket,
-    /// With its build number, if its name tells.
+    /// With its build number, if the image's name gives its release.
     Windows(Option<&'static str>),
 }
 
@@ -133,11 +138,12 @@ impl Image {
         let ebs = image
             .block_device_mappings()
             .iter()
-            .filter_map(|it| Some((it.device_name.clone()?, it.ebs()?.volume_size)));
-        let is_windows =
-            image.platform().is_some_and(|it| it.as_str().eq_ignore_ascii_case(PlatformValues::Windows.as_str()));
+            .filter_map(|mapping| Some((mapping.device_name.clone()?, mapping.ebs()?.volume_size)));
+        let is_windows = image
+            .platform()
+            .is_some_and(|platform| platform.as_str().eq_ignore_ascii_case(PlatformValues::Windows.as_str()));
         Self {
-            is_arm: image.architecture().is_some_and(|it| it.as_str().starts_with("arm64")),
+            is_arm: image.architecture().is_some_and(|architecture| architecture.as_str().starts_with("arm64")),
             system: System::named(image.name().unwrap_or_default(), is_windows),
             root_device: image.root_device_name.clone(),
             mappings: ebs.collect(),

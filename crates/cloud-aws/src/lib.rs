@@ -8,12 +8,12 @@ mod endpoints;
 mod group;
 mod instance_type;
 mod launch;
-mod memo;
 mod prices;
 mod provider;
 mod requirements;
 mod size;
 mod template;
+mod ttl_cache;
 mod writes;
 
 pub use clients::{Clients, Observer, load_sdk_config};

@@ -2,26 +2,34 @@
 
 use crate::clients::{AwsError, Clients};
 use crate::launch::System;
-use crate::memo::Memo;
 use crate::template::Variant;
+use crate::ttl_cache::TtlCache;
 use aws_sdk_ec2::primitives::DateTime;
 use aws_sdk_pricing::types::{Filter, FilterType};
 use serde_json::Value;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-/// Requirements can match hundreds of types. The smallest stand for them, as those launch first.
+/// Instance requirements can match hundreds of types. Only the smallest are priced, since those are launched first.
 const MAX_TYPES: usize = 10;
+/// On-Demand prices change a few times a year, and Spot prices a few times a day.
+const ON_DEMAND_TTL: Duration = Duration::from_hours(12);
+const SPOT_TTL: Duration = Duration::from_mins(30);
+
+#[derive(Clone)]
+struct SpotPrice {
+    zone: String,
+    per_hour: f64,
+}
 
 pub(crate) struct Prices {
     clients: Arc<Clients>,
-    on_demand: Memo<f64>,
-    /// By zone.
-    spot: Memo<Vec<(String, f64)>>,
+    on_demand: TtlCache<f64>,
+    spot: TtlCache<Vec<SpotPrice>>,
 }
 
 fn mean(prices: &[f64]) -> Option<f64> {
-    (!prices.is_empty()).then(|| prices.iter().sum::<f64>() / prices.len() as f64)
+    if prices.is_empty() { None } else { Some(prices.iter().sum::<f64>() / prices.len() as f64) }
 }
 
 fn positive(text: &str) -> Option<f64> {
@@ -30,17 +38,20 @@ fn positive(text: &str) -> Option<f64> {
 
 impl Prices {
     pub fn new(clients: Arc<Clients>) -> Self {
-        Self { clients, on_demand: Memo::new(Duration::from_hours(12)), spot: Memo::new(Duration::from_mins(30)) }
+        Self { clients, on_demand: TtlCache::new(ON_DEMAND_TTL), spot: TtlCache::new(SPOT_TTL) }
     }
 
-    /// The mean over the group's types and zones. `spot_share` of its new machines are Spot.
+    /// The mean over the group's types and zones. `spot_share` is the share of its new instances that are Spot.
     pub async fn of_group(&self, variants: &[Variant], zones: &[String], spot_share: f64) -> Option<f64> {
-        let mut variants: Vec<&Variant> = variants.iter().filter(|it| !it.machine.name.is_empty()).collect();
-        variants.sort_by_key(|it| (it.machine.vcpus, it.machine.memory_mib));
+        let mut variants: Vec<&Variant> =
+            variants.iter().filter(|variant| !variant.instance_type.name.is_empty()).collect();
+        variants.sort_by_key(|variant| (variant.instance_type.vcpus, variant.instance_type.memory_mib));
         let mut prices = Vec::new();
         for variant in variants.into_iter().take(MAX_TYPES) {
-            let (name, is_windows) = (&variant.machine.name, matches!(variant.image.system, System::Windows(_)));
-            let (key, mut price) = (format!("{name} {is_windows}"), 0.0);
+            let name = &variant.instance_type.name;
+            let is_windows = matches!(variant.image.system, System::Windows(_));
+            let key = format!("{name} {is_windows}");
+            let mut price = 0.0;
             if spot_share < 1.0 {
                 let answer = self.on_demand.get(&key, self.fetch_on_demand(name, is_windows)).await;
                 price +=
@@ -49,9 +60,9 @@ impl Prices {
             if spot_share > 0.0 {
                 let answer = self.spot.get(&key, self.fetch_spot(name, is_windows)).await;
                 let offers = self.clients.optional(answer, "Spot groups have no price unless tagged")?;
-                let here: Vec<f64> =
-                    offers.iter().filter(|(zone, _)| zones.contains(zone)).map(|(_, price)| *price).collect();
-                let Some(spot) = mean(&here) else { continue };
+                let in_zones: Vec<f64> =
+                    offers.iter().filter(|offer| zones.contains(&offer.zone)).map(|offer| offer.per_hour).collect();
+                let Some(spot) = mean(&in_zones) else { continue };
                 price += spot * spot_share;
             }
             prices.push(price);
@@ -82,18 +93,18 @@ impl Prices {
         }
         let dimensions = products
             .iter()
-            .flat_map(|it| values(&it["terms"]["OnDemand"]))
-            .flat_map(|it| values(&it["priceDimensions"]));
-        // Windows is listed with and without a licence, and EKS images come with one.
+            .flat_map(|product| values(&product["terms"]["OnDemand"]))
+            .flat_map(|term| values(&term["priceDimensions"]));
+        // Windows is listed with and without a licence, and EKS images come with one, so the higher price applies.
         let price = dimensions
-            .flat_map(|it| values(&it["pricePerUnit"]))
-            .filter_map(|it| positive(it.as_str()?))
+            .flat_map(|dimension| values(&dimension["pricePerUnit"]))
+            .filter_map(|amount| positive(amount.as_str()?))
             .reduce(f64::max);
         price.ok_or_else(|| AwsError::missing(ACTION, &format!("a price for {name}")))
     }
 
-    async fn fetch_spot(&self, name: &str, is_windows: bool) -> Result<Vec<(String, f64)>, AwsError> {
-        // From now on, the history is just the price that holds in each zone.
+    async fn fetch_spot(&self, name: &str, is_windows: bool) -> Result<Vec<SpotPrice>, AwsError> {
+        // A history that starts now holds just the current price in each zone.
         let request = self.clients.ec2.describe_spot_price_history().start_time(DateTime::from(SystemTime::now()));
         let request =
             request.instance_types(name.into()).product_descriptions(if is_windows { "Windows" } else { "Linux/UNIX" });
@@ -103,7 +114,9 @@ impl Prices {
             .await?;
         Ok(history
             .into_iter()
-            .filter_map(|it| Some((it.availability_zone.clone()?, positive(it.spot_price()?)?)))
+            .filter_map(|entry| {
+                Some(SpotPrice { zone: entry.availability_zone.clone()?, per_hour: positive(entry.spot_price()?)? })
+            })
             .collect())
     }
 }

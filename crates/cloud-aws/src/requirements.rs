@@ -1,5 +1,6 @@
 //! Attribute-based instance selection. Auto Scaling and EC2 each have their own types for it.
 
+use crate::instance_type::InstanceType;
 use aws_sdk_ec2::types as ec2;
 
 /// Copies every field into EC2's request type. Both sources name their fields alike.
@@ -8,18 +9,18 @@ macro_rules! to_request {
         let from = $from;
         macro_rules! range {
             ($field:ident, $to:ident) => {
-                from.$field.as_ref().map(|it| ec2::$to::builder().set_min(it.min).set_max(it.max).build())
+                from.$field.as_ref().map(|range| ec2::$to::builder().set_min(range.min).set_max(range.max).build())
             };
         }
         macro_rules! names {
             ($field:ident) => {
-                from.$field.as_ref().map(|all| all.iter().map(|it| it.as_str().into()).collect())
+                from.$field.as_ref().map(|names| names.iter().map(|name| name.as_str().into()).collect())
             };
         }
-        let baseline = from.baseline_performance_factors().and_then(|it| it.cpu()).map(|cpu| {
-            let families = cpu.references().iter().map(|it| it.instance_family.clone());
-            let references =
-                families.map(|it| ec2::PerformanceFactorReferenceRequest::builder().set_instance_family(it).build());
+        let baseline = from.baseline_performance_factors().and_then(|factors| factors.cpu()).map(|cpu| {
+            let families = cpu.references().iter().map(|reference| reference.instance_family.clone());
+            let references = families
+                .map(|family| ec2::PerformanceFactorReferenceRequest::builder().set_instance_family(family).build());
             let cpu = ec2::CpuPerformanceFactorRequest::builder().set_references(Some(references.collect())).build();
             ec2::BaselinePerformanceFactorsRequest::builder().cpu(cpu).build()
         });
@@ -41,9 +42,9 @@ macro_rules! to_request {
             .set_accelerator_names(names!(accelerator_names))
             .set_allowed_instance_types(names!(allowed_instance_types))
             .set_excluded_instance_types(names!(excluded_instance_types))
-            .set_bare_metal(from.bare_metal().map(|it| it.as_str().into()))
-            .set_burstable_performance(from.burstable_performance().map(|it| it.as_str().into()))
-            .set_local_storage(from.local_storage().map(|it| it.as_str().into()))
+            .set_bare_metal(from.bare_metal().map(|value| value.as_str().into()))
+            .set_burstable_performance(from.burstable_performance().map(|value| value.as_str().into()))
+            .set_local_storage(from.local_storage().map(|value| value.as_str().into()))
             .set_require_hibernate_support(from.require_hibernate_support)
             .set_spot_max_price_percentage_over_lowest_price(from.spot_max_price_percentage_over_lowest_price)
             .set_max_spot_price_as_percentage_of_optimal_on_demand_price(
@@ -62,16 +63,16 @@ pub(crate) fn of_launch_template(from: &ec2::InstanceRequirements) -> ec2::Insta
     to_request!(from).set_require_encryption_in_transit(from.require_encryption_in_transit).build()
 }
 
-/// The least machine that the requirements allow, for when EC2 will not say which types they match.
-pub(crate) fn least(wanted: &ec2::InstanceRequirementsRequest, arch: &str) -> crate::instance_type::InstanceType {
+/// The smallest instance type that the requirements allow. It is used when EC2 cannot be asked which types match.
+pub(crate) fn smallest_allowed(wanted: &ec2::InstanceRequirementsRequest, arch: &str) -> InstanceType {
     let at_least = |min: Option<i32>| min.unwrap_or(0).max(0).unsigned_abs();
     let is_gpu = wanted.accelerator_types() == [ec2::AcceleratorType::Gpu];
-    crate::instance_type::InstanceType {
+    InstanceType {
         arch: arch.into(),
-        vcpus: at_least(wanted.v_cpu_count().and_then(|it| it.min)).max(1),
-        memory_mib: at_least(wanted.memory_mib().and_then(|it| it.min)).max(1024),
-        gpus: if is_gpu { at_least(wanted.accelerator_count().and_then(|it| it.min)) } else { 0 },
-        gpu_maker: wanted.accelerator_manufacturers().first().map_or("nvidia", |it| it.as_str()).into(),
+        vcpus: at_least(wanted.v_cpu_count().and_then(|range| range.min)).max(1),
+        memory_mib: at_least(wanted.memory_mib().and_then(|range| range.min)).max(1024),
+        gpus: if is_gpu { at_least(wanted.accelerator_count().and_then(|range| range.min)) } else { 0 },
+        gpu_maker: wanted.accelerator_manufacturers().first().map_or("nvidia", |maker| maker.as_str()).into(),
         ..Default::default()
     }
 }

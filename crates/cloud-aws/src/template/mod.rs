@@ -1,4 +1,4 @@
-//! The node that a group will launch, from its machines, its tags and its managed node group.
+//! Builds a group's node template from its instance types, its tags and its managed node group.
 
 pub(crate) mod ebs;
 mod sizing;
@@ -12,21 +12,23 @@ use crate::instance_type::InstanceType;
 use crate::launch::{Image, Launch, System};
 use aws_sdk_eks::types::{Nodegroup, TaintEffect};
 use bellows_model::{AccessMode, Effect, Labels, LocalVolumes, NodeDriver, NodeTemplate, Resources, Str, Taint, keys};
-use tags::Disks;
+use sizing::{KUBELET_MAX_PODS, NodeResources};
+use tags::{Disks, MAX_DISKS};
 
-/// One kind of machine that a group may launch.
+/// One kind of instance that a group may launch. A group with a mixed instances policy has several.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Variant {
-    pub machine: InstanceType,
+    pub instance_type: InstanceType,
     pub launch: Launch,
     pub image: Image,
 }
 
 impl Variant {
     fn labels(&self) -> Labels {
-        let (os, build) =
-            if let System::Windows(build) = self.image.system { ("windows", build) } else { ("linux", None) };
-        let (name, arch) = (self.machine.name.as_str(), self.machine.arch.as_str());
+        let os = if matches!(self.image.system, System::Windows(_)) { "windows" } else { "linux" };
+        let build = if let System::Windows(build) = self.image.system { build } else { None };
+        let name = self.instance_type.name.as_str();
+        let arch = self.instance_type.arch.as_str();
         let labels = [
             (keys::OS, os),
             ("beta.kubernetes.io/os", os),
@@ -40,56 +42,76 @@ impl Variant {
     }
 }
 
-/// Any of the variants may launch, so the template has the least of each resource and the labels that all share.
+/// Any variant may be launched, so the template has the least of each resource and only the labels that all share.
 pub(crate) fn template(variants: &[Variant], tags: &Tags, managed: Option<&Nodegroup>, region: &str) -> NodeTemplate {
-    let sized: Vec<(Resources, Resources)> =
-        variants.iter().filter(|it| it.machine.vcpus > 0).map(|it| it.resources(managed)).collect();
-    let tagged = |mut resources: Resources| {
-        tags.resources.iter().for_each(|(name, amount)| resources.set(name, *amount));
-        // Tags alone can size a group, as upstream's 110 pods go with them.
-        if sized.is_empty() && resources.pods == 0 {
-            resources.pods = 110;
+    let sized_variants = variants.iter().filter(|variant| variant.instance_type.vcpus > 0);
+    let sizes: Vec<NodeResources> = sized_variants.map(|variant| variant.resources(managed)).collect();
+    let with_tags = |mut resources: Resources| {
+        for (name, amount) in &tags.resources {
+            resources.set(name, *amount);
         }
-        Some(resources).filter(|it| it.cpu > 0 && it.memory > 0)
+        // Tags for CPU and memory are enough to size a group, as in upstream.
+        if sizes.is_empty() && resources.pods == 0 {
+            resources.pods = KUBELET_MAX_PODS;
+        }
+        if resources.cpu > 0 && resources.memory > 0 { Some(resources) } else { None }
+    };
+    let mut template = NodeTemplate {
+        capacity: with_tags(Resources::lowest(sizes.iter().map(|size| &size.capacity))),
+        allocatable: with_tags(Resources::lowest(sizes.iter().map(|size| &size.allocatable))),
+        taints: tags.taints.clone(),
+        revision: revision(variants),
+        ..NodeTemplate::default()
     };
 
-    let labels: Vec<Labels> = variants.iter().map(Variant::labels).collect();
-    let all = labels.first().into_iter().flat_map(Labels::iter);
-    let shared = all.filter(|(key, value)| labels.iter().all(|other| other.get(key) == Some(value))).cloned();
-    let mut labels: Vec<(Str, Str)> = shared.collect();
-    // Left out, the label would be taken for amd64.
-    if variants.iter().any(|it| it.machine.arch != variants[0].machine.arch) {
-        labels.push((keys::ARCH.into(), "mixed".into()));
-    }
+    // A later label overrides an earlier one.
+    let mut labels = shared_labels(variants);
     labels.extend([keys::REGION, keys::BETA_REGION].map(|key| (key.into(), region.into())));
     labels.extend(tags.labels.clone());
-    labels.extend(managed.into_iter().flat_map(managed_labels));
-
-    let mut revisions: Vec<&str> =
-        variants.iter().map(|it| it.launch.revision.as_str()).filter(|it| !it.is_empty()).collect();
-    revisions.dedup();
-    let mut taints = tags.taints.clone();
-    taints.extend(managed.into_iter().flat_map(managed_taints).filter(|taint| !tags.taints.contains(taint)));
-    NodeTemplate {
-        capacity: tagged(Resources::lowest(sized.iter().map(|it| &it.0))),
-        allocatable: tagged(Resources::lowest(sized.iter().map(|it| &it.1))),
-        labels: labels.into_iter().collect(),
-        taints,
-        csi_drivers: (!tags.drivers.is_empty())
-            .then(|| tags.drivers.iter().map(|name| driver(name, variants)).collect()),
-        local_volumes: (!tags.disks.is_empty())
-            .then(|| tags.disks.iter().map(|(class, it)| disks(class, *it, variants)).collect()),
-        storage_capacity: None,
-        revision: (!revisions.is_empty()).then(|| revisions.join(" ").into()),
+    if let Some(managed) = managed {
+        labels.extend(managed_labels(managed));
+        template.taints.extend(managed_taints(managed).filter(|taint| !tags.taints.contains(taint)));
     }
+    template.labels = labels.into_iter().collect();
+
+    // Without a tag these stay `None`, which means unknown and not none.
+    if !tags.drivers.is_empty() {
+        template.csi_drivers = Some(tags.drivers.iter().map(|name| driver(name, variants)).collect());
+    }
+    if !tags.disks.is_empty() {
+        let volumes = tags.disks.iter().map(|(class, disks)| local_volumes(class, *disks, variants));
+        template.local_volumes = Some(volumes.collect());
+    }
+    template
+}
+
+fn shared_labels(variants: &[Variant]) -> Vec<(Str, Str)> {
+    let Some((first, others)) = variants.split_first() else { return Vec::new() };
+    let mut shared: Vec<(Str, Str)> = first.labels().iter().cloned().collect();
+    for other in others {
+        let labels = other.labels();
+        shared.retain(|(key, value)| labels.get(key) == Some(value));
+    }
+    // A template with no architecture is taken to be amd64, so one that no pod selects is given instead.
+    if others.iter().any(|other| other.instance_type.arch != first.instance_type.arch) {
+        shared.push((keys::ARCH.into(), "mixed".into()));
+    }
+    shared
+}
+
+fn revision(variants: &[Variant]) -> Option<Str> {
+    let mut revisions: Vec<&str> = variants.iter().map(|variant| variant.launch.revision.as_str()).collect();
+    revisions.retain(|revision| !revision.is_empty());
+    revisions.dedup();
+    if revisions.is_empty() { None } else { Some(revisions.join(" ").into()) }
 }
 
 fn managed_labels(group: &Nodegroup) -> Vec<(Str, Str)> {
     let derived = [
         ("eks.amazonaws.com/nodegroup", group.nodegroup_name.clone()),
-        ("eks.amazonaws.com/capacityType", group.capacity_type().map(|it| it.as_str().into())),
-        // No node has these three, but upstream's templates do, and balancing may rest on them.
-        ("amiType", group.ami_type().map(|it| it.as_str().into())),
+        ("eks.amazonaws.com/capacityType", group.capacity_type().map(|capacity_type| capacity_type.as_str().into())),
+        // No node has these three, but upstream's templates do, and balancing similar groups may depend on them.
+        ("amiType", group.ami_type().map(|ami_type| ami_type.as_str().into())),
         ("diskSize", group.disk_size.map(|size| size.to_string())),
         ("k8sVersion", group.version.clone()),
     ];
@@ -108,23 +130,28 @@ fn managed_taints(group: &Nodegroup) -> impl Iterator<Item = Taint> {
     })
 }
 
+/// Only the EBS driver's attach limit and topology keys are known in advance.
 fn driver(name: &Str, variants: &[Variant]) -> NodeDriver {
-    let ebs = variants.iter().filter(|_| name == ebs::DRIVER);
-    let topology_keys = [ebs::ZONE_KEY, keys::ZONE, keys::OS].into_iter().filter(|_| name == ebs::DRIVER);
+    if name != ebs::DRIVER {
+        return NodeDriver { name: name.clone(), attach_limit: None, topology_keys: Vec::new() };
+    }
+    let limit = |variant: &Variant| ebs::planned_limit(&variant.instance_type, variant.volumes_at_boot());
     NodeDriver {
         name: name.clone(),
-        attach_limit: ebs.filter_map(|it| ebs::planned_limit(&it.machine, it.volumes_at_boot())).min(),
-        topology_keys: topology_keys.map(Str::from).collect(),
+        attach_limit: variants.iter().filter_map(limit).min(),
+        topology_keys: [ebs::ZONE_KEY, keys::ZONE, keys::OS].map(Str::from).into(),
     }
 }
 
-fn disks(class: &Str, declared: Disks, variants: &[Variant]) -> LocalVolumes {
-    let least = |of: fn(&InstanceType) -> u32| variants.iter().map(|it| of(&it.machine)).min().unwrap_or(0);
-    let (count, size) = match declared {
+fn local_volumes(class: &Str, disks: Disks, variants: &[Variant]) -> LocalVolumes {
+    let (count, size) = match disks {
         Disks::Given { count, size } => (count, size),
-        // The static provisioner rounds a disk's size down to whole GiB.
         Disks::InstanceStore => {
-            (least(|it| it.disks).min(1000), (i64::from(least(|it| it.disk_gb)) * 1_000_000_000) >> 30 << 30)
+            let count = variants.iter().map(|variant| variant.instance_type.disks).min().unwrap_or(0);
+            let gigabytes = variants.iter().map(|variant| variant.instance_type.disk_gb).min().unwrap_or(0);
+            // The static provisioner rounds a disk's size down to whole GiB.
+            let gibibytes = (i64::from(gigabytes) * 1_000_000_000) >> 30;
+            (count.min(MAX_DISKS), gibibytes << 30)
         }
     };
     LocalVolumes {

@@ -1,4 +1,4 @@
-//! What a machine has, and what the kubelet leaves of it, by the EKS images' own rules.
+//! A new node's capacity and allocatable resources, computed by the same rules as the EKS images use.
 
 use super::Variant;
 use crate::launch::System;
@@ -7,28 +7,36 @@ use bellows_model::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources};
 
 const MIB: i64 = 1 << 20;
 const GIB: i64 = 1 << 30;
-const KUBELET_MAX_PODS: i64 = 110;
-/// The disk of the EKS images for Linux, for when nothing tells.
+/// The kubelet's default for `maxPods`.
+pub(super) const KUBELET_MAX_PODS: i64 = 110;
+/// The root volume of the EKS images for Linux. It is assumed when nothing gives a size.
 const USUAL_DISK_GIB: i32 = 20;
 
+pub(super) struct NodeResources {
+    pub capacity: Resources,
+    pub allocatable: Resources,
+}
+
 impl Variant {
-    /// Capacity and allocatable.
-    pub(super) fn resources(&self, managed: Option<&Nodegroup>) -> (Resources, Resources) {
-        let machine = &self.machine;
-        let vcpus = i64::from(self.launch.vcpus.unwrap_or(machine.vcpus));
+    pub(super) fn resources(&self, managed: Option<&Nodegroup>) -> NodeResources {
+        let instance_type = &self.instance_type;
+        let vcpus = i64::from(self.launch.vcpus.unwrap_or(instance_type.vcpus));
         // The hypervisor and the kernel take about 7.5%, and on Graviton 64 MiB more.
-        let memory = (i64::from(machine.memory_mib) - if machine.arch == "arm64" { 64 } else { 0 }) * 925 / 1000;
-        let addresses = i64::from(machine.addresses_per_interface) - 1;
-        let by_network = if machine.interfaces > 0 {
-            i64::from(machine.interfaces).saturating_mul(addresses) + 2
+        let graviton_mib = if instance_type.arch == "arm64" { 64 } else { 0 };
+        let memory = (i64::from(instance_type.memory_mib) - graviton_mib) * 925 / 1000;
+        // The VPC CNI gives pods all but one address of each interface, and two more pods use the host network.
+        let addresses = i64::from(instance_type.addresses_per_interface) - 1;
+        let pods_by_network = if instance_type.interfaces > 0 {
+            i64::from(instance_type.interfaces).saturating_mul(addresses) + 2
         } else {
             KUBELET_MAX_PODS
         };
         let pods = match (self.launch.bootstrap.max_pods, self.image.system) {
             (Some(given), _) => given.into(),
             (None, System::Windows(_)) => KUBELET_MAX_PODS,
-            (None, _) if managed.is_some() => by_network.min(if vcpus < 30 { 110 } else { 250 }),
-            (None, _) => by_network,
+            // EKS caps `maxPods` in a managed node group.
+            (None, _) if managed.is_some() => pods_by_network.min(if vcpus < 30 { 110 } else { 250 }),
+            (None, _) => pods_by_network,
         };
         let disk = self.disk_bytes(managed);
 
@@ -36,36 +44,41 @@ impl Variant {
             [(CPU, vcpus * 1000), (MEMORY, memory * MIB), (PODS, pods), (EPHEMERAL_STORAGE, disk)]
                 .into_iter()
                 .collect();
-        let gpu = match machine.gpu_maker.to_ascii_lowercase().as_str() {
+        let gpu = match instance_type.gpu_maker.to_ascii_lowercase().as_str() {
             "amd" => "amd.com/gpu",
             "habana" => "habana.ai/gaudi",
             _ => "nvidia.com/gpu",
         };
-        capacity.set(gpu, machine.gpus.into());
-        capacity.set("aws.amazon.com/neuron", machine.neuron_devices.into());
-        capacity.set("aws.amazon.com/neuroncore", machine.neuron_cores.into());
+        capacity.set(gpu, instance_type.gpus.into());
+        capacity.set("aws.amazon.com/neuron", instance_type.neuron_devices.into());
+        capacity.set("aws.amazon.com/neuroncore", instance_type.neuron_cores.into());
         capacity.set("vpc.amazonaws.com/efa", self.launch.efa_interfaces as i64);
         if matches!(self.image.system, System::Windows(_)) {
             capacity.set("vpc.amazonaws.com/PrivateIPv4Address", addresses.max(0));
         }
 
-        let reserved_for = if self.image.system == System::Linux && machine.interfaces > 0 { by_network } else { pods };
+        // kube-reserved is 255 MiB plus 11 MiB a pod, and the eviction threshold is 100 MiB. Amazon Linux counts the pods
+        // that the network allows, even where `maxPods` is set.
+        let reserved_for =
+            if self.image.system == System::Linux && instance_type.interfaces > 0 { pods_by_network } else { pods };
         let reserved_mib = (255 + reserved_for.saturating_mul(11) + 100).min(memory);
         let mut allocatable = capacity.clone();
         allocatable.cpu -= reserved_millicores(vcpus);
         allocatable.memory -= reserved_mib * MIB;
+        // kube-reserved is 1 GiB, and the eviction threshold is 10%.
         allocatable.ephemeral_storage = (disk - GIB - disk / 10).max(0);
-        (capacity, allocatable)
+        NodeResources { capacity, allocatable }
     }
 
     fn disk_bytes(&self, managed: Option<&Nodegroup>) -> i64 {
-        if self.launch.bootstrap.raids_disks && self.machine.disks > 0 {
-            return i64::from(self.machine.disks.saturating_mul(self.machine.disk_gb)) * 1_000_000_000;
+        if self.launch.bootstrap.raids_disks && self.instance_type.disks > 0 {
+            return i64::from(self.instance_type.disks.saturating_mul(self.instance_type.disk_gb)) * 1_000_000_000;
         }
         let device = self.data_device();
         let size = |mappings: &crate::launch::Mappings| mappings.get(device).copied().flatten();
-        let gibibytes =
-            size(&self.launch.mappings).or(managed.and_then(|it| it.disk_size)).or(size(&self.image.mappings));
+        let gibibytes = size(&self.launch.mappings)
+            .or(managed.and_then(|managed| managed.disk_size))
+            .or(size(&self.image.mappings));
         i64::from(gibibytes.unwrap_or(USUAL_DISK_GIB)) * GIB
     }
 

@@ -1,12 +1,14 @@
-//! The tags under `k8s.io/cluster-autoscaler/node-template/`.
+//! Parses the tags under `k8s.io/cluster-autoscaler/node-template/`.
 
 use bellows_model::text::{parse_bool, parse_duration};
 use bellows_model::{Effect, GroupOptions, Resources, Str, Taint, quantity};
 use std::collections::BTreeMap;
 
 const PREFIX: &str = "k8s.io/cluster-autoscaler/node-template/";
-const MAX_DISKS: u32 = 1000;
+/// Each local volume is simulated on every new node, so a mistyped count must not be able to exhaust memory.
+pub(super) const MAX_DISKS: u32 = 1000;
 
+/// The value of a `local-volume` tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Disks {
     Given { count: u32, size: i64 },
@@ -35,7 +37,7 @@ pub(crate) struct Tags {
 }
 
 impl Tags {
-    /// What is read later wins.
+    /// Adds `tags`. They override those that were read earlier.
     pub fn read<'a>(&mut self, source: Source, tags: impl IntoIterator<Item = (&'a str, &'a str)>) {
         for (key, value) in tags.into_iter().collect::<BTreeMap<_, _>>() {
             if let Err(cause) = self.read_one(source, key, value) {
@@ -45,24 +47,33 @@ impl Tags {
     }
 
     fn read_one(&mut self, source: Source, key: &str, value: &str) -> Result<(), String> {
-        let is_own = source == Source::ScalingGroup;
+        let is_on_scaling_group = source == Source::ScalingGroup;
         // Upstream finds the prefix anywhere in a key.
         let Some((_, rest)) = key.split_once(PREFIX) else {
-            let label = key.split_once("eks:").filter(|(_, name)| is_own && !name.is_empty());
-            self.labels.extend(label.map(|(_, name)| (name.into(), value.into())));
+            // As in upstream, a tag `eks:NAME` becomes the label `NAME`.
+            if is_on_scaling_group
+                && let Some((_, name)) = key.split_once("eks:")
+                && !name.is_empty()
+            {
+                self.labels.insert(name.into(), value.into());
+            }
             return Ok(());
         };
         match rest.split_once('/').unwrap_or((rest, "")) {
             ("csi-driver", "") => self.drivers = drivers(value),
             ("price-per-hour", "") => self.price_per_hour = Some(number(value, f64::MAX)?),
             (_, "") => return Err("Bellows does not know it".into()),
-            ("resources", name) => drop(
-                self.resources
-                    .insert(name.into(), Resources::parse_amount(name, value).map_err(|error| error.to_string())?),
-            ),
-            ("local-volume", class) => drop(self.disks.insert(class.into(), disks(value)?)),
-            ("label" | "taint" | "autoscaling-options", _) if !is_own => {}
-            ("label", name) => drop(self.labels.insert(name.into(), value.into())),
+            ("resources", name) => {
+                let amount = Resources::parse_amount(name, value).map_err(|error| error.to_string())?;
+                self.resources.insert(name.into(), amount);
+            }
+            ("local-volume", class) => {
+                self.disks.insert(class.into(), disks(value)?);
+            }
+            ("label" | "taint" | "autoscaling-options", _) if !is_on_scaling_group => {}
+            ("label", name) => {
+                self.labels.insert(name.into(), value.into());
+            }
             ("taint", name) => self.taints.push(taint(name, value)?),
             ("autoscaling-options", name) => self.read_option(name, value)?,
             _ => return Err("Bellows does not know it".into()),
@@ -86,12 +97,11 @@ impl Tags {
     }
 }
 
-fn number(text: &str, most: f64) -> Result<f64, String> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|number| (0.0..=most).contains(number))
-        .ok_or_else(|| "it is not a number in range".into())
+fn number(text: &str, max: f64) -> Result<f64, String> {
+    match text.trim().parse() {
+        Ok(number) if (0.0..=max).contains(&number) => Ok(number),
+        _ => Err("it is not a number in range".into()),
+    }
 }
 
 fn taint(key: &str, text: &str) -> Result<Taint, &'static str> {
@@ -112,9 +122,12 @@ fn drivers(text: &str) -> Vec<Str> {
 }
 
 fn disks(text: &str) -> Result<Disks, &'static str> {
-    let (count, size) = text.trim().split_once('x').unwrap_or(("1", text.trim()));
+    let text = text.trim();
+    if text == "instance-store" {
+        return Ok(Disks::InstanceStore);
+    }
+    let (count, size) = text.split_once('x').unwrap_or(("1", text));
     match (count.parse(), quantity::parse_units(size)) {
-        _ if text.trim() == "instance-store" => Ok(Disks::InstanceStore),
         (Ok(count @ ..=MAX_DISKS), Ok(size @ 1..)) => Ok(Disks::Given { count, size }),
         _ => Err("expected a count and a size such as 2x400Gi, or instance-store"),
     }

@@ -1,3 +1,5 @@
+//! Templates built from instance types, tags and managed node groups.
+
 use super::*;
 use aws_sdk_eks::types::Taint as ManagedTaint;
 use std::time::Duration;
@@ -6,7 +8,7 @@ const EBS: &str = "ebs.csi.aws.com";
 const EFS: &str = "efs.csi.aws.com";
 
 fn variant(name: &str) -> Variant {
-    Variant { machine: InstanceType::built_in(name).unwrap(), ..Variant::default() }
+    Variant { instance_type: InstanceType::built_in(name).unwrap(), ..Variant::default() }
 }
 
 fn tags(own: &[(&str, &str)], managed: &[(&str, &str)]) -> Tags {
@@ -25,9 +27,13 @@ fn plain(variants: &[Variant]) -> NodeTemplate {
 
 #[test]
 fn the_csi_driver_tag() {
-    let (both, twice, gaps) = (format!("{EBS},{EFS}"), format!(" {EBS}, {EBS} "), format!(",{EBS},,"));
-    let (counted, efs_and_counted) = (format!("{EBS}=39"), format!("{EFS},{EBS}=39"));
-    let (ebs, efs) = ((EBS, Some(24)), (EFS, None));
+    let both = format!("{EBS},{EFS}");
+    let twice = format!(" {EBS}, {EBS} ");
+    let gaps = format!(",{EBS},,");
+    let counted = format!("{EBS}=39");
+    let efs_and_counted = format!("{EFS},{EBS}=39");
+    let ebs = (EBS, Some(24));
+    let efs = (EFS, None);
     for (own, managed, expected) in [
         (None, None, &[][..]),
         (Some(""), None, &[]),
@@ -44,9 +50,13 @@ fn the_csi_driver_tag() {
         (Some(EFS), Some(EBS), &[ebs]),
         (Some(EBS), Some(""), &[]),
     ] {
-        let tags = tags(own.map(|it| ("csi-driver", it)).as_slice(), managed.map(|it| ("csi-driver", it)).as_slice());
+        let tags = tags(
+            own.map(|value| ("csi-driver", value)).as_slice(),
+            managed.map(|value| ("csi-driver", value)).as_slice(),
+        );
         let template = template(&[variant("m5.large")], &tags, None, "us-east-1");
-        let drivers: Vec<_> = template.drivers().iter().map(|it| (it.name.as_str(), it.attach_limit)).collect();
+        let drivers: Vec<_> =
+            template.drivers().iter().map(|driver| (driver.name.as_str(), driver.attach_limit)).collect();
         assert_eq!(
             (drivers.as_slice(), template.csi_drivers.is_none()),
             (expected, expected.is_empty()),
@@ -58,10 +68,10 @@ fn the_csi_driver_tag() {
 #[test]
 fn ebs_has_no_count_where_the_type_has_no_limit() {
     let mut unlimited = variant("m5.large");
-    unlimited.machine.ebs_attachments = 0;
+    unlimited.instance_type.ebs_attachments = 0;
     for variants in [vec![unlimited], vec![]] {
         let template = template(&variants, &tags(&[("csi-driver", EBS)], &[]), None, "us-east-1");
-        assert_eq!(template.drivers().iter().map(|it| it.attach_limit).collect::<Vec<_>>(), [None]);
+        assert_eq!(template.drivers().iter().map(|driver| driver.attach_limit).collect::<Vec<_>>(), [None]);
     }
 }
 
@@ -83,14 +93,14 @@ fn the_ebs_drivers_count_with_one_interface_and_with_all() {
         ("m7i.large", 3, 31, 31),
         ("p4d.24xlarge", 60, 27, 27),
     ] {
-        let limit = |interfaces| ebs::attach_limit(&variant(name).machine, 1, interfaces);
+        let limit = |interfaces| ebs::attach_limit(&variant(name).instance_type, 1, interfaces);
         assert_eq!((limit(1), limit(interfaces)), (Some(first), Some(last)), "{name}");
     }
 }
 
 #[test]
-fn the_planned_count_leaves_room_for_the_interfaces_and_boot_volumes_in_use() {
-    let limit = |variant: &Variant| ebs::planned_limit(&variant.machine, variant.volumes_at_boot()).unwrap();
+fn the_planned_count_excludes_the_interfaces_and_boot_volumes_in_use() {
+    let limit = |variant: &Variant| ebs::planned_limit(&variant.instance_type, variant.volumes_at_boot()).unwrap();
     assert_eq!(
         (limit(&variant("m5.large")), limit(&variant("m5.4xlarge")), limit(&variant("m7i.large"))),
         (24, 25, 31)
@@ -110,15 +120,15 @@ fn allocatable_is_what_the_kubelet_leaves() {
         ("m6g.large", 29, 1930, 7518, 6844),
         ("m5.4xlarge", 234, 15890, 60620, 57691),
     ] {
-        let (has, leaves) = variant(name).resources(None);
+        let node = variant(name).resources(None);
         assert_eq!(
-            (leaves.pods, leaves.cpu, has.memory >> 20, leaves.memory >> 20),
+            (node.allocatable.pods, node.allocatable.cpu, node.capacity.memory >> 20, node.allocatable.memory >> 20),
             (pods, cpu, capacity, allocatable),
             "{name}"
         );
-        assert_eq!(leaves.ephemeral_storage, 17 << 30);
+        assert_eq!(node.allocatable.ephemeral_storage, 17 << 30);
     }
-    let (_, managed) = variant("m5.4xlarge").resources(Some(&Nodegroup::builder().disk_size(100).build()));
+    let managed = variant("m5.4xlarge").resources(Some(&Nodegroup::builder().disk_size(100).build())).allocatable;
     assert_eq!((managed.pods, managed.memory >> 20, managed.ephemeral_storage), (110, 57691, 89 << 30));
 }
 
@@ -133,7 +143,8 @@ fn accelerators_architecture_and_system() {
     assert_eq!(plain(&[variant("mac2.metal")]).labels.get(keys::ARCH).unwrap(), "arm64");
 
     let mut other = variant("g4dn.xlarge");
-    (other.machine.gpu_maker, other.image.system) = ("AMD".into(), System::named("WINDOWS_CORE_2022_x86_64", false));
+    other.instance_type.gpu_maker = "AMD".into();
+    other.image.system = System::named("WINDOWS_CORE_2022_x86_64", false);
     let NodeTemplate { allocatable: Some(amounts), labels, .. } = plain(&[other]) else { panic!() };
     assert_eq!([amounts.get("amd.com/gpu"), amounts.get("nvidia.com/gpu"), amounts.pods], [1, 0, 110]);
     assert_eq!(amounts.get("vpc.amazonaws.com/PrivateIPv4Address"), 9);
@@ -155,7 +166,7 @@ fn a_mixed_group_has_the_least_of_each_and_only_shared_labels() {
 }
 
 #[test]
-fn the_managed_group_outranks_tags_and_tags_outrank_the_machine() {
+fn the_managed_group_outranks_tags_and_tags_outrank_the_instance_type() {
     let own = [
         ("resources/cpu", "1"),
         ("resources/memory", "1Gi"),
@@ -168,7 +179,8 @@ fn the_managed_group_outranks_tags_and_tags_outrank_the_machine() {
     let template =
         template(&[variant("m5.large")], &tags(&own, &[("resources/cpu", "500m")]), Some(&managed), "us-west-2");
     assert_eq!(
-        [&template.allocatable, &template.capacity].map(|it| it.as_ref().map(|it| (it.cpu, it.memory))),
+        [&template.allocatable, &template.capacity]
+            .map(|resources| resources.as_ref().map(|amounts| (amounts.cpu, amounts.memory))),
         [Some((500, 1 << 30)); 2]
     );
     let labels = ["a", keys::ARCH, "eks.amazonaws.com/nodegroup", keys::REGION]
@@ -181,7 +193,10 @@ fn the_managed_group_outranks_tags_and_tags_outrank_the_machine() {
 fn local_disks_are_given_or_taken_from_the_instance_type() {
     let tags = tags(&[("local-volume/a", "2x400Gi"), ("local-volume/b", "instance-store")], &[]);
     let template = template(&[variant("m5d.4xlarge")], &tags, None, "us-east-1");
-    assert_eq!(template.disks().iter().map(|it| (it.count, it.size >> 30)).collect::<Vec<_>>(), [(2, 400), (2, 279)]);
+    assert_eq!(
+        template.disks().iter().map(|volumes| (volumes.count, volumes.size >> 30)).collect::<Vec<_>>(),
+        [(2, 400), (2, 279)]
+    );
 }
 
 #[test]

@@ -1,3 +1,5 @@
+//! `grow`, `delete` and `withdraw`, against stale reads, throttling and timeouts.
+
 use crate::{A, B, first_group, provider};
 use bellows_cloud::{CloudError, CloudProvider};
 use bellows_cloud_aws::Aws;
@@ -23,7 +25,7 @@ fn change(endpoint: &FakeAws, change: impl FnOnce(&mut Group)) {
     group.reconcile();
 }
 
-fn strike(endpoint: &FakeAws, action: &'static str, faults: &[Fault]) {
+fn inject(endpoint: &FakeAws, action: &'static str, faults: &[Fault]) {
     endpoint.account().faults.insert(action, faults.iter().copied().collect());
 }
 
@@ -35,8 +37,8 @@ fn freeze_reads(endpoint: &FakeAws) {
 #[tokio::test]
 async fn throttled_calls_are_tried_again() {
     let (endpoint, aws) = start(&[A], 1).await;
-    strike(&endpoint, "DescribeAutoScalingGroups", &[Fault::Throttle; 2]);
-    strike(&endpoint, RESIZE, &[Fault::Throttle; 2]);
+    inject(&endpoint, "DescribeAutoScalingGroups", &[Fault::Throttle; 2]);
+    inject(&endpoint, RESIZE, &[Fault::Throttle; 2]);
     aws.grow("web", 2, &[]).await.unwrap();
     assert_eq!((web(&endpoint).desired, endpoint.calls(RESIZE).len()), (3, 3));
 }
@@ -45,7 +47,7 @@ async fn throttled_calls_are_tried_again() {
 async fn a_raise_that_times_out_after_taking_effect_counts_once_even_if_reads_are_stale() {
     let (endpoint, aws) = start(&[A], 1).await;
     freeze_reads(&endpoint);
-    strike(&endpoint, RESIZE, &[Fault::Hang, Fault::Deny]);
+    inject(&endpoint, RESIZE, &[Fault::Hang, Fault::Deny]);
     assert!(matches!(aws.grow("web", 2, &[]).await, Err(CloudError::Unknown(_))));
     assert_eq!((web(&endpoint).desired, first_group(&aws).await.target_size), (3, 3));
 }
@@ -53,12 +55,12 @@ async fn a_raise_that_times_out_after_taking_effect_counts_once_even_if_reads_ar
 #[tokio::test]
 async fn stale_reads_never_lower_desired_capacity() {
     let (endpoint, aws) = start(&[A], 2).await;
-    let doomed = Str::from(&web(&endpoint).instances[1].id);
+    let instance = Str::from(&web(&endpoint).instances[1].id);
     freeze_reads(&endpoint);
     aws.grow("web", 3, &[]).await.unwrap();
     aws.grow("web", 1, &[]).await.unwrap();
-    aws.delete("web", &doomed).await.unwrap();
-    aws.delete("web", &doomed).await.unwrap();
+    aws.delete("web", &instance).await.unwrap();
+    aws.delete("web", &instance).await.unwrap();
     let seen = first_group(&aws).await;
     assert_eq!((seen.target_size, &seen.instances[1].state), (5, &InstanceState::Deleting));
     assert_eq!((web(&endpoint).desired, web(&endpoint).victims.len(), endpoint.calls(TERMINATE).len()), (5, 0, 1));
@@ -67,10 +69,10 @@ async fn stale_reads_never_lower_desired_capacity() {
 #[tokio::test]
 async fn a_termination_that_times_out_is_not_repeated() {
     let (endpoint, aws) = start(&[A], 3).await;
-    let doomed = Str::from(&web(&endpoint).instances[2].id);
-    strike(&endpoint, TERMINATE, &[Fault::Hang]);
-    assert!(matches!(aws.delete("web", &doomed).await, Err(CloudError::Unknown(_))));
-    aws.delete("web", &doomed).await.unwrap();
+    let instance = Str::from(&web(&endpoint).instances[2].id);
+    inject(&endpoint, TERMINATE, &[Fault::Hang]);
+    assert!(matches!(aws.delete("web", &instance).await, Err(CloudError::Unknown(_))));
+    aws.delete("web", &instance).await.unwrap();
     assert_eq!((web(&endpoint).desired, endpoint.calls(TERMINATE).len()), (2, 1));
 }
 
@@ -97,7 +99,7 @@ async fn a_failure_from_before_the_request_says_nothing_of_it() {
 }
 
 #[tokio::test]
-async fn a_partly_filled_request_is_left_standing_since_the_rest_may_land_at_any_moment() {
+async fn a_partly_filled_request_is_kept_since_the_rest_may_land_at_any_moment() {
     let (endpoint, aws) = start(&[A], 2).await;
     change(&endpoint, |group| group.full_zones = vec![A]);
     aws.grow("web", 2, &[]).await.unwrap();
@@ -109,25 +111,27 @@ async fn a_partly_filled_request_is_left_standing_since_the_rest_may_land_at_any
 }
 
 #[tokio::test]
-async fn launch_instances_picks_the_zone_and_a_full_one_is_closed() {
+async fn launch_instances_picks_the_zone_and_a_full_one_is_backed_off() {
     let (endpoint, aws) = start(&[A, B], 0).await;
     assert!(first_group(&aws).await.zone_is_choosable);
     change(&endpoint, |group| group.full_zones = vec![A]);
     freeze_reads(&endpoint);
-    strike(&endpoint, "LaunchInstances", &[Fault::Throttle, Fault::Hang]);
+    inject(&endpoint, "LaunchInstances", &[Fault::Throttle, Fault::Hang]);
     let zones: Vec<Str> = [A].into_iter().chain([B; 101]).map(Str::from).collect();
     aws.grow("web", 102, &zones).await.unwrap();
 
     let seen = first_group(&aws).await;
     assert_eq!((seen.target_size, seen.instances.len(), web(&endpoint).instances.len()), (101, 101, 101));
-    assert!(seen.instances.iter().all(|it| it.zone.as_deref() == Some(B)) && endpoint.calls(RESIZE).is_empty());
+    assert!(
+        seen.instances.iter().all(|launched| launched.zone.as_deref() == Some(B)) && endpoint.calls(RESIZE).is_empty()
+    );
     assert_eq!(seen.closed_zones[A], "no capacity: InsufficientInstanceCapacity: none left");
 }
 
 #[tokio::test]
 async fn without_the_right_to_launch_instances_the_cloud_picks_the_zone() {
     let (endpoint, aws) = start(&[A, B], 0).await;
-    strike(&endpoint, "LaunchInstances", &[Fault::Deny]);
+    inject(&endpoint, "LaunchInstances", &[Fault::Deny]);
     aws.grow("web", 1, &[B.into()]).await.unwrap();
     let seen = first_group(&aws).await;
     assert_eq!((seen.target_size, seen.zone_is_choosable), (0, false));

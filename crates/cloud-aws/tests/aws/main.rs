@@ -1,4 +1,4 @@
-//! The real SDK against a local endpoint with faults.
+//! Tests the provider with the real SDK, against a local endpoint with faults.
 #![cfg(test)]
 
 mod acting;

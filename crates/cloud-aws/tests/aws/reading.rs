@@ -1,3 +1,5 @@
+//! Inventories: discovery, templates, prices, and groups that cannot be scaled.
+
 use crate::{A, B, first_group, provider};
 use bellows_cloud::CloudProvider;
 use bellows_model::{InstanceState, Node};
@@ -32,7 +34,7 @@ async fn with_no_ec2_rights_every_page_is_read_and_the_table_gives_the_template(
     .unwrap();
     let inventory = provider(&endpoint, &["1:2:named".into(), "0:1:absent".into()]).inventory(&[]).await.unwrap();
     assert_eq!(
-        inventory.groups.iter().map(|it| it.name.as_str()).collect::<Vec<_>>(),
+        inventory.groups.iter().map(|group| group.name.as_str()).collect::<Vec<_>>(),
         ["a", "b", "c", "d", "e", "named", "absent"]
     );
     assert_eq!((inventory.groups[5].min_size, inventory.groups[5].max_size), (1, 2));
@@ -42,7 +44,7 @@ async fn with_no_ec2_rights_every_page_is_read_and_the_table_gives_the_template(
 }
 
 #[tokio::test]
-async fn groups_that_cannot_be_handled_are_set_aside_with_the_reason() {
+async fn groups_that_cannot_be_handled_are_not_scaled_with_the_reason() {
     let mut weighted = plain();
     weighted.machine += "<WeightedCapacity>4</WeightedCapacity>";
     let mut shrinking = plain();
@@ -61,7 +63,7 @@ async fn groups_that_cannot_be_handled_are_set_aside_with_the_reason() {
         let [odd, plain] = &aws.inventory(&[]).await.unwrap().groups[..] else { panic!() };
         for (reason, expected) in [(&odd.no_growth, no_growth), (&odd.no_removal, no_removal)] {
             assert!(
-                reason.as_ref().map_or(expected.is_empty(), |it| !expected.is_empty() && it.contains(expected)),
+                reason.as_ref().map_or(expected.is_empty(), |reason| !expected.is_empty() && reason.contains(expected)),
                 "{reason:?}"
             );
         }
@@ -92,7 +94,7 @@ async fn standby_and_warm_instances_are_left_out_and_a_refresh_pauses_removals()
     let inventory = provider(&endpoint, &[]).inventory(&[]).await.unwrap();
     let group = &inventory.groups[0];
     assert_eq!(
-        group.instances.iter().map(|it| it.state.clone()).collect::<Vec<_>>(),
+        group.instances.iter().map(|instance| instance.state.clone()).collect::<Vec<_>>(),
         [InstanceState::Alive, InstanceState::Deleting]
     );
     assert!(group.no_removal.as_ref().unwrap().contains("instance refresh") && !group.zone_is_choosable);
@@ -135,7 +137,7 @@ async fn prices_come_from_the_tag_then_from_aws() {
             .unwrap()
             .groups
             .iter()
-            .map(|it| it.price_per_hour)
+            .map(|group| group.price_per_hour)
             .collect::<Vec<_>>()
     };
     assert_eq!(prices().await, [None, None, Some(0.5)]);
@@ -162,10 +164,10 @@ async fn calls_do_not_grow_with_nodes_and_an_idle_cluster_makes_none() {
     let mut counts = Vec::new();
     for size in [1, 500] {
         let group = Group::new("m5.large", &[A], size);
-        let node = |it: &Instance| {
+        let node = |instance: &Instance| {
             Arc::new(Node {
-                name: it.id.as_str().into(),
-                provider_id: format!("aws://{A}/{}", it.id).into(),
+                name: instance.id.as_str().into(),
+                provider_id: format!("aws://{A}/{}", instance.id).into(),
                 ..Node::default()
             })
         };
