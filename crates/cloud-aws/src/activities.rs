@@ -1,51 +1,41 @@
-//! Finds out from a group's scaling activities that its missing machines are not coming.
+//! Finds out from a group's scaling activities that AWS is failing to launch its missing instances.
 
 use crate::clients::Clients;
+use crate::launch_error::LaunchError;
 use aws_sdk_autoscaling::types::{Activity, ScalingActivityStatusCode as Status};
-use bellows_model::{Str, Timestamp};
+use bellows_model::Timestamp;
 
-/// Seconds by which clocks may differ, and within which launches count as one attempt.
-const SLACK: i64 = 5;
+/// How far the clocks of Bellows and AWS may differ. Launches that start this close together also count as one attempt.
+const TOLERANCE_SECONDS: i64 = 5;
 
-/// Why launching has failed since `since`, unless a later attempt has fared better.
-pub(crate) async fn launch_failure(clients: &Clients, group: &str, since: Timestamp) -> Option<Str> {
-    let request = clients.scaling.describe_scaling_activities().auto_scaling_group_name(group).max_records(100);
-    let answer = clients.call("autoscaling:DescribeScalingActivities", request.send()).await;
-    let answer = clients.optional(answer, "a failed launch is noticed only after --max-node-provision-time")?;
-
-    let started = |activity: &&Activity| activity.start_time().map_or(i64::MIN, |time| time.secs());
-    let has_failed = |activity: &&Activity| matches!(activity.status_code(), Some(Status::Failed | Status::Cancelled));
-    // Unfinished activities are listed first however old they are, so the order of the list says nothing.
-    let launches =
-        || answer.activities().iter().filter(|it| it.description().is_some_and(|text| text.starts_with("Launching")));
-    let failure =
-        launches().filter(has_failed).max_by_key(started).filter(|it| started(it) >= since.as_second() - SLACK)?;
-    let is_overtaken =
-        launches().any(|other| !has_failed(&other) && started(&other) > started(&failure).saturating_add(SLACK));
-    (!is_overtaken).then(|| explain(failure.status_message().unwrap_or("the launch failed")).into())
+fn start_second(activity: &Activity) -> i64 {
+    activity.start_time().map_or(i64::MIN, |time| time.secs())
 }
 
-const CLASSES: [(&str, &[&str]); 3] = [
-    (
-        "no capacity",
-        &[
-            "InsufficientInstanceCapacity",
-            "UnfulfillableCapacity",
-            "ReservationCapacityExceeded",
-            "do not have sufficient",
-            "no Spot capacity",
-        ],
-    ),
-    (
-        "a quota is used up",
-        &["LimitExceeded", "CountExceeded", "vCPU limit", "Max spot instance count", "maximum Fleet Requests"],
-    ),
-    ("no free addresses", &["InsufficientFreeAddresses", "not enough free addresses"]),
-];
+fn is_launch(activity: &Activity) -> bool {
+    activity.description().is_some_and(|text| text.starts_with("Launching"))
+}
 
-/// AWS's message, led by its class where that is known.
-pub(crate) fn explain(message: &str) -> String {
-    let class = CLASSES.iter().find(|(_, signs)| signs.iter().any(|sign| message.contains(sign)));
-    let message: String = message.chars().take(400).collect();
-    class.map_or(message.clone(), |(class, _)| format!("{class}: {message}"))
+fn has_failed(activity: &Activity) -> bool {
+    matches!(activity.status_code(), Some(Status::Failed | Status::Cancelled))
+}
+
+/// The latest launch failure since `since`, unless a later attempt has not failed.
+pub(crate) async fn launch_failure(clients: &Clients, group: &str, since: Timestamp) -> Option<LaunchError> {
+    let request = clients.scaling.describe_scaling_activities().auto_scaling_group_name(group).max_records(100);
+    let answer = clients.look_up("autoscaling:DescribeScalingActivities", request.send()).await;
+    let answer = clients.optional(answer, "a failed launch is noticed only after --max-node-provision-time")?;
+
+    // AWS lists unfinished activities first however old they are, so the order of the list cannot be used.
+    let launches = answer.activities().iter().filter(|activity| is_launch(activity));
+    let (failed, others): (Vec<&Activity>, Vec<&Activity>) = launches.partition(|activity| has_failed(activity));
+    let failure = failed.into_iter().max_by_key(|activity| start_second(activity))?;
+    let failed_at = start_second(failure);
+
+    let predates_the_request = failed_at < since.as_second() - TOLERANCE_SECONDS;
+    let is_superseded = others.iter().any(|other| start_second(other) > failed_at.saturating_add(TOLERANCE_SECONDS));
+    if predates_the_request || is_superseded {
+        return None;
+    }
+    Some(LaunchError::from_message(failure.status_message().unwrap_or("the launch failed")))
 }

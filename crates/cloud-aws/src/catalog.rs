@@ -132,7 +132,7 @@ impl Catalog {
                 None => request.set_launch_template_name(template.launch_template_name.clone()),
             };
             let answer =
-                self.clients.call(ACTION, request.set_resolve_alias(resolves_alias.then_some(true)).send()).await?;
+                self.clients.look_up(ACTION, request.set_resolve_alias(resolves_alias.then_some(true)).send()).await?;
             answer
                 .launch_template_versions()
                 .first()
@@ -149,7 +149,10 @@ impl Catalog {
         const ACTION: &str = "autoscaling:DescribeLaunchConfigurations";
         let answer = self
             .clients
-            .call(ACTION, self.clients.scaling.describe_launch_configurations().launch_configuration_names(name).send())
+            .look_up(
+                ACTION,
+                self.clients.scaling.describe_launch_configurations().launch_configuration_names(name).send(),
+            )
             .await?;
         answer
             .launch_configurations()
@@ -162,7 +165,7 @@ impl Catalog {
         const ACTION: &str = "ec2:DescribeImages";
         let Some(id) = id.filter(|id| id.starts_with("ami-")) else { return Image::default() };
         let fetch = async {
-            let answer = self.clients.call(ACTION, self.clients.ec2.describe_images().image_ids(id).send()).await?;
+            let answer = self.clients.look_up(ACTION, self.clients.ec2.describe_images().image_ids(id).send()).await?;
             answer.images().first().map(Image::from_api).ok_or_else(|| AwsError::missing(ACTION, id))
         };
         self.clients
@@ -177,7 +180,7 @@ impl Catalog {
             let request =
                 self.clients.ec2.get_instance_types_from_instance_requirements().instance_requirements(wanted.clone());
             let request = request.architecture_types(arch).virtualization_types(VirtualizationType::Hvm);
-            let found = self.clients.call(
+            let found = self.clients.look_up(
                 "ec2:GetInstanceTypesFromInstanceRequirements",
                 request.into_paginator().items().send().try_collect(),
             );
@@ -220,7 +223,10 @@ impl Catalog {
         let fetch = async {
             let answer = self
                 .clients
-                .call(ACTION, self.clients.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name).send())
+                .look_up(
+                    ACTION,
+                    self.clients.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name).send(),
+                )
                 .await?;
             answer.nodegroup.map(Arc::new).ok_or_else(|| AwsError::missing(ACTION, name))
         };
@@ -232,7 +238,7 @@ impl Catalog {
         let fetch = async {
             let answer = self
                 .clients
-                .call("ec2:DescribeAvailabilityZones", self.clients.ec2.describe_availability_zones().send())
+                .look_up("ec2:DescribeAvailabilityZones", self.clients.ec2.describe_availability_zones().send())
                 .await?;
             Ok(answer
                 .availability_zones()
@@ -252,7 +258,7 @@ impl Catalog {
             // This uses the client that does not retry, because a later inventory asks again anyway.
             let request =
                 self.clients.writer.describe_instance_refreshes().auto_scaling_group_name(group).max_records(5);
-            let answer = self.clients.call("autoscaling:DescribeInstanceRefreshes", request.send()).await?;
+            let answer = self.clients.look_up("autoscaling:DescribeInstanceRefreshes", request.send()).await?;
             Ok(answer
                 .instance_refreshes()
                 .iter()

@@ -1,19 +1,25 @@
 //! The SDK's clients, and what their errors mean.
 
-use crate::Endpoints;
+use crate::{Endpoints, launch_error};
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
-use bellows_cloud::CloudError;
+use bellows_cloud::{CloudError, CloudFailure};
+use bellows_model::CloudErrorKind;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A read with all its attempts takes at most about a minute, which is half of a call's deadline.
+pub(crate) const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 const READ_ATTEMPTS: u32 = 4;
+/// The time for one lookup of a group's details, retries included. An inventory can do without any of them.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
+/// An error's text ends up in Events, whose text is limited to 1 kB.
+const MAX_CAUSE_CHARS: usize = 300;
 
-/// Told of each call: the action, `success` or the error's code, and how long it took.
+/// It is called after each call to AWS, with the action, `success` or the error's code, and the time taken.
 pub type Observer = Arc<dyn Fn(&str, &str, Duration) + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,8 +27,9 @@ pub(crate) enum Fault {
     Denied,
     /// Nothing was done, and the same call may work in a moment.
     Busy,
+    /// Nothing was done, and the same call would fail again.
     Rejected,
-    /// AWS failed, perhaps after doing the work.
+    /// AWS failed, or its answer could not be decoded. It may have done the work.
     Internal,
     NoAnswer,
 }
@@ -31,6 +38,8 @@ pub(crate) enum Fault {
 pub(crate) struct AwsError {
     pub action: &'static str,
     pub fault: Fault,
+    /// It is `Throttled` exactly if the fault is `Busy`.
+    pub kind: CloudErrorKind,
     pub cause: String,
 }
 
@@ -42,54 +51,63 @@ impl std::fmt::Display for AwsError {
 
 impl From<AwsError> for CloudError {
     fn from(error: AwsError) -> Self {
-        if matches!(error.fault, Fault::Internal | Fault::NoAnswer) {
-            Self::Unknown(error.to_string())
-        } else {
-            Self::Refused(error.to_string())
-        }
+        if error.is_outcome_unknown() { Self::Unknown(error.to_string()) } else { Self::Refused(error.to_string()) }
+    }
+}
+
+impl From<AwsError> for CloudFailure {
+    fn from(error: AwsError) -> Self {
+        Self { kind: error.kind, error: error.into() }
     }
 }
 
 impl AwsError {
     pub fn missing(action: &'static str, what: &str) -> Self {
-        Self { action, fault: Fault::Rejected, cause: format!("{what} does not exist") }
+        Self { action, fault: Fault::Rejected, kind: CloudErrorKind::Other, cause: format!("{what} does not exist") }
+    }
+
+    pub fn is_outcome_unknown(&self) -> bool {
+        matches!(self.fault, Fault::Internal | Fault::NoAnswer)
+    }
+
+    fn no_answer(action: &'static str, cause: &str) -> Self {
+        Self { action, fault: Fault::NoAnswer, kind: CloudErrorKind::Other, cause: first_line(cause) }
     }
 
     fn new<E: ProvideErrorMetadata + std::error::Error + 'static>(action: &'static str, error: &SdkError<E>) -> Self {
-        let status = error.raw_response().map(|response| response.status().as_u16());
+        let Some(status) = error.raw_response().map(|response| response.status().as_u16()) else {
+            let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+            return Self::no_answer(action, &causes.last().map(ToString::to_string).unwrap_or_default());
+        };
         let code = error.code().unwrap_or_default();
-        let is_one_of = |parts: &[&str]| parts.iter().any(|part| code.contains(part));
-        let fault = match status {
-            None => Fault::NoAnswer,
-            _ if is_one_of(&["AccessDenied", "Unauthorized"]) => Fault::Denied,
-            _ if is_one_of(&[
-                "Throttl",
-                "RequestLimitExceeded",
-                "TooManyRequests",
-                "ResourceContention",
-                "ActivityInProgress",
-            ]) =>
-            {
-                Fault::Busy
-            }
-            Some(400..500) => Fault::Rejected,
-            Some(_) => Fault::Internal,
+        // These two mean that another change to the group is under way. Like throttling, that soon passes.
+        let is_contended = code.contains("ResourceContention") || code.contains("ActivityInProgress");
+        let kind = if is_contended { CloudErrorKind::Throttled } else { launch_error::kind_of(code) };
+        let fault = match kind {
+            CloudErrorKind::Denied => Fault::Denied,
+            CloudErrorKind::Throttled => Fault::Busy,
+            // AWS sends some of these with a 5xx status, though it has done nothing.
+            CloudErrorKind::InsufficientCapacity | CloudErrorKind::Quota => Fault::Rejected,
+            CloudErrorKind::Other if (400..500).contains(&status) => Fault::Rejected,
+            CloudErrorKind::Other => Fault::Internal,
         };
-        let cause = match (status, error.message()) {
-            (None, _) => {
-                let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-                causes.last().map(ToString::to_string).unwrap_or_default()
-            }
-            (Some(status), _) if code.is_empty() => format!("HTTP status {status}"),
-            // Its message quotes the signed request, with the session token.
-            _ if is_one_of(&["Signature"]) => code.into(),
-            (_, message) => format!("{code}: {}", message.unwrap_or_default()),
+        let cause = if code.is_empty() {
+            format!("HTTP status {status}")
+        } else if code.contains("Signature") {
+            // The message of such an error quotes the signed request, including the session token.
+            code.into()
+        } else {
+            format!("{code}: {}", error.message().unwrap_or_default())
         };
-        Self { action, fault, cause: cause.lines().next().unwrap_or_default().chars().take(300).collect() }
+        Self { action, fault, kind, cause: first_line(&cause) }
     }
 }
 
-/// The SDK's usual sources of credentials, region and endpoints.
+fn first_line(text: &str) -> String {
+    text.lines().next().unwrap_or_default().chars().take(MAX_CAUSE_CHARS).collect()
+}
+
+/// Loads credentials, region and endpoints from the SDK's usual sources.
 pub async fn load_sdk_config() -> SdkConfig {
     let attempts = std::env::var("AWS_MAX_ATTEMPTS").ok().and_then(|text| text.parse().ok()).filter(|&count| count > 0);
     aws_config::defaults(BehaviorVersion::latest())
@@ -102,40 +120,41 @@ pub async fn load_sdk_config() -> SdkConfig {
 pub struct Clients {
     pub(crate) region: String,
     pub(crate) scaling: aws_sdk_autoscaling::Client,
-    /// It never retries by itself, so that an attempt of unknown outcome is not hidden behind a later one.
+    /// An Auto Scaling client that never retries, so that a later attempt cannot hide one whose outcome is unknown.
     pub(crate) writer: aws_sdk_autoscaling::Client,
     pub(crate) ec2: aws_sdk_ec2::Client,
     pub(crate) eks: aws_sdk_eks::Client,
     pub(crate) pricing: aws_sdk_pricing::Client,
     observer: Observer,
-    noted: Mutex<BTreeSet<&'static str>>,
+    /// The optional actions whose failure has been logged.
+    logged_failures: Mutex<BTreeSet<&'static str>>,
 }
 
 impl Clients {
     pub fn new(config: &SdkConfig, endpoints: &Endpoints, observer: Observer) -> Result<Self, String> {
         let region = config.region().ok_or("no AWS region is set; set AWS_REGION")?.to_string();
-        let of = |service: &str, home: &str| {
+        let config_for = |service: &str, default_region: &str| {
             let builder = config.to_builder();
             match endpoints.find(service, &region) {
                 Some(endpoint) => {
                     builder.endpoint_url(&endpoint.url).region(Region::new(endpoint.signing_region.clone()))
                 }
-                None => builder.region(Region::new(home.to_owned())),
+                None => builder.region(Region::new(default_region.to_owned())),
             }
         };
         // The Price List API is served from a few regions, each with the prices of all.
         let price_list = if region.starts_with("cn-") { "cn-northwest-1" } else { "us-east-1" };
         Ok(Self {
-            scaling: aws_sdk_autoscaling::Client::new(&of("autoscaling", &region).build()),
+            scaling: aws_sdk_autoscaling::Client::new(&config_for("autoscaling", &region).build()),
             writer: aws_sdk_autoscaling::Client::new(
-                &of("autoscaling", &region).retry_config(RetryConfig::disabled()).build(),
+                &config_for("autoscaling", &region).retry_config(RetryConfig::disabled()).build(),
             ),
-            ec2: aws_sdk_ec2::Client::new(&of("ec2", &region).build()),
-            eks: aws_sdk_eks::Client::new(&of("eks", &region).build()),
-            pricing: aws_sdk_pricing::Client::new(&of("pricing", price_list).build()),
+            ec2: aws_sdk_ec2::Client::new(&config_for("ec2", &region).build()),
+            eks: aws_sdk_eks::Client::new(&config_for("eks", &region).build()),
+            pricing: aws_sdk_pricing::Client::new(&config_for("pricing", price_list).build()),
             region,
             observer,
-            noted: Mutex::default(),
+            logged_failures: Mutex::default(),
         })
     }
 
@@ -145,20 +164,40 @@ impl Clients {
         action: &'static str,
         request: impl Future<Output = Result<T, SdkError<E>>>,
     ) -> Result<T, AwsError> {
+        let started = Instant::now();
         // The SDK's futures are large enough to overflow a stack when nested.
-        let (started, outcome) = (Instant::now(), Box::pin(request).await);
+        let outcome = Box::pin(request).await;
         let status = outcome.as_ref().map_or_else(|error| error.code().unwrap_or("error"), |_| "success");
-        (self.observer)(action.split_once(':').map_or(action, |(_, name)| name), status, started.elapsed());
+        (self.observer)(without_service(action), status, started.elapsed());
         outcome.map_err(|error| AwsError::new(action, &error))
     }
 
-    /// Goes on without an answer that Bellows can do without, and says once what is lost.
-    pub(crate) fn optional<T>(&self, outcome: Result<T, AwsError>, consequence: &str) -> Option<T> {
-        let note = |error: &AwsError| {
-            if self.noted.lock().unwrap_or_else(PoisonError::into_inner).insert(error.action) {
-                tracing::info!(cause = ?error.to_string(), "an optional AWS call is not available, so {consequence}");
+    /// Like `call`, for a read of one group's details. It gives up sooner, so that it does not hold up other groups.
+    pub(crate) async fn look_up<T, E: ProvideErrorMetadata + std::error::Error + 'static>(
+        &self,
+        action: &'static str,
+        request: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> Result<T, AwsError> {
+        match tokio::time::timeout(LOOKUP_TIMEOUT, Box::pin(self.call(action, request))).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                (self.observer)(without_service(action), "error", LOOKUP_TIMEOUT);
+                Err(AwsError::no_answer(action, &format!("no answer within {LOOKUP_TIMEOUT:?}")))
             }
-        };
-        outcome.inspect_err(note).ok()
+        }
     }
+
+    /// For an answer that Bellows can do without. The first failure of each action is logged, with its `consequence`.
+    pub(crate) fn optional<T>(&self, outcome: Result<T, AwsError>, consequence: &str) -> Option<T> {
+        if let Err(error) = &outcome
+            && self.logged_failures.lock().unwrap_or_else(PoisonError::into_inner).insert(error.action)
+        {
+            tracing::info!(cause = ?error.to_string(), "an optional AWS call is not available, so {consequence}");
+        }
+        outcome.ok()
+    }
+}
+
+fn without_service(action: &str) -> &str {
+    action.split_once(':').map_or(action, |(_, name)| name)
 }

@@ -1,6 +1,6 @@
 //! Finds the Auto Scaling groups that Bellows manages, by name and by tags.
 
-use crate::clients::{AwsError, Clients};
+use crate::clients::{AwsError, Clients, Fault};
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -38,20 +38,48 @@ impl Discovery {
         Ok(discovery)
     }
 
-    pub(crate) async fn list(&self, clients: &Clients) -> Result<BTreeMap<String, AutoScalingGroup>, AwsError> {
-        let mut groups = BTreeMap::new();
+    /// It takes one query for each tag set, and one for each page of names. It fails only if all of them do.
+    pub(crate) async fn list(&self, clients: &Clients) -> Result<Listing, AwsError> {
+        let mut listing = Listing::default();
         for tags in &self.tag_sets {
             let filter = |(key, value): (&String, &String)| match value.as_str() {
                 "" => Filter::builder().name("tag-key").values(key).build(),
                 _ => Filter::builder().name(format!("tag:{key}")).values(value).build(),
             };
-            groups.extend(describe(clients, None, Some(tags.iter().map(filter).collect())).await?);
+            listing.add(describe(clients, None, Some(tags.iter().map(filter).collect())).await)?;
         }
-        let missing: Vec<String> = self.named.keys().filter(|name| !groups.contains_key(*name)).cloned().collect();
+        let missing: Vec<String> =
+            self.named.keys().filter(|name| !listing.groups.contains_key(*name)).cloned().collect();
         for names in missing.chunks(PAGE) {
-            groups.extend(describe(clients, Some(names.into()), None).await?);
+            listing.add(describe(clients, Some(names.into()), None).await)?;
         }
-        Ok(groups)
+        match listing.failure {
+            Some(error) if !listing.has_any_answer => Err(error),
+            _ => Ok(listing),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Listing {
+    pub groups: BTreeMap<String, AutoScalingGroup>,
+    /// Set if a query failed, so that `groups` may be incomplete.
+    pub failure: Option<AwsError>,
+    has_any_answer: bool,
+}
+
+impl Listing {
+    /// Fails if AWS has not been reached at all, since each further query would then wait for its own timeouts.
+    fn add(&mut self, answer: Result<BTreeMap<String, AutoScalingGroup>, AwsError>) -> Result<(), AwsError> {
+        match answer {
+            Ok(groups) => {
+                self.groups.extend(groups);
+                self.has_any_answer = true;
+            }
+            Err(error) if error.fault == Fault::NoAnswer && !self.has_any_answer => return Err(error),
+            Err(error) => self.failure = Some(error),
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! What Bellows needs to know about an EC2 instance type, from the API or from the built-in table.
 
 use crate::clients::{AwsError, Clients};
+use crate::size::unsigned;
 use aws_sdk_ec2::types::{AttachmentLimitType, Filter, InstanceTypeHypervisor, InstanceTypeInfo};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -30,10 +31,6 @@ pub(crate) struct InstanceType {
     pub disk_gb: u32,
 }
 
-fn count(number: Option<i32>) -> u32 {
-    number.unwrap_or(0).max(0).unsigned_abs()
-}
-
 impl InstanceType {
     pub fn built_in(name: &str) -> Option<Self> {
         static TABLE: LazyLock<BTreeMap<String, InstanceType>> = LazyLock::new(|| {
@@ -55,27 +52,27 @@ impl InstanceType {
         Some(Self {
             name: info.instance_type()?.as_str().into(),
             arch: if is_arm { "arm64" } else { "amd64" }.into(),
-            vcpus: count(info.v_cpu_info()?.default_v_cpus),
+            vcpus: unsigned(info.v_cpu_info()?.default_v_cpus),
             memory_mib: info.memory_info()?.size_in_mib?.try_into().ok()?,
             is_xen: info.hypervisor == Some(InstanceTypeHypervisor::Xen),
-            interfaces: count(
+            interfaces: unsigned(
                 default_card
                     .and_then(|card| card.maximum_network_interfaces)
                     .or(network.and_then(|network| network.maximum_network_interfaces)),
             ),
-            addresses_per_interface: count(network.and_then(|network| network.ipv4_addresses_per_interface)),
-            ebs_attachments: count(info.ebs_info().and_then(|ebs| ebs.maximum_ebs_attachments)),
+            addresses_per_interface: unsigned(network.and_then(|network| network.ipv4_addresses_per_interface)),
+            ebs_attachments: unsigned(info.ebs_info().and_then(|ebs| ebs.maximum_ebs_attachments)),
             ebs_is_shared: info
                 .ebs_info()
                 .is_some_and(|ebs| ebs.attachment_limit_type != Some(AttachmentLimitType::Dedicated)),
             gpu_maker: gpu.and_then(|gpu| gpu.manufacturer()).unwrap_or_default().into(),
             // A fraction of a GPU has a count of zero.
-            gpus: gpu.map_or(0, |gpu| count(gpu.count).max(count(gpu.logical_gpu_count))),
-            neuron_devices: neuron.map_or(0, |neuron| count(neuron.count)),
+            gpus: gpu.map_or(0, |gpu| unsigned(gpu.count).max(unsigned(gpu.logical_gpu_count))),
+            neuron_devices: neuron.map_or(0, |neuron| unsigned(neuron.count)),
             neuron_cores: neuron.map_or(0, |neuron| {
-                count(neuron.count).saturating_mul(count(neuron.core_info().and_then(|core| core.count)))
+                unsigned(neuron.count).saturating_mul(unsigned(neuron.core_info().and_then(|core| core.count)))
             }),
-            disks: disks.iter().map(|disk| count(disk.count)).fold(0, u32::saturating_add),
+            disks: disks.iter().map(|disk| unsigned(disk.count)).fold(0, u32::saturating_add),
             disk_gb: disks.iter().filter_map(|disk| disk.size_in_gb?.try_into().ok()).min().unwrap_or(0),
         })
     }
@@ -95,7 +92,11 @@ pub(crate) async fn describe(clients: &Clients, names: Option<&[String]>) -> Res
         .items()
         .send()
         .try_collect();
-    Ok(clients.call("ec2:DescribeInstanceTypes", pages).await?.iter().filter_map(InstanceType::from_api).collect())
+    const ACTION: &str = "ec2:DescribeInstanceTypes";
+    // The whole region takes many pages, and no inventory waits for it.
+    let described =
+        if names.is_some() { clients.look_up(ACTION, pages).await } else { clients.call(ACTION, pages).await };
+    Ok(described?.iter().filter_map(InstanceType::from_api).collect())
 }
 
 /// The text of the built-in table, generated from DescribeInstanceTypes.

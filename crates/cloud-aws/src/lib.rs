@@ -1,16 +1,23 @@
-//! Auto Scaling groups and EKS managed node groups.
+//! The cloud provider for AWS Auto Scaling groups, including those of EKS managed node groups.
 
 mod activities;
 mod catalog;
 mod clients;
+mod compat;
+mod details;
 mod discovery;
 mod endpoints;
 mod group;
 mod instance_type;
 mod launch;
+mod launch_error;
 mod prices;
 mod provider;
+mod recent_writes;
 mod requirements;
+mod restrictions;
+mod retry;
+mod scale_up;
 mod size;
 mod template;
 mod ttl_cache;

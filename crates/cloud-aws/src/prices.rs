@@ -86,7 +86,7 @@ impl Prices {
         });
         let request =
             self.clients.pricing.get_products().service_code("AmazonEC2").set_filters(Some(filters.collect()));
-        let products = self.clients.call(ACTION, request.into_paginator().items().send().try_collect()).await?;
+        let products = self.clients.look_up(ACTION, request.into_paginator().items().send().try_collect()).await?;
         let products: Vec<Value> = products.iter().filter_map(|text| serde_json::from_str(text).ok()).collect();
         fn values(map: &Value) -> impl Iterator<Item = &Value> {
             map.as_object().into_iter().flat_map(|map| map.values())
@@ -110,7 +110,7 @@ impl Prices {
             request.instance_types(name.into()).product_descriptions(if is_windows { "Windows" } else { "Linux/UNIX" });
         let history = self
             .clients
-            .call("ec2:DescribeSpotPriceHistory", request.into_paginator().items().send().try_collect())
+            .look_up("ec2:DescribeSpotPriceHistory", request.into_paginator().items().send().try_collect())
             .await?;
         Ok(history
             .into_iter()

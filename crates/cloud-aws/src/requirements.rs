@@ -1,6 +1,7 @@
 //! Attribute-based instance selection. Auto Scaling and EC2 each have their own types for it.
 
 use crate::instance_type::InstanceType;
+use crate::size::unsigned;
 use aws_sdk_ec2::types as ec2;
 
 /// Copies every field into EC2's request type. Both sources name their fields alike.
@@ -65,13 +66,12 @@ pub(crate) fn of_launch_template(from: &ec2::InstanceRequirements) -> ec2::Insta
 
 /// The smallest instance type that the requirements allow. It is used when EC2 cannot be asked which types match.
 pub(crate) fn smallest_allowed(wanted: &ec2::InstanceRequirementsRequest, arch: &str) -> InstanceType {
-    let at_least = |min: Option<i32>| min.unwrap_or(0).max(0).unsigned_abs();
     let is_gpu = wanted.accelerator_types() == [ec2::AcceleratorType::Gpu];
     InstanceType {
         arch: arch.into(),
-        vcpus: at_least(wanted.v_cpu_count().and_then(|range| range.min)).max(1),
-        memory_mib: at_least(wanted.memory_mib().and_then(|range| range.min)).max(1024),
-        gpus: if is_gpu { at_least(wanted.accelerator_count().and_then(|range| range.min)) } else { 0 },
+        vcpus: unsigned(wanted.v_cpu_count().and_then(|range| range.min)).max(1),
+        memory_mib: unsigned(wanted.memory_mib().and_then(|range| range.min)).max(1024),
+        gpus: if is_gpu { unsigned(wanted.accelerator_count().and_then(|range| range.min)) } else { 0 },
         gpu_maker: wanted.accelerator_manufacturers().first().map_or("nvidia", |maker| maker.as_str()).into(),
         ..Default::default()
     }

@@ -16,7 +16,7 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 
 /// A call's timeout may be minutes long, and a server that is down should be noticed sooner.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// The `grpc-timeout` header has room for only eight digits, and tonic panics on a value that does not fit.
+/// The `grpc-timeout` header holds only eight digits, and tonic panics on a value that does not fit.
 const MAX_TIMEOUT_HEADER: Duration = Duration::from_hours(24);
 /// gRPC's default of 4 MiB would limit how many instances a group can list.
 const MAX_ANSWER_BYTES: usize = 64 << 20;

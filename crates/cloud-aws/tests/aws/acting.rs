@@ -6,30 +6,30 @@ use bellows_cloud_aws::Aws;
 use bellows_model::{InstanceState, Str};
 use bellows_testbed::fake_aws::{FakeAws, Fault, Group};
 
-const RESIZE: &str = "SetDesiredCapacity";
-const TERMINATE: &str = "TerminateInstanceInAutoScalingGroup";
+pub const RESIZE: &str = "SetDesiredCapacity";
+pub const TERMINATE: &str = "TerminateInstanceInAutoScalingGroup";
 
-async fn start(zones: &[&'static str], size: usize) -> (FakeAws, Aws) {
+pub async fn start(zones: &[&'static str], size: usize) -> (FakeAws, Aws) {
     let endpoint = FakeAws::start([("web", Group::new("m5.large", zones, size))]).await.unwrap();
     (endpoint.clone(), provider(&endpoint, &[]))
 }
 
-fn web(endpoint: &FakeAws) -> Group {
+pub fn web(endpoint: &FakeAws) -> Group {
     endpoint.account().groups["web"].clone()
 }
 
-fn change(endpoint: &FakeAws, change: impl FnOnce(&mut Group)) {
+pub fn change(endpoint: &FakeAws, change: impl FnOnce(&mut Group)) {
     let mut account = endpoint.account();
     let group = account.groups.get_mut("web").unwrap();
     change(group);
     group.reconcile();
 }
 
-fn inject(endpoint: &FakeAws, action: &'static str, faults: &[Fault]) {
+pub fn inject(endpoint: &FakeAws, action: &'static str, faults: &[Fault]) {
     endpoint.account().faults.insert(action, faults.iter().copied().collect());
 }
 
-fn freeze_reads(endpoint: &FakeAws) {
+pub fn freeze_reads(endpoint: &FakeAws) {
     let mut account = endpoint.account();
     account.stale = Some(account.groups.clone());
 }

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod acting;
+mod outcomes;
 mod reading;
 
 use aws_config::timeout::TimeoutConfig;
@@ -33,6 +34,13 @@ fn provider(endpoint: &FakeAws, nodes: &[String]) -> Aws {
     let settings =
         Settings { discovery, uses_static_instance_list: false, respects_protection: false, looks_up_prices: true };
     Aws::new(Clients::new(&config, &Endpoints::default(), Arc::new(|_, _, _| {})).unwrap(), settings)
+}
+
+/// The clock is paused only for the jump, since a paused clock would time out calls that wait for a real socket.
+async fn advance_clock(duration: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(duration).await;
+    tokio::time::resume();
 }
 
 async fn first_group(aws: &Aws) -> NodeGroup {

@@ -1,10 +1,12 @@
 //! Inventories: discovery, templates, prices, and groups that cannot be scaled.
 
-use crate::{A, B, first_group, provider};
+use crate::acting::inject;
+use crate::{A, B, advance_clock, first_group, provider};
 use bellows_cloud::CloudProvider;
-use bellows_model::{InstanceState, Node};
-use bellows_testbed::fake_aws::{FakeAws, Group, Instance};
+use bellows_model::{InstanceState, Node, NodeGroup};
+use bellows_testbed::fake_aws::{FakeAws, Fault, Group, Instance};
 use std::sync::Arc;
+use std::time::Duration;
 
 fn plain() -> Group {
     Group::new("m5.large", &[A], 1)
@@ -181,4 +183,50 @@ async fn calls_do_not_grow_with_nodes_and_an_idle_cluster_makes_none() {
         counts.push(endpoint.account().calls.len());
     }
     assert_eq!(counts[0], counts[1]);
+}
+
+#[tokio::test]
+async fn a_failed_listing_costs_only_the_groups_that_it_would_have_found() {
+    let mut named = plain();
+    named.tags.clear();
+    let endpoint = FakeAws::start([("named", named), ("tagged", plain())]).await.unwrap();
+    let aws = provider(&endpoint, &["0:5:named".into()]);
+    let before = aws.inventory(&[]).await.unwrap().groups;
+
+    inject(&endpoint, "DescribeAutoScalingGroups", &[Fault::Deny]);
+    let [named, tagged] = &aws.inventory(&[]).await.unwrap().groups[..] else { panic!() };
+    assert_eq!(*named, before[0]);
+    assert!(tagged.read_failure.is_some() && tagged.no_growth.is_some() && tagged.no_removal.is_some());
+    assert_eq!((tagged.target_size, &tagged.instances), (1, &before[1].instances));
+
+    inject(&endpoint, "DescribeAutoScalingGroups", &[Fault::Deny; 2]);
+    assert!(aws.inventory(&[]).await.is_err());
+    assert_eq!(aws.inventory(&[]).await.unwrap().groups, before);
+}
+
+/// The inventory's group, if `action` never answers and the clock jumps by `wait` once it has been called.
+async fn group_when_a_lookup_hangs(action: &'static str, wait: Duration) -> NodeGroup {
+    let endpoint = FakeAws::start([("web", plain())]).await.unwrap();
+    inject(&endpoint, action, &[Fault::Hang; 10]);
+    let aws = provider(&endpoint, &[]);
+    let let_time_pass = async {
+        while endpoint.calls(action).is_empty() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        advance_clock(wait).await;
+    };
+    let (group, ()) = tokio::join!(first_group(&aws), let_time_pass);
+    assert_eq!(endpoint.calls(action).len(), 1);
+    group
+}
+
+#[tokio::test]
+async fn a_lookup_that_hangs_costs_only_its_detail_or_its_group() {
+    let group = group_when_a_lookup_hangs("GetProducts", Duration::from_secs(11)).await;
+    assert!(group.price_per_hour.is_none() && group.no_growth.is_none() && group.template.allocatable.is_some());
+
+    // Past the time for all details, further lookups are not waited for.
+    let group = group_when_a_lookup_hangs("DescribeInstanceTypes", Duration::from_secs(31)).await;
+    assert!(group.no_growth.unwrap().contains("not answered in time"));
+    assert_eq!((group.target_size, group.instances.len()), (1, 1));
 }

@@ -1,0 +1,147 @@
+//! What takes further calls to learn about a group: its template, options and price, and why its launches fail.
+
+use crate::launch_error::LaunchError;
+use crate::size::Size;
+use crate::template::{Source, Tags, Variant, template};
+use crate::{Aws, activities};
+use aws_sdk_autoscaling::types::AutoScalingGroup;
+use aws_sdk_eks::types::{CapacityTypes, Nodegroup, NodegroupStatus};
+use bellows_model::{GroupOptions, NodeTemplate, Timestamp, keys};
+
+/// A group that is first seen unfulfilled may have been so for a while, and AWS retries a launch about this often.
+const LAUNCH_RETRY_INTERVAL: jiff::SignedDuration = jiff::SignedDuration::from_mins(3);
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Details {
+    pub template: NodeTemplate,
+    pub options: GroupOptions,
+    pub price_per_hour: Option<f64>,
+    pub supports_launch_instances: bool,
+    pub scale_up_blocked: Option<String>,
+    pub scale_down_blocked: Option<String>,
+    pub launch_failure: Option<LaunchError>,
+    pub warnings: Vec<String>,
+}
+
+impl Details {
+    /// For a group whose details have never been read.
+    pub fn unavailable() -> Self {
+        let cause = "AWS has not answered in time about its launch template and related settings";
+        Self { scale_up_blocked: Some(cause.into()), scale_down_blocked: Some(cause.into()), ..Self::default() }
+    }
+}
+
+impl Aws {
+    pub(crate) async fn details(&self, name: &str, group: &AutoScalingGroup, size: &Size) -> Details {
+        let mut details = Details::default();
+        let mut managed = None;
+        if let Some((cluster, node_group)) = managed_group_name(group) {
+            match self.catalog.node_group(cluster, node_group).await {
+                Ok(found) => managed = Some(found),
+                Err(error) => details
+                    .warnings
+                    .push(format!("the labels, taints and tags of its managed node group are unknown: {error}")),
+            }
+        }
+        let managed = managed.as_deref();
+        let status = managed.and_then(Nodegroup::status);
+        let mut tags = read_tags(group, managed);
+        details.warnings.append(&mut tags.problems);
+
+        let variants = match self.catalog.variants(group, managed, &type_hints(managed, &tags)).await {
+            Ok(variants) => variants,
+            Err(cause) => {
+                details.scale_up_blocked = Some(cause);
+                Vec::new()
+            }
+        };
+        if status == Some(&NodegroupStatus::Deleting) {
+            details.scale_up_blocked = Some("its managed node group is being deleted".into());
+        }
+        if size.active_count() > 0
+            && (status == Some(&NodegroupStatus::Updating) || self.catalog.is_refreshing(name).await)
+        {
+            details.scale_down_blocked = Some("an update or instance refresh of its group is under way".into());
+        }
+        details.launch_failure = self.launch_failure(name, size).await;
+
+        let spot_share = spot_share(group, managed, &variants);
+        details.price_per_hour = match &self.prices {
+            Some(prices) if tags.price_per_hour.is_none() => {
+                prices.of_group(&variants, group.availability_zones(), spot_share).await
+            }
+            _ => tags.price_per_hour,
+        };
+        details.supports_launch_instances = supports_launch_instances(group, spot_share);
+        details.template = template(&variants, &tags, managed, &self.clients.region);
+        details.options = tags.options;
+        details
+    }
+
+    async fn launch_failure(&self, name: &str, size: &Size) -> Option<LaunchError> {
+        if !size.is_unfulfilled() {
+            self.group_state(name, |state| {
+                // A stale read does not show the last increase, whose time is still needed.
+                if !state.writes.reads_may_be_stale() {
+                    state.unfulfilled_since = None;
+                }
+            });
+            return None;
+        }
+        let earliest = Timestamp::now() - LAUNCH_RETRY_INTERVAL;
+        let since = self.group_state(name, |state| *state.unfulfilled_since.get_or_insert(earliest));
+        activities::launch_failure(&self.clients, name, since).await
+    }
+}
+
+fn tag<'a>(group: &'a AutoScalingGroup, key: &str) -> Option<&'a str> {
+    group.tags().iter().find(|tag| tag.key() == Some(key))?.value().filter(|value| !value.is_empty())
+}
+
+/// The names of the cluster and of the EKS managed node group that own this group, if any do.
+fn managed_group_name(group: &AutoScalingGroup) -> Option<(&str, &str)> {
+    tag(group, "eks:cluster-name").zip(tag(group, "eks:nodegroup-name"))
+}
+
+fn read_tags(group: &AutoScalingGroup, managed: Option<&Nodegroup>) -> Tags {
+    let mut tags = Tags::default();
+    let own = group.tags().iter().filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default())));
+    tags.read(Source::ScalingGroup, own);
+    if let Some(managed_tags) = managed.and_then(Nodegroup::tags) {
+        tags.read(Source::ManagedGroup, managed_tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+    }
+    tags
+}
+
+/// The instance types to assume if the launch template may not be read.
+fn type_hints(managed: Option<&Nodegroup>, tags: &Tags) -> Vec<String> {
+    match managed.map(Nodegroup::instance_types) {
+        Some(names) if !names.is_empty() => names.into(),
+        _ => tags.labels.get(keys::INSTANCE_TYPE).map(|name| vec![name.to_string()]).unwrap_or_default(),
+    }
+}
+
+/// The share of new instances that are Spot, from 0 to 1.
+fn spot_share(group: &AutoScalingGroup, managed: Option<&Nodegroup>, variants: &[Variant]) -> f64 {
+    if managed.and_then(Nodegroup::capacity_type) == Some(&CapacityTypes::Spot) {
+        return 1.0;
+    }
+    let distribution = group.mixed_instances_policy().and_then(|policy| policy.instances_distribution());
+    match distribution.and_then(|distribution| distribution.on_demand_percentage_above_base_capacity) {
+        Some(on_demand) => f64::from(100 - on_demand.clamp(0, 100)) / 100.0,
+        None if variants.iter().any(|variant| variant.launch.is_spot) => 1.0,
+        None => 0.0,
+    }
+}
+
+/// Whether AWS documents LaunchInstances for a group like this. It does not for EKS managed node groups.
+fn supports_launch_instances(group: &AutoScalingGroup, spot_share: f64) -> bool {
+    let distribution = group.mixed_instances_policy().and_then(|policy| policy.instances_distribution());
+    let on_demand_base = distribution.and_then(|distribution| distribution.on_demand_base_capacity).unwrap_or(0);
+    let has_one_capacity_type = spot_share == 0.0 || (spot_share == 1.0 && on_demand_base == 0);
+    group.availability_zones().len() > 1
+        && has_one_capacity_type
+        && group.launch_configuration_name.is_none()
+        && group.warm_pool_configuration.is_none()
+        && managed_group_name(group).is_none()
+}
