@@ -1,7 +1,9 @@
 //! Runs the API client alone against a real API server.
 
 use anyhow::{Context, Result};
-use bellows_cluster::live::{ClusterApi, Event, KubeApi, Lease, ListScope, Target, WatchEvent, connect, watch};
+use bellows_cluster::live::{
+    ClusterApi, Event, Eviction, KubeApi, Lease, ListScope, Target, WatchEvent, connect, watch,
+};
 use bellows_e2e::{Cluster, Proxy, eventually};
 use bellows_model::{Kind, Object, ObjectKey, Timestamp};
 use bellows_testbed::{ControlPlane, Setup};
@@ -156,5 +158,33 @@ async fn the_server_accepts_events_and_a_renewed_lease_keeps_its_metadata() -> R
     let posted = events.iter().find(|posted| posted["reason"] == "ScaleDownFailed").context("no Event")?;
     assert_eq!(posted["involvedObject"], json!({"apiVersion": "v1", "kind": "Node", "name": "node-1", "uid": "uid-1"}));
     assert_eq!(posted["type"], "Warning");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_one_nodes_pods_are_listed_and_only_the_pod_meant_is_evicted() -> Result<()> {
+    let (_control_plane, cluster) = start().await?;
+    let api = KubeApi(cluster.client.clone());
+    for node in ["node-1", "node-2"] {
+        cluster.create(json!({"kind": "Node", "metadata": {"name": node}})).await?;
+        let spec = json!({"nodeName": node, "containers": [{"name": "app", "image": "app"}]});
+        cluster.create(json!({"kind": "Pod", "metadata": {"name": format!("on-{node}")}, "spec": spec})).await?;
+    }
+    let node = ObjectKey::global("node-1");
+    let nodes = api.list(&ListScope::one(Kind::Node, &node)).await?;
+    assert_eq!(nodes.iter().map(Object::key).collect::<Vec<_>>(), [node]);
+    let pods = api.list(&ListScope::pods_on("node-1")).await?;
+    let [Object::Pod(pod)] = pods.as_slice() else { panic!("{pods:?}") };
+
+    let mut earlier_pod = pod.clone();
+    earlier_pod.uid = "an-earlier-uid".into();
+    assert_eq!(api.evict(&earlier_pod, 7).await?, Eviction::Granted);
+    assert!(cluster.get("Pod", "on-node-1").await?["metadata"]["deletionTimestamp"].is_null());
+
+    assert_eq!(api.evict(pod, 7).await?, Eviction::Granted);
+    assert_eq!(cluster.get("Pod", "on-node-1").await?["metadata"]["deletionGracePeriodSeconds"], 7);
+
+    cluster.delete("Pod", "on-node-1", 0).await?;
+    assert_eq!(api.evict(pod, 7).await?, Eviction::Granted);
     Ok(())
 }
