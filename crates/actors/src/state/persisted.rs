@@ -61,10 +61,10 @@ impl PersistedState {
         let mut dropped = Vec::new();
         if json.len() > MAX_BYTES {
             let mut smaller = self.clone();
-            while encoded_size(&smaller) > MAX_BYTES {
+            while json.len() > MAX_BYTES {
                 dropped.push(smaller.shrink(smaller.largest_part()));
+                json = serde_json::to_string(&smaller).unwrap_or_default();
             }
-            json = serde_json::to_string(&smaller).unwrap_or_default();
         }
         EncodedState { json, dropped }
     }

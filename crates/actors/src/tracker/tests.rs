@@ -1,1 +1,279 @@
+//! The tracker against inventories that lag, tear and contradict the calls, on a clock that the test turns.
 
+use super::{IncreaseRequest, NodeGroupTracker, TrackerState};
+use crate::ScaleUpSettings;
+use crate::actuation::{ActuationEvent, ScaleUpFailure};
+use crate::messages::{CloudView, ClusterView};
+use bellows_cloud::{CloudError, CloudFailure, LaunchResult};
+use bellows_model::*;
+use std::sync::Arc;
+use std::time::Duration;
+
+const ACCEPTED: LaunchResult = LaunchResult::Accepted { instance: None };
+
+fn timed_out() -> LaunchResult {
+    LaunchResult::Failed(CloudError::Unknown("no answer".into()).into())
+}
+
+fn group(name: &str, target_size: u32, instances: &[&str]) -> NodeGroup {
+    let instances = instances.iter().map(|id| Instance { id: (*id).into(), ..Instance::default() }).collect();
+    NodeGroup { name: name.into(), max_size: 10, target_size, instances, ..NodeGroup::default() }
+}
+
+struct Fixture {
+    tracker: NodeGroupTracker,
+    cluster: Store,
+    now: Timestamp,
+}
+
+impl Fixture {
+    fn resuming(stored: TrackerState, now: Timestamp) -> Self {
+        let settings = ScaleUpSettings {
+            disagreement_timeout: Duration::from_mins(3),
+            max_nodes_per_scale_up: 100,
+            max_provision_time: Duration::from_mins(15),
+            initial_backoff: Duration::from_mins(5),
+            max_backoff: Duration::from_mins(30),
+            backoff_reset: Duration::from_hours(3),
+        };
+        Self { tracker: NodeGroupTracker::new(settings, Arc::default(), stored), cluster: Store::default(), now }
+    }
+
+    /// The group `web`, whose instances have all registered.
+    fn with_nodes(nodes: &[&str]) -> Self {
+        let mut fixture = Self::resuming(TrackerState::default(), Timestamp::UNIX_EPOCH);
+        for node in nodes {
+            fixture.register(node);
+        }
+        fixture.wait(3600).web(nodes.len() as u32, nodes);
+        fixture
+    }
+
+    fn restart(&mut self) {
+        let stored = serde_json::to_string(&self.tracker.to_stored(self.now)).unwrap();
+        self.tracker = Self::resuming(serde_json::from_str(&stored).unwrap(), self.now).tracker;
+    }
+
+    fn wait(&mut self, seconds: u64) -> &mut Self {
+        self.now = after(self.now, Duration::from_secs(seconds));
+        self
+    }
+
+    fn register(&mut self, name: &str) {
+        let node = Node {
+            name: name.into(),
+            provider_id: name.into(),
+            ready: true,
+            created: Some(self.now),
+            ..Node::default()
+        };
+        self.cluster.apply(Object::Node(node));
+    }
+
+    fn inventory(&mut self, groups: Vec<NodeGroup>) {
+        let cluster =
+            ClusterView { snapshot: self.cluster.snapshot().clone(), is_synced: true, ..ClusterView::default() };
+        self.tracker.observe(groups.into(), &cluster, self.now, self.now);
+    }
+
+    /// Takes an inventory of `web` alone, and returns the target size that a plan would go by.
+    fn web(&mut self, target_size: u32, instances: &[&str]) -> u32 {
+        self.inventory(vec![group("web", target_size, instances)]);
+        self.view().groups.groups[0].target_size
+    }
+
+    fn view(&self) -> CloudView {
+        self.tracker.view(self.now).unwrap()
+    }
+
+    fn reserve(&mut self, group: &str, zones: &[Option<&str>]) -> Option<IncreaseRequest> {
+        let nodes = zones.iter().map(|zone| NewNode { zone: zone.map(Str::from), pods: Vec::new() }).collect();
+        let scale_up = ScaleUp { node_group: group.into(), delta: zones.len() as u32, nodes, create: None };
+        self.tracker.reserve(&scale_up, &Vec::from_iter(0..zones.len()), self.now)
+    }
+
+    fn launch(&mut self, result: LaunchResult) {
+        let request = self.reserve("web", &[None]).unwrap();
+        self.tracker.record_results(&request, vec![result], self.now);
+    }
+
+    fn delete(&mut self, instance: &str) {
+        self.tracker.begin_deletion("web", &instance.into()).unwrap();
+        self.tracker.end_deletion("web", &instance.into(), true, self.now);
+    }
+
+    fn backed_off(&self) -> Vec<Str> {
+        self.view().groups.backed_off.into_keys().collect()
+    }
+
+    /// How many launches have been reported as successes since the last call.
+    fn reported_launches(&mut self) -> u32 {
+        let events = self.tracker.take_events();
+        events.iter().map(|event| if let ActuationEvent::ScaledUp { delta, .. } = event { *delta } else { 0 }).sum()
+    }
+}
+
+#[test]
+fn a_launch_counts_once_however_the_inventory_lags() {
+    let mut f = Fixture::with_nodes(&["a"]);
+    f.launch(ACCEPTED);
+    assert_eq!(f.wait(1).web(1, &["a"]), 2, "not shown yet");
+    assert_eq!(f.wait(1).web(2, &["a"]), 2, "shown in the size");
+    assert_eq!(f.wait(1).web(1, &["a"]), 2, "an older answer again");
+    assert_eq!(f.wait(1).web(1, &["a", "b"]), 2, "the instance before the size");
+    assert_eq!(f.wait(1).web(2, &["a"]), 2, "the size without the instance");
+    f.register("b");
+    assert_eq!(f.wait(1).web(2, &["a", "b"]), 2);
+    assert_eq!(f.wait(600).web(2, &["a", "b"]), 2);
+    assert!(f.view().groups.launches.is_empty() && f.backed_off().is_empty());
+}
+
+#[test]
+fn a_call_that_times_out_and_then_acts_is_reported_only_once_it_shows() {
+    let mut f = Fixture::with_nodes(&[]);
+    f.launch(timed_out());
+    assert_eq!((f.wait(30).web(0, &[]), f.reported_launches()), (1, 0));
+    assert_eq!((f.wait(20).web(1, &[]), f.reported_launches()), (1, 1));
+    assert_eq!((f.wait(60).web(1, &[]), f.reported_launches()), (1, 0));
+    assert!(f.backed_off().is_empty());
+}
+
+#[test]
+fn a_launch_that_never_shows_backs_its_group_off_after_the_lag_timeout() {
+    for result in [ACCEPTED, timed_out()] {
+        let mut f = Fixture::with_nodes(&[]);
+        f.launch(result);
+        assert_eq!((f.wait(59).web(0, &[]), f.backed_off().len()), (1, 0));
+        assert_eq!((f.wait(1).web(0, &[]), f.backed_off().len()), (0, 1));
+    }
+}
+
+#[test]
+fn a_deletion_hides_no_launch_and_confirms_none_in_whichever_order_the_cloud_shows_it() {
+    for (torn_size, torn_instances) in [(2, &["a"][..]), (1, &["a", "b"])] {
+        let mut f = Fixture::with_nodes(&["a", "b"]);
+        f.launch(timed_out());
+        f.delete("b");
+        assert_eq!((f.wait(1).web(torn_size, torn_instances), f.reported_launches()), (2, 0));
+        assert_eq!((f.wait(1).web(1, &["a"]), f.reported_launches()), (2, 0));
+        assert_eq!((f.wait(1).web(2, &["a", "c"]), f.reported_launches()), (2, 1));
+    }
+}
+
+#[test]
+fn the_replacement_of_a_vanished_instance_is_not_taken_for_a_launch() {
+    let mut f = Fixture::with_nodes(&["asked", "rebalanced", "stays"]);
+    f.delete("asked");
+    f.launch(ACCEPTED);
+    f.tracker.take_events();
+    assert_eq!(f.wait(1).web(2, &["stays", "replacement"]), 3);
+    let events = f.tracker.take_events();
+    assert!(matches!(&events[..], [ActuationEvent::InstanceVanished { node, .. }] if node == "rebalanced"));
+}
+
+#[test]
+fn a_new_leader_counts_a_launch_that_the_cloud_does_not_show_yet() {
+    let mut f = Fixture::with_nodes(&["a"]);
+    let first = f.reserve("web", &[None]).unwrap().launches[0];
+    f.wait(1).restart();
+    assert_eq!(f.web(1, &["a"]), 2);
+    assert_eq!(f.view().groups.launches[0].id, first);
+    assert!(f.reserve("web", &[None]).unwrap().launches[0] > first);
+}
+
+#[test]
+fn a_partial_answer_is_reported_as_such_and_backs_off_only_the_zone() {
+    let mut f = Fixture::with_nodes(&[]);
+    f.inventory(vec![NodeGroup { zone_is_choosable: true, ..group("web", 0, &[]) }]);
+    let request = f.reserve("web", &[Some("a"), Some("b"), Some("b")]).unwrap();
+    let no_capacity =
+        LaunchResult::ZoneFailed { kind: CloudErrorKind::InsufficientCapacity, cause: "none left".into() };
+    let results = vec![LaunchResult::Accepted { instance: Some("i-1".into()) }, no_capacity.clone(), no_capacity];
+    f.tracker.record_results(&request, results, f.now);
+    assert_eq!((f.reported_launches(), f.backed_off().len()), (1, 0));
+    f.restart();
+    assert_eq!(f.web(0, &[]), 1);
+    assert_eq!(Vec::from_iter(f.view().groups.groups[0].closed_zones.keys()), ["b"]);
+}
+
+#[test]
+fn throttling_holds_a_group_for_seconds_and_does_not_back_it_off() {
+    let mut f = Fixture::with_nodes(&[]);
+    let error = CloudError::Refused("slow down".into());
+    f.launch(LaunchResult::Failed(CloudFailure { kind: CloudErrorKind::Throttled, error }));
+    assert_eq!((f.view().throttled_until.len(), f.backed_off().len()), (1, 0));
+    assert!(f.wait(2).view().throttled_until.is_empty());
+}
+
+#[test]
+fn a_group_that_cannot_be_read_keeps_its_launches_and_is_not_blamed() {
+    let mut f = Fixture::with_nodes(&["a"]);
+    f.launch(ACCEPTED);
+    f.wait(3600).inventory(vec![NodeGroup { read_failure: Some("INTERNAL".into()), ..group("web", 0, &[]) }]);
+    assert_eq!((f.view().groups.groups[0].target_size, f.backed_off().len()), (2, 0));
+    assert!(f.tracker.begin_deletion("web", &"a".into()).is_err());
+}
+
+#[test]
+fn a_failure_is_remembered_until_the_fallback_has_failed_too() {
+    let mut f = Fixture::with_nodes(&[]);
+    f.inventory(vec![group("spot", 0, &[]), group("web", 0, &[])]);
+    f.tracker.back_off(&"spot".into(), ScaleUpFailure::LaunchFailed(CloudErrorKind::Other), "no capacity", f.now);
+    f.launch(ACCEPTED);
+    f.inventory(vec![group("spot", 0, &[]), group("web", 1, &[])]);
+    assert!(f.wait(14 * 60).backed_off().is_empty());
+    f.wait(60).inventory(vec![group("spot", 0, &[]), group("web", 1, &[])]);
+    assert_eq!(f.backed_off(), ["spot", "web"]);
+}
+
+#[test]
+fn an_instance_times_out_across_a_restart_and_its_group_launches_one_at_a_time_until_one_starts() {
+    let mut f = Fixture::with_nodes(&[]);
+    f.web(1, &["stuck"]);
+    f.wait(15 * 60).restart();
+    f.web(1, &["stuck"]);
+    assert_eq!(f.tracker.take_failed_launches(f.now)[0].instances[0].instance.id, "stuck");
+
+    f.wait(6 * 60).web(1, &["probe"]);
+    assert!(f.view().groups.on_trial.contains("web"));
+    f.wait(60).register("probe");
+    f.web(1, &["probe"]);
+    assert!(f.view().groups.on_trial.is_empty());
+}
+
+#[test]
+fn an_instance_whose_deletion_did_not_happen_counts_against_the_maximum_and_comes_back() {
+    let mut f = Fixture::with_nodes(&["asked", "stays"]);
+    let inventory = || vec![NodeGroup { max_size: 2, ..group("web", 2, &["asked", "stays"]) }];
+    f.delete("asked");
+    f.wait(59).inventory(inventory());
+    assert!(f.view().pending_deletions.contains("asked") && f.reserve("web", &[None]).is_none());
+    f.wait(1).inventory(inventory());
+    assert!(f.view().pending_deletions.is_empty() && f.view().groups.groups[0].target_size == 2);
+}
+
+#[test]
+fn deletions_in_flight_and_unconfirmed_launches_leave_the_minimum_size_whole() {
+    let mut f = Fixture::with_nodes(&["a", "b"]);
+    f.inventory(vec![NodeGroup { min_size: 1, ..group("web", 2, &["a", "b"]) }]);
+    f.launch(timed_out());
+    assert_eq!(f.tracker.begin_deletion("web", &"a".into()), Ok(()));
+    assert!(f.tracker.begin_deletion("web", &"b".into()).unwrap_err().contains("minimum size"));
+}
+
+#[test]
+fn the_timers_of_the_first_stored_form_become_launches() {
+    let state: serde_json::Value = serde_json::from_str(include_str!("../../fixtures/state-v1.json")).unwrap();
+    let stored = serde_json::from_value(state["ledger"].clone()).unwrap();
+    let mut f = Fixture::resuming(stored, "2026-01-01T12:00:00Z".parse().unwrap());
+    let inventory = || vec![group("nvme", 2, &["i-0123456789abcdef0"])];
+    f.inventory(inventory());
+    assert_eq!(f.backed_off(), ["spot"]);
+    assert!(f.view().groups.on_trial.contains("gpu"));
+    // The instance has had no Node since 11:58, and the other place has been unfilled since 11:59.
+    let upcoming = |f: &Fixture| f.view().groups.launches.iter().filter(|launch| launch.is_upcoming()).count();
+    for (seconds, expected) in [(12 * 60, 2), (60, 1), (60, 0)] {
+        f.wait(seconds).inventory(inventory());
+        assert_eq!(upcoming(&f), expected);
+    }
+}
