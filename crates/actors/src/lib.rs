@@ -1,8 +1,8 @@
 //! The actors, which do all the waiting, calling and remembering around the pure functions of `bellows_plan`.
 //! They share no mutable state but the metrics, and know no particular provider.
 //!
-//! A round goes from left to right. Each actor's module imports only those that it sends to, and the one message
-//! that goes back, from the cache to start a round, is defined in `messages`.
+//! A round goes from left to right. Each actor's module imports only those that it sends to. All of them
+//! ask the cache, so the two messages that the cache itself sends are defined in `messages`.
 //!
 //! ```text
 //! watches ─▶ ClusterCache ─▶ ScaleUpEstimator ─▶ ScaleDownPlanner ─▶ Reporter ─▶ StateWriter

@@ -158,7 +158,10 @@ fn complete_report(round: PlannedRound, applied: ScaleDownApplied, mode: Mode) -
     let mut plan = round.output.plan;
     plan.stats.plan_ms = round.timings.total().as_micros() as f64 / 1000.0;
     plan.holds.extend(applied.holds);
-    plan.launches = round.input.fleet.launches.clone();
+    // Files tell of no launch. One adopted from a target size has the time of this run, which would make plans differ.
+    if mode != Mode::Offline {
+        plan.launches = round.input.fleet.launches.clone();
+    }
     plan.disruptions = applied.disruptions;
     let mut timer_holds = Vec::new();
     if mode.makes_one_plan() {

@@ -119,9 +119,12 @@ impl TrackedGroup {
         let running = self.observed.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
         let running: HashSet<&Str> = running.map(|instance| &instance.id).collect();
         for instance in &previous.instances {
-            let was_node = instance.state == InstanceState::Alive
-                && self.launches.iter().all(|launch| launch.instance.as_ref() != Some(&instance.id));
-            if !was_node || running.contains(&instance.id) || self.deletions.contains_key(&instance.id) {
+            let has_ended = instance.state == InstanceState::Alive && !running.contains(&instance.id);
+            if !has_ended || self.deletions.contains_key(&instance.id) {
+                continue;
+            }
+            let never_registered = self.launches.iter().any(|launch| launch.instance.as_ref() == Some(&instance.id));
+            if never_registered {
                 continue;
             }
             changes.vanished.push(refresh.nodes.node_of(instance).map_or(&instance.id, |node| &node.name).clone());
@@ -154,6 +157,9 @@ impl TrackedGroup {
             }
             let node = refresh.nodes.node_of(instance);
             let is_new = !known.contains(&instance.id);
+            if !is_new && node.is_some() {
+                continue;
+            }
             // An instance that a stale inventory left out comes back as new, but its Node is older than any launch.
             let could_be_for = |launch: &Launch| match node.and_then(|node| node.created) {
                 Some(created) if is_first_inventory => created.as_second() >= launch.since.as_second(),

@@ -276,9 +276,10 @@ fn pods_under_one_budget_are_evicted_as_it_refills() {
     let mut drain = Drain::under_budget(&["a", "b", "c"]);
     assert_log(without_checks(drain.run_until(100)), &[(0, "taint"), (5, "evict a")]);
     drain.allow(1);
-    assert_log(without_checks(drain.run_until(200)), &[(100, "evict b")]);
+    // The refused pods take turns, and b was the last to be refused.
+    assert_log(without_checks(drain.run_until(200)), &[(100, "evict c")]);
     drain.allow(1);
-    assert_log(without_checks(drain.run_until(210)), &[(200, "evict c"), (202, "delete")]);
+    assert_log(without_checks(drain.run_until(210)), &[(200, "evict b"), (202, "delete")]);
 }
 
 #[test]
