@@ -16,18 +16,19 @@ pub use cost::check_cost;
 use bellows_model::{NodeGroup, ObjectKey, Plan, Snapshot};
 use cluster::Cluster;
 
-/// A plan and what it was made from. It is for default options, and for groups with one zone, a
+/// A plan and what it was made from. The checker assumes default options, and groups with one zone, a
 /// complete template and members that match it.
 pub struct Case<'a> {
     pub snapshot: &'a Snapshot,
     pub groups: &'a [NodeGroup],
     pub max_nodes_total: Option<u32>,
     pub plan: &'a Plan,
-    /// The planner's order of placements: now, once the new nodes exist, and of moved pods.
+    /// The planner's order of placements: the pending pods that fit now, those that fit once the new nodes exist,
+    /// and the moved pods.
     pub order: &'a [Vec<ObjectKey>; 3],
 }
 
-/// The first rule that the plan breaks.
+/// `Err` gives the first rule that the plan breaks.
 pub fn check(case: &Case) -> Result<(), String> {
     let mut cluster = Cluster::new(case.snapshot);
     scale_up::check(case, &mut cluster)?;

@@ -4,7 +4,7 @@ mod nodes;
 mod pods;
 mod volumes;
 
-use bellows_model::NodeGroup;
+use bellows_model::{NodeGroup, ObjectKey};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ const APPS: [&str; 4] = ["web", "db", "cache", "batch"];
 pub enum Purpose {
     /// With priorities, nominations and DaemonSets, which only a plan has to account for.
     Planning,
-    /// With nothing that a bare API server would refuse, and pending pods that leave each other alone.
+    /// With nothing that a bare API server would refuse, and pending pods that are each judged alone.
     Scheduling,
 }
 
@@ -25,7 +25,8 @@ pub struct RandomCluster {
     pub groups: Vec<NodeGroup>,
 }
 
-struct Maker {
+/// A seed names a cluster only as long as the draws from `rng` keep their number and order.
+struct Generator {
     rng: Rng,
     purpose: Purpose,
     /// How likely, in percent, each kind of rule is in this cluster. Some clusters have none of a kind.
@@ -33,10 +34,15 @@ struct Maker {
     affinity_odds: u8,
     storage_odds: u8,
     objects: Vec<Value>,
-    /// Each node's name and zone.
-    nodes: Vec<(String, &'static str)>,
-    /// Claims that further pods may use, with their namespaces.
-    shared_claims: Vec<(&'static str, String)>,
+    nodes: Vec<NodeRef>,
+    /// Bound claims that further pods may use.
+    shared_claims: Vec<ObjectKey>,
+}
+
+#[derive(Clone)]
+struct NodeRef {
+    name: String,
+    zone: &'static str,
 }
 
 /// The seeds that `BELLOWS_SEEDS=FROM..TO` names, or else the usual ones.
@@ -49,8 +55,10 @@ pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
 pub fn cluster(seed: u64, purpose: Purpose) -> RandomCluster {
     let mut rng = Rng::with_seed(seed);
     let mut odds = || [0, 15, 40][rng.usize(..3)];
-    let (spread_odds, affinity_odds, storage_odds) = (odds(), odds(), odds() + 10);
-    let mut maker = Maker {
+    let spread_odds = odds();
+    let affinity_odds = odds();
+    let storage_odds = odds() + 10;
+    let mut generator = Generator {
         rng,
         purpose,
         spread_odds,
@@ -62,20 +70,20 @@ pub fn cluster(seed: u64, purpose: Purpose) -> RandomCluster {
     };
     for namespace in NAMESPACES {
         let labels = json!({"team": namespace, "kubernetes.io/metadata.name": namespace});
-        maker.add("v1", "Namespace", json!({"metadata": {"name": namespace, "labels": labels}}));
+        generator.add("v1", "Namespace", json!({"metadata": {"name": namespace, "labels": labels}}));
     }
-    maker.add(
+    generator.add(
         "node.k8s.io/v1",
         "RuntimeClass",
         json!({"metadata": {"name": "sandbox"}, "handler": "sandbox", "overhead": {"podFixed": {"cpu": "250m"}}}),
     );
-    maker.add_storage_classes();
-    let groups = maker.add_nodes();
-    maker.add_workloads();
-    RandomCluster { objects: maker.objects, groups }
+    generator.add_storage_classes();
+    let groups = generator.add_nodes();
+    generator.add_workloads();
+    RandomCluster { objects: generator.objects, groups }
 }
 
-impl Maker {
+impl Generator {
     fn add(&mut self, api_version: &str, kind: &str, mut object: Value) {
         object["apiVersion"] = json!(api_version);
         object["kind"] = json!(kind);
@@ -90,7 +98,7 @@ impl Maker {
         choices[self.rng.usize(..choices.len())].clone()
     }
 
-    fn some_node(&mut self) -> Option<(String, &'static str)> {
+    fn random_node(&mut self) -> Option<NodeRef> {
         self.rng.choice(&self.nodes).cloned()
     }
 }

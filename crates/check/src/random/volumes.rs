@@ -1,5 +1,7 @@
-use super::{Maker, Purpose, ZONES, one_of};
-use bellows_model::{NodeTemplate, keys};
+//! Random storage classes, claims, volumes and attachments.
+
+use super::{Generator, NodeRef, Purpose, ZONES, one_of};
+use bellows_model::{NodeTemplate, ObjectKey, keys};
 use serde_json::{Value, json};
 
 pub(super) const EBS: &str = "ebs.csi.aws.com";
@@ -11,8 +13,8 @@ const STORAGE_API: &str = "storage.k8s.io/v1";
 pub(super) struct Consumer<'a> {
     pub namespace: &'static str,
     pub name: &'a str,
-    /// Its node's name and zone, if it is bound.
-    pub node: Option<&'a (String, &'static str)>,
+    /// `None` for a pending pod.
+    pub node: Option<&'a NodeRef>,
 }
 
 fn requiring(expression: Value) -> Value {
@@ -20,10 +22,11 @@ fn requiring(expression: Value) -> Value {
 }
 
 fn local_volume(node: &str) -> Value {
-    json!({"storageClassName": "local", "local": {"path": "/mnt/disk"}, "nodeAffinity": requiring(one_of(keys::HOSTNAME, &[node]))})
+    let affinity = requiring(one_of(keys::HOSTNAME, &[node]));
+    json!({"storageClassName": "local", "local": {"path": "/mnt/disk"}, "nodeAffinity": affinity})
 }
 
-impl Maker {
+impl Generator {
     pub(super) fn add_storage_classes(&mut self) {
         let zone = self.pick(&ZONES);
         let classes = [
@@ -39,7 +42,12 @@ impl Maker {
             let allowed = ["zonal", "immediate"]
                 .contains(&name)
                 .then(|| json!([{"matchLabelExpressions": [{"key": EBS_ZONE, "values": [zone]}]}]));
-            let class = json!({"metadata": {"name": name}, "provisioner": provisioner, "volumeBindingMode": mode, "allowedTopologies": allowed});
+            let class = json!({
+                "metadata": {"name": name},
+                "provisioner": provisioner,
+                "volumeBindingMode": mode,
+                "allowedTopologies": allowed,
+            });
             self.add(STORAGE_API, "StorageClass", class);
         }
         self.add(STORAGE_API, "CSIDriver", json!({"metadata": {"name": LVM}, "spec": {"storageCapacity": true}}));
@@ -53,14 +61,19 @@ impl Maker {
             self.add_volume(&format!("{node}-disk-{index}"), json!(disk.labels), spec, disk.size >> 30, phase);
         }
         for offered in template.capacities() {
-            let mut object = json!({"metadata": {"name": node, "namespace": "red"}, "storageClassName": "lvm", "capacity": offered.size.to_string()});
-            object["nodeTopology"] = json!({"matchLabels": {keys::HOSTNAME: node}});
-            object["maximumVolumeSize"] = json!(self.chance(30).then_some("20Gi"));
+            let object = json!({
+                "metadata": {"name": node, "namespace": "red"},
+                "storageClassName": "lvm",
+                "capacity": offered.size.to_string(),
+                "nodeTopology": {"matchLabels": {keys::HOSTNAME: node}},
+                "maximumVolumeSize": self.chance(30).then_some("20Gi"),
+            });
             self.add(STORAGE_API, "CSIStorageCapacity", object);
         }
         if self.chance(self.storage_odds) {
             let name = format!("{node}-leftover");
-            let spec = json!({"csi": {"driver": EBS, "volumeHandle": name}, "nodeAffinity": requiring(one_of(EBS_ZONE, &[zone]))});
+            let affinity = requiring(one_of(EBS_ZONE, &[zone]));
+            let spec = json!({"csi": {"driver": EBS, "volumeHandle": name}, "nodeAffinity": affinity});
             self.add_volume(&name, json!({}), spec, 10, "Released");
             self.attach(&name, node);
         }
@@ -84,9 +97,8 @@ impl Maker {
     /// Makes one of a pod's volumes, with the claim and PersistentVolume behind it.
     pub(super) fn pod_volume(&mut self, pod: &Consumer, name: &str) -> Value {
         let claim_name = format!("{}-{name}", pod.name);
-        let shared =
-            self.shared_claims.iter().filter(|(namespace, _)| *namespace == pod.namespace).map(|it| it.1.clone());
-        let shared: Vec<String> = shared.collect();
+        let in_namespace = self.shared_claims.iter().filter(|claim| claim.namespace == pod.namespace);
+        let shared: Vec<String> = in_namespace.map(|claim| claim.name.to_string()).collect();
         match self.rng.u8(..20) {
             0 => json!({"name": name, "awsElasticBlockStore": {"volumeID": self.pick(&["vol-1", "vol-2"])}}),
             1 => json!({"name": name, "gcePersistentDisk": {"pdName": "disk", "readOnly": self.rng.bool()}}),
@@ -95,7 +107,8 @@ impl Maker {
                 json!({"name": name, "persistentVolumeClaim": {"claimName": self.pick(&shared)}})
             }
             6..=9 => {
-                json!({"name": name, "ephemeral": {"volumeClaimTemplate": {"spec": self.add_claim(pod, &claim_name, true)}}})
+                let spec = self.add_claim(pod, &claim_name, true);
+                json!({"name": name, "ephemeral": {"volumeClaimTemplate": {"spec": spec}}})
             }
             _ => {
                 self.add_claim(pod, &claim_name, false);
@@ -104,7 +117,7 @@ impl Maker {
         }
     }
 
-    /// Returns what the claim asks for.
+    /// Returns the claim's spec, as a template would have it.
     fn add_claim(&mut self, pod: &Consumer, name: &str, is_ephemeral: bool) -> Value {
         let is_bound = pod.node.is_some() || self.chance(40);
         let class = self.pick(if is_bound {
@@ -113,30 +126,45 @@ impl Maker {
             &["ebs", "ebs", "zonal", "in-tree", "lvm", "lvm", "local", "local", "local", "immediate"]
         });
         let mode = if is_bound && !is_ephemeral && self.chance(25) { "ReadWriteOncePod" } else { "ReadWriteOnce" };
-        // No two are the same size, since the scheduler's order among equals is not defined.
-        let size = (self.pick(&[10, 40, 150]) << 30)
-            + self.objects.len() as i64 * i64::from(self.purpose == Purpose::Scheduling);
-        let mut spec = json!({"storageClassName": class, "accessModes": [mode], "resources": {"requests": {"storage": size.to_string()}}});
+        let mut size: i64 = self.pick(&[10, 40, 150]) << 30;
+        if self.purpose == Purpose::Scheduling {
+            // No two are the same size, since the scheduler's order among equals is not defined.
+            size += self.objects.len() as i64;
+        }
+        let mut spec = json!({
+            "storageClassName": class,
+            "accessModes": [mode],
+            "resources": {"requests": {"storage": size.to_string()}},
+        });
         if class == "local" && !is_bound {
             spec["volumeMode"] = json!(if self.chance(20) { "Block" } else { "Filesystem" });
             spec["selector"] = json!(self.chance(20).then(|| json!({"matchLabels": {"tier": "fast"}})));
         }
-        let mut claim = json!({"metadata": {"name": name, "namespace": pod.namespace}, "spec": spec, "status": {"phase": "Pending"}});
+        let mut claim = json!({
+            "metadata": {"name": name, "namespace": pod.namespace},
+            "spec": spec,
+            "status": {"phase": "Pending"},
+        });
         if is_ephemeral {
             let uid = if pod.node.is_none() && self.chance(10) { "someone-else" } else { pod.name };
             claim["metadata"]["ownerReferences"] =
                 json!([{"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": uid, "controller": true}]);
         }
-        let elsewhere = self.some_node().filter(|_| self.chance(90)).unwrap_or(("vanished".into(), ZONES[0]));
-        let (node, zone) = pod.node.unwrap_or(&elsewhere);
+        let elsewhere = match self.random_node() {
+            Some(node) if self.chance(90) => node,
+            _ => NodeRef { name: "vanished".into(), zone: ZONES[0] },
+        };
+        let NodeRef { name: node, zone } = pod.node.unwrap_or(&elsewhere);
         let reference = json!({"namespace": pod.namespace, "name": name});
         if is_bound {
             self.bind(name, class, node, zone, reference);
             claim["spec"]["volumeName"] = json!(name);
             claim["status"]["phase"] = json!("Bound");
             claim["metadata"]["annotations"] =
-                json!({"pv.kubernetes.io/bind-completed": "yes", keys::SELECTED_NODE: elsewhere.0});
-            self.shared_claims.extend((!is_ephemeral).then(|| (pod.namespace, name.into())));
+                json!({"pv.kubernetes.io/bind-completed": "yes", keys::SELECTED_NODE: elsewhere.name});
+            if !is_ephemeral {
+                self.shared_claims.push(ObjectKey::new(pod.namespace, name));
+            }
         } else if class == "ebs" && self.chance(15) {
             claim["metadata"]["annotations"] = json!({keys::SELECTED_NODE: node});
         } else if class == "local" && node.starts_with("other") && self.chance(40) {
@@ -150,7 +178,8 @@ impl Maker {
     }
 
     fn bind(&mut self, name: &str, class: &str, node: &str, zone: &str, claim: Value) {
-        let (mut labels, mut spec) = (json!({}), json!({"storageClassName": class}));
+        let mut labels = json!({});
+        let mut spec = json!({"storageClassName": class});
         match class {
             "local" => spec = local_volume(node),
             "in-tree" => {

@@ -14,7 +14,8 @@ use crate::down::{Blockers, DrainSimulator, KeptNode, OtherRemovals};
 
 /// The simulated cluster as a plan leaves it.
 ///
-/// Every question rolls back what it simulates, so answers do not depend on the order in which they are asked for.
+/// Every question rolls back the placements that it simulates. The affinity and spread rules of the pods that it
+/// simulated stay known, so a later answer may find a node needed by a pending pod that those rules select.
 #[derive(Debug)]
 pub struct Diagnostics {
     pub(crate) context: PlanningContext,

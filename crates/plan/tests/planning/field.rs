@@ -19,17 +19,18 @@ fn running(app: &str, node: &str, change: impl Fn(&mut Value)) -> Value {
 }
 
 fn kept<'a>(plan: &'a Plan, node: &str) -> (UnremovableReason, &'a str) {
-    plan.kept.iter().find(|it| it.node == node).map(|it| (it.code, it.message.as_str())).unwrap()
+    let entry = plan.kept.iter().find(|entry| entry.node == node).unwrap();
+    (entry.code, &entry.message)
 }
 
-/// One idle member with a pod, and an unmanaged node with room for it.
+/// One idle member with a pod, and an unmanaged node with free capacity for it.
 fn one_candidate(pod: impl Fn(&mut Value), more: &[Value], options: &Options) -> Plan {
     let objects = [&[node("a", 4, OLD), node("other", 4, OLD), running("web", "a", pod)], more].concat();
     decide(&world(&objects, vec![with_members(group("web", 4), &["a"])]), options).plan
 }
 
 #[test]
-fn a_grace_period_that_would_be_cut_is_told_in_advance() {
+fn a_grace_period_that_would_be_cut_gives_a_warning() {
     let slow = |pod: &mut Value| pod["spec"]["terminationGracePeriodSeconds"] = json!(3600);
     assert_eq!(
         one_candidate(slow, &[], &Options::default()).warnings,
@@ -51,7 +52,7 @@ fn the_pod_and_budget_that_pin_a_node_are_named() {
 }
 
 #[test]
-fn pods_with_resource_claims_buy_no_node_and_keep_theirs() {
+fn pods_with_resource_claims_cause_no_scale_up_and_keep_their_node() {
     let claims = |pod: &mut Value| pod["spec"]["resourceClaims"] = json!([{"name": "gpu"}]);
     let mut pending = pods("train", 1, 4).remove(0);
     claims(&mut pending);
@@ -65,8 +66,9 @@ fn pods_with_resource_claims_buy_no_node_and_keep_theirs() {
 #[test]
 fn an_overfilled_node_is_reported_and_new_ones_are_planned_by_the_lowest_limit() {
     let mut objects = stateful(6, EBS, "WaitForFirstConsumer");
-    for pod in objects.iter_mut().filter(|it| it["kind"] == "Pod").take(2) {
-        (pod["spec"]["nodeName"], pod["status"]) = (json!("a"), json!({"phase": "Pending"}));
+    for pod in objects.iter_mut().filter(|object| object["kind"] == "Pod").take(2) {
+        pod["spec"]["nodeName"] = json!("a");
+        pod["status"] = json!({"phase": "Pending"});
     }
     objects.push(
         json!({"kind": "VolumeAttachment", "metadata": {"name": "v"}, "spec": {"attacher": EBS, "nodeName": "a"}}),
@@ -85,15 +87,14 @@ fn a_wrong_label_or_an_unforeseen_taint_is_waited_out_and_then_learned() {
     let mut promising = group("web", 4);
     promising.template.labels = [("disk", "ssd")].into_iter().collect();
     let mut pod = pods("web", 1, 1).remove(0);
-    (pod["spec"]["nodeSelector"], pod["status"]) = (
-        json!({"disk": "ssd"}),
-        json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}),
-    );
-    let (unlabelled, mut tainted) = (node("a", 4, YOUNG), node("a", 4, YOUNG));
-    (tainted["metadata"]["labels"]["disk"], tainted["spec"]) =
-        (json!("ssd"), json!({"taints": [{"key": "odd", "effect": "NoSchedule"}]}));
+    pod["spec"]["nodeSelector"] = json!({"disk": "ssd"});
+    pod["status"] = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
+    let unlabelled = node("a", 4, YOUNG);
+    let mut tainted = node("a", 4, YOUNG);
+    tainted["metadata"]["labels"]["disk"] = json!("ssd");
+    tainted["spec"] = json!({"taints": [{"key": "odd", "effect": "NoSchedule"}]});
 
-    for (member, code, told) in [
+    for (member, code, mismatch) in [
         (unlabelled, UnschedulableReason::NodeAffinity, "no label disk"),
         (tainted, UnschedulableReason::Taint, "the taint odd:NoSchedule"),
     ] {
@@ -110,33 +111,33 @@ fn a_wrong_label_or_an_unforeseen_taint_is_waited_out_and_then_learned() {
             now: live.now,
             ..world(std::slice::from_ref(&pod), vec![promising.clone()])
         };
-        for plan in [live, at_zero].map(|world| decide(&world, &Options::default()).plan) {
+        for plan in [live, at_zero].map(|input| decide(&input, &Options::default()).plan) {
             assert_eq!(refusals(&plan), [code]);
-            assert!(plan.warnings[0].starts_with(&format!("node a came with {told}")), "{:?}", plan.warnings);
+            assert!(plan.warnings[0].starts_with(&format!("node a came with {mismatch}")), "{:?}", plan.warnings);
         }
     }
 }
 
 #[test]
-fn experience_of_a_pod_overrules_the_simulation() {
-    let with = |cores, treatment| {
-        let mut world = world(&[pods("web", 1, cores), vec![node("other", 2, OLD)]].concat(), vec![group("web", 4)]);
-        world.treatments.insert(ObjectKey::new("default", "web-0"), treatment);
-        decide(&world, &Options::default()).plan
+fn a_pod_override_outranks_the_simulation() {
+    let with = |cores, pod_override| {
+        let mut input = world(&[pods("web", 1, cores), vec![node("other", 2, OLD)]].concat(), vec![group("web", 4)]);
+        input.treatments.insert(ObjectKey::new("default", "web-0"), pod_override);
+        decide(&input, &Options::default()).plan
     };
     assert_eq!(bought(&with(1, PodOverride::NewNodeOnly)), [("web", 1)]);
     assert_eq!(refusals(&with(3, PodOverride::NoMoreNodes("why".into()))), [UnschedulableReason::NodesDidNotHelp]);
 }
 
 #[test]
-fn a_group_on_trial_gets_one_machine() {
-    let mut world = world(&pods("web", 3, 4), vec![group("broken", 4), group("other", 8)]);
-    world.fleet.on_trial.insert("broken".into());
-    assert_eq!(bought(&decide(&world, &Options::default()).plan), [("broken", 1), ("other", 1)]);
+fn a_group_whose_launches_failed_gets_one_instance() {
+    let mut input = world(&pods("web", 3, 4), vec![group("broken", 4), group("other", 8)]);
+    input.fleet.on_trial.insert("broken".into());
+    assert_eq!(bought(&decide(&input, &Options::default()).plan), [("broken", 1), ("other", 1)]);
 }
 
 #[test]
-fn new_pods_are_steered_off_a_node_that_only_protected_jobs_keep() {
+fn a_node_that_only_protected_jobs_keep_gets_the_soft_taint() {
     let protected = |kind: &'static str| {
         move |pod: &mut Value| {
             pod["metadata"]["ownerReferences"][0]["kind"] = json!(kind);
@@ -149,20 +150,21 @@ fn new_pods_are_steered_off_a_node_that_only_protected_jobs_keep() {
         running("one", "b", protected("Job")),
         running("two", "c", protected("Job")),
     ]);
-    let steered =
+    let soft_tainted =
         decide(&world(&objects, vec![with_members(group("batch", 4), &["a", "b", "c"])]), &Options::default()).steered;
-    assert_eq!(Vec::from_iter(steered), ["b"]);
+    assert_eq!(Vec::from_iter(soft_tainted), ["b"]);
 }
 
-/// Groups of four nodes by zone, with the nodes of `sick` groups not ready, and a pod that fits no node.
-fn with_sick(sick: &[&str]) -> Plan {
-    let (mut objects, mut groups) = (pods("big", 1, 4), Vec::new());
+/// Groups of four nodes by zone, with the nodes of the `unready` groups not ready, and a pod that fits no node.
+fn with_unready(unready: &[&str]) -> Plan {
+    let mut objects = pods("big", 1, 4);
+    let mut groups = Vec::new();
     for (name, zone) in [("a1", "zone-a"), ("a2", "zone-a"), ("a3", "zone-a"), ("b1", "zone-b"), ("b2", "zone-b")] {
         let names = [1, 2, 3, 4].map(|index| format!("{name}-{index}"));
         for member in &names {
             let mut node = node(member, 4, OLD);
             node["metadata"]["labels"][keys::ZONE] = json!(zone);
-            node["status"]["conditions"][0]["status"] = json!(if sick.contains(&name) { "False" } else { "True" });
+            node["status"]["conditions"][0]["status"] = json!(if unready.contains(&name) { "False" } else { "True" });
             objects.extend([running(member, member, |_| {}), node]);
         }
         groups.push(NodeGroup {
@@ -174,15 +176,15 @@ fn with_sick(sick: &[&str]) -> Plan {
 }
 
 #[test]
-fn one_sick_group_stops_only_itself() {
-    let plan = with_sick(&["a1"]);
+fn one_unready_group_stops_only_itself() {
+    let plan = with_unready(&["a1"]);
     assert_eq!((bought(&plan), plan.warnings.len()), (vec![("a2", 1)], 0));
-    assert!(plan.scale_down.iter().any(|it| !it.node.starts_with("a1")));
+    assert!(plan.scale_down.iter().any(|entry| !entry.node.starts_with("a1")));
 }
 
 #[test]
 fn an_impaired_zone_gets_no_launches_and_no_ready_node_is_removed() {
-    let plan = with_sick(&["a1", "a2"]);
+    let plan = with_unready(&["a1", "a2"]);
     assert_eq!(
         (bought(&plan), kept(&plan, "b2-1").1),
         (vec![("b1", 1)], "no ready node is removed while zone zone-a is impaired")
@@ -190,8 +192,9 @@ fn an_impaired_zone_gets_no_launches_and_no_ready_node_is_removed() {
 }
 
 #[test]
-fn gpu_totals_and_scheduler_names_bound_growth() {
-    let (mut gpus, mut training) = (group("gpu", 4), pods("train", 3, 4));
+fn gpu_totals_and_scheduler_names_limit_a_scale_up() {
+    let mut training = pods("train", 3, 4);
+    let mut gpus = group("gpu", 4);
     gpus.template.allocatable.as_mut().unwrap().set("nvidia.com/gpu", 2);
     gpus.template.labels = [(keys::ACCELERATOR, "t4")].into_iter().collect();
     training[0]["spec"]["schedulerName"] = json!("volcano");
@@ -207,20 +210,11 @@ fn gpu_totals_and_scheduler_names_bound_growth() {
     );
 
     let live = PlanningInput { live: true, ..world(&training, vec![gpus]) };
-    assert_eq!(
-        bought(&decide(&live, &Options { bypassed_schedulers: vec!["volcano".into()], ..Options::default() }).plan),
-        [("gpu", 1)]
-    );
-    assert_eq!(
-        bought(
-            &decide(
-                &PlanningInput { live: false, ..live },
-                &Options { scale_up_from_zero: false, ..Options::default() }
-            )
-            .plan
-        ),
-        []
-    );
+    let bypassed = Options { bypassed_schedulers: vec!["volcano".into()], ..Options::default() };
+    assert_eq!(bought(&decide(&live, &bypassed).plan), [("gpu", 1)]);
+
+    let not_from_zero = Options { scale_up_from_zero: false, ..Options::default() };
+    assert_eq!(bought(&decide(&PlanningInput { live: false, ..live }, &not_from_zero).plan), []);
 }
 
 #[test]
@@ -235,20 +229,20 @@ fn a_groups_own_options_outrank_the_flags() {
 
 #[test]
 fn a_group_is_created_only_for_pods_that_none_suits_and_deleted_once_empty() {
-    let spent = NodeGroup { origin: Origin::Autoprovisioned, ..group("bellows-auto-old", 1) };
-    let mut world = world(&[pods("small", 1, 4), pods("large", 2, 8)].concat(), vec![group("web", 4), spent]);
-    world.fleet.terms.machine_types = [("l", 8), ("xl", 32)]
+    let empty = NodeGroup { origin: Origin::Autoprovisioned, ..group("bellows-auto-old", 1) };
+    let mut input = world(&[pods("small", 1, 4), pods("large", 2, 8)].concat(), vec![group("web", 4), empty]);
+    input.fleet.terms.machine_types = [("l", 8), ("xl", 32)]
         .map(|(name, cores)| MachineType {
             name: name.into(),
             template: group("", cores).template,
             ..Default::default()
         })
         .into();
-    let plan = decide(&world, &Options { max_autoprovisioned_groups: Some(2), ..Options::default() }).plan;
+    let plan = decide(&input, &Options { max_autoprovisioned_groups: Some(2), ..Options::default() }).plan;
     let created: Vec<_> = plan
         .scale_up
         .iter()
-        .map(|it| (it.create.as_ref().map(|recipe| recipe.machine_type.as_str()), it.delta))
+        .map(|entry| (entry.create.as_ref().map(|spec| spec.machine_type.as_str()), entry.delta))
         .collect();
     assert_eq!((created, &plan.delete_groups[..]), (vec![(Some("l"), 2), (None, 1)], &["bellows-auto-old".into()][..]));
 }

@@ -1,10 +1,10 @@
-//! Seeded random clusters. `BELLOWS_SEEDS=FROM..TO` runs other seeds, or one that failed.
+//! Properties of the plans for seeded random clusters. `BELLOWS_SEEDS=FROM..TO` runs other seeds, or one that failed.
 
 use crate::{decide, world};
 use bellows_check::random::{Purpose, cluster};
 use bellows_check::{Case, check};
-use bellows_model::{Move, Plan, ScaleDown};
-use bellows_plan::{BalanceOptions, Expander, Options, PlanningInput, PlanningOutput, estimate};
+use bellows_model::{Kept, Move, Plan, ScaleDown, UnremovableReason};
+use bellows_plan::{BalanceOptions, Expander, Options, PlanningInput, PlanningOutput, UnneededNodes, estimate};
 use serde_json::{Value, json};
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,10 +13,10 @@ fn seeds() -> Range<u64> {
     bellows_check::random::seeds(0..450)
 }
 
-fn setting(seed: u64) -> (PlanningInput, Options) {
+fn input_and_options(seed: u64) -> (PlanningInput, Options) {
     let cluster = cluster(seed, Purpose::Planning);
     let expanders = [Expander::LeastWaste, Expander::Price, Expander::MostPods, Expander::LeastNodes, Expander::Random];
-    let similarity = BalanceOptions {
+    let balance = BalanceOptions {
         labels: vec!["pool".into()],
         ignored_labels: vec![],
         memory_ratio: 0.0,
@@ -26,112 +26,188 @@ fn setting(seed: u64) -> (PlanningInput, Options) {
     let options = Options {
         expanders: vec![expanders[seed as usize % expanders.len()]],
         max_nodes_total: seed.is_multiple_of(7).then_some(9),
-        balance: seed.is_multiple_of(3).then_some(similarity),
+        balance: seed.is_multiple_of(3).then_some(balance),
         ..Options::default()
     };
     (world(&cluster.objects, cluster.groups), options)
 }
 
-/// The checker's verdict on a seed's plan, after `tamper` has had it.
-fn verdict(seed: u64, tamper: impl FnOnce(&mut Plan) -> Option<()>) -> Option<Result<(), String>> {
-    let (world, options) = setting(seed);
-    let mut decision = decide(&world, &options);
-    tamper(&mut decision.plan)?;
-    Some(judge(&world, &options, &decision))
-}
-
-fn judge(world: &PlanningInput, options: &Options, decision: &PlanningOutput) -> Result<(), String> {
+fn check_output(input: &PlanningInput, options: &Options, output: &PlanningOutput) -> Result<(), String> {
     check(&Case {
-        snapshot: &world.snapshot,
-        groups: &world.fleet.groups,
+        snapshot: &input.snapshot,
+        groups: &input.fleet.groups,
         max_nodes_total: options.max_nodes_total,
-        plan: &decision.plan,
-        order: &decision.order,
+        plan: &output.plan,
+        order: &output.order,
     })
 }
 
 #[test]
 fn every_plan_passes_the_checker() {
-    let (mut bought, mut moved, mut refused) = (0, 0, 0);
+    let mut scale_ups = 0;
+    let mut drains = 0;
+    let mut unschedulable = 0;
     let mut failures = Vec::new();
     for seed in seeds() {
-        let count = |plan: &mut Plan| {
-            bought += plan.scale_up.len();
-            moved += plan.scale_down.iter().filter(|it| !it.moves.is_empty()).count();
-            refused += plan.unschedulable.len();
-            Some(())
-        };
-        failures.extend(verdict(seed, count).unwrap().err().map(|broken| format!("seed {seed}: {broken}")));
+        let (input, options) = input_and_options(seed);
+        let output = decide(&input, &options);
+        scale_ups += output.plan.scale_up.len();
+        drains += output.plan.scale_down.iter().filter(|entry| !entry.moves.is_empty()).count();
+        unschedulable += output.plan.unschedulable.len();
+        if let Err(broken) = check_output(&input, &options, &output) {
+            failures.push(format!("seed {seed}: {broken}"));
+        }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    let runs = seeds().count();
-    assert!(bought.min(moved).min(refused) >= runs / 4, "too easy: {bought} bought, {moved} moved, {refused} refused");
+    assert!(
+        scale_ups.min(drains).min(unschedulable) >= seeds().count() / 4,
+        "too easy: {scale_ups} scale-ups, {drains} drains, {unschedulable} unschedulable pods"
+    );
 }
 
-/// Few pods are bought for node by node, so this is what puts the mix and live bursts to the test.
+/// A few pods are packed greedily, so it takes many to exercise the cutting-stock solver and live bursts.
 #[test]
-fn plans_for_crowds_pass_the_checker() {
+fn plans_for_many_pods_pass_the_checker() {
     let mut failures = Vec::new();
+    // Every tenth seed, shifted so that each expander is used.
     for seed in seeds().step_by(10).map(|seed| seed + seed / 10 % 5) {
         let mut cluster = cluster(seed, Purpose::Planning);
-        let is_pending = |it: &&mut Value| it["kind"] == "Pod" && it["spec"]["nodeName"].is_null();
-        let mut crowd = Vec::new();
+        let is_pending = |object: &&mut Value| object["kind"] == "Pod" && object["spec"]["nodeName"].is_null();
+        let mut siblings = Vec::new();
         for pod in cluster.objects.iter_mut().filter(is_pending) {
             pod["status"]["conditions"] =
                 json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
-            for copy in (0..30).filter(|_| pod["spec"]["volumes"].as_array().is_none_or(Vec::is_empty)) {
+            if pod["spec"]["volumes"].as_array().is_some_and(|volumes| !volumes.is_empty()) {
+                continue;
+            }
+            for copy in 0..30 {
                 let mut sibling = pod.clone();
                 sibling["metadata"]["name"] = format!("{}-{copy}", pod["metadata"]["name"].as_str().unwrap()).into();
-                crowd.push(sibling);
+                siblings.push(sibling);
             }
         }
-        cluster.groups.iter_mut().skip(1).for_each(|group| group.max_size *= 10);
-        let mut world = world(&[cluster.objects, crowd].concat(), cluster.groups);
-        world.live = seed.is_multiple_of(2);
-        let options = Options { max_nodes_total: None, ..setting(seed).1 };
-        failures
-            .extend(judge(&world, &options, &decide(&world, &options)).err().map(|it| format!("seed {seed}: {it}")));
+        for group in &mut cluster.groups[1..] {
+            group.max_size *= 10;
+        }
+        let mut input = world(&[cluster.objects, siblings].concat(), cluster.groups);
+        input.live = seed.is_multiple_of(2);
+        let options = Options { max_nodes_total: None, ..input_and_options(seed).1 };
+        if let Err(broken) = check_output(&input, &options, &decide(&input, &options)) {
+            failures.push(format!("seed {seed}: {broken}"));
+        }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// Breaks a plan, or returns `None` if the plan has nothing that it could break.
+type Tamper = fn(&mut Plan) -> Option<()>;
+
+fn overfill_a_new_node(plan: &mut Plan) -> Option<()> {
+    let entry = plan.scale_up.iter_mut().find(|entry| entry.nodes.len() > 2)?;
+    let pods: Vec<_> = entry.nodes.drain(1..).flat_map(|node| node.pods).collect();
+    entry.nodes[0].pods.extend(pods);
+    Some(())
+}
+
+fn remove_a_kept_node(plan: &mut Plan) -> Option<()> {
+    use UnremovableReason::{InFlightPod, LocalVolume};
+    let position = plan.kept.iter().position(|kept| matches!(kept.code, InFlightPod | LocalVolume))?;
+    let node = plan.kept.remove(position).node;
+    let node_group = node.rsplit_once('-')?.0.into();
+    plan.scale_down.push(ScaleDown { node, node_group, moves: vec![], released_claims: vec![], not_before: None });
+    Some(())
+}
+
+fn move_to_a_removed_node(plan: &mut Plan) -> Option<()> {
+    let entry = plan.scale_down.iter_mut().find(|entry| !entry.moves.is_empty())?;
+    entry.moves[0] = Move { to: entry.node.clone(), ..entry.moves[0].clone() };
+    Some(())
 }
 
 #[test]
 fn the_checker_catches_broken_plans() {
-    type Tamper = fn(&mut Plan) -> Option<()>;
-    let overfill: Tamper = |plan| {
-        let entry = plan.scale_up.iter_mut().find(|it| it.nodes.len() > 2)?;
-        let pods = entry.nodes.drain(1..).flat_map(|node| node.pods).collect::<Vec<_>>();
-        entry.nodes[0].pods.extend(pods);
-        Some(())
+    let tampers: [Tamper; 3] = [overfill_a_new_node, remove_a_kept_node, move_to_a_removed_node];
+    for tamper in tampers {
+        let check_tampered = |seed| {
+            let (input, options) = input_and_options(seed);
+            let mut output = decide(&input, &options);
+            tamper(&mut output.plan)?;
+            Some(check_output(&input, &options, &output))
+        };
+        let results: Vec<_> = (0..).filter_map(check_tampered).take(10).collect();
+        assert!(results.iter().all(Result::is_err), "{results:?}");
+    }
+}
+
+/// Plans with each budget allowing one number of disruptions, and checks with each allowing another.
+#[test]
+fn the_checker_catches_a_budget_that_is_overdrawn_or_keeps_a_node_for_nothing() {
+    let allowing = |input: &PlanningInput, disruptions| {
+        let mut input = input.clone();
+        for budget in Arc::make_mut(&mut input.snapshot.budgets).values_mut() {
+            Arc::make_mut(budget).disruptions_allowed = disruptions;
+        }
+        input
     };
-    let remove_a_kept_node: Tamper = |plan| {
-        use bellows_model::UnremovableReason::{InFlightPod, LocalVolume};
-        let kept = plan.kept.remove(plan.kept.iter().position(|it| matches!(it.code, InFlightPod | LocalVolume))?);
-        let node_group = kept.node.rsplit_once('-')?.0.into();
-        plan.scale_down.push(ScaleDown {
-            node: kept.node,
-            node_group,
-            moves: vec![],
-            released_claims: vec![],
-            not_before: None,
-        });
-        Some(())
-    };
-    let move_to_a_removed_node: Tamper = |plan| {
-        let entry = plan.scale_down.iter_mut().find(|it| !it.moves.is_empty())?;
-        entry.moves[0] = Move { to: entry.node.clone(), ..entry.moves[0].clone() };
-        Some(())
-    };
-    for tamper in [overfill, remove_a_kept_node, move_to_a_removed_node] {
-        let verdicts: Vec<_> = (0..).filter_map(|seed| verdict(seed, tamper)).take(10).collect();
-        assert!(verdicts.iter().all(Result::is_err), "{verdicts:?}");
+    let mut seeds_that_differ = 0;
+    for seed in 0..150 {
+        let (input, options) = input_and_options(seed);
+        let strict = allowing(&input, 0);
+        let lenient = allowing(&input, 100);
+        let strict_output = decide(&strict, &options);
+        let lenient_output = decide(&lenient, &options);
+        let is_kept_by_budget = |node| {
+            strict_output
+                .plan
+                .kept
+                .iter()
+                .any(|kept| kept.node == node && kept.code == UnremovableReason::DisruptionBudget)
+        };
+        if lenient_output.plan.scale_down.iter().any(|entry| is_kept_by_budget(entry.node.clone())) {
+            seeds_that_differ += 1;
+            assert!(check_output(&strict, &options, &lenient_output).unwrap_err().contains("refuses the eviction"));
+            assert!(check_output(&lenient, &options, &strict_output).unwrap_err().contains("every budget allows"));
+        }
+    }
+    assert!(seeds_that_differ >= 3, "too easy: {seeds_that_differ}");
+}
+
+#[test]
+fn explanations_agree_with_the_plan_and_roll_back_their_moves() {
+    for seed in seeds().take(150) {
+        let (input, options) = input_and_options(seed);
+        let (output, mut diagnostics) =
+            estimate(&input, &Arc::new(options)).plan_scale_down_with_diagnostics(&UnneededNodes::default());
+        let plan = output.plan;
+        for kept in &plan.kept {
+            let blockers = diagnostics.node(&kept.node, &plan).unwrap().blockers;
+            assert_eq!(
+                blockers[0].code.min(UnremovableReason::NoPlaceToMove),
+                kept.code.min(UnremovableReason::NoPlaceToMove),
+                "seed {seed}"
+            );
+            assert!(blockers.iter().any(|blocker| blocker.code == kept.code), "seed {seed}");
+            // Of a pod that fits nowhere, an explanation says more than the plan.
+            if kept.code < UnremovableReason::NoPlaceToMove {
+                assert_eq!(blockers[0].message, kept.message, "seed {seed}");
+            }
+        }
+        // Every pod's rules are known by now, so only a placement that was left behind could change an answer.
+        let mut explain = |kept: &Kept| {
+            let findings = diagnostics.node(&kept.node, &plan).unwrap();
+            (findings.blockers, findings.moves)
+        };
+        let forwards: Vec<_> = plan.kept.iter().map(&mut explain).collect();
+        for (kept, expected) in plan.kept.iter().zip(forwards).rev() {
+            assert_eq!(explain(kept), expected, "seed {seed}");
+        }
     }
 }
 
 #[test]
 fn the_order_of_the_input_does_not_matter() {
     for seed in seeds().take(60) {
-        let (forwards, options) = setting(seed);
+        let (forwards, options) = input_and_options(seed);
         let mut cluster = cluster(seed, Purpose::Planning);
         cluster.objects.reverse();
         assert_eq!(
@@ -143,21 +219,23 @@ fn the_order_of_the_input_does_not_matter() {
 }
 
 #[test]
-fn nodes_on_their_way_are_not_bought_again() {
-    let mut failures = Vec::new();
+fn upcoming_nodes_are_not_launched_again() {
+    let mut failed_seeds: Vec<u64> = Vec::new();
     for seed in seeds() {
-        let (mut world, options) = setting(seed);
+        let (mut input, options) = input_and_options(seed);
         let options = Arc::new(options);
-        let first = estimate(&world, &options);
+        let first = estimate(&input, &options);
         for entry in &first.scale_up {
-            world.fleet.groups.iter_mut().find(|it| it.name == entry.node_group).unwrap().target_size += entry.delta;
+            let group = input.fleet.groups.iter_mut().find(|group| group.name == entry.node_group).unwrap();
+            group.target_size += entry.delta;
         }
-        world.expected = first.expected.clone();
-        let refused: Vec<_> =
-            first.plan_scale_down(&Default::default()).plan.unschedulable.into_iter().map(|it| it.pod).collect();
-        let second = estimate(&world, &options).scale_up;
-        let mut bought_for = second.iter().flat_map(|it| &it.nodes).flat_map(|node| &node.pods);
-        failures.extend(bought_for.any(|pod| !refused.contains(pod)).then_some(seed));
+        input.expected = first.expected.clone();
+        let unschedulable = first.plan_scale_down(&UnneededNodes::default()).plan.unschedulable;
+        let second = estimate(&input, &options).scale_up;
+        let mut on_new_nodes = second.iter().flat_map(|entry| &entry.nodes).flat_map(|node| &node.pods);
+        if on_new_nodes.any(|pod| unschedulable.iter().all(|entry| entry.pod != *pod)) {
+            failed_seeds.push(seed);
+        }
     }
-    assert_eq!(failures, [0; 0]);
+    assert!(failed_seeds.is_empty(), "{failed_seeds:?}");
 }
