@@ -1,7 +1,7 @@
 //! The simulated cluster that scale-up and scale-down both work on, set up from a [`PlanningInput`].
 
 use crate::groups::{
-    Daemons, Group, PendingPodConstraints, RuleContext, TemplateNodeInfo, impaired_zones, is_ready, proposals,
+    Daemons, Group, GroupId, PendingPodConstraints, RuleContext, TemplateNodeInfo, impaired_zones, is_ready, proposals,
     why_not_ready,
 };
 use crate::input::PlanningMode;
@@ -114,7 +114,7 @@ impl PlanningContext {
         let mut sim = Simulation::new(snapshot.clone(), volumes.clone(), drivers);
         let daemons = Daemons::new(snapshot);
         let mut template_nodes = Vec::new();
-        for (id, group) in groups.iter().enumerate() {
+        for (id, group) in GroupId::all(groups.len()).zip(&groups) {
             template_nodes.extend(TemplateNodeInfo::all_of(id, group, &daemons, rules, &mut sim));
         }
 

@@ -12,6 +12,7 @@ mod down;
 mod groups;
 mod history;
 mod hold_options;
+mod index;
 mod input;
 mod launch_admission;
 mod lifecycle;

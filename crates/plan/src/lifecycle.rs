@@ -139,7 +139,7 @@ impl<'a> InstanceJoin<'a> {
         joined: &[JoinedInstance<'a>],
         warnings: &mut Vec<Warning>,
     ) {
-        let id = self.by_group.len();
+        let id = GroupId(self.by_group.len());
         let mut instances = GroupInstances::default();
         let mut claimed_twice = 0;
         for &JoinedInstance { instance, node, .. } in joined {

@@ -2,14 +2,17 @@
 
 use super::{PendingPodConstraints, ResolvedTemplate, RuleContext};
 use crate::context::ExistingNode;
+use crate::index::index_type;
 use crate::input::PlanningMode;
 use crate::lifecycle::{GroupInstances, NodePhase};
 use crate::{NodeGroupsState, Options, PlanningInput};
 use bellows_model::{Node, NodeGroup, Origin, Str, UnschedulableReason};
 use std::sync::Arc;
 
-/// An index into the planning context's groups.
-pub(crate) type GroupId = usize;
+index_type! {
+    /// A position in the planning context's `groups`.
+    GroupId
+}
 
 /// Invariants: `members` and `upcoming` do not overlap, and neither includes a failed instance or one that is being
 /// deleted. `unready`, `probe_allowance` and `scale_up_blocked` depend on the members' phases, and hold only once

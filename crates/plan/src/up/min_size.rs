@@ -2,10 +2,11 @@
 
 use super::state::PackingState;
 use super::upcoming::emptiest_zone;
+use crate::groups::GroupId;
 
 /// Each node goes to the zone in which its group has the fewest, among those that are not backed off.
 pub(super) fn enforce_min_sizes(state: &mut PackingState) {
-    for group in 0..state.context().groups.len() {
+    for group in GroupId::all(state.context().groups.len()) {
         let min_size = state.context().groups[group].spec.min_size;
         if state.limits().group_size(group) >= min_size {
             continue;

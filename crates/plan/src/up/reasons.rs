@@ -5,6 +5,7 @@ use super::greedy::has_first_csi_node;
 use super::ids::{PodGroupId, TemplateId};
 use super::limits::ScaleUpRefusal;
 use super::state::PackingState;
+use crate::groups::GroupId;
 use bellows_fit::{FilterFailure, NodeId, PodId, PreFilterFailure};
 use bellows_model::{LimitReached, Pod, Reason, Unschedulable, UnschedulableReason};
 use std::collections::BTreeSet;
@@ -179,7 +180,8 @@ fn list_reasons(
     let fitting_groups: Vec<_> =
         pod_group.fitting_templates().map(|template| context.template_nodes[template].group).collect();
     let no_group_exists = context.groups.iter().all(|group| group.is_proposed());
-    for (id, (group, answer)) in context.groups.iter().zip(answers.by_node_group).enumerate() {
+    for (id, answer) in GroupId::all(context.groups.len()).zip(answers.by_node_group) {
+        let group = &context.groups[id];
         // A group that would have to be created is mentioned only if it would have helped, or if there is no other.
         let is_relevant = !group.is_proposed() || fitting_groups.contains(&id) || no_group_exists;
         if is_relevant && let Some(TemplateAnswer { refusal, .. }) = answer {

@@ -21,7 +21,7 @@ pub(super) fn add_upcoming_nodes(state: &mut PackingState) {
         return;
     }
     let mut known_nodes = known_nodes(state.context());
-    for id in 0..state.context().groups.len() {
+    for id in GroupId::all(state.context().groups.len()) {
         let group = &state.context().groups[id];
         if group.upcoming > 0 {
             let known = known_nodes.remove(&group.spec.name).unwrap_or_default();
