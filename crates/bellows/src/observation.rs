@@ -9,8 +9,6 @@ use bellows_actors::{Mode, PlanReport, Settings};
 use bellows_decode::files::{Loaded, SnapshotFiles};
 use bellows_explain::{ExplainInput, saved};
 use bellows_model::{Plan, Snapshot, Warning};
-use bellows_plan::Options;
-use std::sync::Arc;
 use std::time::Instant;
 
 pub struct Observation {
@@ -26,8 +24,26 @@ pub struct Observation {
     pub load_ms: f64,
 }
 
-pub fn explain_input(report: &PlanReport, options: Arc<Options>) -> ExplainInput {
-    ExplainInput { world: report.world.clone(), options, seniority: report.seniority.clone(), due: report.due.clone() }
+pub fn explain_input(report: &PlanReport, settings: &Settings) -> ExplainInput {
+    let plan = &report.plan;
+    let not_before = plan.scale_down.iter().filter_map(|removal| Some((removal.node.clone(), removal.not_before?)));
+    let input = ExplainInput {
+        world: report.world.clone(),
+        seniority: report.seniority.clone(),
+        due: report.due.clone(),
+        not_before: not_before.collect(),
+        holds: plan.holds.clone(),
+        timer_holds: report.timer_holds.clone(),
+        disruptions: plan.disruptions.clone(),
+        ..ExplainInput::default()
+    };
+    with_settings(input, settings)
+}
+
+/// Sets the parts of the input that come from flags.
+fn with_settings(input: ExplainInput, settings: &Settings) -> ExplainInput {
+    let max_nodes_per_scale_up = Some(settings.growth.max_nodes_per_scale_up);
+    ExplainInput { options: settings.planning.clone(), max_nodes_per_scale_up, ..input }
 }
 
 pub async fn observe(flags: &Flags) -> Result<Observation, Failure> {
@@ -44,7 +60,7 @@ async fn observe_live(flags: &Flags) -> Result<Observation, Failure> {
     let autoscaler = run::start_live(flags, settings.clone(), cloud, client).await?;
     let report = run::first_report(autoscaler.observer(), Some(Progress::of_objects())).await?;
     Ok(Observation {
-        input: explain_input(&report, settings.planning.clone()),
+        input: explain_input(&report, &settings),
         plan: Some(report.plan.clone()),
         settings,
         planning_args: flags.planning_args.clone(),
@@ -88,7 +104,6 @@ async fn observe_files(flags: &Flags) -> Result<Observation, Failure> {
     let planning_flags = saved.as_ref().map_or(flags, |saved| &saved.flags);
     let planning_args = planning_flags.planning_args.clone();
     let settings = Settings { mode: Mode::Offline, ..planning_flags.settings() };
-    let options = settings.planning.clone();
     let now = flags.dry_run.now.or(saved.as_ref().map(|saved| saved.input.world.now));
 
     let mut plan = None;
@@ -97,12 +112,11 @@ async fn observe_files(flags: &Flags) -> Result<Observation, Failure> {
         let autoscaler = run::start_offline(now, settings.clone(), cloud, store);
         let report = run::first_report(autoscaler.observer(), None).await?;
         plan = Some(report.plan.clone());
-        explain_input(&report, options)
+        explain_input(&report, &settings)
     } else {
         let mut input = saved.ok_or_else(|| Failure::input(NO_PROVIDER))?.input;
-        input.options = options;
         input.world.now = now.unwrap_or(input.world.now);
-        input
+        with_settings(input, &settings)
     };
 
     if let Some(plan) = &mut plan {

@@ -7,8 +7,7 @@ use axum::Router;
 use axum::http::{HeaderMap, StatusCode, header, uri::Authority};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use bellows_actors::{Observer, PlanReport};
-use bellows_plan::Options;
+use bellows_actors::{Observer, PlanReport, Settings};
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -17,7 +16,7 @@ use tokio::sync::Semaphore;
 
 struct Server {
     observer: Observer,
-    options: Arc<Options>,
+    settings: Settings,
     planning_args: Vec<String>,
     is_on_loopback: bool,
     /// It has one permit: documents are rendered one at a time, so that requests cannot take the planner's CPU.
@@ -53,7 +52,7 @@ impl Document {
             Self::Page => bellows_explain::page::write(&report.plan, &report.world, &mut body)?,
             Self::Plan => output::json(&report.plan, &mut body)?,
             Self::Snapshot => {
-                let input = observation::explain_input(report, server.options.clone());
+                let input = observation::explain_input(report, &server.settings);
                 bellows_explain::saved::write(&input, &server.planning_args, &mut body)?;
             }
         }
@@ -61,7 +60,7 @@ impl Document {
     }
 }
 
-pub async fn serve(flags: &Flags, options: Arc<Options>, observer: Observer) -> Result<(), Failure> {
+pub async fn serve(flags: &Flags, settings: Settings, observer: Observer) -> Result<(), Failure> {
     let Some(given) = &flags.process.report_address else { return Ok(()) };
     let cannot_listen = |error: io::Error| Failure::Other(format!("--report-address={given}: {error}"));
     let address = if given.starts_with(':') { format!("127.0.0.1{given}") } else { given.clone() };
@@ -70,7 +69,7 @@ pub async fn serve(flags: &Flags, options: Arc<Options>, observer: Observer) -> 
     tracing::info!("serving the report at http://{address}/");
     let server = Arc::new(Server {
         observer,
-        options,
+        settings,
         planning_args: flags.planning_args.clone(),
         is_on_loopback: address.ip().is_loopback(),
         render_limit: Arc::new(Semaphore::new(1)),

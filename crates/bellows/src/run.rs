@@ -2,14 +2,14 @@
 
 use crate::failure::Failure;
 use crate::flags::Flags;
-use crate::output;
+use crate::output::{self, PlanSeries};
 use crate::progress::Progress;
 use crate::providers::Cloud;
 use crate::signals::Signals;
 use actix::Arbiter;
 use bellows_actors::{Autoscaler, Dependencies, Env, Metrics, Mode, Observer, PlanReport, Settings, watched_scopes};
 use bellows_cluster::live::{KubeApi, connect, watch};
-use bellows_model::{Plan, Stats, Store, Timestamp};
+use bellows_model::{Store, Timestamp};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -64,14 +64,13 @@ pub async fn start_live(
     cloud: Cloud,
     client: kube::Client,
 ) -> Result<Autoscaler, Failure> {
-    let options = settings.planning.clone();
     let metrics = cloud.metrics.clone();
     let provider = cloud.into_provider((settings.mode == Mode::Act).then(|| client.clone()));
     let scopes = watched_scopes(&settings.planning);
     // Watch events are decoded and applied on a thread of their own, so a large list cannot delay the Lease's renewal.
     let cache_arbiter = Arbiter::new().handle();
     let autoscaler = Autoscaler::start(Dependencies {
-        env: env(flags.dry_run.now, settings),
+        env: env(flags.dry_run.now, settings.clone()),
         metrics: metrics.clone(),
         provider,
         api: Some(Arc::new(KubeApi(client.clone()))),
@@ -88,7 +87,7 @@ pub async fn start_live(
         });
     }
     crate::http::serve(flags, autoscaler.observer(), metrics).await?;
-    crate::report_server::serve(flags, options, autoscaler.observer()).await?;
+    crate::report_server::serve(flags, settings, autoscaler.observer()).await?;
     Ok(autoscaler)
 }
 
@@ -125,18 +124,14 @@ async fn run_until_signal(flags: &Flags) -> Result<(), Failure> {
     let client = connect_to_cluster(flags).await?;
     let autoscaler = start_live(flags, settings, cloud, client).await?;
     let mut observer = autoscaler.observer();
-    let mut last_printed: Option<Plan> = None;
+    let mut series = PlanSeries::default();
     loop {
         let report = tokio::select! {
             () = signals.received() => break,
             report = observer.next() => report.ok_or_else(actors_stopped)?,
         };
-        if prints_plans {
-            let comparable = Plan { stats: Stats::default(), ..report.plan.clone() };
-            if last_printed.as_ref() != Some(&comparable) {
-                output::print_in_series(&report.plan, &report.world, flags.dry_run.output)?;
-                last_printed = Some(comparable);
-            }
+        if prints_plans && series.is_new(&report.plan) {
+            output::print_in_series(&report.plan, &report.world, flags.dry_run.output)?;
         }
     }
     tracing::info!("shutting down");

@@ -1,21 +1,34 @@
 //! The input of every explanation, and the lookups in it that several of them need.
 
-use bellows_model::{MachineType, Node, NodeGroup, Plan, ScaleUp, Str, Timestamp};
-use bellows_plan::{Diagnostics, Options, PlanningInput, UnneededNodes, estimate};
-use std::collections::BTreeMap;
+use crate::launch_holds::limits_behind;
+use bellows_model::{DisruptionStatus, Hold, MachineType, Node, NodeGroup, Plan, ScaleUp, Str, Timestamp};
+use bellows_plan::{Diagnostics, Options, PlanningInput, UnneededNodes, admit_launches, estimate};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 /// Everything that is needed to make a plan again without the actors.
+///
+/// The planner does not decide what has to wait, so the fields from `due` on record what the actors decided for the
+/// original plan. They apply to a later plan only where it makes the same changes.
 #[derive(Clone, Debug, Default)]
 pub struct ExplainInput {
-    /// The cluster and its node groups.
+    /// The cluster and its node groups, with the launches that are under way.
     pub world: PlanningInput,
     pub options: Arc<Options>,
+    /// `--max-nodes-per-scaleup`. `None` for no limit.
+    pub max_nodes_per_scale_up: Option<u32>,
     /// Since when each node has been unneeded.
     pub seniority: UnneededNodes,
     /// By node: when its unneeded time, cooldowns and backoffs will all have passed.
     pub due: BTreeMap<Str, Timestamp>,
+    /// By node: the original plan's `notBefore`. It is `due`, or empty if that plan counted timers as elapsed.
+    pub not_before: BTreeMap<Str, Timestamp>,
+    /// The original plan's holds.
+    pub holds: Vec<Hold>,
+    /// The holds that the original plan left out because it counted timers as elapsed. Only explanations show them.
+    pub timer_holds: Vec<Hold>,
+    pub disruptions: Vec<DisruptionStatus>,
 }
 
 impl ExplainInput {
@@ -25,7 +38,35 @@ impl ExplainInput {
         let (output, diagnostics) = scale_up.plan_scale_down_with_diagnostics(&self.seniority);
         let mut plan = output.plan;
         plan.stats.plan_ms = started.elapsed().as_micros() as f64 / 1000.0;
+        self.add_holds(&mut plan);
+        plan.launches = self.world.fleet.launches.clone();
+        plan.disruptions = self.disruptions.clone();
         (plan, diagnostics)
+    }
+
+    /// Launches are admitted again, so that a changed cap or a larger scale-up shows. The admission of removals
+    /// needs state that only the actors have, so a node that is still removed keeps the holds that it had.
+    fn add_holds(&self, plan: &mut Plan) {
+        let snapshot = &self.world.snapshot;
+        let current: Vec<Hold> = self.holds.iter().filter(|hold| self.is_current(hold)).cloned().collect();
+        let mut limits = limits_behind(&current, &plan.scale_up, snapshot);
+        limits.max_nodes = self.max_nodes_per_scale_up;
+        plan.holds = admit_launches(&plan.scale_up, snapshot, &limits).holds;
+
+        let removed: BTreeSet<&Str> = plan.scale_down.iter().map(|removal| &removal.node).collect();
+        for hold in current {
+            if hold.node.as_ref().is_some_and(|node| removed.contains(node)) {
+                plan.holds.push(hold);
+            }
+        }
+        for removal in &mut plan.scale_down {
+            removal.not_before = self.not_before.get(&removal.node).copied().filter(|&time| time > self.world.now);
+        }
+    }
+
+    /// `--now` can move a replay past the end of a hold.
+    pub(crate) fn is_current(&self, hold: &Hold) -> bool {
+        hold.until.is_none_or(|until| until > self.world.now)
     }
 }
 

@@ -4,9 +4,11 @@
 mod compat;
 pub mod dot;
 mod input;
+mod launch_holds;
 mod node;
 pub mod page;
 mod pod;
+pub mod progress;
 pub mod saved;
 mod spelling;
 mod subject;

@@ -1,8 +1,9 @@
-//! Why a node stays, when it can be removed, and where its pods would move.
+//! Why a node stays or its removal waits, how far that removal has come, and where its pods would move.
 
 use crate::ExplainInput;
+use crate::progress::{describe_disruption, describe_hold, describe_wait, format_time};
 use bellows_model::text::{count, duration, hourly};
-use bellows_model::{Move, Str, Timestamp, UnremovableReason, after};
+use bellows_model::{DisruptionPhase, DisruptionStatus, Hold, Move, Plan, Str, Timestamp, UnremovableReason, after};
 use bellows_plan::Blocker;
 use serde::Serialize;
 use std::time::Duration;
@@ -25,6 +26,10 @@ pub struct NodeExplanation {
     /// Whether the plan removes it.
     unneeded: bool,
     blockers: Vec<Blocker>,
+    /// Its removal, if that has started.
+    disruption: Option<DisruptionStatus>,
+    /// Why its removal does not start yet, if it is unneeded.
+    holds: Vec<Hold>,
     #[serde(flatten)]
     forecast: Forecast,
     moves: Vec<Move>,
@@ -54,10 +59,12 @@ impl NodeExplanation {
             findings.options.unready_time.unwrap_or(defaults.unready)
         };
         let unneeded = findings.blockers.is_empty();
-        let forecast = if unneeded {
-            Forecast::for_unneeded_node(input, name, unneeded_time)
-        } else {
-            Forecast::for_blocked_node(&findings.blockers, unneeded_time)
+        let disruption = plan.disruptions.iter().find(|disruption| disruption.node == *name).cloned();
+        let holds = if unneeded && disruption.is_none() { holds_on(input, &plan, name) } else { Vec::new() };
+        let forecast = match &disruption {
+            Some(disruption) => Forecast::for_disruption(disruption),
+            None if unneeded => Forecast::for_unneeded_node(input, name, &holds, unneeded_time),
+            None => Forecast::for_blocked_node(&findings.blockers, unneeded_time),
         };
         Some(Self {
             node: name.clone(),
@@ -65,6 +72,8 @@ impl NodeExplanation {
             price_per_hour: findings.price_per_hour,
             unneeded,
             blockers: findings.blockers,
+            disruption,
+            holds,
             forecast,
             moves: findings.moves,
         })
@@ -72,11 +81,21 @@ impl NodeExplanation {
 
     pub(crate) fn lines(&self) -> Vec<String> {
         let mut lines = vec![self.headline()];
+        if let Some(disruption) = &self.disruption {
+            lines.extend([String::new(), describe_disruption(disruption)]);
+            if let Some(wait) = describe_wait(disruption) {
+                lines.push(format!("  waiting for {wait}"));
+            }
+        }
+        if !self.holds.is_empty() {
+            lines.extend([String::new(), "Its removal is held:".into()]);
+            lines.extend(self.holds.iter().map(|hold| format!("  {}", describe_hold(hold))));
+        }
         for same_code in self.blockers.chunk_by(|a, b| a.code == b.code) {
             lines.extend([String::new(), format!("{:?}", same_code[0].code)]);
             for blocker in same_code {
                 lines.push(match blocker.until {
-                    Some(until) => format!("  {} (until {})", blocker.message, time(until)),
+                    Some(until) => format!("  {} (until {})", blocker.message, format_time(until)),
                     None => format!("  {}", blocker.message),
                 });
             }
@@ -95,7 +114,9 @@ impl NodeExplanation {
             (Some(group), None) => format!(" (group {group})"),
             (None, _) => String::new(),
         };
-        if self.unneeded {
+        if self.disruption.as_ref().is_some_and(|disruption| disruption.phase != DisruptionPhase::RollingBack) {
+            format!("Node {}{group} is being removed.", self.node)
+        } else if self.unneeded {
             format!("Node {}{group} is unneeded.", self.node)
         } else {
             format!("Node {}{group} stays, for {}.", self.node, count(self.blockers.len(), "reason"))
@@ -103,8 +124,15 @@ impl NodeExplanation {
     }
 }
 
-fn time(time: Timestamp) -> String {
-    time.strftime("%FT%TZ").to_string()
+/// The holds on the removal of a node that the plan removes, with those that a single plan leaves out.
+fn holds_on(input: &ExplainInput, plan: &Plan, node: &Str) -> Vec<Hold> {
+    let mut holds = Vec::new();
+    for hold in input.timer_holds.iter().chain(&plan.holds) {
+        if hold.node.as_ref() == Some(node) && input.is_current(hold) && !holds.contains(hold) {
+            holds.push(hold.clone());
+        }
+    }
+    holds
 }
 
 impl Forecast {
@@ -116,20 +144,34 @@ impl Forecast {
         Self { removable_at: None, when }
     }
 
-    fn for_unneeded_node(input: &ExplainInput, name: &Str, unneeded_time: Duration) -> Self {
+    fn for_disruption(disruption: &DisruptionStatus) -> Self {
+        if disruption.phase == DisruptionPhase::RollingBack {
+            Self::undated("Its removal is being rolled back.".into())
+        } else {
+            Self::undated("Its removal is under way.".into())
+        }
+    }
+
+    fn for_unneeded_node(input: &ExplainInput, name: &Str, holds: &[Hold], unneeded_time: Duration) -> Self {
         let now = input.world.now;
-        let due = input.due.get(name).copied();
+        let due = input.due.get(name).copied().filter(|&due| due > now);
+        let waits_for_other_work = holds.iter().any(|hold| hold.until.is_none());
+        let at =
+            |time| format!("at {}{}", format_time(time), if waits_for_other_work { " at the earliest" } else { "" });
         let Some(&since) = input.seniority.unneeded_since.get(name) else {
             let due = due.unwrap_or(after(now, unneeded_time));
             let wait = duration(unneeded_time);
-            let when = format!("It can go once it has been unneeded for {wait}: at {}, if that starts now.", time(due));
-            return Self::at(due, when);
+            return Self::at(
+                due,
+                format!("It can go once it has been unneeded for {wait}: {}, if that starts now.", at(due)),
+            );
         };
-        let since = time(since);
-        match due {
-            Some(due) => Self::at(due, format!("It has been unneeded since {since}, and can go at {}.", time(due))),
-            None => Self::at(now, format!("It has been unneeded since {since}, and can go now.")),
-        }
+        let when = match due {
+            Some(due) => at(due),
+            None if waits_for_other_work => "once nothing holds it".into(),
+            None => "now".into(),
+        };
+        Self::at(due.unwrap_or(now), format!("It has been unneeded since {}, and can go {when}.", format_time(since)))
     }
 
     fn for_blocked_node(blockers: &[Blocker], unneeded_time: Duration) -> Self {
@@ -140,7 +182,10 @@ impl Forecast {
         match last_expiry(blockers) {
             Some(expiry) => {
                 let due = after(expiry, unneeded_time);
-                Self::at(due, format!("If nothing changes it can go at {}, {wait} after that expires.", time(due)))
+                Self::at(
+                    due,
+                    format!("If nothing changes it can go at {}, {wait} after that expires.", format_time(due)),
+                )
             }
             None if blockers.len() == 1 => Self::undated(format!("It can go {wait} after that no longer applies.")),
             None => Self::undated(format!("It can go {wait} after none of these applies.")),

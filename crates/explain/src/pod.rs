@@ -2,18 +2,22 @@
 
 use crate::ExplainInput;
 use crate::input::node_price;
+use crate::launch_holds::LaunchHolds;
+use crate::progress::{describe_hold, describe_launch};
 use bellows_model::text::{count, hourly, some_of};
 use bellows_model::{
-    NewNode, ObjectKey, PODS, Plan, Pod, PodRole, Reason, Resources, Str, UnremovableReason, UnschedulableReason,
-    Waiting,
+    Hold, Launch, LaunchId, NewNode, ObjectKey, PODS, Plan, Pod, PodRole, Reason, Resources, Str, UnremovableReason,
+    UnschedulableReason, Waiting,
 };
-use bellows_plan::Suggestion;
+use bellows_plan::{Nomination, Suggestion};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// A line of text names this many groups and counts the rest. JSON has them all.
 const GROUPS_PER_LINE: usize = 6;
+/// The text lists this many launches and counts the rest, since a large scale-up has hundreds.
+const MAX_LAUNCH_LINES: usize = 10;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,6 +30,12 @@ pub struct PodExplanation {
     #[serde(rename = "verdicts")]
     causes: Vec<Cause>,
     smallest_change: Option<Suggestion>,
+    /// Why the launch of its new node does not start yet.
+    hold: Option<Hold>,
+    /// The launch that will become its upcoming node, if that is known.
+    awaited_launch: Option<LaunchId>,
+    /// The launches under way in the group of its new or upcoming node, or in all groups if that one is not known.
+    launches: Vec<Launch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -63,13 +73,21 @@ impl PodExplanation {
             return Self::with_status(pod, Status::Bound, describe_bound(&plan, pod, node));
         }
         if let Some(waiting) = plan.waiting.iter().find(|entry| entry.pod == pod.key) {
-            return Self::with_status(pod, Status::Waiting, describe_waiting(&plan, waiting));
-        }
-        for scale_up in &plan.scale_up {
-            if let Some(node) = scale_up.nodes.iter().find(|node| node.pods.contains(&pod.key)) {
-                let price = node_price(&input.world, &plan, &scale_up.node_group);
-                return Self::with_status(pod, Status::ScaleUp, describe_new_node(&scale_up.node_group, node, price));
+            let mut explanation = Self::with_status(pod, Status::Waiting, describe_waiting(&plan, waiting));
+            if waiting.node.is_none() {
+                explanation.add_awaited_launch(input, &plan);
             }
+            return explanation;
+        }
+        for (index, scale_up) in plan.scale_up.iter().enumerate() {
+            let Some(position) = scale_up.nodes.iter().position(|node| node.pods.contains(&pod.key)) else { continue };
+            let group = &scale_up.node_group;
+            let summary = describe_new_node(group, &scale_up.nodes[position], node_price(&input.world, &plan, group));
+            return Self {
+                hold: LaunchHolds::new(&plan, &input.world.snapshot).hold_on(index, position).cloned(),
+                launches: upcoming_launches(&plan, Some(group)),
+                ..Self::with_status(pod, Status::ScaleUp, summary)
+            };
         }
         Self::with_status(pod, Status::NotPending, format!("triggers no scale-up: {}", why_not_pending(pod)))
     }
@@ -82,7 +100,31 @@ impl PodExplanation {
                 requests.insert(name.into(), Resources::format_amount(name, amount));
             }
         }
-        Self { pod: pod.key.clone(), status, summary, requests, causes: Vec::new(), smallest_change: None }
+        Self {
+            pod: pod.key.clone(),
+            status,
+            summary,
+            requests,
+            causes: Vec::new(),
+            smallest_change: None,
+            hold: None,
+            awaited_launch: None,
+            launches: Vec::new(),
+        }
+    }
+
+    /// For a pod whose node has not registered. The previous round's nomination says which launch that is.
+    fn add_awaited_launch(&mut self, input: &ExplainInput, plan: &Plan) {
+        let nomination = input.world.expected.iter().find(|nomination| *nomination.pod() == self.pod);
+        let id = nomination.and_then(Nomination::launch);
+        let awaited = plan.launches.iter().find(|launch| Some(launch.id) == id && launch.is_upcoming());
+        self.launches = upcoming_launches(plan, awaited.map(|launch| &launch.group));
+        if let Some(launch) = awaited {
+            self.awaited_launch = Some(launch.id);
+            self.summary += &format!(", from {}", launch.id);
+            // Its own launch comes first, so that the text never leaves it out.
+            self.launches.sort_by_key(|other| other.id != launch.id);
+        }
     }
 
     pub(crate) fn lines(&self) -> Vec<String> {
@@ -100,6 +142,22 @@ impl PodExplanation {
                 });
             }
         }
+        if let Some(hold) = &self.hold {
+            lines.extend([
+                String::new(),
+                "The launch of that node is held:".into(),
+                format!("  {}", describe_hold(hold)),
+            ]);
+        }
+        if !self.launches.is_empty() {
+            lines.extend([String::new(), "Launches under way:".into()]);
+            for launch in self.launches.iter().take(MAX_LAUNCH_LINES) {
+                lines.push(format!("  {}", describe_launch(launch)));
+            }
+            if self.launches.len() > MAX_LAUNCH_LINES {
+                lines.push(format!("  and {} more", self.launches.len() - MAX_LAUNCH_LINES));
+            }
+        }
         if let Some(suggestion) = &self.smallest_change {
             lines.push(String::new());
             lines.push(match &suggestion.node_group {
@@ -110,6 +168,12 @@ impl PodExplanation {
         }
         lines
     }
+}
+
+/// Those of one group, or with `None` of every group.
+fn upcoming_launches(plan: &Plan, group: Option<&Str>) -> Vec<Launch> {
+    let is_in_group = |launch: &Launch| group.is_none_or(|group| launch.group == *group);
+    plan.launches.iter().filter(|launch| launch.is_upcoming() && is_in_group(launch)).cloned().collect()
 }
 
 /// Merges the reasons that differ only in their group, and sorts them by code.

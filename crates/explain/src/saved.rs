@@ -6,7 +6,7 @@
 use crate::ExplainInput;
 use crate::input::groups_with_node_names;
 use bellows_decode::files::saved::{API_VERSION, KIND, without_scheme, write_items};
-use bellows_model::{ObjectKey, Snapshot, Str, Timestamp};
+use bellows_model::{DisruptionStatus, Hold, ObjectKey, Snapshot, Str, Timestamp};
 use bellows_plan::{LearnedTemplate, NodeGroupsState, Nomination, PlanningInput, PodOverride, UnneededNodes};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -42,6 +42,14 @@ struct Header {
     unneeded_nodes: UnneededNodes,
     #[serde(default)]
     due: BTreeMap<Str, Timestamp>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    not_before: BTreeMap<Str, Timestamp>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    holds: Vec<Hold>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    timer_holds: Vec<Hold>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    disruptions: Vec<DisruptionStatus>,
 }
 
 /// `flags` are the command-line arguments that the input's options came from.
@@ -61,6 +69,10 @@ pub fn write(input: &ExplainInput, flags: &[String], out: &mut impl Write) -> io
         pod_overrides: planning.treatments.clone(),
         unneeded_nodes: input.seniority.clone(),
         due: input.due.clone(),
+        not_before: input.not_before.clone(),
+        holds: input.holds.clone(),
+        timer_holds: input.timer_holds.clone(),
+        disruptions: input.disruptions.clone(),
     })?;
     // The items are streamed into the same JSON object, so the header's closing brace has to go.
     header.pop();
@@ -77,10 +89,13 @@ fn redacted_node_groups(planning: &PlanningInput) -> NodeGroupsState {
     for instance in node_groups.groups.iter_mut().flat_map(|group| &mut group.instances) {
         instance.id = without_scheme(&instance.id);
     }
+    for launch in &mut node_groups.launches {
+        launch.instance = launch.instance.as_deref().map(without_scheme);
+    }
     node_groups
 }
 
-/// Returns the saved input, with default options, and the flags from which the caller makes its real options.
+/// Returns the saved input, and the flags from which the caller sets its `options` and `max_nodes_per_scale_up`.
 pub fn open(header: &[u8], snapshot: Snapshot) -> Result<(ExplainInput, Vec<String>), String> {
     let header = parse_header(header).map_err(|cause| format!("the snapshot is damaged: {cause}"))?;
     let planning = PlanningInput {
@@ -96,8 +111,13 @@ pub fn open(header: &[u8], snapshot: Snapshot) -> Result<(ExplainInput, Vec<Stri
     let input = ExplainInput {
         world: planning,
         options: Default::default(),
+        max_nodes_per_scale_up: None,
         seniority: header.unneeded_nodes,
         due: header.due,
+        not_before: header.not_before,
+        holds: header.holds,
+        timer_holds: header.timer_holds,
+        disruptions: header.disruptions,
     };
     Ok((input, header.flags))
 }

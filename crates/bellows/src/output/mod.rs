@@ -1,9 +1,14 @@
 //! Prints plans. Standard output holds nothing else.
 
+mod progress_sections;
 mod sections;
+mod series;
 mod table;
 
+pub use series::PlanSeries;
+
 use crate::failure::Failure;
+use bellows_explain::progress::format_time;
 use bellows_model::Plan;
 use bellows_plan::PlanningInput;
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -45,7 +50,7 @@ pub fn print_in_series(plan: &Plan, input: &PlanningInput, format: Format) -> Re
             render(plan, input, format, out)
         }
         Format::Table | Format::Html | Format::Dot => {
-            writeln!(out, "\n=== {} ===", jiff::Timestamp::now().strftime("%FT%TZ"))?;
+            writeln!(out, "\n=== {} ===", format_time(jiff::Timestamp::now()))?;
             render(plan, input, format, out)
         }
     })

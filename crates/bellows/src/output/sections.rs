@@ -1,8 +1,10 @@
 //! Turns each part of a plan into the rows of a table. Similar pods and nodes share a row, so a large cluster's plan
 //! stays readable.
 
+use super::progress_sections;
+use bellows_explain::progress::format_time;
 use bellows_model::text::hourly;
-use bellows_model::{Kept, Plan, Prices, WhatIf};
+use bellows_model::{Kept, Plan, Prices, Str, WhatIf};
 use comfy_table::Color;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -21,7 +23,16 @@ pub(super) struct Section {
 
 /// In the order of printing, empty ones included.
 pub(super) fn all(plan: &Plan) -> Vec<Section> {
-    let mut sections = vec![scale_up(plan), waiting(plan), unschedulable(plan), scale_down(plan), kept(plan)];
+    let mut sections = vec![
+        scale_up(plan),
+        waiting(plan),
+        unschedulable(plan),
+        scale_down(plan),
+        progress_sections::holds(plan),
+        progress_sections::launches(plan),
+        progress_sections::disruptions(plan),
+        kept(plan),
+    ];
     if let Some(prices) = &plan.prices {
         sections.push(blockers(prices));
     }
@@ -35,12 +46,12 @@ pub(super) fn some_of<T: Display>(names: &[T]) -> String {
     bellows_model::text::some_of(names, MAX_NAMES)
 }
 
-fn list<T: Display>(names: impl IntoIterator<Item = T>) -> String {
+pub(super) fn list<T: Display>(names: impl IntoIterator<Item = T>) -> String {
     some_of(&Vec::from_iter(names))
 }
 
 /// No list in the result is empty, and each keeps the order of `items`.
-fn group_by<'a, T, K: Ord>(items: &'a [T], key: impl Fn(&'a T) -> K) -> BTreeMap<K, Vec<&'a T>> {
+pub(super) fn group_by<'a, T, K: Ord>(items: &'a [T], key: impl Fn(&'a T) -> K) -> BTreeMap<K, Vec<&'a T>> {
     let mut groups: BTreeMap<K, Vec<&T>> = BTreeMap::new();
     for item in items {
         groups.entry(key(item)).or_default().push(item);
@@ -101,6 +112,8 @@ fn unschedulable(plan: &Plan) -> Section {
 }
 
 fn scale_down(plan: &Plan) -> Section {
+    let held = progress_sections::held_nodes(plan);
+    let under_way: BTreeSet<&Str> = plan.disruptions.iter().map(|disruption| &disruption.node).collect();
     let mut rows = Vec::new();
     for removal in &plan.scale_down {
         let mut moves = list(removal.moves.iter().map(|pod_move| format!("{} to {}", pod_move.pod, pod_move.to)));
@@ -110,7 +123,12 @@ fn scale_down(plan: &Plan) -> Section {
         if !removal.released_claims.is_empty() {
             moves += &format!("; releases {}", some_of(&removal.released_claims));
         }
-        let when = removal.not_before.map_or("now".into(), |time| time.strftime("%FT%TZ").to_string());
+        let when = match removal.not_before {
+            _ if under_way.contains(&removal.node) => "under way".into(),
+            Some(time) => format_time(time),
+            None if held.contains(&removal.node) => "held".into(),
+            None => "now".into(),
+        };
         rows.push(vec![removal.node.to_string(), removal.node_group.to_string(), when, moves]);
     }
     Section { title: "Scale down", colour: Color::Yellow, header: &["NODE", "GROUP", "WHEN", "MOVES"], rows }

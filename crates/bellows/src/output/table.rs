@@ -1,5 +1,6 @@
 //! Prints a plan for a terminal: its sections as tables, then its warnings and totals.
 
+use super::progress_sections::held_totals;
 use super::sections::{self, Section, some_of};
 use bellows_model::text::{count, hourly, printable};
 use bellows_model::{Plan, Prices};
@@ -22,6 +23,9 @@ pub(super) fn render(plan: &Plan, use_colour: bool, out: &mut impl Write) -> io:
         writeln!(out, "Warning: {}", printable(warning))?;
     }
     write_totals(plan, out)?;
+    if let Some(held) = held_totals(plan) {
+        writeln!(out, "Held for now: {held}.")?;
+    }
     let changes_nodes = !plan.scale_up.is_empty() || !plan.scale_down.is_empty();
     if changes_nodes && let Some(prices) = &plan.prices {
         write_prices(prices, out)?;

@@ -4,10 +4,10 @@ use crate::{DEMO, DEMO_CLOUD, printed};
 use serde_json::{Value, json};
 use std::process::Command;
 
-const HOSTILE: &str = "</script><!--<img src=x onerror=\"window.hacked=1\">&amp;\\N\u{1b}\u{202e}";
+pub const HOSTILE: &str = "</script><!--<img src=x onerror=\"window.hacked=1\">&amp;\\N\u{1b}\u{202e}";
 
 /// Opens the page, and returns what `probe` returns there. It can call `find(text)` to search.
-fn in_chromium(page: &str, probe: &str) -> Value {
+pub fn in_chromium(page: &str, probe: &str) -> Value {
     let folder = tempfile::tempdir().unwrap();
     let script = format!(
         r#"<script>
@@ -71,7 +71,7 @@ fn the_page_shows_the_plan_and_can_be_searched() {
         "zones": ["zone-a", "zone-b"],
         "outcomes": [2, 2, 8],
         "bars": [77, 69, 4],
-        "notes": ["InsufficientResources, Taint", "Getting a new node", "claim shop/data-cache-0", "pod shop/debug", "budget shop/api"],
+        "notes": ["InsufficientResources, Taint", "Getting a new node", "Removal of 1 node", "claim shop/data-cache-0", "pod shop/debug", "budget shop/api"],
         "found": [2, 1, 1, 0],
         "detail": "shop/web-7d9f-h → general-2",
         "colours": ["rgb(245, 246, 248)", "rgb(20, 23, 28)"],

@@ -1,9 +1,12 @@
 //! The data that the page shows. The typedefs in script.js describe the same JSON.
 
 use super::pending_pods::{self, PendingPods};
+use super::progress_cards::{self, ProgressCard};
 use super::usage::NodeUsage;
 use crate::input::{Member, find_group, machine_type_to_create, members, node_price};
-use bellows_model::{Node, NodeDriver, Plan, PodRole, Prices, ScaleUp, Str, UnremovableReason, WhatIf};
+use crate::launch_holds::LaunchHolds;
+use crate::progress::describe_hold;
+use bellows_model::{Hold, Node, NodeDriver, Plan, PodRole, Prices, ScaleUp, Str, UnremovableReason, WhatIf};
 use bellows_plan::PlanningInput;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -15,6 +18,9 @@ pub(super) struct Report<'a> {
     groups: Vec<Group<'a>>,
     nodes: Vec<NodeTile<'a>>,
     pending_pods: Vec<PendingPods<'a>>,
+    holds: Vec<ProgressCard>,
+    launches: Vec<ProgressCard>,
+    disruptions: Vec<ProgressCard>,
     prices: &'a Option<Prices>,
     what_if: &'a Option<WhatIf>,
     what_if_summary: Option<String>,
@@ -54,9 +60,44 @@ struct NodeTile<'a> {
     /// Why a kept node stays, as a code and in words.
     code: Option<UnremovableReason>,
     why: &'a str,
+    /// `None` unless its launch or removal is held, or its removal is under way.
+    progress: Option<Progress>,
     usage: NodeUsage,
     /// One line for each pod. On a removed node, it also says where the pod moves.
     pods: Vec<String>,
+}
+
+#[derive(Clone, Serialize)]
+struct Progress {
+    /// For the tile: "held", or the disruption's phase.
+    caption: String,
+    /// For the dialog.
+    lines: Vec<String>,
+}
+
+impl Progress {
+    fn held(holds: &[&Hold]) -> Self {
+        Self { caption: "held".into(), lines: holds.iter().map(|hold| describe_hold(hold)).collect() }
+    }
+}
+
+/// The progress of each existing node that has holds or a disruption.
+fn progress_by_node(plan: &Plan) -> BTreeMap<&Str, Progress> {
+    let mut holds_by_node: BTreeMap<&Str, Vec<&Hold>> = BTreeMap::new();
+    for hold in &plan.holds {
+        if let Some(node) = &hold.node {
+            holds_by_node.entry(node).or_default().push(hold);
+        }
+    }
+    let mut by_node = BTreeMap::new();
+    for (node, holds) in holds_by_node {
+        by_node.insert(node, Progress::held(&holds));
+    }
+    for disruption in &plan.disruptions {
+        let caption = format!("{:?}", disruption.phase);
+        by_node.insert(&disruption.node, Progress { caption, lines: progress_cards::disruption_lines(disruption) });
+    }
+    by_node
 }
 
 impl<'a> Report<'a> {
@@ -64,8 +105,11 @@ impl<'a> Report<'a> {
         Self {
             time: input.now.strftime("%F %T UTC").to_string(),
             groups: groups(plan, input),
-            nodes: TileBuilder { input, members: members(input) }.all_tiles(plan),
+            nodes: TileBuilder::new(plan, input).all_tiles(plan),
             pending_pods: pending_pods::by_cause(plan),
+            holds: progress_cards::holds(plan),
+            launches: progress_cards::launches(plan),
+            disruptions: progress_cards::disruptions(plan),
             prices: &plan.prices,
             what_if: &plan.what_if,
             what_if_summary: plan.what_if.as_ref().map(WhatIf::summary),
@@ -91,14 +135,25 @@ fn groups<'a>(plan: &'a Plan, input: &'a PlanningInput) -> Vec<Group<'a>> {
 struct TileBuilder<'a> {
     input: &'a PlanningInput,
     members: BTreeMap<&'a Str, Member<'a>>,
+    progress_by_node: BTreeMap<&'a Str, Progress>,
+    launch_holds: LaunchHolds<'a>,
 }
 
 impl<'a> TileBuilder<'a> {
+    fn new(plan: &'a Plan, input: &'a PlanningInput) -> Self {
+        Self {
+            input,
+            members: members(input),
+            progress_by_node: progress_by_node(plan),
+            launch_holds: LaunchHolds::new(plan, &input.snapshot),
+        }
+    }
+
     fn all_tiles(&self, plan: &'a Plan) -> Vec<NodeTile<'a>> {
         let nodes = &self.input.snapshot.nodes;
         let mut tiles = Vec::new();
-        for scale_up in &plan.scale_up {
-            tiles.extend(self.new_nodes(scale_up));
+        for (index, scale_up) in plan.scale_up.iter().enumerate() {
+            tiles.extend(self.new_nodes(index, scale_up));
         }
         for removal in &plan.scale_down {
             let Some(node) = nodes.get(&removal.node) else { continue };
@@ -135,13 +190,14 @@ impl<'a> TileBuilder<'a> {
             outcome,
             code: None,
             why: "",
+            progress: self.progress_by_node.get(&node.name).cloned(),
             usage: NodeUsage::new(pods.iter(), &node.allocatable, drivers, snapshot),
             pods: workload_pods.map(|pod| pod.key.to_string()).collect(),
         }
     }
 
     /// A new node is drawn with the size of a member of its group, or failing that of the group's template.
-    fn new_nodes(&self, scale_up: &'a ScaleUp) -> Vec<NodeTile<'a>> {
+    fn new_nodes(&self, scale_up_index: usize, scale_up: &'a ScaleUp) -> Vec<NodeTile<'a>> {
         let snapshot = &self.input.snapshot;
         let template = match find_group(self.input, &scale_up.node_group) {
             Some(group) => Some(&group.template),
@@ -156,15 +212,16 @@ impl<'a> TileBuilder<'a> {
         let drivers = member_drivers.or(template.map(|template| template.drivers())).unwrap_or_default();
 
         let mut tiles = Vec::new();
-        for (index, node) in scale_up.nodes.iter().enumerate() {
+        for (position, node) in scale_up.nodes.iter().enumerate() {
             let pods = node.pods.iter().filter_map(|key| snapshot.unbound_pods.get(key));
             tiles.push(NodeTile {
-                name: format!("new node {}", index + 1).into(),
+                name: format!("new node {}", position + 1).into(),
                 group: Some(&scale_up.node_group),
                 zone: node.zone.as_ref(),
                 outcome: Outcome::Added,
                 code: None,
                 why: "",
+                progress: self.launch_holds.hold_on(scale_up_index, position).map(|hold| Progress::held(&[hold])),
                 usage: NodeUsage::new(pods, &allocatable, drivers, snapshot),
                 pods: node.pods.iter().map(ToString::to_string).collect(),
             });

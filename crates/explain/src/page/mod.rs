@@ -2,6 +2,7 @@
 
 mod data;
 mod pending_pods;
+mod progress_cards;
 mod usage;
 
 use bellows_model::Plan;

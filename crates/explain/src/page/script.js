@@ -7,12 +7,14 @@
  * @typedef {{used: number, total: number}} Usage
  * @typedef {"kept" | "added" | "removed"} Outcome
  * @typedef {{name: string, group: ?string, zone: ?string, outcome: Outcome, code: ?string, why: string,
- *   usage: {cpu: Usage, memory: Usage, slots: Usage}, pods: string[]}} NodeTile
+ *   progress: ?{caption: string, lines: string[]}, usage: {cpu: Usage, memory: Usage, slots: Usage}, pods: string[]}} NodeTile
  * @typedef {{title: string, details: string[], pods: string[]}} PendingPods
+ * @typedef {{title: string, lines: string[], names: string[]}} ProgressCard
  * @typedef {{code: string, blocker: string, nodes: string[], pricePerHour: number}} BlockerCost
  * @typedef {{scaleUpPerHour: number, scaleDownPerHour: number, blockers: BlockerCost[], unpricedGroups: string[]}} Prices
  * @typedef {{changes: string[], strandedPods: {pod: string}[], strandedVolumes: {claim: string}[]}} WhatIf
  * @typedef {{time: string, groups: Group[], nodes: NodeTile[], pendingPods: PendingPods[], prices: ?Prices,
+ *   holds: ProgressCard[], launches: ProgressCard[], disruptions: ProgressCard[],
  *   whatIf: ?WhatIf, whatIfSummary: ?string, warnings: string[]}} Report
  */
 
@@ -140,6 +142,7 @@ function showNodeDialog(node) {
   dialog.replaceChildren(
     element("h2", OUTCOME_CLASSES[node.outcome], node.name, element("small", "", location)),
     paragraph(node.code ? `Stays (${node.code}): ${node.why}` : `This node is ${node.outcome} by the plan.`),
+    ...(node.progress?.lines ?? []).map(paragraph),
     paragraph(describeUsage(node)),
     element("h2", "", count(node.pods.length, "pod")),
     ...node.pods.map(paragraph),
@@ -158,7 +161,9 @@ function usageBar(resource, usage) {
 /** @param {NodeTile} node @param {boolean} isDense */
 function nodeTile(node, isDense) {
   const tile = element("button", `tile ${OUTCOME_CLASSES[node.outcome]}`);
-  const caption = node.code ?? `${node.outcome} · ${count(node.pods.length, "pod")}`;
+  const facts = node.code ? [node.code] : [node.outcome, count(node.pods.length, "pod")];
+  if (node.progress) facts.splice(1, 0, node.progress.caption);
+  const caption = facts.join(" · ");
   if (!isDense) tile.append(element("b", "", node.name), element("small", "", caption));
   for (const [resource, usage] of Object.entries(node.usage)) tile.append(usageBar(resource, usage));
   tile.title = `${printable(node.name)}: ${caption}\n${describeUsage(node)}`;
@@ -197,12 +202,17 @@ function groupCard(name, nodes, isDense) {
   return element("section", "card group", title, placeholder);
 }
 
+/** @param {NodeTile} node */
+function searchText(node) {
+  const parts = [node.name, node.group, node.zone, node.code, node.why, node.outcome, ...node.pods];
+  if (node.progress) parts.push(node.progress.caption, ...node.progress.lines);
+  return parts.join("\n").toLowerCase();
+}
+
 /** @param {string} query */
 function findNodes(query) {
   if (!query) return report.nodes;
-  const texts = (searchTexts ??= report.nodes.map((node) =>
-    [node.name, node.group, node.zone, node.code, node.why, node.outcome, ...node.pods].join("\n").toLowerCase(),
-  ));
+  const texts = (searchTexts ??= report.nodes.map(searchText));
   return report.nodes.filter((_node, index) => texts[index].includes(query));
 }
 
@@ -275,6 +285,13 @@ function pendingPodsCard(pending) {
   return [title, ...pending.details.map(paragraph), nameList(pending.pods)];
 }
 
+/** @param {ProgressCard} card */
+function progressCard(card) {
+  const parts = [element("h3", "", card.title), ...card.lines.map(paragraph)];
+  if (card.names.length) parts.push(nameList(card.names));
+  return parts;
+}
+
 /** @param {BlockerCost} cost */
 function blockerCard(cost) {
   const facts = element("small", "", `${hourly(cost.pricePerHour)} · ${cost.code}`);
@@ -293,9 +310,14 @@ function drawNotes(query) {
     if (pods.length) pendingPods.push({ ...pending, pods });
   }
   const blockers = (report.prices?.blockers ?? []).filter((cost) => [cost.code, cost.blocker, ...cost.nodes].some(matches));
+  /** @param {ProgressCard} card */
+  const cardMatches = (card) => [card.title, ...card.lines, ...card.names].some(matches);
   byId("notes").replaceChildren(
     ...noteSection("What if", report.whatIf ? [report.whatIf] : [], whatIfCard),
     ...noteSection("Pending pods", pendingPods, pendingPodsCard),
+    ...noteSection("Held", report.holds.filter(cardMatches), progressCard),
+    ...noteSection("Launches under way", report.launches.filter(cardMatches), progressCard),
+    ...noteSection("Removals under way", report.disruptions.filter(cardMatches), progressCard),
     ...noteSection("What keeps idle nodes", blockers, blockerCard),
     ...noteSection("Warnings", report.warnings.filter(matches), (warning) => [paragraph(warning)]),
   );

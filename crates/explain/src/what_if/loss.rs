@@ -102,6 +102,8 @@ impl SimulatedCluster {
     /// Target sizes fall with the lost instances, so that the plan shows the scale-up that replaces them.
     fn remove_instances(&mut self, outage: &Outage) {
         self.input.fleet.groups = groups_with_node_names(&self.input);
+        let launches = &mut self.input.fleet.launches;
+        launches.retain(|launch| launch.zone.as_ref().is_none_or(|zone| !outage.zones.contains(zone)));
         for group in &mut self.input.fleet.groups {
             let has_lost_every_zone =
                 !group.zones.is_empty() && group.zones.iter().all(|zone| outage.zones.contains(zone));
@@ -118,6 +120,7 @@ impl SimulatedCluster {
             if has_lost_every_zone {
                 group.target_size = 0;
                 group.min_size = 0;
+                launches.retain(|launch| launch.group != group.name);
                 group.no_growth = Some("it has no zone left".into());
             }
             for zone in &outage.zones {

@@ -72,7 +72,8 @@ pub fn simulate(actual: &ExplainInput, changes: &WhatIfInput) -> Result<WhatIfOu
     cluster.input.snapshot = cluster.store.snapshot().clone();
 
     let actual_plan = actual_scale_up.plan_scale_down(&actual.seniority).plan;
-    let input = ExplainInput { world: cluster.input.clone(), ..actual.clone() };
+    let mut input = ExplainInput { world: cluster.input.clone(), ..actual.clone() };
+    input.disruptions.retain(|disruption| !cluster.report.lost_nodes.contains(&disruption.node));
     let (mut plan, _diagnostics) = input.plan();
     for warning in &cluster.warnings {
         plan.warn(Warning::Input(warning.clone()));

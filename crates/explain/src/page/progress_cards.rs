@@ -1,0 +1,72 @@
+//! The page's cards for what has to wait and what is under way.
+
+use crate::progress::{describe_disruption, describe_hold, describe_launch_state, describe_wait};
+use bellows_model::text::count;
+use bellows_model::{DisruptionStatus, Hold, Plan, Str};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+#[derive(Serialize)]
+pub(super) struct ProgressCard {
+    title: String,
+    lines: Vec<String>,
+    /// The nodes or launches that it stands for, if the title does not name them.
+    names: Vec<String>,
+}
+
+/// One card for each hold on launches, and one for each set of nodes whose holds read the same.
+pub(super) fn holds(plan: &Plan) -> Vec<ProgressCard> {
+    let mut cards = Vec::new();
+    let mut nodes_by_description: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for hold in &plan.holds {
+        match &hold.node {
+            Some(node) => nodes_by_description.entry(describe_hold(hold)).or_default().push(node.to_string()),
+            None => cards.push(launch_hold(hold)),
+        }
+    }
+    for (description, nodes) in nodes_by_description {
+        let title = format!("Removal of {}", count(nodes.len(), "node"));
+        cards.push(ProgressCard { title, lines: vec![description], names: nodes });
+    }
+    cards
+}
+
+fn launch_hold(hold: &Hold) -> ProgressCard {
+    let nodes = count(hold.launches.unwrap_or(0) as usize, "node");
+    let title = format!("Launch of {nodes} in {}", hold.node_group);
+    ProgressCard { title, lines: vec![describe_hold(hold)], names: Vec::new() }
+}
+
+/// One card for each group and state.
+pub(super) fn launches(plan: &Plan) -> Vec<ProgressCard> {
+    let mut by_group: BTreeMap<&Str, BTreeMap<String, Vec<String>>> = BTreeMap::new();
+    for launch in &plan.launches {
+        let by_state = by_group.entry(&launch.group).or_default();
+        by_state.entry(describe_launch_state(&launch.state)).or_default().push(launch.id.to_string());
+    }
+    let mut cards = Vec::new();
+    for (group, by_state) in by_group {
+        for (state, ids) in by_state {
+            let title = format!("{} in {group}", count(ids.len(), "node"));
+            cards.push(ProgressCard { title, lines: vec![state], names: ids });
+        }
+    }
+    cards
+}
+
+pub(super) fn disruptions(plan: &Plan) -> Vec<ProgressCard> {
+    let card = |disruption: &DisruptionStatus| ProgressCard {
+        title: disruption.node.to_string(),
+        lines: disruption_lines(disruption),
+        names: Vec::new(),
+    };
+    plan.disruptions.iter().map(card).collect()
+}
+
+pub(super) fn disruption_lines(disruption: &DisruptionStatus) -> Vec<String> {
+    let mut lines = vec![describe_disruption(disruption)];
+    if let Some(wait) = describe_wait(disruption) {
+        lines.push(format!("Waiting for {wait}"));
+    }
+    lines
+}
