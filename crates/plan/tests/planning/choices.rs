@@ -1,13 +1,13 @@
 //! Expanders, balancing, limits and zones.
 
 use crate::objects::*;
-use crate::{decide, world};
+use crate::{decide, planning_input};
 use bellows_model::{LimitReached, NodeGroup, Plan, UnremovableReason, UnschedulableReason};
 use bellows_plan::{BalanceOptions, Expander, Options};
 use serde_json::{Value, json};
 
 fn plan(objects: &[Value], groups: &[NodeGroup], options: Options) -> Plan {
-    decide(&world(objects, groups.into()), &options).plan
+    decide(&planning_input(objects, groups.into()), &options).plan
 }
 
 fn priced(name: &str, cores: i64, price: f64) -> NodeGroup {
@@ -26,13 +26,13 @@ fn expanding(expanders: &[Expander]) -> Options {
 fn each_expander_prefers_a_different_group() {
     let groups = [priced("exact", 3, 0.5), priced("cheap", 4, 0.1), priced("huge", 16, 0.9)];
     let pods = pods("web", 4, 3);
-    assert_eq!(bought(&plan(&pods, &groups, expanding(&[Expander::LeastWaste]))), [("exact", 4)]);
-    assert_eq!(bought(&plan(&pods, &groups, expanding(&[Expander::Price]))), [("cheap", 4)]);
-    assert_eq!(bought(&plan(&pods, &groups, expanding(&[Expander::LeastNodes]))), [("huge", 1)]);
-    assert_eq!(bought(&plan(&pods, &groups, expanding(&[Expander::Random]))).len(), 1);
+    assert_eq!(scale_up_deltas(&plan(&pods, &groups, expanding(&[Expander::LeastWaste]))), [("exact", 4)]);
+    assert_eq!(scale_up_deltas(&plan(&pods, &groups, expanding(&[Expander::Price]))), [("cheap", 4)]);
+    assert_eq!(scale_up_deltas(&plan(&pods, &groups, expanding(&[Expander::LeastNodes]))), [("huge", 1)]);
+    assert_eq!(scale_up_deltas(&plan(&pods, &groups, expanding(&[Expander::Random]))).len(), 1);
 
     let groups = [NodeGroup { max_size: 1, ..group("exact", 3) }, group("larger", 4)];
-    assert_eq!(bought(&plan(&pods, &groups, expanding(&[Expander::MostPods]))), [("larger", 4)]);
+    assert_eq!(scale_up_deltas(&plan(&pods, &groups, expanding(&[Expander::MostPods]))), [("larger", 4)]);
 }
 
 #[test]
@@ -47,9 +47,9 @@ fn priority_comes_first_and_the_next_expander_breaks_its_ties() {
         let config = json!({"kind": "ConfigMap", "metadata": metadata, "data": {"priorities": priorities}});
         plan(&[pods("web", 3, 3), vec![config]].concat(), &groups, expanding(&[Expander::Priority, Expander::Price]))
     };
-    assert_eq!(bought(&with("10: ['.*']\n50: [spot]")), [("spot-cheap", 2), ("spot-costly", 1)]);
+    assert_eq!(scale_up_deltas(&with("10: ['.*']\n50: [spot]")), [("spot-cheap", 2), ("spot-costly", 1)]);
     let broken = with("50: ['(']");
-    assert_eq!(bought(&broken), [("plain", 3)]);
+    assert_eq!(scale_up_deltas(&broken), [("plain", 3)]);
     assert!(broken.warnings[0].contains("invalid pattern"));
 }
 
@@ -69,7 +69,7 @@ fn balancing_fills_the_smallest_similar_group_first() {
         free_ratio: 0.05,
     };
     let plan = plan(&pods("web", 9, 4), &groups, Options { balance: Some(balance), ..Options::default() });
-    assert_eq!(bought(&plan), [("a", 1), ("b", 3), ("c", 3)]);
+    assert_eq!(scale_up_deltas(&plan), [("a", 1), ("b", 3), ("c", 3)]);
 }
 
 #[test]
@@ -82,7 +82,10 @@ fn cluster_limits_count_unmanaged_nodes_and_upcoming_ones() {
         (Options { memory_total: 0..=64 << 30, ..Options::default() }, LimitReached::MaxMemory),
     ] {
         let plan = plan(&objects, &groups, options);
-        assert_eq!((bought(&plan), refusals(&plan)), (vec![("web", 2)], vec![UnschedulableReason::ClusterLimit; 2]));
+        assert_eq!(
+            (scale_up_deltas(&plan), refusals(&plan)),
+            (vec![("web", 2)], vec![UnschedulableReason::ClusterLimit; 2])
+        );
         assert_eq!(plan.limits_reached, [limit].into());
     }
 }
@@ -91,7 +94,7 @@ fn cluster_limits_count_unmanaged_nodes_and_upcoming_ones() {
 fn a_limit_is_reported_only_if_it_keeps_a_pod_pending() {
     let objects = [pods("web", 2, 4), pods("fits-no-group", 1, 64)].concat();
     let plan = plan(&objects, &[group("web", 4)], Options { max_nodes_total: Some(2), ..Options::default() });
-    assert_eq!(bought(&plan), [("web", 2)]);
+    assert_eq!(scale_up_deltas(&plan), [("web", 2)]);
     assert_eq!(plan.limits_reached, [].into());
 }
 
@@ -113,15 +116,15 @@ fn nodes_for_a_minimum_size_even_out_the_zones() {
     let backed_off = NodeGroup { closed_zones: [("zone-a".into(), "no capacity".into())].into(), ..wide.clone() };
     assert_eq!(zones_of_new_nodes(&[], backed_off), ["b", "b", "b", "c", "c", "c"]);
 
-    assert_eq!(bought(&plan(&[], &[wide], Options::default())), []);
+    assert_eq!(scale_up_deltas(&plan(&[], &[wide], Options::default())), []);
 }
 
 #[test]
 fn nodes_for_a_minimum_size_include_those_for_pods_and_respect_cluster_limits() {
     let groups = [NodeGroup { min_size: 3, ..group("web", 4) }];
     let enforcing = Options { enforce_min_size: true, ..Options::default() };
-    assert_eq!(bought(&plan(&pods("web", 2, 4), &groups, enforcing.clone())), [("web", 3)]);
-    assert_eq!(bought(&plan(&[], &groups, Options { max_nodes_total: Some(2), ..enforcing })), [("web", 2)]);
+    assert_eq!(scale_up_deltas(&plan(&pods("web", 2, 4), &groups, enforcing.clone())), [("web", 3)]);
+    assert_eq!(scale_up_deltas(&plan(&[], &groups, Options { max_nodes_total: Some(2), ..enforcing })), [("web", 2)]);
 }
 
 #[test]
@@ -153,7 +156,7 @@ fn a_stateful_sets_new_claims_rotate_over_the_zones() {
         group.template.csi_drivers = ebs(1);
     }
     let plan = plan(&stateful(6, EBS, "WaitForFirstConsumer"), &groups, Options::default());
-    assert_eq!(bought(&plan), [("a", 2), ("b", 2), ("c", 2)]);
+    assert_eq!(scale_up_deltas(&plan), [("a", 2), ("b", 2), ("c", 2)]);
 }
 
 #[test]
@@ -164,10 +167,13 @@ fn a_group_whose_cloud_picks_the_zone_is_tried_one_node_at_a_time() {
     }
     let wide = in_zones("wide", &["zone-a", "zone-b"]);
     let first = plan(&zonal, std::slice::from_ref(&wide), Options::default());
-    assert_eq!(bought(&first), [("wide", 1)]);
+    assert_eq!(scale_up_deltas(&first), [("wide", 1)]);
     assert!(first.warnings[0].contains("one node is tried at a time"));
-    assert_eq!(bought(&plan(&zonal, &[NodeGroup { target_size: 1, ..wide.clone() }], Options::default())), []);
-    assert_eq!(bought(&plan(&zonal, &[wide, in_zones("sure", &["zone-b"])], Options::default())), [("sure", 3)]);
+    assert_eq!(scale_up_deltas(&plan(&zonal, &[NodeGroup { target_size: 1, ..wide.clone() }], Options::default())), []);
+    assert_eq!(
+        scale_up_deltas(&plan(&zonal, &[wide, in_zones("sure", &["zone-b"])], Options::default())),
+        [("sure", 3)]
+    );
 }
 
 #[test]
@@ -175,10 +181,10 @@ fn immediate_claims_get_one_first_node_with_their_driver() {
     let mut storage = group("storage", 4);
     storage.template.csi_drivers = ebs(1);
     let objects = stateful(3, EBS, "Immediate");
-    assert_eq!(bought(&plan(&objects, std::slice::from_ref(&storage), Options::default())), [("storage", 1)]);
+    assert_eq!(scale_up_deltas(&plan(&objects, std::slice::from_ref(&storage), Options::default())), [("storage", 1)]);
     let with_upcoming_node = plan(&objects, &[NodeGroup { target_size: 1, ..storage }], Options::default());
     assert_eq!(
-        (bought(&with_upcoming_node), refusals(&with_upcoming_node)),
+        (scale_up_deltas(&with_upcoming_node), refusals(&with_upcoming_node)),
         (vec![], vec![UnschedulableReason::ClaimUnbound; 3])
     );
 }

@@ -1,14 +1,14 @@
 //! Failures that operators meet, as far as one plan or two can show them.
 
 use crate::objects::*;
-use crate::{decide, world};
+use crate::{decide, planning_input};
 use bellows_model::*;
 use bellows_plan::{DrainPriorityConfig, Options, PlanningInput, PodOverride, estimate};
 use serde_json::{Value, json};
 use std::sync::Arc;
 
 fn plan(objects: &[Value], groups: &[NodeGroup]) -> Plan {
-    decide(&world(objects, groups.into()), &Options::default()).plan
+    decide(&planning_input(objects, groups.into()), &Options::default()).plan
 }
 
 fn running(app: &str, node: &str, change: impl Fn(&mut Value)) -> Value {
@@ -26,7 +26,7 @@ fn kept<'a>(plan: &'a Plan, node: &str) -> (UnremovableReason, &'a str) {
 /// One idle member with a pod, and an unmanaged node with free capacity for it.
 fn one_candidate(pod: impl Fn(&mut Value), more: &[Value], options: &Options) -> Plan {
     let objects = [&[node("a", 4, OLD), node("other", 4, OLD), running("web", "a", pod)], more].concat();
-    decide(&world(&objects, vec![with_members(group("web", 4), &["a"])]), options).plan
+    decide(&planning_input(&objects, vec![with_members(group("web", 4), &["a"])]), options).plan
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn pods_with_resource_claims_cause_no_scale_up_and_keep_their_node() {
     claims(&mut pending);
     let plan = one_candidate(claims, &[pending], &Options::default());
     assert_eq!(
-        (bought(&plan), refusals(&plan), kept(&plan, "a").0),
+        (scale_up_deltas(&plan), refusals(&plan), kept(&plan, "a").0),
         (vec![], vec![UnschedulableReason::DynamicResources], UnremovableReason::DynamicResources)
     );
 }
@@ -79,7 +79,7 @@ fn an_overfilled_node_is_reported_and_new_ones_are_planned_by_the_lowest_limit()
         plan.warnings,
         ["pod default/db-0 may be stuck: node a has pods with 2 volumes of ebs.csi.aws.com, and attaches 1"]
     );
-    assert_eq!(bought(&plan), [("db", 2)]);
+    assert_eq!(scale_up_deltas(&plan), [("db", 2)]);
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn a_wrong_label_or_an_unforeseen_taint_is_waited_out_and_then_learned() {
     ] {
         let mut live = PlanningInput {
             live: true,
-            ..world(&[pod.clone(), member], vec![with_members(promising.clone(), &["a"])])
+            ..planning_input(&[pod.clone(), member], vec![with_members(promising.clone(), &["a"])])
         };
         assert_eq!(decide(&live, &Options::default()).plan.waiting.len(), 1);
         live.now = after(live.now, std::time::Duration::from_mins(3));
@@ -109,7 +109,7 @@ fn a_wrong_label_or_an_unforeseen_taint_is_waited_out_and_then_learned() {
             live: true,
             memory,
             now: live.now,
-            ..world(std::slice::from_ref(&pod), vec![promising.clone()])
+            ..planning_input(std::slice::from_ref(&pod), vec![promising.clone()])
         };
         for plan in [live, at_zero].map(|input| decide(&input, &Options::default()).plan) {
             assert_eq!(refusals(&plan), [code]);
@@ -121,19 +121,20 @@ fn a_wrong_label_or_an_unforeseen_taint_is_waited_out_and_then_learned() {
 #[test]
 fn a_pod_override_outranks_the_simulation() {
     let with = |cores, pod_override| {
-        let mut input = world(&[pods("web", 1, cores), vec![node("other", 2, OLD)]].concat(), vec![group("web", 4)]);
+        let mut input =
+            planning_input(&[pods("web", 1, cores), vec![node("other", 2, OLD)]].concat(), vec![group("web", 4)]);
         input.treatments.insert(ObjectKey::new("default", "web-0"), pod_override);
         decide(&input, &Options::default()).plan
     };
-    assert_eq!(bought(&with(1, PodOverride::NewNodeOnly)), [("web", 1)]);
+    assert_eq!(scale_up_deltas(&with(1, PodOverride::NewNodeOnly)), [("web", 1)]);
     assert_eq!(refusals(&with(3, PodOverride::NoMoreNodes("why".into()))), [UnschedulableReason::NodesDidNotHelp]);
 }
 
 #[test]
 fn a_group_whose_launches_failed_gets_one_instance() {
-    let mut input = world(&pods("web", 3, 4), vec![group("broken", 4), group("other", 8)]);
+    let mut input = planning_input(&pods("web", 3, 4), vec![group("broken", 4), group("other", 8)]);
     input.fleet.on_trial.insert("broken".into());
-    assert_eq!(bought(&decide(&input, &Options::default()).plan), [("broken", 1), ("other", 1)]);
+    assert_eq!(scale_up_deltas(&decide(&input, &Options::default()).plan), [("broken", 1), ("other", 1)]);
 }
 
 #[test]
@@ -151,7 +152,8 @@ fn a_node_that_only_protected_jobs_keep_gets_the_soft_taint() {
         running("two", "c", protected("Job")),
     ]);
     let soft_tainted =
-        decide(&world(&objects, vec![with_members(group("batch", 4), &["a", "b", "c"])]), &Options::default()).steered;
+        decide(&planning_input(&objects, vec![with_members(group("batch", 4), &["a", "b", "c"])]), &Options::default())
+            .steered;
     assert_eq!(Vec::from_iter(soft_tainted), ["b"]);
 }
 
@@ -178,7 +180,7 @@ fn with_unready(unready: &[&str]) -> Plan {
 #[test]
 fn one_unready_group_stops_only_itself() {
     let plan = with_unready(&["a1"]);
-    assert_eq!((bought(&plan), plan.warnings.len()), (vec![("a2", 1)], 0));
+    assert_eq!((scale_up_deltas(&plan), plan.warnings.len()), (vec![("a2", 1)], 0));
     assert!(plan.scale_down.iter().any(|entry| !entry.node.starts_with("a1")));
 }
 
@@ -186,7 +188,7 @@ fn one_unready_group_stops_only_itself() {
 fn an_impaired_zone_gets_no_launches_and_no_ready_node_is_removed() {
     let plan = with_unready(&["a1", "a2"]);
     assert_eq!(
-        (bought(&plan), kept(&plan, "b2-1").1),
+        (scale_up_deltas(&plan), kept(&plan, "b2-1").1),
         (vec![("b1", 1)], "no ready node is removed while zone zone-a is impaired")
     );
 }
@@ -203,18 +205,18 @@ fn gpu_totals_and_scheduler_names_limit_a_scale_up() {
         allowed_schedulers: vec!["default-scheduler".into()],
         ..Options::default()
     };
-    let plan = decide(&world(&training, vec![gpus.clone()]), &options).plan;
+    let plan = decide(&planning_input(&training, vec![gpus.clone()]), &options).plan;
     assert_eq!(
-        (bought(&plan), refusals(&plan)),
+        (scale_up_deltas(&plan), refusals(&plan)),
         (vec![("gpu", 1)], vec![UnschedulableReason::OtherScheduler, UnschedulableReason::ClusterLimit])
     );
 
-    let live = PlanningInput { live: true, ..world(&training, vec![gpus]) };
+    let live = PlanningInput { live: true, ..planning_input(&training, vec![gpus]) };
     let bypassed = Options { bypassed_schedulers: vec!["volcano".into()], ..Options::default() };
-    assert_eq!(bought(&decide(&live, &bypassed).plan), [("gpu", 1)]);
+    assert_eq!(scale_up_deltas(&decide(&live, &bypassed).plan), [("gpu", 1)]);
 
     let not_from_zero = Options { scale_up_from_zero: false, ..Options::default() };
-    assert_eq!(bought(&decide(&PlanningInput { live: false, ..live }, &not_from_zero).plan), []);
+    assert_eq!(scale_up_deltas(&decide(&PlanningInput { live: false, ..live }, &not_from_zero).plan), []);
 }
 
 #[test]
@@ -230,7 +232,7 @@ fn a_groups_own_options_outrank_the_flags() {
 #[test]
 fn a_group_is_created_only_for_pods_that_none_suits_and_deleted_once_empty() {
     let empty = NodeGroup { origin: Origin::Autoprovisioned, ..group("bellows-auto-old", 1) };
-    let mut input = world(&[pods("small", 1, 4), pods("large", 2, 8)].concat(), vec![group("web", 4), empty]);
+    let mut input = planning_input(&[pods("small", 1, 4), pods("large", 2, 8)].concat(), vec![group("web", 4), empty]);
     input.fleet.terms.machine_types = [("l", 8), ("xl", 32)]
         .map(|(name, cores)| MachineType {
             name: name.into(),

@@ -1,7 +1,7 @@
 //! What one plan learns of a group and the next one uses.
 
 use crate::objects::*;
-use crate::world;
+use crate::planning_input;
 use bellows_model::{NodeGroup, NodeTemplate, Plan, Str, UnremovableReason, UnschedulableReason, after};
 use bellows_plan::{LearnedTemplate, Options, UnneededNodes, estimate};
 use serde_json::Value;
@@ -19,7 +19,7 @@ struct Run {
 
 impl Run {
     fn plan(&mut self, objects: &[Value], group: &NodeGroup) -> Plan {
-        let mut input = world(objects, vec![group.clone()]);
+        let mut input = planning_input(objects, vec![group.clone()]);
         input.memory = self.memory.clone();
         input.now = after(input.now, self.later);
         let estimate = estimate(&input, &Arc::new(Options::default()));
@@ -37,10 +37,10 @@ fn claims() -> Vec<Value> {
 fn a_limit_is_remembered_at_zero_until_the_template_changes() {
     let mut run = Run::default();
     run.plan(&[node("a", 4, OLD), csi_node("a", Some(2))], &with_members(group("db", 4), &["a"]));
-    assert_eq!(bought(&run.plan(&claims(), &group("db", 4))), [("db", 3)]);
+    assert_eq!(scale_up_deltas(&run.plan(&claims(), &group("db", 4))), [("db", 3)]);
 
     let plan = run.plan(&[claims(), vec![node("other", 0, OLD), csi_node("other", Some(0))]].concat(), &group("db", 8));
-    assert_eq!(bought(&plan), [("db", 1)]);
+    assert_eq!(scale_up_deltas(&plan), [("db", 1)]);
     assert!(plan.warnings[0].contains("CSI drivers of group db are unknown"));
 }
 
@@ -48,7 +48,7 @@ fn a_limit_is_remembered_at_zero_until_the_template_changes() {
 fn a_node_smaller_than_its_template_is_not_launched_twice() {
     let mut run = Run::default();
     let big = pods("big", 1, 4);
-    assert_eq!(bought(&run.plan(&big, &group("web", 4))), [("web", 1)]);
+    assert_eq!(scale_up_deltas(&run.plan(&big, &group("web", 4))), [("web", 1)]);
     let with_member =
         run.plan(&[big.clone(), vec![node("a", 3, YOUNG)]].concat(), &with_members(group("web", 4), &["a"]));
     assert_eq!(refusals(&with_member), [UnschedulableReason::InsufficientResources]);
@@ -68,10 +68,10 @@ fn a_driver_that_never_comes_is_waited_for_then_given_up_on_then_tried_again() {
     let plan = run.plan(&objects, &with_member);
     assert_eq!(refusals(&plan), [UnschedulableReason::CsiDriverMissing; 6]);
     assert!(plan.warnings[0].starts_with("node a never got the CSI driver ebs.csi.aws.com"));
-    assert_eq!(bought(&run.plan(&claims(), &promising)), []);
+    assert_eq!(scale_up_deltas(&run.plan(&claims(), &promising)), []);
 
     run.later = Duration::from_hours(4);
-    assert_eq!(bought(&run.plan(&claims(), &promising)), [("db", 1)]);
+    assert_eq!(scale_up_deltas(&run.plan(&claims(), &promising)), [("db", 1)]);
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_node_that_is_still_starting_already_shows_that_the_template_is_too_large() 
     let mut big = pods("big", 1, 4);
     big[0]["status"] =
         serde_json::json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
-    let mut input = world(&[big, vec![node("a", 3, YOUNG), csi_node("a", None)]].concat(), vec![promising]);
+    let mut input = planning_input(&[big, vec![node("a", 3, YOUNG), csi_node("a", None)]].concat(), vec![promising]);
     input.live = true;
     assert_eq!(
         refusals(&crate::decide(&input, &Options::default()).plan),
@@ -98,7 +98,7 @@ fn a_node_that_loses_its_driver_while_it_is_removed_says_nothing_of_the_next() {
     leaving["spec"] =
         serde_json::json!({"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]});
     run.plan(&[leaving, csi_node("a", None)], &with_members(promising.clone(), &["a"]));
-    assert_eq!(bought(&run.plan(&claims(), &promising)), [("db", 1)]);
+    assert_eq!(scale_up_deltas(&run.plan(&claims(), &promising)), [("db", 1)]);
 }
 
 /// The digest is stored with what was learned. If it changed, an upgrade would forget every group.

@@ -17,7 +17,7 @@ use bellows_plan::{NodeGroupsState, Options, PlanningInput, PlanningOutput, Unne
 use serde_json::Value;
 use std::sync::Arc;
 
-fn world(objects: &[Value], groups: Vec<NodeGroup>) -> PlanningInput {
+fn planning_input(objects: &[Value], groups: Vec<NodeGroup>) -> PlanningInput {
     let mut store = Store::default();
     for object in objects {
         let kind = Kind::named(object["kind"].as_str().unwrap()).unwrap();
@@ -31,6 +31,6 @@ fn world(objects: &[Value], groups: Vec<NodeGroup>) -> PlanningInput {
     }
 }
 
-fn decide(world: &PlanningInput, options: &Options) -> PlanningOutput {
-    estimate(world, &Arc::new(options.clone())).plan_scale_down(&UnneededNodes::default())
+fn decide(input: &PlanningInput, options: &Options) -> PlanningOutput {
+    estimate(input, &Arc::new(options.clone())).plan_scale_down(&UnneededNodes::default())
 }

@@ -1,7 +1,7 @@
 //! Keeping pods on the nodes that were launched for them.
 
 use crate::objects::*;
-use crate::world;
+use crate::planning_input;
 use bellows_model::{Instance, Launch, LaunchId, LaunchPurpose, LaunchState, NodeGroup};
 use bellows_plan::{Estimate, LaunchAssignment, Nomination, Options, PlanningInput, estimate};
 use serde_json::{Value, json};
@@ -31,13 +31,13 @@ fn launches_by_pod(nominations: &[Nomination]) -> Vec<Option<u64>> {
 
 /// The input that follows a plan of two nodes for four pods. Its first node got launch 8, and its second launch 7.
 fn after_two_launches(more_objects: &[Value]) -> PlanningInput {
-    let mut nominations = run(&world(&pods("web", 4, 2), vec![group("web", 4)])).expected;
+    let mut nominations = run(&planning_input(&pods("web", 4, 2), vec![group("web", 4)])).expected;
     let assignment = |node_index, id| LaunchAssignment { group: "web".into(), node_index, launch: LaunchId(id) };
     Nomination::assign_launches(&mut nominations, &[assignment(0, 8), assignment(1, 7)]);
     assert_eq!(launches_by_pod(&nominations), [Some(8), Some(8), Some(7), Some(7)]);
 
     let objects = [&pods("web", 4, 2), more_objects].concat();
-    let mut input = world(&objects, vec![NodeGroup { target_size: 2, ..group("web", 4) }]);
+    let mut input = planning_input(&objects, vec![NodeGroup { target_size: 2, ..group("web", 4) }]);
     input.expected = nominations;
     input.fleet.launches = vec![launch(7, None), launch(8, None)];
     input
@@ -81,7 +81,7 @@ fn a_launch_counts_in_the_zone_that_it_was_requested_in() {
     }
     let zones = vec!["zone-a".into(), "zone-b".into()];
     let mut input =
-        world(&zonal, vec![NodeGroup { target_size: 2, zones, zone_is_choosable: true, ..group("web", 4) }]);
+        planning_input(&zonal, vec![NodeGroup { target_size: 2, zones, zone_is_choosable: true, ..group("web", 4) }]);
     input.fleet.launches = vec![launch(1, Some("zone-b")), launch(2, Some("zone-b"))];
     assert_eq!(run(&input).scale_up, []);
 }

@@ -67,7 +67,7 @@ pub fn stateful(count: u32, provisioner: &str, mode: &str) -> Vec<Value> {
     objects
 }
 
-pub fn bought(plan: &Plan) -> Vec<(&str, u32)> {
+pub fn scale_up_deltas(plan: &Plan) -> Vec<(&str, u32)> {
     plan.scale_up.iter().map(|entry| (entry.node_group.as_str(), entry.delta)).collect()
 }
 

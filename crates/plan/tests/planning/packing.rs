@@ -1,7 +1,7 @@
 //! Packing many pods at once.
 
 use crate::objects::*;
-use crate::{decide, world};
+use crate::{decide, planning_input};
 use bellows_check::random::{Purpose, cluster, seeds};
 use bellows_check::{Case, check, check_cost};
 use bellows_model::{NodeGroup, Plan, Taint};
@@ -12,7 +12,7 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// The plan, once the checker has passed it.
 fn plan(objects: &[Value], groups: &[NodeGroup], expander: Expander) -> Plan {
-    let input = world(objects, groups.into());
+    let input = planning_input(objects, groups.into());
     let output = decide(&input, &Options { expanders: vec![expander], ..Options::default() });
     check(&Case { snapshot: &input.snapshot, groups, max_nodes_total: None, plan: &output.plan, order: &output.order })
         .unwrap();
@@ -22,7 +22,7 @@ fn plan(objects: &[Value], groups: &[NodeGroup], expander: Expander) -> Plan {
 
 /// The plan for a live cluster in which the scheduler has rejected these pods.
 fn live_plan(pending: Vec<Value>, others: &[Value], groups: &[NodeGroup], expander: Expander) -> Plan {
-    let input = PlanningInput { live: true, ..world(&[&refused(pending), others].concat(), groups.into()) };
+    let input = PlanningInput { live: true, ..planning_input(&[&refused(pending), others].concat(), groups.into()) };
     decide(&input, &Options { expanders: vec![expander], ..Options::default() }).plan
 }
 
@@ -54,14 +54,18 @@ fn awkward() -> Vec<Value> {
 #[test]
 fn pods_are_combined_so_that_nodes_are_full() {
     for expander in [Expander::Price, Expander::LeastWaste, Expander::LeastNodes] {
-        assert_eq!(bought(&plan(&awkward(), &[priced("ten", 10, 1.0)], expander)), [("ten", 60)], "{expander:?}");
+        assert_eq!(
+            scale_up_deltas(&plan(&awkward(), &[priced("ten", 10, 1.0)], expander)),
+            [("ten", 60)],
+            "{expander:?}"
+        );
     }
 }
 
 #[test]
 fn what_a_full_group_cannot_take_is_packed_again_for_the_next() {
     let groups = [NodeGroup { max_size: 25, ..priced("spot", 10, 0.4) }, priced("steady", 10, 1.0)];
-    assert_eq!(bought(&plan(&awkward(), &groups, Expander::Price)), [("spot", 25), ("steady", 35)]);
+    assert_eq!(scale_up_deltas(&plan(&awkward(), &groups, Expander::Price)), [("spot", 25), ("steady", 35)]);
 }
 
 #[test]
@@ -82,7 +86,7 @@ fn spread_pods_get_all_their_zones_and_pods_with_anti_affinity_share_nodes_with_
         with_spec(pods("large", 60, 4), "affinity", apart),
     ];
     let groups = ["a", "b", "c"].map(|zone| NodeGroup { zones: vec![zone.into()], ..priced(zone, 10, 1.0) });
-    assert_eq!(bought(&plan(&objects.concat(), &groups, Expander::Price)), [("a", 20), ("b", 20), ("c", 20)]);
+    assert_eq!(scale_up_deltas(&plan(&objects.concat(), &groups, Expander::Price)), [("a", 20), ("b", 20), ("c", 20)]);
 }
 
 #[test]
@@ -95,7 +99,7 @@ fn pods_that_all_differ_still_pack_tightly() {
             json!({"cpu": format!("{cpu}m"), "memory": format!("{}Mi", cpu * 3)});
         millicores += cpu;
     }
-    let nodes = bought(&plan(&objects, &[priced("ten", 10, 1.0)], Expander::Price))[0].1 as usize;
+    let nodes = scale_up_deltas(&plan(&objects, &[priced("ten", 10, 1.0)], Expander::Price))[0].1 as usize;
     assert!(nodes <= millicores.div_ceil(10_000) + 2, "{nodes} nodes for {millicores}m");
 }
 
@@ -122,15 +126,15 @@ fn three_instance_types() -> Vec<NodeGroup> {
 #[test]
 fn a_live_burst_gets_the_instance_type_that_suits_its_average_pod() {
     let groups = three_instance_types();
-    assert_eq!(bought(&plan(&burst(), &groups, Expander::Price)), [("compute", 30), ("memory", 30)]);
-    assert_eq!(bought(&live_plan(burst(), &[], &groups, Expander::Price)), [("general", 60)]);
+    assert_eq!(scale_up_deltas(&plan(&burst(), &groups, Expander::Price)), [("compute", 30), ("memory", 30)]);
+    assert_eq!(scale_up_deltas(&live_plan(burst(), &[], &groups, Expander::Price)), [("general", 60)]);
 }
 
 /// The average pod is cheapest on `memory`, at 9.00 an hour for all. The greedy packing costs 6.00.
 #[test]
 fn a_live_burst_is_not_packed_for_its_average_pod_if_greedy_is_far_cheaper() {
     let groups = [four_cores("compute", 4, 0.05), four_cores("memory", 28, 0.15)];
-    assert_eq!(bought(&live_plan(burst(), &[], &groups, Expander::Price)), [("compute", 30), ("memory", 30)]);
+    assert_eq!(scale_up_deltas(&live_plan(burst(), &[], &groups, Expander::Price)), [("compute", 30), ("memory", 30)]);
 }
 
 fn in_pool(pool: &str, pods: Vec<Value>) -> Vec<Value> {
@@ -151,7 +155,7 @@ fn pods_that_no_node_would_help_do_not_change_how_a_burst_is_packed() {
     let groups = [three_instance_types(), vec![NodeGroup { max_size: 0, ..pool("full") }]].concat();
     for hopeless in [pods("too-large", 100, 64), in_pool("full", pods("group-at-max", 100, 1))] {
         let plan = live_plan([burst(), hopeless].concat(), &[], &groups, Expander::Price);
-        assert_eq!(bought(&plan), [("general", 60)]);
+        assert_eq!(scale_up_deltas(&plan), [("general", 60)]);
         assert_eq!(plan.unschedulable.len(), 100);
     }
 }
@@ -170,7 +174,7 @@ fn one_pod_beside_a_burst_gets_a_small_node() {
             let plan = live_plan(pending.clone(), &daemon_set, &groups, expander);
             let mut expected = vec![("batch", 14 - upcoming), ("small", 1)];
             expected.retain(|&(_, nodes)| nodes > 0);
-            assert_eq!(bought(&plan), expected, "{expander:?} with {upcoming} upcoming nodes");
+            assert_eq!(scale_up_deltas(&plan), expected, "{expander:?} with {upcoming} upcoming nodes");
         }
     }
 }
@@ -181,7 +185,7 @@ fn a_live_burst_is_packed_again_before_more_nodes_are_added() {
     let nodes: Vec<Value> = (0..100).map(|index| node(&format!("node-{index}"), 10, YOUNG)).collect();
     let live = |pods: Vec<Value>| PlanningInput {
         live: true,
-        ..world(&[nodes.clone(), refused(pods)].concat(), vec![priced("ten", 10, 1.0)])
+        ..planning_input(&[nodes.clone(), refused(pods)].concat(), vec![priced("ten", 10, 1.0)])
     };
     let expected =
         estimate(&live([pods("small", 100, 3), pods("since-bound", 101, 0)].concat()), &Options::default().into())
@@ -189,7 +193,7 @@ fn a_live_burst_is_packed_again_before_more_nodes_are_added() {
     assert_eq!(expected.len(), 201);
     let later = PlanningInput { expected, ..live([pods("small", 100, 3), pods("large", 100, 7)].concat()) };
     let plan = decide(&later, &Options::default()).plan;
-    assert_eq!((bought(&plan), refusals(&plan)), (vec![], vec![]));
+    assert_eq!((scale_up_deltas(&plan), refusals(&plan)), (vec![], vec![]));
 }
 
 /// Plans by price, lets `tamper` change the plan, and has the checker judge its validity and then its cost.
@@ -207,14 +211,17 @@ fn judge_cost(input: &PlanningInput, tamper: impl FnOnce(&mut Plan)) -> Result<(
 fn no_plan_by_price_costs_far_more_than_it_needs_to() {
     for seed in seeds(0..150) {
         let cluster = cluster(seed, Purpose::Planning);
-        assert_eq!(judge_cost(&world(&cluster.objects, cluster.groups), |_| {}), Ok(()), "seed {seed}");
+        assert_eq!(judge_cost(&planning_input(&cluster.objects, cluster.groups), |_| {}), Ok(()), "seed {seed}");
     }
 }
 
 #[test]
 fn the_checker_catches_a_huge_node_for_one_pod_unless_the_small_group_is_full() {
     let with_max_small_nodes = |max_size| {
-        world(&pods("web", 1, 1), vec![NodeGroup { max_size, ..priced("small", 2, 0.1) }, priced("huge", 64, 3.0)])
+        planning_input(
+            &pods("web", 1, 1),
+            vec![NodeGroup { max_size, ..priced("small", 2, 0.1) }, priced("huge", 64, 3.0)],
+        )
     };
     let use_huge = |plan: &mut Plan| plan.scale_up[0].node_group = "huge".into();
     assert_eq!(judge_cost(&with_max_small_nodes(1), |_| {}), Ok(()));

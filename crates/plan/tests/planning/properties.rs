@@ -1,6 +1,6 @@
 //! Properties of the plans for seeded random clusters. `BELLOWS_SEEDS=FROM..TO` runs other seeds, or one that failed.
 
-use crate::{decide, world};
+use crate::{decide, planning_input};
 use bellows_check::random::{Purpose, cluster};
 use bellows_check::{Case, check};
 use bellows_model::{Kept, Move, Plan, ScaleDown, UnremovableReason};
@@ -29,7 +29,7 @@ fn input_and_options(seed: u64) -> (PlanningInput, Options) {
         balance: seed.is_multiple_of(3).then_some(balance),
         ..Options::default()
     };
-    (world(&cluster.objects, cluster.groups), options)
+    (planning_input(&cluster.objects, cluster.groups), options)
 }
 
 fn check_output(input: &PlanningInput, options: &Options, output: &PlanningOutput) -> Result<(), String> {
@@ -89,7 +89,7 @@ fn plans_for_many_pods_pass_the_checker() {
         for group in &mut cluster.groups[1..] {
             group.max_size *= 10;
         }
-        let mut input = world(&[cluster.objects, siblings].concat(), cluster.groups);
+        let mut input = planning_input(&[cluster.objects, siblings].concat(), cluster.groups);
         input.live = seed.is_multiple_of(2);
         let options = Options { max_nodes_total: None, ..input_and_options(seed).1 };
         if let Err(broken) = check_output(&input, &options, &decide(&input, &options)) {
@@ -212,7 +212,7 @@ fn the_order_of_the_input_does_not_matter() {
         cluster.objects.reverse();
         assert_eq!(
             decide(&forwards, &options).plan,
-            decide(&world(&cluster.objects, cluster.groups), &options).plan,
+            decide(&planning_input(&cluster.objects, cluster.groups), &options).plan,
             "seed {seed}"
         );
     }

@@ -1,7 +1,7 @@
 //! What it would take to replace existing nodes.
 
 use crate::objects::*;
-use crate::world;
+use crate::planning_input;
 use bellows_model::{NodeGroup, UnschedulableReason};
 use bellows_plan::{Estimate, Options, Replacement, UnneededNodes, estimate};
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ fn cluster(max_small_nodes: u32, more: Vec<Value>) -> Estimate {
         NodeGroup { max_size: 1, ..with_members(group("big", 16), &["large"]) },
         NodeGroup { max_size: max_small_nodes, ..group("small", 4) },
     ];
-    estimate(&world(&objects, groups), &Options::default().into())
+    estimate(&planning_input(&objects, groups), &Options::default().into())
 }
 
 fn pods_by_new_node(replacement: &Replacement) -> Vec<usize> {
@@ -89,6 +89,7 @@ fn the_estimates_own_pods_and_nodes_count_and_are_left_as_they_were() {
 fn displaced_pods_do_not_count_on_upcoming_nodes() {
     let objects = [vec![node("old", 4, OLD)], running_on("old", pods("web", 1, 2))].concat();
     let groups = vec![NodeGroup { target_size: 2, ..with_members(group("web", 4), &["old"]) }];
-    let replacement = estimate(&world(&objects, groups), &Options::default().into()).replacement_for(&["old"]).unwrap();
+    let replacement =
+        estimate(&planning_input(&objects, groups), &Options::default().into()).replacement_for(&["old"]).unwrap();
     assert_eq!(pods_by_new_node(&replacement), [1]);
 }

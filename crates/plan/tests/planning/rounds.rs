@@ -91,7 +91,7 @@ impl Cluster {
 
     /// Plans, and starts a launch for each new node if it is acting.
     fn round(&mut self, at: u64) -> Round {
-        let snapshot = crate::world(&self.objects, Vec::new()).snapshot;
+        let snapshot = crate::planning_input(&self.objects, Vec::new()).snapshot;
         let input = self.state.input(snapshot, self.groups.clone(), minute(at), &self.settings);
         let mut estimate = estimate(&input, &Arc::new(Options::default()));
         let timeouts = self.state.observe(&mut estimate, &input, &self.settings);
@@ -238,7 +238,7 @@ fn a_backoff_is_lifted_if_the_launch_that_began_it_fails() {
 #[test]
 fn a_launch_counts_against_a_pod_only_once_its_node_has_started() {
     let mut cluster = Cluster::with_one_pod();
-    let snapshot = crate::world(&cluster.objects, Vec::new()).snapshot;
+    let snapshot = crate::planning_input(&cluster.objects, Vec::new()).snapshot;
     // As when later plans give the pod's place to other pods.
     let launch_again = |cluster: &mut Cluster, at: u64| {
         cluster.round(at);

@@ -1,7 +1,7 @@
 //! Disruption budgets, drains that are under way, and explanations of why a node stays.
 
 use crate::objects::{OLD, group, node, with_members};
-use crate::{decide, world};
+use crate::{decide, planning_input};
 use bellows_model::UnremovableReason::{
     ClusterLimit, Disabled, DisruptionBudget, LocalStorage, MinSize, NoPlaceToMove, NotReplicated, NotSafeToEvict,
     Utilization,
@@ -60,7 +60,7 @@ fn tainted(mut node: Value) -> Value {
 /// The members `a` and `b` and the unmanaged node `spare`, of four cores each. `objects` may replace them.
 fn cluster(objects: &[Value]) -> PlanningInput {
     let nodes = [node("a", 4, OLD), node("b", 4, OLD), node("spare", 4, OLD)];
-    world(&[&nodes, objects].concat(), vec![with_members(group("web", 4), &["a", "b"])])
+    planning_input(&[&nodes, objects].concat(), vec![with_members(group("web", 4), &["a", "b"])])
 }
 
 fn output_for(input: &PlanningInput) -> PlanningOutput {
@@ -202,7 +202,7 @@ fn an_explanation_finds_the_moves_that_the_planner_would() {
         requesting(pod("cpu-heavy", "src"), "2", "1Gi"),
         requesting(pod("mem-heavy", "src"), "1", "6Gi"),
     ];
-    let input = world(&objects, vec![with_members(group("web", 4), &["src"])]);
+    let input = planning_input(&objects, vec![with_members(group("web", 4), &["src"])]);
     let findings = explain(&input, Options::default(), "src");
     assert_eq!(codes(&findings), [Utilization]);
 
