@@ -1,10 +1,13 @@
 //! A quick lower bound on the cost of nodes for some pods, which shows when no other packing can be much cheaper.
 
 use super::batches::is_one_per_node;
+use crate::groups::TemplateNodeInfo;
 use crate::up::fractions::dominant_share;
 use crate::up::ids::TemplateId;
 use crate::up::state::PackingState;
-use bellows_model::Resources;
+use bellows_model::{Resources, Str};
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
 
 /// How much each resource counts toward a pod's share of a node. They sum to one.
 struct Weights {
@@ -38,30 +41,65 @@ impl Weights {
 /// The shares of the pods on one node add up to one at most. So if each pod pays for its share of the node on which
 /// that is cheapest, the pods together pay no more than their nodes cost.
 pub(super) fn cost_lower_bound(state: &PackingState, template_costs: &[f64], usable: &[bool]) -> f64 {
-    let problem = state.problem();
-    let mut counts = vec![0_u32; problem.pod_groups.len()];
-    for pod in state.planned().iter().flat_map(|node| state.sim().placed_on(node.id)) {
-        counts[problem.pod_group_id(pod)] += 1;
-    }
-
     let mut by_weights = [0.0; WEIGHTS.len()];
+    let mut by_driver: BTreeMap<&Str, f64> = BTreeMap::new();
     let mut by_one_group: f64 = 0.0;
-    for (pod_group, count) in problem.pod_groups.iter().zip(counts).filter(|(_, count)| *count > 0) {
+    for (pod_group, count) in state.problem().pod_groups.iter().zip(count_planned_pods(state)) {
+        if count.all == 0 {
+            continue;
+        }
         let templates: Vec<TemplateId> = pod_group.fitting_templates().filter(|&template| usable[template]).collect();
-        let requests = &pod_group.shape.requests;
-        let least_paid = |share_of: &dyn Fn(&Resources) -> f64| {
-            let paid = |&template: &TemplateId| {
-                template_costs[template] * share_of(&state.context().template_nodes[template].free)
-            };
-            f64::from(count) * templates.iter().map(paid).reduce(f64::min).unwrap_or(0.0)
+        let least_paid = |pods: u32, share_of: &dyn Fn(&TemplateNodeInfo) -> f64| {
+            let paid = |&id: &TemplateId| template_costs[id] * share_of(&state.context().template_nodes[id]);
+            f64::from(pods) * templates.iter().map(paid).reduce(f64::min).unwrap_or(0.0)
         };
+
+        let requests = &pod_group.shape.requests;
         for (total, weights) in by_weights.iter_mut().zip(&WEIGHTS) {
-            *total += least_paid(&|free| weights.share(requests, free));
+            *total += least_paid(count.all, &|template| weights.share(requests, &template.free));
+        }
+        // The driver is listed once for each volume, and each volume takes one of its attach slots.
+        for driver in state.sim().drivers_needed(pod_group.pods[0]) {
+            *by_driver.entry(driver).or_default() +=
+                least_paid(count.with_own_volumes, &|template| attach_slot_share(template, driver));
         }
         // Taken alone, a group may need more: for its GPUs, or because its pods cannot share a node.
         let one_per_node = is_one_per_node(state.sim(), pod_group.pods[0]);
-        let alone = least_paid(&|free| if one_per_node { 1.0 } else { dominant_share(requests, free) });
-        by_one_group = by_one_group.max(alone);
+        let share =
+            |template: &TemplateNodeInfo| if one_per_node { 1.0 } else { dominant_share(requests, &template.free) };
+        by_one_group = by_one_group.max(least_paid(count.all, &share));
     }
-    by_weights.into_iter().fold(by_one_group, f64::max)
+    by_weights.into_iter().chain(by_driver.into_values()).fold(by_one_group, f64::max)
+}
+
+#[derive(Clone, Copy, Default)]
+struct PlannedPods {
+    all: u32,
+    /// Without the pods that may share a volume with another, since a shared volume takes only one attach slot.
+    with_own_volumes: u32,
+}
+
+/// By pod group.
+fn count_planned_pods(state: &PackingState) -> Vec<PlannedPods> {
+    let mut counts = vec![PlannedPods::default(); state.problem().pod_groups.len()];
+    let mut seen_claims = FxHashSet::default();
+    for id in state.planned().iter().flat_map(|node| state.sim().placed_on(node.id)) {
+        let pod = state.sim().pod(id);
+        let mut may_share = !pod.shape.inline_disks.is_empty();
+        for (claim, _) in pod.claim_keys() {
+            may_share |= !seen_claims.insert(claim);
+        }
+        let count = &mut counts[state.problem().pod_group_id(id)];
+        count.all += 1;
+        if !may_share {
+            count.with_own_volumes += 1;
+        }
+    }
+    counts
+}
+
+/// The part of a node that one volume takes. Zero where the driver has no known limit.
+fn attach_slot_share(template: &TemplateNodeInfo, driver: &str) -> f64 {
+    let limit = template.node_spec.csi.as_ref().and_then(|csi| csi.driver(driver)?.attach_limit);
+    limit.map_or(0.0, |limit| 1.0 / f64::from(limit.max(1)))
 }
