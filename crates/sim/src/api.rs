@@ -38,7 +38,7 @@ impl Connection {
     pub async fn travel(&self) -> Result<(), ApiError> {
         let (delay, is_lost) = {
             let mut world = self.world.lock();
-            (Duration::from_millis(world.rng.u64(2..60)), world.mishap(0.01))
+            (Duration::from_millis(world.rng.u64(2..60)), world.inject_fault(0.01))
         };
         let was_dead = self.link().is_dead;
         tokio::time::sleep(delay).await;
@@ -90,7 +90,7 @@ impl ClusterApi for Connection {
                     world.taint_seen.insert(name.into(), seen);
                 }
                 world.note(format!("{} {} {name}", self.name, if effect.is_some() { "closes" } else { "reopens" }));
-                world.tempt(name);
+                world.race_with_taint(name);
             }
             node.taints.retain(|taint| taint.key != key);
             node.taints.extend(effect.map(|effect| Taint { effect, ..Taint::no_schedule(key) }));

@@ -2,7 +2,7 @@
 
 use crate::api::Connection;
 use crate::scheduler::is_on;
-use crate::workloads::{DRIVER, Flavour};
+use crate::workloads::{DRIVER, WorkloadKind};
 use crate::world::World;
 use async_trait::async_trait;
 use bellows_cloud::{CloudError, CloudProvider};
@@ -20,23 +20,23 @@ pub(crate) struct Group {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Life {
+pub(crate) enum InstancePhase {
     /// Until then.
     Booting(Duration),
     /// Its disks and driver come then.
     Starting(Duration),
     Running,
-    NeverJoins,
+    NeverRegisters,
     Failed,
-    Ending(Duration),
+    Terminating(Duration),
 }
 
-pub(crate) struct Machine {
+pub(crate) struct CloudInstance {
     pub group: usize,
     pub launched: Duration,
-    pub life: Life,
+    pub life: InstancePhase,
     /// A deletion that timed out takes effect then.
-    pub doomed: Option<Duration>,
+    pub deletion_due: Option<Duration>,
     /// Its request had been left unfilled.
     pub came_late: bool,
 }
@@ -44,7 +44,7 @@ pub(crate) struct Machine {
 impl World {
     pub fn add_groups(&mut self) {
         for pool in 0..self.workloads.len() {
-            let (name, flavour) = (self.workloads[pool].name.clone(), self.workloads[pool].flavour);
+            let (name, kind) = (self.workloads[pool].name.clone(), self.workloads[pool].kind);
             let disks = LocalVolumes {
                 storage_class: "local".into(),
                 count: 2,
@@ -61,7 +61,7 @@ impl World {
                     attach_limit: Some(8),
                     topology_keys: Vec::new(),
                 }]),
-                local_volumes: Some(if flavour == Flavour::LocalDisk { vec![disks] } else { Vec::new() }),
+                local_volumes: Some(if kind == WorkloadKind::LocalDisk { vec![disks] } else { Vec::new() }),
                 ..NodeTemplate::default()
             };
             for index in 0..self.rng.u8(1..=2) {
@@ -78,25 +78,26 @@ impl World {
     }
 
     pub fn target_size(&self, group: usize) -> u32 {
-        let machines = self.machines.values().filter(|it| it.group == group && !matches!(it.life, Life::Ending(_)));
-        (machines.count() + self.groups[group].unfilled.len()) as u32
+        let instances =
+            self.instances.values().filter(|it| it.group == group && !matches!(it.life, InstancePhase::Terminating(_)));
+        (instances.count() + self.groups[group].unfilled.len()) as u32
     }
 
     fn launch(&mut self, group: usize, came_late: bool) {
         let (name, boot) = (self.groups[group].spec.name.clone(), self.within(25.0));
-        let life = if self.mishap(0.05) {
-            Life::NeverJoins
-        } else if self.mishap(0.05) {
-            Life::Failed
+        let life = if self.inject_fault(0.05) {
+            InstancePhase::NeverRegisters
+        } else if self.inject_fault(0.05) {
+            InstancePhase::Failed
         } else {
-            Life::Booting(boot)
+            InstancePhase::Booting(boot)
         };
         let id = self.fresh_name(&name);
         self.note(format!("{id} launches: {life:?}"));
-        self.machines.insert(id, Machine { group, launched: self.age(), life, doomed: None, came_late });
+        self.instances.insert(id, CloudInstance { group, launched: self.age(), life, deletion_due: None, came_late });
     }
 
-    pub fn run_machines(&mut self) {
+    pub fn run_instances(&mut self) {
         let age = self.age();
         for group in 0..self.groups.len() {
             // What was left unfilled can land at any moment, such as just when it is withdrawn.
@@ -105,29 +106,29 @@ impl World {
                 self.launch(group, true);
             }
         }
-        for (id, life, doomed) in
-            self.machines.iter().map(|(id, it)| (id.clone(), it.life, it.doomed)).collect::<Vec<_>>()
+        for (id, life, deletion_due) in
+            self.instances.iter().map(|(id, it)| (id.clone(), it.life, it.deletion_due)).collect::<Vec<_>>()
         {
             let life = match life {
-                Life::Ending(at) if at <= age => {
-                    self.dismantle(&id);
+                InstancePhase::Terminating(at) if at <= age => {
+                    self.remove_instance(&id);
                     continue;
                 }
-                _ if doomed.is_some_and(|at| at <= age) => self.end(&id),
-                Life::Booting(at) if at <= age => self.register(&id),
-                Life::Starting(at) if at <= age => self.equip(&id),
+                _ if deletion_due.is_some_and(|at| at <= age) => self.end(&id),
+                InstancePhase::Booting(at) if at <= age => self.register(&id),
+                InstancePhase::Starting(at) if at <= age => self.publish_storage(&id),
                 _ => continue,
             };
-            self.machines
-                .entry(id)
-                .and_modify(|machine| (machine.life, machine.doomed) = (life, doomed.filter(|at| *at > age)));
+            self.instances.entry(id).and_modify(|cloud_instance| {
+                (cloud_instance.life, cloud_instance.deletion_due) = (life, deletion_due.filter(|at| *at > age))
+            });
         }
     }
 
-    fn register(&mut self, id: &Str) -> Life {
-        let group = &self.groups[self.machines[id].group];
+    fn register(&mut self, id: &Str) -> InstancePhase {
+        let group = &self.groups[self.instances[id].group];
         let mut allocatable = group.spec.template.allocatable.clone().unwrap_or_default();
-        allocatable.cpu -= if self.workloads[group.pool].flavour == Flavour::Oversized { 1000 } else { 0 };
+        allocatable.cpu -= if self.workloads[group.pool].kind == WorkloadKind::Oversized { 1000 } else { 0 };
         let labels = group.spec.template.labels.with([(keys::HOSTNAME.into(), id.clone())]);
         let (name, created) = (id.clone(), Some(self.now()));
         self.put(Object::Node(Node {
@@ -140,11 +141,11 @@ impl World {
             ready: true,
             ..Node::default()
         }));
-        Life::Starting(self.within(10.0))
+        InstancePhase::Starting(self.within(10.0))
     }
 
-    fn equip(&mut self, id: &Str) -> Life {
-        let template = self.groups[self.machines[id].group].spec.template.clone();
+    fn publish_storage(&mut self, id: &Str) -> InstancePhase {
+        let template = self.groups[self.instances[id].group].spec.template.clone();
         self.put(Object::CsiNode(CsiNode {
             name: id.clone(),
             drivers: template.drivers().into(),
@@ -162,16 +163,16 @@ impl World {
             };
             self.put(Object::Volume(volume));
         }
-        Life::Running
+        InstancePhase::Running
     }
 
-    fn end(&mut self, id: &Str) -> Life {
+    fn end(&mut self, id: &Str) -> InstancePhase {
         self.check_deletion(id);
-        Life::Ending(self.within(5.0))
+        InstancePhase::Terminating(self.within(5.0))
     }
 
-    fn dismantle(&mut self, id: &Str) {
-        self.machines.remove(id);
+    fn remove_instance(&mut self, id: &Str) {
+        self.instances.remove(id);
         let Some(node) = self.cluster().nodes.get(id).cloned() else { return };
         self.remove(Kind::Node, &ObjectKey::global(id.clone()));
         self.remove(Kind::CSINode, &ObjectKey::global(id.clone()));
@@ -199,13 +200,13 @@ impl Connection {
         self.travel().await.map_err(|error| CloudError::Refused(error.cause))?;
         let outcome = {
             let mut world = self.world.lock();
-            let outcome = if world.mishap(0.05) {
+            let outcome = if world.inject_fault(0.05) {
                 Err(CloudError::Refused("throttled".into()))
-            } else if world.mishap(0.05) {
+            } else if world.inject_fault(0.05) {
                 Err(CloudError::Unknown("timed out before the write".into()))
             } else {
                 effect(&mut world).and_then(|()| {
-                    if world.mishap(0.15) {
+                    if world.inject_fault(0.15) {
                         Err(CloudError::Unknown("timed out after the write".into()))
                     } else {
                         Ok(())
@@ -229,17 +230,17 @@ impl CloudProvider for Connection {
         self.travel().await.map_err(|error| CloudError::Refused(error.cause))?;
         let groups: Vec<NodeGroup> = {
             let world = self.world.lock();
-            let instance = |(id, machine): (&Str, &Machine)| {
-                let state = match machine.life {
-                    Life::Failed => InstanceState::Failed("no capacity".into()),
-                    Life::Ending(_) => InstanceState::Deleting,
+            let instance = |(id, cloud_instance): (&Str, &CloudInstance)| {
+                let state = match cloud_instance.life {
+                    InstancePhase::Failed => InstanceState::Failed("no capacity".into()),
+                    InstancePhase::Terminating(_) => InstanceState::Deleting,
                     _ => InstanceState::Alive,
                 };
                 Instance { id: id.clone(), state, ..Instance::default() }
             };
             let group = |(index, group): (usize, &Group)| NodeGroup {
                 target_size: world.target_size(index),
-                instances: world.machines.iter().filter(|(_, it)| it.group == index).map(instance).collect(),
+                instances: world.instances.iter().filter(|(_, it)| it.group == index).map(instance).collect(),
                 ..group.spec.clone()
             };
             world.groups.iter().enumerate().map(group).collect()
@@ -254,10 +255,14 @@ impl CloudProvider for Connection {
                 .ok()
                 .filter(|&it| !world.groups[it].is_broken)
                 .ok_or(CloudError::Refused("broken".into()))?;
-            world.check_purchase(index, delta);
+            world.check_scale_up(index, delta);
             for _ in 0..delta {
                 let age = world.age();
-                if world.mishap(0.1) { world.groups[index].unfilled.push(age) } else { world.launch(index, false) }
+                if world.inject_fault(0.1) {
+                    world.groups[index].unfilled.push(age)
+                } else {
+                    world.launch(index, false)
+                }
             }
             Ok(())
         };
@@ -267,18 +272,21 @@ impl CloudProvider for Connection {
     async fn delete(&self, _: &str, id: &Str) -> Result<(), CloudError> {
         let effect = |world: &mut World| {
             world
-                .machines
+                .instances
                 .get(id)
-                .filter(|it| !matches!(it.life, Life::Ending(_)))
+                .filter(|it| !matches!(it.life, InstancePhase::Terminating(_)))
                 .ok_or(CloudError::Refused("no such machine".into()))?;
             // A machine that is given up on has no taint to keep pods off while a late deletion is on its way.
-            if world.cluster().nodes.contains_key(id) && world.mishap(0.1) {
-                let doomed = Some(world.within(20.0));
-                world.machines.entry(id.clone()).and_modify(|machine| machine.doomed = doomed);
+            if world.cluster().nodes.contains_key(id) && world.inject_fault(0.1) {
+                let deletion_due = Some(world.within(20.0));
+                world
+                    .instances
+                    .entry(id.clone())
+                    .and_modify(|cloud_instance| cloud_instance.deletion_due = deletion_due);
                 return Err(CloudError::Unknown("timed out, and takes effect later".into()));
             }
             let life = world.end(id);
-            world.machines.entry(id.clone()).and_modify(|machine| machine.life = life);
+            world.instances.entry(id.clone()).and_modify(|cloud_instance| cloud_instance.life = life);
             Ok(())
         };
         self.change(format!("delete {id}"), effect).await

@@ -17,10 +17,10 @@ use world::Shared;
 
 const TICK: Duration = Duration::from_millis(100);
 const CALM_TICK: Duration = Duration::from_millis(500);
-const STORM: Duration = Duration::from_mins(6);
+const FAULT_PHASE: Duration = Duration::from_mins(6);
 /// Long enough for the longest pause that a storm can earn.
-const PATIENCE: Duration = Duration::from_hours(3);
-const STILLNESS: Duration = Duration::from_mins(3);
+const SETTLE_TIMEOUT: Duration = Duration::from_hours(3);
+const QUIET_PERIOD: Duration = Duration::from_mins(3);
 
 /// One of Bellows' defences, which a run can take away at its seam to show that the checks bite.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,13 +50,13 @@ pub fn simulate(seed: u64, without: Option<Safeguard>) -> Run {
     };
     actix::System::with_tokio_rt(runtime).block_on(async {
         let world = Shared::new(seed, without);
-        live_through(&world).await;
+        run_until_settled(&world).await;
         let mut world = world.lock();
         Run { violation: world.violation.take(), journal: std::mem::take(&mut world.journal) }
     })
 }
 
-async fn live_through(world: &Shared) {
+async fn run_until_settled(world: &Shared) {
     let count = if world.lock().chance(0.5) { 2 } else { 1 };
     let mut replicas: Vec<Replica> = (0..count).map(|_| Replica::new(world, false)).collect();
     // A dry run watches beside them.
@@ -66,25 +66,25 @@ async fn live_through(world: &Shared) {
     loop {
         let (age, is_settled, acts) = {
             let mut world = world.lock();
-            world.is_stormy = world.age() < STORM;
+            world.is_fault_phase = world.age() < FAULT_PHASE;
             world.step();
             if world.violation.is_some() {
                 return;
             }
-            (world.age(), !world.is_stormy && world.unsettled().is_none(), world.acts)
+            (world.age(), !world.is_fault_phase && world.unsettled().is_none(), world.acts)
         };
         for replica in &mut replicas {
             replica.step().await;
         }
         settled_since = settled_since.filter(|(_, then)| *then == acts).or(Some((age, acts))).filter(|_| is_settled);
-        if settled_since.is_some_and(|(since, _)| age - since >= STILLNESS) {
+        if settled_since.is_some_and(|(since, _)| age - since >= QUIET_PERIOD) {
             return;
         }
-        if age > STORM + PATIENCE {
+        if age > FAULT_PHASE + SETTLE_TIMEOUT {
             let mut world = world.lock();
             let why = world.unsettled().unwrap_or("the cluster never stays still".into());
             return world.violate(format!("long after the faults, {why}"));
         }
-        sleep(if age < STORM { TICK } else { CALM_TICK }).await;
+        sleep(if age < FAULT_PHASE { TICK } else { CALM_TICK }).await;
     }
 }

@@ -2,10 +2,10 @@
 
 use crate::Safeguard;
 use crate::api::Connection;
-use crate::cloud::Life;
+use crate::cloud::InstancePhase;
 use crate::replica::PROVISION_TIME;
 use crate::scheduler::is_on;
-use crate::workloads::Flavour;
+use crate::workloads::WorkloadKind;
 use crate::world::World;
 use bellows_model::{Str, keys};
 use std::time::Duration;
@@ -38,7 +38,7 @@ impl World {
         (0..self.groups.len()).map(|group| self.target_size(group)).sum()
     }
 
-    pub fn check_purchase(&mut self, group: usize, delta: u32) {
+    pub fn check_scale_up(&mut self, group: usize, delta: u32) {
         let (pool, name) = (self.groups[group].pool, self.groups[group].spec.name.clone());
         if self.target_size(group) + delta > self.groups[group].spec.max_size
             || self.total_size() - self.given_up() + delta > self.max_nodes
@@ -46,21 +46,21 @@ impl World {
             self.violate(format!("promise 6: growing {name} by {delta} passes a limit"));
         }
         // A request that was filled late may have been given up on, rightly.
-        let is_coming = |life: Life| matches!(life, Life::Booting(_) | Life::NeverJoins);
+        let is_upcoming =
+            |life: InstancePhase| matches!(life, InstancePhase::Booting(_) | InstancePhase::NeverRegisters);
         let is_recent = |since: Duration| self.age() - since < PROVISION_TIME / 2;
-        let machines = self.machines.values().filter(|it| {
-            self.groups[it.group].pool == pool && is_coming(it.life) && is_recent(it.launched) && !it.came_late
+        let instances = self.instances.values().filter(|it| {
+            self.groups[it.group].pool == pool && is_upcoming(it.life) && is_recent(it.launched) && !it.came_late
         });
-        let coming = machines.count() as u32 + delta;
+        let upcoming = instances.count() as u32 + delta;
         let workload = &mut self.workloads[pool];
-        let needed =
-            workload.recent_need.front().map_or(0, |(_, pods)| pods.div_ceil(workload.flavour.pods_per_node()));
-        workload.nodes_bought += delta;
-        if coming > needed {
+        let needed = workload.recent_need.front().map_or(0, |(_, pods)| pods.div_ceil(workload.kind.pods_per_node()));
+        workload.nodes_launched += delta;
+        if upcoming > needed {
             self.violate(format!(
-                "promise 4: growing {name} by {delta} makes {coming} on their way, for a need of {needed}"
+                "promise 4: growing {name} by {delta} makes {upcoming} on their way, for a need of {needed}"
             ));
-        } else if !workload.flavour.can_run() && workload.nodes_bought > MAX_FUTILE_NODES {
+        } else if !workload.kind.can_run() && workload.nodes_launched > MAX_FUTILE_NODES {
             self.violate(format!("promise 5: {name} is bought again and again for a pod that it does not help"));
         }
     }
@@ -68,20 +68,21 @@ impl World {
     /// Machines and requests that Bellows may rightly take for lost.
     fn given_up(&self) -> u32 {
         let is_old = |since: &Duration| self.age() - *since >= PROVISION_TIME / 2;
-        let is_lost = |it: &&crate::cloud::Machine| {
-            it.life == Life::Failed
-                || it.doomed.is_some()
+        let is_lost = |it: &&crate::cloud::CloudInstance| {
+            it.life == InstancePhase::Failed
+                || it.deletion_due.is_some()
                 || it.came_late
-                || (it.life == Life::NeverJoins && is_old(&it.launched))
+                || (it.life == InstancePhase::NeverRegisters && is_old(&it.launched))
         };
-        let machines = self.machines.values().filter(|it| !matches!(it.life, Life::Ending(_))).filter(is_lost);
-        (machines.count() + self.groups.iter().flat_map(|group| &group.unfilled).filter(|since| is_old(since)).count())
+        let instances =
+            self.instances.values().filter(|it| !matches!(it.life, InstancePhase::Terminating(_))).filter(is_lost);
+        (instances.count() + self.groups.iter().flat_map(|group| &group.unfilled).filter(|since| is_old(since)).count())
             as u32
     }
 
     /// What is still not as it should be once the faults have stopped.
     pub fn unsettled(&self) -> Option<String> {
-        if self.machines.values().any(|it| it.life != Life::Running)
+        if self.instances.values().any(|it| it.life != InstancePhase::Running)
             || self.groups.iter().any(|it| !it.unfilled.is_empty())
         {
             return Some("a machine is neither a node nor gone".into());
@@ -95,12 +96,12 @@ impl World {
             return Some(format!("{} is still tainted", node.name));
         }
         self.workloads.iter().enumerate().find_map(|(pool, workload)| {
-            let has_room = |(index, group): (usize, &crate::cloud::Group)| {
+            let is_below_max = |(index, group): (usize, &crate::cloud::Group)| {
                 group.pool == pool && !group.is_broken && self.target_size(index) < group.spec.max_size
             };
-            let could_run = workload.flavour.can_run()
+            let could_run = workload.kind.can_run()
                 && self.total_size() < self.max_nodes
-                && self.groups.iter().enumerate().any(has_room);
+                && self.groups.iter().enumerate().any(is_below_max);
             let pending = cluster.unbound_pods.values().find(|pod| could_run && pod.workload().name == workload.name);
             let mut idle = cluster.nodes.values().filter(|it| {
                 it.labels.get("pool") == Some(&workload.name)
@@ -108,7 +109,7 @@ impl World {
                     && !self.has_local_data(&it.name)
             });
             // The cursed pod seems to have room on one node, which stays for it.
-            let idle = idle.nth((workload.flavour == Flavour::Cursed).into());
+            let idle = idle.nth((workload.kind == WorkloadKind::AlwaysRejected).into());
             pending
                 .map(|pod| format!("pod {} does not run", pod.key))
                 .or(idle.map(|node| format!("{} is idle", node.name)))
@@ -125,7 +126,7 @@ impl Connection {
             .as_ref()
             .is_some_and(|(lease, at)| lease.holder == self.name && world.age() - *at < lease.duration);
         // The news of a failure needs a moment to reach a drain that has had its last look.
-        let is_blind = link.failing_since.values().any(|since| world.age() - *since > Duration::from_secs(2));
+        let has_failing_watch = link.failing_since.values().any(|since| world.age() - *since > Duration::from_secs(2));
         if link.is_dead {
             return;
         }
@@ -133,7 +134,7 @@ impl Connection {
             world.violate(format!("promise 9: a dry run tried to {what}"));
         } else if !has_lease && world.without != Some(Safeguard::Lease) {
             world.violate(format!("promise 7: {} tried to {what} without the lease", self.name));
-        } else if is_the_clouds && what.starts_with("delete") && is_blind {
+        } else if is_the_clouds && what.starts_with("delete") && has_failing_watch {
             world.violate(format!("promise 7: {} tried to {what} while a watch was failing", self.name));
         }
     }

@@ -112,7 +112,7 @@ impl Replica {
         let (feed, deliveries) = {
             let shared = self.world.clone();
             let world = &mut *shared.lock();
-            if let Some(process) = self.process.take_if(|_| world.mishap(0.0005)) {
+            if let Some(process) = self.process.take_if(|_| world.inject_fault(0.0005)) {
                 self.down_until = world.within(20.0);
                 let is_killed = world.chance(0.7);
                 world.note(format!(
@@ -129,7 +129,7 @@ impl Replica {
                 self.process = Some(self.start(world));
             }
             let Some(Process { autoscaler, connection, watches }) = &mut self.process else { return };
-            if world.mishap(0.0005) {
+            if world.inject_fault(0.0005) {
                 connection.link().lease_cut_until = world.within(40.0);
                 world.note(format!("{} is cut off from the lease", connection.name));
             }

@@ -1,6 +1,6 @@
 //! A scheduler that sees taints late, and leaves no trace of a binding for up to a second at each end of it.
 
-use crate::workloads::{DRIVER, Flavour};
+use crate::workloads::{DRIVER, WorkloadKind};
 use crate::world::World;
 use bellows_model::{
     ClaimRef, DiskId, Node, Object, ObjectKey, PersistentVolume, PersistentVolumeClaim, Phase, Pod, Str, VolumePhase,
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug)]
-enum Stage {
+enum BindingStage {
     Assumed,
     Provisioning,
     VolumesBound,
@@ -21,7 +21,7 @@ pub(crate) struct Binding {
     pub pod: ObjectKey,
     pub node: Str,
     disk: Option<Str>,
-    stage: Stage,
+    stage: BindingStage,
     due: Duration,
 }
 
@@ -56,7 +56,7 @@ impl World {
                 .collect();
             match self.rng.choice(choices) {
                 Some((node, disk)) => {
-                    let (stage, due) = (Stage::Assumed, self.within(0.5));
+                    let (stage, due) = (BindingStage::Assumed, self.within(0.5));
                     self.bindings.push(Binding { pod: pod.key.clone(), node, disk, stage, due });
                 }
                 None if !pod.marked_unschedulable => {
@@ -71,21 +71,25 @@ impl World {
     fn fit(&self, pod: &Pod, node: &Node) -> Option<Option<Str>> {
         let (cluster, workload) =
             (self.cluster(), self.workloads.iter().find(|it| Some(&it.name) == node.labels.get("pool"))?);
-        let is_closed = node.has_taint(keys::DELETION_TAINT)
+        let is_tainted = node.has_taint(keys::DELETION_TAINT)
             && self.taint_seen.get(&node.name).is_none_or(|seen| *seen <= self.age());
-        if workload.name != pod.workload().name || workload.flavour == Flavour::Cursed || is_closed || !node.ready {
+        if workload.name != pod.workload().name
+            || workload.kind == WorkloadKind::AlwaysRejected
+            || is_tainted
+            || !node.ready
+        {
             return None;
         }
-        let tenants = cluster.pods_on(&node.name).len()
+        let pod_count = cluster.pods_on(&node.name).len()
             + self.bindings.iter().filter(|binding| binding.node == node.name).count();
         let claim = cluster.claims.get(&pod.key);
         let is_elsewhere = claim.is_some_and(|it| {
             it.volume.is_none() && it.selected_node.as_ref().is_some_and(|chosen| *chosen != node.name)
         });
-        if (tenants as i64 + 1) * workload.flavour.millicores() > node.allocatable.cpu || is_elsewhere {
+        if (pod_count as i64 + 1) * workload.kind.millicores() > node.allocatable.cpu || is_elsewhere {
             return None;
         }
-        if workload.flavour != Flavour::LocalDisk {
+        if workload.kind != WorkloadKind::LocalDisk {
             return Some(None);
         }
         let mut volumes = cluster.volumes.values();
@@ -107,7 +111,7 @@ impl World {
             .filter(|claim| claim.volume.is_none())
             .map(|claim| PersistentVolumeClaim::clone(claim));
         let (stage, due) = match (binding.stage, unbound_claim) {
-            (Stage::Assumed, Some(claim)) => {
+            (BindingStage::Assumed, Some(claim)) => {
                 match self.disk_of(&binding, &claim) {
                     Some(disk) => self.put(Object::Volume(disk)),
                     None => self.put(Object::Claim(PersistentVolumeClaim {
@@ -115,13 +119,13 @@ impl World {
                         ..claim
                     })),
                 }
-                let seconds = if binding.disk.is_none() && self.mishap(0.5) { 60.0 } else { 1.0 };
-                (Stage::Provisioning, self.within(seconds))
+                let seconds = if binding.disk.is_none() && self.inject_fault(0.5) { 60.0 } else { 1.0 };
+                (BindingStage::Provisioning, self.within(seconds))
             }
-            (Stage::Provisioning, Some(claim)) => {
+            (BindingStage::Provisioning, Some(claim)) => {
                 let disk = self.disk_of(&binding, &claim);
                 self.bind(claim, disk);
-                (Stage::VolumesBound, self.within(0.5))
+                (BindingStage::VolumesBound, self.within(0.5))
             }
             _ => {
                 return self.put(Object::Pod(Pod {

@@ -70,7 +70,7 @@ impl Watch {
         if age < self.silent_until {
             return Vec::new();
         }
-        if self.position.is_some() && world.mishap(0.0003) {
+        if self.position.is_some() && world.inject_fault(0.0003) {
             (self.position, self.silent_until) = (None, world.within(25.0));
             world.note(format!("{}'s watch of {kind:?} fails", connection.name));
             link.failing_since.insert(kind, age);
@@ -80,7 +80,7 @@ impl Watch {
                 vec![WatchEvent::Failed(failure("gone"))]
             };
         }
-        if world.mishap(0.002) {
+        if world.inject_fault(0.002) {
             self.silent_until = world.within(20.0);
             // Its events are lost, and only a list brings back what they said.
             self.position = self.position.filter(|_| world.chance(0.7));
@@ -92,7 +92,7 @@ impl Watch {
             return Vec::new();
         }
 
-        let is_garbled = kind == Kind::Pod && world.mishap(0.001);
+        let is_garbled = kind == Kind::Pod && world.inject_fault(0.001);
         let log = world.logs.get(&kind).map_or(&[][..], Vec::as_slice);
         let mut changes: Vec<WatchEvent> = match self.position.replace(log.len()) {
             Some(position) => log[position..]

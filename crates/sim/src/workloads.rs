@@ -15,7 +15,7 @@ pub(crate) const DRIVER: &str = "disk.csi.example";
 const MEMORY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Flavour {
+pub(crate) enum WorkloadKind {
     Web,
     /// A volume is provisioned for each pod, slowly.
     Database,
@@ -23,24 +23,24 @@ pub(crate) enum Flavour {
     /// Its groups' templates promise more than their nodes have, and its pod needs the difference.
     Oversized,
     /// The scheduler refuses its pod for a reason that Bellows cannot see.
-    Cursed,
+    AlwaysRejected,
 }
 
 pub(crate) struct Workload {
     pub name: Str,
-    pub flavour: Flavour,
+    pub kind: WorkloadKind,
     pub replicas: u32,
     has_budget: bool,
     /// How many of its pods were unbound at each recent step.
     pub recent_need: VecDeque<(Duration, u32)>,
-    pub nodes_bought: u32,
+    pub nodes_launched: u32,
 }
 
-impl Flavour {
+impl WorkloadKind {
     pub fn millicores(self) -> i64 {
         match self {
             Self::Web | Self::LocalDisk => 1000,
-            Self::Database | Self::Cursed => 2000,
+            Self::Database | Self::AlwaysRejected => 2000,
             Self::Oversized => 3500,
         }
     }
@@ -50,7 +50,7 @@ impl Flavour {
     }
 
     pub fn can_run(self) -> bool {
-        !matches!(self, Self::Oversized | Self::Cursed)
+        !matches!(self, Self::Oversized | Self::AlwaysRejected)
     }
 
     pub fn class(self) -> Option<&'static str> {
@@ -76,17 +76,17 @@ impl World {
                 ..Default::default()
             }));
         }
-        use Flavour::*;
-        for (flavour, odds) in [(Web, 1.0), (Database, 0.7), (LocalDisk, 0.5), (Oversized, 0.2), (Cursed, 0.2)] {
+        use WorkloadKind::*;
+        for (kind, odds) in [(Web, 1.0), (Database, 0.7), (LocalDisk, 0.5), (Oversized, 0.2), (AlwaysRejected, 0.2)] {
             if self.chance(odds) {
-                let (name, has_budget) = (format!("{flavour:?}").to_lowercase().into(), self.chance(0.4));
+                let (name, has_budget) = (format!("{kind:?}").to_lowercase().into(), self.chance(0.4));
                 self.workloads.push(Workload {
                     name,
-                    flavour,
+                    kind,
                     replicas: 1,
                     has_budget,
                     recent_need: VecDeque::new(),
-                    nodes_bought: 0,
+                    nodes_launched: 0,
                 });
             }
         }
@@ -117,9 +117,9 @@ impl World {
     }
 
     /// Now and then a pod arrives just as a node of its pool is closed.
-    pub fn tempt(&mut self, node: &str) {
-        let pool = self.groups[self.machines[node].group].pool;
-        if self.workloads[pool].flavour.can_run() && self.mishap(0.3) {
+    pub fn race_with_taint(&mut self, node: &str) {
+        let pool = self.groups[self.instances[node].group].pool;
+        if self.workloads[pool].kind.can_run() && self.inject_fault(0.3) {
             self.workloads[pool].replicas = (self.workloads[pool].replicas + 1).min(8);
         }
     }
@@ -130,7 +130,7 @@ impl World {
             self.remove(Kind::Pod, &pod);
         }
         for index in 0..self.workloads.len() {
-            if self.workloads[index].flavour.can_run() && self.mishap(0.004) {
+            if self.workloads[index].kind.can_run() && self.inject_fault(0.004) {
                 self.workloads[index].replicas = self.rng.u32(0..=9).saturating_sub(2);
                 self.note(format!("{} wants {}", self.workloads[index].name, self.workloads[index].replicas));
             }
@@ -139,14 +139,14 @@ impl World {
     }
 
     fn reconcile(&mut self, index: usize) {
-        let Workload { name, flavour, replicas, .. } = &self.workloads[index];
-        let (name, flavour, replicas, age) = (name.clone(), *flavour, *replicas, self.age());
+        let Workload { name, kind, replicas, .. } = &self.workloads[index];
+        let (name, kind, replicas, age) = (name.clone(), *kind, *replicas, self.age());
         let pods = self.pods_of(&name);
         for ordinal in 0..8 {
             let pod_key = key(format!("{name}-{ordinal}"));
             match pods.iter().find(|pod| pod.key == pod_key) {
-                None if ordinal < replicas => self.add_pod(pod_key, &name, flavour),
-                None if self.mishap(0.01) => self.release_claim(&pod_key),
+                None if ordinal < replicas => self.add_pod(pod_key, &name, kind),
+                None if self.inject_fault(0.01) => self.release_claim(&pod_key),
                 Some(pod) if ordinal >= replicas && pod.deletion.is_none() => self.stop_pod(Pod::clone(pod)),
                 _ => {}
             }
@@ -168,8 +168,8 @@ impl World {
         }
     }
 
-    fn add_pod(&mut self, pod_key: ObjectKey, workload: &Str, flavour: Flavour) {
-        if let Some(class) = flavour.class().filter(|_| !self.cluster().claims.contains_key(&pod_key)) {
+    fn add_pod(&mut self, pod_key: ObjectKey, workload: &Str, kind: WorkloadKind) {
+        if let Some(class) = kind.class().filter(|_| !self.cluster().claims.contains_key(&pod_key)) {
             let spec = ClaimSpec {
                 class: Some(class.into()),
                 size: 1 << 30,
@@ -186,7 +186,7 @@ impl World {
         }
         let shape = PodShape {
             owner: Some(Owner { kind: "StatefulSet".into(), name: workload.clone() }),
-            requests: [("cpu", flavour.millicores()), ("pods", 1)].into_iter().collect(),
+            requests: [("cpu", kind.millicores()), ("pods", 1)].into_iter().collect(),
             node_rules: NodeConstraints {
                 selector: LabelSelector(vec![Requirement::equals("pool".into(), workload.clone())]),
                 ..NodeConstraints::default()
@@ -199,7 +199,7 @@ impl World {
             created: Some(self.now()),
             labels: [("app", workload.clone())].into_iter().collect(),
             shape: Arc::new(shape),
-            claims: flavour.class().iter().map(|_| pod_key.name.clone()).collect(),
+            claims: kind.class().iter().map(|_| pod_key.name.clone()).collect(),
             phase: Phase::Pending,
             key: pod_key,
             ..Pod::default()

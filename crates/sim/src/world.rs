@@ -1,7 +1,7 @@
 //! The truth: what the cluster and the cloud really are.
 
 use crate::Safeguard;
-use crate::cloud::{Group, Machine};
+use crate::cloud::{CloudInstance, Group};
 use crate::scheduler::Binding;
 use crate::workloads::Workload;
 use bellows_cluster::live::Lease;
@@ -21,14 +21,14 @@ pub(crate) struct World {
     pub rng: fastrand::Rng,
     pub without: Option<Safeguard>,
     start: Instant,
-    pub is_stormy: bool,
+    pub is_fault_phase: bool,
     store: Store,
     pub logs: BTreeMap<Kind, Vec<Entry>>,
     pub config: BTreeMap<String, String>,
     /// With when it was written.
     pub lease: Option<(Lease, Duration)>,
     pub groups: Vec<Group>,
-    pub machines: BTreeMap<Str, Machine>,
+    pub instances: BTreeMap<Str, CloudInstance>,
     pub max_nodes: u32,
     pub workloads: Vec<Workload>,
     pub bindings: Vec<Binding>,
@@ -52,13 +52,13 @@ impl Shared {
             rng: fastrand::Rng::with_seed(seed),
             without,
             start: Instant::now(),
-            is_stormy: true,
+            is_fault_phase: true,
             store: Store::default(),
             logs: BTreeMap::new(),
             config: BTreeMap::new(),
             lease: None,
             groups: Vec::new(),
-            machines: BTreeMap::new(),
+            instances: BTreeMap::new(),
             max_nodes: 0,
             workloads: Vec::new(),
             bindings: Vec::new(),
@@ -94,8 +94,8 @@ impl World {
     }
 
     /// Like `chance`, but never once the storm is over.
-    pub fn mishap(&mut self, probability: f64) -> bool {
-        self.is_stormy && self.chance(probability)
+    pub fn inject_fault(&mut self, probability: f64) -> bool {
+        self.is_fault_phase && self.chance(probability)
     }
 
     /// A moment within the next `seconds`.
@@ -139,7 +139,7 @@ impl World {
     }
 
     pub fn step(&mut self) {
-        self.run_machines();
+        self.run_instances();
         self.run_workloads();
         self.run_scheduler();
     }
