@@ -1,90 +1,62 @@
 //! Runs the real actors in virtual time against an in-memory cluster, scheduler and cloud. One seed
 //! decides everything, so a failure replays exactly.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `scenario` | What a seed draws: workloads, groups, the provider's behaviour and faults. Also the scripted races. |
+//! | `world` | The true state, and the timers that move it on |
+//! | `cluster` | The API server, the controllers, the scheduler and the kubelets |
+//! | `cloud` | Groups and instances, and the provider in front of them |
+//! | `process` | A Bellows process, with its API client and its watches |
+//! | `checks` | The promises, judged against the true state |
 
-mod api;
+mod checks;
 mod cloud;
-mod promises;
-mod replica;
-mod scheduler;
-mod watches;
-mod workloads;
+mod cluster;
+mod process;
+mod run;
+mod scenario;
+mod sweep;
 mod world;
 
-use replica::Replica;
-use std::time::Duration;
-use tokio::time::sleep;
-use world::Shared;
+pub use scenario::Race;
+pub use sweep::simulate_seeds;
 
-const TICK: Duration = Duration::from_millis(100);
-const CALM_TICK: Duration = Duration::from_millis(500);
-const FAULT_PHASE: Duration = Duration::from_mins(6);
-/// Long enough for the longest pause that a storm can earn.
-const SETTLE_TIMEOUT: Duration = Duration::from_hours(3);
-const QUIET_PERIOD: Duration = Duration::from_mins(3);
+use scenario::Scenario;
 
-/// One of Bellows' defences, which a run can take away at its seam to show that the checks bite.
+/// One of Bellows' defences, which a run can take away at its seam to show that the checks notice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Safeguard {
-    /// A drain reads from the API server, not from its cache.
+    /// A drain's live checks read from the API server, not from what the watches have delivered.
     FreshLooks,
     /// A watch says when it is failing.
     WatchFailures,
+    /// Only the holder of the Lease acts.
     Lease,
+    /// A provider that queues calls checks a deletion's precondition once its turn has come, not before it queues.
+    PreconditionAfterQueue,
+    /// A launch that was accepted, or may have been, counts until `--cloud-lag-timeout` though no inventory shows it.
+    CloudLagTimeout,
+    /// A group that cannot be read is reported as such, and does not fail the whole inventory.
+    GroupIsolation,
 }
 
+/// What came of one simulation.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Run {
-    /// The first promise that was broken.
+    /// The first check that failed.
     pub violation: Option<String>,
-    /// Every fault and every act, with its time.
+    /// The scenario, and then every fault, action and failed check, with its time in seconds.
     pub journal: Vec<String>,
 }
 
+/// Runs the random scenario of `seed`.
 pub fn simulate(seed: u64, without: Option<Safeguard>) -> Run {
-    let runtime = || {
-        tokio::runtime::Builder::new_current_thread()
-            .enable_time()
-            .start_paused(true)
-            .build()
-            .expect("a runtime with only a clock")
-    };
-    actix::System::with_tokio_rt(runtime).block_on(async {
-        let world = Shared::new(seed, without);
-        run_until_settled(&world).await;
-        let mut world = world.lock();
-        Run { violation: world.violation.take(), journal: std::mem::take(&mut world.journal) }
-    })
+    let mut rng = fastrand::Rng::with_seed(seed);
+    run::run(Scenario::random(&mut rng), rng, without)
 }
 
-async fn run_until_settled(world: &Shared) {
-    let count = if world.lock().chance(0.5) { 2 } else { 1 };
-    let mut replicas: Vec<Replica> = (0..count).map(|_| Replica::new(world, false)).collect();
-    // A dry run watches beside them.
-    let has_shadow = world.lock().chance(0.2);
-    replicas.extend(has_shadow.then(|| Replica::new(world, true)));
-    let mut settled_since = None;
-    loop {
-        let (age, is_settled, acts) = {
-            let mut world = world.lock();
-            world.is_fault_phase = world.age() < FAULT_PHASE;
-            world.step();
-            if world.violation.is_some() {
-                return;
-            }
-            (world.age(), !world.is_fault_phase && world.unsettled().is_none(), world.acts)
-        };
-        for replica in &mut replicas {
-            replica.step().await;
-        }
-        settled_since = settled_since.filter(|(_, then)| *then == acts).or(Some((age, acts))).filter(|_| is_settled);
-        if settled_since.is_some_and(|(since, _)| age - since >= QUIET_PERIOD) {
-            return;
-        }
-        if age > FAULT_PHASE + SETTLE_TIMEOUT {
-            let mut world = world.lock();
-            let why = world.unsettled().unwrap_or("the cluster never stays still".into());
-            return world.violate(format!("long after the faults, {why}"));
-        }
-        sleep(if age < FAULT_PHASE { TICK } else { CALM_TICK }).await;
-    }
+/// Runs the script of `race`, with no other fault. The seed decides only the latencies and the scheduler's choices.
+pub fn simulate_race(race: Race, seed: u64, without: Option<Safeguard>) -> Run {
+    run::run(race.scenario(), fastrand::Rng::with_seed(seed), without)
 }

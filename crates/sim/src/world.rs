@@ -1,77 +1,105 @@
-//! The truth: what the cluster and the cloud really are.
+//! The true state of the cluster and the cloud, with the clock, the random numbers and the timers that move it on.
 
 use crate::Safeguard;
+use crate::checks::{Drain, ReadCounts};
 use crate::cloud::{CloudInstance, Group};
-use crate::scheduler::Binding;
-use crate::workloads::Workload;
-use bellows_cluster::live::Lease;
-use bellows_model::{Kind, Object, ObjectKey, Snapshot, Store, Str, Timestamp, after};
+use crate::cluster::{ApiServer, Binding, Workload};
+use crate::process::Process;
+use crate::scenario::{FAULT_PHASE, Fault, Scenario, Trigger, WorkloadKind};
+use bellows_model::{ObjectKey, Snapshot, Str, Timestamp, after};
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
-/// One change, as a watch will report it.
-pub(crate) struct Entry {
-    pub key: ObjectKey,
-    pub object: Option<Object>,
+/// 2026-01-01T00:00:00Z, the wall time at which every run starts.
+const EPOCH: Timestamp = Timestamp::constant(1_767_225_600, 0);
+
+type Action = Box<dyn FnOnce(&mut World) + Send>;
+
+/// Timers run in order of time, and those of one time in the order in which they were set.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct TimerKey {
+    due: Duration,
+    serial: u64,
 }
 
+pub(crate) struct Violation {
+    pub at: Duration,
+    pub message: String,
+}
+
+/// Every point in time here is a `Duration` since the start of the run.
+///
+/// Invariants: all randomness comes from `rng`, and every collection is ordered, so a run repeats exactly.
+/// Nothing is ever removed from `groups`, `instances`, `workloads` or `processes`. A Node has its instance's id as its name.
 pub(crate) struct World {
-    pub rng: fastrand::Rng,
+    pub scenario: Scenario,
     pub without: Option<Safeguard>,
-    start: Instant,
-    pub is_fault_phase: bool,
-    store: Store,
-    pub logs: BTreeMap<Kind, Vec<Entry>>,
-    pub config: BTreeMap<String, String>,
-    /// With when it was written.
-    pub lease: Option<(Lease, Duration)>,
-    pub groups: Vec<Group>,
+    pub rng: fastrand::Rng,
+    pub start: Instant,
+    serial: u64,
+    timers: BTreeMap<TimerKey, Action>,
+    hooks: BTreeMap<Trigger, Action>,
+    /// Wakes the main loop, which then runs the controllers and feeds the watches.
+    pub changed: Arc<Notify>,
+    needs_reconcile: bool,
+
+    pub api: ApiServer,
+    pub workloads: BTreeMap<WorkloadKind, Workload>,
+    /// By pod.
+    pub bindings: BTreeMap<ObjectKey, Binding>,
+    pub groups: BTreeMap<Str, Group>,
     pub instances: BTreeMap<Str, CloudInstance>,
-    pub max_nodes: u32,
-    pub workloads: Vec<Workload>,
-    pub bindings: Vec<Binding>,
-    /// By node: when the scheduler will have seen its taint.
-    pub taint_seen: BTreeMap<Str, Duration>,
-    /// By pod: when it will have stopped.
-    pub stopping: BTreeMap<ObjectKey, Duration>,
-    serial: u32,
-    /// Counts what Bellows has done to machines and pods.
-    pub acts: u32,
+    pub processes: BTreeMap<Str, Process>,
+
+    /// By node, for each that has the deletion taint.
+    pub drains: BTreeMap<Str, Drain>,
+    pub reads: ReadCounts,
+    /// When Bellows last launched, evicted or deleted something.
+    pub last_action: Duration,
     pub journal: Vec<String>,
-    pub violation: Option<String>,
+    pub violation: Option<Violation>,
 }
 
+/// The lock is never held across an `await`, nor while Bellows' own code runs.
 #[derive(Clone)]
-pub(crate) struct Shared(Arc<Mutex<World>>);
+pub(crate) struct SharedWorld(Arc<Mutex<World>>);
 
-impl Shared {
-    pub fn new(seed: u64, without: Option<Safeguard>) -> Self {
+impl SharedWorld {
+    pub fn new(scenario: Scenario, rng: fastrand::Rng, without: Option<Safeguard>) -> Self {
         let mut world = World {
-            rng: fastrand::Rng::with_seed(seed),
+            journal: scenario.describe(),
+            scenario,
             without,
+            rng,
             start: Instant::now(),
-            is_fault_phase: true,
-            store: Store::default(),
-            logs: BTreeMap::new(),
-            config: BTreeMap::new(),
-            lease: None,
-            groups: Vec::new(),
-            instances: BTreeMap::new(),
-            max_nodes: 0,
-            workloads: Vec::new(),
-            bindings: Vec::new(),
-            taint_seen: BTreeMap::new(),
-            stopping: BTreeMap::new(),
             serial: 0,
-            acts: 0,
-            journal: Vec::new(),
+            timers: BTreeMap::new(),
+            hooks: BTreeMap::new(),
+            changed: Arc::default(),
+            needs_reconcile: true,
+            api: ApiServer::default(),
+            workloads: BTreeMap::new(),
+            bindings: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            instances: BTreeMap::new(),
+            processes: BTreeMap::new(),
+            drains: BTreeMap::new(),
+            reads: ReadCounts::default(),
+            last_action: Duration::ZERO,
             violation: None,
         };
-        world.max_nodes = if world.chance(0.25) { 6 } else { 60 };
-        world.add_workloads();
-        world.add_groups();
+        world.create_storage();
+        world.create_daemon_set();
+        world.create_workloads();
+        world.create_groups();
+        world.schedule_faults();
+        if let Some(race) = world.scenario.race {
+            race.schedule(&mut world);
+        }
         Self(Arc::new(Mutex::new(world)))
     }
 
@@ -80,67 +108,110 @@ impl Shared {
     }
 }
 
+pub(crate) fn wall_time(age: Duration) -> Timestamp {
+    after(EPOCH, age)
+}
+
 impl World {
     pub fn age(&self) -> Duration {
         self.start.elapsed()
     }
 
     pub fn now(&self) -> Timestamp {
-        after(Timestamp::constant(1_767_225_600, 0), self.age())
+        wall_time(self.age())
+    }
+
+    pub fn cluster(&self) -> &Snapshot {
+        self.api.snapshot()
+    }
+
+    pub fn lacks(&self, safeguard: Safeguard) -> bool {
+        self.without == Some(safeguard)
     }
 
     pub fn chance(&mut self, probability: f64) -> bool {
         self.rng.f64() < probability
     }
 
-    /// Like `chance`, but never once the storm is over.
-    pub fn inject_fault(&mut self, probability: f64) -> bool {
-        self.is_fault_phase && self.chance(probability)
+    /// Like `chance`, but only for a fault that the scenario has, and only during the fault phase.
+    pub fn inject(&mut self, fault: Fault, probability: f64) -> bool {
+        self.scenario.has(fault) && self.age() < FAULT_PHASE && self.chance(probability)
     }
 
-    /// A moment within the next `seconds`.
-    pub fn within(&mut self, seconds: f64) -> Duration {
-        self.age() + Duration::from_secs_f64(self.rng.f64() * seconds)
+    /// A random length of time, up to `longest`.
+    pub fn up_to(&mut self, longest: Duration) -> Duration {
+        longest.mul_f64(self.rng.f64())
     }
 
-    pub fn fresh_name(&mut self, stem: &str) -> Str {
+    pub fn up_to_secs(&mut self, seconds: u64) -> Duration {
+        self.up_to(Duration::from_secs(seconds))
+    }
+
+    pub fn unique_name(&mut self, stem: &str) -> Str {
         self.serial += 1;
         format!("{stem}-{}", self.serial).into()
     }
 
-    pub fn note(&mut self, what: impl std::fmt::Display) {
+    pub fn note(&mut self, what: impl Display) {
         self.journal.push(format!("{:>9.3} {what}", self.age().as_secs_f64()));
     }
 
-    pub fn violate(&mut self, what: String) {
-        self.note(&what);
-        self.violation.get_or_insert(what);
+    pub fn violate(&mut self, message: String) {
+        self.note(format_args!("VIOLATION {message}"));
+        let at = self.age();
+        self.violation.get_or_insert(Violation { at, message });
     }
 
-    pub fn cluster(&self) -> &Snapshot {
-        self.store.snapshot()
+    /// Sets a timer.
+    pub fn after(&mut self, delay: Duration, action: impl FnOnce(&mut World) + Send + 'static) {
+        self.serial += 1;
+        self.timers.insert(TimerKey { due: self.age() + delay, serial: self.serial }, Box::new(action));
+        self.changed.notify_one();
     }
 
-    pub fn pod(&self, key: &ObjectKey) -> Option<bellows_model::Pod> {
-        self.store.pod(key).map(|pod| (**pod).clone())
+    /// Makes sure that there is a step after `delay`.
+    pub fn wake_after(&mut self, delay: Duration) {
+        self.after(delay, |_| {});
     }
 
-    pub fn put(&mut self, object: Object) {
-        let (kind, key) = crate::watches::identify(&object);
-        let entry = Entry { key, object: Some(object.clone()) };
-        self.logs.entry(kind).or_default().push(entry);
-        self.store.apply(object);
+    /// Runs `action` the first time that `trigger` fires.
+    pub fn on(&mut self, trigger: Trigger, action: impl FnOnce(&mut World) + Send + 'static) {
+        self.hooks.insert(trigger, Box::new(action));
     }
 
-    pub fn remove(&mut self, kind: Kind, key: &ObjectKey) {
-        let entry = Entry { key: key.clone(), object: None };
-        self.logs.entry(kind).or_default().push(entry);
-        self.store.remove(kind, key);
+    pub fn fire(&mut self, trigger: Trigger) {
+        if let Some(action) = self.hooks.remove(&trigger) {
+            action(self);
+        }
+    }
+
+    pub fn time_to_next_timer(&self) -> Duration {
+        self.timers.first_key_value().map_or(Duration::MAX, |(key, _)| key.due.saturating_sub(self.age()))
+    }
+
+    pub fn run_due_timers(&mut self) {
+        while self.time_to_next_timer().is_zero() {
+            if let Some((_, action)) = self.timers.pop_first() {
+                action(self);
+            }
+        }
+    }
+
+    /// Has the controllers and the scheduler run at the next step.
+    pub fn request_reconcile(&mut self) {
+        self.needs_reconcile = true;
+        self.changed.notify_one();
     }
 
     pub fn step(&mut self) {
-        self.run_instances();
-        self.run_workloads();
-        self.run_scheduler();
+        self.run_due_timers();
+        if !std::mem::take(&mut self.needs_reconcile) {
+            return;
+        }
+        self.reconcile_daemon_set();
+        for kind in self.workloads.keys().copied().collect::<Vec<_>>() {
+            self.reconcile_workload(kind);
+            self.schedule_pods(kind);
+        }
     }
 }

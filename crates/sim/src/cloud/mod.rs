@@ -1,0 +1,11 @@
+//! The simulated cloud, and the provider through which Bellows reaches it.
+
+mod calls;
+mod groups;
+mod instances;
+mod provider;
+
+pub(crate) use calls::ScaleUpRequest;
+pub(crate) use groups::Group;
+pub(crate) use instances::{CloudInstance, InstancePhase};
+pub(crate) use provider::SimulatedProvider;

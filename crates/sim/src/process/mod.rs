@@ -1,0 +1,103 @@
+//! A Bellows process as the world sees it: whether it runs, what it has been told, and what it has done.
+
+mod api_client;
+mod replica;
+mod settings;
+mod watches;
+
+pub(crate) use api_client::LONGEST_ONE_WAY;
+pub(crate) use replica::Replica;
+pub(crate) use settings::{MAX_DRAIN_PAUSE, MAX_EVICTION_TIME, PROVISION_TIMEOUT};
+pub(crate) use watches::WATCHED_KINDS;
+
+use crate::checks::Tally;
+use crate::world::World;
+use bellows_model::{Kind, Store, Str};
+use std::collections::BTreeMap;
+use std::time::Duration;
+use watches::Watch;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Acting,
+    DryRun,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    /// SIGKILL: no further request leaves it.
+    Killed,
+    /// SIGTERM: it rolls its drains back, stores its state and releases the Lease.
+    Terminated,
+}
+
+pub(crate) struct Process {
+    pub role: Role,
+    /// `None` while it runs.
+    pub exit: Option<Exit>,
+    pub lease_unreachable_until: Duration,
+    watches: BTreeMap<Kind, Watch>,
+    /// What its watches have delivered. It is kept only in a run without live checks, whose reads it serves.
+    delivered: Store,
+    /// By group: the time that the latest inventory to read it showed.
+    pub group_read_at: BTreeMap<Str, Duration>,
+    /// When it sent the latest write of its stored state that took effect.
+    last_state_write: Option<Duration>,
+    pub tally: Tally,
+}
+
+impl Process {
+    pub fn is_killed(&self) -> bool {
+        self.exit == Some(Exit::Killed)
+    }
+
+    /// Whether the next leader can know of something that this process began at `time`.
+    pub fn has_stored_state_since(&self, time: Duration) -> bool {
+        self.last_state_write.is_some_and(|sent| sent > time)
+    }
+}
+
+impl World {
+    /// Returns its name, which is also its identity in the Lease.
+    fn add_process(&mut self, role: Role) -> Str {
+        let name = self.unique_name(if role == Role::DryRun { "dry-run" } else { "bellows" });
+        self.note(format_args!("{name} starts"));
+        let process = Process {
+            role,
+            exit: None,
+            lease_unreachable_until: Duration::ZERO,
+            watches: WATCHED_KINDS.into_iter().map(|kind| (kind, Watch::new(self))).collect(),
+            delivered: Store::default(),
+            group_read_at: BTreeMap::new(),
+            last_state_write: None,
+            tally: Tally::default(),
+        };
+        self.processes.insert(name.clone(), process);
+        name
+    }
+
+    pub fn process_mut(&mut self, name: &str) -> &mut Process {
+        self.processes.get_mut(name).expect("processes are never removed")
+    }
+
+    pub fn running_processes(&self) -> Vec<Str> {
+        self.processes.iter().filter(|(_, process)| process.exit.is_none()).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Its replica acts on this at the next step.
+    pub fn end_process(&mut self, name: &Str, exit: Exit) {
+        self.note(format_args!("{name} is {}", if exit == Exit::Killed { "killed" } else { "told to stop" }));
+        self.process_mut(name).exit = Some(exit);
+        if exit == Exit::Terminated && self.holds_lease(name) {
+            for node in self.drains.keys().cloned().collect::<Vec<_>>() {
+                self.allow_rollback(&node);
+            }
+        }
+        self.changed.notify_one();
+    }
+
+    pub fn holds_lease(&self, process: &str) -> bool {
+        let Some(stored) = &self.api.lease else { return false };
+        stored.lease.holder == process && self.age() - stored.written < stored.lease.duration
+    }
+}

@@ -1,0 +1,82 @@
+//! The main loop of one simulation: it steps the world and the processes until the cluster has settled.
+
+use crate::process::{Replica, Role};
+use crate::scenario::{FAULT_PHASE, Scenario};
+use crate::world::{SharedWorld, World};
+use crate::{Run, Safeguard};
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+/// The least time between two steps. It is also about how far a healthy watch lags.
+const TICK: Duration = Duration::from_millis(100);
+/// The longest time between two steps, so that the end of a run is noticed when nothing happens.
+const LONGEST_IDLE: Duration = Duration::from_secs(10);
+/// A run ends once the cluster has been settled, with nothing launched, evicted or deleted, for this long.
+/// It is longer than the provision timeout and the longest backoff of a group.
+const QUIET_PERIOD: Duration = Duration::from_secs(150);
+/// How long the cluster gets to settle after the faults. It is longer than any backoff that they can earn.
+const SETTLE_TIMEOUT: Duration = Duration::from_hours(3);
+/// A run goes on for this long after its first violation, so that the journal shows the consequences.
+const AFTERMATH: Duration = Duration::from_secs(20);
+
+pub(crate) fn run(scenario: Scenario, rng: fastrand::Rng, without: Option<Safeguard>) -> Run {
+    let runtime = || {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build()
+            .expect("a runtime with only a clock")
+    };
+    actix::System::with_tokio_rt(runtime).block_on(async {
+        let shared = SharedWorld::new(scenario, rng, without);
+        run_until_settled(&shared).await;
+        let mut world = shared.lock();
+        let violation = world.violation.take().map(|violation| violation.message);
+        Run { violation, journal: std::mem::take(&mut world.journal) }
+    })
+}
+
+async fn run_until_settled(shared: &SharedWorld) {
+    let roles = shared.lock().scenario.replicas.clone();
+    let mut replicas: Vec<Replica> = roles.into_iter().map(|role: Role| Replica::new(shared, role)).collect();
+    let changed = shared.lock().changed.clone();
+    let mut last_unsettled = FAULT_PHASE;
+    loop {
+        shared.lock().step();
+        for replica in &mut replicas {
+            replica.step().await;
+        }
+        if is_over(&mut shared.lock(), &mut last_unsettled) {
+            break;
+        }
+        // Idle time is skipped: the next step comes when a timer is due, or when Bellows has changed something.
+        let idle = shared.lock().time_to_next_timer().min(LONGEST_IDLE);
+        timeout(idle, changed.notified()).await.ok();
+        sleep(TICK).await;
+    }
+    for replica in &replicas {
+        replica.check_final_metrics();
+    }
+}
+
+fn is_over(world: &mut World, last_unsettled: &mut Duration) -> bool {
+    let age = world.age();
+    if let Some(violation) = &world.violation {
+        return age >= violation.at + AFTERMATH;
+    }
+    if age < FAULT_PHASE {
+        return false;
+    }
+    let why_unsettled = world.why_unsettled();
+    if why_unsettled.is_some() {
+        *last_unsettled = age;
+    }
+    if age >= (*last_unsettled).max(world.last_action) + QUIET_PERIOD {
+        return true;
+    }
+    if age > FAULT_PHASE + SETTLE_TIMEOUT {
+        world.report_unsettled(why_unsettled.as_deref().unwrap_or("nodes are still added or removed"));
+        return true;
+    }
+    false
+}
