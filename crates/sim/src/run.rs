@@ -14,8 +14,8 @@ const LONGEST_IDLE: Duration = Duration::from_secs(10);
 /// A run ends once the cluster has been settled, with nothing launched, evicted or deleted, for this long.
 /// It is longer than the provision timeout and the longest backoff of a group.
 const QUIET_PERIOD: Duration = Duration::from_secs(150);
-/// How long the cluster gets to settle after the faults. It is longer than any backoff that they can earn.
-const SETTLE_TIMEOUT: Duration = Duration::from_hours(3);
+/// How long the cluster gets to settle after the faults. The longest backoff that they can earn is a pod's, of 30 minutes.
+const SETTLE_TIMEOUT: Duration = Duration::from_mins(45);
 /// A run goes on for this long after its first violation, so that the journal shows the consequences.
 const AFTERMATH: Duration = Duration::from_secs(20);
 

@@ -7,9 +7,9 @@ use crate::world::World;
 use bellows_model::{Node, Pod, PodRole, Str, elapsed};
 use std::time::Duration;
 
-/// No client can know of a pod that is bound while its last check is in flight: the answer to the list of the
-/// node's pods, and then the read of the Node, there and back. Each leg can end a millisecond late.
-const LAST_CHECK_FLIGHT: Duration = LONGEST_ONE_WAY.saturating_add(Duration::from_millis(1)).saturating_mul(3);
+/// No client can know of a pod that is bound while its last check is in flight: while the answer to the list of
+/// the node's pods is on its way back. Tokio's timers can add a millisecond to that.
+const LAST_CHECK_FLIGHT: Duration = LONGEST_ONE_WAY.saturating_add(Duration::from_millis(1));
 /// A watch's report of its failure needs a step of the simulation to reach the cache.
 const FAILURE_REPORT_TIME: Duration = Duration::from_secs(1);
 

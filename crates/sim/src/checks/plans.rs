@@ -1,16 +1,12 @@
 //! Checks each published plan: it backs off no healthy group, and is not far dearer than a greedy packing.
 
-use super::LONGEST_VIEW_LAG;
 use crate::scenario::WorkloadKind;
 use crate::world::World;
 use bellows_actors::PlanReport;
 use bellows_model::NodeGroup;
-use std::time::Duration;
 
 /// Hedging against the scheduler's choices may cost something, but not this many times the greedy price.
 const MAX_COST_RATIO: f64 = 2.0;
-/// Throttling says nothing about a group, so it may hold its launches back for seconds only.
-const LONGEST_THROTTLE_BACKOFF: Duration = Duration::from_secs(30);
 
 impl World {
     pub fn check_plan(&mut self, process: &str, report: &PlanReport) {
@@ -27,13 +23,11 @@ impl World {
         }
     }
 
-    /// A call that is slow, or that times out and then acts, does not make a group unhealthy. Nor does a node that
+    /// A call that is slow or throttled, or that times out and then acts, does not make a group unhealthy. Nor does a node that
     /// started well and then turned unready.
     fn is_healthy(&self, name: &str) -> bool {
         let group = &self.groups[name];
-        let throttle_shows_for = LONGEST_THROTTLE_BACKOFF + LONGEST_VIEW_LAG;
-        let was_just_throttled = group.last_throttled.is_some_and(|time| self.age() - time < throttle_shows_for);
-        !group.has_failed_launch && !was_just_throttled && group.unsent_scale_ups == 0
+        !group.has_failed_launch && group.unsent_scale_ups == 0
     }
 
     fn check_cost(&mut self, pool: WorkloadKind, report: &PlanReport) {

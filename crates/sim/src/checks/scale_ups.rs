@@ -38,7 +38,7 @@ impl World {
     }
 
     /// Whether the process that makes `request` can know of an instance. It cannot if an earlier leader asked for
-    /// it and stopped before it stored that, and the provider does not show it yet.
+    /// it and could not store that, and the provider does not show it yet.
     fn can_know_of(&self, request: &ScaleUpRequest, instance: &CloudInstance) -> bool {
         let visible_for = self.scenario.provider.inventory_lag + LONGEST_VIEW_LAG;
         let has_been_shown =
@@ -48,7 +48,9 @@ impl World {
         };
         // Without the Lease there are several leaders, and the checks are to show what that costs.
         let has_stopped_leading = self.api.lease.is_some() && origin.process != request.process;
-        has_been_shown || !has_stopped_leading || self.processes[&origin.process].has_stored_state_since(origin.called)
+        has_been_shown
+            || !has_stopped_leading
+            || !self.processes[&origin.process].has_failed_to_store_since(origin.called)
     }
 
     /// Whether Bellows may rightly have given up on an instance that is still part of its group's target size.

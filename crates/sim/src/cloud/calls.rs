@@ -91,9 +91,7 @@ impl World {
         }
         self.note(format_args!("{process} asks to scale up {group} by {delta} {zones:?}: {}", outcome.describe()));
         self.check_scale_up(request);
-        if outcome.is_refused_as(CloudErrorKind::Throttled) {
-            self.group_mut(group).last_throttled = Some(self.age());
-        } else if outcome.effect_after.is_none() {
+        if outcome.effect_after.is_none() && !outcome.is_refused_as(CloudErrorKind::Throttled) {
             self.group_mut(group).has_failed_launch = true;
         }
         let mut results = Vec::new();

@@ -26,7 +26,6 @@ pub(crate) struct Group {
     pub fails_inventory_until: Duration,
     /// Whether a launch has ever truly failed in it, which earns a backoff.
     pub has_failed_launch: bool,
-    pub last_throttled: Option<Duration>,
     /// Scale-ups that wait in the provider's queue, or that were dropped there when their process stopped leading.
     pub unsent_scale_ups: u32,
     pub last_vanished: Option<Duration>,
@@ -70,7 +69,7 @@ impl World {
                 unreadable_until: Duration::ZERO,
                 fails_inventory_until: Duration::ZERO,
                 has_failed_launch: false,
-                last_throttled: None,
+
                 unsent_scale_ups: 0,
                 last_vanished: None,
             };

@@ -113,9 +113,10 @@ impl ClusterApi for ApiClient {
             if world.lacks(Safeguard::FreshLooks) {
                 return Ok(Vec::new());
             }
-            let Some(version) = version.parse().ok().filter(|version| *version <= world.api.version(kind)) else {
-                world.violate(format!("{} asked for changes since {version:?}, which no watch gave it", self.process));
-                return Err(error(Some(400), "no such resource version"));
+            let Ok(version) = version.parse() else {
+                let events = world.api.list_as_events(kind);
+                world.count_read(events.len());
+                return Ok(events);
             };
             let mut events;
             if world.api.has_history_since(kind, version) {
@@ -145,7 +146,8 @@ impl ClusterApi for ApiClient {
                 if !world.budget_allows_eviction(&current) {
                     return Eviction::Refused("its budget allows no disruption".into());
                 }
-                world.note(format_args!("{} evicts {} from {:?}", self.process, current.key, current.node));
+                let node = current.node.as_deref().unwrap_or_default();
+                world.note(format_args!("{} evicts {} from {node}", self.process, current.key));
                 world.check_eviction(&current);
                 world.terminate_pod(&current);
             }
@@ -175,11 +177,14 @@ impl ClusterApi for ApiClient {
 
     async fn write_config(&self, _: &ObjectKey, values: &[(&str, &str)], _: Timestamp) -> Result<(), ApiError> {
         let sent = self.world.lock().age();
+        if values.iter().any(|(key, _)| *key == STATE_KEY) {
+            self.world.lock().process_mut(&self.process).state_write_sent = Some(sent);
+        }
         self.write("write the status ConfigMap", |world| {
             for (key, value) in values {
                 world.api.config_map.insert(key.to_string(), value.to_string());
                 if *key == STATE_KEY {
-                    world.process_mut(&self.process).last_state_write = Some(sent);
+                    world.process_mut(&self.process).state_write_landed = Some(sent);
                 }
             }
         })

@@ -41,8 +41,9 @@ pub(crate) struct Process {
     delivered: Store,
     /// By group: the time that the latest inventory to read it showed.
     pub group_read_at: BTreeMap<Str, Duration>,
-    /// When it sent the latest write of its stored state that took effect.
-    last_state_write: Option<Duration>,
+    /// When it sent the latest write of its stored state, and the latest that took effect.
+    state_write_sent: Option<Duration>,
+    state_write_landed: Option<Duration>,
     pub tally: Tally,
 }
 
@@ -51,9 +52,9 @@ impl Process {
         self.exit == Some(Exit::Killed)
     }
 
-    /// Whether the next leader can know of something that this process began at `time`.
-    pub fn has_stored_state_since(&self, time: Duration) -> bool {
-        self.last_state_write.is_some_and(|sent| sent > time)
+    /// Whether it tried and failed to store what it began at `time`, so that the next leader cannot know of that.
+    pub fn has_failed_to_store_since(&self, time: Duration) -> bool {
+        self.state_write_sent > self.state_write_landed && self.state_write_landed <= Some(time)
     }
 }
 
@@ -69,7 +70,8 @@ impl World {
             watches: WATCHED_KINDS.into_iter().map(|kind| (kind, Watch::new(self))).collect(),
             delivered: Store::default(),
             group_read_at: BTreeMap::new(),
-            last_state_write: None,
+            state_write_sent: None,
+            state_write_landed: None,
             tally: Tally::default(),
         };
         self.processes.insert(name.clone(), process);

@@ -103,7 +103,13 @@ impl Replica {
             watched: WATCHED_KINDS.into(),
             cache_arbiter: actix::Arbiter::current(),
         };
-        let autoscaler = Autoscaler::start(dependencies);
+        let world = self.world.clone();
+        let planning_delay = move || {
+            let mut world = world.lock();
+            let longest = world.scenario.longest_planning;
+            world.up_to(longest)
+        };
+        let autoscaler = Autoscaler::start_with_planning_delay(dependencies, Arc::new(planning_delay));
         let plan_checker = self.spawn_plan_checker(&name, &autoscaler);
         RunningProcess { name, autoscaler, metrics, next_metric_check, plan_checker }
     }
