@@ -1,6 +1,6 @@
 //! The main loop of one simulation: it steps the world and the processes until the cluster has settled.
 
-use crate::process::{Replica, Role};
+use crate::process::Replica;
 use crate::scenario::{FAULT_PHASE, Scenario};
 use crate::world::{SharedWorld, World};
 use crate::{Run, Safeguard};
@@ -13,7 +13,7 @@ const TICK: Duration = Duration::from_millis(100);
 const LONGEST_IDLE: Duration = Duration::from_secs(10);
 /// A run ends once the cluster has been settled, with nothing launched, evicted or deleted, for this long.
 /// It is longer than the provision timeout and the longest backoff of a group.
-const QUIET_PERIOD: Duration = Duration::from_secs(150);
+const QUIET_PERIOD: Duration = Duration::from_secs(130);
 /// How long the cluster gets to settle after the faults. The longest backoff that they can earn is a pod's, of 30 minutes.
 const SETTLE_TIMEOUT: Duration = Duration::from_mins(45);
 /// A run goes on for this long after its first violation, so that the journal shows the consequences.
@@ -38,7 +38,7 @@ pub(crate) fn run(scenario: Scenario, rng: fastrand::Rng, without: Option<Safegu
 
 async fn run_until_settled(shared: &SharedWorld) {
     let roles = shared.lock().scenario.replicas.clone();
-    let mut replicas: Vec<Replica> = roles.into_iter().map(|role: Role| Replica::new(shared, role)).collect();
+    let mut replicas: Vec<Replica> = roles.into_iter().map(|role| Replica::new(shared, role)).collect();
     let changed = shared.lock().changed.clone();
     let mut last_unsettled = FAULT_PHASE;
     loop {

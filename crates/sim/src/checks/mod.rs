@@ -28,6 +28,7 @@ pub(crate) use reports::Tally;
 
 use std::time::Duration;
 
-/// The oldest that Bellows' view of the cluster can be when it acts: a watch is silent for up to 20 s, a round can
-/// wait for the one before, and each takes up to 6 s. Bellows is not blamed for what changed more recently.
+/// The oldest that Bellows' view of the cluster can be when it acts: a watch is silent for up to 20 s, the next round
+/// comes within 10 s and can wait for the one before, and each takes up to 6 s. Bellows is not blamed for what
+/// changed more recently.
 pub(crate) const LONGEST_VIEW_LAG: Duration = Duration::from_secs(45);

@@ -40,7 +40,7 @@ pub(super) fn settings(world: &World, identity: &str, role: Role) -> Settings {
             holds,
             ..Options::default()
         }),
-        scan_interval: seconds(5),
+        scan_interval: seconds(10),
         state_config_map: Some(ObjectKey::global("status")),
         lease: if world.lacks(Safeguard::Lease) { None } else { Some(lease) },
         growth: ScaleUpSettings {
