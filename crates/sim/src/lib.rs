@@ -3,7 +3,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `scenario` | What a seed draws: workloads, groups, the provider's behaviour and faults. Also the scripted races. |
+//! | `scenario` | What a seed draws: workloads, groups, the provider's behaviour and faults. Also the scripts. |
 //! | `world` | The true state, and the timers that move it on |
 //! | `cluster` | The API server, the controllers, the scheduler and the kubelets |
 //! | `cloud` | Groups and instances, and the provider in front of them |
@@ -19,7 +19,7 @@ mod scenario;
 mod sweep;
 mod world;
 
-pub use scenario::Race;
+pub use scenario::Script;
 pub use sweep::simulate_seeds;
 
 use scenario::Scenario;
@@ -56,7 +56,7 @@ pub fn simulate(seed: u64, without: Option<Safeguard>) -> Run {
     run::run(Scenario::random(&mut rng), rng, without)
 }
 
-/// Runs the script of `race`, with no other fault. The seed decides only the latencies and the scheduler's choices.
-pub fn simulate_race(race: Race, seed: u64, without: Option<Safeguard>) -> Run {
-    run::run(race.scenario(), fastrand::Rng::with_seed(seed), without)
+/// Runs a script, with no other fault. The seed decides only the latencies and the scheduler's choices.
+pub fn simulate_script(script: Script, seed: u64, without: Option<Safeguard>) -> Run {
+    run::run(script.scenario(), fastrand::Rng::with_seed(seed), without)
 }

@@ -53,6 +53,8 @@ pub(crate) struct World {
     pub bindings: BTreeMap<ObjectKey, Binding>,
     pub groups: BTreeMap<Str, Group>,
     pub instances: BTreeMap<Str, CloudInstance>,
+    /// Set by a script: the next call that changes the cloud times out, and takes effect this much later.
+    pub next_call_acts_late: Option<Duration>,
     pub processes: BTreeMap<Str, Process>,
 
     /// By node, for each that has the deletion taint.
@@ -86,6 +88,7 @@ impl SharedWorld {
             bindings: BTreeMap::new(),
             groups: BTreeMap::new(),
             instances: BTreeMap::new(),
+            next_call_acts_late: None,
             processes: BTreeMap::new(),
             drains: BTreeMap::new(),
             reads: ReadCounts::default(),
@@ -97,8 +100,8 @@ impl SharedWorld {
         world.create_workloads();
         world.create_groups();
         world.schedule_faults();
-        if let Some(race) = world.scenario.race {
-            race.schedule(&mut world);
+        if let Some(script) = world.scenario.script {
+            script.schedule(&mut world);
         }
         Self(Arc::new(Mutex::new(world)))
     }

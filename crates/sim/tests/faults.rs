@@ -2,7 +2,7 @@
 //! it is found, and with a single seed its whole journal is.
 
 use bellows_check::random::seeds;
-use bellows_sim::{Race, Run, Safeguard, simulate, simulate_race, simulate_seeds};
+use bellows_sim::{Run, Safeguard, Script, simulate, simulate_script, simulate_seeds};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
@@ -48,69 +48,81 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn rare_races_are_survived() {
-    for (race, evidence) in [
-        (Race::SilentWatchHidesLocalVolume, "which holds a local volume"),
-        (Race::VolumeReservedForDeletedPod, "is bound after its pod has gone"),
-        (Race::StalePodsAtTakeover, "deletions in flight: 1"),
-        (Race::RollbackAtTakeover, "deletions in flight: 1"),
+    for (script, evidence) in [
+        (Script::SilentWatchHidesLocalVolume, "which holds a local volume"),
+        (Script::VolumeReservedForDeletedPod, "is bound after its pod has gone"),
+        (Script::StalePodsAtTakeover, "deletions in flight: 1"),
+        (Script::RollbackAtTakeover, "deletions in flight: 1"),
     ] {
         for seed in 0..2 {
-            let run = simulate_race(race, seed, None);
+            let run = simulate_script(script, seed, None);
             let journal = run.journal.join("\n");
-            assert!(count_lines(&run, evidence) > 0, "{race:?} did not happen:\n{journal}");
-            assert_eq!(run.violation, None, "{race:?}:\n{journal}");
+            assert!(count_lines(&run, evidence) > 0, "{script:?} did not happen:\n{journal}");
+            assert_eq!(run.violation, None, "{script:?}:\n{journal}");
         }
     }
 }
 
-/// Finds a seed that, without `safeguard`, has a violation that contains all of `phrases`, and that is clean with it.
-fn assert_caught_without(safeguard: Safeguard, phrases: &[&str]) {
-    let is_expected = |line: &String| line.contains("VIOLATION") && phrases.iter().all(|phrase| line.contains(phrase));
-    for seed in 0..200 {
-        let run = simulate(seed, Some(safeguard));
-        if let Some(violation) = run.journal.iter().find(|line| is_expected(line))
-            && simulate(seed, None).violation.is_none()
-        {
-            println!("without {safeguard:?}, seed {seed}: {violation}");
-            return;
-        }
-    }
-    panic!("no seed shows {phrases:?} without {safeguard:?}");
+fn has_violation(run: &Run, phrases: &[&str]) -> bool {
+    run.journal.iter().any(|line| line.contains("VIOLATION") && phrases.iter().all(|phrase| line.contains(phrase)))
+}
+
+/// Requires a random seed that breaks `promise` without `safeguard`, and that is clean with it.
+fn assert_seeds_catch(safeguard: Safeguard, promise: &str) {
+    let is_caught = |seed: &u64| {
+        let violation = simulate(*seed, Some(safeguard)).violation;
+        violation.is_some_and(|violation| violation.starts_with(promise)) && simulate(*seed, None).violation.is_none()
+    };
+    let caught = (0..100).find(is_caught);
+    println!("without {safeguard:?}: seed {caught:?}");
+    assert!(caught.is_some(), "no seed breaks {promise} without {safeguard:?}");
+}
+
+/// Requires that `script` is clean with `safeguard`, and has a violation with all of `phrases` without it.
+fn assert_script_catches(script: Script, safeguard: Safeguard, phrases: &[&str]) {
+    let with = simulate_script(script, 0, None);
+    assert_eq!(with.violation, None, "{}", with.journal.join("\n"));
+    let without = simulate_script(script, 0, Some(safeguard));
+    assert!(has_violation(&without, phrases), "{}", without.journal.join("\n"));
 }
 
 #[test]
 fn checking_a_node_by_the_cache_alone_is_caught() {
-    assert_caught_without(Safeguard::FreshLooks, &["promise 1:"]);
-    let run = simulate_race(Race::SilentWatchHidesLocalVolume, 0, Some(Safeguard::FreshLooks));
-    assert!(run.violation.is_some_and(|violation| violation.starts_with("promise 2:")));
+    assert_seeds_catch(Safeguard::FreshLooks, "promise 1:");
+    assert_script_catches(Script::SilentWatchHidesLocalVolume, Safeguard::FreshLooks, &["promise 2:"]);
 }
 
 #[test]
 fn hiding_a_failing_watch_is_caught() {
-    assert_caught_without(Safeguard::WatchFailures, &["promise 7:"]);
+    assert_seeds_catch(Safeguard::WatchFailures, "promise 7:");
 }
 
 #[test]
 fn acting_without_the_lease_is_caught() {
-    assert_caught_without(Safeguard::Lease, &["promise 4:"]);
+    assert_seeds_catch(Safeguard::Lease, "promise 4:");
 }
 
 #[test]
 fn checking_a_node_before_its_deletion_is_queued_is_caught() {
-    assert_caught_without(Safeguard::PreconditionAfterQueue, &["promise 1:", "was sent while pod default/tolerant"]);
+    let phrases = ["promise 1:", "was sent while pod default/tolerant"];
+    assert_script_catches(Script::PodBoundWhileDeletionIsQueued, Safeguard::PreconditionAfterQueue, &phrases);
 }
 
 #[test]
 fn trusting_an_inventory_that_lags_is_caught() {
-    assert_caught_without(Safeguard::CloudLagTimeout, &["promise 4:", "which no inventory shows yet"]);
+    let phrases = ["promise 4:", "which no inventory shows yet"];
+    assert_script_catches(Script::InventoryLags, Safeguard::CloudLagTimeout, &phrases);
 }
 
 #[test]
 fn giving_up_at_once_on_a_call_that_timed_out_is_caught() {
-    assert_caught_without(Safeguard::CloudLagTimeout, &["promise 4:", "whose call timed out"]);
+    for phrases in [["promise 4:", "whose call timed out"], ["healthy group:", "backed off web-1"]] {
+        assert_script_catches(Script::ScaleUpTimesOutThenActs, Safeguard::CloudLagTimeout, &phrases);
+    }
 }
 
 #[test]
 fn failing_every_group_for_one_is_caught() {
-    assert_caught_without(Safeguard::GroupIsolation, &["promise 8:"]);
+    let phrases = ["promise 8:", "pod default/database-0 does not run"];
+    assert_script_catches(Script::OneGroupUnreadable, Safeguard::GroupIsolation, &phrases);
 }

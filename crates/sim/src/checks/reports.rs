@@ -86,7 +86,7 @@ impl World {
         let may_have_missed_some =
             [Fault::Restart, Fault::LeaseUnreachable, Fault::ApiCallLost, Fault::GroupUnreadableForGood];
         if self.violation.is_some()
-            || self.scenario.race.is_some()
+            || self.scenario.script.is_some()
             || !self.holds_lease(process)
             || may_have_missed_some.into_iter().any(|fault| self.scenario.has(fault))
         {

@@ -2,7 +2,7 @@
 //! the rest must settle in spite of it (promise 8).
 
 use crate::cloud::{Group, InstancePhase};
-use crate::scenario::WorkloadKind;
+use crate::scenario::{Fault, WorkloadKind};
 use crate::world::World;
 use bellows_model::{Node, Pod, keys};
 
@@ -24,7 +24,8 @@ impl World {
     }
 
     pub fn report_unsettled(&mut self, why: &str) {
-        if self.scenario.faults.iter().any(|fault| fault.is_lasting()) {
+        if self.scenario.has(Fault::ObjectUndecodableForGood) || self.groups.values().any(Group::is_unreadable_for_good)
+        {
             self.violate(format!("promise 8: with only one group or a few objects still bad, {why}"));
         } else {
             self.violate(format!("not settled: long after the faults, {why}"));

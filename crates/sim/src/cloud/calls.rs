@@ -65,6 +65,9 @@ impl World {
     }
 
     fn draw_outcome(&mut self) -> Outcome {
+        if let Some(delay) = self.next_call_acts_late.take() {
+            return Outcome::timeout(Some(delay));
+        }
         let latency = self.cloud_latency();
         let without_effect = |answer| Outcome { answer, latency, effect_after: None };
         if self.inject(Fault::CloudThrottles, 0.2) {
@@ -154,11 +157,7 @@ impl World {
             let value = Err(refusal(CloudErrorKind::Other, "no such instance"));
             return Reply { value, latency: self.cloud_latency() };
         }
-        let is_first = self.instances.values().all(|instance| !instance.is_deletion_sent);
-        let outcome = match self.scenario.race.and_then(|race| race.first_deletion_delay()) {
-            Some(delay) if is_first => Outcome::timeout(Some(delay)),
-            _ => self.draw_outcome(),
-        };
+        let outcome = self.draw_outcome();
         self.note(format_args!("{process} asks to delete {id}: {}", outcome.describe()));
         self.check_deletion_request(process, id);
         if outcome.is_refused_as(CloudErrorKind::Denied) {

@@ -109,14 +109,18 @@ impl World {
     pub fn make_a_group_unreadable(&mut self, is_for_good: bool) {
         let names: Vec<Str> = self.groups.keys().cloned().collect();
         let Some(name) = self.rng.choice(names) else { return };
-        let until = if is_for_good {
-            self.note(format_args!("group {name} can never be read again"));
-            Duration::MAX
-        } else {
-            self.begin_outage(&format!("group {name} cannot be read"), 40)
-        };
+        if is_for_good {
+            self.make_group_unreadable_for_good(&name);
+            return;
+        }
+        let until = self.begin_outage(&format!("group {name} cannot be read"), 40);
         let group = self.group_mut(&name);
         group.unreadable_until = group.unreadable_until.max(until);
+    }
+
+    pub fn make_group_unreadable_for_good(&mut self, name: &str) {
+        self.note(format_args!("group {name} can never be read again"));
+        self.group_mut(name).unreadable_until = Duration::MAX;
     }
 
     /// The groups as they were `inventory_lag` ago. One that cannot be read is as this process last read it.

@@ -51,7 +51,7 @@ impl World {
             let fits = |open: &&mut OpenNode| open.free_slots > 0 && self.volumes_fit(kind, &pod, &open.node);
             let mut feasible: Vec<&mut OpenNode> = open_nodes.iter_mut().filter(fits).collect();
             // A script's pods are spread, so that it starts from a known placement.
-            let chosen = if self.scenario.race.is_some() {
+            let chosen = if self.scenario.script.is_some() {
                 feasible.sort_by_key(|open| open.free_slots);
                 feasible.pop()
             } else {
@@ -109,7 +109,7 @@ impl World {
             _ => return self.finish_binding(pod, binding),
         };
         let is_slow = binding.disk.is_none() && self.inject(Fault::SlowProvisioning, 0.5);
-        let scripted = self.scenario.race.and_then(|race| race.volume_binding_delay());
+        let scripted = self.scenario.script.and_then(|script| script.volume_binding_delay());
         let delay = scripted.unwrap_or(self.up_to_secs(if is_slow { 45 } else { 1 }));
         match &binding.disk {
             Some(disk) => self.reserve_local_volume(disk, &claim, delay),

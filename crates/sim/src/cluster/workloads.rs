@@ -274,7 +274,7 @@ impl World {
             self.workload_mut(kind).pods.remove(&pod.key);
         }
         // A script keeps its claims. Otherwise most are deleted some time after a scale-in, so that their nodes can go.
-        if pod.has_claims() && self.scenario.race.is_none() && self.chance(0.8) {
+        if pod.has_claims() && self.scenario.script.is_none() && self.chance(0.8) {
             let claim = pod.key.clone();
             let delay = self.up_to_secs(30);
             self.after(delay, move |world| world.delete_claim_if_unused(&claim));

@@ -76,7 +76,7 @@ impl Replica {
         }
         let mut world = self.world.lock();
         // In a script the standby takes over, not this replica.
-        let downtime = if world.scenario.race.is_some() { LONGEST_DOWNTIME } else { world.up_to(LONGEST_DOWNTIME) };
+        let downtime = if world.scenario.script.is_some() { LONGEST_DOWNTIME } else { world.up_to(LONGEST_DOWNTIME) };
         self.down_until = world.age() + downtime;
         world.wake_after(downtime);
     }

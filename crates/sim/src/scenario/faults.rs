@@ -112,7 +112,7 @@ impl World {
                 self.after(delay, move |world| world.strike(fault));
             }
         }
-        if self.scenario.race.is_none() {
+        if self.scenario.script.is_none() {
             self.schedule_demand();
         }
     }

@@ -1,12 +1,12 @@
 //! The fixed facts of one run: its workloads, its groups, how the provider behaves, and which faults occur.
 
 mod faults;
-mod races;
 mod random;
+mod scripts;
 
 pub(crate) use faults::Fault;
-pub use races::Race;
-pub(crate) use races::Trigger;
+pub use scripts::Script;
+pub(crate) use scripts::Trigger;
 
 use crate::process::Role;
 use bellows_model::Str;
@@ -25,7 +25,7 @@ pub(crate) struct Scenario {
     pub provider: ProviderBehavior,
     /// Each seed has only some kinds of fault. With all of them at once, most misbehaviour would have an excuse.
     pub faults: BTreeSet<Fault>,
-    pub race: Option<Race>,
+    pub script: Option<Script>,
     pub replicas: Vec<Role>,
     /// What the DaemonSet's pod requests on each node. Zero where there is no DaemonSet.
     pub daemon_millicores: i64,

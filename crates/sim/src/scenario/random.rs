@@ -45,7 +45,7 @@ impl Scenario {
             groups,
             provider: draw_provider(rng),
             faults,
-            race: None,
+            script: None,
             replicas,
             daemon_millicores: one_of(rng, &[0, 200]),
             idle_claims: if chance(rng, 0.05) { 600 } else { 0 },
