@@ -22,6 +22,11 @@ fn counter(metrics: &str, name: &str, label: &str) -> usize {
     series.filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum()
 }
 
+/// The replacement for a vanished instance looks just like a launch of unknown outcome that took effect.
+fn may_count_as_launched(instance: &CloudInstance) -> bool {
+    instance.origin.is_some() || instance.has_vanished
+}
+
 impl World {
     pub fn check_event(&mut self, process: &Str, event: &Event) {
         let Event { kind, object, reason, message, .. } = event;
@@ -50,7 +55,7 @@ impl World {
             (_, "MachineVanished") => (!named_instance?.has_vanished).then_some("it did not vanish"),
             (_, "ScaledUpGroup") if message.contains("size set to") => {
                 let group = words().find(|word| self.groups.contains_key(*word))?;
-                let was_launched = self.instances_of(group).any(|instance| instance.origin.is_some());
+                let was_launched = self.instances_of(group).any(may_count_as_launched);
                 let may_have_lied = self.scenario.has(Fault::CloudAcceptsThenDoesNothing);
                 (!was_launched && !may_have_lied).then_some("the cloud accepted no launch there")
             }
@@ -65,8 +70,7 @@ impl World {
     /// A new leader may count what an earlier one began, so the bounds are those of all processes together.
     pub fn check_nothing_overcounted(&mut self, process: &str, metrics: &str) {
         let in_vain: usize = self.processes.values().map(|process| process.tally.launches_accepted_in_vain).sum();
-        // The replacement for a vanished instance looks just like a launch of unknown outcome that took effect.
-        let launched = self.count_instances(|instance| instance.origin.is_some() || instance.has_vanished);
+        let launched = self.count_instances(may_count_as_launched);
         let ended = self.count_instances(|instance| instance.has_registered && instance.has_ended());
         let evicted = self.processes[process].tally.evictions_granted;
         for (name, label, truth) in [
