@@ -27,8 +27,11 @@ pub struct Observation {
 pub fn explain_input(report: &PlanReport, settings: &Settings) -> ExplainInput {
     let plan = &report.plan;
     let not_before = plan.scale_down.iter().filter_map(|removal| Some((removal.node.clone(), removal.not_before?)));
+    let mut world = report.world.clone();
+    // A replay lists these, and a plan from files leaves out the launches that it only inferred from a target size.
+    world.fleet.launches.clone_from(&plan.launches);
     let input = ExplainInput {
-        world: report.world.clone(),
+        world,
         seniority: report.seniority.clone(),
         due: report.due.clone(),
         not_before: not_before.collect(),
