@@ -1,9 +1,10 @@
-//! The binary, offline.
+//! The binary, on files and against a mock API server.
 #![cfg(test)]
 
 mod bad_input;
 mod cases;
 mod file_forms;
+mod live;
 mod output;
 mod upstream_flags;
 
