@@ -3,6 +3,8 @@
 //! Bellows expects a target size to count exactly the instances that are not `Deleting`, plus the requests that have no
 //! instance yet. Servers lower the size and change the instance's state at different moments, in either order. One
 //! read cannot tell that from a request with no instance, so each read is compared with the one before.
+//!
+//! This only interprets what the server says. A write of which the server shows no sign changes nothing here.
 
 use bellows_model::{Instance, InstanceState, Str};
 use std::collections::HashSet;
@@ -72,7 +74,7 @@ impl SizeReconciler {
     /// Call this for a deletion that was accepted.
     pub fn record_deletion(&mut self, instance: &Str) {
         if self.deletions.iter().all(|deletion| deletion.instance != *instance) {
-            self.deletions.push(Deletion { instance: instance.clone(), is_size_lowered: true });
+            self.deletions.push(Deletion { instance: instance.clone(), is_size_lowered: false });
         }
     }
 

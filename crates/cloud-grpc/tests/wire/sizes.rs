@@ -38,6 +38,22 @@ async fn every_order_of_updates_gives_the_same_target_size() {
 }
 
 #[tokio::test]
+async fn a_deletion_of_which_the_server_shows_no_sign_is_not_reported() {
+    for unfulfilled in [0, 2] {
+        let (server, client) = after_a_deletion(unfulfilled).await;
+        let size = read(&server, &client, 2 + i64::from(unfulfilled), &[RUNNING, RUNNING]).await;
+        assert_eq!(size, (2 + unfulfilled, vec![Alive, Alive]));
+    }
+}
+
+#[tokio::test]
+async fn a_cancelled_request_is_not_taken_for_a_deletion() {
+    let (server, client) = after_a_deletion(2).await;
+    client.withdraw("web", 2).await.unwrap();
+    assert_eq!(read(&server, &client, 2, &[RUNNING, RUNNING]).await, (2, vec![Alive, Alive]));
+}
+
+#[tokio::test]
 async fn an_instance_that_goes_between_the_two_calls_of_a_read_leaves_no_unfulfilled_request() {
     let (server, client) = after_a_deletion(0).await;
     assert_eq!(read(&server, &client, 2, &[RUNNING]).await, (1, vec![Alive]));
