@@ -43,7 +43,7 @@ pub struct NodeGroup {
     /// Set where this inventory could not read the group. Its size and instances are then the last that were read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_failure: Option<Str>,
-    /// The target size cannot safely be decreased to cancel its unfulfilled part, so the cloud keeps trying to launch it.
+    /// The target size cannot safely be decreased to cancel its unfulfilled part, so the cloud keeps trying.
     pub keeps_requests: bool,
     pub origin: Origin,
 }

@@ -6,8 +6,8 @@ use serde::Serialize;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// Invariants: each pending pod is in exactly one of `scale_up`, `waiting` and `unschedulable`, and each node in exactly
-/// one of `scale_down` and `kept`. No pod moves to a node that is in `scale_down`.
+/// Invariants: each pending pod is in exactly one of `scale_up`, `waiting` and `unschedulable`, and each node in
+/// exactly one of `scale_down` and `kept`. No pod moves to a node that is in `scale_down`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {

@@ -64,7 +64,7 @@ pub struct PersistentVolumeClaim {
 impl PersistentVolumeClaim {
     /// The volume's name, once the binding is complete.
     pub fn bound_volume(&self) -> Option<&Str> {
-        self.volume.as_ref().filter(|_| self.bind_completed)
+        if self.bind_completed { self.volume.as_ref() } else { None }
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Namespace {
 pub struct DaemonSet {
     /// A pod as the controller would submit it, under the DaemonSet's own name.
     pub pod: Pod,
-    /// The requests per container, so that LimitRange defaults and RuntimeClass overhead can be applied as admission would.
+    /// The requests per container, so that LimitRange defaults and RuntimeClass overhead can be added later.
     pub requests: RequestSpec,
     pub runtime_class: Option<Str>,
 }
