@@ -15,6 +15,7 @@ use crate::{Metrics, Mode};
 use actix::prelude::*;
 use bellows_cloud::CloudProvider;
 use bellows_cluster::live::ClusterApi;
+use bellows_model::DisruptionPhase;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -124,10 +125,15 @@ impl LeaderLoop {
             is_writable: writer.is_some(),
             clock: runtime.clock.clone(),
         });
-        let stored = match &store {
+        let mut stored = match &store {
             Some(store) => store.load(|cause| self.report(ProblemSource::StoredState, cause)).await,
             None => PersistedState::default(),
         };
+        for disruption in &stored.disruptions.in_flight {
+            if disruption.phase() == DisruptionPhase::Deleting {
+                stored.tracker.assume_deletion(&disruption.removal.group, &disruption.instance, runtime.now());
+            }
+        }
 
         let state_writer = StateWriter::new(store, stored.clone()).start();
         let reporter = Reporter::new(

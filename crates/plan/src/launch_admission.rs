@@ -112,8 +112,11 @@ mod tests {
     use bellows_model::{Object, ObjectKey, Pod, PodShape, Store};
     use std::sync::Arc;
 
+    /// A group, why its launches wait, and how many do.
+    type HeldLaunches = (Str, HoldReason, u32);
+
     /// Group `a` has three nodes for pods of priority 0, and group `b` one for priority 0 and one for priority 100.
-    fn admit(limits: LaunchLimits) -> (Vec<Vec<usize>>, Vec<(Str, HoldReason, u32)>) {
+    fn admit(limits: LaunchLimits) -> (Vec<Vec<usize>>, Vec<HeldLaunches>) {
         let mut store = Store::default();
         let mut scale_ups = Vec::new();
         for (group, priorities) in [("a", vec![0, 0, 0]), ("b", vec![0, 100])] {

@@ -94,7 +94,9 @@ impl ClusterCache {
             }
             // A claim that appears or binds can turn a pod that no node would help into one that needs a node.
             Object::Claim(claim) if !snapshot.unbound_pods.is_empty() && claim.selected_node.is_none() => {
-                if snapshot.claims.get(&claim.key).is_none_or(|before| before.bind_completed != claim.bind_completed) {
+                let is_new_or_newly_bound =
+                    snapshot.claims.get(&claim.key).is_none_or(|before| before.bind_completed != claim.bind_completed);
+                if is_new_or_newly_bound {
                     self.scheduler.note_progress(now);
                 }
             }
@@ -177,7 +179,10 @@ impl Handler<ApplyWatchEvents> for ClusterCache {
             self.watches.note(kind, &event);
             if let WatchEvent::Applied(_, object) = &event {
                 self.objects_seen += 1;
-                self.bindings.check(object, self.store.snapshot());
+                // Every object of a kind's first list would look new. The live checks judge what that list holds.
+                if self.watches.has_synced(kind) {
+                    self.bindings.check(object, self.store.snapshot());
+                }
                 // The pods of the first list have arrived already, so they are no batch to wait for.
                 if could_plan && self.leader.is_some() {
                     self.note_trigger(object, now);

@@ -61,6 +61,10 @@ impl WatchHealth {
         self.0.contains_key(&kind)
     }
 
+    pub fn has_synced(&self, kind: Kind) -> bool {
+        self.0.get(&kind).is_some_and(|watch| watch.has_synced)
+    }
+
     pub fn is_synced(&self) -> bool {
         self.0.values().all(|watch| watch.has_synced)
     }

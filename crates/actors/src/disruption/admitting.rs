@@ -7,7 +7,8 @@ use crate::messages::CloudView;
 use actix::prelude::*;
 use bellows_model::{DisruptionStatus, Hold, HoldReason, Kept, NodesByInstance, Snapshot, Str, Timestamp, keys};
 use bellows_plan::disruption::{
-    Admission, AdmissionState, CooldownCause, Disruption, InstanceStatus, PlanVerdict, Proposal, admit, timer_holds,
+    Admission, AdmissionState, CooldownCause, Disruption, InstanceStatus, PlanVerdict, Proposal, admit, removal_hold,
+    timer_holds,
 };
 use bellows_plan::{DrainGraph, NodeGroupsState, Removal};
 use std::collections::{BTreeMap, BTreeSet};
@@ -82,7 +83,9 @@ impl Handler<ApplyScaleDown> for DisruptionController {
         }
         if self.checker.is_some() && !self.is_shutting_down && stale_reason.is_none() {
             for removal in admitted {
-                applied.holds.extend(self.start(removal, &plan).err());
+                if let Err(why) = self.start(removal, &plan) {
+                    applied.holds.push(removal_hold(removal, HoldReason::StaleState, why.into(), None, None));
+                }
             }
             self.update_idle_taints(&plan, ctx);
             self.tick_now(ctx);
@@ -117,21 +120,12 @@ impl DisruptionController {
     }
 
     /// `Err` if something has changed since the plan, so that the removal has to wait for the next.
-    fn start(&mut self, removal: &Removal, plan: &ApplyScaleDown) -> Result<(), Hold> {
-        let outdated = |message: &str| Hold {
-            node_group: removal.group.clone(),
-            node: Some(removal.node.clone()),
-            launches: None,
-            reason: HoldReason::StaleState,
-            message: message.into(),
-            until: None,
-            flag: None,
-        };
+    fn start(&mut self, removal: &Removal, plan: &ApplyScaleDown) -> Result<(), &'static str> {
         if self.idle_taints.is_editing(&removal.node) {
             self.peers.cache.do_send(RoundWanted { at_once: false });
-            return Err(outdated("its taints are being updated"));
+            return Err("its taints are being updated");
         }
-        let node = plan.snapshot.nodes.get(&removal.node).ok_or_else(|| outdated("the Node is gone"))?;
+        let node = plan.snapshot.nodes.get(&removal.node).ok_or("the Node is gone")?;
         let this_node = NodesByInstance::new(std::iter::once(node));
         let groups = &plan.cloud.groups;
         let mut instances =
@@ -139,7 +133,11 @@ impl DisruptionController {
         let instance = instances
             .find(|instance| this_node.node_of(instance).is_some())
             .filter(|instance| InstanceStatus::of(&removal.group, &instance.id, groups) == InstanceStatus::Running)
-            .ok_or_else(|| outdated("the provider can no longer delete its instance"))?;
+            .ok_or("the provider can no longer delete its instance")?;
+        // Some providers delete by the Node, and learn of that only from the inventory that ends its launch.
+        if groups.launches.iter().any(|launch| launch.instance.as_ref() == Some(&instance.id)) {
+            return Err("the cloud has not been read since the node registered");
+        }
 
         self.last_id.0 = self.last_id.0.wrapping_add(1);
         let was_tainted = node.has_taint(keys::DELETION_TAINT);

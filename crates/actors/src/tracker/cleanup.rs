@@ -1,7 +1,7 @@
 //! Chooses what to clear away: failed launches that the cloud still counts, and empty groups that Bellows created.
 
 use super::NodeGroupTracker;
-use super::group::TrackedGroup;
+use super::group::{TrackedGroup, is_unconfirmed};
 use bellows_model::{Instance, LaunchFailure, LaunchId, LaunchState, Origin, Str, Timestamp, after};
 use std::time::Duration;
 
@@ -75,10 +75,7 @@ impl TrackedGroup {
     fn failed_launches(&self) -> FailedLaunches {
         let spare = self.confirmed_size().saturating_sub(self.observed.min_size);
         // A decrease cannot name the launches that it cancels, so it waits until the cloud shows the newer ones.
-        let has_unshown_launch = self
-            .launches
-            .iter()
-            .any(|launch| matches!(launch.state, LaunchState::Accepted | LaunchState::Unknown { .. }));
+        let has_unshown_launch = self.launches.iter().any(is_unconfirmed);
         let decrease = if self.observed.keeps_requests || has_unshown_launch {
             0
         } else {

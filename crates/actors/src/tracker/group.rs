@@ -34,6 +34,10 @@ pub(super) struct TrackedGroup {
 pub(super) struct LaunchCounter(u64);
 
 impl LaunchCounter {
+    pub fn last(self) -> LaunchId {
+        LaunchId(self.0)
+    }
+
     pub fn new_launch(&mut self, group: &Str, purpose: LaunchPurpose, state: LaunchState, since: Timestamp) -> Launch {
         self.0 = self.0.wrapping_add(1);
         Launch { id: LaunchId(self.0), group: group.clone(), zone: None, purpose, state, since, instance: None }
@@ -118,4 +122,9 @@ impl TrackedGroup {
 /// A launch can have an instance id from the cloud's answer before any inventory lists that instance.
 pub(super) fn has_listed_instance(launch: &Launch) -> bool {
     launch.instance.is_some() && matches!(launch.state, LaunchState::Launched | LaunchState::Failed { .. })
+}
+
+/// Whether its call has returned without a refusal, and no inventory has shown it yet.
+pub(super) fn is_unconfirmed(launch: &Launch) -> bool {
+    matches!(launch.state, LaunchState::Accepted | LaunchState::Unknown { .. })
 }

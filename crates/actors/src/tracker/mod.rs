@@ -40,6 +40,8 @@ pub(crate) struct NodeGroupTracker {
     provider_info: ProviderInfo,
     /// Its `groups` are an earlier leader's, until an inventory that can read a group takes that one over.
     stored: TrackerState,
+    /// Launches up to this one were requested by an earlier leader, which may have reported them.
+    last_inherited_launch: LaunchId,
     /// By group: when the cloud last accepted a launch.
     last_scale_up: BTreeMap<Str, Timestamp>,
     pending_events: Vec<ActuationEvent>,
@@ -56,6 +58,7 @@ impl NodeGroupTracker {
             options,
             groups: None,
             provider_info: ProviderInfo::default(),
+            last_inherited_launch: stored.last_launch_id.last(),
             stored,
             last_scale_up: BTreeMap::new(),
             pending_events: Vec::new(),
@@ -230,7 +233,11 @@ impl NodeGroupTracker {
             let count = changes.confirmed.len();
             launch_span(first)
                 .in_scope(|| tracing::info!(?group, count, "a scale-up of unknown outcome did take effect"));
-            self.report_scale_up(group, count as u32, now);
+            self.last_scale_up.insert(group.clone(), now);
+            let unreported = changes.confirmed.iter().filter(|id| **id > self.last_inherited_launch).count();
+            if unreported > 0 {
+                self.report_scale_up(group, unreported as u32, now);
+            }
         }
         for launch in changes.registered {
             launch_span(launch.id).in_scope(|| tracing::info!(?group, node = ?launch.node, "a node has registered"));

@@ -1,6 +1,6 @@
 //! Compares a group's launches with an inventory: which have an instance now, which have registered, which have failed.
 
-use super::group::{LaunchCounter, MAX_ADOPTED_LAUNCHES, TrackedGroup, has_listed_instance};
+use super::group::{LaunchCounter, MAX_ADOPTED_LAUNCHES, TrackedGroup, has_listed_instance, is_unconfirmed};
 use bellows_model::text::duration;
 use bellows_model::{
     CloudErrorKind, Instance, InstanceState, Launch, LaunchFailure, LaunchId, LaunchPurpose, LaunchState, NodeGroup,
@@ -83,7 +83,7 @@ impl TrackedGroup {
     pub fn observe_absence(&mut self, refresh: &Refresh) -> GroupChanges {
         let mut changes = GroupChanges::default();
         self.launches.retain(|launch| {
-            let is_unconfirmed = matches!(launch.state, LaunchState::Accepted | LaunchState::Unknown { .. });
+            let is_unconfirmed = is_unconfirmed(launch);
             if is_unconfirmed && !refresh.may_predate(launch.since) {
                 changes.failed.push(never_shown(launch, refresh));
                 return false;
@@ -233,17 +233,22 @@ impl TrackedGroup {
         let mut unlisted: Vec<&mut Launch> =
             self.launches.iter_mut().filter(|launch| !has_listed_instance(launch)).collect();
         let unlisted_count = unlisted.len();
+        // A failed launch that Bellows has tried to withdraw keeps its place while a newer one may still show.
+        // After that, a single place for the two of them means that both requests worked.
+        let may_newer_launch_show = unlisted.iter().any(|launch| {
+            launch.state == LaunchState::Requested || (is_unconfirmed(launch) && refresh.may_predate(launch.since))
+        });
         // The places go first to the launches that the cloud is surest to count.
         unlisted.sort_by_key(|launch| match launch.state {
-            LaunchState::Failed { .. } if Some(launch.since) <= self.last_decrease => 4,
+            LaunchState::Failed { .. } if Some(launch.since) <= self.last_decrease && !may_newer_launch_show => 4,
             LaunchState::Requested => 3,
             LaunchState::Unknown { .. } => 2,
             LaunchState::Accepted => 1,
-            _ => 0,
+            LaunchState::AwaitingInstance | LaunchState::Launched | LaunchState::Failed { .. } => 0,
         });
         let mut ended = HashSet::new();
         for (place, launch) in unlisted.into_iter().enumerate() {
-            let is_unconfirmed = matches!(launch.state, LaunchState::Accepted | LaunchState::Unknown { .. });
+            let is_unconfirmed = is_unconfirmed(launch);
             if is_unconfirmed && place < at_least {
                 note_shown(launch, LaunchState::AwaitingInstance, refresh.now, changes);
                 continue;

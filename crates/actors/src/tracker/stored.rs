@@ -39,6 +39,12 @@ pub(super) struct StoredGroup {
 }
 
 impl TrackerState {
+    /// A disruption's phase is stored before its instance is deleted, and the deletion itself only afterwards.
+    /// So a new leader counts the instance of each disruption in `Deleting` as one that has just been asked to end.
+    pub(crate) fn assume_deletion(&mut self, group: &Str, instance: &Str, now: Timestamp) {
+        self.groups.entry(group.clone()).or_default().deleted.insert(instance.clone(), now);
+    }
+
     /// Drops half of the stored launches, the newest first. A new leader adopts them from the cloud, with fresh timers.
     /// Returns whether there was anything to drop.
     pub(crate) fn shed_launches(&mut self) -> bool {

@@ -277,3 +277,28 @@ fn the_timers_of_the_first_stored_form_become_launches() {
         assert_eq!(upcoming(&f), expected);
     }
 }
+
+#[test]
+fn a_new_launch_does_not_take_the_place_of_a_failed_one_whose_withdrawal_does_not_show_yet() {
+    let mut f = Fixture::with_nodes(&[]);
+    let failing = || vec![NodeGroup { launch_failure: Some("no capacity".into()), ..group("web", 1, &[]) }];
+    f.inventory(failing());
+    f.wait(300);
+    assert_eq!(f.tracker.take_failed_launches(f.now)[0].decrease, 1);
+    f.launch(ACCEPTED);
+    f.wait(30).inventory(failing());
+    assert!(f.backed_off().is_empty());
+    assert_eq!(f.wait(30).web(1, &[]), 1);
+    assert!(f.backed_off().is_empty() && f.view().groups.launches[0].is_upcoming());
+}
+
+#[test]
+fn a_new_leader_reports_neither_the_last_ones_launch_nor_its_deletion_as_news() {
+    let mut f = Fixture::with_nodes(&["a"]);
+    f.reserve("web", &[None]).unwrap();
+    let mut stored = f.tracker.to_stored(f.now);
+    stored.assume_deletion(&"web".into(), &"a".into(), f.now);
+    f.tracker = Fixture::resuming(stored, f.now).tracker;
+    assert_eq!([f.web(1, &["a"]), f.wait(1).web(1, &["b"])], [1, 1]);
+    assert!(f.tracker.take_events().is_empty());
+}

@@ -52,10 +52,10 @@ pub fn admit(proposal: &Proposal, state: &AdmissionState, policy: &DisruptionPol
             holds.extend(scale_up_hold(removal, state.groups, policy));
         }
         if let Some(reason) = &stale_reason {
-            holds.push(hold(removal, HoldReason::StaleState, reason.clone(), None, None));
+            holds.push(removal_hold(removal, HoldReason::StaleState, reason.clone(), None, None));
         } else if proposal.known_disruptions.contains(&removal.node) {
             let message = "its last disruption ended after this plan was made".to_owned();
-            holds.push(hold(removal, HoldReason::StaleState, message, None, None));
+            holds.push(removal_hold(removal, HoldReason::StaleState, message, None, None));
         }
         // Which slots are free matters only once nothing else holds the node.
         if holds.is_empty() {
@@ -92,7 +92,7 @@ pub fn timer_holds(
 ) -> Vec<Hold> {
     let mut holds = Vec::new();
     let mut add = |reason: HoldReason, message: String, until: Timestamp, flag: &str| {
-        holds.push(hold(removal, reason, message, Some(until), Some(flag)));
+        holds.push(removal_hold(removal, reason, message, Some(until), Some(flag)));
     };
 
     let (default_time, flag) = if removal.ready {
@@ -138,7 +138,7 @@ fn scale_up_hold(removal: &Removal, groups: &NodeGroupsState, policy: &Disruptio
             && (launch.group == removal.group || !policy.scale_down.delays_are_local)
     })?;
     let message = format!("group {} is being scaled up", launch.group);
-    Some(hold(removal, HoldReason::Cooldown, message, None, Some("--scale-down-delay-after-add")))
+    Some(removal_hold(removal, HoldReason::Cooldown, message, None, Some("--scale-down-delay-after-add")))
 }
 
 /// The disruptions in flight, and those admitted so far.
@@ -175,8 +175,9 @@ impl<'a> Load<'a> {
         groups: &NodeGroupsState,
         policy: &DisruptionPolicy,
     ) -> Option<Hold> {
-        let held =
-            |reason: HoldReason, message: String, flag: Option<&str>| Some(hold(removal, reason, message, None, flag));
+        let held = |reason: HoldReason, message: String, flag: Option<&str>| {
+            Some(removal_hold(removal, reason, message, None, flag))
+        };
         let settings = &policy.scale_down;
         if self.active.len() >= settings.max_removals {
             let message = format!("at most {} can be removed at a time", count(settings.max_removals, "node"));
@@ -212,7 +213,13 @@ fn with_cause(message: String, cause: &str) -> String {
     if cause.is_empty() { message } else { format!("{message}: {cause}") }
 }
 
-fn hold(removal: &Removal, reason: HoldReason, message: String, until: Option<Timestamp>, flag: Option<&str>) -> Hold {
+pub fn removal_hold(
+    removal: &Removal,
+    reason: HoldReason,
+    message: String,
+    until: Option<Timestamp>,
+    flag: Option<&str>,
+) -> Hold {
     Hold {
         node_group: removal.group.clone(),
         node: Some(removal.node.clone()),

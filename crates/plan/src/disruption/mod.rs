@@ -14,7 +14,7 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
-pub use admission::{Admission, AdmissionState, Proposal, admit, timer_holds};
+pub use admission::{Admission, AdmissionState, Proposal, admit, removal_hold, timer_holds};
 pub use budget_turns::BudgetTurns;
 pub use cooldowns::{CooldownCause, ScaleDownCooldowns};
 pub use observation::{InstanceStatus, NodeObservation};

@@ -26,8 +26,9 @@ impl InstanceStatus {
         };
         let state = group.instances.iter().find(|listed| listed.id == instance).map(|listed| &listed.state);
         match (state, &group.read_failure, &group.no_removal) {
-            (None | Some(InstanceState::Deleting), ..) => Self::Gone,
+            (Some(InstanceState::Deleting), ..) => Self::Gone,
             (_, Some(cause), _) => Self::Unknown(format!("group {} cannot be read: {cause}", group.name)),
+            (None, ..) => Self::Gone,
             (Some(InstanceState::Protected(cause)), ..) | (_, _, Some(cause)) => Self::Protected(cause.to_string()),
             _ => Self::Running,
         }

@@ -183,10 +183,9 @@ impl StepInput<'_> {
         }
         let is_cloud_in_doubt =
             matches!(self.observation.instance, InstanceStatus::Unknown(_) | InstanceStatus::DeletionPending);
-        if disruption.deletion.is_some()
-            && is_cloud_in_doubt
-            && self.observation.snapshot.nodes.contains_key(disruption.node())
-        {
+        let is_node_gone =
+            self.observation.stale_reason.is_none() && !self.observation.snapshot.nodes.contains_key(disruption.node());
+        if disruption.deletion.is_some() && is_cloud_in_doubt && !is_node_gone {
             return Step::Wait(Wait::new(what, None, None));
         }
         match self.recent_fault() {

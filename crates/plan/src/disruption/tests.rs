@@ -416,3 +416,13 @@ fn a_workload_is_backed_off_for_longer_each_time() {
         assert_eq!(cooldowns.back_off_workload(&key("web"), "", &policy(), second(minute * 60)), second(until * 60));
     }
 }
+
+#[test]
+fn an_instance_is_not_gone_merely_because_its_group_cannot_be_read() {
+    let status = |read_failure: Option<Str>| {
+        let groups = vec![NodeGroup { name: "web".into(), read_failure, ..NodeGroup::default() }];
+        InstanceStatus::of("web", "i-1", &NodeGroupsState { groups, ..NodeGroupsState::default() })
+    };
+    assert_eq!(status(None), InstanceStatus::Gone);
+    assert!(matches!(status(Some("INTERNAL".into())), InstanceStatus::Unknown(_)));
+}

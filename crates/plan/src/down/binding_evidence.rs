@@ -25,7 +25,9 @@ impl Removal {
         let this_node = Some(&self.node);
         if pod.node.as_ref() == this_node && pod.shape.role == PodRole::Workload {
             let was_here = previous_version(pod, before).is_some_and(|previous| previous.node.as_ref() == this_node);
-            if was_here || pod.phase == Phase::Finished {
+            // A new leader's watch can be behind the one that the removal was planned from.
+            let is_to_be_evicted = self.pods.get(&pod.key) == Some(&pod.uid);
+            if was_here || is_to_be_evicted || pod.phase == Phase::Finished {
                 return None;
             }
             return Some(format!("pod {} has landed on it", pod.key));
