@@ -2,13 +2,18 @@
 
 mod bellows;
 mod cluster;
+mod endpoints;
+mod intercept;
 pub mod manifests;
+pub mod provider_proxy;
 mod proxy;
 mod scenario;
 mod waiting;
 
 pub use bellows::Bellows;
 pub use cluster::{Cluster, has_taint, is_running, name_of};
-pub use proxy::{Hold, Proxy, Seen};
+pub use endpoints::{Endpoints, HttpResponse, http_request, sum_of_series};
+pub use intercept::{Hold, Outage};
+pub use proxy::{Proxy, Seen};
 pub use scenario::Scenario;
 pub use waiting::{eventually, throughout};

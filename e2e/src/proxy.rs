@@ -1,17 +1,19 @@
-//! An HTTP proxy between Bellows and the API server, which records requests and stages races.
+//! An HTTP proxy between Bellows and the API server, which records requests, stages races and injects failures.
 
-use anyhow::{Context, Result};
+use crate::intercept::{Hold, Interceptor, Outage, lock};
+use anyhow::Result;
 use futures::StreamExt;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
-use hyper::body::{Body, Bytes, Incoming};
+use hyper::body::{Body, Bytes, Frame, Incoming};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 use tokio::net::TcpListener;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 
 /// A request that passed through.
 #[derive(Clone, Debug)]
@@ -24,37 +26,19 @@ pub struct Seen {
     pub status: u16,
 }
 
-/// The proxy's end of a [`Hold`].
-struct PendingHold {
-    matches: Box<dyn Fn(&Seen) -> bool + Send>,
-    reached: oneshot::Sender<()>,
-    released: oneshot::Receiver<()>,
-}
-
-/// Keeps one request from the server until it is dropped.
-pub struct Hold {
-    reached: oneshot::Receiver<()>,
-    _release: oneshot::Sender<()>,
-}
-
-impl Hold {
-    pub async fn reached(&mut self) -> Result<()> {
-        let reached = tokio::time::timeout(crate::waiting::TIMEOUT, &mut self.reached).await;
-        Ok(reached.context("the request to be held never came")??)
-    }
-}
-
 #[derive(Default)]
 struct Shared {
-    seen: Vec<Seen>,
-    holds: Vec<PendingHold>,
+    seen: Mutex<Vec<Seen>>,
+    /// Its failures are HTTP status codes.
+    interceptor: Interceptor<Seen, u16>,
+    response_bytes: AtomicUsize,
 }
 
 #[derive(Clone)]
 pub struct Proxy {
     port: u16,
     client: kube::Client,
-    shared: Arc<Mutex<Shared>>,
+    shared: Arc<Shared>,
     frozen: watch::Sender<Vec<&'static str>>,
 }
 
@@ -89,20 +73,23 @@ impl Proxy {
         Ok(path)
     }
 
-    fn shared(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn seen(&self) -> Vec<Seen> {
+        lock(&self.shared.seen).clone()
     }
 
-    pub fn seen(&self) -> Vec<Seen> {
-        self.shared().seen.clone()
+    /// The size of all response bodies so far, those of watches too.
+    pub fn response_bytes(&self) -> usize {
+        self.shared.response_bytes.load(Ordering::Relaxed)
     }
 
     /// Holds the next request that `matches`.
     pub fn hold(&self, matches: impl Fn(&Seen) -> bool + Send + 'static) -> Hold {
-        let (notify_reached, reached) = oneshot::channel();
-        let (release, released) = oneshot::channel();
-        self.shared().holds.push(PendingHold { matches: Box::new(matches), reached: notify_reached, released });
-        Hold { reached, _release: release }
+        self.shared.interceptor.hold(matches)
+    }
+
+    /// Answers the requests that match with an HTTP status. A 429 comes with `Retry-After: 1`.
+    pub fn fail(&self, status: u16, matches: impl Fn(&Seen) -> bool + Send + 'static) -> Outage {
+        self.shared.interceptor.fail(status, matches)
     }
 
     /// Delays the watch events of these resources, and only these, with no sign of trouble.
@@ -120,23 +107,21 @@ impl Proxy {
         let text = String::from_utf8_lossy(&body).into();
         let seen =
             Seen { at: Instant::now(), method: head.method.to_string(), uri: uri.clone(), body: text, status: 0 };
-        let (index, hold) = {
-            let mut shared = self.shared();
-            let hold =
-                shared.holds.iter().position(|hold| (hold.matches)(&seen)).map(|index| shared.holds.remove(index));
-            shared.seen.push(seen);
-            (shared.seen.len() - 1, hold)
+        let index = {
+            let mut all = lock(&self.shared.seen);
+            all.push(seen.clone());
+            all.len() - 1
         };
-        if let Some(hold) = hold {
-            // Either end fails only when the hold is dropped, which is the release.
-            let _ = hold.reached.send(());
-            let _ = hold.released.await;
-        }
 
         head.headers.remove(http::header::HOST);
-        let response = self.client.send(Request::from_parts(head, body.into())).await?;
-        self.shared().seen[index].status = response.status().as_u16();
-        let unless_frozen = move |frame| {
+        let response = match self.shared.interceptor.admit(&seen).await {
+            Ok(()) => self.client.send(Request::from_parts(head, body.into())).await?,
+            Err(status) => failure(StatusCode::from_u16(status)?)?,
+        };
+        lock(&self.shared.seen)[index].status = response.status().as_u16();
+        let pass_on = move |frame: kube::Result<Frame<Bytes>>| {
+            let bytes = frame.as_ref().ok().and_then(Frame::data_ref).map_or(0, Bytes::len);
+            self.shared.response_bytes.fetch_add(bytes, Ordering::Relaxed);
             let mut frozen = self.frozen.subscribe();
             let uri = uri.clone();
             async move {
@@ -145,6 +130,19 @@ impl Proxy {
                 frame
             }
         };
-        Ok(response.map(|body| StreamBody::new(BodyStream::new(body).then(unless_frozen))))
+        Ok(response.map(|body| StreamBody::new(BodyStream::new(body).then(pass_on))))
     }
+}
+
+/// An error as the API server would send it.
+fn failure(status: StatusCode) -> Result<Response<kube::client::Body>> {
+    let body = json!({
+        "apiVersion": "v1", "kind": "Status", "status": "Failure",
+        "code": status.as_u16(), "message": "injected by the test",
+    });
+    let mut response = Response::builder().status(status).header(http::header::CONTENT_TYPE, "application/json");
+    if status == StatusCode::TOO_MANY_REQUESTS {
+        response = response.header(http::header::RETRY_AFTER, "1");
+    }
+    Ok(response.body(body.to_string().into_bytes().into())?)
 }

@@ -2,7 +2,7 @@
 
 use crate::manifests::merged;
 use crate::{Bellows, Cluster, Proxy, eventually, is_running, name_of};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bellows_testbed::{ControlPlane, Setup};
 use futures::FutureExt;
 use serde_json::{Value, json};
@@ -34,6 +34,7 @@ pub struct Scenario {
     /// `None` on a cluster that was given.
     pub control_plane: Option<ControlPlane>,
     folder: TempDir,
+    failed_steps: Vec<&'static str>,
 }
 
 impl Scenario {
@@ -44,13 +45,47 @@ impl Scenario {
             return Self::run_on_own(Setup::default(), test).await;
         };
         let _turn = ONE_AT_A_TIME.lock().await;
-        Self::run_on(kubeconfig.into(), None, test).await
+        Self::run_on_shared(kubeconfig.into(), test).await
     }
 
     /// For tests that restart or configure the control plane.
     pub async fn run_on_own(setup: Setup, test: impl AsyncFnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let has_controllers = !setup.bare;
         let control_plane = ControlPlane::start(setup)?;
-        Self::run_on(control_plane.kubeconfig(), Some(control_plane), test).await
+        Self::run_on(control_plane.kubeconfig(), Some(control_plane), async |s| {
+            if has_controllers {
+                s.until_namespace_is_ready().await?;
+            }
+            test(s).await
+        })
+        .await
+    }
+
+    /// Runs a test as a scenario of its own on this one's cluster, which saves starting a control plane. If it fails, later
+    /// steps still run, and this scenario fails at its end.
+    pub async fn step<F: AsyncFnOnce(&mut Self) -> Result<()>>(&mut self, test: F) {
+        let name = std::any::type_name::<F>();
+        eprintln!("--- step {name}");
+        match AssertUnwindSafe(Self::run_on_shared(self.kubeconfig.clone(), test)).catch_unwind().await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => eprintln!("--- step {name} failed: {error:#}"),
+            Err(_) => eprintln!("--- step {name} panicked"),
+        }
+        self.failed_steps.push(name);
+    }
+
+    async fn run_on_shared(kubeconfig: PathBuf, test: impl AsyncFnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        Self::run_on(kubeconfig, None, async |s| {
+            s.until_namespace_is_ready().await?;
+            test(s).await
+        })
+        .await
+    }
+
+    /// No pod can be created until a controller has given the namespace its default ServiceAccount.
+    async fn until_namespace_is_ready(&self) -> Result<()> {
+        let has_account = async || self.cluster.get("ServiceAccount", "default").await.map(|_| true);
+        eventually("the controllers have started", has_account).await
     }
 
     async fn run_on(
@@ -60,17 +95,18 @@ impl Scenario {
     ) -> Result<()> {
         let cluster = Cluster::connect(&kubeconfig, &format!("e2e-{:06x}", fastrand::u32(..1 << 24))).await?;
         let proxy = Proxy::start(cluster.client.clone()).await?;
-        let mut this = Self { cluster, proxy, kubeconfig, control_plane, folder: tempfile::tempdir()? };
+        let mut this =
+            Self { cluster, proxy, kubeconfig, control_plane, folder: tempfile::tempdir()?, failed_steps: Vec::new() };
         this.create(json!({"kind": "Namespace", "metadata": {"name": this.id()}})).await?;
-        let has_account = async || this.cluster.get("ServiceAccount", "default").await.map(|_| true);
-        eventually("the controllers have started", has_account).await?;
 
         let outcome = AssertUnwindSafe(test(&mut this)).catch_unwind().await;
         if !matches!(outcome, Ok(Ok(()))) {
             this.print_logs()?;
         }
         let cleaned = if this.control_plane.is_none() { this.clean_up().await } else { Ok(()) };
-        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(cleaned)
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        ensure!(this.failed_steps.is_empty(), "steps failed: {:?}", this.failed_steps);
+        cleaned
     }
 
     /// Its namespace, and the value of the label on all that it makes.
@@ -162,7 +198,7 @@ impl Scenario {
     async fn clean_up(&self) -> Result<()> {
         let cluster = &self.cluster;
         let nodes = self.node_names().await?;
-        for kind in ["Deployment", "StatefulSet", "DaemonSet", "Pod", "PersistentVolumeClaim"] {
+        for kind in ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Pod", "PersistentVolumeClaim"] {
             cluster.delete_all(kind, "").await?;
         }
         for kind in ["VolumeAttachment", "CSINode", "PersistentVolume"] {

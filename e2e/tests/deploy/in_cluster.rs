@@ -2,9 +2,9 @@
 
 use crate::helm::{install, items, uninstall};
 use crate::installs::{admit_only_locked_down_pods, quick_flags};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bellows_e2e::manifests::merged;
-use bellows_e2e::{Cluster, eventually, is_running, name_of, throughout};
+use bellows_e2e::{Cluster, eventually, is_running, name_of, sum_of_series, throughout};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -85,9 +85,7 @@ impl Run {
     async fn metric(&self, pod: &Value, name: &str) -> Result<f64> {
         let path = format!("/api/v1/namespaces/{NAMESPACE}/pods/{}:8085/proxy/metrics", name_of(pod));
         let text = self.cluster.client.request_text(http::Request::get(path).body(Vec::new())?).await?;
-        let series: Vec<_> = text.lines().filter(|line| line.split(['{', ' ']).next() == Some(name)).collect();
-        ensure!(!series.is_empty(), "{} does not export {name}", name_of(pod));
-        series.iter().map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
+        sum_of_series(&text, name).with_context(|| format!("pod {}", name_of(pod)))
     }
 
     async fn leader(&self) -> Result<Value> {

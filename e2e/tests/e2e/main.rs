@@ -2,15 +2,20 @@
 #![cfg(test)]
 
 mod api_client;
+mod api_server;
 mod aws;
 mod bindings;
+mod budgets;
 mod differential;
 mod drains;
 mod dry_run;
+mod failover;
+mod fixtures;
 mod grpc;
 mod production;
 mod questions;
 mod scale_up;
+mod slow_cloud;
 mod storage;
 
 use bellows_e2e::Seen;
@@ -18,6 +23,12 @@ use bellows_e2e::Seen;
 const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// What Bellows logs for each request to scale a group up.
 const SCALING_UP: &str = "growing a group";
+/// What Bellows logs once an inventory shows that a node's instance is gone.
+const REMOVED: &str = "removed a node";
+/// The message of the node's Event at that moment.
+const DELETED_EVENT: &str = "its instance has been deleted";
+/// What Bellows logs once it has lifted the taint of a node that stays.
+const ROLLED_BACK: &str = "rolled back";
 const LOCAL: &str = "kubernetes.io/no-provisioner";
 
 fn is_deletion_taint(request: &Seen) -> bool {

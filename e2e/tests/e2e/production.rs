@@ -4,24 +4,11 @@ use crate::SCALING_UP;
 use crate::drains::{hold_eviction, tainted_nodes, two_idle_nodes};
 use crate::grpc::GrpcCloud;
 use anyhow::Result;
-use bellows_e2e::{Scenario, eventually, throughout};
+use bellows_e2e::{Endpoints, Scenario, eventually, throughout};
 use serde_json::json;
 use std::collections::BTreeSet;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 const UPSTREAM_RBAC: &str = include_str!("../../../deploy/rbac/upstream-equivalent.yaml");
-
-async fn get(address: &str, path: &str) -> Result<String> {
-    let mut stream = tokio::net::TcpStream::connect(address).await?;
-    let mut answer = String::new();
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-    stream.read_to_string(&mut answer).await?;
-    Ok(answer)
-}
-
-fn free_address() -> String {
-    format!("127.0.0.1:{}", bellows_testbed::free_port())
-}
 
 async fn kubeconfig_under(s: &Scenario, manifest: &str) -> Result<String> {
     Ok(format!("--kubeconfig={}", s.proxy.kubeconfig(s.folder(), Some(&s.grant(manifest).await?))?.display()))
@@ -32,12 +19,11 @@ async fn a_whole_cycle_under_upstreams_rbac_with_its_events_status_and_metrics()
     Scenario::run(async |s| {
         let cloud = GrpcCloud::new(s, "externalgrpc", json!({"nodeGroups": [s.group("web", json!({}))]}));
         let _provider = cloud.serve()?;
-        let address = free_address();
+        let endpoints = Endpoints::on_free_port();
         let account = kubeconfig_under(s, UPSTREAM_RBAC).await?;
         let mut bellows = cloud.autoscale(&[
             &account,
-            "--address",
-            &address,
+            &endpoints.flag(),
             "--leader-elect",
             "--emit-per-nodegroup-metrics",
             "--logging-format=json",
@@ -47,9 +33,7 @@ async fn a_whole_cycle_under_upstreams_rbac_with_its_events_status_and_metrics()
         s.until_running("fill", 2).await?;
         s.create(s.deployment("web", 2, "600m")).await?;
         s.until_running("web", 2).await?;
-        assert!(
-            get(&address, "/readyz").await?.ends_with("OK") && get(&address, "/health-check").await?.ends_with("OK")
-        );
+        assert!(endpoints.get("/readyz").await?.body == "OK" && endpoints.get("/health-check").await?.body == "OK");
         let is_counted =
             async || Ok(s.status().await?["nodeGroups"][0]["health"]["nodeCounts"]["registered"]["ready"] == 2);
         eventually("the status counts both nodes", is_counted).await?;
@@ -67,7 +51,7 @@ async fn a_whole_cycle_under_upstreams_rbac_with_its_events_status_and_metrics()
             "bellows_pending_to_request_seconds_count 2",
         ];
         eventually("the metrics report the cycle", async || {
-            get(&address, "/metrics").await.map(|page| series.iter().all(|line| page.contains(line)))
+            endpoints.get("/metrics").await.map(|page| series.iter().all(|line| page.body.contains(line)))
         })
         .await?;
         let events = s.cluster.list("Event", "").await?;
@@ -94,14 +78,15 @@ async fn a_missing_permission_is_named_and_nothing_is_removed_without_it() -> Re
         let cloud =
             GrpcCloud::new(s, "externalgrpc", json!({"nodeGroups": [s.group("web", json!({"targetSize": 1}))]}));
         let _provider = cloud.serve()?;
-        let address = free_address();
+        let endpoints = Endpoints::on_free_port();
         let account = kubeconfig_under(s, &UPSTREAM_RBAC.replace(", volumeattachments]", "]")).await?;
         s.until_nodes(1).await?;
-        let _bellows = cloud.autoscale(&[&account, "--address", &address])?;
+        let _bellows = cloud.autoscale(&[&account, &endpoints.flag()])?;
         let names_it = async || {
-            get(&address, "/readyz")
+            endpoints
+                .get("/readyz")
                 .await
-                .map(|answer| answer.contains(" 503 ") && answer.contains("cannot list volumeattachments"))
+                .map(|answer| answer.status == 503 && answer.body.contains("cannot list volumeattachments"))
         };
         eventually("readiness names what is missing", names_it).await?;
         throughout(6, "the idle node stays untainted", async || Ok(tainted_nodes(s).await? == 0)).await

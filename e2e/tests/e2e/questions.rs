@@ -2,10 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use bellows_e2e::manifests::{DRIVER, drivers, merged};
-use bellows_e2e::{Bellows, Scenario, eventually};
+use bellows_e2e::{Bellows, HttpResponse, Scenario, eventually, http_request};
 use serde_json::{Value, json};
 use std::process::Command;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 /// Runs a command and returns its output. It waits on another thread, since the proxy runs on the test's.
 async fn printed(mut command: Command) -> Result<String> {
@@ -35,20 +34,6 @@ async fn replayed(s: &Scenario, snapshot: &str) -> Result<Value> {
     std::fs::write(&file, snapshot)?;
     command.env_clear().args(["--dry-run", "--output=json", "--snapshot"]).arg(file);
     without_stats(&printed(command).await?)
-}
-
-struct Response {
-    status: String,
-    body: String,
-}
-
-async fn request(address: &str, target: &str, host: &str) -> Result<Response> {
-    let mut stream = tokio::net::TcpStream::connect(address).await?;
-    let mut answer = String::new();
-    stream.write_all(format!("{target} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").as_bytes()).await?;
-    stream.read_to_string(&mut answer).await?;
-    let (head, body) = answer.split_once("\r\n\r\n").context("no HTTP answer")?;
-    Ok(Response { status: head[9..12].into(), body: body.into() })
 }
 
 #[tokio::test]
@@ -141,17 +126,17 @@ async fn the_controller_serves_its_report_on_loopback_when_asked() -> Result<()>
         bellows.logs("serving the report at http://127.0.0.1:").await?;
         let line = bellows.logged("serving the report").remove(0);
         let address = line.split('/').nth(2).context("no address")?;
-        let get = async |path: &str| request(address, &format!("GET {path}"), "localhost:8086").await;
+        let get = async |path: &str| http_request(address, &format!("GET {path}"), "localhost:8086").await;
         eventually("the plan has the pod", async || Ok(get("/plan.json").await?.body.contains("GroupAtMax"))).await?;
 
         assert_eq!(
             replayed(s, &get("/snapshot.json").await?.body).await?,
             without_stats(&get("/plan.json").await?.body)?
         );
-        let Response { status, body: page } = get("/").await?;
-        assert!(status == "200" && page.starts_with("<!doctype html>") && page.contains(&format!("{}/web-", s.id())));
-        assert_eq!(request(address, "POST /plan.json", address).await?.status, "405");
-        assert_eq!(request(address, "GET /plan.json", "rebound.example").await?.status, "403");
+        let HttpResponse { status, body: page } = get("/").await?;
+        assert!(status == 200 && page.starts_with("<!doctype html>") && page.contains(&format!("{}/web-", s.id())));
+        assert_eq!(http_request(address, "POST /plan.json", address).await?.status, 405);
+        assert_eq!(http_request(address, "GET /plan.json", "rebound.example").await?.status, 403);
         Ok(())
     })
     .await

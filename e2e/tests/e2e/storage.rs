@@ -10,11 +10,11 @@ pub fn disks(class: &str, count: u32) -> Value {
     json!([{"storageClass": class, "count": count, "capacity": "400Gi"}])
 }
 
-/// Creates a StatefulSet and lets all its pods turn pending, so that Bellows sees the whole need at once.
-async fn pending_set(s: &Scenario, set: Value) -> Result<()> {
-    let name = name_of(&set).to_owned();
-    let replicas = set["spec"]["replicas"].as_u64().unwrap() as usize;
-    s.create(set).await?;
+/// Creates a workload and lets all its pods turn pending, so that Bellows sees the whole need at once.
+pub async fn create_pending(s: &Scenario, workload: Value) -> Result<()> {
+    let name = name_of(&workload).to_owned();
+    let replicas = workload["spec"]["replicas"].as_u64().unwrap() as usize;
+    s.create(workload).await?;
     let is_unschedulable = |pod: &&Value| pod["status"]["conditions"][0]["reason"] == "Unschedulable";
     eventually("its pods are pending", async || {
         Ok(s.pods(&name).await?.iter().filter(is_unschedulable).count() == replicas)
@@ -44,7 +44,7 @@ async fn local_disks_scale_up_from_zero_exactly_and_keep_their_nodes() -> Result
     Scenario::run(async |s| {
         let class = s.storage_class(LOCAL, json!({})).await?;
         let nvme = json!({"pricePerHour": 0.4, "template": {"localVolumes": disks(&class, 2)}, "delays": {"boot": "1s", "localVolumes": "6s"}});
-        pending_set(s, s.stateful_set("db", 5, "100m", &class)).await?;
+        create_pending(s, s.stateful_set("db", 5, "100m", &class)).await?;
         let bellows = s.bellows(&[s.group("plain", json!({"pricePerHour": 0.1})), s.group("nvme", nvme)], &["--expander=price"])?;
         s.until_running("db", 5).await?;
         assert_one_scale_up(&bellows, "group=\"nvme\" from=0 to=3");
@@ -63,7 +63,7 @@ async fn local_disks_scale_up_from_zero_exactly_and_keep_their_nodes() -> Result
 async fn a_hundred_volumes_at_25_a_node_take_one_round() -> Result<()> {
     Scenario::run(async |s| {
         let class = s.storage_class(DRIVER, json!({})).await?;
-        pending_set(s, s.stateful_set("db", 100, "10m", &class)).await?;
+        create_pending(s, s.stateful_set("db", 100, "10m", &class)).await?;
         // Without the driver's taint, the scheduler would overfill a node that reports no limit yet.
         let taints = json!([{"key": format!("{DRIVER}/agent-not-ready"), "effect": "NoExecute"}]);
         let group = json!({"template": {"csiDrivers": drivers(25)}, "machine": {"taints": taints}, "delays": {"csiDrivers": "3s"}});
@@ -110,7 +110,7 @@ async fn drivers_and_disks_are_remembered_across_zero_and_a_restart() -> Result<
         s.until_nodes(0).await?;
         first.terminate().await?;
 
-        pending_set(s, s.stateful_set("cache", 2, "100m", &local)).await?;
+        create_pending(s, s.stateful_set("cache", 2, "100m", &local)).await?;
         let second = s.bellows(std::slice::from_ref(&group), &[])?;
         s.until_running("cache", 2).await?;
         assert_one_scale_up(&second, "from=0 to=2");
@@ -121,7 +121,7 @@ async fn drivers_and_disks_are_remembered_across_zero_and_a_restart() -> Result<
         let mut third = s.bellows(std::slice::from_ref(&group), &[])?;
         s.until_nodes(0).await?;
         third.terminate().await?;
-        pending_set(s, s.stateful_set("db", 6, "100m", &zonal)).await?;
+        create_pending(s, s.stateful_set("db", 6, "100m", &zonal)).await?;
         let fourth = s.bellows(&[group], &[])?;
         s.until_running("db", 6).await?;
         assert_one_scale_up(&fourth, "from=0 to=3");
