@@ -2,7 +2,7 @@
 
 use crate::drains::tainted_nodes;
 use crate::storage::disks;
-use crate::{LOCAL, SCALING_UP, is_deletion_taint};
+use crate::{LOCAL, REMOVED, ROLLED_BACK, SCALING_UP, is_deletion_taint};
 use anyhow::Result;
 use bellows_e2e::manifests::{DRIVER, drivers};
 use bellows_e2e::{Scenario, eventually};
@@ -73,12 +73,15 @@ async fn race_with_the_taint(s: &Scenario, provisioner: &str, frozen: &[&'static
         until_selected(s).await?;
     }
     drop(taint);
-    eventually("the removal ends", async || Ok(!bellows.logged(" a removal").is_empty())).await?;
+    // It is logged as cancelled if a plan shows the binding before a live check does.
+    let endings = [ROLLED_BACK, "cancelled a removal", REMOVED];
+    eventually("the removal ends", async || Ok(endings.iter().any(|ending| !bellows.logged(ending).is_empty())))
+        .await?;
     s.proxy.freeze_watches(&[]);
 
     s.until_running("db", 1).await?;
     assert_eq!((s.node_of("db-0").await?, tainted_nodes(s).await?), (node, 0));
-    assert!(bellows.logged("removed a node").is_empty() && bellows.logged(SCALING_UP).is_empty());
+    assert!(bellows.logged(REMOVED).is_empty() && bellows.logged(SCALING_UP).is_empty());
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Removing nodes that have pods on them.
 
-use crate::{DELETION_TAINT, is_deletion_taint};
+use crate::{DELETION_TAINT, REMOVED, ROLLED_BACK, is_deletion_taint};
 use anyhow::Result;
 use bellows_e2e::manifests::merged;
 use bellows_e2e::{Bellows, Hold, Scenario, eventually, has_taint, name_of, throughout};
@@ -59,7 +59,7 @@ async fn a_budget_holds_a_drain_until_it_allows_it() -> Result<()> {
         eviction.reached().await?;
         add_budget(s, 2).await?;
         drop(eviction);
-        bellows.logs("undid a removal").await?;
+        bellows.logs(ROLLED_BACK).await?;
         assert!(s.proxy.seen().iter().any(|request| request.uri.contains("/eviction") && request.status == 429));
         throughout(
             8,
@@ -108,7 +108,7 @@ async fn a_deletion_that_the_cloud_refuses_is_rolled_back_and_tried_again() -> R
     Scenario::run(async |s| {
         let group = s.group("web", json!({"targetSize": 1, "faults": {"deleteErrors": 1}}));
         let bellows = s.bellows(&[group], &[])?;
-        bellows.logs("the cloud did not delete its machine").await?;
+        bellows.logs("the cloud did not delete its instance").await?;
         assert_eq!((s.nodes().await?.len(), tainted_nodes(s).await?), (1, 0));
         s.until_nodes(0).await
     })
@@ -142,7 +142,7 @@ async fn the_fake_cloud_leaves_nodes_that_it_did_not_make() -> Result<()> {
         let foreign = s.create(json!({"kind": "Node", "metadata": {"name": s.id(), "labels": labels}})).await?;
         let flags = ["--scale-down-unready-time=1s", "--max-node-startup-time=1s"];
         let bellows = s.bellows(&[s.group("web", json!({"targetSize": 2}))], &flags)?;
-        bellows.logs("removed a node").await?;
+        bellows.logs(REMOVED).await?;
         s.until_nodes(1).await?;
         assert_eq!(s.node_names().await?, [name_of(&foreign)]);
         assert!(
@@ -197,9 +197,7 @@ async fn a_pod_that_is_slow_to_stop_gets_its_bands_grace_and_holds_up_no_other_d
         let evictions =
             || s.proxy.seen().into_iter().filter(|request| request.uri.contains("/eviction")).collect::<Vec<_>>();
         eventually("both pods are evicted", async || Ok(evictions().len() == 2)).await?;
-        assert!(
-            evictions()[0].body.contains("\"gracePeriodSeconds\":1800") && bellows.logged("removed a node").is_empty()
-        );
+        assert!(evictions()[0].body.contains("\"gracePeriodSeconds\":1800") && bellows.logged(REMOVED).is_empty());
         Ok(())
     })
     .await

@@ -5,10 +5,10 @@ use crate::fixtures::{
     ProxiedCloud, bind_tolerant_pod, evicted_pod, granted_evictions, nodes_of, place_web_pods, rolled_back,
     stored_disruptions, until_stored_phase, updated_node,
 };
-use crate::{REMOVED, ROLLED_BACK, is_deletion_taint};
+use crate::{REMOVED, RESUMING, is_deletion_taint};
 use anyhow::Result;
 use bellows_e2e::provider_proxy::{DELETE_NODES, Timing, WrongAnswer};
-use bellows_e2e::{Scenario, eventually};
+use bellows_e2e::{Bellows, Scenario, eventually};
 use serde_json::{Value, json};
 use tonic::Code;
 
@@ -28,6 +28,15 @@ async fn a_killed_leaders_disruption_is_finished_by_the_next() -> Result<()> {
 
 async fn until_no_disruption_is_stored(s: &Scenario) -> Result<()> {
     eventually("no disruption is stored", async || Ok(stored_disruptions(s).await?.is_empty())).await
+}
+
+#[track_caller]
+fn assert_resumed(leader: &Bellows, id: u64, phase: &str) {
+    let lines = leader.logged(RESUMING);
+    assert!(
+        lines.len() == 1 && lines[0].contains(&format!("disruption-{id}")) && lines[0].contains(phase),
+        "{lines:?}"
+    );
 }
 
 async fn set_deletion_delay(s: &Scenario, node: &str, value: Value) -> Result<()> {
@@ -60,6 +69,7 @@ async fn a_removal_outlives_a_kill_in_each_of_its_phases(s: &mut Scenario) -> Re
     let leader = cloud.autoscale(&[STARTS_NONE])?;
     eventually("one pod is evicted", async || Ok(granted_evictions(s) == ["web-0"])).await?;
     assert_eq!(until_stored_phase(s, 1, "Evicting").await?, ids);
+    assert_resumed(&leader, ids[0], "Tainting");
     drop(leader);
     drop(refusals);
 
@@ -70,6 +80,7 @@ async fn a_removal_outlives_a_kill_in_each_of_its_phases(s: &mut Scenario) -> Re
         s.cluster.delete("Pod", pod, 0).await?;
     }
     assert_eq!(until_stored_phase(s, 1, "Detaching").await?, ids);
+    assert_resumed(&leader, ids[0], "Evicting");
     drop(leader);
     set_deletion_delay(s, &node, Value::Null).await?;
 
@@ -78,6 +89,7 @@ async fn a_removal_outlives_a_kill_in_each_of_its_phases(s: &mut Scenario) -> Re
     let leader = cloud.autoscale(&[STARTS_NONE])?;
     eviction.reached().await?;
     assert_eq!(until_stored_phase(s, 1, "Verifying").await?, ids);
+    assert_resumed(&leader, ids[0], "Detaching");
     drop(leader);
     drop(eviction);
 
@@ -86,6 +98,7 @@ async fn a_removal_outlives_a_kill_in_each_of_its_phases(s: &mut Scenario) -> Re
     let leader = cloud.autoscale(&[STARTS_NONE])?;
     deletion.reached().await?;
     assert_eq!(until_stored_phase(s, 1, "Deleting").await?, ids);
+    assert_resumed(&leader, ids[0], "Verifying");
     drop(leader);
     let outage = cloud.provider.fail(WrongAnswer::Status(Code::Unavailable), |call| call.method == DELETE_NODES);
     drop(deletion);
@@ -94,6 +107,7 @@ async fn a_removal_outlives_a_kill_in_each_of_its_phases(s: &mut Scenario) -> Re
 
     let leader = cloud.autoscale(&[STARTS_NONE, "--cloud-lag-timeout=4s"])?;
     leader.logs(REMOVED).await?;
+    assert_resumed(&leader, ids[0], "Deleting");
     let removals = leader.logged(REMOVED);
     assert!(removals.len() == 1 && removals[0].contains(&format!("disruption-{}", ids[0])), "{removals:?}");
     until_no_disruption_is_stored(s).await?;
@@ -126,10 +140,8 @@ async fn a_rollback_outlives_a_kill(s: &mut Scenario) -> Result<()> {
     // The node is empty again, so only the stored phase says that it is not to be deleted.
     s.cluster.delete_all("Pod", "").await?;
     let leader = cloud.autoscale(&[STARTS_NONE])?;
-    leader.logs(ROLLED_BACK).await?;
-    let rollbacks = leader.logged(ROLLED_BACK);
-    assert!(rollbacks[0].contains(&format!("disruption-{}", ids[0])), "{rollbacks:?}");
     until_no_disruption_is_stored(s).await?;
+    assert_resumed(&leader, ids[0], "RollingBack");
     assert_eq!(tainted_nodes(s).await?, 0);
     assert_eq!(s.node_names().await?, [node]);
     assert_eq!(cloud.deleted(), [""; 0]);

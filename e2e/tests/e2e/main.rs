@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 mod api_client;
-mod api_server;
+mod api_faults;
 mod aws;
 mod bindings;
 mod budgets;
@@ -22,13 +22,15 @@ use bellows_e2e::Seen;
 
 const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// What Bellows logs for each request to scale a group up.
-const SCALING_UP: &str = "growing a group";
+const SCALING_UP: &str = "scaling up a group";
 /// What Bellows logs once an inventory shows that a node's instance is gone.
 const REMOVED: &str = "removed a node";
 /// The message of the node's Event at that moment.
 const DELETED_EVENT: &str = "its instance has been deleted";
-/// What Bellows logs once it has lifted the taint of a node that stays.
-const ROLLED_BACK: &str = "rolled back";
+/// What Bellows logs once it has lifted the taint of a node whose removal was blocked or failed.
+const ROLLED_BACK: &str = "rolled back a removal";
+/// What a new leader logs for each stored disruption.
+const RESUMING: &str = "resuming a removal";
 const LOCAL: &str = "kubernetes.io/no-provisioner";
 
 fn is_deletion_taint(request: &Seen) -> bool {

@@ -115,7 +115,7 @@ async fn a_kill_in_mid_scale_up_launches_nothing_twice_and_forgets_no_backoff() 
         s.until_running("web", 2).await?;
         assert!(second.logged(SCALING_UP).is_empty());
         s.cluster.scale("Deployment", "web", 3).await?;
-        second.logs("growing a group group=\"web\" from=2 to=3").await
+        second.logs("scaling up a group group=\"web\" from=2 to=3").await
     })
     .await
 }

@@ -46,7 +46,7 @@ async fn pods_move_on_from_groups_that_cannot_deliver() -> Result<()> {
         let groups: Vec<_> = names.iter().map(|name| name.rsplit_once('-').unwrap().0).collect();
         assert_eq!(groups, ["on-demand", "on-demand", "spot"]);
         assert!(bellows.logged("backing a group off").iter().any(|line| line.contains("no capacity")));
-        bellows.logs("deleting a machine that never became a node").await
+        bellows.logs("deleting an instance that never became a node").await
     })
     .await
 }
@@ -61,7 +61,7 @@ async fn an_instance_that_never_registers_is_removed_by_id() -> Result<()> {
         let healthy = s.node_names().await?.remove(0);
 
         s.until_running("web", 2).await?;
-        let deleted = bellows.logged("deleting a machine that never became a node");
+        let deleted = bellows.logged("deleting an instance that never became a node");
         assert!(deleted.len() == 1 && !deleted[0].contains(&healthy), "{deleted:?}");
         assert!(s.node_names().await?.contains(&healthy));
         Ok(())
