@@ -32,8 +32,10 @@ pub struct Call {
     pub method: String,
     pub group: String,
     pub delta: i32,
-    /// The nodes that it deletes.
+    /// The nodes that it deletes. The fake cloud goes by provider ids, which end in the node's name.
     pub nodes: Vec<String>,
+    /// The names that it gives those nodes.
+    pub node_names: Vec<String>,
     /// The pods that were bound to those nodes when the call came in, but for those of DaemonSets.
     pub pods: Vec<String>,
 }
@@ -150,7 +152,10 @@ impl ProviderProxy {
             DELETE_NODES => {
                 let deletion = wire::Deletion::decode(request)?;
                 call.group = deletion.id;
-                call.nodes = deletion.nodes.into_iter().map(|node| node.name).collect();
+                for node in deletion.nodes {
+                    call.nodes.push(node.provider_id.rsplit('/').next().unwrap_or_default().into());
+                    call.node_names.push(node.name);
+                }
                 for pod in self.cluster.list("Pod", "").await? {
                     let is_on_them = call.nodes.iter().any(|node| pod["spec"]["nodeName"] == *node);
                     if is_on_them && pod["metadata"]["ownerReferences"][0]["kind"] != "DaemonSet" {

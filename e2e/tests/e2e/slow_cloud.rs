@@ -42,6 +42,9 @@ async fn scales_up_and_down_through_a_provider_that_takes_4s_a_call_and_lags_by_
         assert_eq!(bellows.logged(REMOVED).len(), 2);
         assert_eq!(cloud.endpoints.metric(FAILED_SCALE_UPS).await?, 0.0);
         assert_eq!(cloud.endpoints.metric(ERRORS).await?, 0.0);
+        for call in cloud.provider.calls(DELETE_NODES) {
+            assert_eq!(call.node_names, call.nodes, "a server may find the instance by its node's name");
+        }
         Ok(())
     })
     .await
