@@ -108,7 +108,8 @@ async fn a_deletion_that_the_cloud_refuses_is_rolled_back_and_tried_again() -> R
     Scenario::run(async |s| {
         let group = s.group("web", json!({"targetSize": 1, "faults": {"deleteErrors": 1}}));
         let bellows = s.bellows(&[group], &[])?;
-        bellows.logs("the cloud did not delete its instance").await?;
+        bellows.logs(ROLLED_BACK).await?;
+        assert!(bellows.logged(ROLLED_BACK)[0].contains("the cloud did not delete its instance"));
         assert_eq!((s.nodes().await?.len(), tainted_nodes(s).await?), (1, 0));
         s.until_nodes(0).await
     })
