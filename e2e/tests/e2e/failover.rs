@@ -84,14 +84,13 @@ async fn a_removal_outlives_a_kill_in_each_of_its_phases(s: &mut Scenario) -> Re
     drop(leader);
     set_deletion_delay(s, &node, Value::Null).await?;
 
-    // Verifying is where DaemonSet pods are evicted.
+    // Verifying is where DaemonSet pods are evicted. The hold is never released, so the next leader has to ask again.
     let mut eviction = s.proxy.hold(|request| evicted_pod(request).is_some_and(|pod| pod.starts_with("agent-")));
     let leader = cloud.autoscale(&[STARTS_NONE])?;
     eviction.reached().await?;
     assert_eq!(until_stored_phase(s, 1, "Verifying").await?, ids);
     assert_resumed(&leader, ids[0], "Detaching");
     drop(leader);
-    drop(eviction);
 
     // Deleting: the call has left, and never takes effect.
     let mut deletion = cloud.provider.hold(DELETE_NODES);
