@@ -25,9 +25,7 @@ mod up;
 pub use backoff::{BackoffPolicy, ExponentialBackoff};
 pub use compat::*;
 pub use diagnostics::{Blocker, Diagnostics, NodeFindings, Suggestion};
-pub use down::{
-    DrainGraph, DrainStatus, PlanningOutput, Removal, RemovalValidator, UnneededNodes, drain_progress, validate_removal,
-};
+pub use down::{DrainGraph, DrainStatus, PlanningOutput, Removal, UnneededNodes, drain_progress, validate_removal};
 pub use groups::{LearnedTemplate, is_startup_taint};
 pub use history::{DroppedState, HistorySettings, PlannerState, RunMode, StartedLaunch, StartupTimeout, StoredPart};
 pub use hold_options::HoldOptions;

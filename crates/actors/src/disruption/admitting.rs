@@ -92,6 +92,7 @@ impl Handler<ApplyScaleDown> for DisruptionController {
         }
         self.persist();
         applied.disruptions = self.in_flight.values().map(|entry| entry.disruption.status()).collect();
+        applied.disruptions.extend(self.leaders_disruptions.iter().cloned());
         applied.is_cooling_down = self.cooldowns.is_cooling_down(now);
         applied
     }

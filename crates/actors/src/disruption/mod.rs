@@ -18,7 +18,7 @@ use crate::runtime::Runtime;
 use crate::state::{DisruptionsState, Persist, StateWriter};
 use actix::prelude::*;
 use bellows_cluster::live::ClusterApi;
-use bellows_model::{DisruptionId, ObjectKey, Pod, Snapshot, Str, Timestamp, after};
+use bellows_model::{DisruptionId, DisruptionStatus, ObjectKey, Pod, Snapshot, Str, Timestamp, after};
 use bellows_plan::disruption::{BudgetTurns, Disruption, DisruptionPolicy, Outcome, ScaleDownCooldowns};
 use live_check::{CatchUpReader, LiveChecker};
 use std::collections::{BTreeMap, BTreeSet};
@@ -45,6 +45,9 @@ pub(crate) struct DisruptionController {
     /// It holds the only means to write to the cluster.
     checker: Option<LiveChecker>,
     in_flight: BTreeMap<DisruptionId, InFlight>,
+    /// The acting leader's disruptions as it last stored them, for a single plan to report. A
+    /// dry run that goes on leaves them out, since it reads the stored state only once.
+    leaders_disruptions: Vec<DisruptionStatus>,
     last_id: DisruptionId,
     cooldowns: ScaleDownCooldowns,
     budget_turns: BudgetTurns,
@@ -128,6 +131,10 @@ impl DisruptionController {
             cache: peers.cache.clone(),
             api,
         });
+        let mut leaders_disruptions = Vec::new();
+        if runtime.settings.mode.makes_one_plan() {
+            leaders_disruptions = stored.in_flight.iter().map(Disruption::status).collect();
+        }
         // A dry run reads the acting leader's state, and must not take up its work.
         let resumed = if checker.is_some() { stored.in_flight } else { Vec::new() };
         let in_flight: BTreeMap<_, _> =
@@ -136,6 +143,7 @@ impl DisruptionController {
             policy: runtime.settings.disruption_policy(),
             last_id: in_flight.keys().copied().fold(stored.last_id, DisruptionId::max),
             in_flight,
+            leaders_disruptions,
             cooldowns: stored.cooldowns,
             budget_turns: BudgetTurns::default(),
             idle_taints: IdleNodeTaints::default(),

@@ -1,8 +1,8 @@
 //! What the watches and the latest inventory say of a node under disruption.
 
-use super::{BudgetTurns, Disruption, DisruptionPolicy};
-use crate::{DrainStatus, NodeGroupsState, drain_progress};
-use bellows_model::{InstanceState, Snapshot, Timestamp, keys};
+use super::{BudgetTurns, Disruption};
+use crate::NodeGroupsState;
+use bellows_model::{InstanceState, Snapshot, keys};
 
 /// The state of a node's instance in the cloud.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,15 +51,5 @@ impl NodeObservation<'_> {
     pub(super) fn shows_taint(&self, disruption: &Disruption) -> bool {
         let node = self.snapshot.nodes.get(disruption.node());
         node.is_some_and(|node| node.uid == disruption.removal.uid && node.has_taint(keys::DELETION_TAINT))
-    }
-
-    /// `Err` says why the node can no longer be removed.
-    pub(super) fn drain_status(
-        &self,
-        disruption: &Disruption,
-        policy: &DisruptionPolicy,
-        now: Timestamp,
-    ) -> Result<DrainStatus, String> {
-        drain_progress(self.snapshot, &disruption.removal, &policy.options, now)
     }
 }

@@ -5,7 +5,7 @@
 
 use super::evicting::{evicting_step, lowest_band};
 use super::{Disruption, DisruptionPolicy, InstanceStatus, NodeObservation, Outcome, PlanVerdict};
-use crate::DrainStatus;
+use crate::{DrainStatus, drain_progress};
 use bellows_model::text::count;
 use bellows_model::{
     DisruptionPhase, ObjectKey, PersistentVolumeClaim, Pod, Str, Timestamp, UnremovableReason, after, elapsed,
@@ -113,7 +113,7 @@ pub fn next_step(
     if let Some(step) = input.await_deletion().or_else(|| input.interruption()).or_else(|| input.await_taint()) {
         return step;
     }
-    let status = match observation.drain_status(disruption, policy, now) {
+    let status = match drain_progress(observation.snapshot, &disruption.removal, now) {
         Ok(status) => status,
         Err(cause) => return Step::RollBack(Outcome::Blocked(cause)),
     };

@@ -21,7 +21,7 @@ mod validation;
 
 pub use graph::DrainGraph;
 pub use output::{PlanningOutput, Removal, UnneededNodes};
-pub use validation::{DrainStatus, RemovalValidator, drain_progress, validate_removal};
+pub use validation::{DrainStatus, drain_progress, validate_removal};
 
 pub(crate) use blockers::{Blockers, OtherRemovals};
 pub(crate) use cause::Cause;

@@ -36,72 +36,43 @@ pub struct DrainStatus {
     pub volumes_left_behind: Vec<Arc<PersistentVolume>>,
 }
 
-/// Validates any number of removals against one snapshot, which it indexes once.
-pub struct RemovalValidator {
-    snapshot: Snapshot,
-    options: Options,
-    now: Timestamp,
-    volumes: VolumeIndex,
-    budgets: Budgets,
-    bindings: BindingsByNode,
-}
-
-impl RemovalValidator {
-    /// `per_node_keys` should be the union of [`Removal::per_node_keys`] over the removals to be validated.
-    pub fn new(snapshot: &Snapshot, options: &Options, now: Timestamp, per_node_keys: &BTreeSet<Str>) -> Self {
-        let mut keys = bellows_fit::per_node_keys(snapshot, std::iter::empty());
-        keys.extend(per_node_keys.iter().cloned());
-        let volumes = VolumeIndex::new(snapshot, keys);
-        let bindings = snapshot.unbound_pods.values().flat_map(|pod| binding_in_progress(snapshot, &volumes, pod));
-        Self {
-            bindings: BindingsByNode::new(bindings),
-            budgets: Budgets::new(snapshot, &BTreeSet::new()),
-            snapshot: snapshot.clone(),
-            options: options.clone(),
-            now,
-            volumes,
-        }
-    }
-
-    /// `Err` gives the reason why the removal must be rolled back.
-    pub fn validate(&self, removal: &Removal) -> Result<DrainStatus, String> {
-        if !removal.per_node_keys.is_subset(self.volumes.per_node_keys()) {
-            // This index would miss the local volumes that are pinned by the other keys.
-            return validate_removal(&self.snapshot, removal, &self.options, self.now);
-        }
-        let mut status = drain_progress(&self.snapshot, removal, &self.options, self.now)?;
-        let rules = RuleContext::new(&self.snapshot, &self.volumes, &self.options, self.now);
-        let is_ephemeral = |volume: &PersistentVolume| removal.ephemeral_volumes.contains(&volume.name);
-        let volumes = LocalVolumes::on(&removal.node, is_ephemeral, rules);
-        if let Some(cause) = drain_blockers(&removal.node, &volumes, &self.bindings, &self.budgets, rules).next() {
-            return Err(cause.to_string());
-        }
-
-        for key in &volumes.released_claims {
-            let Some(claim) = self.snapshot.claims.get(key) else { continue };
-            // A claim that was deleted and made anew has the same name, and its data is elsewhere.
-            if self.volumes.local_to(&removal.node).any(|volume| claim.volume.as_ref() == Some(&volume.name)) {
-                status.claims_to_release.push(claim.clone());
-            }
-        }
-        for volume in self.volumes.local_to(&removal.node) {
-            let is_unused = volume.phase == VolumePhase::Available && volume.claim.is_none();
-            if is_unused || is_ephemeral(volume) || self.snapshot.is_disposable(volume) {
-                status.volumes_left_behind.push(volume.clone());
-            }
-        }
-        Ok(status)
-    }
-}
-
-/// Validates one removal. `Err` gives the reason why it must be rolled back.
+/// Checks everything that can keep a node under disruption. `Err` gives the reason why it must be rolled back.
 pub fn validate_removal(
     snapshot: &Snapshot,
     removal: &Removal,
     options: &Options,
     now: Timestamp,
 ) -> Result<DrainStatus, String> {
-    RemovalValidator::new(snapshot, options, now, &removal.per_node_keys).validate(removal)
+    let mut status = drain_progress(snapshot, removal, now)?;
+
+    // The plan also knew the per-node keys that only a comparison of a group's nodes shows.
+    let mut per_node_keys = bellows_fit::per_node_keys(snapshot, std::iter::empty());
+    per_node_keys.extend(removal.per_node_keys.iter().cloned());
+    let index = VolumeIndex::new(snapshot, per_node_keys);
+    let bindings =
+        BindingsByNode::new(snapshot.unbound_pods.values().flat_map(|pod| binding_in_progress(snapshot, &index, pod)));
+    let budgets = Budgets::new(snapshot, &BTreeSet::new());
+    let rules = RuleContext::new(snapshot, &index, options, now);
+    let is_ephemeral = |volume: &PersistentVolume| removal.ephemeral_volumes.contains(&volume.name);
+    let volumes = LocalVolumes::on(&removal.node, is_ephemeral, rules);
+    if let Some(cause) = drain_blockers(&removal.node, &volumes, &bindings, &budgets, rules).next() {
+        return Err(cause.to_string());
+    }
+
+    for key in &volumes.released_claims {
+        let Some(claim) = snapshot.claims.get(key) else { continue };
+        // A claim that was deleted and made anew has the same name, and its data is elsewhere.
+        if index.local_to(&removal.node).any(|volume| claim.volume.as_ref() == Some(&volume.name)) {
+            status.claims_to_release.push(claim.clone());
+        }
+    }
+    for volume in index.local_to(&removal.node) {
+        let is_unused = volume.phase == VolumePhase::Available && volume.claim.is_none();
+        if is_unused || is_ephemeral(volume) || snapshot.is_disposable(volume) {
+            status.volumes_left_behind.push(volume.clone());
+        }
+    }
+    Ok(status)
 }
 
 /// How far a drain has come. It builds no index, so it is cheap enough to poll, but it does not show that the node
@@ -109,12 +80,7 @@ pub fn validate_removal(
 /// `volumes_left_behind` empty.
 ///
 /// `Err` says that the Node is gone, has lost its taint, has opted out, or has a pod that the plan did not know.
-pub fn drain_progress(
-    snapshot: &Snapshot,
-    removal: &Removal,
-    _options: &Options,
-    now: Timestamp,
-) -> Result<DrainStatus, String> {
+pub fn drain_progress(snapshot: &Snapshot, removal: &Removal, now: Timestamp) -> Result<DrainStatus, String> {
     let node = snapshot.nodes.get(&removal.node).filter(|node| node.uid == removal.uid).ok_or("the Node is gone")?;
     if !node.has_taint(keys::DELETION_TAINT) {
         return Err("someone removed its taint".into());

@@ -8,8 +8,8 @@ use bellows_model::UnremovableReason::{
 };
 use bellows_model::{Kind, LimitReached, Object, ObjectKey, Plan, UnremovableReason, keys};
 use bellows_plan::{
-    NodeFindings, Options, PlanningInput, PlanningOutput, Removal, RemovalValidator, UnneededNodes, drain_progress,
-    estimate,
+    NodeFindings, Options, PlanningInput, PlanningOutput, Removal, UnneededNodes, drain_progress, estimate,
+    validate_removal,
 };
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
@@ -289,25 +289,25 @@ fn one_validator_judges_each_drain_and_polling_sees_only_the_node() {
         for (change, reason) in cases {
             // A budget that is used up stops no drain.
             let input = during_drains(&[change.clone(), budget(0)]);
-            let validator = RemovalValidator::new(&input.snapshot, &options, input.now, &removals[0].per_node_keys);
-            assert_eq!(validator.validate(&removals[0]).unwrap_err(), *reason);
-            assert_eq!(validator.validate(&removals[1]).unwrap().pods[0].key, key("b-1"));
-            let progress = drain_progress(&input.snapshot, &removals[0], &options, input.now);
+            let validate = |removal: &Removal| validate_removal(&input.snapshot, removal, &options, input.now);
+            assert_eq!(validate(&removals[0]).unwrap_err(), *reason);
+            assert_eq!(validate(&removals[1]).unwrap().pods[0].key, key("b-1"));
+            let progress = drain_progress(&input.snapshot, &removals[0], input.now);
             assert_eq!(progress.err().as_deref(), is_seen_by_polling.then_some(*reason));
         }
     }
 }
 
 #[test]
-fn a_validator_that_lacks_a_removals_topology_key_still_finds_its_volume() {
+fn validation_finds_a_volume_by_a_per_node_key_that_only_the_plan_knew() {
     let mut labelled = tainted(node("a", 4, OLD));
     labelled["metadata"]["labels"]["example.com/shelf"] = json!("7");
     let input = during_drains(&[labelled, bound_local_volume("example.com/shelf", "7")]);
-    let validator = RemovalValidator::new(&input.snapshot, &Options::default(), input.now, &BTreeSet::new());
+    let validate = |removal: &Removal| validate_removal(&input.snapshot, removal, &Options::default(), input.now);
     let mut removal = planned_removals().remove(0);
-    assert!(validator.validate(&removal).is_ok());
+    assert!(validate(&removal).is_ok());
     Arc::make_mut(&mut removal.per_node_keys).insert("example.com/shelf".into());
-    assert_eq!(validator.validate(&removal).unwrap_err(), "its local volume disk is bound to claim default/data");
+    assert_eq!(validate(&removal).unwrap_err(), "its local volume disk is bound to claim default/data");
 }
 
 #[test]
