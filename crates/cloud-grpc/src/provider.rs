@@ -1,4 +1,8 @@
-//! The [`CloudProvider`] that both protocols share: which calls it makes, in which turns, and what a failed one costs.
+//! The [`CloudProvider`] that the `grpc` and `externalgrpc` protocols share: which calls it makes, and how it handles
+//! one that fails.
+//!
+//! The connection carries one call at a time. A [`Turn`] is the lock on it, so no other call from Bellows comes between
+//! those of one turn.
 
 use crate::call_error::{CallError, CallResult, Fault};
 use crate::connection::{Queue, Turn};
@@ -202,7 +206,7 @@ impl<P: Protocol> CloudProvider for GrpcProvider<P> {
         Ok(())
     }
 
-    /// Both protocols forbid a server to delete an instance in order to lower its target size.
+    /// Upstream's `DecreaseTargetSize`. Both protocols forbid a server to delete an instance to lower the size.
     async fn withdraw(&self, group: &str, count: u32) -> Result<(), CloudError> {
         let mut turn = self.turn_to_write(Queue::ScaleDown).await?;
         let size = self.read_size_before_write(&mut turn, group).await?;

@@ -21,6 +21,7 @@ pub struct ProviderInfo {
     pub machine_types: Vec<MachineType>,
     /// The cluster's total cores. Like `memory` and `max_nodes`, it can only narrow the limit that the flags set.
     pub cores: Option<RangeInclusive<i64>>,
+    /// The cluster's total memory, in bytes.
     pub memory: Option<RangeInclusive<i64>>,
     pub max_nodes: Option<u32>,
     /// How many instances the provider can delete at a time.

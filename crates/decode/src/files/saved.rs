@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub const KIND: &str = "Snapshot";
 pub const API_VERSION: &str = "bellows.dev/v1";
-/// Keeps an item well below the limit on one object's size.
+/// Keeps an item well below `MAX_OBJECT_BYTES`, the most that the file reader accepts.
 const PODS_PER_ITEM: usize = 500;
 
 /// One element of `items`. These names are a stored format. Pods that share a shape are written with one copy of it.
@@ -23,7 +23,8 @@ enum Item {
     Object(Box<Object>),
 }
 
-/// The last part of a provider ID. Some providers put a secret in its scheme, and a snapshot is meant to be shared.
+/// What follows a provider ID's last slash. Old servers of the `grpc` protocol start their IDs with the shared secret,
+/// and a snapshot is meant to be passed on.
 pub fn without_scheme(id: &str) -> Str {
     id.rsplit('/').next().unwrap_or_default().into()
 }

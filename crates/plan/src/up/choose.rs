@@ -1,7 +1,11 @@
 //! Runs the packing strategies and keeps the best packing.
 //!
-//! The better score wins, with two exceptions for a cutting-stock packing that has standing. The greedy strategy is not
-//! run where a lower bound shows that it could not be far cheaper. And in a burst it has to be far cheaper to win.
+//! Usually both strategies run and the better score wins. The cutting-stock packing is favoured where its [`Standing`]
+//! says that it has very many nodes, or is for a burst: hundreds of pods at once, which the scheduler will mix its own
+//! way. "Far" below means by more than the factor `TUNING.wide_margin`.
+//!
+//! - In both cases, the greedy strategy is skipped if a lower bound shows that it could not be far cheaper.
+//! - In a burst, the greedy packing wins only if it is far cheaper.
 
 use super::cutting_stock::{self, Proposal, Standing};
 use super::greedy;
@@ -28,13 +32,13 @@ pub(super) fn choose_packing(state: &mut PackingState) {
     let mut best = BestPacking { packing: greedy::pack(state, &start, None), is_in_state: true };
     let work = state.sim().work() - work_before + state.placement_count() as u64 * TUNING.checks_per_placement;
 
-    // A proposal that the greedy packing beats by a wide margin loses its standing.
+    // A proposal that costs far more than the greedy packing is no longer favoured.
     let standing = match &proposal {
         Some(proposal) if !proposal.is_far_worse_than(&best.packing) => proposal.standing,
         _ => Standing::Ordinary,
     };
     // Choosing node by node can end badly, as with a large node for the last few pods. So the greedy strategy runs
-    // again with each group forced in turn, for as many groups as the budget allows.
+    // again, preferring each group in turn whatever it costs, for as many groups as the search budget allows.
     if standing == Standing::Ordinary && useful_groups.len() > 1 {
         let affordable_runs = TUNING.search_budget / work.max(1);
         for group in useful_groups.into_iter().take(affordable_runs as usize) {
