@@ -39,6 +39,10 @@ pub enum Safeguard {
     CloudLagTimeout,
     /// A group that cannot be read is reported as such, and does not fail the whole inventory.
     GroupIsolation,
+    /// A passing fault pauses a drain, for up to `--max-drain-pause-time`.
+    DrainPause,
+    /// A live check reads only what has changed since the watches' versions, not every claim and volume.
+    IncrementalReads,
 }
 
 /// What came of one simulation.

@@ -126,3 +126,13 @@ fn failing_every_group_for_one_is_caught() {
     let phrases = ["promise 8:", "pod default/database-0 does not run"];
     assert_script_catches(Script::OneGroupUnreadable, Safeguard::GroupIsolation, &phrases);
 }
+
+#[test]
+fn rolling_a_drain_back_for_a_passing_fault_is_caught() {
+    assert_script_catches(Script::WatchFailsDuringDrain, Safeguard::DrainPause, &["promise 10:", "passing fault"]);
+}
+
+#[test]
+fn listing_every_claim_for_each_check_is_caught() {
+    assert_script_catches(Script::WatchFailsDuringDrain, Safeguard::IncrementalReads, &["read budget:"]);
+}

@@ -74,7 +74,7 @@ impl World {
                 pods: BTreeSet::new(),
                 pending_history: Vec::new(),
                 new_pods_never_ready: false,
-                last_capacity_loss: Some(Duration::ZERO),
+                last_capacity_loss: None,
                 budget_refilled: Duration::ZERO,
             };
             self.workloads.insert(spec.kind, workload);
@@ -97,8 +97,9 @@ impl World {
 
     pub fn set_replicas(&mut self, kind: WorkloadKind, replicas: u32) {
         self.note(format_args!("{} wants {replicas} replicas", kind.name()));
-        // After a fall too: the pods that end may be the ones that were bound, and not those that are pending.
-        self.note_capacity_loss(kind);
+        if replicas > self.workloads[&kind].replicas {
+            self.note_capacity_loss(kind);
+        }
         self.workload_mut(kind).replicas = replicas;
         self.request_reconcile();
     }

@@ -2,7 +2,7 @@
 
 use crate::Safeguard;
 use crate::cluster::{StoredLease, objects_of};
-use crate::scenario::Fault;
+use crate::scenario::{Fault, Trigger};
 use crate::world::{SharedWorld, World};
 use async_trait::async_trait;
 use bellows_cluster::live::{ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit, WatchEvent};
@@ -113,10 +113,13 @@ impl ClusterApi for ApiClient {
             if world.lacks(Safeguard::FreshLooks) {
                 return Ok(Vec::new());
             }
-            let Ok(version) = version.parse() else {
-                let events = world.api.list_as_events(kind);
-                world.count_read(events.len());
-                return Ok(events);
+            let version = match version.parse() {
+                Ok(version) if !world.lacks(Safeguard::IncrementalReads) => version,
+                _ => {
+                    let events = world.api.list_as_events(kind);
+                    world.count_read(events.len());
+                    return Ok(events);
+                }
             };
             let mut events;
             if world.api.has_history_since(kind, version) {
@@ -150,6 +153,7 @@ impl ClusterApi for ApiClient {
                 world.note(format_args!("{} evicts {} from {node}", self.process, current.key));
                 world.check_eviction(&current);
                 world.terminate_pod(&current);
+                world.fire(Trigger::PodEvicted);
             }
             world.process_mut(&self.process).tally.evictions_granted += 1;
             Eviction::Granted

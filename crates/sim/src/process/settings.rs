@@ -30,6 +30,9 @@ pub(super) fn settings(world: &World, identity: &str, role: Role) -> Settings {
     if world.lacks(Safeguard::CloudLagTimeout) {
         holds.cloud_lag_timeout = Duration::ZERO;
     }
+    if world.lacks(Safeguard::DrainPause) {
+        holds.max_drain_pause = seconds(1);
+    }
     Settings {
         mode: if role == Role::DryRun { Mode::DryRun } else { Mode::Act },
         planning: Arc::new(Options {

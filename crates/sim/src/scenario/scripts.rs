@@ -37,6 +37,8 @@ pub enum Script {
     ScaleUpTimesOutThenActs,
     /// One group can never be read again, and then a pod needs a node of another.
     OneGroupUnreadable,
+    /// In a cluster with many idle claims, a watch fails for a few seconds just after a drain has evicted its pod.
+    WatchFailsDuringDrain,
 }
 
 /// A moment at which a script can step in.
@@ -44,6 +46,7 @@ pub enum Script {
 pub(crate) enum Trigger {
     NodeTainted,
     VolumeReserved,
+    PodEvicted,
     DeletionSent,
 }
 
@@ -93,6 +96,11 @@ impl Script {
             Self::ScaleUpTimesOutThenActs => {
                 scenario.workloads = vec![workload(Web, 4)];
                 scenario.groups = vec![group("web-1", Web, 0), group("web-2", Web, 0)];
+            }
+            Self::WatchFailsDuringDrain => {
+                scenario.workloads = vec![workload(Web, 2)];
+                scenario.groups = vec![group("web-1", Web, 2)];
+                scenario.idle_claims = 600;
             }
             Self::OneGroupUnreadable => {
                 scenario.workloads = vec![workload(Web, 1), workload(Database, 0)];
@@ -170,6 +178,11 @@ impl Script {
                 world.after(Duration::from_secs(1), |world| {
                     bind_tolerant_pods(world, |instance| !instance.is_deletion_sent);
                 });
+            }),
+            Self::WatchFailsDuringDrain => world.on(Trigger::PodEvicted, |world| {
+                for process in world.running_processes() {
+                    world.fail_watch(&process, Kind::StorageClass, Duration::from_secs(10));
+                }
             }),
             Self::InventoryLags => {}
             Self::ScaleUpTimesOutThenActs => world.next_call_acts_late = Some(LATE_SCALE_UP),
