@@ -34,11 +34,12 @@ pub struct PlanReport {
     pub world: PlanningInput,
     /// The counts of nodes and the health of groups.
     pub census: ClusterStatus,
-    /// The unneeded timers that the plan was made with.
+    /// Since when each node had been unneeded before this plan, which decides the order of removals.
     pub seniority: UnneededNodes,
-    /// By node: when its last timer runs out.
+    /// By node: when its unneeded time, cooldowns and backoffs have all passed.
     pub due: BTreeMap<Str, Timestamp>,
-    /// The holds that a single plan leaves out, since it counts timers as elapsed. An explanation still tells them.
+    /// The holds that a plan from files or `--once` leaves out, since it counts timers as elapsed.
+    /// An explanation still tells them.
     pub timer_holds: Vec<Hold>,
 }
 
@@ -50,7 +51,7 @@ pub(crate) struct Report {
     pub report: PlanReport,
     pub timings: RoundTimings,
     pub is_cooling_down: bool,
-    /// By group that is backed off.
+    /// The kind of error behind the backoff of each group, where that is known.
     pub backoff_kinds: BTreeMap<Str, CloudErrorKind>,
 }
 

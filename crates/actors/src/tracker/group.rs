@@ -24,6 +24,7 @@ pub(super) struct TrackedGroup {
     /// When an instance last vanished or a new leader took over. Instances may since have been matched to the
     /// wrong launches, so a launch from before then that never shows is no evidence against the group.
     pub matching_uncertain_at: Option<Timestamp>,
+    /// The earliest time for another attempt to clear away its failed launches, or to delete the group.
     pub next_cleanup: Option<Timestamp>,
     /// Set once the cloud has been asked to delete the whole group.
     pub is_being_deleted: bool,

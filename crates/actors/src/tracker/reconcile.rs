@@ -1,4 +1,8 @@
 //! Compares a group's launches with an inventory: which have an instance now, which have registered, which have failed.
+//!
+//! Most clouds answer a scale-up with nothing but a new target size. So a launch is first seen as a *place*: one unit
+//! of the target size that has no instance. It is seen again as a new instance, and ends when that registers as a Node.
+//! A place or an unregistered instance that no launch accounts for is *adopted*: it gets a launch, and so a timeout.
 
 use super::group::{LaunchCounter, MAX_ADOPTED_LAUNCHES, TrackedGroup, has_listed_instance, is_unconfirmed};
 use bellows_model::text::duration;
@@ -234,7 +238,7 @@ impl TrackedGroup {
             self.launches.iter_mut().filter(|launch| !has_listed_instance(launch)).collect();
         let unlisted_count = unlisted.len();
         // A failed launch that Bellows has tried to withdraw keeps its place while a newer one may still show.
-        // After that, a single place for the two of them means that both requests worked.
+        // After that, a single place for the two of them means that the withdrawal and the newer launch both worked.
         let may_newer_launch_show = unlisted.iter().any(|launch| {
             launch.state == LaunchState::Requested || (is_unconfirmed(launch) && refresh.may_predate(launch.since))
         });
