@@ -173,7 +173,12 @@ impl TrackedGroup {
             let waiting =
                 self.launches.iter_mut().filter(|launch| is_new && launch.instance.is_none() && could_be_for(launch));
             let is_in_other_zone = |launch: &Launch| launch.zone.is_some() && launch.zone != instance.zone;
-            if let Some(launch) = waiting.min_by_key(|launch| (!launch.is_upcoming(), is_in_other_zone(launch))) {
+            // An instance is proof of a launch with an unknown outcome only if no surer launch accounts for it.
+            let is_in_doubt =
+                |launch: &Launch| matches!(launch.state, LaunchState::Unknown { .. } | LaunchState::Requested);
+            let likeliest =
+                waiting.min_by_key(|launch| (!launch.is_upcoming(), is_in_other_zone(launch), is_in_doubt(launch)));
+            if let Some(launch) = likeliest {
                 launch.instance = Some(instance.id.clone());
                 note_shown(launch, LaunchState::Launched, refresh.now, changes);
             } else if node.is_none() && !matches!(instance.state, InstanceState::Protected(_)) {

@@ -302,3 +302,11 @@ fn a_new_leader_reports_neither_the_last_ones_launch_nor_its_deletion_as_news() 
     assert_eq!([f.web(1, &["a"]), f.wait(1).web(1, &["b"])], [1, 1]);
     assert!(f.tracker.take_events().is_empty());
 }
+
+#[test]
+fn an_accepted_launchs_instance_confirms_no_earlier_one_of_unknown_outcome() {
+    let mut f = Fixture::with_nodes(&[]);
+    f.launch(timed_out());
+    f.wait(10).launch(ACCEPTED);
+    assert_eq!((f.wait(1).web(1, &["a"]), f.reported_launches()), (2, 1));
+}

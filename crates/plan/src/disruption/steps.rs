@@ -19,6 +19,10 @@ use std::time::Duration;
 const BETWEEN_LAST_CHECKS: Duration = Duration::from_secs(2);
 /// A cloud that ignores this many requests to delete an instance is not going to delete it.
 const MAX_DELETION_REQUESTS: u32 = 3;
+/// A watch shows a write within milliseconds. While it has not shown the taint, the node is checked live this often.
+const UNSEEN_TAINT_CHECK: Duration = Duration::from_secs(10);
+/// The watch gets this long to show the taint even if `--max-drain-pause-time` is shorter.
+const MIN_TAINT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The watch has to show evicted DaemonSet pods as terminating before their absence means that they have stopped.
 const DAEMON_EVICTION_ECHO: Duration = Duration::from_millis(250);
 
@@ -256,32 +260,28 @@ impl StepInput<'_> {
     /// The scheduler watches nodes as Bellows does, so its time to see the taint runs from when Bellows sees it.
     fn await_taint(&self) -> Option<Step> {
         let progress = &self.disruption.progress;
-        let Some(seen_at) = progress.taint_seen_at else {
-            let is_tainting = self.disruption.phase == DisruptionPhase::Tainting;
-            return Some(if is_tainting && !progress.is_taint_written {
-                Step::Act(Action::Taint)
-            } else if self.should_ask_about_taint() {
-                Step::Act(Action::LiveCheck)
-            } else {
-                let what = "the watch of nodes to show the taint";
-                let deadline = after(self.disruption.since, self.policy.options.holds.max_drain_pause);
-                if is_tainting && self.now >= deadline {
-                    Step::RollBack(Outcome::Failed("its taint never showed in the watch of nodes".into()))
-                } else {
-                    Step::Wait(Wait::new(what, None, None))
-                }
-            });
-        };
+        let Some(seen_at) = progress.taint_seen_at else { return Some(self.unseen_taint_step()) };
         let until = after(seen_at, self.policy.drain.delay_after_taint);
         let wait = || Wait::until("the scheduler to see the taint", until, "--node-delete-delay-after-taint");
         (self.now < until).then(|| Step::Wait(wait()))
     }
 
-    /// While the watch does not show the taint, only the API server can tell whether it lags or someone lifted the taint.
-    fn should_ask_about_taint(&self) -> bool {
-        const EVERY: Duration = Duration::from_secs(10);
-        let last_asked = self.disruption.progress.live_check.as_ref().map(|check| check.started);
-        elapsed(last_asked.unwrap_or(self.disruption.since), self.now) >= EVERY
+    fn unseen_taint_step(&self) -> Step {
+        let Disruption { phase, since, progress, .. } = self.disruption;
+        let is_tainting = *phase == DisruptionPhase::Tainting;
+        if is_tainting && !progress.is_taint_written {
+            return Step::Act(Action::Taint);
+        }
+        // Only the API server can tell whether the watch lags or someone has lifted the taint.
+        let last_asked = progress.live_check.as_ref().map_or(*since, |check| check.started);
+        if elapsed(last_asked, self.now) >= UNSEEN_TAINT_CHECK {
+            return Step::Act(Action::LiveCheck);
+        }
+        let deadline = after(*since, self.policy.options.holds.max_drain_pause.max(MIN_TAINT_TIMEOUT));
+        if is_tainting && self.now >= deadline {
+            return Step::RollBack(Outcome::Failed("its taint never showed in the watch of nodes".into()));
+        }
+        Step::Wait(Wait::new("the watch of nodes to show the taint", None, None))
     }
 
     fn detaching_step(&self, status: &DrainStatus) -> Step {

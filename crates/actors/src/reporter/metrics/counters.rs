@@ -2,10 +2,11 @@
 
 use super::catalog::Catalog;
 use super::{Metrics, NO_LABELS};
-use crate::actuation::{ActuationEvent, GpuLabels, ScaleUpFailure};
+use crate::actuation::{ActuationEvent, GpuLabels, NodeRef, ScaleUpFailure};
 use bellows_model::{DisruptionReason, Timestamp, elapsed};
 use bellows_plan::disruption::Outcome;
 use prometheus::IntCounterVec;
+use std::sync::PoisonError;
 
 const CLOUD_ERROR: &str = "cloudProviderError";
 const API_ERROR: &str = "apiCallError";
@@ -49,6 +50,19 @@ fn count_nodes(any: &IntCounterVec, gpu_only: &IntCounterVec, gpu: &GpuLabels, r
 }
 
 impl Metrics {
+    /// Returns whether the node's removal had not been counted before.
+    fn note_removal(&self, node: &NodeRef) -> bool {
+        /// Far more than can end between two writes of the state.
+        const REMEMBERED: usize = 1000;
+        let mut recent = self.0.recent_removals.lock().unwrap_or_else(PoisonError::into_inner);
+        if recent.contains(&node.uid) {
+            return false;
+        }
+        recent.push_front(node.uid.clone());
+        recent.truncate(REMEMBERED);
+        true
+    }
+
     pub(in crate::reporter) fn record(&self, event: &ActuationEvent, now: Timestamp) {
         let all = &self.0.all;
         let count_error = |kind: &str| all.errors_total.with_label_values(&[kind]).inc();
@@ -86,7 +100,10 @@ impl Metrics {
             ActuationEvent::GroupDeleted => all.deleted_node_groups_total.with_label_values(&["autoprovisioned"]).inc(),
             ActuationEvent::Evicted { .. } => all.evicted_pods_total.with_label_values(&["succeeded"]).inc(),
             ActuationEvent::EvictionFailed { .. } => all.evicted_pods_total.with_label_values(&["failed"]).inc(),
-            ActuationEvent::DisruptionEnded { reason, gpu, outcome: Outcome::Deleted, took, .. } => {
+            ActuationEvent::DisruptionEnded { node, reason, gpu, outcome: Outcome::Deleted, took } => {
+                if !self.note_removal(node) {
+                    return;
+                }
                 all.node_removal_latency_seconds.with_label_values(&["true"]).observe(took.as_secs_f64());
                 self.record_duration("scaleDown:nodeDeletion", *took);
                 let reason = match reason {

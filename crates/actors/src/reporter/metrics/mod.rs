@@ -4,6 +4,7 @@ mod catalog;
 mod counters;
 mod gauges;
 
+use bellows_model::Str;
 use catalog::Catalog;
 use prometheus::{Registry, TextEncoder};
 use std::collections::{HashMap, VecDeque};
@@ -21,6 +22,9 @@ struct Inner {
     per_group: bool,
     /// By function, in seconds, the latest first.
     recent_durations: Mutex<HashMap<&'static str, VecDeque<f64>>>,
+    /// The uids of the nodes that were last counted as removed, the latest first. The metrics outlast a term as leader,
+    /// and a term that ends before it has stored a removal's end leaves that removal for the next one to report again.
+    recent_removals: Mutex<VecDeque<Str>>,
     /// Held while the gauges are rewritten or rendered, so that no scrape sees half of a round.
     gauges_lock: Mutex<()>,
 }
@@ -33,8 +37,14 @@ impl Metrics {
         let registry = Registry::new();
         let all = Catalog::register(&registry).expect("the catalog's names are valid and distinct");
         counters::start_at_zero(&all);
-        let inner =
-            Inner { registry, all, per_group, recent_durations: Mutex::default(), gauges_lock: Mutex::default() };
+        let inner = Inner {
+            registry,
+            all,
+            per_group,
+            recent_durations: Mutex::default(),
+            recent_removals: Mutex::default(),
+            gauges_lock: Mutex::default(),
+        };
         let metrics = Self(Arc::new(inner));
         metrics.set_leading(false);
         metrics
