@@ -2,6 +2,7 @@
 
 use super::{CloudActuator, DeleteInstance, FinalCheck};
 use crate::actuation::ActuationEvent;
+use crate::cache::{ClusterCache, GetClusterView};
 use crate::tracker::{FailedInstance, FailedLaunches, launch_span};
 use actix::prelude::*;
 use bellows_cluster::live::{ClusterApi, ListScope};
@@ -11,18 +12,12 @@ use bellows_model::{
 use bellows_plan::disruption::DeletionResult;
 use futures::FutureExt;
 use std::sync::Arc;
-use std::time::Duration;
-use tokio::sync::Mutex;
-use tokio::time::Instant;
-
-/// Failed instances are deleted in batches, and one list of all Nodes serves those whose turn comes within this
-/// time. A Node that registers later is still not ready and has no pods when its instance is deleted.
-const NODE_LIST_LIFETIME: Duration = Duration::from_millis(500);
+use tokio::sync::OnceCell;
 
 impl CloudActuator {
     pub(super) fn clean_up_failed_launches(&mut self, ctx: &mut Context<Self>) {
         let Some(api) = self.api.clone() else { return };
-        let nodes = Arc::new(LiveNodes { api, latest: Mutex::default() });
+        let nodes = Arc::new(NodeSources { api, cache: self.peers.cache.clone(), listed: OnceCell::new() });
         for FailedLaunches { group, instances, decrease } in self.tracker.take_failed_launches(self.runtime.now()) {
             if decrease > 0 {
                 self.decrease_target_size(group.clone(), decrease, ctx);
@@ -51,7 +46,7 @@ impl CloudActuator {
         &mut self,
         group: Str,
         failed: FailedInstance,
-        nodes: Arc<LiveNodes>,
+        nodes: Arc<NodeSources>,
         ctx: &mut Context<Self>,
     ) {
         let span = launch_span(failed.launch);
@@ -93,35 +88,44 @@ impl CloudActuator {
     }
 }
 
-/// Lists of all Nodes, straight from the API server.
-struct LiveNodes {
+/// Where one batch of cleanups looks for Nodes.
+struct NodeSources {
     api: Arc<dyn ClusterApi>,
-    latest: Mutex<Option<(Instant, NodeList)>>,
+    cache: Addr<ClusterCache>,
+    /// All Nodes, straight from the API server. It is large, so it is listed once for the whole batch.
+    listed: OnceCell<Vec<Arc<Node>>>,
 }
 
-type NodeList = Arc<Vec<Arc<Node>>>;
-
-impl LiveNodes {
-    async fn list(&self) -> Result<NodeList, String> {
-        let mut latest = self.latest.lock().await;
-        if let Some((listed_at, nodes)) = &*latest
-            && listed_at.elapsed() < NODE_LIST_LIFETIME
-        {
-            return Ok(nodes.clone());
+impl NodeSources {
+    /// The list shows what a lagging watch would hide, and the cache what has registered since the list.
+    async fn all(&self) -> Result<Vec<Arc<Node>>, String> {
+        let mut nodes = self.listed.get_or_try_init(|| self.list()).await?.clone();
+        let cached = self.cache.send(GetClusterView).await.map_err(|error| error.to_string())?;
+        if let Some(reason) = cached.stale_reason {
+            return Err(reason);
         }
+        nodes.extend(cached.snapshot.nodes.values().cloned());
+        Ok(nodes)
+    }
+
+    async fn list(&self) -> Result<Vec<Arc<Node>>, String> {
         let mut nodes = Vec::new();
         for object in self.api.list(&ListScope::all(Kind::Node)).await.map_err(|error| error.to_string())? {
             if let Object::Node(node) = object {
                 nodes.push(Arc::new(node));
             }
         }
-        Ok(latest.insert((Instant::now(), Arc::new(nodes))).1.clone())
+        Ok(nodes)
     }
 }
 
 /// The instance is deleted without a drain, so the API server itself has to say that it has no Node.
-async fn confirm_unregistered(live: Arc<LiveNodes>, instance: Instance, failure: LaunchFailure) -> Result<(), String> {
-    let nodes = live.list().await?;
+async fn confirm_unregistered(
+    sources: Arc<NodeSources>,
+    instance: Instance,
+    failure: LaunchFailure,
+) -> Result<(), String> {
+    let nodes = sources.all().await?;
     if let Some(node) = NodesByInstance::new(nodes.iter()).node_of(&instance) {
         return Err(format!("it has registered as node {}", node.name));
     }
@@ -130,7 +134,7 @@ async fn confirm_unregistered(live: Arc<LiveNodes>, instance: Instance, failure:
         return Ok(());
     }
     for node in nodes.iter().filter(|node| node.provider_id.is_empty()) {
-        let pods = live.api.list(&ListScope::pods_on(&node.name)).await.map_err(|error| error.to_string())?;
+        let pods = sources.api.list(&ListScope::pods_on(&node.name)).await.map_err(|error| error.to_string())?;
         if pods.iter().any(|object| matches!(object, Object::Pod(pod) if pod.shape.role == PodRole::Workload)) {
             return Err(format!("node {} runs pods and has no spec.providerID, so it may be this instance", node.name));
         }

@@ -196,10 +196,10 @@ impl DisruptionController {
     }
 
     fn delete_instance(&mut self, id: DisruptionId, ctx: &mut Context<Self>) {
-        let Some(InFlight { disruption, .. }) = self.in_flight.get_mut(&id) else { return };
+        let Some(InFlight { disruption, deletion_queued_at, .. }) = self.in_flight.get_mut(&id) else { return };
         disruption.record_deletion_queued();
         let controller = ctx.address();
-        let queued_at = Instant::now();
+        let queued_at = *deletion_queued_at.insert(Instant::now());
         let check: FinalCheck = Box::new(move || {
             controller
                 .send(RunFinalCheck { id, queued_at })
@@ -219,6 +219,7 @@ impl DisruptionController {
 
     fn record_deletion(&mut self, id: DisruptionId, result: DeletionResult, ctx: &mut Context<Self>) {
         let Some(entry) = self.in_flight.get_mut(&id) else { return };
+        entry.deletion_queued_at = None;
         let node = entry.node();
         match &result {
             DeletionResult::Accepted => {
@@ -273,15 +274,16 @@ impl Handler<RunFinalCheck> for DisruptionController {
 
     fn handle(&mut self, RunFinalCheck { id, queued_at }: RunFinalCheck, _: &mut Context<Self>) -> Self::Result {
         let started = self.clock.now();
-        let check = self.deleting(id).map(|entry| entry.disruption.removal.clone()).zip(self.checker.clone());
+        let check =
+            self.deleting(id, queued_at).map(|entry| entry.disruption.removal.clone()).zip(self.checker.clone());
         let check = async move {
-            let Some((removal, checker)) = check else { return Err(CheckFailure::Fault(ROLLED_BACK.into())) };
+            let Some((removal, checker)) = check else { return Err(CheckFailure::Fault(NOT_WANTED.into())) };
             checker.check(removal, queued_at).await
         };
         Box::pin(check.into_actor(self).map(move |result, this, ctx| {
-            let span = this.deleting(id).ok_or(ROLLED_BACK)?.span.clone();
+            let span = this.deleting(id, queued_at).ok_or(NOT_WANTED)?.span.clone();
             span.in_scope(|| this.record_live_check(id, result, started, ctx))?;
-            let entry = this.deleting(id).ok_or(ROLLED_BACK)?;
+            let entry = this.deleting(id, queued_at).ok_or(NOT_WANTED)?;
             entry.disruption.record_deletion_sent();
             entry.activity = Activity::Uninterruptible;
             Ok(())
@@ -289,11 +291,13 @@ impl Handler<RunFinalCheck> for DisruptionController {
     }
 }
 
-const ROLLED_BACK: &str = "the removal is being rolled back";
+const NOT_WANTED: &str = "the deletion is no longer wanted";
 
 impl DisruptionController {
-    /// The disruption, unless it has been rolled back while its deletion was queued.
-    fn deleting(&mut self, id: DisruptionId) -> Option<&mut InFlight> {
-        self.in_flight.get_mut(&id).filter(|entry| entry.disruption.phase() == DisruptionPhase::Deleting)
+    /// The disruption, unless it has been rolled back or has given up on the deletion that was queued then.
+    fn deleting(&mut self, id: DisruptionId, queued_at: Instant) -> Option<&mut InFlight> {
+        let entry = self.in_flight.get_mut(&id)?;
+        (entry.disruption.phase() == DisruptionPhase::Deleting && entry.deletion_queued_at == Some(queued_at))
+            .then_some(entry)
     }
 }

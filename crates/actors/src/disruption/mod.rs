@@ -60,6 +60,8 @@ pub(crate) struct DisruptionController {
 struct InFlight {
     disruption: Disruption,
     activity: Activity,
+    /// Set from when a deletion is queued until its call returns. A final check that outlives its call finds it changed.
+    deletion_queued_at: Option<Instant>,
     /// For the metrics, since the Node may be gone by the time its removal is confirmed.
     gpu: GpuLabels,
     span: tracing::Span,
@@ -94,7 +96,7 @@ impl SteadyClock {
 impl InFlight {
     fn new(disruption: Disruption) -> Self {
         let span = tracing::info_span!(parent: None, "disruption", id = %disruption.id);
-        Self { disruption, activity: Activity::Idle, gpu: GpuLabels::default(), span }
+        Self { disruption, activity: Activity::Idle, deletion_queued_at: None, gpu: GpuLabels::default(), span }
     }
 
     fn node(&self) -> NodeRef {

@@ -4,7 +4,7 @@ use bellows_model::{Instance, InstanceState, Launch, LaunchId, LaunchPurpose, La
 use std::collections::{BTreeMap, HashMap};
 
 /// Invariants:
-/// - `observed` is never changed to reflect a request. [`TrackedGroup::effective`] adds the requests to it.
+/// - `observed` never reflects a request that no inventory has shown. [`TrackedGroup::effective`] adds the requests to it.
 /// - Each listed instance that has no Node and is not being deleted belongs to exactly one launch.
 /// - A launch without a listed instance stands for one place in the target size, shown by the cloud or not.
 #[derive(Debug, Default)]
@@ -14,6 +14,8 @@ pub(super) struct TrackedGroup {
     pub launches: Vec<Launch>,
     /// By instance: when its deletion was last asked for. `None` while that call has not returned.
     pub deletions: BTreeMap<Str, Option<Timestamp>>,
+    /// By instance that is still listed: since when the cloud has shown the deletion that Bellows asked for.
+    pub terminating: BTreeMap<Str, Timestamp>,
     pub calls_in_flight: u32,
     /// When it was last asked to scale up.
     pub last_request: Option<Timestamp>,
@@ -21,8 +23,8 @@ pub(super) struct TrackedGroup {
     pub last_increase: Option<Timestamp>,
     /// When it was last asked to drop failed launches from its target size.
     pub last_decrease: Option<Timestamp>,
-    /// When an instance last vanished or a new leader took over. Instances may since have been matched to the
-    /// wrong launches, so a launch from before then that never shows is no evidence against the group.
+    /// When an instance last vanished or came unasked, or a new leader took over. Instances may have been matched to
+    /// the wrong launches then, so an earlier launch that goes missing is no evidence against the group.
     pub matching_uncertain_at: Option<Timestamp>,
     /// The earliest time for another attempt to clear away its failed launches, or to delete the group.
     pub next_cleanup: Option<Timestamp>,

@@ -13,6 +13,9 @@ use bellows_model::{
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+/// An instance that is still listed this long after the cloud showed its deletion is taken to be running after all.
+const MAX_TERMINATION_TIME: Duration = Duration::from_hours(1);
+
 /// One inventory's circumstances.
 pub(super) struct Refresh<'a> {
     pub nodes: &'a NodesByInstance<'a>,
@@ -68,14 +71,17 @@ impl TrackedGroup {
                 self.observed.instances = previous.instances;
                 self.observed.target_size = previous.target_size;
             }
+            self.give_up_on_unreadable_launches(refresh);
             return changes;
         }
         if self.calls_in_flight == 0 && self.next_cleanup.is_none_or(|due| due <= refresh.started) {
             self.is_being_deleted = false;
         }
+        self.keep_terminating_instances(refresh);
         self.note_vanished(&previous, refresh, counter, &mut changes);
         self.deletions.retain(|_, asked| asked.is_none_or(|asked| refresh.may_predate(asked)));
         self.last_increase = self.last_increase.filter(|asked| self.calls_in_flight > 0 || refresh.may_predate(*asked));
+        self.release_lost_instances(refresh);
         self.match_instances(&previous, refresh, counter, &mut changes);
         self.follow_instances(refresh, &mut changes);
         self.match_target_size(refresh, counter, &mut changes);
@@ -89,7 +95,7 @@ impl TrackedGroup {
         self.launches.retain(|launch| {
             let is_unconfirmed = is_unconfirmed(launch);
             if is_unconfirmed && !refresh.may_predate(launch.since) {
-                changes.failed.push(never_shown(launch, refresh));
+                changes.failed.push(missing_launch(launch, refresh));
                 return false;
             }
             is_unconfirmed || launch.state == LaunchState::Requested
@@ -108,6 +114,62 @@ impl TrackedGroup {
                 since,
             ));
         }
+    }
+
+    /// Lets their pods move on to another group. Nothing is known against this one, so it is not backed off.
+    fn give_up_on_unreadable_launches(&mut self, refresh: &Refresh) {
+        let limit = self.provision_time(refresh);
+        for launch in &mut self.launches {
+            let instance = self.observed.instances.iter().find(|listed| Some(&listed.id) == launch.instance.as_ref());
+            let has_registered = instance.is_some_and(|instance| refresh.nodes.node_of(instance).is_some());
+            let is_open = launch.is_upcoming() && launch.state != LaunchState::Requested && !has_registered;
+            if is_open && refresh.are_nodes_current && elapsed(launch.since, refresh.started) >= limit {
+                launch.instance = instance.map(|instance| instance.id.clone());
+                launch.state =
+                    LaunchState::Failed { failure: LaunchFailure::TimedOut, cause: "its group cannot be read".into() };
+                launch.since = refresh.now;
+            }
+        }
+    }
+
+    /// Some clouds lower the target size at once, and list a deleted instance as running for minutes. A provider
+    /// can tell that only by what it remembers, which a restart loses. So the tracker remembers and stores it too.
+    fn keep_terminating_instances(&mut self, refresh: &Refresh) {
+        let instances = &mut self.observed.instances;
+        self.terminating.retain(|id, since| {
+            elapsed(*since, refresh.now) < MAX_TERMINATION_TIME && instances.iter().any(|instance| instance.id == *id)
+        });
+        let running = instances.iter().filter(|instance| instance.state != InstanceState::Deleting).count();
+        let mut surplus = running.saturating_sub(self.observed.target_size as usize);
+        for instance in instances {
+            if instance.state == InstanceState::Deleting {
+                if self.deletions.contains_key(&instance.id) {
+                    self.terminating.entry(instance.id.clone()).or_insert(refresh.now);
+                }
+            } else if surplus > 0 && self.terminating.contains_key(&instance.id) {
+                instance.state = InstanceState::Deleting;
+                surplus -= 1;
+            }
+        }
+    }
+
+    /// A launch whose instance has gone before it registered waits for another: the inventory may lag, the instance
+    /// may have been a placeholder, or the cloud may try again. If it is none of these, the target size will tell.
+    fn release_lost_instances(&mut self, refresh: &Refresh) {
+        let running = self.observed.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
+        let running: HashSet<&Str> = running.map(|instance| &instance.id).collect();
+        self.launches.retain_mut(|launch| {
+            if launch.instance.as_ref().is_none_or(|id| running.contains(id)) {
+                return true;
+            }
+            if launch.state == LaunchState::Launched {
+                launch.state = LaunchState::AwaitingInstance;
+                launch.instance = None;
+            } else if !refresh.may_predate(launch.since) {
+                launch.instance = None;
+            }
+            launch.is_upcoming()
+        });
     }
 
     fn note_vanished(
@@ -185,11 +247,13 @@ impl TrackedGroup {
                 let launch =
                     counter.new_launch(&self.observed.name, LaunchPurpose::Adopted, LaunchState::Launched, refresh.now);
                 self.launches.push(Launch { instance: Some(instance.id.clone()), ..launch });
+            } else if is_new {
+                self.matching_uncertain_at = Some(refresh.now);
             }
         }
     }
 
-    /// Moves on each launch that has an instance, and ends it once that is a Node or has gone.
+    /// Moves on each launch that has an instance, and ends it once that is a Node.
     fn follow_instances(&mut self, refresh: &Refresh, changes: &mut GroupChanges) {
         let limit = self.provision_time(refresh);
         let kind = self.observed.launch_failure_kind.unwrap_or_default();
@@ -197,15 +261,8 @@ impl TrackedGroup {
             self.observed.instances.iter().map(|instance| (&instance.id, instance)).collect();
         self.launches.retain_mut(|launch| {
             let Some(id) = launch.instance.clone() else { return true };
-            let Some(&instance) = listed.get(&id) else {
-                // The inventory may lag. If it does not, the target size tells whether the cloud will try again.
-                if launch.state == LaunchState::Launched || !refresh.may_predate(launch.since) {
-                    launch.instance = None;
-                }
-                if launch.state == LaunchState::Launched {
-                    launch.state = LaunchState::AwaitingInstance;
-                }
-                return launch.is_upcoming();
+            let Some(&instance) = listed.get(&id).filter(|instance| instance.state != InstanceState::Deleting) else {
+                return true;
             };
             if launch.is_upcoming() && launch.state != LaunchState::Launched {
                 note_shown(launch, LaunchState::Launched, refresh.now, changes);
@@ -263,13 +320,17 @@ impl TrackedGroup {
                 continue;
             }
             let is_own = launch.purpose != LaunchPurpose::Adopted;
-            let may_yet_show = is_own && launch.is_upcoming() && refresh.may_predate(launch.since);
+            // An earlier leader's call may have run until it was killed, long after the launch was stored.
+            let may_have_just_ended = matches!(launch.state, LaunchState::Unknown { .. })
+                && self.matching_uncertain_at.is_some_and(|at| refresh.may_predate(at));
+            let may_yet_show =
+                is_own && launch.is_upcoming() && (refresh.may_predate(launch.since) || may_have_just_ended);
             if place < at_most || may_yet_show || launch.state == LaunchState::Requested {
                 continue;
             }
             ended.insert(launch.id);
-            if is_unconfirmed && Some(launch.since) > self.matching_uncertain_at {
-                changes.failed.push(never_shown(launch, refresh));
+            if is_own && launch.is_upcoming() && Some(launch.since) > self.matching_uncertain_at {
+                changes.failed.push(missing_launch(launch, refresh));
             }
         }
         self.launches.retain(|launch| !ended.contains(&launch.id));
@@ -302,9 +363,13 @@ impl TrackedGroup {
     }
 }
 
-fn never_shown(launch: &Launch, refresh: &Refresh) -> FailedLaunch {
+fn missing_launch(launch: &Launch, refresh: &Refresh) -> FailedLaunch {
     let cause = match &launch.state {
         LaunchState::Unknown { cause } => cause.clone(),
+        LaunchState::AwaitingInstance => {
+            let cause = "the target size was lowered again before a node came".into();
+            return FailedLaunch { id: launch.id, failure: Some(LaunchFailure::Cloud(CloudErrorKind::Other)), cause };
+        }
         _ => format!("the cloud accepted the request and did not show it within {}", duration(refresh.lag_timeout))
             .into(),
     };

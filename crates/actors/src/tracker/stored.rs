@@ -30,6 +30,8 @@ pub(super) struct StoredGroup {
     records: Vec<Launch>,
     /// By instance: when its deletion was asked for.
     deleted: BTreeMap<Str, Timestamp>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    terminating: BTreeMap<Str, Timestamp>,
     /// State without `records` has these two timers in their place: since when the
     /// target size has exceeded the instances, and since when each instance has had no Node.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,7 +62,12 @@ impl StoredGroup {
     /// `None` if there is nothing to store.
     pub fn of(group: &TrackedGroup, now: Timestamp) -> Option<Self> {
         let deleted = group.deletions.iter().map(|(id, asked)| (id.clone(), asked.unwrap_or(now))).collect();
-        let stored = Self { records: group.launches.clone(), deleted, ..Self::default() };
+        let stored = Self {
+            records: group.launches.clone(),
+            deleted,
+            terminating: group.terminating.clone(),
+            ..Self::default()
+        };
         (!is_default(&stored)).then_some(stored)
     }
 
@@ -77,6 +84,7 @@ impl StoredGroup {
         let mut resumed = TrackedGroup {
             launches,
             deletions: self.deleted.into_iter().map(|(id, asked)| (id, Some(asked))).collect(),
+            terminating: self.terminating,
             matching_uncertain_at: Some(now),
             ..TrackedGroup::default()
         };

@@ -209,7 +209,11 @@ fn throttling_holds_a_group_for_seconds_and_does_not_back_it_off() {
 fn a_group_that_cannot_be_read_keeps_its_launches_and_is_not_blamed() {
     let mut f = Fixture::with_nodes(&["a"]);
     f.launch(ACCEPTED);
-    f.wait(3600).inventory(vec![NodeGroup { read_failure: Some("INTERNAL".into()), ..group("web", 0, &[]) }]);
+    let unreadable = || vec![NodeGroup { read_failure: Some("INTERNAL".into()), ..group("web", 0, &[]) }];
+    f.wait(14 * 60).inventory(unreadable());
+    assert!(f.view().groups.launches[0].is_upcoming());
+    f.wait(60).inventory(unreadable());
+    assert_eq!(f.view().groups.abandoned["web"], 1, "its pods can move on after the provision time");
     assert_eq!((f.view().groups.groups[0].target_size, f.backed_off().len()), (2, 0));
     assert!(f.tracker.begin_deletion("web", &"a".into()).is_err());
 }
@@ -309,4 +313,45 @@ fn an_accepted_launchs_instance_confirms_no_earlier_one_of_unknown_outcome() {
     f.launch(timed_out());
     f.wait(10).launch(ACCEPTED);
     assert_eq!((f.wait(1).web(1, &["a"]), f.reported_launches()), (2, 1));
+}
+
+#[test]
+fn a_launch_that_the_cloud_shows_and_then_drops_backs_its_group_off() {
+    for instances in [&[][..], &["short-lived"]] {
+        let mut f = Fixture::with_nodes(&[]);
+        f.launch(ACCEPTED);
+        f.wait(1).web(1, instances);
+        assert_eq!((f.wait(1).web(0, &[]), f.backed_off().len()), (1, 0), "that answer may be an old one");
+        assert_eq!((f.wait(60).web(0, &[]), f.backed_off().len()), (0, 1));
+    }
+}
+
+#[test]
+fn an_instance_that_replaces_its_placeholder_stays_one_launch() {
+    let mut f = Fixture::with_nodes(&[]);
+    f.launch(ACCEPTED);
+    assert_eq!([f.wait(1).web(1, &["placeholder-0"]), f.wait(1).web(1, &["i-1"])], [1, 1]);
+    assert_eq!(f.view().groups.launches.len(), 1);
+}
+
+#[test]
+fn a_call_that_ran_long_before_its_leader_died_gets_the_whole_lag_timeout() {
+    let mut f = Fixture::with_nodes(&[]);
+    f.reserve("web", &[None]).unwrap();
+    f.wait(200).restart();
+    assert_eq!([f.web(0, &[]), f.wait(59).web(0, &[]), f.wait(1).web(0, &[])], [1, 1, 0]);
+}
+
+#[test]
+fn a_deleted_instance_that_is_listed_as_running_again_stays_deleted_while_the_size_is_lowered() {
+    let mut f = Fixture::with_nodes(&["a", "b"]);
+    f.delete("b");
+    let mut shown = group("web", 1, &["a", "b"]);
+    shown.instances[1].state = InstanceState::Deleting;
+    f.wait(1).inventory(vec![shown]);
+    f.wait(300).restart();
+    for (target_size, state) in [(1, InstanceState::Deleting), (2, InstanceState::Alive)] {
+        f.web(target_size, &["a", "b"]);
+        assert_eq!(f.view().groups.groups[0].instances[1].state, state);
+    }
 }

@@ -133,9 +133,13 @@ fn scale_up_hold(removal: &Removal, groups: &NodeGroupsState, policy: &Disruptio
     if policy.scale_down.delay_after_add.is_zero() {
         return None;
     }
+    // A launch in a group that cannot be read may stay unanswered for long, and must not hold the other groups.
+    let is_readable =
+        |name: &Str| groups.groups.iter().any(|group| group.name == *name && group.read_failure.is_none());
     let launch = groups.launches.iter().find(|launch| {
         matches!(launch.state, LaunchState::Requested | LaunchState::Unknown { .. })
             && (launch.group == removal.group || !policy.scale_down.delays_are_local)
+            && is_readable(&launch.group)
     })?;
     let message = format!("group {} is being scaled up", launch.group);
     Some(removal_hold(removal, HoldReason::Cooldown, message, None, Some("--scale-down-delay-after-add")))
