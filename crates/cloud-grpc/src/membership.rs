@@ -60,6 +60,8 @@ pub(crate) struct Members {
     pub instances: Vec<Instance>,
     /// For each instance's id, the Node to send in a request to delete it.
     pub nodes_for_deletion: HashMap<Str, Arc<Node>>,
+    /// Instances that count as running though they are listed as being deleted, since the states are not reliable.
+    pub listed_as_deleting: HashSet<Str>,
     /// The kind of the first failed instance's error.
     pub launch_failure_kind: Option<CloudErrorKind>,
     /// Set if failed lookups leave it unknown which nodes are members.
@@ -234,6 +236,9 @@ impl Members {
             } else {
                 Str::from(&instance.id)
             };
+            if instance.state == ListedState::Deleting && state != InstanceState::Deleting {
+                members.listed_as_deleting.insert(id.clone());
+            }
             let node_for_deletion = node.cloned().unwrap_or_else(|| placeholder_node(&instance.id));
             members.nodes_for_deletion.insert(id.clone(), node_for_deletion);
             members.instances.push(Instance { id, node: node.map(|node| node.name.clone()), state, zone: None });

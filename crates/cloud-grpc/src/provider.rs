@@ -86,7 +86,7 @@ impl<P: Protocol> GrpcProvider<P> {
     }
 
     /// Sets a group's size and instances: to those just read, or to the last known if any part of the read failed.
-    fn set_size(&self, group: &mut NodeGroup, target: Option<u32>, members: Members) {
+    fn set_size(&self, group: &mut NodeGroup, target: Option<u32>, mut members: Members) {
         let mut groups = self.groups();
         let state = groups.entry(group.name.clone()).or_default();
         group.read_failure = group.read_failure.take().or(members.lookup_failure.map(Str::from));
@@ -94,6 +94,7 @@ impl<P: Protocol> GrpcProvider<P> {
             // With no earlier read to fall back on, a partial one is better than a size of zero.
             Some(target) if group.read_failure.is_none() || !state.size.has_been_read() => {
                 state.nodes_for_deletion = members.nodes_for_deletion;
+                state.size.believe_own_deletions(&mut members.instances, members.listed_as_deleting);
                 state.size.reconcile(target, members.instances)
             }
             _ => state.size.last(),
@@ -198,12 +199,14 @@ impl<P: Protocol> CloudProvider for GrpcProvider<P> {
         let node = node.ok_or_else(|| CloudError::Refused(format!("the provider no longer lists {instance}")))?;
 
         precondition.check().await.map_err(CloudError::Refused)?;
-        self.protocol.delete_node(&mut turn, group, &node).await?;
+        let result = self.protocol.delete_node(&mut turn, group, &node).await;
 
-        if let Some(state) = self.groups().get_mut(group) {
-            state.size.record_deletion(instance);
+        if may_have_taken_effect(&result)
+            && let Some(state) = self.groups().get_mut(group)
+        {
+            state.size.record_deletion(instance, result.is_ok());
         }
-        Ok(())
+        Ok(result?)
     }
 
     /// Upstream's `DecreaseTargetSize`. Both protocols forbid a server to delete an instance to lower the size.
