@@ -20,6 +20,9 @@ pub struct Node {
     pub capacity: Resources,
     /// `Ready` is true, and neither `DiskPressure` nor `NetworkUnavailable` is.
     pub ready: bool,
+    /// `Ready` is not true, and last changed well after the node registered. It was most likely ready before.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_turned_unready: bool,
     /// An annotation such as `scale-down-disabled` exempts it from scale-down.
     pub scale_down_disabled: bool,
     /// It carries a `delay-deletion` annotation.

@@ -157,9 +157,11 @@ impl NodeGroupTracker {
             Some(InstanceState::Protected(cause)) => return Err(cause.to_string()),
             Some(InstanceState::Deleting) | None => return Err(format!("instance {instance} is no longer running")),
         }
-        // A launch that the cloud has not confirmed may never happen, so it does not make up for this instance.
-        let unconfirmed = tracked.launches.iter().filter(|launch| {
-            matches!(launch.state, LaunchState::Requested | LaunchState::Unknown { .. } | LaunchState::Accepted)
+        // A launch that may never happen, or that is being withdrawn, does not make up for this instance.
+        let unconfirmed = tracked.launches_without_listed_instance().filter(|launch| match launch.state {
+            LaunchState::Requested | LaunchState::Unknown { .. } | LaunchState::Accepted => true,
+            LaunchState::Failed { .. } => Some(launch.since) <= tracked.last_decrease,
+            LaunchState::AwaitingInstance | LaunchState::Launched => false,
         });
         if effective.target_size.saturating_sub(unconfirmed.count() as u32) <= effective.min_size {
             return Err(format!("group {group} is at its minimum size of {}", effective.min_size));

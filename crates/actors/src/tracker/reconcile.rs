@@ -44,6 +44,8 @@ pub(super) struct GroupChanges {
     pub confirmed: Vec<LaunchId>,
     pub registered: Vec<RegisteredLaunch>,
     pub failed: Vec<FailedLaunch>,
+    /// The time of the latest request that this inventory was the first to show.
+    latest_request_shown: Option<Timestamp>,
 }
 
 #[derive(Debug)]
@@ -58,6 +60,30 @@ pub(super) struct FailedLaunch {
     /// `None` where the request never took effect.
     pub failure: Option<LaunchFailure>,
     pub cause: Str,
+}
+
+/// How sure it is that the cloud counts a launch which has no instance, from the surest to the least sure.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Certainty {
+    Shown,
+    ShownAndFailed,
+    Accepted,
+    /// Its call is in flight. It comes before `Unknown`, so that its effect is not taken for an earlier call's.
+    Requested,
+    ProbablyWithdrawn,
+    Unknown,
+}
+
+impl Certainty {
+    fn of(launch: &Launch) -> Self {
+        match launch.state {
+            LaunchState::AwaitingInstance | LaunchState::Launched => Self::Shown,
+            LaunchState::Failed { .. } => Self::ShownAndFailed,
+            LaunchState::Accepted => Self::Accepted,
+            LaunchState::Requested => Self::Requested,
+            LaunchState::Unknown { .. } => Self::Unknown,
+        }
+    }
 }
 
 impl TrackedGroup {
@@ -81,11 +107,10 @@ impl TrackedGroup {
         self.note_vanished(&previous, refresh, counter, &mut changes);
         self.deletions.retain(|_, asked| asked.is_none_or(|asked| refresh.may_predate(asked)));
         self.last_increase = self.last_increase.filter(|asked| self.calls_in_flight > 0 || refresh.may_predate(*asked));
-        self.release_lost_instances(refresh);
+        self.release_lost_instances(refresh, &mut changes);
         self.match_instances(&previous, refresh, counter, &mut changes);
         self.follow_instances(refresh, &mut changes);
         self.match_target_size(refresh, counter, &mut changes);
-        self.fail_launches_without_instance(refresh, &mut changes);
         changes
     }
 
@@ -155,12 +180,17 @@ impl TrackedGroup {
 
     /// A launch whose instance has gone before it registered waits for another: the inventory may lag, the instance
     /// may have been a placeholder, or the cloud may try again. If it is none of these, the target size will tell.
-    fn release_lost_instances(&mut self, refresh: &Refresh) {
+    fn release_lost_instances(&mut self, refresh: &Refresh, changes: &mut GroupChanges) {
         let running = self.observed.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
         let running: HashSet<&Str> = running.map(|instance| &instance.id).collect();
         self.launches.retain_mut(|launch| {
-            if launch.instance.as_ref().is_none_or(|id| running.contains(id)) {
-                return true;
+            let Some(id) = launch.instance.as_ref().filter(|id| !running.contains(id)) else { return true };
+            // A provider may list an instance under another id once it has registered.
+            if launch.state == LaunchState::Launched
+                && let Some(node) = refresh.nodes.node_of(&Instance { id: id.clone(), ..Instance::default() })
+            {
+                changes.registered.push(RegisteredLaunch { id: launch.id, node: node.name.clone() });
+                return false;
             }
             if launch.state == LaunchState::Launched {
                 launch.state = LaunchState::AwaitingInstance;
@@ -235,12 +265,13 @@ impl TrackedGroup {
             let waiting =
                 self.launches.iter_mut().filter(|launch| is_new && launch.instance.is_none() && could_be_for(launch));
             let is_in_other_zone = |launch: &Launch| launch.zone.is_some() && launch.zone != instance.zone;
-            // An instance is proof of a launch with an unknown outcome only if no surer launch accounts for it.
-            let is_in_doubt =
-                |launch: &Launch| matches!(launch.state, LaunchState::Unknown { .. } | LaunchState::Requested);
-            let likeliest =
-                waiting.min_by_key(|launch| (!launch.is_upcoming(), is_in_other_zone(launch), is_in_doubt(launch)));
+            // The instance goes to the launch that the cloud is surest to count, so that it is no false proof of another.
+            let likeliest = waiting.min_by_key(|launch| (is_in_other_zone(launch), Certainty::of(launch)));
             if let Some(launch) = likeliest {
+                // It may be the instance of a launch in doubt all the same.
+                if launch.purpose == LaunchPurpose::Adopted || !launch.is_upcoming() {
+                    self.matching_uncertain_at = Some(refresh.now);
+                }
                 launch.instance = Some(instance.id.clone());
                 note_shown(launch, LaunchState::Launched, refresh.now, changes);
             } else if node.is_none() && !matches!(instance.state, InstanceState::Protected(_)) {
@@ -306,18 +337,25 @@ impl TrackedGroup {
         });
         // The places go first to the launches that the cloud is surest to count.
         unlisted.sort_by_key(|launch| match launch.state {
-            LaunchState::Failed { .. } if Some(launch.since) <= self.last_decrease && !may_newer_launch_show => 4,
-            LaunchState::Requested => 3,
-            LaunchState::Unknown { .. } => 2,
-            LaunchState::Accepted => 1,
-            LaunchState::AwaitingInstance | LaunchState::Launched | LaunchState::Failed { .. } => 0,
+            LaunchState::Failed { .. } if Some(launch.since) <= self.last_decrease && !may_newer_launch_show => {
+                Certainty::ProbablyWithdrawn
+            }
+            _ => Certainty::of(launch),
         });
         let mut ended = HashSet::new();
+        let mut unproven = HashSet::new();
         for (place, launch) in unlisted.into_iter().enumerate() {
             let is_unconfirmed = is_unconfirmed(launch);
             if is_unconfirmed && place < at_least {
                 note_shown(launch, LaunchState::AwaitingInstance, refresh.now, changes);
                 continue;
+            }
+            // What was taken for a later request may have been this one. Then it is the later one that has yet to show.
+            if is_unconfirmed {
+                launch.since = launch.since.max(changes.latest_request_shown.unwrap_or(launch.since));
+            }
+            if place >= at_least {
+                unproven.insert(launch.id);
             }
             let is_own = launch.purpose != LaunchPurpose::Adopted;
             // An earlier leader's call may have run until it was killed, long after the launch was stored.
@@ -336,22 +374,31 @@ impl TrackedGroup {
         self.launches.retain(|launch| !ended.contains(&launch.id));
 
         // A decrease that the cloud does not show yet would look like a new request.
-        if self.last_decrease.is_some_and(|asked| refresh.may_predate(asked)) {
-            return;
+        if self.last_decrease.is_none_or(|asked| !refresh.may_predate(asked)) {
+            for _ in unlisted_count..at_least.min(MAX_ADOPTED_LAUNCHES) {
+                let state = LaunchState::AwaitingInstance;
+                self.launches.push(counter.new_launch(&self.observed.name, LaunchPurpose::Adopted, state, refresh.now));
+            }
         }
-        for _ in unlisted_count..at_least.min(MAX_ADOPTED_LAUNCHES) {
-            let state = LaunchState::AwaitingInstance;
-            self.launches.push(counter.new_launch(&self.observed.name, LaunchPurpose::Adopted, state, refresh.now));
-        }
+        self.fail_launches_without_instance(&unproven, refresh, changes);
     }
 
-    fn fail_launches_without_instance(&mut self, refresh: &Refresh, changes: &mut GroupChanges) {
+    /// `unproven` launches have a place only if the cloud has already shown every recent deletion in its target size.
+    fn fail_launches_without_instance(
+        &mut self,
+        unproven: &HashSet<LaunchId>,
+        refresh: &Refresh,
+        changes: &mut GroupChanges,
+    ) {
         let limit = self.provision_time(refresh);
         let kind: CloudErrorKind = self.observed.launch_failure_kind.unwrap_or_default();
         for launch in self.launches.iter_mut().filter(|launch| launch.state == LaunchState::AwaitingInstance) {
             if let Some(cause) = &self.observed.launch_failure {
                 fail(launch, LaunchFailure::Cloud(kind), cause.clone(), refresh.now, changes);
-            } else if refresh.are_nodes_current && elapsed(launch.since, refresh.started) >= limit {
+            } else if !unproven.contains(&launch.id)
+                && refresh.are_nodes_current
+                && elapsed(launch.since, refresh.started) >= limit
+            {
                 let cause = format!("the cloud did not launch an instance within {}", duration(limit));
                 fail(launch, LaunchFailure::TimedOut, cause.into(), refresh.now, changes);
             }
@@ -379,6 +426,10 @@ fn missing_launch(launch: &Launch, refresh: &Refresh) -> FailedLaunch {
 fn note_shown(launch: &mut Launch, state: LaunchState, now: Timestamp, changes: &mut GroupChanges) {
     if matches!(launch.state, LaunchState::Unknown { .. }) {
         changes.confirmed.push(launch.id);
+    }
+    if launch.state == LaunchState::Requested || is_unconfirmed(launch) {
+        let requested = if launch.state == LaunchState::Requested { now } else { launch.since };
+        changes.latest_request_shown = changes.latest_request_shown.max(Some(requested));
     }
     launch.state = state;
     launch.since = now;

@@ -355,3 +355,24 @@ fn a_deleted_instance_that_is_listed_as_running_again_stays_deleted_while_the_si
         assert_eq!(f.view().groups.groups[0].instances[1].state, state);
     }
 }
+
+#[test]
+fn a_launch_in_doubt_gets_the_time_of_a_later_one_that_may_have_taken_its_instance() {
+    let mut f = Fixture::with_nodes(&[]);
+    f.launch(timed_out());
+    f.wait(40).launch(ACCEPTED);
+    assert_eq!([f.wait(1).web(1, &["a"]), f.wait(40).web(1, &["a"]), f.wait(1).web(2, &["a", "b"])], [2, 2, 2]);
+    assert!(f.backed_off().is_empty());
+}
+
+#[test]
+fn a_withdrawal_and_a_deletion_do_not_both_use_the_one_instance_above_the_minimum() {
+    let mut f = Fixture::with_nodes(&["a", "b"]);
+    f.inventory(vec![NodeGroup {
+        min_size: 2,
+        launch_failure: Some("no capacity".into()),
+        ..group("web", 3, &["a", "b"])
+    }]);
+    assert_eq!(f.tracker.take_failed_launches(f.now)[0].decrease, 1);
+    assert!(f.tracker.begin_deletion("web", &"a".into()).unwrap_err().contains("minimum size"));
+}

@@ -1,8 +1,12 @@
 //! Decodes Nodes.
 
-use super::common::{Condition, Meta, condition, converts, wire_structs};
-use super::scalars::{Amounts, Flag, List, OrEmpty, Text};
-use bellows_model::{Effect, Node, Object, Taint};
+use super::common::{Meta, converts, wire_structs};
+use super::scalars::{Amounts, Flag, List, OrEmpty, Text, Time};
+use bellows_model::{Effect, Node, Object, Taint, elapsed};
+use std::time::Duration;
+
+/// A kubelet sets its first conditions as it registers. This allows for that, and for its clock being a little off.
+const FIRST_STATUS_DELAY: Duration = Duration::from_secs(10);
 
 wire_structs! {
     pub(super) struct NodeWire {
@@ -21,7 +25,13 @@ wire_structs! {
     struct Status {
         allocatable: Amounts,
         capacity: Amounts,
-        conditions: List<Condition>,
+        conditions: List<NodeCondition>,
+    }
+
+    struct NodeCondition {
+        r#type: Text,
+        status: Text,
+        last_transition_time: Time,
     }
 }
 
@@ -42,7 +52,13 @@ impl TaintWire {
 
 converts!(NodeWire, |node, _| {
     let NodeWire { metadata, spec: OrEmpty(spec), status: OrEmpty(status) } = node;
-    let is_true = |name: &str| condition(&status.conditions, name).is_some_and(|found| found.status.is_true());
+    let condition = |name: &str| status.conditions.0.iter().find(|condition| condition.r#type.0 == name);
+    let is_true = |name: &str| condition(name).is_some_and(|found| found.status.is_true());
+    let ready_changed = condition("Ready").and_then(|ready| ready.last_transition_time.0);
+    let has_changed_since_registration = match (metadata.creation_timestamp.0, ready_changed) {
+        (Some(created), Some(changed)) => elapsed(created, changed) > FIRST_STATUS_DELAY,
+        _ => false,
+    };
     // The API server defaults allocatable to capacity.
     let allocatable = if status.allocatable.0.is_empty() { &status.capacity } else { &status.allocatable }.resources();
     // A hand-written Node may give only allocatable.
@@ -58,6 +74,7 @@ converts!(NodeWire, |node, _| {
         allocatable,
         capacity,
         ready: is_true("Ready") && !is_true("DiskPressure") && !is_true("NetworkUnavailable"),
+        has_turned_unready: !is_true("Ready") && has_changed_since_registration,
         scale_down_disabled: metadata.autoscaler_annotation("scale-down-disabled") == Some("true")
             || metadata.annotation("k8s.io/cluster-autoscaler-enabled") == Some("false"),
         deletion_delayed: metadata.has_annotation_under("delay-deletion.cluster-autoscaler.kubernetes.io/"),

@@ -42,7 +42,9 @@ impl StartupTracker {
             let is_member = existing.membership.is_some();
             // Only a group makes promises, so a node that none has claimed yet cannot be said to lack nothing.
             let is_initialized = is_member && existing.phase == NodePhase::Initialized;
-            if is_initialized || earlier.initialized.contains(&node.uid) {
+            // It started and failed before any round saw it as a member, as can happen while no replica leads.
+            let started_unseen = is_member && node.has_turned_unready && !earlier.starting.contains_key(&node.name);
+            if is_initialized || started_unseen || earlier.initialized.contains(&node.uid) {
                 if !node.uid.is_empty() && context.rules_for_node(existing).is_within_startup_time(node) {
                     self.initialized.insert(node.uid.clone());
                 }

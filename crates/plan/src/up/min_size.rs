@@ -1,5 +1,6 @@
 //! Scales up the node groups that are below their minimum size, for `--enforce-node-group-min-size`.
 
+use super::sim_node::FutureNode;
 use super::state::PackingState;
 use super::upcoming::emptiest_zone;
 use crate::groups::GroupId;
@@ -18,4 +19,10 @@ pub(super) fn enforce_min_sizes(state: &mut PackingState) {
             state.plan_node(template, state.context().zone_certainty(template));
         }
     }
+}
+
+pub(super) fn is_needed_for_min_size(state: &PackingState, node: FutureNode) -> bool {
+    let context = state.context();
+    let group = context.template_nodes[node.template].group;
+    context.options.enforce_min_size && state.limits().group_size(group) <= context.groups[group].spec.min_size
 }

@@ -9,6 +9,7 @@ use super::packing::Packing;
 use super::problem::PackingProblem;
 use super::ranking::GroupRanking;
 use super::reasons::{Unplaced, explain_unplaced, unschedulable_pod};
+use super::spare_nodes::drop_spare_nodes;
 use super::state::PackingState;
 use crate::context::PlanningContext;
 use bellows_fit::PodId;
@@ -72,9 +73,15 @@ fn pack(context: &mut PlanningContext, demand: &Demand, pod_sets: &[&PodSet]) ->
 
     use_free_capacity(&mut state, demand.nominations);
     let on_free_capacity = state.take_placements();
+    let before_packing = state.checkpoint();
     choose_packing(&mut state);
     if demand.enforce_min_size {
+        let packed = state.planned().len();
         enforce_min_sizes(&mut state);
+        // The nodes for a minimum size come in any case, and may have capacity for the pods of other planned nodes.
+        if packed > 0 && state.planned().len() > packed {
+            drop_spare_nodes(&mut state, &before_packing);
+        }
     }
 
     let mut unplaced = explain_unplaced(&mut state);

@@ -1,6 +1,7 @@
 //! Drops the planned nodes that a packing can do without.
 
 use super::fractions::idleness;
+use super::min_size::is_needed_for_min_size;
 use super::sim_node::FutureNode;
 use super::state::{AlternativeNodes, PackingCheckpoint, PackingState};
 use super::tuning::TUNING;
@@ -30,6 +31,9 @@ fn scan(state: &mut PackingState, start: &PackingCheckpoint, replays_left: &mut 
     // Dropping a node only fills the others, so within a scan these lists can only shrink, and are made once.
     let mut alternatives = AlternativeNodes::default();
     for candidate in candidates {
+        if is_needed_for_min_size(state, candidate) {
+            continue;
+        }
         let pods: Vec<PodId> = state.sim().placed_on(candidate.id).collect();
         // Other placements may depend on where these pods are, so the whole layout would have to be checked again.
         let needs_replay = pods.iter().any(|&pod| state.sim().is_order_dependent(pod));

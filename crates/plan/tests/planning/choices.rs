@@ -128,6 +128,15 @@ fn nodes_for_a_minimum_size_include_those_for_pods_and_respect_cluster_limits() 
 }
 
 #[test]
+fn pods_take_the_nodes_of_a_minimum_size_before_another_group_grows() {
+    let groups = [group("exact", 4), NodeGroup { min_size: 2, ..group("large", 16) }];
+    let pending = pods("web", 2, 4);
+    assert_eq!(scale_up_deltas(&plan(&pending, &groups, Options::default())), [("exact", 2)]);
+    let enforcing = Options { enforce_min_size: true, ..Options::default() };
+    assert_eq!(scale_up_deltas(&plan(&pending, &groups, enforcing)), [("large", 2)]);
+}
+
+#[test]
 fn the_cluster_does_not_scale_down_below_its_minimum_cores() {
     let nodes = [node("a", 4, OLD), node("b", 4, OLD)];
     let groups = [with_members(group("web", 4), &["a", "b"])];

@@ -99,8 +99,12 @@ impl World {
 
     /// The last node of the request must have a pod left for it, once the upcoming nodes and its own others are full.
     fn check_is_needed(&mut self, request: &ScaleUpRequest, spec: &GroupSpec) {
+        // A new leader cannot know whether the last one sent the deletion of a tainted node, so it may make up for it.
         let is_known_member = |instance: &&CloudInstance| {
-            !instance.has_ended() && !instance.is_deletion_sent && self.can_know_of(request, instance)
+            !self.drains.contains_key(&instance.id)
+                && !instance.has_ended()
+                && !instance.is_deletion_sent
+                && self.can_know_of(request, instance)
         };
         let size = self.instances_of(&spec.name).filter(is_known_member).count() as u32;
         if self.scenario.enforces_min_size && size + request.delta <= spec.min_size {

@@ -145,6 +145,7 @@ impl World {
     /// Its pods' readiness follows. A kubelet that comes back finishes the pods that were deleted meanwhile.
     pub fn set_node_ready(&mut self, name: &Str, ready: bool) {
         let Some(mut node) = self.node(name) else { return };
+        node.has_turned_unready = !ready;
         node.ready = ready;
         if ready {
             remove_taint(&mut node, NOT_READY_TAINT);

@@ -122,6 +122,14 @@ impl World {
         }
     }
 
+    /// The scheduler goes on as soon as the claim is bound, even if that is the work of an earlier pod's binding.
+    pub fn finish_binding_soon(&mut self, pod: &ObjectKey) {
+        if self.bindings.contains_key(pod) {
+            let delay = self.up_to(LONGEST_WRITE);
+            self.continue_binding(pod, delay, Self::finish_binding);
+        }
+    }
+
     fn finish_binding(&mut self, key: &ObjectKey, binding: Binding) {
         self.bindings.remove(key);
         let Some(pod) = self.api.pod(key).cloned() else { return };

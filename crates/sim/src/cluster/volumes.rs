@@ -155,6 +155,7 @@ impl World {
         let bound = PersistentVolumeClaim { volume: Some(volume.name.clone()), bind_completed: true, ..claim };
         self.put(Object::Volume(PersistentVolume { phase: VolumePhase::Bound, ..volume }));
         self.put(Object::Claim(bound));
+        self.finish_binding_soon(&earlier.key);
     }
 
     /// A zonal volume is deleted with its claim. A local one is wiped and published again.
