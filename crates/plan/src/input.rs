@@ -37,6 +37,9 @@ pub(crate) struct PlanningMode {
     /// New nodes' labels and taints are compared with their group's template. A lone snapshot cannot tell
     /// whether a node was launched from the template as it is now.
     pub detect_template_mismatches: bool,
+    /// A kubelet creates its CSINode before it turns ready. So a ready node without one has been deleted, and the watch of
+    /// nodes does not show that yet. Files may simply leave a CSINode out.
+    pub missing_csi_node_means_deleted: bool,
 }
 
 impl PlanningMode {
@@ -46,6 +49,7 @@ impl PlanningMode {
             expect_scheduler_to_repack: input.live,
             learn_size_from_starting_nodes: input.live,
             detect_template_mismatches: input.live,
+            missing_csi_node_means_deleted: input.live,
         }
     }
 }

@@ -121,6 +121,10 @@ impl ClusterCache {
     }
 
     fn start_round(&mut self, ctx: &mut Context<Self>) {
+        // actix still fires a timer that is cancelled just as it falls due, and then its replacement fires too.
+        if !matches!(self.rounds, RoundState::Scheduled(_)) {
+            return;
+        }
         let now = Instant::now();
         let batch = self.scheduler.begin_round(now);
         let batch = if self.runtime.settings.mode.makes_one_plan() { None } else { batch };

@@ -10,12 +10,17 @@ use std::collections::{BTreeMap, HashMap};
 #[derive(Debug, Default)]
 pub(super) struct TrackedGroup {
     pub observed: NodeGroup,
+    /// Whether any inventory of this leader has been able to read the group.
+    pub has_been_read: bool,
     /// Oldest first.
     pub launches: Vec<Launch>,
     /// By instance: when its deletion was last asked for. `None` while that call has not returned.
     pub deletions: BTreeMap<Str, Option<Timestamp>>,
     /// By instance that is still listed: since when the cloud has shown the deletion that Bellows asked for.
     pub terminating: BTreeMap<Str, Timestamp>,
+    /// By instance: when its launch ended as a Node. A new leader sees every instance for the first time, and
+    /// must not give these to the launches that are still open. They are kept only for as long as that could happen.
+    pub recently_registered: BTreeMap<Str, Timestamp>,
     pub calls_in_flight: u32,
     /// When it was last asked to scale up.
     pub last_request: Option<Timestamp>,
@@ -77,6 +82,10 @@ impl TrackedGroup {
         // unless it was read just before one of Bellows' own launches landed.
         let kept = if self.last_increase.is_some() { live } else { live.min(self.observed.target_size) };
         group.target_size = kept + unlisted.len() as u32;
+        if !self.has_been_read && self.observed.instances.is_empty() {
+            // A new leader that cannot read the group knows its instances only from the launches that it inherited.
+            group.target_size = self.launches.len() as u32;
+        }
         if unlisted.len() >= MAX_ADOPTED_LAUNCHES || self.observed.read_failure.is_some() {
             let shown = self.observed.target_size.saturating_sub(self.deletions.len() as u32);
             group.target_size = group.target_size.max(shown);

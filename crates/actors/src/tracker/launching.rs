@@ -27,6 +27,8 @@ pub(crate) struct IncreaseRequest {
 #[derive(Default)]
 struct Tally {
     accepted: u32,
+    /// Earlier launches of unknown outcome that turn out to have taken effect.
+    confirmed: Vec<LaunchId>,
     unknown: Option<String>,
     refusal: Option<CloudFailure>,
     not_attempted: Option<String>,
@@ -101,18 +103,18 @@ impl NodeGroupTracker {
                     }
                 }
                 LaunchResult::Failed(failure) => {
-                    tracked.drop_unanswered_launch(id);
+                    tally.confirmed.extend(tracked.drop_refused_launch(id));
                     tally.refusal = Some(failure);
                 }
                 LaunchResult::ZoneFailed { kind, cause } => {
-                    tracked.drop_unanswered_launch(id);
+                    tally.confirmed.extend(tracked.drop_refused_launch(id));
                     match request.zones.get(index) {
                         Some(zone) => tally.failed_zones.extend([(zone.clone(), (kind, cause))]),
                         None => tally.refusal = Some(CloudFailure { kind, error: CloudError::Refused(cause) }),
                     }
                 }
                 LaunchResult::NotAttempted { cause } => {
-                    tracked.drop_unanswered_launch(id);
+                    tally.confirmed.extend(tracked.drop_refused_launch(id));
                     tally.not_attempted = Some(cause);
                 }
             }
@@ -127,6 +129,7 @@ impl NodeGroupTracker {
             tracing::info!(?group, accepted = tally.accepted, requested, "the cloud accepted a scale-up");
             self.report_scale_up(group, tally.accepted, now);
         }
+        self.report_confirmed(group, &tally.confirmed, now);
         if let Some(cause) = tally.unknown {
             let timeout = duration(self.options.holds.cloud_lag_timeout);
             tracing::warn!(?group, ?cause, %timeout, "a scale-up may or may not have taken effect; it counts until that is known");
@@ -173,8 +176,15 @@ impl TrackedGroup {
         self.launches.iter_mut().find(|launch| launch.id == id && launch.state == LaunchState::Requested)
     }
 
-    fn drop_unanswered_launch(&mut self, id: LaunchId) {
-        self.launches.retain(|launch| launch.id != id || launch.state != LaunchState::Requested);
+    /// If an inventory gave the launch an instance while its call was in flight, that instance was another
+    /// launch's. The oldest one of unknown outcome is then dropped in its place, and returned as confirmed.
+    fn drop_refused_launch(&mut self, id: LaunchId) -> Option<LaunchId> {
+        if self.unanswered_launch(id).is_some() {
+            self.launches.retain(|launch| launch.id != id);
+            return None;
+        }
+        let position = self.launches.iter().position(|launch| matches!(launch.state, LaunchState::Unknown { .. }))?;
+        Some(self.launches.remove(position).id)
     }
 
     fn accept(&mut self, id: LaunchId, instance: Option<Str>, now: Timestamp) {

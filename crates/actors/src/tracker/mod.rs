@@ -38,7 +38,7 @@ pub(crate) struct NodeGroupTracker {
     /// In the provider's order. `None` until the provider has answered once.
     groups: Option<Vec<TrackedGroup>>,
     provider_info: ProviderInfo,
-    /// Its `groups` are an earlier leader's, until an inventory that can read a group takes that one over.
+    /// Its `groups` are an earlier leader's, until the first inventory takes them over.
     stored: TrackerState,
     /// Launches up to this one were requested by an earlier leader, which may have reported them.
     last_inherited_launch: LaunchId,
@@ -201,9 +201,7 @@ impl NodeGroupTracker {
         for group in inventory.groups {
             let name = group.name.clone();
             let mut tracked = known.remove(&name).unwrap_or_default();
-            if group.read_failure.is_none()
-                && let Some(stored) = self.stored.groups.remove(&name)
-            {
+            if let Some(stored) = self.stored.groups.remove(&name) {
                 tracked = stored.resume(&group, &mut self.stored.last_launch_id, now);
             }
             all_changes.push((name, tracked.observe(group, &refresh, &mut self.stored.last_launch_id)));
@@ -216,7 +214,7 @@ impl NodeGroupTracker {
                 groups.push(missing);
             }
         }
-        self.stored.groups.retain(|name, _| groups.iter().any(|group| group.observed.name == *name));
+        self.stored.groups.clear();
         self.groups = Some(groups);
         self.provider_info = inventory.terms;
         self.stored.backoffs.forget_old(&self.settings, now);
@@ -231,16 +229,7 @@ impl NodeGroupTracker {
             tracing::warn!(?group, ?node, "an instance has ended without Bellows asking");
             self.pending_events.push(ActuationEvent::InstanceVanished { group: group.clone(), node });
         }
-        if let Some(&first) = changes.confirmed.first() {
-            let count = changes.confirmed.len();
-            launch_span(first)
-                .in_scope(|| tracing::info!(?group, count, "a scale-up of unknown outcome did take effect"));
-            self.last_scale_up.insert(group.clone(), now);
-            let unreported = changes.confirmed.iter().filter(|id| **id > self.last_inherited_launch).count();
-            if unreported > 0 {
-                self.report_scale_up(group, unreported as u32, now);
-            }
-        }
+        self.report_confirmed(group, &changes.confirmed, now);
         for launch in changes.registered {
             launch_span(launch.id).in_scope(|| tracing::info!(?group, node = ?launch.node, "a node has registered"));
         }
@@ -252,6 +241,17 @@ impl NodeGroupTracker {
                 Some(LaunchFailure::TimedOut) => ScaleUpFailure::TimedOut,
             };
             launch_span(launch.id).in_scope(|| self.back_off(group, failure, &launch.cause, now));
+        }
+    }
+
+    fn report_confirmed(&mut self, group: &Str, launches: &[LaunchId], now: Timestamp) {
+        let Some(&first) = launches.first() else { return };
+        let count = launches.len();
+        launch_span(first).in_scope(|| tracing::info!(?group, count, "a scale-up of unknown outcome did take effect"));
+        self.last_scale_up.insert(group.clone(), now);
+        let unreported = launches.iter().filter(|id| **id > self.last_inherited_launch).count();
+        if unreported > 0 {
+            self.report_scale_up(group, unreported as u32, now);
         }
     }
 

@@ -93,7 +93,7 @@ impl TrackedGroup {
         let mut changes = GroupChanges::default();
         if self.observed.read_failure.is_some() {
             // Its size and instances are old, or missing if the provider has never read it.
-            if previous.name == self.observed.name && self.observed.instances.is_empty() {
+            if self.has_been_read && self.observed.instances.is_empty() {
                 self.observed.instances = previous.instances;
                 self.observed.target_size = previous.target_size;
             }
@@ -111,6 +111,10 @@ impl TrackedGroup {
         self.match_instances(&previous, refresh, counter, &mut changes);
         self.follow_instances(refresh, &mut changes);
         self.match_target_size(refresh, counter, &mut changes);
+        let oldest_open = self.launches_without_listed_instance().map(|launch| launch.since).min();
+        self.recently_registered
+            .retain(|_, at| refresh.may_predate(*at) || oldest_open.is_some_and(|since| since <= *at));
+        self.has_been_read = true;
         changes
     }
 
@@ -209,7 +213,7 @@ impl TrackedGroup {
         counter: &mut LaunchCounter,
         changes: &mut GroupChanges,
     ) {
-        if previous.instances == self.observed.instances {
+        if !self.has_been_read || previous.instances == self.observed.instances {
             return;
         }
         let running = self.observed.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
@@ -244,15 +248,18 @@ impl TrackedGroup {
         counter: &mut LaunchCounter,
         changes: &mut GroupChanges,
     ) {
-        let is_first_inventory = previous.name.is_empty();
+        let is_first_inventory = !self.has_been_read;
         let known: HashSet<&Str> = previous.instances.iter().map(|instance| &instance.id).collect();
         let claimed: HashSet<Str> = self.launches.iter().filter_map(|launch| launch.instance.clone()).collect();
         for instance in &self.observed.instances {
-            if !self.is_live(instance) || claimed.contains(&instance.id) {
+            if !self.is_live(instance)
+                || claimed.contains(&instance.id)
+                || self.recently_registered.contains_key(&instance.id)
+            {
                 continue;
             }
             let node = refresh.nodes.node_of(instance);
-            let is_new = !known.contains(&instance.id);
+            let is_new = is_first_inventory || !known.contains(&instance.id);
             if !is_new && node.is_some() {
                 continue;
             }
@@ -300,6 +307,7 @@ impl TrackedGroup {
             }
             launch.zone = instance.zone.clone().or(launch.zone.take());
             if let Some(node) = refresh.nodes.node_of(instance) {
+                self.recently_registered.insert(id, refresh.now);
                 changes.registered.push(RegisteredLaunch { id: launch.id, node: node.name.clone() });
                 return false;
             }
@@ -350,9 +358,12 @@ impl TrackedGroup {
                 note_shown(launch, LaunchState::AwaitingInstance, refresh.now, changes);
                 continue;
             }
-            // What was taken for a later request may have been this one. Then it is the later one that has yet to show.
-            if is_unconfirmed {
-                launch.since = launch.since.max(changes.latest_request_shown.unwrap_or(launch.since));
+            // What was taken for another request may have been this one. Then it is the other that has yet to show.
+            if is_unconfirmed && let Some(shown) = changes.latest_request_shown {
+                if shown > launch.since || launch.state != LaunchState::Accepted {
+                    self.matching_uncertain_at = Some(refresh.now);
+                }
+                launch.since = launch.since.max(shown);
             }
             if place >= at_least {
                 unproven.insert(launch.id);

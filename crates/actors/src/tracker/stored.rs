@@ -32,6 +32,8 @@ pub(super) struct StoredGroup {
     deleted: BTreeMap<Str, Timestamp>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     terminating: BTreeMap<Str, Timestamp>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    registered: BTreeMap<Str, Timestamp>,
     /// State without `records` has these two timers in their place: since when the
     /// target size has exceeded the instances, and since when each instance has had no Node.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,6 +68,7 @@ impl StoredGroup {
             records: group.launches.clone(),
             deleted,
             terminating: group.terminating.clone(),
+            registered: group.recently_registered.clone(),
             ..Self::default()
         };
         (!is_default(&stored)).then_some(stored)
@@ -85,6 +88,7 @@ impl StoredGroup {
             launches,
             deletions: self.deleted.into_iter().map(|(id, asked)| (id, Some(asked))).collect(),
             terminating: self.terminating,
+            recently_registered: self.registered,
             matching_uncertain_at: Some(now),
             ..TrackedGroup::default()
         };

@@ -376,3 +376,35 @@ fn a_withdrawal_and_a_deletion_do_not_both_use_the_one_instance_above_the_minimu
     assert_eq!(f.tracker.take_failed_launches(f.now)[0].decrease, 1);
     assert!(f.tracker.begin_deletion("web", &"a".into()).unwrap_err().contains("minimum size"));
 }
+
+#[test]
+fn an_instance_that_comes_during_a_refused_call_confirms_the_launch_in_doubt() {
+    let mut f = Fixture::with_nodes(&[]);
+    f.launch(timed_out());
+    let request = f.wait(10).reserve("web", &[None]).unwrap();
+    assert_eq!(f.wait(1).web(1, &["a"]), 2);
+    f.tracker.record_results(&request, vec![LaunchResult::NotAttempted { cause: "busy".into() }], f.now);
+    assert_eq!((f.web(1, &["a"]), f.reported_launches()), (1, 1));
+}
+
+#[test]
+fn a_new_leader_counts_the_launches_of_a_group_that_it_cannot_read() {
+    let mut f = Fixture::with_nodes(&[]);
+    f.launch(ACCEPTED);
+    f.launch(timed_out());
+    f.web(1, &["a"]);
+    f.restart();
+    f.inventory(vec![NodeGroup { read_failure: Some("INTERNAL".into()), ..group("web", 0, &[]) }]);
+    assert_eq!([f.view().groups.groups[0].target_size, f.web(2, &["a", "b"])], [2, 2]);
+}
+
+#[test]
+fn a_new_leader_does_not_take_an_earlier_launchs_node_for_one_that_is_still_open() {
+    let mut f = Fixture::with_nodes(&[]);
+    f.launch(ACCEPTED);
+    f.launch(ACCEPTED);
+    f.wait(5).register("a");
+    assert_eq!(f.web(1, &["a"]), 2);
+    f.restart();
+    assert_eq!(f.web(1, &["a"]), 2);
+}

@@ -12,8 +12,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// How soon a failed call to the API server is made again. The client has already retried it briefly.
+/// How soon a failed call to the API server is made again, at the least and at the most.
+/// The client has already retried it briefly.
 const API_RETRY: Duration = Duration::from_secs(2);
+const SLOWEST_API_RETRY: Duration = Duration::from_secs(20);
 /// How soon a deletion that the cloud refused is asked for again. Each attempt costs two live checks.
 const CLOUD_RETRY: Duration = Duration::from_secs(10);
 /// Faults closer together than this count as one pause, so that a step that always fails ends in a rollback.
@@ -175,7 +177,10 @@ impl Disruption {
 
     /// A call to the API server failed in a way that may pass.
     pub fn record_fault(&mut self, cause: String, now: Timestamp) {
-        self.progress.fault = Some(Fault { cause, retry_at: after(now, API_RETRY) });
+        // The longer a fault has lasted, the less likely it is to end soon, and the less often it is tried.
+        let paused_for = elapsed(self.progress.paused_since(now), now);
+        self.progress.fault =
+            Some(Fault { cause, retry_at: after(now, (paused_for / 4).clamp(API_RETRY, SLOWEST_API_RETRY)) });
     }
 
     /// An action begins, so it no longer waits.

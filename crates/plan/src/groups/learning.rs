@@ -49,11 +49,18 @@ pub(super) struct ObservedMember<'a> {
     /// Its resources, drivers and storage.
     pub actual: NodeTemplate,
     pub is_past_startup: bool,
+    /// A node that is being removed may lose its disks and drivers before its Node goes.
+    pub is_going: bool,
 }
 
 impl<'a> ObservedMember<'a> {
     pub fn new(node: &'a Node, rules: RuleContext) -> Self {
-        Self { node, actual: observe(node, rules), is_past_startup: !rules.is_within_startup_time(node) }
+        Self {
+            node,
+            actual: observe(node, rules),
+            is_past_startup: !rules.is_within_startup_time(node),
+            is_going: node.has_taint(keys::DELETION_TAINT),
+        }
     }
 
     fn has(&self, capability: &NodeCapability) -> bool {
@@ -260,10 +267,7 @@ fn newest_witness<'a>(
     rules: RuleContext,
 ) -> Option<&'a ObservedMember<'a>> {
     let absence_is_conclusive = capability.absence_is_conclusive(rules.snapshot);
-    // A node that is being removed may lose its disks and drivers before its Node goes.
-    let should_have_it = |member: &ObservedMember| {
-        absence_is_conclusive && member.is_past_startup && !member.node.has_taint(keys::DELETION_TAINT)
-    };
+    let should_have_it = |member: &ObservedMember| absence_is_conclusive && member.is_past_startup && !member.is_going;
     let witnesses = observed.iter().filter(|member| member.has(capability) || should_have_it(member));
     witnesses.max_by_key(|member| (member.node.created, member.has(capability)))
 }

@@ -34,7 +34,13 @@ impl ResolvedTemplate {
         rules: RuleContext,
     ) -> Self {
         let ready: Vec<&Node> = members.iter().map(Arc::as_ref).filter(|node| is_ready(node, rules.options)).collect();
-        let observed: Vec<ObservedMember> = ready.iter().map(|node| ObservedMember::new(node, rules)).collect();
+        let mut observed: Vec<ObservedMember> = ready.iter().map(|node| ObservedMember::new(node, rules)).collect();
+        let csi_nodes = &rules.snapshot.csi_nodes;
+        if mode.missing_csi_node_means_deleted && !csi_nodes.is_empty() {
+            for member in &mut observed {
+                member.is_going |= !csi_nodes.contains_key(&member.node.name);
+            }
+        }
 
         let mut learned = LearnedTemplate::resume(group, earlier);
         learned.learn_capabilities(&observed);

@@ -317,6 +317,17 @@ fn a_node_that_started_well_and_turns_not_ready_is_unready_across_a_restart() {
 }
 
 #[test]
+fn a_node_that_turned_not_ready_before_any_round_saw_it_does_not_time_out() {
+    for (changed_at, timeouts) in [(0, 1), (5, 0)] {
+        let mut node = not_ready(node_at("a", 0));
+        node["status"]["conditions"][0]["lastTransitionTime"] = json!(minute(changed_at));
+        let mut cluster = Cluster::with_one_node(node);
+        cluster.round(10);
+        assert_eq!(cluster.round(15).timeouts.len(), timeouts);
+    }
+}
+
+#[test]
 fn a_new_node_with_the_name_of_an_initialized_one_starts_afresh() {
     let mut cluster = Cluster::with_one_node(node_at("a", 0));
     cluster.round(1);
@@ -333,6 +344,18 @@ fn a_ready_node_that_lacks_its_driver_is_not_initialized() {
     cluster.objects[0] = not_ready(node_at("a", 0));
     assert_eq!(cluster.round(14).phase_of("a"), NodePhase::Registered);
     assert_eq!(cluster.round(15).timeouts.len(), 1);
+}
+
+#[test]
+fn a_node_whose_csi_node_is_seen_to_go_first_teaches_its_group_nothing() {
+    for (objects, is_driver_missing) in [(vec![csi_node("a", None)], true), (vec![], false)] {
+        let mut cluster = Cluster::with_one_node(node_at("a", 0));
+        cluster.groups.groups[0].template.csi_drivers = ebs(25);
+        cluster.objects.push(csi_node("other", None));
+        cluster.objects.extend(objects);
+        cluster.round(60);
+        assert_eq!(json!(cluster.state.to_stored())["groups"]["web"]["undelivered"] != json!([]), is_driver_missing);
+    }
 }
 
 #[test]

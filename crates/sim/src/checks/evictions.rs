@@ -97,8 +97,8 @@ impl World {
     fn is_rollback_justified(&self, process: &Str, node: &Node, drain: &Drain) -> bool {
         let pool = self.instances[&node.name].pool;
         let duration = self.age() - drain.tainted_at;
-        let was_never_stored = *process != drain.tainted_by
-            && self.processes[&drain.tainted_by].has_failed_to_store_since(drain.tainted_at);
+        let was_never_stored =
+            *process != drain.tainted_by && self.processes[&drain.tainted_by].has_failed_to_store(drain.tainted_at);
         drain.may_roll_back
             || was_never_stored
             || duration >= MAX_DRAIN_PAUSE

@@ -46,11 +46,7 @@ impl World {
         let Some(origin) = &instance.origin else {
             return has_been_shown || instance.milestones.added_to_target == Some(Duration::ZERO);
         };
-        // Without the Lease there are several leaders, and the checks are to show what that costs.
-        let has_stopped_leading = self.api.lease.is_some() && origin.process != request.process;
-        has_been_shown
-            || !has_stopped_leading
-            || !self.processes[&origin.process].has_failed_to_store_since(origin.called)
+        has_been_shown || !self.processes[&origin.process].has_failed_to_store(origin.called)
     }
 
     /// Whether Bellows may rightly have given up on an instance that is still part of its group's target size.

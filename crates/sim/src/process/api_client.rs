@@ -1,5 +1,6 @@
 //! One process's `ClusterApi`. Its calls take time, are throttled, and are lost before or after they take effect.
 
+use super::Role;
 use crate::Safeguard;
 use crate::cluster::{StoredLease, objects_of};
 use crate::scenario::{Fault, Trigger};
@@ -173,6 +174,12 @@ impl ClusterApi for ApiClient {
             if world.age() < world.api.config_unreadable_until || world.inject(Fault::ConfigMapUnreadable, 0.3) {
                 world.note(format_args!("{} fails to read the status ConfigMap", self.process));
                 return Err(error(Some(500), "etcd timed out"));
+            }
+            if world.api.lease.is_some() && world.processes[&self.process].role == Role::Acting {
+                let now = world.age();
+                for process in world.processes.values_mut() {
+                    process.note_state_read(now);
+                }
             }
             Ok(world.api.config_map.clone())
         })

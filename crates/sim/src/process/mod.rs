@@ -14,6 +14,7 @@ use crate::checks::Tally;
 use crate::world::World;
 use bellows_model::{Kind, Store, Str};
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 use watches::Watch;
 
@@ -44,6 +45,8 @@ pub(crate) struct Process {
     /// When it sent the latest write of its stored state, and the latest that took effect.
     state_write_sent: Option<Duration>,
     state_write_landed: Option<Duration>,
+    /// The times at which it began things that were still not stored when a leader next read the state.
+    unstored: Vec<RangeInclusive<Duration>>,
     pub tally: Tally,
 }
 
@@ -52,9 +55,16 @@ impl Process {
         self.exit == Some(Exit::Killed)
     }
 
+    /// A leader, which may be this process in a new term, reads the stored state.
+    fn note_state_read(&mut self, now: Duration) {
+        if self.state_write_sent > self.state_write_landed {
+            self.unstored.push(self.state_write_landed.unwrap_or_default()..=now);
+        }
+    }
+
     /// Whether it tried and failed to store what it began at `time`, so that the next leader cannot know of that.
-    pub fn has_failed_to_store_since(&self, time: Duration) -> bool {
-        self.state_write_sent > self.state_write_landed && self.state_write_landed <= Some(time)
+    pub fn has_failed_to_store(&self, time: Duration) -> bool {
+        self.unstored.iter().any(|period| period.contains(&time))
     }
 }
 
@@ -72,6 +82,7 @@ impl World {
             group_read_at: BTreeMap::new(),
             state_write_sent: None,
             state_write_landed: None,
+            unstored: Vec::new(),
             tally: Tally::default(),
         };
         self.processes.insert(name.clone(), process);
