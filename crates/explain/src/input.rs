@@ -49,7 +49,7 @@ impl ExplainInput {
     fn add_holds(&self, plan: &mut Plan) {
         let snapshot = &self.world.snapshot;
         let current: Vec<Hold> = self.holds.iter().filter(|hold| self.is_current(hold)).cloned().collect();
-        let mut limits = limits_behind(&current, &plan.scale_up, snapshot);
+        let mut limits = limits_behind(&current, &plan.scale_up);
         limits.max_nodes = self.max_nodes_per_scale_up;
         plan.holds = admit_launches(&plan.scale_up, snapshot, &limits).holds;
 

@@ -3,43 +3,27 @@
 //! It recovers the limits behind those holds and runs the actors' own admission again, so that the rules for which
 //! nodes wait exist once.
 
-use bellows_model::{Hold, HoldReason, NewNode, Plan, ScaleUp, Snapshot};
+use bellows_model::{Hold, HoldReason, Plan, ScaleUp, Snapshot};
 use bellows_plan::{LaunchLimits, OpenBatch, admit_launches};
 use std::collections::BTreeSet;
 
 /// The limits under which `scale_ups` get these holds.
-pub(crate) fn limits_behind(holds: &[Hold], scale_ups: &[ScaleUp], snapshot: &Snapshot) -> LaunchLimits {
+pub(crate) fn limits_behind(holds: &[Hold], scale_ups: &[ScaleUp]) -> LaunchLimits {
     let mut limits = LaunchLimits::default();
     for hold in holds {
         if let (HoldReason::Throttled, Some(until)) = (hold.reason, hold.until) {
             limits.throttled_until.insert(hold.node_group.clone(), until);
         }
     }
-    let unthrottled = scale_ups.iter().filter(|scale_up| !limits.throttled_until.contains_key(&scale_up.node_group));
-    limits.batch = open_batch(holds, unthrottled.flat_map(|scale_up| &scale_up.nodes), snapshot);
+    // A batch holds the nodes of all pods or of none, so one that holds any is above every pod's priority.
+    let batching = holds.iter().find(|hold| hold.reason == HoldReason::Batching);
+    limits.batch = batching.and_then(|hold| hold.until).map(|until| OpenBatch { priority: i32::MAX, until });
     if holds.iter().any(|hold| hold.reason == HoldReason::MaxNodesPerScaleUp) {
         // The cap was reached, so it equals the number of nodes that were not held.
         let planned = scale_ups.iter().map(|scale_up| scale_up.delta).sum();
         limits.max_nodes = Some(holds.iter().filter_map(|hold| hold.launches).fold(planned, u32::saturating_sub));
     }
     limits
-}
-
-/// A batch holds the nodes of the lowest priorities, so their number gives the highest priority that it holds.
-fn open_batch<'a>(holds: &[Hold], nodes: impl Iterator<Item = &'a NewNode>, snapshot: &Snapshot) -> Option<OpenBatch> {
-    let batching: Vec<&Hold> = holds.iter().filter(|hold| hold.reason == HoldReason::Batching).collect();
-    let until = batching.first()?.until?;
-    let held = batching.iter().filter_map(|hold| hold.launches).fold(0, u32::saturating_add);
-    let mut priorities = Vec::new();
-    for node in nodes {
-        let pods = node.pods.iter().filter_map(|key| snapshot.unbound_pods.get(key));
-        if let Some(highest) = pods.map(|pod| pod.shape.priority).max() {
-            priorities.push(highest);
-        }
-    }
-    priorities.sort_unstable();
-    let priority = priorities.into_iter().take(held as usize).max()?;
-    Some(OpenBatch { priority, until })
 }
 
 /// Finds the hold of each new node of one plan.
@@ -53,7 +37,7 @@ pub(crate) struct LaunchHolds<'a> {
 
 impl<'a> LaunchHolds<'a> {
     pub fn new(plan: &'a Plan, snapshot: &'a Snapshot) -> Self {
-        let limits = limits_behind(&plan.holds, &plan.scale_up, snapshot);
+        let limits = limits_behind(&plan.holds, &plan.scale_up);
         let admitted = admit_launches(&plan.scale_up, snapshot, &limits).admitted;
         Self { plan, snapshot, limits, admitted: admitted.into_iter().map(BTreeSet::from_iter).collect() }
     }

@@ -18,7 +18,8 @@ pub struct LaunchLimits {
 /// A large batch of pods that is still arriving. Its pods cost less if they are packed together, so their launches wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OpenBatch {
-    /// The priority of its typical pod. A node for a pod of higher priority does not wait.
+    /// The priority of its typical pod. If a pod of higher priority needs a new node, nothing waits:
+    /// a node launched for that pod alone could be filled by the batch before the scheduler tried the pod again.
     pub priority: i32,
     /// When it closes at the latest.
     pub until: Timestamp,
@@ -49,15 +50,17 @@ pub fn admit_launches(scale_ups: &[ScaleUp], snapshot: &Snapshot, limits: &Launc
     // At equal priority the groups take turns, so that none waits merely because of its name.
     candidates.sort_by_key(|candidate| (Reverse(candidate.priority), candidate.position));
 
+    let is_urgent = |candidate: &Candidate| candidate.priority > limits.batch.map(|batch| batch.priority);
+    let is_batching = limits.batch.is_some() && !candidates.iter().any(is_urgent);
+
     let mut admitted = vec![Vec::new(); scale_ups.len()];
     let mut held: BTreeMap<(&Str, HoldReason), u32> = BTreeMap::new();
     let mut started = 0;
     for candidate in candidates {
         let group = &scale_ups[candidate.scale_up].node_group;
-        let is_in_batch = |batch: OpenBatch| candidate.priority.is_some_and(|priority| priority <= batch.priority);
         let reason = if limits.throttled_until.contains_key(group) {
             HoldReason::Throttled
-        } else if limits.batch.is_some_and(is_in_batch) {
+        } else if is_batching && candidate.priority.is_some() {
             HoldReason::Batching
         } else if limits.max_nodes.is_some_and(|max| started >= max) {
             HoldReason::MaxNodesPerScaleUp
@@ -143,10 +146,16 @@ mod tests {
     }
 
     #[test]
-    fn an_open_batch_holds_no_pod_of_higher_priority() {
-        let batch = Some(OpenBatch { priority: 0, until: Timestamp::UNIX_EPOCH });
-        let (admitted, holds) = admit(LaunchLimits { batch, ..LaunchLimits::default() });
-        assert_eq!(admitted, [vec![], vec![1]]);
-        assert_eq!(holds, [("a".into(), HoldReason::Batching, 3), ("b".into(), HoldReason::Batching, 1)]);
+    fn an_open_batch_holds_every_launch_unless_a_pod_of_higher_priority_needs_one() {
+        let under_batch = |priority: i32| {
+            admit(LaunchLimits {
+                batch: Some(OpenBatch { priority, until: Timestamp::UNIX_EPOCH }),
+                ..LaunchLimits::default()
+            })
+        };
+        let (admitted, holds) = under_batch(100);
+        assert!(admitted.iter().all(Vec::is_empty));
+        assert_eq!(holds, [("a".into(), HoldReason::Batching, 3), ("b".into(), HoldReason::Batching, 2)]);
+        assert_eq!(under_batch(0), (vec![vec![0, 1, 2], vec![1, 0]], Vec::new()));
     }
 }

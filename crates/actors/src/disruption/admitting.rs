@@ -67,7 +67,7 @@ impl Handler<ApplyScaleDown> for DisruptionController {
             known_disruptions: &plan.planned_groups.draining,
             stale_reason,
         };
-        let in_flight: Vec<&Disruption> = self.in_flight.values().map(|entry| &entry.disruption).collect();
+        let in_flight: Vec<&Disruption> = self.disruptions().collect();
         let state = AdmissionState { in_flight: &in_flight, groups: &plan.cloud.groups, cooldowns: &self.cooldowns };
         let admissions = admit(&proposal, &state, &self.policy, now);
 
@@ -91,8 +91,7 @@ impl Handler<ApplyScaleDown> for DisruptionController {
             self.tick_now(ctx);
         }
         self.persist();
-        applied.disruptions = self.in_flight.values().map(|entry| entry.disruption.status()).collect();
-        applied.disruptions.extend(self.leaders_disruptions.iter().cloned());
+        applied.disruptions = self.disruptions().map(Disruption::status).collect();
         applied.is_cooling_down = self.cooldowns.is_cooling_down(now);
         applied
     }

@@ -18,7 +18,7 @@ use crate::runtime::Runtime;
 use crate::state::{DisruptionsState, Persist, StateWriter};
 use actix::prelude::*;
 use bellows_cluster::live::ClusterApi;
-use bellows_model::{DisruptionId, DisruptionStatus, ObjectKey, Pod, Snapshot, Str, Timestamp, after};
+use bellows_model::{DisruptionId, ObjectKey, Pod, Snapshot, Str, Timestamp, after};
 use bellows_plan::disruption::{BudgetTurns, Disruption, DisruptionPolicy, Outcome, ScaleDownCooldowns};
 use live_check::{CatchUpReader, LiveChecker};
 use std::collections::{BTreeMap, BTreeSet};
@@ -45,9 +45,9 @@ pub(crate) struct DisruptionController {
     /// It holds the only means to write to the cluster.
     checker: Option<LiveChecker>,
     in_flight: BTreeMap<DisruptionId, InFlight>,
-    /// The acting leader's disruptions as it last stored them, for a single plan to report. A
+    /// The acting leader's disruptions as it last stored them, for a single plan to count. A
     /// dry run that goes on leaves them out, since it reads the stored state only once.
-    leaders_disruptions: Vec<DisruptionStatus>,
+    leaders_disruptions: Vec<Disruption>,
     last_id: DisruptionId,
     cooldowns: ScaleDownCooldowns,
     budget_turns: BudgetTurns,
@@ -135,7 +135,7 @@ impl DisruptionController {
         });
         let mut leaders_disruptions = Vec::new();
         if runtime.settings.mode.makes_one_plan() {
-            leaders_disruptions = stored.in_flight.iter().map(Disruption::status).collect();
+            leaders_disruptions = stored.in_flight.clone();
         }
         // A dry run reads the acting leader's state, and must not take up its work.
         let resumed = if checker.is_some() { stored.in_flight } else { Vec::new() };
@@ -166,6 +166,11 @@ impl DisruptionController {
         }));
     }
 
+    /// Every disruption that a plan has to count.
+    fn disruptions(&self) -> impl Iterator<Item = &Disruption> {
+        self.in_flight.values().map(|entry| &entry.disruption).chain(&self.leaders_disruptions)
+    }
+
     fn has_disruption(&self, node: &Str) -> bool {
         self.in_flight.values().any(|entry| entry.disruption.node() == node)
     }
@@ -194,7 +199,7 @@ impl Handler<GetDisruptions> for DisruptionController {
 
     fn handle(&mut self, _: GetDisruptions, _: &mut Context<Self>) -> DisruptionsView {
         DisruptionsView {
-            nodes: self.in_flight.values().map(|entry| entry.disruption.node().clone()).collect(),
+            nodes: self.disruptions().map(|disruption| disruption.node().clone()).collect(),
             refilling_budgets: self.budget_turns.refilling(&self.policy, self.clock.now()),
             backed_off_nodes: self.cooldowns.backed_off_nodes(self.runtime.now()).cloned().collect(),
         }

@@ -107,13 +107,17 @@ impl DisruptionController {
             Step::Wait(wait) => {
                 if disruption.record_wait(wait.clone(), now) {
                     let until = until_text(&wait);
-                    tracing::info!(node = ?disruption.node(), what = ?wait.what, until, flag = wait.flag, "a removal is waiting");
+                    tracing::info!(node = ?disruption.node(), phase = ?disruption.phase(), what = ?wait.what, until, flag = wait.flag, "a removal is waiting");
                 }
             }
             Step::Pause(wait) => {
                 if disruption.record_pause(wait.clone(), now) {
                     let until = until_text(&wait);
-                    tracing::warn!(node = ?disruption.node(), what = ?wait.what, until, flag = wait.flag, "a removal is paused");
+                    if disruption.awaits_first_plan() {
+                        tracing::info!(node = ?disruption.node(), what = ?wait.what, until, "a resumed removal is waiting");
+                    } else {
+                        tracing::warn!(node = ?disruption.node(), phase = ?disruption.phase(), what = ?wait.what, until, flag = wait.flag, "a removal is paused");
+                    }
                 }
             }
             Step::Advance(phase) => return self.advance(id, phase),
@@ -145,7 +149,7 @@ impl DisruptionController {
     fn advance(&mut self, id: DisruptionId, phase: DisruptionPhase) -> Flow {
         if let Some(InFlight { disruption, .. }) = self.in_flight.get_mut(&id) {
             disruption.advance(phase, self.clock.now());
-            tracing::info!(node = ?disruption.node(), ?phase, "a removal enters a phase");
+            tracing::debug!(node = ?disruption.node(), ?phase, "a removal enters a phase");
             self.persist();
         }
         Flow::Continue

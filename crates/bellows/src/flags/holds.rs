@@ -6,7 +6,7 @@ use std::time::Duration;
 
 #[derive(Debug, clap::Args)]
 pub struct HoldFlags {
-    /// Plan this long after the last pod turned unschedulable, so that pods that arrive together are packed together
+    /// Plan this long after the last pod turned unschedulable, so that pods that arrive together are packed together; at most --batch-max-duration
     #[arg(long, default_value = "250ms", value_parser = duration)]
     batch_idle_duration: Duration,
     /// Plan at most this long after the first such pod; 0s to plan at once
@@ -15,17 +15,17 @@ pub struct HoldFlags {
     /// Once this many pods have arrived together, launches wait for the rest of them; 0 to never wait
     #[arg(long, value_name = "N", default_value_t = 50)]
     large_batch_size: usize,
-    /// Launch for a large batch this long after its last pod arrived
+    /// Launch for a large batch this long after its last pod arrived; at most --large-batch-max-duration
     #[arg(long, default_value = "2s", value_parser = duration)]
     large_batch_idle_duration: Duration,
     /// Launch for a large batch at most this long after its first pod arrived
     #[arg(long, default_value = "30s", value_parser = duration)]
     large_batch_max_duration: Duration,
 
-    /// How long a launch or deletion that the cloud accepted, or may have accepted, counts before the cloud lists it
+    /// How long a launch or deletion that the cloud accepted, or may have accepted, counts before the cloud lists it; above 0s
     #[arg(long, default_value = "1m", value_parser = positive_duration)]
     cloud_lag_timeout: Duration,
-    /// The first backoff of a pod that stays pending though nodes were launched for it
+    /// The first backoff of a pod that stays pending though nodes were launched for it; above 0s
     #[arg(long, default_value = "30m", value_parser = positive_duration)]
     futile_scale_up_backoff_duration: Duration,
 
@@ -35,7 +35,7 @@ pub struct HoldFlags {
     /// Back off from evicting a workload if a node is launched for it this soon after an eviction; 0s to never do so
     #[arg(long, default_value = "5m", value_parser = duration)]
     workload_backoff_window: Duration,
-    /// A workload's first backoff, during which its nodes stay [default: twice the longer of --scale-down-unneeded-time and --scale-down-delay-after-add]
+    /// A workload's first backoff, during which its nodes stay; above 0s [default: twice the longer of --scale-down-unneeded-time and --scale-down-delay-after-add]
     #[arg(long, value_parser = positive_duration)]
     workload_backoff_duration: Option<Duration>,
 }

@@ -159,19 +159,20 @@ fn a_capped_scale_up_stays_whole_and_its_lowest_priorities_wait() {
 }
 
 #[test]
-fn of_two_holds_on_one_group_each_pod_is_told_its_own() {
+fn each_pod_is_told_the_hold_on_its_own_node() {
     let pods = [large_pod("urgent", 100), large_pod("important", 50), large_pod("batch-1", 0), large_pod("batch-2", 0)];
     let cluster = json!({"kind": "List", "items": pods}).to_string();
     let mut saved: Value =
         serde_json::from_str(&printed(&[&["snapshot"], &FROM_FILES[..]].concat(), &cluster)).unwrap();
-    saved["holds"] =
-        json!([{"nodeGroup": "general", "launches": 2, "reason": "Batching", "message": "", "until": at("12:01")}]);
     let reason = |pod, saved: &Value| {
         explanation(pod, &[STDIN, "--max-nodes-per-scaleup=1"], &saved.to_string())["hold"]["reason"].take()
     };
     assert_eq!(reason("pod/urgent", &saved), Value::Null);
     assert_eq!(reason("pod/important", &saved), "MaxNodesPerScaleUp");
-    assert_eq!(reason("pod/batch-1", &saved), "Batching");
+
+    saved["holds"] =
+        json!([{"nodeGroup": "general", "launches": 4, "reason": "Batching", "message": "", "until": at("12:01")}]);
+    assert_eq!([reason("pod/urgent", &saved), reason("pod/batch-2", &saved)], ["Batching", "Batching"]);
 
     saved["holds"] =
         json!([{"nodeGroup": "general", "launches": 4, "reason": "Throttled", "message": "", "until": at("12:01")}]);

@@ -67,8 +67,10 @@ fn remaining_pods(input: &StepInput, cached: &DrainStatus) -> Vec<Arc<Pod>> {
 }
 
 fn termination_deadline(input: &StepInput, pod: &Pod) -> Timestamp {
-    let evicted_at = input.disruption.evicted.get(&pod.key).copied();
-    after(pod.deletion.or(evicted_at).unwrap_or(input.now), TERMINATION_SLACK)
+    // Until the watch shows the pod as terminating, its grace period is counted from its eviction.
+    let grace = Duration::from_secs(input.policy.options.scale_down.bands.of(pod).1.into());
+    let evicted_at = input.disruption.evicted.get(&pod.key).copied().unwrap_or(input.now);
+    after(pod.deletion.unwrap_or(after(evicted_at, grace)), TERMINATION_SLACK)
 }
 
 /// Only a live check can show that a pod has overstayed, since the watch may have missed its end.
@@ -86,7 +88,7 @@ fn overdue_termination(input: &StepInput, terminating: &[Arc<Pod>]) -> Option<St
 
 fn eviction_step(input: &StepInput, due: Vec<Arc<Pod>>) -> Step {
     let deadline = eviction_deadline(input, &due);
-    if deadline.is_some_and(|deadline| input.now >= deadline) {
+    if input.disruption.progress.stalled_since.is_some() && input.now >= deadline {
         return give_up(input, &due);
     }
     let pods = pods_whose_turn_it_is(input, due.clone());
@@ -98,7 +100,7 @@ fn eviction_step(input: &StepInput, due: Vec<Arc<Pod>>) -> Step {
         };
         return Step::Wait(Wait {
             is_for_eviction: true,
-            ..Wait::new(what, deadline, Some("--max-pod-eviction-time"))
+            ..Wait::new(what, Some(deadline), Some("--max-pod-eviction-time"))
         });
     }
     match &input.disruption.progress.live_check {
@@ -108,11 +110,11 @@ fn eviction_step(input: &StepInput, due: Vec<Arc<Pod>>) -> Step {
 }
 
 /// An eviction by another drain under the same budget shows that it refills, so it restarts the time too.
-fn eviction_deadline(input: &StepInput, due: &[Arc<Pod>]) -> Option<Timestamp> {
-    let stalled_since = input.disruption.progress.stalled_since?;
+fn eviction_deadline(input: &StepInput, due: &[Arc<Pod>]) -> Timestamp {
+    let stalled_since = input.disruption.progress.stalled_since.unwrap_or(input.now);
     let budgets = due.iter().filter_map(|pod| input.disruption.removal.budgets.get(&pod.key));
     let evictions = budgets.filter_map(|budget| input.observation.budget_turns.last_eviction(budget));
-    Some(after(evictions.fold(stalled_since, Timestamp::max), input.policy.drain.max_eviction_time))
+    after(evictions.fold(stalled_since, Timestamp::max), input.policy.drain.max_eviction_time)
 }
 
 fn pods_whose_turn_it_is(input: &StepInput, mut due: Vec<Arc<Pod>>) -> Vec<Arc<Pod>> {

@@ -149,6 +149,11 @@ impl Disruption {
         self.progress.is_termination_slow
     }
 
+    /// Whether this leader has resumed it and has yet to make its first plan, which it pauses for as a matter of course.
+    pub fn awaits_first_plan(&self) -> bool {
+        self.progress.verdict == PlanVerdict::Unknown
+    }
+
     pub fn record_verdict(&mut self, verdict: PlanVerdict) {
         self.progress.verdict = verdict;
     }

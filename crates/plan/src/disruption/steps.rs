@@ -153,7 +153,7 @@ impl StepInput<'_> {
         if self.now >= deadline {
             return at_deadline;
         }
-        Step::Pause(Wait::until(format!("a problem to pass ({cause})"), deadline, "--max-drain-pause-time"))
+        Step::Pause(Wait::until(format!("this to change: {cause}"), deadline, "--max-drain-pause-time"))
     }
 
     /// The cause of the last step's failure, until it is time to try again.
