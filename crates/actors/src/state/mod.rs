@@ -20,6 +20,8 @@ const RETRY: Duration = Duration::from_secs(10);
 /// How long an action waits for the state to be stored before it goes ahead anyway. A ConfigMap that
 /// cannot be written must not stop all scaling, and the next leader can also go by the taints and the cloud.
 const STORE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Allows a few attempts within that time, so that one lost call does not lose the record of an action.
+const STORE_RETRY: Duration = Duration::from_millis(500);
 
 pub(crate) struct StateWriter {
     /// `None` keeps everything in memory.
@@ -115,14 +117,14 @@ impl Handler<Persist> for StateWriter {
     }
 }
 
-/// Answered once all that was sent before it has been written, or could not be.
+/// Answered once all that was sent before it has been written, or could not be. The answer says which.
 #[derive(Message)]
-#[rtype("()")]
+#[rtype("bool")]
 pub(crate) struct Flush;
 
 impl Handler<Flush> for StateWriter {
     /// Atomic, so that an older state can never be written over a newer one.
-    type Result = AtomicResponse<Self, ()>;
+    type Result = AtomicResponse<Self, bool>;
 
     fn handle(&mut self, _: Flush, _: &mut Context<Self>) -> Self::Result {
         let work = self.store.clone().zip(self.unwritten_contents());
@@ -150,12 +152,19 @@ impl Handler<Flush> for StateWriter {
             if let Some(earlier) = this.pacing_timer.replace(timer) {
                 ctx.cancel_future(earlier);
             }
+            !this.may_have_changed
         })))
     }
 }
 
 /// Waits briefly until all that was sent to the writer has been stored.
 pub(crate) async fn store_now(writer: &Addr<StateWriter>) {
+    let store = async {
+        // A writer that has stopped will store nothing more.
+        while !writer.send(Flush).await.unwrap_or(true) {
+            tokio::time::sleep(STORE_RETRY).await;
+        }
+    };
     // The writer logs a failure itself, and the caller goes ahead either way.
-    let _ = tokio::time::timeout(STORE_TIMEOUT, writer.send(Flush)).await;
+    let _ = tokio::time::timeout(STORE_TIMEOUT, store).await;
 }
