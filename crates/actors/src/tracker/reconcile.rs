@@ -275,8 +275,9 @@ impl TrackedGroup {
             // The instance goes to the launch that the cloud is surest to count, so that it is no false proof of another.
             let likeliest = waiting.min_by_key(|launch| (is_in_other_zone(launch), Certainty::of(launch)));
             if let Some(launch) = likeliest {
-                // It may be the instance of a launch in doubt all the same.
-                if launch.purpose == LaunchPurpose::Adopted || !launch.is_upcoming() {
+                // It may be another launch's instance all the same.
+                let is_suspect = may_have_no_request_behind_it(launch, self.matching_uncertain_at, refresh);
+                if is_suspect || launch.purpose == LaunchPurpose::Adopted || !launch.is_upcoming() {
                     self.matching_uncertain_at = Some(refresh.now);
                 }
                 launch.instance = Some(instance.id.clone());
@@ -355,6 +356,9 @@ impl TrackedGroup {
         for (place, launch) in unlisted.into_iter().enumerate() {
             let is_unconfirmed = is_unconfirmed(launch);
             if is_unconfirmed && place < at_least {
+                if may_have_no_request_behind_it(launch, self.matching_uncertain_at, refresh) {
+                    self.matching_uncertain_at = Some(refresh.now);
+                }
                 note_shown(launch, LaunchState::AwaitingInstance, refresh.now, changes);
                 continue;
             }
@@ -419,6 +423,12 @@ impl TrackedGroup {
     fn provision_time(&self, refresh: &Refresh) -> Duration {
         self.observed.options.max_provision_time.unwrap_or(refresh.default_provision_time)
     }
+}
+
+/// Whether the launch's own instance may have gone to another, or its request may have come to nothing.
+/// What it is matched with now may then be a later launch's, so the uncertainty passes on to those.
+fn may_have_no_request_behind_it(launch: &Launch, matching_uncertain_at: Option<Timestamp>, refresh: &Refresh) -> bool {
+    Some(launch.since) <= matching_uncertain_at || (is_unconfirmed(launch) && !refresh.may_predate(launch.since))
 }
 
 fn missing_launch(launch: &Launch, refresh: &Refresh) -> FailedLaunch {

@@ -408,3 +408,13 @@ fn a_new_leader_does_not_take_an_earlier_launchs_node_for_one_that_is_still_open
     f.restart();
     assert_eq!(f.web(1, &["a"]), 2);
 }
+
+#[test]
+fn a_launch_is_not_blamed_when_an_earlier_one_that_lost_its_instance_takes_the_next() {
+    let mut f = Fixture::with_nodes(&["vanishes"]);
+    f.launch(ACCEPTED);
+    f.wait(1).web(1, &["a"]);
+    f.wait(10).launch(ACCEPTED);
+    f.wait(1).web(2, &["a", "b"]);
+    assert_eq!((f.wait(60).web(2, &["a", "b"]), f.backed_off().len()), (2, 0));
+}
