@@ -49,6 +49,21 @@ impl World {
         has_been_shown || !self.processes[&origin.process].has_failed_to_store(origin.called)
     }
 
+    /// Whether a launch that an earlier leader could not store has failed, and first showed after `instance` was
+    /// asked for. An inventory does not say which call made an instance, so Bellows takes that failure for its own.
+    fn may_be_blamed_for_unstored_launch(&self, instance: &CloudInstance) -> bool {
+        let Some(origin) = &instance.origin else { return false };
+        let visible_for = self.scenario.provider.inventory_lag + LONGEST_VIEW_LAG;
+        self.instances_of(&instance.group).any(|other| {
+            let is_unstored = other.origin.as_ref().is_some_and(|earlier| {
+                earlier.process != origin.process
+                    && self.processes[&earlier.process].has_failed_to_store(earlier.called)
+            });
+            let was_hidden = other.milestones.added_to_target.is_some_and(|time| time + visible_for >= origin.called);
+            other.phase == InstancePhase::Failed && is_unstored && was_hidden
+        })
+    }
+
     /// Whether Bellows may rightly have given up on an instance that is still part of its group's target size.
     /// It matches instances to launches by their order, so it can be wrong about which one is late.
     fn may_be_given_up(&self, instance: &CloudInstance) -> bool {
@@ -128,6 +143,7 @@ impl World {
                     && zone.is_none_or(|zone| instance.zone == *zone)
                     && self.is_upcoming(instance)
                     && self.can_know_of(request, instance)
+                    && !self.may_be_blamed_for_unstored_launch(instance)
             });
             let upcoming_slots: u32 =
                 upcoming.iter().map(|instance| self.slots_per_node(&self.groups[&instance.group].spec)).sum();
