@@ -15,6 +15,8 @@ pub struct HoldOptions {
     pub large_batch_max: Duration,
     /// `--cloud-lag-timeout`: how long a change that the cloud accepted, or may have, counts though no inventory shows it.
     pub cloud_lag_timeout: Duration,
+    /// `--throttle-backoff-duration`: the first wait of a group's launches after the cloud could not take a request.
+    pub throttle_backoff: Duration,
     /// `--futile-scale-up-backoff-duration`: the first backoff of a pod that new nodes did not help.
     pub futile_scale_up_backoff: Duration,
     /// `--max-drain-pause-time`: how long a passing fault may pause a drain before it is rolled back.
@@ -35,6 +37,7 @@ impl Default for HoldOptions {
             large_batch_idle: Duration::from_secs(2),
             large_batch_max: Duration::from_secs(30),
             cloud_lag_timeout: Duration::from_mins(1),
+            throttle_backoff: Duration::from_secs(2),
             futile_scale_up_backoff: Duration::from_mins(30),
             max_drain_pause: Duration::from_mins(5),
             workload_backoff_window: Duration::from_mins(5),

@@ -93,6 +93,7 @@ fn hold(group: &Str, reason: HoldReason, launches: u32, limits: &LaunchLimits) -
         HoldReason::Throttled => {
             hold.message = "the cloud could not take the last request".into();
             hold.until = limits.throttled_until.get(group).copied();
+            hold.flag = Some("--throttle-backoff-duration".into());
         }
         HoldReason::Batching => {
             hold.message = "many pods are still arriving, and cost less if they are packed together".into();
@@ -135,6 +136,14 @@ mod tests {
         let admission = admit_launches(&scale_ups, store.snapshot(), &limits);
         let holds = admission.holds.into_iter().map(|hold| (hold.node_group, hold.reason, hold.launches.unwrap()));
         (admission.admitted, holds.collect())
+    }
+
+    #[test]
+    fn each_hold_of_a_launch_names_its_flag() {
+        let flag = |reason| hold(&"a".into(), reason, 1, &LaunchLimits::default()).flag.unwrap();
+        assert_eq!(flag(HoldReason::Throttled), "--throttle-backoff-duration");
+        assert_eq!(flag(HoldReason::Batching), "--large-batch-max-duration");
+        assert_eq!(flag(HoldReason::MaxNodesPerScaleUp), "--max-nodes-per-scaleup");
     }
 
     #[test]

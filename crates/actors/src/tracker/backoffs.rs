@@ -2,17 +2,10 @@
 
 use crate::ScaleUpSettings;
 use bellows_model::{CloudErrorKind, Str, Timestamp, after};
-use bellows_plan::{BackoffPolicy, ExponentialBackoff};
+use bellows_plan::{BackoffPolicy, ExponentialBackoff, HoldOptions};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
-
-/// Throttling says nothing about a group and ends within seconds, so the same request is soon made again.
-const THROTTLING: BackoffPolicy = BackoffPolicy {
-    initial: Duration::from_secs(2),
-    max: Duration::from_secs(30),
-    reset_after: Duration::from_mins(2),
-};
 
 /// By group. Its serde names are a stored format. An entry outlasts a group that is missing from an inventory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +29,13 @@ pub(super) struct GroupBackoffs {
 
 fn policy(settings: &ScaleUpSettings) -> BackoffPolicy {
     BackoffPolicy { initial: settings.initial_backoff, max: settings.max_backoff, reset_after: settings.backoff_reset }
+}
+
+/// Throttling says nothing about a group and ends within seconds, so the same request is soon made again.
+/// By default the wait doubles from 2 s to 30 s, and starts again after two minutes without throttling.
+fn throttling_policy(holds: &HoldOptions) -> BackoffPolicy {
+    let initial = holds.throttle_backoff;
+    BackoffPolicy { initial, max: initial.saturating_mul(15), reset_after: initial.saturating_mul(60) }
 }
 
 impl GroupBackoffs {
@@ -83,8 +83,8 @@ impl GroupBackoffs {
         length
     }
 
-    pub fn throttle(&mut self, group: &Str, now: Timestamp) {
-        let backoff = ExponentialBackoff::after_failure(self.throttled.get(group), &THROTTLING, "", now);
+    pub fn throttle(&mut self, group: &Str, holds: &HoldOptions, now: Timestamp) {
+        let backoff = ExponentialBackoff::after_failure(self.throttled.get(group), &throttling_policy(holds), "", now);
         self.throttled.insert(group.clone(), backoff);
     }
 
@@ -108,7 +108,7 @@ impl GroupBackoffs {
         active.map(|(group, backoff)| (group.clone(), backoff.until())).collect()
     }
 
-    pub fn forget_old(&mut self, settings: &ScaleUpSettings, now: Timestamp) {
+    pub fn forget_old(&mut self, settings: &ScaleUpSettings, holds: &HoldOptions, now: Timestamp) {
         let policy = policy(settings);
         self.groups.retain(|_, backoff| !backoff.is_forgotten(&policy, now));
         self.kinds.retain(|group, _| self.groups.contains_key(group));
@@ -117,7 +117,7 @@ impl GroupBackoffs {
         }
         self.zones.retain(|_, zones| !zones.is_empty());
         self.half_open.retain(|_, since| now < after(*since, settings.backoff_reset));
-        self.throttled.retain(|_, backoff| !backoff.is_forgotten(&THROTTLING, now));
+        self.throttled.retain(|_, backoff| !backoff.is_forgotten(&throttling_policy(holds), now));
     }
 }
 

@@ -142,13 +142,13 @@ impl NodeGroupTracker {
         }
         if let Some(cause) = tally.not_attempted {
             tracing::info!(?group, ?cause, "part of a scale-up was not attempted, and is planned again");
-            self.stored.backoffs.throttle(group, now);
+            self.stored.backoffs.throttle(group, &self.options.holds, now);
         }
         match tally.refusal {
             Some(CloudFailure { kind: CloudErrorKind::Throttled, error }) => {
                 tracing::warn!(?group, cause = ?error.to_string(), "the cloud is throttling; the scale-up is tried again shortly");
                 self.report_failure(group, ScaleUpFailure::Refused(CloudErrorKind::Throttled), &error.to_string());
-                self.stored.backoffs.throttle(group, now);
+                self.stored.backoffs.throttle(group, &self.options.holds, now);
             }
             Some(CloudFailure { kind, error }) => {
                 self.back_off(group, ScaleUpFailure::Refused(kind), &error.to_string(), now)

@@ -217,7 +217,7 @@ impl NodeGroupTracker {
         self.stored.groups.clear();
         self.groups = Some(groups);
         self.provider_info = inventory.terms;
-        self.stored.backoffs.forget_old(&self.settings, now);
+        self.stored.backoffs.forget_old(&self.settings, &self.options.holds, now);
         self.close_half_open_groups(&nodes);
         for (group, changes) in all_changes {
             self.report_changes(&group, changes, now);

@@ -206,6 +206,18 @@ fn throttling_holds_a_group_for_seconds_and_does_not_back_it_off() {
 }
 
 #[test]
+fn the_wait_after_throttling_starts_at_its_option_and_doubles_up_to_fifteen_times_that() {
+    let mut f = Fixture::with_nodes(&[]);
+    Arc::make_mut(&mut f.tracker.options).holds.throttle_backoff = Duration::from_secs(10);
+    for seconds in [10, 20, 40, 80, 150, 150] {
+        let error = CloudError::Refused("slow down".into());
+        f.launch(LaunchResult::Failed(CloudFailure { kind: CloudErrorKind::Throttled, error }));
+        assert_eq!(f.view().throttled_until["web"], after(f.now, Duration::from_secs(seconds)));
+        f.wait(seconds).web(0, &[]);
+    }
+}
+
+#[test]
 fn a_group_that_cannot_be_read_keeps_its_launches_and_is_not_blamed() {
     let mut f = Fixture::with_nodes(&["a"]);
     f.launch(ACCEPTED);

@@ -25,6 +25,9 @@ pub struct HoldFlags {
     /// How long a launch or deletion that the cloud accepted, or may have accepted, counts before the cloud lists it; above 0s
     #[arg(long, default_value = "1m", value_parser = positive_duration)]
     cloud_lag_timeout: Duration,
+    /// How long a group's launches wait after the cloud throttled a request, doubling up to 15 times this; above 0s
+    #[arg(long, default_value = "2s", value_parser = positive_duration)]
+    throttle_backoff_duration: Duration,
     /// The first backoff of a pod that stays pending though nodes were launched for it; above 0s
     #[arg(long, default_value = "30m", value_parser = positive_duration)]
     futile_scale_up_backoff_duration: Duration,
@@ -49,6 +52,7 @@ impl HoldFlags {
             large_batch_idle: self.large_batch_idle_duration,
             large_batch_max: self.large_batch_max_duration,
             cloud_lag_timeout: self.cloud_lag_timeout,
+            throttle_backoff: self.throttle_backoff_duration,
             futile_scale_up_backoff: self.futile_scale_up_backoff_duration,
             max_drain_pause: self.max_drain_pause_time,
             workload_backoff_window: self.workload_backoff_window,
@@ -106,6 +110,7 @@ mod tests {
             "--max-drain-pause-time=9s",
             "--workload-backoff-window=10s",
             "--workload-backoff-duration=11s",
+            "--throttle-backoff-duration=12s",
         ])
         .unwrap();
         let expected = HoldOptions {
@@ -119,6 +124,7 @@ mod tests {
             max_drain_pause: Duration::from_secs(9),
             workload_backoff_window: Duration::from_secs(10),
             workload_backoff: Some(Duration::from_secs(11)),
+            throttle_backoff: Duration::from_secs(12),
         };
         assert_holds(&flags, &expected);
         assert_holds(&parse(&[]).unwrap().over_saved(&flags.planning_args).unwrap(), &expected);
@@ -134,6 +140,7 @@ mod tests {
             "--cloud-lag-timeout=0s",
             "--futile-scale-up-backoff-duration=0s",
             "--max-drain-pause-time=5",
+            "--throttle-backoff-duration=0s",
             "--workload-backoff-duration=0s",
         ] {
             let error = parse(&[flag]).unwrap_err().to_string();
