@@ -151,7 +151,6 @@ struct CapacityEntry {
 impl TemplateEntry {
     pub fn validate(self) -> Result<NodeTemplate, ConfigError> {
         Ok(NodeTemplate {
-            revision: None,
             allocatable: self.allocatable.map(resources).transpose()?,
             capacity: self.capacity.map(resources).transpose()?,
             labels: labels(self.labels),
@@ -159,6 +158,7 @@ impl TemplateEntry {
             csi_drivers: self.csi_drivers.map(|entries| entries.into_iter().map(DriverEntry::into_driver).collect()),
             local_volumes: validate_list(self.local_volumes, LocalVolumesEntry::validate)?,
             storage_capacity: validate_list(self.storage_capacity, CapacityEntry::validate)?,
+            ..NodeTemplate::default()
         })
     }
 }

@@ -11,10 +11,19 @@ use serde::{Deserialize, Serialize};
 pub struct NodeTemplate {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allocatable: Option<Resources>,
+    /// Where `allocatable` is a prediction: for each resource that is in doubt, the most that a node could turn out
+    /// to have. A pod that fits only these amounts gets one trial node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_allocatable: Option<Resources>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capacity: Option<Resources>,
+    /// The labels that every node has.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
+    /// Where the cloud picks among several instance types: for each, the labels that it has besides `labels`.
+    /// A key that is also in `labels` has the value given there.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub label_variants: Vec<Labels>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<Taint>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -34,6 +43,12 @@ impl NodeTemplate {
     /// three storage lists as a whole.
     pub fn overlay(&mut self, other: &Self) {
         overlay_amounts(&mut self.allocatable, other.allocatable.as_ref());
+        if let Some(most) = &mut self.max_allocatable {
+            // An amount that the user gives is not a prediction.
+            for (name, _) in other.allocatable.iter().flat_map(Resources::iter) {
+                most.set(name, 0);
+            }
+        }
         overlay_amounts(&mut self.capacity, other.capacity.as_ref());
         self.labels = self.labels.with(other.labels.iter().cloned());
         self.taints.retain(|own| !other.taints.iter().any(|taint| taint.key == own.key && taint.effect == own.effect));

@@ -86,13 +86,12 @@ impl Generator {
         }
         NodeTemplate {
             allocatable: Some(amounts.into_iter().chain([("nvidia.com/gpu", gpus)]).collect()),
-            capacity: None,
-            revision: None,
             labels: labels.into_iter().collect(),
             taints,
             csi_drivers: Some(drivers),
             local_volumes: Some(local_volumes),
             storage_capacity: Some(storage_capacity),
+            ..NodeTemplate::default()
         }
     }
 

@@ -223,6 +223,8 @@ impl LearnedTemplate {
         let learned = &self.learned;
         let mut template = NodeTemplate {
             allocatable: merge_amounts(declared.allocatable.as_ref(), learned.allocatable.as_ref()),
+            max_allocatable: None,
+            label_variants: declared.label_variants.clone(),
             capacity: merge_amounts(declared.capacity.as_ref(), learned.capacity.as_ref()),
             labels: learned.labels.with(declared.labels.iter().cloned()),
             taints: declared.taints.clone(),
