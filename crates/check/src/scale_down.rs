@@ -85,9 +85,25 @@ fn check_moves(case: &Case, cluster: &mut Cluster, evicted: &[Arc<Pod>]) -> Resu
         require(stays && cluster.nodes[position].node.ready, || {
             format!("{key} moves to {target}, which goes or is not ready")
         })?;
-        cluster.place(pod, position, true)?;
+        place_preempting(cluster, pod, position)?;
     }
     require(targets.is_empty(), || format!("these have a move but no turn: {targets:?}"))
+}
+
+/// Takes expendable pods off the node, lowest priority first, until the moved pod fits.
+fn place_preempting(cluster: &mut Cluster, pod: &Arc<Pod>, position: usize) -> Result<(), String> {
+    loop {
+        let Err(refusal) = cluster.place(pod, position, true) else { return Ok(()) };
+        let pods = &mut cluster.nodes[position].pods;
+        let expendable = (0..pods.len()).filter(|&index| {
+            let victim = &pods[index].pod;
+            victim.node.is_some() && victim.shape.role == PodRole::Workload && is_expendable(victim)
+        });
+        match expendable.min_by_key(|&index| pods[index].pod.shape.priority) {
+            Some(victim) if !pod.shape.never_preempts => pods.remove(victim),
+            _ => return Err(refusal),
+        };
+    }
 }
 
 /// Checks what would keep a node wherever its pods might go.

@@ -19,6 +19,13 @@ enum BindingEvidence {
     Nomination,
 }
 
+impl InFlightBinding {
+    /// Whether the evidence is `status.nominatedNodeName`, and not a claim or a volume.
+    pub fn is_nomination(&self) -> bool {
+        self.evidence == BindingEvidence::Nomination
+    }
+}
+
 impl fmt::Display for InFlightBinding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "pod {} is being bound to it: ", self.pod)?;

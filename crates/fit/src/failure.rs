@@ -72,8 +72,8 @@ impl Simulation {
                 (UnschedulableReason::Taint, format!("the pod does not tolerate the taint {taint}"))
             }
             FilterFailure::NodeAffinity => {
-                let message = match shape.node_rules.selector.0.iter().find(|wanted| !wanted.matches(&spec.node.labels))
-                {
+                let node = spec.not_selected_by(&shape.node_rules).unwrap_or_else(|| spec.node.clone());
+                let message = match shape.node_rules.selector.0.iter().find(|wanted| !wanted.matches(&node.labels)) {
                     Some(wanted) => format!("the pod selects {}={}", wanted.key, wanted.values.join(",")),
                     None => "the node does not match the pod's node affinity".into(),
                 };

@@ -1,8 +1,8 @@
 //! Runs the filters for one prepared pod on one node.
 
 use crate::ids::ConstraintsId;
-use crate::{FilterFailure, NodeClassId, NodeId, PodId, Simulation};
-use bellows_model::{Node, NodeConstraints};
+use crate::{FilterFailure, NodeClassId, NodeId, NodeSpec, PodId, Simulation};
+use bellows_model::NodeConstraints;
 use rustc_hash::FxHashMap;
 
 /// The result of NodeUnschedulable, TaintToleration and NodeAffinity. Unlike a [`FilterFailure`] it takes one byte,
@@ -16,12 +16,12 @@ enum CachedNodeFilter {
 }
 
 impl CachedNodeFilter {
-    fn run(constraints: &NodeConstraints, node: &Node) -> Self {
-        if constraints.is_cordoned_off(node) {
+    fn run(constraints: &NodeConstraints, spec: &NodeSpec) -> Self {
+        if constraints.is_cordoned_off(&spec.node) {
             Self::Cordoned
-        } else if constraints.untolerated(node).is_some() {
+        } else if constraints.untolerated(&spec.node).is_some() {
             Self::Tainted
-        } else if constraints.selects(node) {
+        } else if spec.not_selected_by(constraints).is_none() {
             Self::Passes
         } else {
             Self::NotSelected
@@ -116,7 +116,7 @@ impl Simulation {
             return Err(FilterFailure::Retired);
         }
         let cell = self.node_filter_cache.cell(prepared.rules.constraints, info.class);
-        match cell.get_or_insert_with(|| CachedNodeFilter::run(&prepared.pod.shape.node_rules, &info.spec.node)) {
+        match cell.get_or_insert_with(|| CachedNodeFilter::run(&prepared.pod.shape.node_rules, &info.spec)) {
             CachedNodeFilter::Passes => Ok(()),
             CachedNodeFilter::Cordoned => Err(FilterFailure::Cordoned),
             CachedNodeFilter::Tainted => Err(FilterFailure::Taint),

@@ -9,8 +9,8 @@ use crate::topology::Topology;
 use crate::volume_filters::AttachedDisks;
 use crate::{NodeClassId, NodeId, PodId, VolumeIndex};
 use bellows_model::{
-    AccessMode, ClassCapacity, CsiNode, DiskId, Node, NodePods, ObjectKey, PersistentVolume, Pod, Resources, Snapshot,
-    Str,
+    AccessMode, ClassCapacity, CsiNode, DiskId, Labels, Node, NodeConstraints, NodePods, ObjectKey, PersistentVolume,
+    Pod, Resources, Snapshot, Str,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
@@ -25,6 +25,30 @@ pub struct NodeSpec {
     pub future_volumes: Arc<[PersistentVolume]>,
     /// Storage capacity that its drivers have yet to publish.
     pub future_capacity: Arc<[ClassCapacity]>,
+    /// Where the cloud has yet to pick its instance type: the labels that each type would bring. `node` has the
+    /// first's, and a pod must select the node with each.
+    pub label_variants: Arc<[Labels]>,
+}
+
+impl NodeSpec {
+    /// The node as it would be with one of its `label_variants` in place of the first.
+    pub fn with_variant(&self, variant: &Labels) -> Node {
+        let is_of_first = |key: &Str| self.label_variants.first().is_some_and(|first| first.get(key).is_some());
+        let common = self.node.labels.iter().filter(|(key, _)| !is_of_first(key));
+        Node { labels: common.chain(variant.iter()).cloned().collect(), ..(*self.node).clone() }
+    }
+
+    /// The first form of the node that a pod's node selector or affinity does not match, if there is one.
+    pub fn not_selected_by(&self, constraints: &NodeConstraints) -> Option<Arc<Node>> {
+        if !constraints.selects(&self.node) {
+            return Some(self.node.clone());
+        }
+        if constraints.selector.0.is_empty() && constraints.affinity.is_none() {
+            return None;
+        }
+        let mut others = self.label_variants.iter().skip(1).map(|variant| self.with_variant(variant));
+        others.find(|node| !constraints.selects(node)).map(Arc::new)
+    }
 }
 
 /// A node with its pods.

@@ -37,6 +37,9 @@ pub struct Pod {
     pub gated: bool,
     /// `PodScheduled` is false with the reason `Unschedulable`: the scheduler has tried it and found no node.
     pub marked_unschedulable: bool,
+    /// `PodScheduled` is false with some other reason, as when a batch scheduler keeps the pod in its queue.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub held_by_scheduler: bool,
 }
 
 impl Pod {
@@ -97,6 +100,9 @@ pub struct PodShape {
     /// `spec.schedulerName`. Empty means the default scheduler.
     pub scheduler: Str,
     pub priority: i32,
+    /// `preemptionPolicy` is `Never`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub never_preempts: bool,
     pub requests: Resources,
     /// Its node selector, required node affinity and tolerations.
     pub node_rules: NodeConstraints,

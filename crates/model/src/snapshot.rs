@@ -14,14 +14,16 @@ pub type Table<K, V> = Arc<BTreeMap<K, Arc<V>>>;
 /// The cluster at one moment. A clone copies one pointer per table; the [`crate::Store`] copies
 /// a table's pointers when it first changes that table while a clone is alive.
 ///
-/// Invariants: each pod is in exactly one of `bound_pods` and `unbound_pods`, and `bound_pods` has no empty entry.
+/// Invariants: each pod is in exactly one of the three tables of pods, and `bound_pods` has no empty entry.
 /// Each kind comes from a watch of its own, so an object may refer to one that is not here, as a pod to its node.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub nodes: Table<Str, Node>,
-    /// By node name. Finished pods are not kept, since they use no resources.
+    /// By node name. Finished pods are not among them, since they use no resources.
     pub bound_pods: Table<Str, NodePods>,
     pub unbound_pods: Table<ObjectKey, Pod>,
+    /// Only those with generic ephemeral volumes, which last as long as the pod's object does.
+    pub finished_pods: Table<ObjectKey, Pod>,
     pub namespaces: Table<Str, Namespace>,
     pub daemon_sets: Table<ObjectKey, DaemonSet>,
     pub controllers: BTreeMap<Kind, Table<ObjectKey, Controller>>,
@@ -64,6 +66,7 @@ impl Snapshot {
         self.storage_classes.get(&volume.class).is_some_and(|class| class.disposable)
     }
 
+    /// The pods that have not finished.
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.bound_pods.values().flat_map(|pods| pods.iter()).chain(self.unbound_pods.values())
     }
@@ -78,6 +81,7 @@ impl Snapshot {
             nodes,
             bound_pods: _,
             unbound_pods: _,
+            finished_pods: _,
             namespaces,
             daemon_sets,
             controllers,

@@ -75,7 +75,10 @@ impl Store {
     pub fn retain(&mut self, kind: Kind, keep: impl Fn(&ObjectKey) -> bool) {
         let gone = match self.table(kind) {
             Some(table) => table.keys_except(&keep),
-            None => self.pods.iter().map(|pod| &pod.0.key).filter(|key| !keep(key)).cloned().collect(),
+            None => {
+                let keys = self.pods.iter().map(|pod| &pod.0.key).chain(self.snapshot.finished_pods.keys());
+                keys.filter(|key| !keep(key)).cloned().collect()
+            }
         };
         for key in &gone {
             self.remove(kind, key);
@@ -113,11 +116,14 @@ impl Store {
             return;
         }
         self.remove_pod(&pod.key);
-        if pod.phase == Phase::Finished {
+        if pod.phase == Phase::Finished && pod.shape.ephemeral_volumes.is_empty() {
             return;
         }
         self.shapes.intern(&mut pod.shape);
         self.labels.intern(&mut pod.labels.0);
+        if pod.phase == Phase::Finished {
+            return put(&mut self.snapshot.finished_pods, pod.key.clone(), pod);
+        }
         // A long node name is on the heap, so the pods of a node share one copy.
         if let Some(node) = &mut pod.node
             && let Some((shared_name, _)) = self.snapshot.bound_pods.get_key_value(node)
@@ -138,7 +144,7 @@ impl Store {
     }
 
     fn remove_pod(&mut self, key: &ObjectKey) {
-        let Some(PodByKey(pod)) = self.pods.take(key) else { return };
+        let Some(PodByKey(pod)) = self.pods.take(key) else { return self.snapshot.finished_pods.remove_key(key) };
         let Some(node) = &pod.node else { return self.snapshot.unbound_pods.remove_key(key) };
         let by_node = Arc::make_mut(&mut self.snapshot.bound_pods);
         if let Some(pods) = by_node.get_mut(node) {
@@ -157,7 +163,7 @@ impl From<&Snapshot> for Store {
         for object in snapshot.objects_besides_pods() {
             store.apply(object);
         }
-        for pod in snapshot.pods() {
+        for pod in snapshot.pods().chain(snapshot.finished_pods.values()) {
             store.apply(Object::Pod(Pod::clone(pod)));
         }
         store

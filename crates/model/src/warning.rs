@@ -35,6 +35,17 @@ pub enum Warning {
         group: Str,
         zone: Str,
     },
+    /// A pod may fit the group's next node, and only a real one can show that.
+    TrialNode {
+        group: Str,
+        doubt: String,
+    },
+    /// Two groups in different zones could take the same pods, and do not count as similar.
+    NotBalanced {
+        group: Str,
+        other: Str,
+        difference: String,
+    },
     AssumedZoneSpread {
         group: Str,
     },
@@ -46,6 +57,10 @@ pub enum Warning {
         limit: u32,
     },
     PriorityConfigInvalid {
+        config_map: ObjectKey,
+        cause: String,
+    },
+    PriorityEntrySkipped {
         config_map: ObjectKey,
         cause: String,
     },
@@ -74,7 +89,7 @@ impl fmt::Display for Warning {
                 write!(f, "node {node} is claimed by both {first} and {second}")
             }
             Self::ImpairedZone { zone, cause } => {
-                write!(f, "zone {zone} is impaired: {cause}; no node is launched in it, and no ready node is removed")
+                write!(f, "zone {zone} is impaired: {cause}; new nodes avoid it, and no ready node is removed")
             }
             Self::TemplateMismatch { group, mismatch } => {
                 write!(f, "{mismatch}, so group {group} is not scaled up for pods that this would fail")
@@ -96,6 +111,10 @@ impl fmt::Display for Warning {
                 f,
                 "a pod needs zone {zone}, but the cloud picks the zone in group {group}; one node is tried at a time"
             ),
+            Self::TrialNode { group, doubt } => write!(f, "group {group} gets one trial node, since {doubt}"),
+            Self::NotBalanced { group, other, difference } => {
+                write!(f, "groups {group} and {other} are not balanced, since they differ in {difference}")
+            }
             Self::AssumedZoneSpread { group } => {
                 write!(f, "the cloud picks the zone in group {group}, and is assumed to spread its nodes evenly")
             }
@@ -105,6 +124,9 @@ impl fmt::Display for Warning {
             ),
             Self::PriorityConfigInvalid { config_map, cause } => {
                 write!(f, "the priority expander has no effect: ConfigMap {config_map} {cause}")
+            }
+            Self::PriorityEntrySkipped { config_map, cause } => {
+                write!(f, "the priority expander skips an entry of ConfigMap {config_map}: {cause}")
             }
             Self::PriorityMatchesNoGroup => {
                 f.write_str("the priority expander has no effect: its patterns match no group")

@@ -1,8 +1,8 @@
 //! The simulated cluster that scale-up and scale-down both work on, set up from a [`PlanningInput`].
 
 use crate::groups::{
-    Daemons, Group, GroupId, PendingPodConstraints, RuleContext, TemplateNodeInfo, impaired_zones, is_ready, proposals,
-    why_not_ready,
+    Group, GroupId, PendingPodConstraints, RuleContext, TemplateNodeBuilder, TemplateNodeInfo, impaired_zones,
+    is_ready, proposals, why_not_ready,
 };
 use crate::input::PlanningMode;
 use crate::lifecycle::{GroupInstances, InstanceJoin, Membership, NodeFacts, NodePhase, NodeState};
@@ -11,7 +11,7 @@ use crate::{Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, per_node_keys};
 use bellows_model::{CsiNode, InstanceState, Launch, Node, ObjectKey, Snapshot, Str, Taint, Timestamp, Warning, keys};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// A Node of the cluster.
@@ -44,7 +44,7 @@ impl ExistingNode {
 
 /// What one round plans with.
 ///
-/// Invariants: only `sim`, `future_nodes` and `warnings` change once it is set up. The simulation's first nodes are
+/// Invariants: only `sim`, `future_nodes`, `warnings` and the groups' `failed_trial` change once it is set up. The simulation's first nodes are
 /// `existing_nodes`, in order, and those that are being drained or deleted have the deletion taint there.
 #[derive(Debug)]
 pub(crate) struct PlanningContext {
@@ -69,8 +69,8 @@ pub(crate) struct PlanningContext {
     pub launches: Vec<Launch>,
     /// Every instance and Node.
     pub node_states: Vec<NodeState>,
-    /// The first by name, if there are several.
-    pub impaired_zone: Option<Str>,
+    /// Each with the evidence.
+    pub impaired_zones: BTreeMap<Str, String>,
     /// See [`crate::NodeGroupsState::refilling_budgets`].
     pub refilling_budgets: BTreeSet<ObjectKey>,
     pub warnings: Vec<Warning>,
@@ -98,7 +98,8 @@ impl PlanningContext {
         } else {
             PendingPodConstraints::default()
         };
-        let setup = Setup { input, rules, pending: &pending };
+        let builder = TemplateNodeBuilder::new(rules);
+        let setup = Setup { input, rules, pending: &pending, builder: &builder };
 
         let mut groups = Vec::with_capacity(specs.len());
         for (spec, instances) in specs.into_iter().zip(&join.by_group) {
@@ -112,10 +113,9 @@ impl PlanningContext {
         let templates = groups.iter().flat_map(|group| [&group.spec.template, &group.resolved.template]);
         let drivers = templates.flat_map(|template| template.drivers()).map(|driver| driver.name.clone());
         let mut sim = Simulation::new(snapshot.clone(), volumes.clone(), drivers);
-        let daemons = Daemons::new(snapshot);
         let mut template_nodes = Vec::new();
         for (id, group) in GroupId::all(groups.len()).zip(&groups) {
-            template_nodes.extend(TemplateNodeInfo::all_of(id, group, &daemons, rules, &mut sim));
+            template_nodes.extend(builder.in_each_zone(id, group, &group.resolved.template, &mut sim));
         }
 
         let mut existing_nodes = Vec::with_capacity(snapshot.nodes.len());
@@ -125,7 +125,7 @@ impl PlanningContext {
             let instance = registered.as_ref().map(|registered| registered.instance.clone());
             let membership = registered.map(|registered| registered.membership);
             let group = membership.as_ref().map(|membership| &groups[membership.group]);
-            let existing = setup.add_node(node, membership, group, &daemons, &mut sim);
+            let existing = setup.add_node(node, membership, group, &mut sim);
             node_states.push(NodeState {
                 group: group.map(|group| group.spec.name.clone()),
                 instance,
@@ -138,10 +138,11 @@ impl PlanningContext {
         node_states.extend(join.by_group.into_iter().flat_map(|instances| instances.unregistered));
 
         Group::assess_all(&mut groups, &existing_nodes, input, &options);
-        let impaired = impaired_zones(&groups, &existing_nodes, &options);
+        let impaired = impaired_zones(&existing_nodes, &options);
         for (zone, cause) in &impaired {
             warnings.push(Warning::ImpairedZone { zone: zone.clone(), cause: cause.clone() });
-            for group in &mut groups {
+            // Their nodes there have failed, or are still starting. Any other group may try one node.
+            for group in groups.iter_mut().filter(|group| group.has_member_in(zone)) {
                 group.spec.closed_zones.insert(zone.clone(), cause.into());
             }
         }
@@ -161,7 +162,7 @@ impl PlanningContext {
             existing_nodes,
             node_states,
             refilling_budgets: input.fleet.refilling_budgets.clone(),
-            impaired_zone: impaired.into_keys().next(),
+            impaired_zones: impaired,
             warnings,
         }
     }
@@ -193,6 +194,7 @@ struct Setup<'a> {
     input: &'a PlanningInput,
     rules: RuleContext<'a>,
     pending: &'a PendingPodConstraints,
+    builder: &'a TemplateNodeBuilder<'a>,
 }
 
 impl Setup<'_> {
@@ -202,7 +204,6 @@ impl Setup<'_> {
         node: &Arc<Node>,
         membership: Option<Membership>,
         group: Option<&Group>,
-        daemons: &Daemons,
         sim: &mut Simulation,
     ) -> ExistingNode {
         let rules = group.map_or(self.rules, |group| self.rules.for_group(&group.spec));
@@ -222,9 +223,9 @@ impl Setup<'_> {
         let id = match group {
             Some(group) if phase == NodePhase::Registered => {
                 starting = why_not_ready(node, rules.options).or(why_incomplete);
-                let projected = group.resolved.projected_node(node, group, self.pending, rules);
+                let projected = self.builder.projected_node(node, group, self.pending);
                 let present = rules.snapshot.pods_on(&node.name);
-                let pods = daemons.complete(&projected.node, present, group.resolved.sample.as_ref());
+                let pods = self.builder.daemons().complete(&projected.node, present, group.resolved.sample.as_ref());
                 sim.add_node(projected, class, &pods)
             }
             _ => {

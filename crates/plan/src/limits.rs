@@ -18,6 +18,10 @@ pub(crate) struct NodeSize {
 
 impl NodeSize {
     pub fn of(node: &Node, options: &Options) -> Self {
+        // A virtual node advertises huge amounts that no machine stands behind.
+        if node.labels.get("type").is_some_and(|value| value == "virtual-kubelet") {
+            return Self::default();
+        }
         let millicores = node.capacity.cpu.max(node.allocatable.cpu);
         Self {
             cores: millicores.saturating_add(999) / 1000,
@@ -70,8 +74,9 @@ pub(crate) struct ClusterTotals {
 }
 
 impl ClusterTotals {
-    /// What counts against the maximums: every node that exists or may still come.
-    /// A starting node counts as the node that it will become.
+    /// What counts against the maximums: every node that exists or is upcoming. A starting node counts as the node that
+    /// it will become. A request that has failed and cannot be withdrawn does not count, since it may stand for good
+    /// and would keep every other group from taking its pods.
     pub fn for_scale_up(context: &PlanningContext) -> Self {
         let mut totals = Self::default();
         for existing in &context.existing_nodes {
@@ -80,8 +85,7 @@ impl ClusterTotals {
         // A group's template nodes differ only in their zone, so the first stands for all.
         for template_nodes in context.template_nodes.chunk_by(|a, b| a.group == b.group) {
             let group = &context.groups[template_nodes[0].group];
-            let unregistered = i64::from(group.upcoming) + i64::from(group.uncancellable_unfulfilled);
-            totals.add(&template_nodes[0].size, unregistered);
+            totals.add(&template_nodes[0].size, i64::from(group.upcoming));
         }
         totals
     }

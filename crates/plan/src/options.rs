@@ -32,6 +32,8 @@ pub struct Options {
     pub max_node_startup_time: Duration,
     /// How long a group is taken to lack a driver, GPU, disk or label that one of its new nodes never got.
     pub undelivered_retry: Duration,
+    /// How long what was learned of a group is kept once the group is empty.
+    pub learned_template_lifetime: Duration,
     pub startup_taints: Vec<Str>,
     pub startup_taint_prefixes: Vec<Str>,
     pub status_taints: Vec<Str>,
@@ -120,6 +122,7 @@ impl Default for Options {
             new_pod_scale_up_delay: Duration::ZERO,
             max_node_startup_time: Duration::from_mins(15),
             undelivered_retry: Duration::from_hours(3),
+            learned_template_lifetime: Duration::from_hours(87_600),
             startup_taints: Vec::new(),
             startup_taint_prefixes: Vec::new(),
             status_taints: Vec::new(),

@@ -194,7 +194,7 @@ pub(super) fn of_round(report: &PlanReport, settings: &Settings, outbox: &Outbox
     }
     for warning in &plan.typed_warnings {
         let reason = match warning {
-            Warning::PriorityConfigInvalid { .. } => "PriorityConfigMapInvalid",
+            Warning::PriorityConfigInvalid { .. } | Warning::PriorityEntrySkipped { .. } => "PriorityConfigMapInvalid",
             Warning::PriorityMatchesNoGroup => "PriorityConfigMapNoGroupMatched",
             Warning::GroupsWithoutPriority(_) => "PriorityConfigMapNotMatchedGroup",
             _ => continue,

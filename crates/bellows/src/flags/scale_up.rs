@@ -53,6 +53,9 @@ pub struct ScaleUpFlags {
     /// Forget a group's failures after this long
     #[arg(long, default_value = "3h", value_parser = duration)]
     node_group_backoff_reset_timeout: Duration,
+    /// Forget what was learned from a group's nodes once it has been empty for this long
+    #[arg(long, default_value = "87600h", value_parser = duration)]
+    node_info_cache_expire_time: Duration,
     /// Spread new nodes over similar groups, smallest first
     #[arg(long, default_value = "false")]
     balance_similar_node_groups: Switch,
@@ -94,6 +97,7 @@ impl ScaleUpFlags {
             enforce_min_size: self.enforce_node_group_min_size.is_on(),
             new_pod_scale_up_delay: self.new_pod_scale_up_delay,
             undelivered_retry: self.node_group_backoff_reset_timeout,
+            learned_template_lifetime: self.node_info_cache_expire_time,
             ..Options::default()
         }
     }

@@ -73,7 +73,7 @@ const MISSING_FEATURE: &[(&str, Type, &str)] = &[
     ("enable-proactive-scaleup", Type::Switch, "false"), ("enable-provisioning-requests", Type::Switch, "false"),
     ("force-delete-failed-nodes", Type::Switch, "false"), ("force-delete-unregistered-nodes", Type::Switch, "false"),
     ("grpc-expander-cert", Text, ""), ("grpc-expander-url", Text, ""), ("log-file", Text, ""),
-    ("node-deletion-candidate-ttl", Duration, "0s"), ("node-info-cache-expire-time", Duration, "87600h"),
+    ("node-deletion-candidate-ttl", Duration, "0s"),
     ("pod-injection-limit", Number, "5000"), ("provisioning-request-initial-backoff-time", Duration, "1m"),
     ("provisioning-request-max-backoff-cache-size", Number, "1000"),
     ("provisioning-request-max-backoff-time", Duration, "10m"), ("record-duplicated-events", Type::Switch, "false"),

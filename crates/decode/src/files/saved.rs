@@ -53,7 +53,7 @@ pub fn write_items(snapshot: &Snapshot, out: &mut impl Write) -> io::Result<()> 
 fn group_by_shape(snapshot: &Snapshot) -> Vec<Vec<Arc<Pod>>> {
     let mut groups: Vec<Vec<Arc<Pod>>> = Vec::new();
     let mut index_by_shape = FxHashMap::default();
-    for pod in snapshot.pods() {
+    for pod in snapshot.pods().chain(snapshot.finished_pods.values()) {
         // The store interns shapes, so equal shapes have the same address.
         let index = *index_by_shape.entry(Arc::as_ptr(&pod.shape)).or_insert(groups.len());
         if index == groups.len() {

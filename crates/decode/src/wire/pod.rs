@@ -28,6 +28,7 @@ wire_structs! {
         scheduler_name: Text,
         pub runtime_class_name: Text,
         priority: Number<i32>,
+        preemption_policy: Text,
         pub host_network: Flag,
         termination_grace_period_seconds: Number<i64>,
         scheduling_gates: List<IgnoredAny>,
@@ -129,6 +130,7 @@ impl PodWire {
             ready: condition(&status.conditions, "Ready").is_none_or(|ready| ready.status.is_true()),
             gated: !spec.scheduling_gates.is_empty(),
             marked_unschedulable: !is_bound && status.is_unschedulable(),
+            held_by_scheduler: !is_bound && status.is_held_by_scheduler(),
             node,
         }
     }
@@ -151,6 +153,7 @@ impl PodWire {
             role,
             scheduler: spec.scheduler_name.0.clone(),
             priority: spec.priority.0.unwrap_or(0),
+            never_preempts: &*spec.preemption_policy == "Never",
             requests: self.requests().total(),
             node_rules: NodeConstraints {
                 selector: equalities(&spec.node_selector),
@@ -232,6 +235,13 @@ impl PodWire {
 }
 
 impl Status {
+    /// The reason `SchedulingGated` comes from the API server, and stays after the gates are lifted.
+    fn is_held_by_scheduler(&self) -> bool {
+        condition(&self.conditions, "PodScheduled").is_some_and(|scheduled| {
+            !scheduled.status.is_true() && !matches!(&*scheduled.reason, "Unschedulable" | "SchedulingGated")
+        })
+    }
+
     fn is_unschedulable(&self) -> bool {
         condition(&self.conditions, "PodScheduled")
             .is_some_and(|scheduled| !scheduled.status.is_true() && &*scheduled.reason == "Unschedulable")

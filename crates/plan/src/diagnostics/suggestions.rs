@@ -6,7 +6,7 @@
 use crate::Diagnostics;
 use crate::context::PlanningContext;
 use crate::groups::TemplateNodeInfo;
-use bellows_fit::{FilterFailure, NodeId, PodId, PodOrigin};
+use bellows_fit::{FilterFailure, NodeId, NodeSpec, PodId, PodOrigin};
 use bellows_model::{Node, Pod, PodShape, Reason, Resources, Snapshot, Str, Toleration, UnschedulableReason};
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -127,7 +127,10 @@ fn relax_constraint(
             shape.node_rules.tolerations.push(toleration);
             Change::new(2.5, format!("let the pod tolerate {taint}"))
         }
-        FilterFailure::NodeAffinity => relax_node_affinity(shape, context.sim.node(node)),
+        FilterFailure::NodeAffinity => {
+            let spec = context.sim.node_spec(node);
+            relax_node_affinity(shape, spec.not_selected_by(&shape.node_rules)?.as_ref(), spec)
+        }
         FilterFailure::Resources => lower_request(shape, context.sim.free(node))?,
         FilterFailure::HostPort(index) => {
             let port = shape.host_ports.remove(index).port;
@@ -190,7 +193,7 @@ fn relax_constraint(
 }
 
 /// Drops the first nodeSelector entry that the node fails, or else the required node affinity.
-fn relax_node_affinity(shape: &mut PodShape, node: &Node) -> Change {
+fn relax_node_affinity(shape: &mut PodShape, node: &Node, spec: &NodeSpec) -> Change {
     let selector = &mut shape.node_rules.selector.0;
     let Some(index) = selector.iter().position(|requirement| !requirement.matches(&node.labels)) else {
         shape.node_rules.affinity = None;
@@ -198,6 +201,12 @@ fn relax_node_affinity(shape: &mut PodShape, node: &Node) -> Change {
     };
     let wanted = selector.remove(index);
     let label = format!("{}={}", wanted.key, wanted.values.join(","));
+    if spec.label_variants.iter().any(|variant| variant.get(&wanted.key).is_some()) {
+        return Change::new(
+            2.8,
+            format!("drop {label} from the pod's nodeSelector, since its instance types differ in that"),
+        );
+    }
     match node.labels.get(&wanted.key) {
         Some(value) => {
             Change::new(2.8, format!("change the pod's nodeSelector from {label} to {}={value}", wanted.key))

@@ -6,7 +6,7 @@
 use super::Cause;
 use super::budgets::{BudgetUsage, BudgetedPods, Budgets};
 use super::drain_rules::{broken_rules, must_evict};
-use super::local_volumes::{LocalVolumes, is_ephemeral_volume_of};
+use super::local_volumes::{LocalVolumes, is_ephemeral_volume_on};
 use super::remaining::Remaining;
 use super::utilization::Utilization;
 use crate::context::{ExistingNode, PlanningContext};
@@ -60,6 +60,16 @@ impl Evictions {
         }
         evictions.forbidden.sort_by_key(Cause::code);
         evictions
+    }
+
+    /// Whether a drain rule or a budget forbids disrupting this one of the node's pods now.
+    pub fn protects(&self, pod: &Pod, budgets: &Budgets) -> bool {
+        let is_forbidden = self.forbidden.iter().any(|cause| match cause {
+            Cause::DrainRule { pod: other, .. } | Cause::TwoBudgets { pod: other, .. } => other.key == pod.key,
+            _ => false,
+        });
+        let budget = self.budgets.covered.iter().find(|(other, _)| other.key == pod.key);
+        is_forbidden || budget.is_some_and(|(_, budget)| budgets.get(*budget).disruptions_allowed == 0)
     }
 }
 
@@ -143,9 +153,7 @@ impl Blockers {
             if existing.draining {
                 return Vec::new();
             }
-            let is_ephemeral = |volume: &PersistentVolume| {
-                is_ephemeral_volume_of(context.snapshot.pods_on(name), volume, &context.snapshot)
-            };
+            let is_ephemeral = |volume: &PersistentVolume| is_ephemeral_volume_on(name, volume, &context.snapshot);
             LocalVolumes::on(name, is_ephemeral, context.rules()).blockers
         });
         let utilization = lazily(move || {

@@ -1,4 +1,4 @@
-//! Picks the nodes that are eligible for removal, and the order in which to try them.
+//! Picks the nodes that are eligible for removal, and the orders in which to try them.
 
 use super::blockers::Evictions;
 use super::{Blockers, KeptNode, UnneededNodes};
@@ -8,6 +8,9 @@ use bellows_fit::NodeId;
 use bellows_model::Timestamp;
 use std::cmp::Reverse;
 
+/// In comparing the loads of nodes, this much memory counts as one core. It is the ratio of general-purpose machines.
+const BYTES_PER_CORE: f64 = (4u64 << 30) as f64;
+
 /// A managed node that is idle enough to go. A limit, a drain rule or a budget may still keep it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Candidate<'a> {
@@ -16,11 +19,23 @@ pub(super) struct Candidate<'a> {
     pub evictions: &'a Evictions,
 }
 
-/// The candidates in the order in which to try them, and the other nodes.
+impl Candidate<'_> {
+    /// Zero where it is unknown.
+    pub fn price(&self, context: &PlanningContext) -> f64 {
+        context.groups[self.group].spec.price_per_hour.unwrap_or(0.0)
+    }
+
+    /// The capacity that its pods would take on other nodes, in cores.
+    fn load(&self) -> f64 {
+        let requests = self.evictions.pods.iter().map(|pod| &pod.shape.requests);
+        requests.map(|requests| requests.cpu as f64 / 1000.0 + requests.memory as f64 / BYTES_PER_CORE).sum()
+    }
+}
+
+/// The candidates, and the other nodes.
 pub(super) fn find_candidates<'a>(
     context: &PlanningContext,
     blockers: &'a Blockers,
-    unneeded: &UnneededNodes,
 ) -> (Vec<Candidate<'a>>, Vec<KeptNode>) {
     let mut candidates = Vec::new();
     let mut kept = Vec::new();
@@ -32,8 +47,38 @@ pub(super) fn find_candidates<'a>(
             candidates.push(Candidate { node: existing.id, group: membership.group, evictions });
         }
     }
-    candidates.sort_by_cached_key(|candidate| CandidateOrder::of(candidate, context, blockers, unneeded));
     (candidates, kept)
+}
+
+/// How prices order the candidates, where free capacity does not suffice for all of them to go.
+#[derive(Clone, Copy)]
+enum Preference {
+    /// All prices are equal or unknown.
+    Indifferent,
+    /// The highest price for the capacity that the moves take. This usually saves the most.
+    PriceForLoad,
+    /// The highest price. This saves more where a cheap, idle node is the only place for the pods of a costly one.
+    Price,
+}
+
+/// The distinct orders that are worth trying, of which there is at least one.
+pub(super) fn candidate_orders<'a>(
+    candidates: &[Candidate<'a>],
+    context: &PlanningContext,
+    blockers: &Blockers,
+    unneeded: &UnneededNodes,
+) -> Vec<Vec<Candidate<'a>>> {
+    let prices_differ = candidates.windows(2).any(|pair| pair[0].price(context) != pair[1].price(context));
+    let preferences: &[Preference] =
+        if prices_differ { &[Preference::PriceForLoad, Preference::Price] } else { &[Preference::Indifferent] };
+    let mut orders = Vec::new();
+    for &preference in preferences {
+        let mut order = candidates.to_vec();
+        order.sort_by_cached_key(|candidate| CandidateOrder::of(candidate, preference, context, blockers, unneeded));
+        orders.push(order);
+    }
+    orders.dedup_by(|a, b| a.iter().zip(b).all(|(a, b)| a.node == b.node));
+    orders
 }
 
 /// A sort key. Fields are compared from the top, and `false` or the lower value is tried first.
@@ -44,6 +89,8 @@ struct CandidateOrder {
     failed_lately: bool,
     unneeded_since: Timestamp,
     is_target_of_pending_pods: bool,
+    /// By the [`Preference`], in millionths.
+    saving: Reverse<i64>,
     has_pods_to_evict: bool,
     is_ready: bool,
     /// Utilization times the number of evictions, in billionths. Little load leaves capacity for more removals, and
@@ -54,16 +101,31 @@ struct CandidateOrder {
 }
 
 impl CandidateOrder {
-    fn of(candidate: &Candidate, context: &PlanningContext, blockers: &Blockers, unneeded: &UnneededNodes) -> Self {
+    fn of(
+        candidate: &Candidate,
+        preference: Preference,
+        context: &PlanningContext,
+        blockers: &Blockers,
+        unneeded: &UnneededNodes,
+    ) -> Self {
         let existing = &context.existing_nodes[candidate.node.index()];
         let utilization = blockers.utilization(context, existing).map_or(0.0, |utilization| utilization.share);
         let evictions = candidate.evictions.pods.len();
-        let price = context.groups[candidate.group].spec.price_per_hour.unwrap_or(0.0);
+        let price = candidate.price(context);
+        let saving = match preference {
+            Preference::Indifferent => 0.0,
+            // An unready node takes no pods, so nothing is gained by keeping it.
+            _ if !existing.ready => f64::INFINITY,
+            Preference::PriceForLoad if candidate.load() == 0.0 => f64::INFINITY,
+            Preference::PriceForLoad => price / candidate.load(),
+            Preference::Price => price,
+        };
         Self {
             is_not_draining: !existing.draining,
             failed_lately: unneeded.deferred.contains(&existing.node.name),
             unneeded_since: unneeded.unneeded_since.get(&existing.node.name).copied().unwrap_or(Timestamp::MAX),
             is_target_of_pending_pods: context.sim.placed_on(existing.id).next().is_some(),
+            saving: Reverse((saving * 1e6) as i64),
             has_pods_to_evict: evictions > 0,
             is_ready: existing.ready,
             disruption_cost: (utilization * evictions.max(1) as f64 * 1e9) as i64,

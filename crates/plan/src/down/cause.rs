@@ -32,9 +32,10 @@ pub(crate) enum Cause {
         is_disposable: bool,
     },
     Utilization(Utilization),
-    /// A volume is pinned to several nodes, and the others are being removed.
-    LastVolumeHolder {
+    /// A volume is pinned to several nodes, and another of them is being removed.
+    VolumeReplica {
         claim: ObjectKey,
+        leaving: Str,
     },
     MinSize {
         group: Str,
@@ -80,7 +81,7 @@ impl Cause {
             | Self::UnreadyScaleDownDisabled => UnremovableReason::Disabled,
             Self::Starting(_) => UnremovableReason::Starting,
             Self::Binding(_) => UnremovableReason::InFlightPod,
-            Self::LocalVolume { .. } | Self::LastVolumeHolder { .. } => UnremovableReason::LocalVolume,
+            Self::LocalVolume { .. } | Self::VolumeReplica { .. } => UnremovableReason::LocalVolume,
             Self::Utilization(_) => UnremovableReason::Utilization,
             Self::MinSize { .. } => UnremovableReason::MinSize,
             Self::ClusterMinimum(_) | Self::TooManyUnready { .. } | Self::ImpairedZone(_) => {
@@ -106,7 +107,7 @@ impl Cause {
             Self::UnreadyScaleDownDisabled => "--scale-down-unready-enabled".into(),
             Self::GroupBlocked { group, .. } | Self::MinSize { group, .. } => format!("group {group}"),
             Self::Binding(binding) => format!("pod {}", binding.pod),
-            Self::LocalVolume { claim, .. } | Self::LastVolumeHolder { claim } => format!("claim {claim}"),
+            Self::LocalVolume { claim, .. } | Self::VolumeReplica { claim, .. } => format!("claim {claim}"),
             Self::ClusterMinimum(_) | Self::TooManyUnready { .. } | Self::ImpairedZone(_) => "the cluster".into(),
             Self::Budget(shortfall) => format!("budget {}", shortfall.budget),
             Self::DrainRule { pod, .. }
@@ -154,7 +155,12 @@ impl fmt::Display for Cause {
                 Ok(())
             }
             Self::Utilization(utilization) => utilization.fmt(f),
-            Self::LastVolumeHolder { claim } => write!(f, "it is the last node that holds the volume of claim {claim}"),
+            Self::VolumeReplica { claim, leaving } => {
+                write!(
+                    f,
+                    "it holds a replica of the volume of claim {claim}, and so does node {leaving}, which goes first"
+                )
+            }
             Self::MinSize { group, min_size } => write!(f, "group {group} is at its minimum size of {min_size}"),
             Self::ClusterMinimum(violation) => f.write_str(&violation.message),
             Self::TooManyUnready { unready, managed } => {

@@ -2,6 +2,8 @@
 //!
 //! Planning and explanations both go through [`DrainSimulator::try_drain`], so they agree on what fits.
 
+use super::Blockers;
+use super::preemption::Victims;
 use crate::context::{PlanningContext, taint_for_deletion};
 use crate::lifecycle::NodePhase;
 use crate::placement::{OnFailure, place_pods, placement_order};
@@ -64,8 +66,10 @@ pub(crate) struct DrainSimulator {
     /// The nodes that may take pods, in order of preference. Drained ones stay in the list and are skipped.
     targets: Vec<NodeId>,
     /// For each size of pod, how many of the first targets are too full for it. A target that is not drained only
-    /// gets fuller, so they are not searched again.
+    /// gets fuller, so they are not searched again. Preemption is the exception, and has its own search.
     full_targets: FxHashMap<Resources, usize>,
+    /// For the targets on which a moved pod may preempt, in the same order.
+    victims: Vec<Victims>,
     drained: Vec<NodeId>,
     /// `drained` as a set, indexed by `NodeId`.
     is_drained: Vec<bool>,
@@ -78,10 +82,12 @@ pub(crate) struct DrainSimulator {
 
 impl DrainSimulator {
     /// `preferred` lists existing nodes, those that should take pods first at the front.
-    pub fn new(context: &PlanningContext, preferred: impl Iterator<Item = NodeId>) -> Self {
+    pub fn new(context: &PlanningContext, blockers: &Blockers, preferred: impl Iterator<Item = NodeId>) -> Self {
         let can_take_pods = |node: &NodeId| context.existing_nodes[node.index()].phase == NodePhase::Initialized;
+        let targets: Vec<NodeId> = preferred.filter(can_take_pods).collect();
         Self {
-            targets: preferred.filter(can_take_pods).collect(),
+            victims: targets.iter().filter_map(|&node| Victims::on(node, context, blockers)).collect(),
+            targets,
             full_targets: FxHashMap::default(),
             drained: Vec::new(),
             is_drained: vec![false; context.existing_nodes.len()],
@@ -161,13 +167,28 @@ impl DrainSimulator {
         self.place_on_targets(sim, &replayed.unplaced, OnFailure::Continue)
     }
 
-    /// Returns the pods that fit nowhere.
+    /// Returns the pods that fit nowhere. As with the scheduler, a pod preempts only if no node has free capacity for it.
     fn place_on_targets(&mut self, sim: &mut Simulation, pods: &[PodId], on_failure: OnFailure) -> Vec<PodId> {
-        let placement = place_pods(sim, pods.iter().copied(), on_failure, |_, pod| {
-            self.targets_from(self.full_targets.get(&pod.shape.requests).copied().unwrap_or(0))
-        });
-        self.log.extend(placement.placed);
-        placement.unplaced
+        let mut queue = pods.to_vec();
+        loop {
+            let placement = place_pods(sim, queue.iter().copied(), on_failure, |_, pod| {
+                self.targets_from(self.full_targets.get(&pod.shape.requests).copied().unwrap_or(0))
+            });
+            self.log.extend(placement.placed);
+            let Some(&preemptor) = placement.unplaced.iter().find(|&&pod| self.place_by_preemption(sim, pod)) else {
+                return placement.unplaced;
+            };
+            self.log.push(preemptor);
+            queue.retain(|&pod| sim.node_of(pod).is_none());
+        }
+    }
+
+    fn place_by_preemption(&self, sim: &mut Simulation, pod: PodId) -> bool {
+        if !self.replacements.contains(&pod) || sim.pod(pod).shape.never_preempts {
+            return false;
+        }
+        let mut staying = self.victims.iter().filter(|victims| !self.is_drained[victims.node.index()]);
+        staying.any(|victims| victims.preempt_for(pod, sim))
     }
 
     /// To be called only while no placement is provisional, since rolling one back frees capacity.

@@ -2,14 +2,13 @@
 
 use super::Cause;
 use crate::groups::RuleContext;
-use bellows_model::{ObjectKey, PersistentVolume, Pod, PodRole, Snapshot, Str};
+use bellows_model::{ObjectKey, PersistentVolume, Snapshot, Str};
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 /// Each bound local volume of one node is in exactly one of these lists.
 #[derive(Debug, Default)]
 pub(super) struct LocalVolumes {
-    /// Generic ephemeral volumes, whose pods get new ones wherever they land.
+    /// Generic ephemeral volumes, which end with their pods.
     pub ephemeral: BTreeSet<Str>,
     /// The claims of volumes of a disposable class, under `--release-disposable-volumes`.
     pub released_claims: Vec<ObjectKey>,
@@ -39,12 +38,17 @@ impl LocalVolumes {
     }
 }
 
-/// Whether `volume` backs a generic ephemeral volume of one of the workload pods among `pods`.
-pub(super) fn is_ephemeral_volume_of(pods: &[Arc<Pod>], volume: &PersistentVolume, snapshot: &Snapshot) -> bool {
+/// Whether `volume` backs a generic ephemeral volume of a pod that runs on `node` or has finished. Such a volume is
+/// never mounted again once its pod has stopped.
+pub(super) fn is_ephemeral_volume_on(node: &str, volume: &PersistentVolume, snapshot: &Snapshot) -> bool {
     let Some(reference) = &volume.claim else { return false };
     let Some(claim) = snapshot.claims.get(&reference.key) else { return false };
-    pods.iter().filter(|pod| pod.shape.role == PodRole::Workload).any(|pod| {
-        claim.owner_uid.as_ref() == Some(&pod.uid)
-            && pod.claim_keys().any(|(key, template)| template.is_some() && key == claim.key)
+    let Some(owner_uid) = &claim.owner_uid else { return false };
+    // Such a claim is named `POD-VOLUME`, and either part may have dashes of its own.
+    let ObjectKey { namespace, name } = &claim.key;
+    let possible_owners = name.match_indices('-').map(|(dash, _)| ObjectKey::new(namespace.clone(), &name[..dash]));
+    let finished = possible_owners.filter_map(|owner| snapshot.finished_pods.get(&owner));
+    snapshot.pods_on(node).iter().chain(finished).any(|pod| {
+        pod.uid == *owner_uid && pod.claim_keys().any(|(key, template)| template.is_some() && key == claim.key)
     })
 }

@@ -13,6 +13,7 @@ mod drain_simulator;
 mod graph;
 mod local_volumes;
 mod output;
+mod preemption;
 mod remaining;
 mod removal_simulator;
 mod soft_taints;
@@ -33,7 +34,7 @@ use crate::diagnostics::price_plan;
 use crate::{Diagnostics, Estimate};
 use bellows_fit::{NodeId, PodId};
 use bellows_model::{Kept, ObjectKey, Plan};
-use removal_simulator::{Outcome, RemovalSimulator};
+use removal_simulator::{Outcome, remove_in_best_order};
 use std::sync::Arc;
 
 /// A node that stays, with the first thing that keeps it.
@@ -63,9 +64,10 @@ impl Estimate {
             ..
         } = self;
         let blockers = Blockers::new(&context, bindings);
-        let (candidates, mut kept) = candidates::find_candidates(&context, &blockers, unneeded);
+        let (candidates, mut kept) = candidates::find_candidates(&context, &blockers);
+        let orders = candidates::candidate_orders(&candidates, &context, &blockers, unneeded);
         let Outcome { removed, kept: kept_candidates, move_order, removals: all_removals, drains } =
-            RemovalSimulator::new(&mut context, &blockers, &candidates).run();
+            remove_in_best_order(&mut context, &blockers, &orders);
         kept.extend(kept_candidates);
         kept.sort_by_key(|kept| kept.node);
 
@@ -99,7 +101,7 @@ impl Estimate {
             plan,
             removals,
             graph: DrainGraph::new(&context, &removed),
-            steered: soft_taints::nodes_to_soft_taint(&context, &candidates, &removed, &all_removals.remaining),
+            steered: soft_taints::nodes_to_soft_taint(&context, &orders[0], &removed, &all_removals.remaining),
             census,
             order: [
                 pod_keys(&context, &order.before_scale_up),

@@ -1,6 +1,6 @@
 //! What planning hands to the actors, and how its parts are read off the simulated cluster.
 
-use super::local_volumes::{LocalVolumes, is_ephemeral_volume_of};
+use super::local_volumes::{LocalVolumes, is_ephemeral_volume_on};
 use super::removal_simulator::RemovedNode;
 use super::{Blockers, DrainGraph};
 use crate::context::PlanningContext;
@@ -54,7 +54,7 @@ pub struct Removal {
     /// For each of those pods that a disruption budget covers, that budget.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub budgets: BTreeMap<ObjectKey, ObjectKey>,
-    /// The local volumes behind those pods' generic ephemeral volumes, which are deleted with the pods.
+    /// The local volumes behind generic ephemeral volumes, which are deleted with the pods.
     pub ephemeral_volumes: BTreeSet<Str>,
     /// The topology keys that name a single node, by which a volume is known to be local.
     pub per_node_keys: Arc<BTreeSet<Str>>,
@@ -70,9 +70,8 @@ pub(super) fn describe_removal(
     let existing = &context.existing_nodes[removed.candidate.node.index()];
     let group = &context.groups[removed.candidate.group].spec;
     let name = &existing.node.name;
-    let pods = context.snapshot.pods_on(name);
     let volumes =
-        LocalVolumes::on(name, |volume| is_ephemeral_volume_of(pods, volume, &context.snapshot), context.rules());
+        LocalVolumes::on(name, |volume| is_ephemeral_volume_on(name, volume, &context.snapshot), context.rules());
 
     let mut moves = Vec::new();
     for &pod in &removed.replacements {

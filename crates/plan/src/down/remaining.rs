@@ -74,21 +74,22 @@ impl Remaining {
         let name = &existing.node.name;
         let membership = if self.gone.contains(name) { None } else { existing.membership.as_ref() };
         membership.into_iter().flat_map(move |membership| {
-            lazily(move || self.last_volume_holder(context, name))
+            lazily(move || self.volume_replicas(context, name))
                 .chain(lazily(move || self.min_size(context, membership.group)))
                 .chain(lazily(move || self.cluster_limits(context, existing)))
         })
     }
 
-    /// A volume that is pinned to several nodes is local to none of them, but the last one left has to stay.
-    fn last_volume_holder(&self, context: &PlanningContext, node: &Str) -> Vec<Cause> {
+    /// A replicated volume is pinned to several nodes, and is local to none of them. They go one at a time, so that the
+    /// storage system can replace each copy. The volume is local to the last, which therefore stays.
+    fn volume_replicas(&self, context: &PlanningContext, node: &Str) -> Vec<Cause> {
         let mut causes = Vec::new();
         for volume in context.volumes.pinned_to(node) {
             let holders = context.volumes.pinned_nodes(volume).unwrap_or_default();
-            let is_last =
-                holders.len() > 1 && holders.iter().all(|holder| holder == node || self.gone.contains(holder));
-            if is_last && let Some(claim) = context.snapshot.claim_bound_to(volume) {
-                causes.push(Cause::LastVolumeHolder { claim: claim.clone() });
+            if let Some(leaving) = holders.iter().find(|holder| self.gone.contains(*holder))
+                && let Some(claim) = context.snapshot.claim_bound_to(volume)
+            {
+                causes.push(Cause::VolumeReplica { claim: claim.clone(), leaving: leaving.clone() });
             }
         }
         causes
@@ -111,7 +112,7 @@ impl Remaining {
         }
         causes.extend(self.outage.clone());
         if existing.ready
-            && let Some(zone) = &context.impaired_zone
+            && let Some(zone) = context.impaired_zones.keys().next()
         {
             causes.push(Cause::ImpairedZone(zone.clone()));
         }

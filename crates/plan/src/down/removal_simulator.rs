@@ -6,6 +6,7 @@ use crate::context::PlanningContext;
 use bellows_fit::{NodeId, PodId};
 use bellows_model::UnschedulableReason;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
 
 pub(super) struct RemovedNode<'a> {
     pub candidate: Candidate<'a>,
@@ -23,6 +24,44 @@ pub(super) struct Outcome<'a> {
     pub drains: DrainSimulator,
 }
 
+impl Outcome<'_> {
+    /// The hourly price of the removed nodes in millionths, and then the fewest evictions. Higher is better.
+    fn score(&self, context: &PlanningContext) -> (i64, Reverse<usize>) {
+        let removed = || self.removed.iter().map(|removed| removed.candidate);
+        let saving: f64 = removed().map(|candidate| candidate.price(context)).sum();
+        ((saving * 1e6).round() as i64, Reverse(removed().map(|candidate| candidate.evictions.pods.len()).sum()))
+    }
+}
+
+/// Tries the candidates in each of `orders`, which must not be empty, and leaves the simulation with the removals that
+/// save the most.
+pub(super) fn remove_in_best_order<'a>(
+    context: &mut PlanningContext,
+    blockers: &'a Blockers,
+    orders: &[Vec<Candidate<'a>>],
+) -> Outcome<'a> {
+    let mut outcome = RemovalSimulator::new(context, blockers, &orders[0]).run();
+    // If no candidate can go even alone, or all can go together, the order makes no difference.
+    if outcome.removed.is_empty() || outcome.kept.is_empty() {
+        return outcome;
+    }
+    let mut best_order = 0;
+    let mut best_score = outcome.score(context);
+    for (index, order) in orders.iter().enumerate().skip(1) {
+        outcome.drains.reset(&mut context.sim);
+        outcome = RemovalSimulator::new(context, blockers, order).run();
+        if outcome.score(context) > best_score {
+            best_order = index;
+            best_score = outcome.score(context);
+        }
+    }
+    if best_order != orders.len() - 1 {
+        outcome.drains.reset(&mut context.sim);
+        outcome = RemovalSimulator::new(context, blockers, &orders[best_order]).run();
+    }
+    outcome
+}
+
 /// Why the latest attempt to remove a candidate failed.
 enum Failure {
     Blocked(Cause),
@@ -34,7 +73,7 @@ enum Failure {
 /// - exactly the nodes of `removed` are drained in `drains` and counted in `removals`;
 /// - every pod that they evict or displace is on a node that stays, unless it is expendable;
 /// - a candidate that has been tried is in either `removed` or `failures`.
-pub(super) struct RemovalSimulator<'a, 'context> {
+struct RemovalSimulator<'a, 'context> {
     context: &'context mut PlanningContext,
     blockers: &'a Blockers,
     drains: DrainSimulator,
@@ -50,14 +89,14 @@ pub(super) struct RemovalSimulator<'a, 'context> {
 }
 
 impl<'a, 'context> RemovalSimulator<'a, 'context> {
-    pub fn new(context: &'context mut PlanningContext, blockers: &'a Blockers, candidates: &[Candidate<'a>]) -> Self {
+    fn new(context: &'context mut PlanningContext, blockers: &'a Blockers, candidates: &[Candidate<'a>]) -> Self {
         // Pods go first to nodes that stay in any case, and then to the candidates that are least likely to go.
         let evictable = candidates.iter().filter(|candidate| candidate.evictions.forbidden.is_empty());
         let may_go: Vec<NodeId> = evictable.map(|candidate| candidate.node).collect();
         let may_go_set: FxHashSet<NodeId> = may_go.iter().copied().collect();
         let staying =
             context.existing_nodes.iter().map(|existing| existing.id).filter(|node| !may_go_set.contains(node));
-        let drains = DrainSimulator::new(context, staying.chain(may_go.into_iter().rev()));
+        let drains = DrainSimulator::new(context, blockers, staying.chain(may_go.into_iter().rev()));
         let removals = OtherRemovals::none(context);
         Self {
             context,
@@ -74,7 +113,7 @@ impl<'a, 'context> RemovalSimulator<'a, 'context> {
 
     /// Removes candidates until no more can go. One removal can make another possible, as when it takes away a pod
     /// that another's anti-affinity avoids, so those that failed are tried again after any success.
-    pub fn run(mut self) -> Outcome<'a> {
+    fn run(mut self) -> Outcome<'a> {
         loop {
             let removed_before = self.removed.len();
             for candidate in std::mem::take(&mut self.to_try) {

@@ -1,8 +1,11 @@
 //! How much of a node its pods request, measured against the scale-down threshold.
 
 use crate::groups::RuleContext;
-use bellows_model::{CPU, MEMORY, Node, PodRole, Resources, Str};
+use bellows_model::{CPU, MEMORY, Node, PodRole, Resources, Str, keys};
 use std::fmt;
+
+/// Prefixes of what a working node with a GPU label may offer in place of whole GPUs, such as `nvidia.com/mig-1g.5gb`.
+const OTHER_ACCELERATORS: [&str; 4] = ["nvidia.com/", "amd.com/", "gpu.intel.com/", "aws.amazon.com/neuron"];
 
 /// By GPUs on a node that has them, and otherwise by whichever of CPU and memory is more used.
 #[derive(Clone, Debug)]
@@ -14,8 +17,11 @@ pub(crate) struct Utilization {
 }
 
 impl Utilization {
-    /// `None` for a node with no workload pod that counts. The threshold never keeps such a node.
+    /// `None` for a node that the threshold never keeps: one with no workload pod that counts, or whose GPUs do not work.
     pub fn of(node: &Node, rules: RuleContext) -> Option<Self> {
+        if lacks_its_gpus(node) {
+            return None;
+        }
         let load = Load::of(node, rules)?;
         let options = &rules.options.scale_down;
         if let Some((gpu, _)) = node.allocatable.gpu() {
@@ -30,6 +36,16 @@ impl Utilization {
     pub fn is_above_threshold(&self) -> bool {
         self.share > self.threshold
     }
+}
+
+/// Whether a node is labelled as having GPUs and offers no accelerator, so that it is paid for in vain.
+fn lacks_its_gpus(node: &Node) -> bool {
+    let is_accelerator = |resource: &Str| {
+        keys::GPU_RESOURCES.contains(&resource.as_str())
+            || OTHER_ACCELERATORS.iter().any(|prefix| resource.starts_with(prefix))
+    };
+    keys::GPU_TYPES.iter().any(|key| node.labels.get(key).is_some())
+        && !node.allocatable.extended().any(|(resource, _)| is_accelerator(resource))
 }
 
 impl fmt::Display for Utilization {

@@ -9,7 +9,7 @@ use crate::Options;
 use crate::groups::RuleContext;
 use bellows_fit::{VolumeIndex, binding_in_progress};
 use bellows_model::{
-    PersistentVolume, PersistentVolumeClaim, Pod, PodRole, Snapshot, Str, Timestamp, VolumePhase, keys,
+    Node, PersistentVolume, PersistentVolumeClaim, Pod, PodRole, Snapshot, Str, Timestamp, VolumePhase, keys,
 };
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use std::sync::Arc;
 pub struct DrainStatus {
     /// Workload pods that are still on the node, whether or not they have been evicted.
     pub pods: Vec<Arc<Pod>>,
-    /// DaemonSet pods that are not terminating.
+    /// DaemonSet pods that are not terminating, and that a drain may evict.
     pub daemons: Vec<Arc<Pod>>,
     /// DaemonSet pods that are terminating.
     pub stopping_daemons: Vec<Arc<Pod>>,
@@ -103,12 +103,19 @@ pub fn drain_progress(snapshot: &Snapshot, removal: &Removal, now: Timestamp) ->
             status.pods.push(pod.clone());
         } else if pod.shape.role == PodRole::Daemon {
             match pod.deletion {
+                None if would_return_with_new_claim(pod, node) => {}
                 None => status.daemons.push(pod.clone()),
                 Some(_) => status.stopping_daemons.push(pod.clone()),
             }
         }
     }
     Ok(status)
+}
+
+/// Whether a DaemonSet would replace the evicted pod on the tainted node, with a claim that selects that node. That
+/// is binding evidence, and would roll back every removal.
+fn would_return_with_new_claim(pod: &Pod, node: &Node) -> bool {
+    !pod.shape.ephemeral_volumes.is_empty() && pod.shape.node_rules.untolerated(node).is_none()
 }
 
 /// The node's attachments whose volume none of its pods uses.

@@ -118,6 +118,15 @@ impl Group {
         self.spec.target_size.max(self.members.len() as u32)
     }
 
+    /// Whether it is neither blocked nor at its maximum size.
+    pub fn may_scale_up(&self) -> bool {
+        self.scale_up_blocked.is_none() && self.size() < self.spec.effective_max_size()
+    }
+
+    pub fn has_member_in(&self, zone: &Str) -> bool {
+        self.members.iter().any(|node| node.zone() == Some(zone))
+    }
+
     /// Whether the cloud, not Bellows, picks a new node's zone.
     pub fn spans_zones(&self) -> bool {
         self.resolved.zones.len() > 1 && !self.spec.zone_is_choosable

@@ -1,9 +1,10 @@
 //! Learns from a group's members what its declared template leaves out or gets wrong.
 
 use super::RuleContext;
-use super::capabilities::{NodeCapability, capacities_of, disks_of, observe};
+use super::capabilities::{NodeCapability, capacities_of, observe};
 use super::mismatches::TemplateMismatch;
 use super::readiness::is_lasting_taint;
+use super::variants::variants_among;
 use bellows_model::text::digest;
 use bellows_model::{Node, NodeGroup, NodeTemplate, Resources, Str, Timestamp, elapsed, keys};
 use serde::{Deserialize, Serialize};
@@ -17,7 +18,16 @@ use std::fmt;
 #[serde(rename_all = "camelCase", default)]
 pub struct LearnedTemplate {
     declared: String,
-    learned: NodeTemplate,
+    /// The declared template gave `max_allocatable`, so its amounts were a prediction.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    predicted: bool,
+    /// Since when the group has had no member to confirm any of this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    empty_since: Option<Timestamp>,
+    /// The last node that did not suit a pod which was already pending, and which the best case would have suited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) failed_trial: Option<FailedTrial>,
+    pub(super) learned: NodeTemplate,
     zones: BTreeSet<Str>,
     /// Labels whose value is the node's zone.
     zone_keys: BTreeSet<Str>,
@@ -33,7 +43,7 @@ pub struct LearnedTemplate {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct MissingCapability {
     #[serde(rename = "feature")]
-    capability: NodeCapability,
+    pub capability: NodeCapability,
     node: Str,
     since: Timestamp,
 }
@@ -42,6 +52,13 @@ impl fmt::Display for MissingCapability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "node {} never got {}", self.node, self.capability)
     }
+}
+
+/// Its serde names are a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FailedTrial {
+    pub node: Str,
+    pub created: Timestamp,
 }
 
 pub(super) struct ObservedMember<'a> {
@@ -69,14 +86,33 @@ impl<'a> ObservedMember<'a> {
 }
 
 impl LearnedTemplate {
-    /// What was learned earlier, unless the group's declared template has changed since.
-    pub(super) fn resume(group: &NodeGroup, earlier: Option<&Self>) -> Self {
-        let declared = digest(&group.template);
-        match earlier {
+    /// What was learned earlier, unless the group's declared template has changed since, or it has expired.
+    pub(super) fn resume(group: &NodeGroup, earlier: Option<&Self>, has_members: bool, rules: RuleContext) -> Self {
+        let predicted = group.template.max_allocatable.is_some();
+        let fresh = Self { declared: digest(&group.template), predicted, ..Self::default() };
+        let mut resumed = match earlier {
             // A provider that cannot describe a group for now has not changed it.
-            Some(earlier) if earlier.declared == declared || group.no_growth.is_some() => earlier.clone(),
-            _ => Self { declared, ..Self::default() },
+            Some(earlier) if earlier.declared == fresh.declared || group.no_growth.is_some() => earlier.clone(),
+            // Stored by a release whose predictions gave no `max_allocatable`. The digest differs for that reason alone.
+            Some(earlier) if predicted && !earlier.predicted => {
+                Self { declared: fresh.declared.clone(), predicted, ..earlier.clone() }
+            }
+            _ => return fresh,
+        };
+        if has_members {
+            resumed.empty_since = None;
+        } else if resumed != fresh {
+            let empty_since = *resumed.empty_since.get_or_insert(rules.now);
+            if elapsed(empty_since, rules.now) >= rules.options.learned_template_lifetime {
+                return fresh;
+            }
         }
+        resumed
+    }
+
+    /// Whether a healthy member has ever shown the group's amounts and labels.
+    pub(crate) fn has_seen_a_node(&self) -> bool {
+        self.learned.capacity.is_some()
     }
 
     pub(crate) fn per_node_keys(&self) -> &BTreeSet<Str> {
@@ -213,52 +249,10 @@ impl LearnedTemplate {
             }
         }
         self.learned.labels = shared_labels.into_iter().collect();
+        self.learned.label_variants = variants_among(nodes);
         self.zones.extend(nodes.iter().filter_map(|node| node.zone()).cloned());
         let shared_taints = first.taints.iter().filter(|taint| nodes.iter().all(|node| node.taints.contains(taint)));
         self.learned.taints = shared_taints.filter(|taint| is_lasting_taint(taint, rules.options)).cloned().collect();
-    }
-
-    /// The declared template, completed and corrected.
-    pub(super) fn merged_with(&self, declared: &NodeTemplate) -> NodeTemplate {
-        let learned = &self.learned;
-        let mut template = NodeTemplate {
-            allocatable: merge_amounts(declared.allocatable.as_ref(), learned.allocatable.as_ref()),
-            max_allocatable: None,
-            label_variants: declared.label_variants.clone(),
-            capacity: merge_amounts(declared.capacity.as_ref(), learned.capacity.as_ref()),
-            labels: learned.labels.with(declared.labels.iter().cloned()),
-            taints: declared.taints.clone(),
-            revision: None,
-            csi_drivers: declared.csi_drivers.clone().or_else(|| learned.csi_drivers.clone()),
-            local_volumes: declared.local_volumes.clone().or_else(|| learned.local_volumes.clone()),
-            storage_capacity: declared.storage_capacity.clone().or_else(|| learned.storage_capacity.clone()),
-        };
-        // Learned taints are used only if the provider gives no template, since an operator may have tainted every
-        // node for a while.
-        if declared.allocatable.is_none() {
-            template.taints.extend(learned.taints.iter().filter(|taint| !declared.taints.contains(taint)).cloned());
-        }
-        for driver in template.csi_drivers.iter_mut().flatten() {
-            let Some(seen) = learned.drivers().iter().find(|seen| seen.name == driver.name) else { continue };
-            driver.attach_limit = seen.attach_limit.or(driver.attach_limit);
-            for key in &seen.topology_keys {
-                if !driver.topology_keys.contains(key) {
-                    driver.topology_keys.push(key.clone());
-                }
-            }
-        }
-        // A formatted disk is smaller than its nominal size, and a node launched for the nominal size would not help.
-        for disks in template.local_volumes.iter_mut().flatten() {
-            let class = NodeCapability::LocalVolumes(disks.storage_class.clone());
-            let has_seen_all = class.count_in(learned) >= class.count_in(declared);
-            if has_seen_all && let Some(largest) = disks_of(learned, &disks.storage_class).map(|seen| seen.size).max() {
-                disks.size = disks.size.min(largest);
-            }
-        }
-        for missing in &self.missing {
-            missing.capability.remove_from(&mut template);
-        }
-        template
     }
 }
 
@@ -272,10 +266,4 @@ fn newest_witness<'a>(
     let should_have_it = |member: &ObservedMember| absence_is_conclusive && member.is_past_startup && !member.is_going;
     let witnesses = observed.iter().filter(|member| member.has(capability) || should_have_it(member));
     witnesses.max_by_key(|member| (member.node.created, member.has(capability)))
-}
-
-/// Learned amounts win over declared ones. Extended resources alone, with no CPU, do not make a size known.
-fn merge_amounts(declared: Option<&Resources>, learned: Option<&Resources>) -> Option<Resources> {
-    let merged: Resources = declared.into_iter().chain(learned).flat_map(Resources::iter).collect();
-    (declared.is_some() || merged.cpu > 0).then_some(merged)
 }

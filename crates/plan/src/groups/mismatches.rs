@@ -58,7 +58,7 @@ pub(super) struct TemplateMismatch {
 }
 
 /// The grace is at most half the startup time, which leaves the other half in which to see a mismatch.
-pub(super) fn is_within_label_grace(node: &Node, rules: RuleContext) -> bool {
+pub(crate) fn is_within_label_grace(node: &Node, rules: RuleContext) -> bool {
     younger_than(node.created, LABEL_GRACE.min(rules.startup_time() / 2), rules.now)
 }
 

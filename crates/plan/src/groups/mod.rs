@@ -3,23 +3,28 @@
 mod capabilities;
 mod daemons;
 mod group;
+mod implied_labels;
 mod learning;
+mod merging;
 mod mismatches;
 mod proposals;
 mod readiness;
 mod resolved;
 mod template_node;
+mod variants;
 mod zones;
 
 pub(crate) use daemons::Daemons;
 pub(crate) use group::{Group, GroupId};
+pub(crate) use implied_labels::ImpliedLabels;
+pub(crate) use learning::FailedTrial;
 pub use learning::LearnedTemplate;
-pub(crate) use mismatches::PendingPodConstraints;
+pub(crate) use mismatches::{PendingPodConstraints, is_within_label_grace};
 pub(crate) use proposals::proposals;
 pub use readiness::is_startup_taint;
 pub(crate) use readiness::{is_ready, why_not_ready};
 pub(crate) use resolved::ResolvedTemplate;
-pub(crate) use template_node::TemplateNodeInfo;
+pub(crate) use template_node::{TemplateNodeBuilder, TemplateNodeInfo};
 pub(crate) use zones::impaired_zones;
 
 use crate::Options;

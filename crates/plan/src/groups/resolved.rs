@@ -5,6 +5,7 @@ use super::learning::{LearnedTemplate, ObservedMember};
 use super::mismatches::{TemplateMismatch, is_within_label_grace};
 use super::readiness::{is_lasting_taint, is_ready};
 use super::{PendingPodConstraints, RuleContext};
+use crate::Options;
 use crate::input::PlanningMode;
 use bellows_model::{Node, NodeGroup, NodeTemplate, Resources, Str, keys};
 use std::collections::BTreeSet;
@@ -42,7 +43,7 @@ impl ResolvedTemplate {
             }
         }
 
-        let mut learned = LearnedTemplate::resume(group, earlier);
+        let mut learned = LearnedTemplate::resume(group, earlier, !members.is_empty(), rules);
         learned.learn_capabilities(&observed);
         learned.update_missing_capabilities(&group.template, &observed, rules);
         let promised = learned.merged_with(&group.template);
@@ -69,6 +70,13 @@ impl ResolvedTemplate {
         let sample = healthy.iter().find(|member| member.is_past_startup).or(healthy.first());
         let sample = sample.map(|member| member.node.name.clone());
         Self { template, zones: zones.into_iter().collect(), sample, memory: learned }
+    }
+
+    /// See [`LearnedTemplate::best_case`]. `declared` is the group's own template.
+    pub fn best_case(&self, declared: &NodeTemplate, options: &Options) -> NodeTemplate {
+        let mut template = self.memory.best_case(declared);
+        template.taints.retain(|taint| is_lasting_taint(taint, options));
+        template
     }
 
     /// What a member within its startup time has yet to get, readiness aside.

@@ -2,11 +2,12 @@
 
 use super::capabilities::{NodeCapability, observe};
 use super::readiness::is_startup_taint;
-use super::{Daemons, Group, GroupId, PendingPodConstraints, ResolvedTemplate, RuleContext};
+use super::{Daemons, Group, GroupId, ImpliedLabels, PendingPodConstraints, RuleContext};
 use crate::limits::NodeSize;
 use bellows_fit::{NodeClassId, NodeId, NodeSpec, Simulation};
 use bellows_model::{
-    CPU, CsiNode, EPHEMERAL_STORAGE, Labels, MEMORY, Node, PODS, PersistentVolume, Pod, Resources, Str, Taint, keys,
+    CPU, CsiNode, EPHEMERAL_STORAGE, Labels, MEMORY, Node, NodeTemplate, PODS, PersistentVolume, Pod, Resources, Str,
+    Taint, keys,
 };
 use std::sync::Arc;
 
@@ -31,32 +32,45 @@ pub(crate) struct TemplateNodeInfo {
     class: NodeClassId,
 }
 
-impl TemplateNodeInfo {
-    /// One for each of the group's zones. A node of unknown size is taken to fit any pod.
-    pub fn all_of(
-        id: GroupId,
-        group: &Group,
-        daemons: &Daemons,
-        rules: RuleContext,
-        sim: &mut Simulation,
-    ) -> Vec<Self> {
-        let zones = &group.resolved.zones;
-        if zones.is_empty() {
-            return vec![Self::new(id, group, None, daemons, rules, sim.new_node_class())];
-        }
-        zones.iter().map(|zone| Self::new(id, group, Some(zone), daemons, rules, sim.new_node_class())).collect()
+/// Makes nodes from templates, with what the cluster adds to every node.
+pub(crate) struct TemplateNodeBuilder<'a> {
+    daemons: Daemons<'a>,
+    implied: ImpliedLabels,
+    rules: RuleContext<'a>,
+}
+
+impl<'a> TemplateNodeBuilder<'a> {
+    pub fn new(rules: RuleContext<'a>) -> Self {
+        Self { daemons: Daemons::new(rules.snapshot), implied: ImpliedLabels::new(rules.snapshot), rules }
     }
 
-    fn new(
+    pub fn daemons(&self) -> &Daemons<'a> {
+        &self.daemons
+    }
+
+    /// One node of `template` for each of the group's zones. A node of unknown size is taken to fit any pod.
+    pub fn in_each_zone(
+        &self,
         id: GroupId,
         group: &Group,
+        template: &NodeTemplate,
+        sim: &mut Simulation,
+    ) -> Vec<TemplateNodeInfo> {
+        let zones = &group.resolved.zones;
+        if zones.is_empty() {
+            return vec![self.in_zone(id, group, template, None, sim.new_node_class())];
+        }
+        zones.iter().map(|zone| self.in_zone(id, group, template, Some(zone), sim.new_node_class())).collect()
+    }
+
+    fn in_zone(
+        &self,
+        id: GroupId,
+        group: &Group,
+        template: &NodeTemplate,
         zone: Option<&Str>,
-        daemons: &Daemons,
-        rules: RuleContext,
         class: NodeClassId,
-    ) -> Self {
-        let resolved = &group.resolved;
-        let template = &resolved.template;
+    ) -> TemplateNodeInfo {
         let allocatable = match &template.allocatable {
             Some(allocatable) => allocatable.clone(),
             None => [CPU, MEMORY, PODS, EPHEMERAL_STORAGE].into_iter().map(|name| (name, UNBOUNDED)).collect(),
@@ -67,7 +81,7 @@ impl TemplateNodeInfo {
         }
         let name = placeholder_name(0);
         let node = Node {
-            labels: resolved.labels(&name, zone, group, rules),
+            labels: self.labels(&name, zone, group, template),
             name,
             taints: template.taints.clone(),
             allocatable,
@@ -75,110 +89,53 @@ impl TemplateNodeInfo {
             ready: true,
             ..Node::default()
         };
-        let daemons = daemons.complete(&node, &[], resolved.sample.as_ref());
+        let daemons = self.daemons.complete(&node, &[], group.resolved.sample.as_ref());
         let mut free = node.allocatable.clone();
         for pod in &daemons {
             free.subtract(&pod.shape.requests);
         }
         let naming_labels = node.labels.iter().filter(|(_, value)| *value == node.name);
-        Self {
+        let is_size_known = template.allocatable.is_some();
+        TemplateNodeInfo {
             group: id,
             zone: zone.cloned(),
             free,
-            size: if group.has_unknown_capacity() { NodeSize::smallest() } else { NodeSize::of(&node, rules.options) },
+            size: if is_size_known { NodeSize::of(&node, self.rules.options) } else { NodeSize::smallest() },
             daemons,
             per_node_keys: naming_labels.map(|(key, _)| key.clone()).collect(),
             class,
             node_spec: NodeSpec {
                 csi: template.csi_drivers.clone().map(|drivers| Arc::new(CsiNode { drivers, ..CsiNode::default() })),
-                future_volumes: future_volumes(resolved, &[]),
+                future_volumes: future_volumes(template, &[]),
                 future_capacity: template.capacities().into(),
+                label_variants: template
+                    .label_variants
+                    .iter()
+                    .map(|own| self.implied.with_deprecated_keys(own))
+                    .collect(),
                 node: Arc::new(node),
             },
         }
     }
 
-    /// Adds one such node to the simulation, with its DaemonSet pods.
-    pub fn build(&self, sim: &mut Simulation) -> NodeId {
-        let name = placeholder_name(sim.node_count());
-        let labels = self.node_spec.node.labels.with(self.per_node_keys.iter().map(|key| (key.clone(), name.clone())));
-        let node = Arc::new(Node { name, labels, ..(*self.node_spec.node).clone() });
-        sim.add_node(NodeSpec { node, ..self.node_spec.clone() }, self.class, &self.daemons)
-    }
-}
-
-/// It cannot collide with a real node's, since no real name or label value has a space in it.
-fn placeholder_name(number: usize) -> Str {
-    format!("new node {number}").into()
-}
-
-/// The promised local volumes, less one for each that is already published.
-fn future_volumes(resolved: &ResolvedTemplate, published: &[&Arc<PersistentVolume>]) -> Arc<[PersistentVolume]> {
-    let mut future: Vec<PersistentVolume> = Vec::new();
-    for disks in resolved.template.disks() {
-        future.extend(std::iter::repeat_n(disks.volume(), disks.count as usize));
-    }
-    for volume in published {
-        let of_class = future.iter().enumerate().filter(|(_, promised)| promised.class == volume.class);
-        if let Some((index, _)) = of_class.min_by_key(|(_, promised)| promised.size.abs_diff(volume.size)) {
-            future.remove(index);
-        }
-    }
-    future.into()
-}
-
-impl ResolvedTemplate {
-    /// The labels of a node of this group once its drivers have registered.
-    fn labels(&self, name: &Str, zone: Option<&Str>, group: &Group, rules: RuleContext) -> Labels {
-        let mut labels = self.template.node_labels(zone);
-        if self.zones.len() > 1 {
-            // What the members of one zone agree on, such as a zone id, does not hold in another.
-            let is_zonal =
-                |key: &Str| key.contains("zone") && key != keys::ZONE && group.spec.template.labels.get(key).is_none();
-            let member_in_zone = group.members.iter().find(|node| node.zone() == zone);
-            let seen = member_in_zone.iter().flat_map(|node| node.labels.iter()).filter(|(key, _)| is_zonal(key));
-            labels = labels.iter().filter(|(key, _)| !is_zonal(key)).chain(seen).cloned().collect();
-        }
-        if let Some(zone_labels) = zone.and_then(|zone| group.spec.zone_labels.get(zone)) {
-            labels = labels.with(zone_labels.iter().cloned());
-        }
-        // A topology key that the template does not set names either the node or its zone.
-        let driver_keys = self.template.drivers().iter().flat_map(|driver| &driver.topology_keys);
-        let mut derived = Vec::new();
-        for key in driver_keys.chain(self.memory.zone_keys()).chain(self.memory.per_node_keys()) {
-            let value = if rules.volumes.per_node_keys().contains(key) { Some(name) } else { zone };
-            if let Some(value) = value
-                && labels.get(key).is_none()
-            {
-                derived.push((key.clone(), value.clone()));
-            }
-        }
-        derived.push((keys::HOSTNAME.into(), name.clone()));
-        labels.with(derived)
-    }
-
     /// A starting member as the node that it will become.
-    pub fn projected_node(
-        &self,
-        node: &Node,
-        group: &Group,
-        pending: &PendingPodConstraints,
-        rules: RuleContext,
-    ) -> NodeSpec {
-        let template = &self.template;
-        let zone = node.zone().or(self.zones.first());
+    pub fn projected_node(&self, node: &Node, group: &Group, pending: &PendingPodConstraints) -> NodeSpec {
+        let rules = self.rules.for_group(&group.spec);
+        let template = &group.resolved.template;
+        let zone = node.zone().or(group.resolved.zones.first());
         let promised = template.allocatable.iter().flat_map(Resources::iter);
         // A node whose kubelet has not reported yet is tainted unreachable, and that taint is lifted too.
         let will_be_lifted =
             |taint: &Taint| is_startup_taint(taint, rules.options) || taint.key == "node.kubernetes.io/unreachable";
+        let own_labels = self.implied.with_deprecated_keys(&node.labels);
         let mut projected = Node {
-            labels: self.labels(&node.name, zone, group, rules).with(node.labels.iter().cloned()),
+            labels: self.labels(&node.name, zone, group, template).with(own_labels.iter().cloned()),
             taints: node.taints.iter().filter(|taint| !will_be_lifted(taint)).cloned().collect(),
             allocatable: promised.chain(node.allocatable.iter()).collect(),
             ready: true,
             ..node.clone()
         };
-        if let Some(mismatch) = self.mismatch_within_grace(node, pending, rules) {
+        if let Some(mismatch) = group.resolved.mismatch_within_grace(node, pending, rules) {
             mismatch.revert_on(&mut projected, &template.labels);
         }
         let csi = template.csi_drivers.as_ref().map(|promised| {
@@ -195,9 +152,76 @@ impl ResolvedTemplate {
             .filter(|promised| NodeCapability::StorageCapacity(promised.storage_class.clone()).count_in(&actual) == 0);
         NodeSpec {
             csi,
-            future_volumes: future_volumes(self, &rules.volumes.local_to(&node.name).collect::<Vec<_>>()),
+            future_volumes: future_volumes(template, &rules.volumes.local_to(&node.name).collect::<Vec<_>>()),
             future_capacity: unpublished.cloned().collect(),
+            label_variants: Arc::default(),
             node: Arc::new(projected),
         }
     }
+
+    /// The labels of a node of this template once its drivers have registered, with those of the first variant.
+    fn labels(&self, name: &Str, zone: Option<&Str>, group: &Group, template: &NodeTemplate) -> Labels {
+        let resolved = &group.resolved;
+        let mut labels = template.node_labels(zone);
+        if resolved.zones.len() > 1 {
+            // What the members of one zone agree on, such as a zone id, does not hold in another.
+            let is_zonal =
+                |key: &Str| key.contains("zone") && key != keys::ZONE && group.spec.template.labels.get(key).is_none();
+            let member_in_zone = group.members.iter().find(|node| node.zone() == zone);
+            let seen = member_in_zone.iter().flat_map(|node| node.labels.iter()).filter(|(key, _)| is_zonal(key));
+            labels = labels.iter().filter(|(key, _)| !is_zonal(key)).chain(seen).cloned().collect();
+        }
+        if let Some(zone_labels) = zone.and_then(|zone| group.spec.zone_labels.get(zone)) {
+            labels = labels.with(zone_labels.iter().cloned());
+        }
+        if let Some(variant) = template.label_variants.first() {
+            labels = labels.with(self.implied.with_deprecated_keys(variant).iter().cloned());
+        }
+        // A topology key that the template does not set names either the node or its zone.
+        let driver_keys: Vec<&Str> = match &template.csi_drivers {
+            Some(drivers) => drivers.iter().flat_map(|driver| &driver.topology_keys).collect(),
+            None => self.implied.driver_zone_keys().iter().collect(),
+        };
+        let mut derived = Vec::new();
+        for key in driver_keys.into_iter().chain(resolved.memory.zone_keys()).chain(resolved.memory.per_node_keys()) {
+            let value = if self.rules.volumes.per_node_keys().contains(key) { Some(name) } else { zone };
+            if let Some(value) = value
+                && labels.get(key).is_none()
+            {
+                derived.push((key.clone(), value.clone()));
+            }
+        }
+        derived.push((keys::HOSTNAME.into(), name.clone()));
+        self.implied.with_deprecated_keys(&labels.with(derived))
+    }
+}
+
+impl TemplateNodeInfo {
+    /// Adds one such node to the simulation, with its DaemonSet pods.
+    pub fn build(&self, sim: &mut Simulation) -> NodeId {
+        let name = placeholder_name(sim.node_count());
+        let labels = self.node_spec.node.labels.with(self.per_node_keys.iter().map(|key| (key.clone(), name.clone())));
+        let node = Arc::new(Node { name, labels, ..(*self.node_spec.node).clone() });
+        sim.add_node(NodeSpec { node, ..self.node_spec.clone() }, self.class, &self.daemons)
+    }
+}
+
+/// It cannot collide with a real node's, since no real name or label value has a space in it.
+fn placeholder_name(number: usize) -> Str {
+    format!("new node {number}").into()
+}
+
+/// The promised local volumes, less one for each that is already published.
+fn future_volumes(template: &NodeTemplate, published: &[&Arc<PersistentVolume>]) -> Arc<[PersistentVolume]> {
+    let mut future: Vec<PersistentVolume> = Vec::new();
+    for disks in template.disks() {
+        future.extend(std::iter::repeat_n(disks.volume(), disks.count as usize));
+    }
+    for volume in published {
+        let of_class = future.iter().enumerate().filter(|(_, promised)| promised.class == volume.class);
+        if let Some((index, _)) = of_class.min_by_key(|(_, promised)| promised.size.abs_diff(volume.size)) {
+            future.remove(index);
+        }
+    }
+    future.into()
 }

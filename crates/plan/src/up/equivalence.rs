@@ -54,6 +54,7 @@ pub(super) fn equivalence_groups(context: &mut PlanningContext, pod_sets: &[PodS
     }
     for pod_group in &mut pod_groups {
         pod_group.prefer_existing_node_groups(context);
+        pod_group.prefer_healthy_zones(context);
         pod_group.zone_sensitive_groups = pod_group.find_zone_sensitive_groups(context);
         pod_group.has_zone_certain_option = pod_group.find_zone_certain_option(context);
         pod_group.min_cost = pod_group.find_min_cost(context);
@@ -158,6 +159,20 @@ impl PodEquivalenceGroup {
         }
     }
 
+    /// A node is tried in an impaired zone only for pods that can get none elsewhere.
+    fn prefer_healthy_zones(&mut self, context: &PlanningContext) {
+        let is_healthy_option = |template: TemplateId| {
+            !context.is_in_impaired_zone(template) && context.group_of_template(template).may_scale_up()
+        };
+        if context.impaired_zones.is_empty() || !self.fitting_templates().any(is_healthy_option) {
+            return;
+        }
+        for template in context.template_ids().filter(|&template| context.is_in_impaired_zone(template)) {
+            // Where the cloud picks the zone, it cannot be avoided.
+            self.fits_template[template] &= context.group_of_template(template).spans_zones();
+        }
+    }
+
     fn find_zone_sensitive_groups(&self, context: &PlanningContext) -> Vec<GroupId> {
         let mut groups = Vec::new();
         // A group's templates are adjacent, so it is enough to compare neighbours.
@@ -173,10 +188,8 @@ impl PodEquivalenceGroup {
 
     fn find_zone_certain_option(&self, context: &PlanningContext) -> bool {
         self.fitting_templates().any(|template| {
-            let group = context.group_of_template(template);
             !self.is_zone_sensitive_in(context.template_nodes[template].group)
-                && group.scale_up_blocked.is_none()
-                && group.size() < group.spec.effective_max_size()
+                && context.group_of_template(template).may_scale_up()
         })
     }
 

@@ -110,6 +110,10 @@ impl ScaleUpLimits {
             let message = format!("zone {zone} is backed off: {cause}");
             return Some(ScaleUpRefusal::new(UnschedulableReason::GroupBackedOff, message));
         }
+        if context.is_in_impaired_zone(template) && self.nodes_in_zone[template] > 0 {
+            let message = "its zone is impaired, so one node is tried before any more";
+            return Some(ScaleUpRefusal::new(UnschedulableReason::GroupBackedOff, message));
+        }
         let planned = size - group.size();
         if group.probe_allowance.is_some_and(|allowance| planned >= allowance) {
             let message = "its last instances did not come up, so one is tried before any more";

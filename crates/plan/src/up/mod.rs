@@ -6,7 +6,8 @@
 //! 1. Group the pods that fit the same nodes (`equivalence`), and put the groups in order (`ordering`).
 //! 2. Place what fits on existing and upcoming nodes (`free_capacity`).
 //! 3. Pack the rest on new nodes with two strategies (`cutting_stock`, `greedy`), and keep the better one (`choose`).
-//! 4. Give the reasons for what is left (`reasons`).
+//! 4. Try one node for pods that only a guess or a memory refuses (`trials`).
+//! 5. Give the reasons for what is left (`reasons`).
 
 mod assumptions;
 mod balance;
@@ -17,6 +18,7 @@ mod equivalence;
 mod expanders;
 mod fractions;
 mod free_capacity;
+mod go_regex;
 mod greedy;
 mod ids;
 mod limits;
@@ -36,6 +38,7 @@ mod sim_node;
 mod spare_nodes;
 mod state;
 mod targets;
+mod trials;
 mod tuning;
 mod upcoming;
 

@@ -5,11 +5,15 @@ use super::reasons::unschedulable_pod;
 use crate::context::{ExistingNode, PlanningContext};
 use crate::groups::Group;
 use crate::{PlanningInput, PodOverride};
-use bellows_fit::{InFlightBinding, PodId, PodOrigin, PreFilterFailure, binding_in_progress};
+use bellows_fit::{InFlightBinding, NodeId, PodId, PodOrigin, PreFilterFailure, binding_in_progress};
 use bellows_model::text::duration;
-use bellows_model::{Pod, PodRole, PodShape, Str, Unschedulable, UnschedulableReason, younger_than};
+use bellows_model::{Pod, PodRole, PodShape, Str, Unschedulable, UnschedulableReason, elapsed, younger_than};
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// How long after the end of its grace period a terminating pod is no longer expected to free its node.
+const STUCK_AFTER: Duration = Duration::from_mins(10);
 
 pub(super) struct UnboundPods {
     /// The pods that need a node.
@@ -49,16 +53,21 @@ pub(super) fn classify_unbound_pods(context: &mut PlanningContext, input: &Plann
             bindings.extend(pod_bindings);
         } else if let Some(binding) = pod_bindings.first() {
             let id = context.sim.prepare(pod, PodOrigin::Pending);
+            let node = context.node_ids[&binding.node];
             // A claim that is pinned to a vanished node fails the binding, whichever node the pod nominates.
             if context.sim.pre_filter(id).is_some_and(|failure| failure.code == UnschedulableReason::VolumeNodeGone) {
                 pending.push(pod);
+            } else if binding.is_nomination() && is_blocked_by_stuck_pod(context, id, node) {
+                pending.push(pod);
+                // The scheduler binds the pod there if the stuck one does go, so the node has to stay.
+                bindings.extend(pod_bindings);
             } else {
-                context.sim.place(id, context.node_ids[&binding.node]);
+                context.sim.place(id, node);
                 in_flight.push(id);
                 bindings.extend(pod_bindings);
             }
         } else if !context.mode.wait_for_scheduler_refusal
-            || rejected_by_scheduler.contains(&SiblingKey::of(pod))
+            || (rejected_by_scheduler.contains(&SiblingKey::of(pod)) && !pod.held_by_scheduler)
             || pod.shape.is_scheduled_by_one_of(&context.options.bypassed_schedulers)
         {
             pending.push(pod);
@@ -75,6 +84,23 @@ pub(super) fn classify_unbound_pods(context: &mut PlanningContext, input: &Plann
     }
     let pending = PodSet { pods, source: PodSource::Pending, all_or_nothing: false };
     UnboundPods { pending, bindings, in_flight, unschedulable }
+}
+
+/// Whether a pod will not fit the node that it nominates, even once the pods that are stopping normally have gone,
+/// while a pod is stuck terminating there. The scheduler waits for such a victim without end.
+fn is_blocked_by_stuck_pod(context: &mut PlanningContext, pod: PodId, node: NodeId) -> bool {
+    let on_node = context.snapshot.pods_on(&context.existing_nodes[node.index()].node.name);
+    let is_stuck = |other: &Pod| other.deletion.is_some_and(|deadline| elapsed(deadline, context.now) >= STUCK_AFTER);
+    if !on_node.iter().any(|other| is_stuck(other)) {
+        return false;
+    }
+    let before = context.sim.checkpoint();
+    for stopping in on_node.iter().filter(|other| other.deletion.is_some() && !is_stuck(other)) {
+        context.sim.evict(node, stopping);
+    }
+    let fits = context.sim.check(pod, node).is_ok();
+    context.sim.rollback(before);
+    !fits
 }
 
 /// Prepares a pending pod for placement, or says why no node is considered for it.

@@ -1,6 +1,7 @@
 //! Scale-up as a function: any demand goes in, and the nodes to add for it come out.
 
 use super::assumptions::assumptions;
+use super::balance::unbalanced_groups;
 use super::choose::choose_packing;
 use super::demand::{Demand, PodSet};
 use super::free_capacity::use_free_capacity;
@@ -11,6 +12,7 @@ use super::ranking::GroupRanking;
 use super::reasons::{Unplaced, explain_unplaced, unschedulable_pod};
 use super::spare_nodes::drop_spare_nodes;
 use super::state::PackingState;
+use super::trials::plan_trials;
 use crate::context::PlanningContext;
 use bellows_fit::PodId;
 use bellows_model::{NewNode, Origin, Reason, ScaleUp, Str, Unschedulable, Warning};
@@ -84,9 +86,13 @@ fn pack(context: &mut PlanningContext, demand: &Demand, pod_sets: &[&PodSet]) ->
         }
     }
 
-    let mut unplaced = explain_unplaced(&mut state);
+    let trials = plan_trials(&mut state);
+    warnings.extend(trials.warnings);
+
+    let mut unplaced = explain_unplaced(&mut state, &trials.withheld);
     unplaced.pods.extend(failed_pre_filter);
     warnings.extend(assumptions(&state));
+    warnings.extend(unbalanced_groups(&state));
     Provisioning { on_free_capacity, packing: Packing::of(&state), unplaced, warnings }
 }
 

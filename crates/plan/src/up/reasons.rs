@@ -5,6 +5,7 @@ use super::greedy::has_first_csi_node;
 use super::ids::{PodGroupId, TemplateId};
 use super::limits::ScaleUpRefusal;
 use super::state::PackingState;
+use super::trials::WithheldTrials;
 use crate::groups::GroupId;
 use bellows_fit::{FilterFailure, NodeId, PodId, PreFilterFailure};
 use bellows_model::{LimitReached, Pod, Reason, Unschedulable, UnschedulableReason};
@@ -46,7 +47,7 @@ pub(super) fn unschedulable_pod(pod: &Pod, failure: PreFilterFailure) -> Unsched
 }
 
 /// The state is left as it was.
-pub(super) fn explain_unplaced(state: &mut PackingState) -> Unplaced {
+pub(super) fn explain_unplaced(state: &mut PackingState, withheld: &WithheldTrials) -> Unplaced {
     let mut unplaced = Unplaced::default();
     let mut all_answers = Vec::new();
     for pod_group in state.unplaced_groups().map(|group| group.id) {
@@ -67,7 +68,7 @@ pub(super) fn explain_unplaced(state: &mut PackingState) -> Unplaced {
     }
     for answers in all_answers {
         let pods = state.unplaced(answers.pod_group);
-        let reasons = list_reasons(state, answers, &mut unplaced.limits_reached);
+        let reasons = list_reasons(state, answers, withheld, &mut unplaced.limits_reached);
         for &pod in pods {
             unplaced.pods.push(Unschedulable { pod: state.sim().pod(pod).key.clone(), reasons: reasons.clone() });
         }
@@ -153,6 +154,10 @@ fn why_not_planned(state: &PackingState, pod_group: PodGroupId, template: Templa
     if let Some(refusal) = state.refusal(template) {
         return refusal;
     }
+    if state.context().is_in_impaired_zone(template) {
+        let message = "its zone is impaired, and the pod fits a group in another";
+        return ScaleUpRefusal::new(UnschedulableReason::GroupBackedOff, message);
+    }
     if state.pod_group(pod_group).is_zone_sensitive_in(state.context().template_nodes[template].group) {
         let has_claims = state.sim().pod(state.unplaced(pod_group)[0]).has_claims();
         let code = if has_claims { UnschedulableReason::VolumeZone } else { UnschedulableReason::NodeAffinity };
@@ -167,6 +172,7 @@ fn why_not_planned(state: &PackingState, pod_group: PodGroupId, template: Templa
 fn list_reasons(
     state: &PackingState,
     answers: GroupAnswers,
+    withheld: &WithheldTrials,
     limits_reached: &mut BTreeSet<LimitReached>,
 ) -> Arc<[Reason]> {
     let context = state.context();
@@ -187,7 +193,11 @@ fn list_reasons(
         if is_relevant && let Some(TemplateAnswer { refusal, .. }) = answer {
             limits_reached.extend(refusal.limit);
             let node_group = Some(group.spec.name.clone());
-            reasons.push(Reason { node_group, code: refusal.code, message: refusal.message });
+            let message = match withheld.get(&(answers.pod_group, id)) {
+                Some(why) => format!("{}; {why}", refusal.message),
+                None => refusal.message,
+            };
+            reasons.push(Reason { node_group, code: refusal.code, message });
         }
     }
     reasons.into()

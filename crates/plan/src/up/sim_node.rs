@@ -107,6 +107,10 @@ impl PlanningContext {
         &self.groups[self.template_nodes[template].group]
     }
 
+    pub(super) fn is_in_impaired_zone(&self, template: TemplateId) -> bool {
+        self.template_nodes[template].zone.as_ref().is_some_and(|zone| self.impaired_zones.contains_key(zone))
+    }
+
     /// The certainty of a new node's zone, unless pods speculate on it.
     pub(super) fn zone_certainty(&self, template: TemplateId) -> ZoneCertainty {
         if self.group_of_template(template).spans_zones() { ZoneCertainty::Guessed } else { ZoneCertainty::Certain }

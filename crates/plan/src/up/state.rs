@@ -161,6 +161,25 @@ impl<'a> PackingState<'a> {
         node.id
     }
 
+    /// Lists a node that the caller has built from a best case, as one that counts against the limits as `template`
+    /// does. No layout with such a node may be restored, since that would build it from `template`.
+    pub fn add_trial_node(&mut self, node: FutureNode, is_upcoming: bool) {
+        if is_upcoming {
+            self.context.future_nodes.upcoming.push(node);
+        } else {
+            self.limits.add_planned(self.context, node.template);
+            self.context.future_nodes.planned.push(node);
+        }
+    }
+
+    /// Puts as many of a group's unplaced pods on one node as fit.
+    pub fn place_group_on(&mut self, id: PodGroupId, node: NodeId) {
+        let mut pods = std::mem::take(&mut self.queues[id].pods);
+        // The pods that the node rejects simply stay in the queue.
+        let _ = self.fill_node(self.pod_group(id), &mut pods, node);
+        self.queues[id].pods = pods;
+    }
+
     fn add_node(&mut self, template: TemplateId, zone: ZoneCertainty) -> FutureNode {
         let id = self.context.build_node(template);
         self.targets.push(id);

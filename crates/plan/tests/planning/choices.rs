@@ -50,7 +50,7 @@ fn priority_comes_first_and_the_next_expander_breaks_its_ties() {
     assert_eq!(scale_up_deltas(&with("10: ['.*']\n50: [spot]")), [("spot-cheap", 2), ("spot-costly", 1)]);
     let broken = with("50: ['(']");
     assert_eq!(scale_up_deltas(&broken), [("plain", 3)]);
-    assert!(broken.warnings[0].contains("invalid pattern"));
+    assert!(broken.warnings[0].contains("is not a regular expression"));
 }
 
 #[test]
