@@ -44,8 +44,9 @@ impl ExistingNode {
 
 /// What one round plans with.
 ///
-/// Invariants: only `sim`, `future_nodes`, `warnings` and the groups' `failed_trial` change once it is set up. The simulation's first nodes are
-/// `existing_nodes`, in order, and those that are being drained or deleted have the deletion taint there.
+/// Invariants: only `sim`, `future_nodes`, `warnings` and the groups' `failed_trial` change once it is set up. The
+/// simulation's first nodes are `existing_nodes`, in order, and those that are being drained or deleted have the
+/// deletion taint there.
 #[derive(Debug)]
 pub(crate) struct PlanningContext {
     pub sim: Simulation,

@@ -116,6 +116,7 @@ mod tests {
 
     const VERSION_1: &str = include_str!("../../fixtures/state-v1.json");
     const WITH_WORK_IN_FLIGHT: &str = include_str!("../../fixtures/state-v1-in-flight.json");
+    const AFTER_A_TRIAL: &str = include_str!("../../fixtures/state-v1-trial.json");
 
     /// Fails unless `written` has every value of `stored` in the same place. It may have more fields.
     fn assert_keeps(stored: &Value, written: &Value, path: &str) {
@@ -137,7 +138,7 @@ mod tests {
 
     #[test]
     fn version_1_opens_whole() {
-        for fixture in [VERSION_1, WITH_WORK_IN_FLIGHT] {
+        for fixture in [VERSION_1, WITH_WORK_IN_FLIGHT, AFTER_A_TRIAL] {
             let state: PersistedState = serde_json::from_str(fixture).unwrap();
             let written: Value = serde_json::from_str(&state.encode().json).unwrap();
             assert_keeps(&serde_json::from_str(fixture).unwrap(), &written, "state");

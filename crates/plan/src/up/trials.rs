@@ -200,11 +200,11 @@ impl TrialPlanner<'_> {
     fn best_case_nodes(&mut self, id: GroupId, doubt: Doubt, context: &mut PlanningContext) -> &[Rc<TemplateNodeInfo>] {
         self.best_cases.entry((id, doubt)).or_insert_with(|| {
             let group = &context.groups[id];
-            let (mut template, variant) = match (doubt, &self.groups[id].best_case) {
-                (Doubt::Template(variant), Some(best_case)) => (best_case.clone(), variant),
-                (Doubt::Template(variant), None) => (group.resolved.template.clone(), variant),
-                (Doubt::InstanceType(variant), _) => (group.resolved.template.clone(), Some(variant)),
+            let (best_case, variant) = match doubt {
+                Doubt::Template(variant) => (self.groups[id].best_case.as_ref(), variant),
+                Doubt::InstanceType(variant) => (None, Some(variant)),
             };
+            let mut template = best_case.unwrap_or(&group.resolved.template).clone();
             if let Some(variant) = variant {
                 template.label_variants = vec![template.label_variants[variant].clone()];
             }

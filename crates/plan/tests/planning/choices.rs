@@ -22,6 +22,17 @@ fn expanding(expanders: &[Expander]) -> Options {
     Options { expanders: expanders.into(), ..Options::default() }
 }
 
+fn balancing() -> Options {
+    let balance = BalanceOptions {
+        labels: vec![],
+        ignored_labels: vec![],
+        memory_ratio: 0.015,
+        allocatable_ratio: 0.05,
+        free_ratio: 0.05,
+    };
+    Options { balance: Some(balance), ..Options::default() }
+}
+
 #[test]
 fn each_expander_prefers_a_different_group() {
     let groups = [priced("exact", 3, 0.5), priced("cheap", 4, 0.1), priced("huge", 16, 0.9)];
@@ -61,15 +72,38 @@ fn balancing_fills_the_smallest_similar_group_first() {
         in_zones("c", &["zone-c"]),
         group("large", 5),
     ];
-    let balance = BalanceOptions {
-        labels: vec![],
-        ignored_labels: vec![],
-        memory_ratio: 0.015,
-        allocatable_ratio: 0.05,
-        free_ratio: 0.05,
-    };
-    let plan = plan(&pods("web", 9, 4), &groups, Options { balance: Some(balance), ..Options::default() });
+    let plan = plan(&pods("web", 9, 4), &groups, balancing());
     assert_eq!(scale_up_deltas(&plan), [("a", 1), ("b", 3), ("c", 3)]);
+}
+
+#[test]
+fn the_label_that_keeps_groups_from_being_balanced_is_named() {
+    let groups = ["a", "b"].map(|name| {
+        let mut group = in_zones(name, &[&format!("zone-{name}")]);
+        group.template.labels = [("pool", name)].into_iter().collect();
+        group
+    });
+    let plan = plan(&pods("web", 4, 4), &groups, balancing());
+    assert_eq!(plan.warnings, ["groups a and b are not balanced, since they differ in the label pool (a and b)"]);
+}
+
+#[test]
+fn a_similar_group_of_lower_priority_gets_no_share() {
+    let metadata = json!({"name": "cluster-autoscaler-priority-expander", "namespace": "kube-system"});
+    let config = json!({"kind": "ConfigMap", "metadata": metadata, "data": {"priorities": "1: ['.*']\n2: [spot]"}});
+    let groups = [in_zones("od", &["zone-a"]), in_zones("spot-b", &["zone-b"]), in_zones("spot-c", &["zone-c"])];
+    let options = Options { expanders: vec![Expander::Priority], ..balancing() };
+    let plan = plan(&[pods("web", 6, 4), vec![config]].concat(), &groups, options);
+    assert_eq!(scale_up_deltas(&plan), [("spot-b", 3), ("spot-c", 3)]);
+}
+
+#[test]
+fn a_failed_request_that_cannot_be_withdrawn_leaves_the_clusters_limits_to_other_groups() {
+    let spot = NodeGroup { target_size: 8, keeps_requests: true, ..group("spot", 4) };
+    let mut input = planning_input(&pods("web", 8, 4), vec![spot, group("on-demand", 4)]);
+    input.fleet.abandoned.insert("spot".into(), 8);
+    let options = Options { max_nodes_total: Some(8), cores_total: 0..=32, ..Options::default() };
+    assert_eq!(scale_up_deltas(&decide(&input, &options).plan), [("on-demand", 8)]);
 }
 
 #[test]

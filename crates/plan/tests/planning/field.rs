@@ -157,40 +157,20 @@ fn a_node_that_only_protected_jobs_keep_gets_the_soft_taint() {
     assert_eq!(Vec::from_iter(soft_tainted), ["b"]);
 }
 
-/// Groups of four nodes by zone, with the nodes of the `unready` groups not ready, and a pod that fits no node.
-fn with_unready(unready: &[&str]) -> Plan {
-    let mut objects = pods("big", 1, 4);
-    let mut groups = Vec::new();
-    for (name, zone) in [("a1", "zone-a"), ("a2", "zone-a"), ("a3", "zone-a"), ("b1", "zone-b"), ("b2", "zone-b")] {
-        let names = [1, 2, 3, 4].map(|index| format!("{name}-{index}"));
-        for member in &names {
-            let mut node = node(member, 4, OLD);
-            node["metadata"]["labels"][keys::ZONE] = json!(zone);
-            node["status"]["conditions"][0]["status"] = json!(if unready.contains(&name) { "False" } else { "True" });
-            objects.extend([running(member, member, |_| {}), node]);
+#[test]
+fn a_sibling_counts_only_while_the_scheduler_has_said_nothing_of_it() {
+    for (status, nodes) in [
+        (json!({}), 6),
+        (json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "SchedulingGated"}]}), 6),
+        (json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "SchedulingSkipped"}]}), 1),
+    ] {
+        let mut queued = refused("job", 6, 4);
+        for sibling in &mut queued[1..] {
+            sibling["status"] = status.clone();
         }
-        groups.push(NodeGroup {
-            zones: vec![zone.into()],
-            ..with_members(group(name, 4), &names.each_ref().map(String::as_str))
-        });
+        let live = PlanningInput { live: true, ..planning_input(&queued, vec![group("batch", 4)]) };
+        assert_eq!(scale_up_deltas(&decide(&live, &Options::default()).plan), [("batch", nodes)], "{status}");
     }
-    plan(&objects, &groups)
-}
-
-#[test]
-fn one_unready_group_stops_only_itself() {
-    let plan = with_unready(&["a1"]);
-    assert_eq!((scale_up_deltas(&plan), plan.warnings.len()), (vec![("a2", 1)], 0));
-    assert!(plan.scale_down.iter().any(|entry| !entry.node.starts_with("a1")));
-}
-
-#[test]
-fn an_impaired_zone_gets_no_launches_and_no_ready_node_is_removed() {
-    let plan = with_unready(&["a1", "a2"]);
-    assert_eq!(
-        (scale_up_deltas(&plan), kept(&plan, "b2-1").1),
-        (vec![("b1", 1)], "no ready node is removed while zone zone-a is impaired")
-    );
 }
 
 #[test]

@@ -2,32 +2,11 @@
 
 use crate::objects::*;
 use crate::planning_input;
-use bellows_model::{NodeGroup, NodeTemplate, Plan, Str, UnremovableReason, UnschedulableReason, after};
-use bellows_plan::{LearnedTemplate, Options, UnneededNodes, estimate};
+use crate::run::Run;
+use bellows_model::{NodeGroup, NodeTemplate, UnremovableReason, UnschedulableReason};
+use bellows_plan::Options;
 use serde_json::Value;
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
-
-/// Successive plans that pass on their learned templates.
-#[derive(Default)]
-struct Run {
-    memory: BTreeMap<Str, LearnedTemplate>,
-    /// How far the clock has moved.
-    later: Duration,
-}
-
-impl Run {
-    fn plan(&mut self, objects: &[Value], group: &NodeGroup) -> Plan {
-        let mut input = planning_input(objects, vec![group.clone()]);
-        input.memory = self.memory.clone();
-        input.now = after(input.now, self.later);
-        let estimate = estimate(&input, &Arc::new(Options::default()));
-        // As a restart would carry it.
-        self.memory = serde_json::from_str(&serde_json::to_string(&estimate.memory).unwrap()).unwrap();
-        estimate.plan_scale_down(&UnneededNodes::default()).plan
-    }
-}
 
 fn claims() -> Vec<Value> {
     stateful(6, EBS, "WaitForFirstConsumer")
@@ -122,4 +101,29 @@ fn a_group_that_cannot_be_read_is_left_alone_and_keeps_what_was_learned() {
     assert_eq!(plan.kept[0].code, UnremovableReason::Disabled);
     assert_eq!(refusals(&run.plan(&pods("small", 1, 1), &unreadable)), [UnschedulableReason::GroupUnhealthy]);
     assert_eq!(refusals(&run.plan(&pods("big", 1, 4), &group("web", 4))), [UnschedulableReason::InsufficientResources]);
+}
+
+#[test]
+fn what_was_learned_expires_once_the_group_has_been_empty_for_its_lifetime() {
+    let options = Options { learned_template_lifetime: Duration::from_hours(1), ..Options::default() };
+    let mut run = Run { options, ..Run::default() };
+    let member = [node("a", 4, OLD), csi_node("a", Some(2))];
+    run.plan(&member, &with_members(group("db", 4), &["a"]));
+    for (minutes, nodes) in [(600, 3), (659, 3), (660, 1)] {
+        run.later = Duration::from_mins(minutes);
+        assert_eq!(scale_up_deltas(&run.plan(&claims(), &group("db", 4))), [("db", nodes)], "at minute {minutes}");
+    }
+}
+
+#[test]
+fn what_was_learned_outlasts_an_upgrade_to_predictions_with_a_maximum() {
+    let mut run = Run::default();
+    run.plan(&[node("a", 4, OLD), csi_node("a", Some(2))], &with_members(group("db", 4), &["a"]));
+    let predicted = |cores| {
+        let mut group = group("db", cores);
+        group.template.max_allocatable = group.template.allocatable.clone();
+        group
+    };
+    assert_eq!(scale_up_deltas(&run.plan(&claims(), &predicted(4))), [("db", 3)]);
+    assert_eq!(scale_up_deltas(&run.plan(&claims(), &predicted(8))), [("db", 1)]);
 }

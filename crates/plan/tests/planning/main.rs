@@ -7,10 +7,14 @@ mod history;
 mod nominations;
 mod objects;
 mod packing;
+mod priorities;
 mod properties;
 mod replacement;
 mod rounds;
+mod run;
 mod scale_down;
+mod trials;
+mod zones;
 
 use bellows_model::{Kind, NodeGroup, Store};
 use bellows_plan::{NodeGroupsState, Options, PlanningInput, PlanningOutput, UnneededNodes, estimate};

@@ -52,6 +52,15 @@ pub fn pods(app: &str, count: u32, cores: u32) -> Vec<Value> {
     (0..count).map(pod).collect()
 }
 
+/// Pods that the scheduler has refused.
+pub fn refused(app: &str, count: u32, cores: u32) -> Vec<Value> {
+    let mut pods = pods(app, count, cores);
+    for pod in &mut pods {
+        pod["status"] = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
+    }
+    pods
+}
+
 /// Pending pods that ask for nothing but a claim each, with those claims and their class.
 pub fn stateful(count: u32, provisioner: &str, mode: &str) -> Vec<Value> {
     let mut objects = vec![

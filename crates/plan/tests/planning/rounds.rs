@@ -18,15 +18,6 @@ fn minute(count: u64) -> Timestamp {
     after("2026-01-01T12:00:00Z".parse().unwrap(), Duration::from_mins(count))
 }
 
-/// Pods that the scheduler has refused.
-fn refused(app: &str, count: u32, cores: u32) -> Vec<Value> {
-    let mut pods = pods(app, count, cores);
-    for pod in &mut pods {
-        pod["status"] = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
-    }
-    pods
-}
-
 /// A ready node of four cores.
 fn node_at(name: &str, created: u64) -> Value {
     let mut node = node(name, 4, &minute(created).to_string());

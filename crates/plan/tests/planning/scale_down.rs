@@ -347,3 +347,65 @@ fn a_removal_is_stored_under_fixed_names() {
     assert_eq!(serde_json::from_value::<Removal>(stored).unwrap(), removal);
     assert_eq!(json!(planned_removals()[0]).get("budgets"), None);
 }
+
+#[test]
+fn the_holders_of_a_replicated_volume_go_one_at_a_time_and_never_the_last() {
+    let mut replicated = bound_local_volume(keys::HOSTNAME, "a");
+    replicated["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"][0]["values"] =
+        json!(["a", "b", "c"]);
+    let plan_with = |holders: &[&str]| {
+        let mut objects = vec![replicated.clone()];
+        objects.extend(holders.iter().map(|name| node(name, 4, OLD)));
+        output_for(&planning_input(&objects, vec![with_members(group("web", 4), holders)])).plan
+    };
+    let plan = plan_with(&["a", "b", "c"]);
+    assert_eq!(removed(&plan), ["a"]);
+    assert_eq!(
+        kept(&plan, "c").1,
+        "it holds a replica of the volume of claim default/data, and so does node a, which goes first"
+    );
+    assert_eq!(removed(&plan_with(&["b", "c"])), ["b"]);
+    assert_eq!(kept(&plan_with(&["c"]), "c").0, UnremovableReason::LocalVolume);
+
+    let objects = [replicated.clone(), node("a", 4, OLD), tainted(node("b", 4, OLD))];
+    let mut input = planning_input(&objects, vec![with_members(group("web", 4), &["a", "b"])]);
+    input.draining.insert("b".into());
+    assert_eq!(kept(&output_for(&input).plan, "a").0, UnremovableReason::LocalVolume);
+}
+
+#[test]
+fn a_moved_pod_preempts_expendable_pods_only_where_it_may_and_they_are_not_protected() {
+    let is_removed = |moved: &Value, filler: &Value| {
+        let objects = [node("a", 4, OLD), node("spare", 4, OLD), moved.clone(), filler.clone()];
+        removed(&output_for(&planning_input(&objects, vec![with_members(group("web", 4), &["a"])])).plan) == ["a"]
+    };
+    let moved = pod("a-1", "a");
+    let filler = expendable(requesting(pod("filler", "spare"), "4", "1Gi"));
+    assert!(is_removed(&moved, &filler));
+
+    let mut never_preempts = moved.clone();
+    never_preempts["spec"]["preemptionPolicy"] = json!("Never");
+    assert!(!is_removed(&never_preempts, &filler));
+
+    let mut protected = filler.clone();
+    protected["metadata"]["annotations"] = json!({SAFE_TO_EVICT: "false"});
+    assert!(!is_removed(&moved, &protected));
+
+    let mut ordinary = filler;
+    ordinary["spec"]["priority"] = json!(-5);
+    assert!(!is_removed(&moved, &ordinary));
+}
+
+#[test]
+fn a_daemon_set_pod_that_would_come_back_with_a_new_claim_is_not_evicted() {
+    let evicted_daemons = |tolerations: Value| {
+        let mut daemon = pod("agent", "a");
+        daemon["metadata"]["ownerReferences"][0]["kind"] = json!("DaemonSet");
+        daemon["spec"]["tolerations"] = tolerations;
+        daemon["spec"]["volumes"] = json!([{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": {}}}}]);
+        let input = during_drains(&[daemon]);
+        drain_progress(&input.snapshot, &planned_removals()[0], input.now).unwrap().daemons.len()
+    };
+    assert_eq!(evicted_daemons(json!([])), 1);
+    assert_eq!(evicted_daemons(json!([{"operator": "Exists"}])), 0);
+}
