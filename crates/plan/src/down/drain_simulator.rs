@@ -85,9 +85,15 @@ impl DrainSimulator {
     pub fn new(context: &PlanningContext, blockers: &Blockers, preferred: impl Iterator<Item = NodeId>) -> Self {
         let can_take_pods = |node: &NodeId| context.existing_nodes[node.index()].phase == NodePhase::Initialized;
         let targets: Vec<NodeId> = preferred.filter(can_take_pods).collect();
+        let victims = targets.iter().filter_map(|&node| Victims::on(node, context, blockers)).collect();
+        Self { targets, victims, ..Self::without_targets(context) }
+    }
+
+    /// One that can only empty nodes.
+    pub fn without_targets(context: &PlanningContext) -> Self {
         Self {
-            victims: targets.iter().filter_map(|&node| Victims::on(node, context, blockers)).collect(),
-            targets,
+            targets: Vec::new(),
+            victims: Vec::new(),
             full_targets: FxHashMap::default(),
             drained: Vec::new(),
             is_drained: vec![false; context.existing_nodes.len()],

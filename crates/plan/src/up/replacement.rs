@@ -40,8 +40,7 @@ impl Estimate {
         nodes.dedup();
 
         let before = context.checkpoint();
-        // It only empties the nodes, so it gets no targets.
-        let mut drains = DrainSimulator::new(context, std::iter::empty());
+        let mut drains = DrainSimulator::without_targets(context);
         let mut displaced = Vec::new();
         for &node in &nodes {
             displaced.extend(simulate_drain(context, &mut drains, node));

@@ -369,7 +369,7 @@ fn the_holders_of_a_replicated_volume_go_one_at_a_time_and_never_the_last() {
 
     let objects = [replicated.clone(), node("a", 4, OLD), tainted(node("b", 4, OLD))];
     let mut input = planning_input(&objects, vec![with_members(group("web", 4), &["a", "b"])]);
-    input.draining.insert("b".into());
+    input.fleet.draining.insert("b".into());
     assert_eq!(kept(&output_for(&input).plan, "a").0, UnremovableReason::LocalVolume);
 }
 

@@ -108,7 +108,10 @@ fn a_pod_that_may_fit_a_real_node_gets_one_and_that_node_settles_it() {
     let large = created(pods("large", 3, 4), "2026-01-01T11:00:00Z");
     let first = plan(&large, &[predicted()]);
     assert_eq!((scale_up_deltas(&first), refusals(&first)), (vec![("web", 1)], vec![InsufficientResources; 2]));
-    assert_eq!(first.warnings, ["group web gets one trial node, since a real node may suit the pod better than predicted"]);
+    assert_eq!(
+        first.warnings,
+        ["group web gets one trial node, since a real node may suit the pod better than predicted"]
+    );
     assert_eq!(scale_up_deltas(&plan(&pods("too-large", 1, 5), &[predicted()])), []);
 
     let with_trial_node = |run: &mut Run, memory: &str| {
