@@ -100,7 +100,8 @@ fn a_group_that_cannot_be_read_is_left_alone_and_keeps_what_was_learned() {
     let plan = run.plan(&member, &with_members(unreadable.clone(), &["a"]));
     assert_eq!(plan.kept[0].code, UnremovableReason::Disabled);
     assert_eq!(refusals(&run.plan(&pods("small", 1, 1), &unreadable)), [UnschedulableReason::GroupUnhealthy]);
-    assert_eq!(refusals(&run.plan(&pods("big", 1, 4), &group("web", 4))), [UnschedulableReason::InsufficientResources]);
+    // Its nodes are remembered to have three cores, so two such pods need a node each.
+    assert_eq!(scale_up_deltas(&run.plan(&pods("half", 2, 2), &group("web", 4))), [("web", 2)]);
 }
 
 #[test]

@@ -161,6 +161,7 @@ fn a_learned_taint_earns_one_node_and_a_declared_one_none() {
     assert_eq!(scale_up_deltas(&run.plan(&pods("web", 3, 4), &undescribed)), [("web", 1)]);
 
     let mut declared = group("web", 4);
-    declared.template.taints = serde_json::from_value(json!([{"key": "dedicated", "effect": "NoSchedule"}])).unwrap();
+    declared.template.taints =
+        serde_json::from_value(json!([{"key": "dedicated", "value": "", "effect": "NoSchedule"}])).unwrap();
     assert_eq!(refusals(&plan(&pods("web", 1, 4), &[declared])), [Taint]);
 }
