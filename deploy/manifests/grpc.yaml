@@ -183,6 +183,7 @@ spec:
             - --address=:8085
             - --cloud-config=/etc/bellows/cloud/cloud-config
             - --nodes=0:10:true/GROUP_NAME
+            - --node-autoprovisioning-enabled=true
           ports:
             - {name: http, containerPort: 8085}
           livenessProbe:

@@ -45,6 +45,10 @@ pub enum WrongAnswer {
     Status(Code),
     /// `OK`, with bytes that are no message.
     Garbage,
+    /// `OK` for a write, which is never carried out.
+    Ignored,
+    /// `OK` for a write, which is carried out this much later.
+    Deferred(Duration),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -127,6 +131,14 @@ impl ProviderProxy {
             Ok(()) => {}
             Err(WrongAnswer::Status(code)) => return Err(Status::new(code, "injected by the test")),
             Err(WrongAnswer::Garbage) => return Ok(vec![0xff; 16]),
+            Err(WrongAnswer::Ignored) => return Ok(Vec::new()),
+            Err(WrongAnswer::Deferred(delay)) => {
+                tokio::spawn(async move {
+                    tokio::time::sleep(delay).await;
+                    self.write(&call, &request).await
+                });
+                return Ok(Vec::new());
+            }
         }
         if call.method == INCREASE_SIZE || call.method == DELETE_NODES {
             tokio::time::sleep(self.timing.latency).await;

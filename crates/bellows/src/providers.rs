@@ -68,7 +68,8 @@ fn grpc_provider(flags: &Flags, settings: &Settings) -> Result<Arc<dyn CloudProv
         acts: settings.mode == Mode::Act,
     };
     let path = required_cloud_config(flags)?;
-    Ok(Arc::new(read_file(path, |text| Bridge::provider(text, bridge_settings))?))
+    let provider = read_file(path, |text| Bridge::provider(text, bridge_settings))?;
+    Ok(Arc::new(provider.with_group_creation(cloud.grpc_create_groups.is_on())))
 }
 
 impl Cloud {

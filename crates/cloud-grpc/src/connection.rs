@@ -3,16 +3,18 @@
 //! Only one call is in flight at a time, because the known servers share unlocked maps between their handlers.
 
 use crate::call_error::{CallError, CallResult, Fault, kind_of};
+use crate::tls::Tls;
 use crate::transport::{Address, Raw};
 use hyper_util::rt::TokioIo;
 use prost::Message;
 use std::error::Error;
 use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::timeout;
 use tonic::Status;
-use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::{Channel, Endpoint};
 
 /// A call's timeout may be minutes long, and a server that is down should be noticed sooner.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,6 +39,7 @@ pub enum Queue {
 pub struct Connection {
     address: Address,
     endpoint: Endpoint,
+    tls: Option<Tls>,
     /// The time allowed for one call, from when it is sent.
     pub timeout: Duration,
     /// Longest first, so that a secret that contains another is redacted whole.
@@ -58,16 +61,17 @@ pub struct Turn<'a> {
 impl Connection {
     pub fn new(
         address: Address,
-        tls: Option<ClientTlsConfig>,
+        tls: Option<Tls>,
         timeout: Duration,
         mut secrets: Vec<String>,
     ) -> Result<Self, String> {
-        let endpoint = endpoint(&address, tls).map_err(|error| root_cause(&error))?;
+        let endpoint = endpoint(&address, tls.is_some()).map_err(|error| root_cause(&error))?;
         secrets.retain(|secret| !secret.is_empty());
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Ok(Self {
             address,
             endpoint: endpoint.connect_timeout(CONNECT_TIMEOUT.min(timeout / 2)),
+            tls,
             timeout,
             secrets,
             read_queue: Mutex::default(),
@@ -122,19 +126,9 @@ impl Connection {
     }
 
     async fn dial(&self) -> Result<Channel, tonic::transport::Error> {
-        match self.address.clone() {
-            Address::Unix(path) => {
-                let connector = tower::service_fn(move |_| {
-                    let path = path.clone();
-                    async move { UnixStream::connect(path).await.map(TokioIo::new) }
-                });
-                self.endpoint.connect_with_connector(connector).await
-            }
-            Address::Tcp(address) => {
-                let connector = tower::service_fn(move |_| dial_tcp(address.clone()));
-                self.endpoint.connect_with_connector(connector).await
-            }
-        }
+        let (address, tls) = (self.address.clone(), self.tls.clone());
+        let connector = tower::service_fn(move |_| open_stream(address.clone(), tls.clone()));
+        self.endpoint.connect_with_connector(connector).await
     }
 }
 
@@ -179,26 +173,45 @@ impl Turn<'_> {
     }
 }
 
-/// The endpoint gives only the scheme and the name that TLS verifies. `Connection::dial` chooses where to connect.
-fn endpoint(address: &Address, tls: Option<ClientTlsConfig>) -> Result<Endpoint, tonic::transport::Error> {
+/// The name or IP address of the server, as its certificate has it.
+fn host_name(address: &Address) -> &str {
     let host = match address {
         Address::Tcp(address) => address.rsplit_once(':').map_or("", |(host, _)| host),
         Address::Unix(_) => "localhost",
     };
-    let name = host.trim_matches(['[', ']']).split('%').next().unwrap_or_default();
-    let authority = if name.contains(':') { format!("[{name}]") } else { name.into() };
-    match tls {
-        Some(tls) => Endpoint::from_shared(format!("https://{authority}"))?.tls_config(tls.domain_name(name)),
-        None => Endpoint::from_shared(format!("http://{authority}")),
-    }
+    host.trim_matches(['[', ']']).split('%').next().unwrap_or_default()
 }
 
-async fn dial_tcp(address: String) -> std::io::Result<TokioIo<TcpStream>> {
+/// The endpoint gives only the scheme and authority of requests. [`open_stream`] chooses where and how to connect.
+fn endpoint(address: &Address, has_tls: bool) -> Result<Endpoint, tonic::transport::Error> {
+    let name = host_name(address);
+    let authority = if name.contains(':') { format!("[{name}]") } else { name.into() };
+    let scheme = if has_tls { "https" } else { "http" };
+    let origin = Endpoint::from_shared(format!("{scheme}://{authority}"))?.uri().clone();
+    // With `https` as the endpoint's own scheme, tonic would start TLS a second time.
+    Ok(Endpoint::from_shared(format!("http://{authority}"))?.origin(origin))
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+async fn open_stream(address: Address, tls: Option<Tls>) -> std::io::Result<TokioIo<Box<dyn Stream>>> {
+    let mut stream: Box<dyn Stream> = match &address {
+        Address::Unix(path) => Box::new(UnixStream::connect(path).await?),
+        Address::Tcp(address) => Box::new(dial_tcp(address).await?),
+    };
+    if let Some(tls) = tls {
+        stream = Box::new(tls.connect(host_name(&address), stream).await?);
+    }
+    Ok(TokioIo::new(stream))
+}
+
+async fn dial_tcp(address: &str) -> std::io::Result<TcpStream> {
     let (host, port) = address.rsplit_once(':').unwrap_or_default();
     // The resolver takes an IPv6 zone, as in fe80::1%eth0, but no brackets.
     let stream = TcpStream::connect((host.trim_matches(['[', ']']), port.parse().unwrap_or(0))).await?;
     stream.set_nodelay(true)?;
-    Ok(TokioIo::new(stream))
+    Ok(stream)
 }
 
 fn root_cause(mut error: &(dyn Error + 'static)) -> String {

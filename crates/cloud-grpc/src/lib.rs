@@ -7,12 +7,14 @@ mod compat;
 mod connection;
 mod details;
 mod external;
+mod lookups;
 mod membership;
 mod options;
 mod protocol;
 mod provider;
 mod size;
 pub mod template;
+mod tls;
 pub mod transport;
 
 pub use bridge::{Bridge, BridgeSettings, DeclaredGroup, Revision};

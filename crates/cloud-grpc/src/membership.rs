@@ -1,56 +1,16 @@
-//! Matches a server's instances to Nodes. The server is asked about a single node only where instance ids do not tell.
+//! Matches a server's instances to Nodes: by their ids, or by asking about each node where the ids do not tell.
 
-use crate::call_error::{CallResult, Fault};
-use crate::protocol::{ListedInstance, ListedState, Protocol};
-use bellows_model::{
-    CloudErrorKind, Instance, InstanceState, Labels, Node, NodesByInstance, Str, Timestamp, younger_than,
-};
+use crate::call_error::CallResult;
+use crate::lookups::{MatchedNode, NodeLookups};
+use crate::protocol::{ListedInstance, ListedState, Protocol, is_placeholder_id};
+use bellows_model::{CloudErrorKind, Instance, InstanceState, Node, NodesByInstance, Str};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
-use tokio::time::Instant;
 
-/// A server may learn of a node a little after it registers, so "in no group" is asked again this often for a new node.
-const RECHECK_INTERVAL: Duration = Duration::from_secs(20);
-/// How long a node counts as new. It is a little more than the default of `--max-node-provision-time`.
-const NEW_NODE_AGE: Duration = Duration::from_mins(20);
-/// An inventory stops its lookups after this many have timed out or failed again, so that it ends in good time.
-const MAX_WASTED_LOOKUPS: usize = 3;
-
-/// The parts of a Node by which servers find its group. An answer holds until one of them changes.
-#[derive(PartialEq)]
-struct NodeIdentity {
-    uid: Str,
-    provider_id: Str,
-    annotations: Labels,
-}
-
-impl NodeIdentity {
-    fn of(node: &Node) -> Self {
-        Self { uid: node.uid.clone(), provider_id: node.provider_id.clone(), annotations: node.annotations.clone() }
-    }
-}
-
-/// The server's answer to `NodeGroupForNode`.
-struct Lookup {
-    identity: NodeIdentity,
-    group: Option<Str>,
-    answered: Instant,
-}
-
-struct FailedLookup {
-    failed: Instant,
-    cause: String,
-}
-
-/// Every collection is keyed by node name, and holds only nodes that exist.
 #[derive(Default)]
 pub(crate) struct Membership {
-    /// The last answer for each node. It is still used while a later lookup fails.
-    lookups: HashMap<Str, Lookup>,
-    /// The nodes whose last lookup failed.
-    failed_lookups: HashMap<Str, FailedLookup>,
-    /// Nodes that an instance id has ever matched. If none does now, the instance is gone, so no lookup is needed.
+    lookups: NodeLookups,
+    /// The names of the existing nodes that an instance id has ever matched. If none does now, the instance is gone.
     matched_nodes: HashSet<Str>,
 }
 
@@ -81,9 +41,9 @@ impl<'a> IdMatcher<'a> {
         Self { nodes: NodesByInstance::new(nodes.iter()), repeated_ids }
     }
 
-    /// Whether an id names one instance. Some servers give an empty id, or a bare scheme such as `vsphere://`.
+    /// Whether an id names one instance.
     fn is_usable(&self, id: &str) -> bool {
-        !id.is_empty() && !id.ends_with("://") && !self.repeated_ids.contains(id)
+        !is_placeholder_id(id) && !self.repeated_ids.contains(id)
     }
 
     fn node_of(&self, instance: &ListedInstance) -> Option<&'a Arc<Node>> {
@@ -102,22 +62,26 @@ impl<'a> IdMatcher<'a> {
 
 impl Membership {
     /// The members of each group in `listed`. Only an outage is an error.
+    ///
+    /// A dry run may print only one plan, so it waits until the server has confirmed every node.
     pub async fn resolve(
         &mut self,
         protocol: &impl Protocol,
         listed: &HashMap<Str, Vec<ListedInstance>>,
         nodes: &[Arc<Node>],
+        is_dry_run: bool,
         warnings: &mut Vec<String>,
     ) -> CallResult<HashMap<Str, Members>> {
         let existing: HashSet<&Str> = nodes.iter().map(|node| &node.name).collect();
         self.matched_nodes.retain(|name| existing.contains(name));
-        self.lookups.retain(|name, _| existing.contains(name));
-        self.failed_lookups.retain(|name, _| existing.contains(name));
+        self.lookups.retain(&existing);
 
         let matcher = IdMatcher::new(listed.values().flatten(), nodes);
-        for instance in listed.values().flatten() {
-            if let Some(node) = matcher.node_of(instance) {
+        let mut matched = Vec::new();
+        for (group, instances) in listed {
+            for node in instances.iter().filter_map(|instance| matcher.node_of(instance)) {
                 self.matched_nodes.insert(node.name.clone());
+                matched.push(MatchedNode { node, group });
             }
         }
 
@@ -125,80 +89,34 @@ impl Membership {
         if listed.values().flatten().any(|instance| matcher.may_have_unmatched_node(instance)) {
             unmatched_nodes.extend(nodes.iter().filter(|node| !self.matched_nodes.contains(&node.name)));
         }
-        self.look_up_all(protocol, &unmatched_nodes).await?;
-        let lookup_failure = self.lookup_failure(&unmatched_nodes);
+        self.lookups.find_groups(protocol, &unmatched_nodes).await?;
+        self.lookups.confirm(protocol, &matched, is_dry_run).await?;
+        let lookup_failure = self.lookups.first_failure(&unmatched_nodes);
         warnings.extend(lookup_failure.clone());
 
         let mut members = HashMap::new();
         for (group, instances) in listed {
             let mut looked_up = unmatched_nodes.clone();
-            looked_up.retain(|node| self.group_of(node) == Some(group));
-            let resolved = Members::new(protocol, &matcher, instances, &looked_up, lookup_failure.as_deref());
+            looked_up.retain(|node| self.lookups.group_of(node) == Some(group));
+            let objection = |node: &Node| self.lookups.objection(node, group);
+            let resolved =
+                Members::new(protocol, &matcher, instances, &looked_up, lookup_failure.as_deref(), objection);
             members.insert(group.clone(), resolved);
         }
         Ok(members)
-    }
-
-    fn group_of(&self, node: &Node) -> Option<&Str> {
-        self.lookups.get(&node.name)?.group.as_ref()
-    }
-
-    fn has_current_lookup(&self, node: &Node) -> bool {
-        let Some(lookup) = self.lookups.get(&node.name) else { return false };
-        let may_have_joined_a_group = lookup.group.is_none()
-            && younger_than(node.created, NEW_NODE_AGE, Timestamp::now())
-            && lookup.answered.elapsed() >= RECHECK_INTERVAL;
-        lookup.identity == NodeIdentity::of(node) && !may_have_joined_a_group
-    }
-
-    async fn look_up_all(&mut self, protocol: &impl Protocol, nodes: &[&Arc<Node>]) -> CallResult<()> {
-        let mut due = nodes.to_vec();
-        due.retain(|node| !self.has_current_lookup(node));
-        // Nodes that failed go last, the longest ago first, so that none of them keeps another from being looked up.
-        due.sort_by_key(|node| self.failed_lookups.get(&node.name).map(|lookup| lookup.failed));
-
-        let mut wasted = 0;
-        for node in due {
-            let group = match protocol.group_of(node).await {
-                Ok(group) => group,
-                Err(error) if error.is_outage() => return Err(error),
-                // Servers refuse a node that is not theirs, such as one with another cloud's provider id.
-                Err(error) if error.fault == Fault::Refused => None,
-                Err(error) => {
-                    let failure = FailedLookup { failed: Instant::now(), cause: error.message };
-                    let has_failed_before = self.failed_lookups.insert(node.name.clone(), failure).is_some();
-                    if has_failed_before || error.fault == Fault::TimedOut {
-                        wasted += 1;
-                    }
-                    if wasted == MAX_WASTED_LOOKUPS {
-                        break;
-                    }
-                    continue;
-                }
-            };
-            self.failed_lookups.remove(&node.name);
-            let lookup = Lookup { identity: NodeIdentity::of(node), group, answered: Instant::now() };
-            self.lookups.insert(node.name.clone(), lookup);
-        }
-        Ok(())
-    }
-
-    /// Describes the first of `nodes` for which the server has never answered, if there is one.
-    fn lookup_failure(&self, nodes: &[&Arc<Node>]) -> Option<String> {
-        let node = nodes.iter().find(|node| !self.lookups.contains_key(&node.name))?;
-        let cause = self.failed_lookups.get(&node.name).map_or("other lookups failed first", |lookup| &lookup.cause);
-        Some(format!("the group of node {} is not known: {cause}", node.name))
     }
 }
 
 impl Members {
     /// `looked_up` are the nodes that no id matches and that the server says are in this group.
+    /// `objection` says why a node that an id does match must not be removed.
     fn new(
         protocol: &impl Protocol,
         matcher: &IdMatcher,
         listed: &[ListedInstance],
         looked_up: &[&Arc<Node>],
         lookup_failure: Option<&str>,
+        objection: impl Fn(&Node) -> Option<String>,
     ) -> Self {
         let connection = protocol.connection();
         let mut members = Self::default();
@@ -216,8 +134,9 @@ impl Members {
             let state = if instance.state == ListedState::Deleting && (node.is_none() || protocol.states_are_reliable())
             {
                 InstanceState::Deleting
-            } else if node.is_some() {
-                InstanceState::Alive
+            } else if let Some(node) = node {
+                objection(node)
+                    .map_or(InstanceState::Alive, |cause| InstanceState::Protected(connection.redact(&cause).into()))
             } else if let Some(error) = &instance.error {
                 members.launch_failure_kind.get_or_insert(error.kind);
                 InstanceState::Failed(connection.redact(&error.message).into())

@@ -18,6 +18,11 @@ pub struct ListedInstance {
     pub error: Option<InstanceError>,
 }
 
+/// Whether a server gave this for want of an id: nothing at all, or a bare scheme such as `vsphere://`.
+pub fn is_placeholder_id(id: &str) -> bool {
+    id.is_empty() || id.ends_with("://")
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ListedState {
     Creating,
@@ -61,6 +66,12 @@ pub trait Protocol: Send + Sync {
 
     /// Whether an instance that is listed as being deleted really is, even though it has a Node.
     fn states_are_reliable(&self) -> bool;
+
+    /// Whether servers boot the instances within the call that raises the target size, with the group locked.
+    ///
+    /// Such a server works out a new size when a call comes, and waits for the lock. If the group has grown past that
+    /// size by then, it deletes running instances. So no decrease is sent, and no increase while an earlier one runs.
+    fn launches_within_the_call(&self) -> bool;
 
     /// The groups, with their size limits but no target sizes, instances or details.
     /// Unless `may_write`, it sends nothing that could change the server.

@@ -8,7 +8,7 @@ use crate::call_error::{CallError, CallResult, Fault};
 use crate::connection::{Queue, Turn};
 use crate::details::DetailsCache;
 use crate::membership::{Members, Membership};
-use crate::protocol::{ListedInstance, ListedState, Protocol, signed, unsigned};
+use crate::protocol::{ListedInstance, ListedState, Protocol, is_placeholder_id, signed, unsigned};
 use crate::size::SizeReconciler;
 use async_trait::async_trait;
 use bellows_cloud::{CloudError, CloudFailure, CloudProvider, LaunchResult, Precondition, Unconditional};
@@ -22,8 +22,10 @@ use std::time::Duration;
 const DEADLINE_IN_TIMEOUTS: u32 = 20;
 const MIN_DEADLINE: Duration = Duration::from_mins(10);
 
+const STILL_LAUNCHING: &str = "the provider is still carrying out a scale-up whose call got no answer";
+
 pub struct GrpcProvider<P> {
-    protocol: P,
+    pub(crate) protocol: P,
     /// False in a dry run, where nothing is sent that could change the server.
     may_write: bool,
     /// Locked for the whole of an inventory, so inventories do not overlap. Writes never lock it.
@@ -44,11 +46,23 @@ struct GroupState {
     size: SizeReconciler,
     /// For each instance of the last inventory, the Node to send in a request to delete it.
     nodes_for_deletion: HashMap<Str, Arc<Node>>,
+    /// An increase got no answer, and the server may still be running that call.
+    /// See [`Protocol::launches_within_the_call`].
+    is_increase_running: bool,
 }
 
 struct ListedSize {
     target: u32,
     instances: Vec<ListedInstance>,
+}
+
+impl ListedSize {
+    /// Servers leave out the instances that they have yet to launch, or list them without an id.
+    fn has_instances_to_launch(&self) -> bool {
+        let is_unstarted =
+            |instance: &ListedInstance| instance.state == ListedState::Creating && is_placeholder_id(&instance.id);
+        self.target as usize > self.instances.len() || self.instances.iter().any(is_unstarted)
+    }
 }
 
 impl<P: Protocol> GrpcProvider<P> {
@@ -77,7 +91,11 @@ impl<P: Protocol> GrpcProvider<P> {
     /// Both calls are made in one turn, so that no write from Bellows comes between the size and the instances.
     async fn read_size(&self, turn: &mut Turn<'_>, group: &str) -> CallResult<ListedSize> {
         let target = unsigned(self.protocol.target_size(turn, group).await?);
-        Ok(ListedSize { target, instances: self.protocol.instances(turn, group).await? })
+        let size = ListedSize { target, instances: self.protocol.instances(turn, group).await? };
+        if let Some(state) = self.groups().get_mut(group) {
+            state.is_increase_running &= size.has_instances_to_launch();
+        }
+        Ok(size)
     }
 
     /// If the read fails, the write that depends on it is not sent, so the outcome is never unknown.
@@ -103,6 +121,10 @@ impl<P: Protocol> GrpcProvider<P> {
         group.lingering = size.terminating;
         group.instances = size.instances;
         group.launch_failure_kind = members.launch_failure_kind;
+        group.keeps_requests = self.protocol.launches_within_the_call();
+        if state.is_increase_running {
+            group.no_growth = Some(STILL_LAUNCHING.into());
+        }
     }
 
     async fn send_increase(&self, group: &str, delta: u32) -> CallResult<()> {
@@ -111,11 +133,15 @@ impl<P: Protocol> GrpcProvider<P> {
             return Ok(());
         }
         let mut turn = self.turn_to_write(Queue::ScaleUp).await?;
+        if self.groups().get(group).is_some_and(|state| state.is_increase_running) {
+            return Err(CallError::new(Fault::NotSent, STILL_LAUNCHING));
+        }
         let result = self.protocol.resize(&mut turn, group, signed(delta)).await;
-        if may_have_taken_effect(&result)
-            && let Some(state) = self.groups().get_mut(group)
-        {
+        if may_have_taken_effect(&result) {
+            let mut groups = self.groups();
+            let state = groups.entry(group.into()).or_default();
             state.size.record_increase(delta);
+            state.is_increase_running = result.is_err() && self.protocol.launches_within_the_call();
         }
         result
     }
@@ -153,7 +179,8 @@ impl<P: Protocol> CloudProvider for GrpcProvider<P> {
         }
 
         let warnings = &mut inventory.terms.warnings;
-        let mut members = cache.membership.resolve(&self.protocol, &cache.listed, nodes, warnings).await?;
+        let mut members =
+            cache.membership.resolve(&self.protocol, &cache.listed, nodes, !self.may_write, warnings).await?;
         for group in &mut inventory.groups {
             let target = targets.get(&group.name).copied();
             self.set_size(group, target, members.remove(&group.name).unwrap_or_default());
@@ -209,8 +236,11 @@ impl<P: Protocol> CloudProvider for GrpcProvider<P> {
         Ok(result?)
     }
 
-    /// Upstream's `DecreaseTargetSize`. Both protocols forbid a server to delete an instance to lower the size.
+    /// Upstream's `DecreaseTargetSize`. `externalgrpc` forbids a server to delete an instance to lower the size.
     async fn withdraw(&self, group: &str, count: u32) -> Result<(), CloudError> {
+        if self.protocol.launches_within_the_call() {
+            return Err(CloudError::Refused("this provider could delete running instances to lower a size".into()));
+        }
         let mut turn = self.turn_to_write(Queue::ScaleDown).await?;
         let size = self.read_size_before_write(&mut turn, group).await?;
         let running = size.instances.iter().filter(|instance| instance.state == ListedState::MayBeRunning).count();

@@ -11,7 +11,8 @@ pub struct Node {
     pub provider_id: Str,
     pub created: Option<Timestamp>,
     pub labels: Labels,
-    /// Only the annotations by which providers identify their nodes.
+    /// For providers, which may identify a node by any of them.
+    #[serde(serialize_with = "serialize_known_annotations")]
     pub annotations: Labels,
     pub taints: Vec<Taint>,
     /// `spec.unschedulable`.
@@ -27,6 +28,12 @@ pub struct Node {
     pub scale_down_disabled: bool,
     /// It carries a `delay-deletion` annotation.
     pub deletion_delayed: bool,
+}
+
+/// An unknown annotation could hold a secret, so a saved snapshot has only those of Cluster API and the known providers.
+fn serialize_known_annotations<S: serde::Serializer>(annotations: &Labels, serializer: S) -> Result<S::Ok, S::Error> {
+    let is_known = |key: &str| key.starts_with("cluster.autoscaler.") || key.starts_with("cluster.x-k8s.io/");
+    annotations.iter().filter(|(key, _)| is_known(key)).cloned().collect::<Labels>().serialize(serializer)
 }
 
 impl Node {

@@ -4,3 +4,5 @@ cloudProvider: grpc
 cloudConfigSecret: bellows-cloud
 autoscalingGroups:
   - {name: true/GROUP_NAME, minSize: 0, maxSize: 10}
+# Without this, a server that has no saved state creates no group.
+extraArgs: {node-autoprovisioning-enabled: true}

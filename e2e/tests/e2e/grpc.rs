@@ -113,7 +113,7 @@ async fn declared_and_further_groups_are_created(s: &Scenario, protocol: &'stati
     let sizes =
         format!("--config={}", cloud.write("sizes.json", json!({"machineTypes": [machine_type("large", "8")]}))?);
     let flags = "--v=4 --stderrthreshold=info --max-nodes-total=30 --cores-total=0:160 --memory-total=0:2400 --node-autoprovisioning-enabled \
-        --max-autoprovisioned-node-group-count=1 --unremovable-node-recheck-timeout=2m --scale-down-enabled=true \
+        --grpc-create-groups --max-autoprovisioned-node-group-count=1 --unremovable-node-recheck-timeout=2m --scale-down-enabled=true \
         --scale-down-delay-after-delete=1s --scale-down-unready-time=1m";
     let bellows = cloud.autoscale(&flags.split_whitespace().chain([pool.as_str(), &sizes]).collect::<Vec<_>>())?;
 

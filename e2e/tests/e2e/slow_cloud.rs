@@ -196,3 +196,52 @@ async fn a_deletion_with_an_unknown_outcome_is_retried_and_reported_only_once_it
     assert_eq!(cloud.launched(), 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn writes_that_the_provider_accepts_and_carries_out_late_or_never() -> Result<()> {
+    Scenario::run(async |s| {
+        s.step(a_deletion_that_finishes_late_leaves_the_minimum_size_whole).await;
+        s.step(a_deletion_that_never_happens_is_repeated_and_hides_no_pending_pod).await;
+        s.step(a_launch_that_never_happens_moves_its_pod_to_another_group).await;
+        Ok(())
+    })
+    .await
+}
+
+async fn a_deletion_that_finishes_late_leaves_the_minimum_size_whole(s: &mut Scenario) -> Result<()> {
+    let group = s.group("web", json!({"minSize": 3, "targetSize": 4}));
+    let cloud = ProxiedCloud::start(s, &[group], Timing::default()).await?;
+    // It outlasts the unneeded time and the lag timeout, and so the call is repeated too.
+    let late = WrongAnswer::Deferred(Duration::from_secs(12));
+    let _outage = cloud.provider.fail(late, |call| call.method == DELETE_NODES);
+    let _bellows = cloud.autoscale(&["--cloud-lag-timeout=6s"])?;
+    cloud.until_metric(SCALED_DOWN, 1.0).await?;
+    cloud.until_refreshed(5).await?;
+    let mut deleted = cloud.deleted();
+    deleted.dedup();
+    assert_eq!((deleted.len(), s.node_names().await?.len(), cloud.launched()), (1, 3, 0));
+    Ok(())
+}
+
+async fn a_deletion_that_never_happens_is_repeated_and_hides_no_pending_pod(s: &mut Scenario) -> Result<()> {
+    let cloud = ProxiedCloud::start(s, &[s.group("web", json!({"targetSize": 1}))], Timing::default()).await?;
+    let outage = cloud.provider.fail(WrongAnswer::Ignored, |call| call.method == DELETE_NODES);
+    let bellows = cloud.autoscale(&["--cloud-lag-timeout=4s"])?;
+    outage.until_hits(2).await?;
+    s.create(s.deployment("web", 1, "3")).await?;
+    s.until_running("web", 1).await?;
+    assert_eq!(bellows.logged(REMOVED), [""; 0]);
+    assert_eq!(cloud.endpoints.metric(SCALED_DOWN).await?, 0.0);
+    Ok(())
+}
+
+async fn a_launch_that_never_happens_moves_its_pod_to_another_group(s: &mut Scenario) -> Result<()> {
+    let groups = [s.group("bad", json!({"pricePerHour": 0.1})), s.group("good", json!({"pricePerHour": 0.2}))];
+    let cloud = ProxiedCloud::start(s, &groups, Timing::default()).await?;
+    let outage = cloud.provider.fail(WrongAnswer::Ignored, |call| call.method == INCREASE_SIZE && call.group == "bad");
+    let _bellows = cloud.autoscale(&["--cloud-lag-timeout=4s", "--expander=price"])?;
+    s.create(s.deployment("web", 1, "3")).await?;
+    s.until_running("web", 1).await?;
+    assert_eq!((outage.hits(), cloud.launched()), (1, 2));
+    cloud.until_metric(FAILED_SCALE_UPS, 1.0).await
+}

@@ -21,6 +21,8 @@ pub(super) struct TrackedGroup {
     /// By instance: when its launch ended as a Node. A new leader sees every instance for the first time, and
     /// must not give these to the launches that are still open. They are kept only for as long as that could happen.
     pub recently_registered: BTreeMap<Str, Timestamp>,
+    /// By instance: Bellows' own launches that have ended as a Node which has not been ready yet.
+    pub not_yet_ready: BTreeMap<Str, Launch>,
     pub calls_in_flight: u32,
     /// When it was last asked to scale up.
     pub last_request: Option<Timestamp>,

@@ -104,8 +104,9 @@ impl TrackedGroup {
             self.is_being_deleted = false;
         }
         self.keep_terminating_instances(refresh);
+        self.reopen_launches_of_removed_nodes(&previous, refresh);
         self.note_vanished(&previous, refresh, counter, &mut changes);
-        self.deletions.retain(|_, asked| asked.is_none_or(|asked| refresh.may_predate(asked)));
+        self.expire_deletions(refresh);
         self.last_increase = self.last_increase.filter(|asked| self.calls_in_flight > 0 || refresh.may_predate(*asked));
         self.release_lost_instances(refresh, &mut changes);
         self.match_instances(&previous, refresh, counter, &mut changes);
@@ -180,6 +181,36 @@ impl TrackedGroup {
                 surplus -= 1;
             }
         }
+    }
+
+    /// Some providers delete in the background: first the Node, and the instance minutes later. Until then it is
+    /// listed as running, and must count neither as an upcoming node nor towards the group's minimum size.
+    fn expire_deletions(&mut self, refresh: &Refresh) {
+        let limit = self.provision_time(refresh);
+        self.deletions.retain(|id, asked| {
+            let Some(asked) = *asked else { return true };
+            let instance = self.observed.instances.iter().find(|instance| instance.id == *id);
+            let runs_without_node = instance.is_some_and(|instance| {
+                instance.state == InstanceState::Alive && refresh.nodes.node_of(instance).is_none()
+            });
+            refresh.may_predate(asked) || (runs_without_node && elapsed(asked, refresh.started) < limit)
+        });
+    }
+
+    /// Some providers give up on a Node that does not turn ready. They delete it and its instance, lower the target
+    /// size and report nothing. The launch is opened again, so that it fails like one that never registered.
+    fn reopen_launches_of_removed_nodes(&mut self, previous: &NodeGroup, refresh: &Refresh) {
+        self.not_yet_ready.retain(|id, launch| {
+            let Some(instance) = previous.instances.iter().find(|instance| instance.id == *id) else { return false };
+            if instance.state == InstanceState::Deleting || self.deletions.contains_key(id) {
+                return false;
+            }
+            if let Some(node) = refresh.nodes.node_of(instance) {
+                return !node.ready;
+            }
+            self.launches.push(Launch { state: LaunchState::Launched, since: refresh.now, ..launch.clone() });
+            false
+        });
     }
 
     /// A launch whose instance has gone before it registered waits for another: the inventory may lag, the instance
@@ -308,6 +339,9 @@ impl TrackedGroup {
             }
             launch.zone = instance.zone.clone().or(launch.zone.take());
             if let Some(node) = refresh.nodes.node_of(instance) {
+                if !node.ready && launch.purpose != LaunchPurpose::Adopted {
+                    self.not_yet_ready.insert(id.clone(), launch.clone());
+                }
                 self.recently_registered.insert(id, refresh.now);
                 changes.registered.push(RegisteredLaunch { id: launch.id, node: node.name.clone() });
                 return false;

@@ -60,13 +60,16 @@ impl Fixture {
     }
 
     fn register(&mut self, name: &str) {
-        let node = Node {
-            name: name.into(),
-            provider_id: name.into(),
-            ready: true,
-            created: Some(self.now),
-            ..Node::default()
-        };
+        self.register_as(name, true);
+    }
+
+    fn remove_node(&mut self, name: &str) {
+        self.cluster.remove(Kind::Node, &ObjectKey::global(name));
+    }
+
+    fn register_as(&mut self, name: &str, ready: bool) {
+        let node =
+            Node { name: name.into(), provider_id: name.into(), ready, created: Some(self.now), ..Node::default() };
         self.cluster.apply(Object::Node(node));
     }
 
@@ -429,4 +432,38 @@ fn a_launch_is_not_blamed_when_an_earlier_one_that_lost_its_instance_takes_the_n
     f.wait(10).launch(ACCEPTED);
     f.wait(1).web(2, &["a", "b"]);
     assert_eq!((f.wait(60).web(2, &["a", "b"]), f.backed_off().len()), (2, 0));
+}
+
+#[test]
+fn a_deletion_that_takes_the_node_first_and_the_instance_minutes_later_counts_all_the_while() {
+    let mut f = Fixture::with_nodes(&["a", "b"]);
+    let inventory = || vec![NodeGroup { min_size: 1, ..group("web", 2, &["a", "b"]) }];
+    f.delete("b");
+    f.remove_node("b");
+    f.wait(5 * 60).restart();
+    f.inventory(inventory());
+    assert!(f.view().pending_deletions.contains("b") && f.view().groups.launches.is_empty());
+    assert!(f.tracker.begin_deletion("web", &"a".into()).unwrap_err().contains("minimum size"));
+
+    f.wait(10 * 60).inventory(inventory());
+    assert!(f.view().pending_deletions.is_empty(), "it is given up on after the provision time");
+}
+
+#[test]
+fn a_node_that_the_cloud_removes_before_it_was_ever_ready_backs_its_group_off() {
+    for (was_ready, is_deleted_by_bellows, backed_off) in [(false, false, 1), (true, false, 0), (false, true, 0)] {
+        let mut f = Fixture::with_nodes(&[]);
+        f.launch(ACCEPTED);
+        f.wait(30).register_as("a", false);
+        f.web(1, &["a"]);
+        f.wait(30).register_as("a", was_ready);
+        f.web(1, &["a"]);
+        if is_deleted_by_bellows {
+            f.delete("a");
+        }
+        f.wait(30).remove_node("a");
+        f.web(1, &["a"]);
+        f.wait(2).web(0, &[]);
+        assert_eq!((f.wait(60).web(0, &[]), f.backed_off().len()), (0, backed_off));
+    }
 }

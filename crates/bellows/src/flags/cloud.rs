@@ -49,13 +49,17 @@ pub struct CloudFlags {
     #[arg(long, default_value = "false")]
     pub aws_prices: Switch,
 
-    /// Create the groups of --nodes, and further groups for pods that fit none of them
+    /// Create the groups of --nodes, and further groups for pods that fit none (for grpc, with --grpc-create-groups)
     #[arg(long, default_value = "false")]
     pub node_autoprovisioning_enabled: Switch,
 
     /// The most groups that are created for such pods
     #[arg(long, value_name = "N", default_value_t = 15)]
     pub max_autoprovisioned_node_group_count: u32,
+
+    /// Let --node-autoprovisioning-enabled create groups beyond --nodes on a grpc provider. It crashes the vSphere server
+    #[arg(long, default_value = "false")]
+    pub grpc_create_groups: Switch,
 
     /// The revision of the grpc protocol [default: ask the provider]
     #[arg(long, value_name = "a|b")]
@@ -78,6 +82,14 @@ impl CloudFlags {
         }
         if self.node_autoprovisioning_enabled.is_on() {
             self.warn_unless_provider_is(&[Grpc, Fake], "--node-autoprovisioning-enabled");
+        }
+        if self.grpc_create_groups.is_on() {
+            self.warn_unless_provider_is(&[Grpc], "--grpc-create-groups");
+            if !self.node_autoprovisioning_enabled.is_on() {
+                tracing::warn!("--grpc-create-groups has no effect without --node-autoprovisioning-enabled");
+            }
+        } else if self.node_autoprovisioning_enabled.is_on() && self.cloud_provider == Some(Grpc) {
+            tracing::info!("only the groups of --nodes are created; further groups need --grpc-create-groups");
         }
         if self.grpc_revision.is_some() {
             self.warn_unless_provider_is(&[Grpc], "--grpc-revision");

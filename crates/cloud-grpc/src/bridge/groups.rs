@@ -100,13 +100,14 @@ impl Bridge {
 
         let result = self.read::<wire::FoundLimits>(PROVIDER_SERVICE, "GetResourceLimiter", self.query()).await;
         if let Some(answer) = optional(result, &mut info.warnings)? {
+            // Some servers add a limit `nodes`. It is their setting for their own VMs, and no limit on the cluster.
             let limits = answer.limits.unwrap_or_default();
             info.cores = Some(allowed_range(&limits, "cpu"));
             info.memory = Some(allowed_range(&limits, "memory"));
-            info.max_nodes = maximum(&limits, "nodes").and_then(|nodes| nodes.try_into().ok());
         }
+        info.warnings.extend(self.narrowed_limit_warnings(&info));
 
-        if self.settings.autoprovisions {
+        if self.settings.autoprovisions && self.offers_machine_types {
             let result =
                 self.read::<wire::FoundMachineTypes>(PROVIDER_SERVICE, "GetAvailableMachineTypes", self.query()).await;
             if let Some(answer) = optional(result, &mut info.warnings)? {
@@ -118,6 +119,18 @@ impl Bridge {
         }
         self.state().limits.provider_info = Cached::fresh(info.clone());
         Ok(info)
+    }
+
+    /// A pod's reason names the flag of a limit, so the plan has to say where the figure comes from the server.
+    fn narrowed_limit_warnings(&self, info: &ProviderInfo) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if let Some(cores) = info.cores.as_ref().filter(|cores| cores.end() < self.settings.cores.end()) {
+            warnings.push(format!("the provider lowers the maximum of --cores-total to {}", cores.end()));
+        }
+        if let Some(memory) = info.memory.as_ref().filter(|memory| memory.end() < self.settings.memory.end()) {
+            warnings.push(format!("the provider lowers the maximum of --memory-total to {}Mi", memory.end() >> 20));
+        }
+        warnings
     }
 
     async fn read_group(&self, name: &Str) -> CallResult<NodeGroup> {

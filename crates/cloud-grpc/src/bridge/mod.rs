@@ -46,6 +46,8 @@ struct State {
 pub struct Bridge {
     file: config::File,
     settings: BridgeSettings,
+    /// Whether plans are offered the server's machine types, from which they propose groups beyond `--nodes`.
+    offers_machine_types: bool,
     /// Never locked across a call.
     state: Mutex<State>,
 }
@@ -78,7 +80,8 @@ impl Bridge {
     pub fn provider(config: &str, settings: BridgeSettings) -> Result<GrpcProvider<Self>, ConfigError> {
         let defaults = settings.defaults;
         let may_write = settings.acts;
-        let bridge = Self { file: config::File::parse(config)?, settings, state: Mutex::default() };
+        let bridge =
+            Self { file: config::File::parse(config)?, settings, offers_machine_types: false, state: Mutex::default() };
         Ok(GrpcProvider::new(bridge, defaults, may_write))
     }
 
@@ -134,6 +137,16 @@ impl Bridge {
     }
 }
 
+impl GrpcProvider<Bridge> {
+    /// Lets Bellows create groups for pods that fit none, if [`BridgeSettings::autoprovisions`] is set too.
+    ///
+    /// It is off by default, because the vSphere server crashes when such a group is scaled up.
+    pub fn with_group_creation(mut self, is_allowed: bool) -> Self {
+        self.protocol.offers_machine_types = is_allowed;
+        self
+    }
+}
+
 /// Servers report a wrong secret with the code UNKNOWN, so only their text identifies it.
 fn explain_wrong_secret(mut error: CallError) -> CallError {
     if error.message.contains("doesn't match with target server") {
@@ -162,6 +175,10 @@ impl Protocol for Bridge {
 
     fn states_are_reliable(&self) -> bool {
         false
+    }
+
+    fn launches_within_the_call(&self) -> bool {
+        true
     }
 
     async fn list_groups(&self, may_write: bool) -> CallResult<Inventory> {

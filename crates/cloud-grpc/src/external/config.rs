@@ -1,12 +1,12 @@
 //! Upstream's `--cloud-config` file for `externalgrpc`.
 
 use crate::connection::Connection;
+use crate::tls::{PemFiles, Tls};
 use bellows_cloud::config::{ConfigError, parse_yaml};
 use bellows_model::text::parse_duration;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 use std::time::Duration;
-use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 /// Upstream's default for `grpc_timeout`.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,16 +39,19 @@ impl File {
     }
 
     /// As upstream, `cert` alone turns TLS on.
-    fn tls(&self) -> Result<Option<ClientTlsConfig>, ConfigError> {
+    fn tls(&self) -> Result<Option<Tls>, ConfigError> {
         if !is_set(&self.cert) {
             if is_set(&self.cacert) {
                 tracing::warn!("cacert has no effect without cert: the connection to the provider is not encrypted");
             }
             return Ok(None);
         }
-        let identity = Identity::from_pem(read_pem(&self.cert, "cert")?, read_pem(&self.key, "key")?);
-        let authority = Certificate::from_pem(read_pem(&self.cacert, "cacert")?);
-        Ok(Some(ClientTlsConfig::new().identity(identity).ca_certificate(authority)))
+        let files = PemFiles {
+            cert: read_pem(&self.cert, "cert")?,
+            key: read_pem(&self.key, "key")?,
+            cacert: read_pem(&self.cacert, "cacert")?,
+        };
+        Tls::new(&files).map(Some).map_err(ConfigError::new)
     }
 }
 

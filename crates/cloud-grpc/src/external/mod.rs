@@ -77,6 +77,10 @@ impl Protocol for External {
         true
     }
 
+    fn launches_within_the_call(&self) -> bool {
+        false
+    }
+
     async fn list_groups(&self, may_write: bool) -> CallResult<Inventory> {
         let mut inventory = Inventory::from(Vec::new());
         if may_write {

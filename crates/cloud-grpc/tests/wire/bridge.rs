@@ -1,8 +1,8 @@
 //! The encoding of the `--cloud-provider=grpc` protocol, its `Connect` call and its secret.
 
 use crate::*;
-use bellows_cloud::CloudProvider;
-use bellows_cloud_grpc::{Bridge, BridgeSettings, Revision};
+use bellows_cloud::{CloudProvider, LaunchResult};
+use bellows_cloud_grpc::{Bridge, BridgeSettings, GrpcProvider, Revision};
 use bellows_model::{InstanceState, NodeGroupSpec, Origin};
 
 const SECRET: &str = "hunter2";
@@ -38,7 +38,11 @@ pub async fn server() -> Server {
     .await
 }
 
-pub fn client(server: &Server, revision: Option<Revision>, may_write: bool) -> impl CloudProvider + use<> {
+pub fn client(server: &Server, revision: Option<Revision>, may_write: bool) -> GrpcProvider<Bridge> {
+    client_with_default_settings(server, revision, may_write).with_group_creation(true)
+}
+
+fn client_with_default_settings(server: &Server, revision: Option<Revision>, may_write: bool) -> GrpcProvider<Bridge> {
     let join = serde_json::json!({"kubeAdmAddress": "10.0.0.1:6443", "kubeAdmToken": TOKEN, "kubeAdmCACert": "sha256:1", "kubeAdmExtraArguments": ["--a"]});
     let config = serde_json::json!({"address": server.address, "secret": SECRET, "timeout": 30, "config": join});
     let groups = vec!["1:3:true/web|tier=data;z=1".parse().unwrap()];
@@ -100,8 +104,10 @@ async fn a_group_is_read_with_its_declared_labels_and_the_servers_limits() {
     );
     assert_eq!(
         (info.cores.clone(), info.max_nodes, info.machine_types[0].name.as_str()),
-        (Some(0..=8), Some(5), "large")
+        (Some(0..=8), None, "large"),
+        "the server's limit `nodes` is no limit on the cluster"
     );
+    assert_eq!(info.warnings, ["the provider lowers the maximum of --cores-total to 8"]);
     assert!(!format!("{inventory:?}").contains(SECRET));
 
     client.grow("web", 2, &[]).await.unwrap();
@@ -172,4 +178,45 @@ async fn a_dry_run_neither_connects_nor_refreshes_and_shows_the_groups_that_woul
     let group = client(&server, None, false).inventory(&[]).await.unwrap().groups.remove(0);
     assert_eq!((group.name.as_str(), group.target_size, group.no_growth), ("web", 0, None));
     assert!(server.requests("Connect").is_empty() && server.requests("Refresh").is_empty());
+}
+
+#[tokio::test]
+async fn no_further_group_is_proposed_unless_that_is_asked_for() {
+    let server = server().await;
+    let inventory = client_with_default_settings(&server, None, true).inventory(&[]).await.unwrap();
+    assert_eq!((inventory.groups.len(), inventory.terms.machine_types.len()), (1, 0));
+}
+
+#[tokio::test]
+async fn the_target_size_is_never_lowered() {
+    let server = server().await;
+    server.answer("TargetSize", int(2, 3));
+    let client = client(&server, None, true);
+    assert!(client.inventory(&[]).await.unwrap().groups[0].keeps_requests);
+    assert!(client.withdraw("web", 2).await.is_err());
+    assert!(server.requests("DecreaseTargetSize").is_empty());
+}
+
+#[tokio::test]
+async fn no_increase_is_sent_while_the_server_still_runs_one_that_got_no_answer() {
+    let running = external::instance("x://1", RUNNING);
+    let unstarted = external::instance("vsphere://", 0);
+    for during in [running.clone(), [running.clone(), unstarted].concat()] {
+        let server = server().await;
+        let client = client(&server, None, true);
+        client.inventory(&[]).await.unwrap();
+        server.answer("IncreaseSize", Status::deadline_exceeded(""));
+        client.increase_size("web", 1, &[]).await;
+
+        server.answer("IncreaseSize", vec![]);
+        server.answer("TargetSize", int(2, 2));
+        server.answer("Nodes", text(2, during));
+        assert!(client.inventory(&[]).await.unwrap().groups[0].no_growth.is_some());
+        assert!(matches!(client.increase_size("web", 1, &[]).await[..], [LaunchResult::NotAttempted { .. }]));
+        assert_eq!(server.requests("IncreaseSize").len(), 1);
+
+        server.answer("Nodes", message(2, [running.clone(), external::instance("x://2", RUNNING)]));
+        assert_eq!(client.inventory(&[]).await.unwrap().groups[0].no_growth, None);
+        assert_eq!(client.increase_size("web", 1, &[]).await, [LaunchResult::Accepted { instance: None }]);
+    }
 }

@@ -1,4 +1,4 @@
-//! The encoding of upstream's `externalgrpc` protocol, and its TLS.
+//! The encoding of upstream's `externalgrpc` protocol.
 
 use crate::*;
 use bellows_cloud::{CloudError, CloudProvider};
@@ -116,7 +116,7 @@ async fn mutations_put_the_delta_first_and_name_the_whole_node() {
         server.requests("NodeGroupDeleteNodes"),
         [registered, placeholder].map(|node| [node, text(2, "web")].concat())
     );
-    assert!(server.requests("NodeGroupForNode").is_empty() && server.requests("Cleanup").is_empty());
+    assert!(server.requests("Cleanup").is_empty());
 }
 
 #[tokio::test]
@@ -162,33 +162,4 @@ async fn a_dry_run_does_not_even_refresh() {
     assert_eq!(client.inventory(&[]).await.unwrap().groups.len(), 1);
     assert!(client.grow("web", 1, &[]).await.is_err());
     assert!(server.requests("Refresh").is_empty() && server.requests("IncreaseSize").is_empty());
-}
-
-#[tokio::test]
-async fn mutual_tls_admits_only_the_authoritys_clients() {
-    let folder = tempfile::tempdir().unwrap();
-    let issue = |name: &str| {
-        let issued = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
-        std::fs::write(folder.path().join(format!("{name}.crt")), issued.cert.pem()).unwrap();
-        std::fs::write(folder.path().join(format!("{name}.key")), issued.signing_key.serialize_pem()).unwrap();
-        (issued.cert.pem(), issued.signing_key.serialize_pem())
-    };
-    let (cert, key) = issue("server");
-    let (trusted, _) = issue("client");
-    issue("untrusted");
-    let tls = ServerTlsConfig::new()
-        .identity(tonic::transport::Identity::from_pem(cert, key))
-        .client_ca_root(tonic::transport::Certificate::from_pem(trusted));
-    let server = server(Some(tls)).await;
-    for (name, authority, is_admitted) in
-        [("client", "server", true), ("untrusted", "server", false), ("client", "untrusted", false)]
-    {
-        let files =
-            format!("cert: {0}/{name}.crt\nkey: {0}/{name}.key\ncacert: {0}/{authority}.crt", folder.path().display());
-        assert_eq!(
-            client(&server, &files, true).inventory(&[]).await.is_ok(),
-            is_admitted,
-            "{name} trusting {authority}"
-        );
-    }
 }

@@ -5,7 +5,9 @@
 mod bridge;
 mod external;
 mod faults;
+mod lookups;
 mod sizes;
+mod tls;
 mod turns;
 
 use bellows_cloud_grpc::transport::{Address, serve};

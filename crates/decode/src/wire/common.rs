@@ -15,20 +15,23 @@ macro_rules! wire_structs {
 }
 pub(super) use wire_structs;
 
-wire_structs! {
-    pub(super) struct Meta {
-        pub name: Text,
-        pub namespace: Text,
-        pub uid: Text,
-        pub resource_version: Text,
-        pub generation: Number<i64>,
-        pub creation_timestamp: Time,
-        pub deletion_timestamp: Time,
-        pub labels: LabelMap,
-        pub annotations: Map<Annotations>,
-        pub owner_references: List<OwnerReference>,
-    }
+/// Providers are sent a node's annotations, so a Node sets `ALL_ANNOTATIONS`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a mapping")]
+pub(super) struct Meta<const ALL_ANNOTATIONS: bool = false> {
+    pub name: Text,
+    pub namespace: Text,
+    pub uid: Text,
+    pub resource_version: Text,
+    pub generation: Number<i64>,
+    pub creation_timestamp: Time,
+    pub deletion_timestamp: Time,
+    pub labels: LabelMap,
+    pub annotations: Map<Annotations<ALL_ANNOTATIONS>>,
+    pub owner_references: List<OwnerReference>,
+}
 
+wire_structs! {
     pub(super) struct OwnerReference {
         pub kind: Text,
         pub name: Text,
@@ -79,11 +82,12 @@ impl Identity {
     pub fn of(kind: Kind, json: &[u8]) -> Option<Self> {
         let object = super::first_value::<MetadataOnly>(json).ok()?.value;
         let IdentityFields { name, namespace, resource_version } = object.metadata;
-        Some(Meta { name, namespace, resource_version, ..Meta::default() }.identity(kind))
+        let metadata: Meta = Meta { name, namespace, resource_version, ..Meta::default() };
+        Some(metadata.identity(kind))
     }
 }
 
-impl Meta {
+impl<const ALL_ANNOTATIONS: bool> Meta<ALL_ANNOTATIONS> {
     /// The key of a namespaced object. As with kubectl, a manifest without a namespace is in `default`.
     pub fn key(&self) -> ObjectKey {
         ObjectKey::new(self.namespace.clone().non_empty().unwrap_or("default".into()), self.name.0.clone())
@@ -113,9 +117,9 @@ impl Meta {
         self.annotations().find(|(key, _)| has_name(key)).map(|(_, value)| value.as_str())
     }
 
-    /// The annotations by which providers identify a node's group or instance, such as Cluster API's.
+    /// A provider may find a node's group or instance by any of its annotations.
     pub fn provider_annotations(&self) -> bellows_model::Labels {
-        self.annotations().filter(|(key, _)| key.starts_with("cluster.")).cloned().collect()
+        self.annotations().cloned().collect()
     }
 
     pub fn has_annotation_under(&self, prefix: &str) -> bool {
@@ -123,11 +127,12 @@ impl Meta {
     }
 }
 
-/// Only the annotations that Bellows might read. Others, such as `last-applied-configuration`, can hold secrets.
+/// Unless `ALL`, only the annotations that Bellows might read, since others can hold secrets. Even `ALL` leaves out
+/// kubectl's copy of the whole object.
 #[derive(Debug, Default)]
-pub(super) struct Annotations(Vec<(Str, Str)>);
+pub(super) struct Annotations<const ALL: bool>(Vec<(Str, Str)>);
 
-impl Entries for Annotations {
+impl<const ALL: bool> Entries for Annotations<ALL> {
     fn read<'de, A: MapAccess<'de>>(&mut self, key: Str, map: &mut A) -> Result<(), A::Error> {
         const PREFIXES: [&str; 11] = [
             "cluster.autoscaler.",
@@ -142,7 +147,8 @@ impl Entries for Annotations {
             "storage.",
             "storageclass.",
         ];
-        if PREFIXES.iter().any(|prefix| key.starts_with(prefix)) {
+        let is_kubectl_copy = key == "kubectl.kubernetes.io/last-applied-configuration";
+        if (ALL && !is_kubectl_copy) || PREFIXES.iter().any(|prefix| key.starts_with(prefix)) {
             self.0.read(key, map)
         } else {
             map.next_value::<IgnoredAny>()?;

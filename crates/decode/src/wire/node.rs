@@ -10,7 +10,7 @@ const FIRST_STATUS_DELAY: Duration = Duration::from_secs(10);
 
 wire_structs! {
     pub(super) struct NodeWire {
-        metadata: Meta,
+        metadata: Meta<true>,
         spec: OrEmpty<Spec>,
         status: OrEmpty<Status>,
     }
