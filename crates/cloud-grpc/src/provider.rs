@@ -22,7 +22,7 @@ use std::time::Duration;
 const DEADLINE_IN_TIMEOUTS: u32 = 20;
 const MIN_DEADLINE: Duration = Duration::from_mins(10);
 
-const STILL_LAUNCHING: &str = "the provider is still carrying out a scale-up whose call got no answer";
+const STILL_LAUNCHING: &str = "the provider is still carrying out an earlier scale-up";
 
 pub struct GrpcProvider<P> {
     pub(crate) protocol: P,
@@ -46,7 +46,7 @@ struct GroupState {
     size: SizeReconciler,
     /// For each instance of the last inventory, the Node to send in a request to delete it.
     nodes_for_deletion: HashMap<Str, Arc<Node>>,
-    /// An increase got no answer, and the server may still be running that call.
+    /// The server may still be running an increase that got no answer, or that an earlier leader sent.
     /// See [`Protocol::launches_within_the_call`].
     is_increase_running: bool,
 }
@@ -92,9 +92,12 @@ impl<P: Protocol> GrpcProvider<P> {
     async fn read_size(&self, turn: &mut Turn<'_>, group: &str) -> CallResult<ListedSize> {
         let target = unsigned(self.protocol.target_size(turn, group).await?);
         let size = ListedSize { target, instances: self.protocol.instances(turn, group).await? };
-        if let Some(state) = self.groups().get_mut(group) {
-            state.is_increase_running &= size.has_instances_to_launch();
-        }
+        let mut groups = self.groups();
+        let state = groups.entry(group.into()).or_insert_with(|| GroupState {
+            is_increase_running: self.may_write && self.protocol.launches_within_the_call(),
+            ..GroupState::default()
+        });
+        state.is_increase_running &= size.has_instances_to_launch();
         Ok(size)
     }
 

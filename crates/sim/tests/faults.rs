@@ -7,8 +7,17 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 /// Phrases of the journal that show that the runs exercise Bellows. Each must occur in a fair share of seeds.
-const ACTIVITIES: [&str; 7] =
-    ["asks to scale up", "asks to delete", "evicts", "untaints", "is killed", "no answer", "cannot be decoded"];
+const ACTIVITIES: [&str; 9] = [
+    "asks to scale up",
+    "asks to delete",
+    "evicts",
+    "untaints",
+    "is killed",
+    "no answer",
+    "cannot be decoded",
+    "is dropped silently",
+    "before its instance",
+];
 
 fn count_lines(run: &Run, phrase: &str) -> usize {
     run.journal.iter().filter(|line| line.contains(phrase)).count()

@@ -220,3 +220,15 @@ async fn no_increase_is_sent_while_the_server_still_runs_one_that_got_no_answer(
         assert_eq!(client.increase_size("web", 1, &[]).await, [LaunchResult::Accepted { instance: None }]);
     }
 }
+
+#[tokio::test]
+async fn a_new_leader_sends_no_increase_while_the_server_still_runs_the_last_ones() {
+    let server = server().await;
+    let finished = server.answer("TargetSize", int(2, 3));
+    let client = client(&server, None, true);
+    assert!(client.inventory(&[]).await.unwrap().groups[0].no_growth.is_some());
+    assert!(matches!(client.increase_size("web", 1, &[]).await[..], [LaunchResult::NotAttempted { .. }]));
+
+    server.answer("TargetSize", finished);
+    assert_eq!(client.inventory(&[]).await.unwrap().groups[0].no_growth, None);
+}

@@ -12,6 +12,8 @@ use std::time::Duration;
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How late a call that timed out can take effect. With the longest inventory lag it is under `--cloud-lag-timeout`.
 const LONGEST_LATE_EFFECT: Duration = Duration::from_secs(20);
+/// How long an accepted deletion can take. Bellows repeats it twice in that time, and gives up only later.
+const LONGEST_LATE_DELETION: Duration = Duration::from_secs(150);
 
 pub(crate) struct ScaleUpRequest {
     pub process: Str,
@@ -88,7 +90,7 @@ impl World {
     pub(super) fn send_scale_up(&mut self, request: &ScaleUpRequest) -> Reply<Vec<LaunchResult>> {
         let ScaleUpRequest { process, group, delta, zones, .. } = request;
         let mut outcome = self.draw_outcome();
-        if self.groups[group].spec.is_broken {
+        if self.groups[group].spec.is_broken && !self.scenario.has(Fault::InstanceDropped) {
             outcome.answer = Err(refusal(CloudErrorKind::Denied, "its launch template is invalid"));
             outcome.effect_after = None;
         }
@@ -157,7 +159,13 @@ impl World {
             let value = Err(refusal(CloudErrorKind::Other, "no such instance"));
             return Reply { value, latency: self.cloud_latency() };
         }
-        let outcome = self.draw_outcome();
+        let mut outcome = self.draw_outcome();
+        if outcome.answer.is_ok() && outcome.effect_after.is_some() && self.inject(Fault::CloudDeletesLate, 0.4) {
+            outcome.effect_after = Some(self.up_to(LONGEST_LATE_DELETION));
+            if self.rng.bool() {
+                self.delete_node_first(id, outcome.latency);
+            }
+        }
         self.note(format_args!("{process} asks to delete {id}: {}", outcome.describe()));
         self.check_deletion_request(process, id);
         if outcome.is_refused_as(CloudErrorKind::Denied) {
@@ -176,6 +184,15 @@ impl World {
         }
         self.fire(Trigger::DeletionSent);
         Reply { value: outcome.answer, latency: outcome.latency }
+    }
+
+    fn delete_node_first(&mut self, id: &Str, delay: Duration) {
+        let id = id.clone();
+        self.after(delay, move |world| {
+            world.note(format_args!("the cloud deletes the Node of {id} before its instance"));
+            world.check_deletion_effect(&id);
+            world.remove_node(&id);
+        });
     }
 
     /// It takes back only what is still unfilled when it takes effect, so it never costs a running instance.

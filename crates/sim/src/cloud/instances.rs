@@ -25,6 +25,8 @@ pub(crate) enum InstancePhase {
         since: Duration,
     },
     NeverRegisters,
+    /// It never turns ready, and the cloud is about to remove it without a word.
+    ToBeDropped,
     /// The cloud reports that it will never run.
     Failed,
     Terminating,
@@ -188,7 +190,12 @@ impl World {
 
     fn launch(&mut self, id: &Str) {
         self.instance_mut(id).milestones.launched = Some(self.age());
-        if !self.instances[id].was_unfilled && self.inject(Fault::BadInstance, 0.2) {
+        if self.groups[&self.instances[id].group].spec.is_broken || self.inject(Fault::InstanceDropped, 0.1) {
+            self.record_failed_launch(id, InstancePhase::ToBeDropped);
+            let boot = self.up_to(LONGEST_BOOT);
+            let step = if self.rng.bool() { Self::drop_instance } else { Self::register_and_drop };
+            self.advance_after(boot, id, step);
+        } else if !self.instances[id].was_unfilled && self.inject(Fault::BadInstance, 0.2) {
             let is_failure_reported = self.rng.bool();
             self.instance_mut(id).is_failure_reported = is_failure_reported;
             let phase = if is_failure_reported { InstancePhase::Failed } else { InstancePhase::NeverRegisters };
@@ -226,6 +233,27 @@ impl World {
         });
     }
 
+    fn register_and_drop(&mut self, id: &Str) {
+        self.note(format_args!("{id} registers, and never turns ready"));
+        self.instance_mut(id).has_registered = true;
+        self.register_unready_node(id);
+        let wait = self.up_to(LONGEST_BOOT);
+        self.advance_after(wait, id, Self::drop_instance);
+    }
+
+    fn drop_instance(&mut self, id: &Str) {
+        self.note(format_args!("{id} is dropped silently"));
+        self.vanish(id);
+    }
+
+    fn vanish(&mut self, id: &Str) {
+        let instance = self.instance_mut(id);
+        instance.has_vanished = true;
+        let group = instance.group.clone();
+        self.group_mut(&group).last_vanished = Some(self.age());
+        self.remove_instance(id);
+    }
+
     /// Lowers the target size and shuts the instance down. Its Node is not ready while that lasts.
     pub fn terminate_instance(&mut self, id: &Str) {
         self.note(format_args!("{id} terminates"));
@@ -259,9 +287,7 @@ impl World {
         let zone = zone.clone();
         self.note_capacity_loss(*pool);
         self.note(format_args!("{id} vanishes"));
-        self.instance_mut(&id).has_vanished = true;
-        self.group_mut(&group).last_vanished = Some(self.age());
-        self.remove_instance(&id);
+        self.vanish(&id);
         if self.rng.bool() {
             let replacement = self.add_instance(&group, zone, None);
             self.add_to_target_size(&replacement);

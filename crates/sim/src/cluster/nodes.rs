@@ -27,11 +27,21 @@ impl World {
     }
 
     pub fn register_node(&mut self, id: &Str, created: Timestamp) {
+        self.put(Object::Node(self.new_node(id, created)));
+    }
+
+    pub fn register_unready_node(&mut self, id: &Str) {
+        let mut node = Node { ready: false, ..self.new_node(id, self.now()) };
+        add_taint(&mut node, NOT_READY_TAINT, Effect::NoSchedule);
+        self.put(Object::Node(node));
+    }
+
+    fn new_node(&self, id: &Str, created: Timestamp) -> Node {
         let instance = &self.instances[id];
         let group = &self.groups[&instance.group];
         let shortfall = if instance.pool == WorkloadKind::Oversized { 1000 } else { 0 };
         let own_labels = [(keys::HOSTNAME.into(), id.clone())];
-        self.put(Object::Node(Node {
+        Node {
             name: id.clone(),
             uid: id.clone(),
             provider_id: id.clone(),
@@ -40,7 +50,7 @@ impl World {
             allocatable: resources(group.spec.cores * 1000 - shortfall, 110),
             ready: true,
             ..Node::default()
-        }));
+        }
     }
 
     /// The CSI driver registers, and the local volumes are published.

@@ -41,10 +41,15 @@ pub(crate) enum Fault {
     CloudTimesOut,
     CloudTimesOutThenActs,
     CloudAcceptsThenDoesNothing,
+    /// A deletion is accepted and finishes after `--cloud-lag-timeout`. The Node may go long before the instance.
+    CloudDeletesLate,
     /// Some instances of a request are refused, or stay in the target size without being launched.
     PartialLaunch,
     /// An instance fails to launch, or never registers.
     BadInstance,
+    /// The cloud gives up on an instance, lowers the target size and reports nothing. It may have had an unready Node.
+    /// A broken group does that with every instance, where it would otherwise refuse the call.
+    InstanceDropped,
     ZoneOutage,
     InventoryFails,
     GroupUnreadable,
@@ -52,7 +57,7 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 27] = [
+    pub const ALL: [Self; 29] = [
         Self::Restart,
         Self::LeaseUnreachable,
         Self::WatchFails,
@@ -74,8 +79,10 @@ impl Fault {
         Self::CloudTimesOut,
         Self::CloudTimesOutThenActs,
         Self::CloudAcceptsThenDoesNothing,
+        Self::CloudDeletesLate,
         Self::PartialLaunch,
         Self::BadInstance,
+        Self::InstanceDropped,
         Self::ZoneOutage,
         Self::InventoryFails,
         Self::GroupUnreadable,
