@@ -33,11 +33,9 @@ fn mark_as_ca(params: &mut CertificateParams) {
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
 }
 
+/// rcgen cannot make one. Any key will do, since the test's handshake ends before a signature is checked.
 fn version_1() -> KeyedCertificate {
-    KeyedCertificate {
-        cert: include_str!("fixtures/version-1.crt").into(),
-        key: include_str!("fixtures/version-1.key").into(),
-    }
+    KeyedCertificate { cert: include_str!("fixtures/version-1.crt").into(), ..plain() }
 }
 
 /// The client's `--cloud-config`, with its three files written to `folder`.

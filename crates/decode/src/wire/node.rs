@@ -82,3 +82,16 @@ converts!(NodeWire, |node, _| {
         uid: metadata.uid.0,
     }))
 });
+
+#[cfg(test)]
+mod tests {
+    use bellows_model::{Kind, Object};
+
+    #[test]
+    fn a_node_keeps_every_annotation_for_its_provider_except_kubectls_copy() {
+        let json = br#"{"metadata": {"name": "n", "annotations": {
+            "example.com/machine": "7", "kubectl.kubernetes.io/last-applied-configuration": "{}"}}}"#;
+        let Ok(Some(Object::Node(node))) = crate::decode(Kind::Node, json) else { panic!("not a node") };
+        assert_eq!(node.annotations, [("example.com/machine", "7")].into_iter().collect());
+    }
+}
