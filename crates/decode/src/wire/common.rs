@@ -15,10 +15,10 @@ macro_rules! wire_structs {
 }
 pub(super) use wire_structs;
 
-/// Providers are sent a node's annotations, so a Node sets `ALL_ANNOTATIONS`.
+/// `A` chooses which annotations are kept.
 #[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", expecting = "a mapping")]
-pub(super) struct Meta<const ALL_ANNOTATIONS: bool = false> {
+#[serde(default, rename_all = "camelCase", expecting = "a mapping", bound = "A: Entries")]
+pub(super) struct Meta<A = Annotations> {
     pub name: Text,
     pub namespace: Text,
     pub uid: Text,
@@ -27,7 +27,7 @@ pub(super) struct Meta<const ALL_ANNOTATIONS: bool = false> {
     pub creation_timestamp: Time,
     pub deletion_timestamp: Time,
     pub labels: LabelMap,
-    pub annotations: Map<Annotations<ALL_ANNOTATIONS>>,
+    pub annotations: Map<A>,
     pub owner_references: List<OwnerReference>,
 }
 
@@ -87,7 +87,7 @@ impl Identity {
     }
 }
 
-impl<const ALL_ANNOTATIONS: bool> Meta<ALL_ANNOTATIONS> {
+impl<A: AsRef<[(Str, Str)]>> Meta<A> {
     /// The key of a namespaced object. As with kubectl, a manifest without a namespace is in `default`.
     pub fn key(&self) -> ObjectKey {
         ObjectKey::new(self.namespace.clone().non_empty().unwrap_or("default".into()), self.name.0.clone())
@@ -103,8 +103,7 @@ impl<const ALL_ANNOTATIONS: bool> Meta<ALL_ANNOTATIONS> {
     }
 
     fn annotations(&self) -> impl Iterator<Item = &(Str, Str)> {
-        let Map(Annotations(entries)) = &self.annotations;
-        entries.iter()
+        self.annotations.0.as_ref().iter()
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
@@ -130,7 +129,13 @@ impl<const ALL_ANNOTATIONS: bool> Meta<ALL_ANNOTATIONS> {
 /// Unless `ALL`, only the annotations that Bellows might read, since others can hold secrets. Even `ALL` leaves out
 /// kubectl's copy of the whole object.
 #[derive(Debug, Default)]
-pub(super) struct Annotations<const ALL: bool>(Vec<(Str, Str)>);
+pub(super) struct Annotations<const ALL: bool = false>(Vec<(Str, Str)>);
+
+impl<const ALL: bool> AsRef<[(Str, Str)]> for Annotations<ALL> {
+    fn as_ref(&self) -> &[(Str, Str)] {
+        &self.0
+    }
+}
 
 impl<const ALL: bool> Entries for Annotations<ALL> {
     fn read<'de, A: MapAccess<'de>>(&mut self, key: Str, map: &mut A) -> Result<(), A::Error> {
@@ -207,8 +212,8 @@ pub(super) fn condition<'a>(conditions: &'a [Condition], name: &str) -> Option<&
 macro_rules! converts {
     ($wire:ident, |$this:ident, $kind:pat_param| $body:expr) => {
         impl super::Wire for $wire {
-            fn meta(&self) -> &super::common::Meta {
-                &self.metadata
+            fn identity(&self, kind: bellows_model::Kind) -> super::Identity {
+                self.metadata.identity(kind)
             }
 
             fn into_object(self, $kind: bellows_model::Kind) -> Option<bellows_model::Object> {

@@ -23,7 +23,7 @@ const MAX_CAUSE_CHARS: usize = 300;
 
 /// An object as the API spells it.
 trait Wire: DeserializeOwned {
-    fn meta(&self) -> &common::Meta;
+    fn identity(&self, kind: Kind) -> Identity;
 
     /// `None` for an object that Bellows does not keep, such as a ConfigMap other than the priority expander's.
     fn into_object(self, kind: Kind) -> Option<Object>;
@@ -81,7 +81,7 @@ pub fn decode_first(kind: Kind, json: &[u8]) -> Result<Decoded, DecodeError> {
 
 fn read<W: Wire>(kind: Kind, json: &[u8]) -> Result<Decoded, DecodeError> {
     let Parsed { value: wire, length } = first_value::<W>(json).map_err(|error| diagnose::<W>(kind, json, error))?;
-    let identity = wire.meta().identity(kind);
+    let identity = wire.identity(kind);
     if identity.key.name.is_empty() {
         return Err(DecodeError::Invalid { object: format!("a {kind:?}"), cause: "metadata.name is missing".into() });
     }

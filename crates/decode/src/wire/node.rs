@@ -10,7 +10,8 @@ const FIRST_STATUS_DELAY: Duration = Duration::from_secs(10);
 
 wire_structs! {
     pub(super) struct NodeWire {
-        metadata: Meta<true>,
+        /// Providers are sent all of a node's annotations.
+        metadata: Meta<super::common::Annotations<true>>,
         spec: OrEmpty<Spec>,
         status: OrEmpty<Status>,
     }
