@@ -8,6 +8,7 @@ pub mod manifests;
 pub mod provider_proxy;
 mod proxy;
 mod scenario;
+mod tunnel;
 mod waiting;
 
 pub use bellows::Bellows;
@@ -16,4 +17,5 @@ pub use endpoints::{Endpoints, HttpResponse, http_request, sum_of_series};
 pub use intercept::{Hold, Outage};
 pub use proxy::{Proxy, Seen};
 pub use scenario::Scenario;
+pub use tunnel::Tunnel;
 pub use waiting::{eventually, throughout};

@@ -2,7 +2,9 @@
 
 use crate::lease::LeaseGuard;
 use async_trait::async_trait;
-use bellows_cluster::live::{ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit, WatchEvent};
+use bellows_cluster::live::{
+    ApiError, ClusterApi, Event, EventSeries, Eviction, Lease, ListScope, NodeEdit, WatchEvent,
+};
 use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -60,6 +62,10 @@ impl ClusterApi for FencedApi {
 
     async fn post_event(&self, event: &Event, at: Timestamp) -> Result<(), ApiError> {
         self.checked()?.post_event(event, at).await
+    }
+
+    async fn repeat_event(&self, event: &Event, series: EventSeries, at: Timestamp) -> Result<(), ApiError> {
+        self.checked()?.repeat_event(event, series, at).await
     }
 
     async fn read_lease(&self, key: &ObjectKey) -> Result<Option<Lease>, ApiError> {

@@ -44,9 +44,9 @@ pub fn watched_scopes(options: &Options) -> Vec<ListScope> {
 pub struct WatchSink(Addr<ClusterCache>);
 
 impl WatchSink {
-    /// Returns once the cache has applied the events, and says whether it wants more.
+    /// Returns once the cache has applied the events, and says whether it is still running.
     pub async fn deliver(&self, kind: Kind, events: Vec<WatchEvent>) -> bool {
-        self.0.send(ApplyWatchEvents { kind, events }).await.unwrap_or(false)
+        self.0.send(ApplyWatchEvents { kind, events }).await.is_ok()
     }
 }
 

@@ -63,6 +63,7 @@ pub struct ScaleDownOptions {
 }
 
 /// The longest grace period in seconds, by the priority from which it holds. Bands are evicted from the lowest up.
+/// Zero is no limit, as upstream has it.
 #[derive(Clone, Debug)]
 pub struct DrainPriorityConfig(pub BTreeMap<i32, u32>);
 
@@ -75,8 +76,9 @@ impl DrainPriorityConfig {
     pub fn of(&self, pod: &Pod) -> (i32, u32) {
         let band = self.0.range(..=pod.shape.priority).next_back().or(self.0.first_key_value());
         match band {
+            Some((&priority, 0)) => (priority, pod.shape.eviction.grace_seconds),
             Some((&priority, &max_grace)) => (priority, pod.shape.eviction.grace_seconds.min(max_grace)),
-            None => (0, 0),
+            None => (0, pod.shape.eviction.grace_seconds),
         }
     }
 }

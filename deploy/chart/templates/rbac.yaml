@@ -26,7 +26,8 @@ rules:
     verbs: [list, watch]
   {{- if $acts }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, update]}
-  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   {{- if get $flags "release-disposable-volumes" }}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [delete]}
   {{- end }}

@@ -66,7 +66,7 @@ fn upstreams_values_become_upstreams_flags() -> Result<()> {
 #[test]
 fn the_permissions_to_write_follow_the_flags() -> Result<()> {
     let permissions = |extra: &[&str]| -> BTreeSet<String> {
-        ["update nodes", "create pods/eviction", "create events"]
+        ["update nodes", "create pods/eviction", "create events", "patch events"]
             .iter()
             .chain(extra)
             .map(|permission| (*permission).into())

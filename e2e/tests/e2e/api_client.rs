@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use bellows_cluster::live::{
-    ClusterApi, Event, Eviction, KubeApi, Lease, ListScope, Target, WatchEvent, connect, watch,
+    ClusterApi, Event, EventSeries, Eviction, KubeApi, Lease, ListScope, Target, WatchEvent, connect, watch,
 };
 use bellows_e2e::{Cluster, Proxy, eventually};
 use bellows_model::{Kind, Object, ObjectKey, Timestamp};
@@ -158,6 +158,44 @@ async fn the_server_accepts_events_and_a_renewed_lease_keeps_its_metadata() -> R
     let posted = events.iter().find(|posted| posted["reason"] == "ScaleDownFailed").context("no Event")?;
     assert_eq!(posted["involvedObject"], json!({"apiVersion": "v1", "kind": "Node", "name": "node-1", "uid": "uid-1"}));
     assert_eq!(posted["type"], "Warning");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_repeated_event_raises_the_count_of_one_object() -> Result<()> {
+    let (control_plane, cluster) = start().await?;
+    let proxy = Proxy::start(cluster.client.clone()).await?;
+    let kubeconfig = proxy.kubeconfig(control_plane.folder(), None)?;
+    let api = KubeApi(connect(Target { kubeconfig: Some(&kubeconfig), ..Target::default() }).await?);
+    let event = Event {
+        kind: Kind::Pod,
+        object: ObjectKey::new("default", "big"),
+        uid: "uid-1".into(),
+        is_warning: false,
+        reason: "NotTriggerScaleUp",
+        message: "it fits nowhere".into(),
+    };
+    let minute = |number: i32| format!("2026-01-01T12:{number:02}:00Z");
+    let first: Timestamp = minute(1).parse()?;
+    let repeat =
+        async |count| anyhow::Ok(api.repeat_event(&event, EventSeries { first, count }, minute(count).parse()?).await?);
+    let stored = async || {
+        let events = cluster.list("Event", "").await?;
+        let own = events.iter().filter(|posted| posted["reason"] == event.reason);
+        anyhow::Ok(Vec::from_iter(own.map(|own| json!([own["count"], own["firstTimestamp"], own["lastTimestamp"]]))))
+    };
+    api.post_event(&event, first).await?;
+    repeat(2).await?;
+    repeat(3).await?;
+    assert_eq!(stored().await?, [json!([3, minute(1), minute(3)])]);
+
+    cluster.delete_all("Event", "").await?;
+    repeat(4).await?;
+    assert_eq!(stored().await?, [json!([4, minute(1), minute(4)])]);
+
+    let _denial = proxy.fail(403, |request| request.method == "PATCH");
+    repeat(5).await?;
+    assert!(stored().await?.contains(&json!([1, minute(5), minute(5)])));
     Ok(())
 }
 

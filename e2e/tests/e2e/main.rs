@@ -6,6 +6,7 @@ mod api_faults;
 mod aws;
 mod bindings;
 mod budgets;
+mod connection;
 mod differential;
 mod drains;
 mod dry_run;

@@ -163,18 +163,18 @@ fn new_scheduler(runtime: &Runtime) -> RoundScheduler {
     RoundScheduler::new(runtime.settings.planning.holds.clone(), runtime.settings.scan_interval, Instant::now())
 }
 
-/// A batch from one watch. The answer says whether to keep watching.
+/// A batch from one watch.
 #[derive(Message)]
-#[rtype("bool")]
+#[rtype("()")]
 pub(crate) struct ApplyWatchEvents {
     pub kind: Kind,
     pub events: Vec<WatchEvent>,
 }
 
 impl Handler<ApplyWatchEvents> for ClusterCache {
-    type Result = bool;
+    type Result = ();
 
-    fn handle(&mut self, ApplyWatchEvents { kind, events }: ApplyWatchEvents, ctx: &mut Context<Self>) -> bool {
+    fn handle(&mut self, ApplyWatchEvents { kind, events }: ApplyWatchEvents, ctx: &mut Context<Self>) {
         let could_plan = self.watches.can_plan();
         let was_stale = self.watches.stale_reason().is_some();
         let was_due = self.scheduler.next_round();
@@ -207,7 +207,6 @@ impl Handler<ApplyWatchEvents> for ClusterCache {
         if self.scheduler.next_round() != was_due {
             self.schedule_round(self.scheduler.next_round(), ctx);
         }
-        self.watches.is_watched(kind)
     }
 }
 

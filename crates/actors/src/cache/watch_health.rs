@@ -10,13 +10,20 @@ struct Watch {
     has_synced: bool,
     /// Set from a failure until the watch follows the server again.
     failure: Option<String>,
+    /// The kind is optional and the server refuses it. Until the watch works, it holds nothing up.
+    is_denied: bool,
     /// Objects that exist and could not be decoded.
     unreadable: BTreeSet<ObjectKey>,
     /// The resource version up to which every change has been delivered. Empty until the first list ends.
     version: String,
 }
 
-/// By kind. A kind that Bellows may not watch and can do without has no entry.
+impl Watch {
+    fn is_awaited(&self) -> bool {
+        !self.has_synced && !self.is_denied
+    }
+}
+
 pub(super) struct WatchHealth(BTreeMap<Kind, Watch>);
 
 impl WatchHealth {
@@ -39,13 +46,16 @@ impl WatchHealth {
             WatchEvent::Progress(version) => watch.version.clone_from(version),
             WatchEvent::Current => {
                 watch.has_synced = true;
-                if watch.failure.take().is_some() {
+                if watch.failure.take().is_some() || watch.is_denied {
                     tracing::info!(?kind, "the watch has recovered");
                 }
+                watch.is_denied = false;
             }
+            WatchEvent::Failed(_) if watch.is_denied => {}
             WatchEvent::Failed(error) if kind.is_optional() && error.status == Some(403) => {
-                tracing::info!(?kind, "no permission to watch this kind; going on without it");
-                self.0.remove(&kind);
+                tracing::info!(?kind, "no permission to watch this kind; going on without it until there is");
+                watch.is_denied = true;
+                watch.failure = None;
             }
             WatchEvent::Failed(error) => {
                 let cause = error.to_string();
@@ -57,16 +67,12 @@ impl WatchHealth {
         }
     }
 
-    pub fn is_watched(&self, kind: Kind) -> bool {
-        self.0.contains_key(&kind)
-    }
-
     pub fn has_synced(&self, kind: Kind) -> bool {
         self.0.get(&kind).is_some_and(|watch| watch.has_synced)
     }
 
     pub fn is_synced(&self) -> bool {
-        self.0.values().all(|watch| watch.has_synced)
+        self.0.values().all(|watch| !watch.is_awaited())
     }
 
     pub fn can_plan(&self) -> bool {
@@ -89,11 +95,37 @@ impl WatchHealth {
         if let Some(failure) = self.0.values().find_map(|watch| watch.failure.clone()) {
             return Some(failure);
         }
-        if let Some((kind, _)) = self.0.iter().find(|(_, watch)| !watch.has_synced) {
+        if let Some((kind, _)) = self.0.iter().find(|(_, watch)| watch.is_awaited()) {
             return Some(format!("the watch of {} has not synced", kind.api().plural));
         }
         // A drain lists its node's pods for itself, but a volume that cannot be read might be on any node.
         let volume = self.0.get(&Kind::PersistentVolume)?.unreadable.first()?;
         Some(format!("PersistentVolume {volume} cannot be read"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use bellows_cluster::live::ApiError;
+
+    fn failed(status: u16) -> WatchEvent {
+        WatchEvent::Failed(ApiError { action: "watch".into(), cause: status.to_string(), status: Some(status) })
+    }
+
+    #[test]
+    fn an_optional_kind_counts_only_while_it_is_allowed() {
+        let mut health = WatchHealth::new(&[Kind::Service]);
+        for (event, can_plan, is_stale) in [
+            (failed(500), false, true),
+            (failed(403), true, false),
+            (failed(500), true, false),
+            (WatchEvent::Current, true, false),
+            (failed(500), true, true),
+            (failed(403), true, false),
+        ] {
+            health.note(Kind::Service, &event);
+            assert_eq!((health.can_plan(), health.stale_reason().is_some()), (can_plan, is_stale), "{event:?}");
+        }
     }
 }

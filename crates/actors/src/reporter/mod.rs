@@ -131,8 +131,11 @@ impl Reporter {
         let (Some(api), Some(event)) = (self.api.clone(), self.outbox.take()) else { return };
         self.is_posting = true;
         let now = self.runtime.now();
+        let series = self.outbox.count(&event, now);
         let posted = async move {
-            let (result, ()) = tokio::join!(api.post_event(&event, now), tokio::time::sleep(BETWEEN_EVENTS));
+            let post =
+                if series.count == 1 { api.post_event(&event, now) } else { api.repeat_event(&event, series, now) };
+            let (result, ()) = tokio::join!(post, tokio::time::sleep(BETWEEN_EVENTS));
             result
         };
         ctx.spawn(posted.into_actor(self).map(|result, this, ctx| {

@@ -1,12 +1,14 @@
-//! Events waiting their turn. It is bounded, and drops repeats.
+//! Events waiting their turn. It is bounded, drops early repeats and counts later ones.
 
-use bellows_cluster::live::Event;
+use bellows_cluster::live::{Event, EventSeries};
 use bellows_model::{Kind, ObjectKey, Timestamp, elapsed};
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 /// Upstream drops repeats for the same time.
 const REPEAT_AFTER: Duration = Duration::from_mins(5);
+/// By default the API server deletes an Event this long after its last change.
+const EVENT_TTL: Duration = Duration::from_hours(1);
 /// For each of the two queues. A pod's Event that finds its queue full is offered again by a later round.
 pub(super) const CAPACITY: usize = 1000;
 
@@ -19,6 +21,15 @@ pub(super) struct Outbox {
     accepted: HashMap<(ObjectKey, &'static str, String), Timestamp>,
     /// The size of `accepted` at which its expired entries are next dropped.
     sweep_at: usize,
+    /// By fingerprint. The pace of posting and [`EVENT_TTL`] bound its size.
+    posted: HashMap<String, Posted>,
+    /// The size of `posted` at which its expired entries are next dropped.
+    sweep_posted_at: usize,
+}
+
+struct Posted {
+    series: EventSeries,
+    last: Timestamp,
 }
 
 impl Outbox {
@@ -46,6 +57,22 @@ impl Outbox {
     pub fn take(&mut self) -> Option<Event> {
         self.about_nodes_and_groups.pop_front().or_else(|| self.about_pods.pop_front())
     }
+
+    /// Notes that `event` is posted now, and returns the series that it starts or continues.
+    pub fn count(&mut self, event: &Event, now: Timestamp) -> EventSeries {
+        let is_kept = |posted: &Posted| elapsed(posted.last, now) < EVENT_TTL;
+        if self.posted.len() > self.sweep_posted_at {
+            self.posted.retain(|_, posted| is_kept(posted));
+            self.sweep_posted_at = self.posted.len() * 2 + CAPACITY;
+        }
+        let fingerprint = event.fingerprint();
+        let series = match self.posted.get(&fingerprint).filter(|posted| is_kept(posted)) {
+            Some(Posted { series, .. }) => EventSeries { count: series.count.saturating_add(1), ..*series },
+            None => EventSeries::starting(now),
+        };
+        self.posted.insert(fingerprint, Posted { series, last: now });
+        series
+    }
 }
 
 #[cfg(test)]
@@ -61,6 +88,21 @@ mod tests {
             reason: "Why",
             message: String::new(),
         }
+    }
+
+    #[test]
+    fn only_the_same_message_about_the_same_object_continues_a_series() {
+        let mut outbox = Outbox::default();
+        let minute = |number| bellows_model::after(Timestamp::UNIX_EPOCH, Duration::from_mins(number));
+        let pod = event(Kind::Pod, 0);
+        for (count, at) in [(1, 0), (2, 5), (3, 64)] {
+            assert_eq!(outbox.count(&pod, minute(at)), EventSeries { first: minute(0), count });
+        }
+        for other in [Event { uid: "successor".into(), ..pod.clone() }, Event { message: "new".into(), ..pod.clone() }]
+        {
+            assert_eq!(outbox.count(&other, minute(65)), EventSeries::starting(minute(65)));
+        }
+        assert_eq!(outbox.count(&pod, minute(124)), EventSeries::starting(minute(124)));
     }
 
     #[test]

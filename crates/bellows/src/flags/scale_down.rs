@@ -83,10 +83,10 @@ pub struct ScaleDownFlags {
     /// How long evictions may be refused without progress before the drain is rolled back
     #[arg(long, default_value = "2m", value_parser = duration)]
     max_pod_eviction_time: Duration,
-    /// The longest grace period for an evicted pod
+    /// The longest grace period for an evicted pod. 0 is no limit
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     max_graceful_termination_sec: u32,
-    /// Evict pods by priority, lowest first, with a longest grace period for each range of priorities
+    /// Evict pods by priority, lowest first, with a longest grace period for each range of priorities. 0 seconds is no limit
     #[arg(long, value_name = "PRIORITY:SECONDS,...", value_parser = drain_priority_config, conflicts_with = "max_graceful_termination_sec")]
     drain_priority_config: Option<DrainPriorityConfig>,
 

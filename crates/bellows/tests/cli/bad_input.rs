@@ -1,6 +1,7 @@
 //! Bad input gets exit status 2, no plan, and a message with the place and the cause.
 
 use crate::{bellows, case_folder, dry_run, with_stdin};
+use serde_json::json;
 use std::process::Output;
 
 #[track_caller]
@@ -32,6 +33,12 @@ fn a_malformed_snapshot() {
             "{\"kind\": \"List\", \"items\": [\n{\"kind\": \"Pod\", \"metadata\": {\"name\": \"a\"".into(),
             &["cluster.yaml:2:"],
         ),
+        (format!("{pod}spec: {{nodeName: a, nodeName: b}}"), &["cluster.yaml:4:", "\"nodeName\" is repeated"]),
+        ("- {kind: Pod, metadata: {name: a, name: b}}".into(), &["cluster.yaml:1:", "repeated"]),
+        ("items: [{metadata: {name: a, name: b}}]\nkind: PodList".into(), &["cluster.yaml:1:", "repeated"]),
+        (format!("{pod}kind: Widget\n"), &["cluster.yaml:4:", "`---` missing"]),
+        ("- {kind: Pod, metadata: {name: a}, kind: Widget}".into(), &["cluster.yaml:1:", "repeated"]),
+        ("items: [{metadata: {name: a}}]".into(), &["cluster.yaml:1:", "no kind"]),
         ("NAME READY STATUS\nweb-1 1/1 Running\n".into(), &["cluster.yaml:1:"]),
     ] {
         assert_refused(with_file("cluster.yaml", &text), parts);
@@ -95,5 +102,35 @@ fn a_broken_kubeconfig_is_not_quoted() {
         .arg(case_folder("local-from-zero/cloud.yaml"));
     let output = with_stdin(&mut command, b"users:\n- user: {token: hunter2]\n");
     assert!(!String::from_utf8_lossy(&output.stderr).contains("hunter2"));
-    assert_refused(output, &["--kubeconfig"]);
+    assert_refused(output, &["--kubeconfig", "/dev/stdin:2:"]);
+}
+
+#[test]
+fn unusable_credentials_are_named_and_not_quoted() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("two-lines"), "hunter2\nhunter2\n").unwrap();
+    std::fs::write(folder.path().join("empty"), "\n").unwrap();
+    let exec = |script: &str| json!({"exec": {"command": "/bin/sh", "args": ["-c", script]}});
+    for (user, cause) in [
+        (json!({"token": "hunter2\nhunter2"}), "the token has a line break"),
+        (json!({"tokenFile": "two-lines"}), "two-lines: the token has a line break"),
+        (json!({"tokenFile": "empty"}), "empty: the token is empty"),
+        (json!({"tokenFile": "missing"}), "missing: No such file"),
+        (exec("echo hunter2; exit 3"), "the exec plugin /bin/sh failed with exit status: 3"),
+        (exec("echo hunter2"), "the exec plugin did not print an ExecCredential"),
+    ] {
+        let kubeconfig = json!({
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "clusters": [{"name": "a", "cluster": {"server": "http://127.0.0.1:1"}}],
+            "users": [{"name": "a", "user": user}],
+        });
+        std::fs::write(folder.path().join("kubeconfig"), kubeconfig.to_string()).unwrap();
+        let mut command = bellows();
+        command.args(["--dry-run", "--once", "--cloud-provider=fake", "--cloud-config"]);
+        command.arg(case_folder("local-from-zero/cloud.yaml"));
+        let output = command.arg("--kubeconfig").arg(folder.path().join("kubeconfig")).output().unwrap();
+        assert!(!String::from_utf8_lossy(&output.stderr).contains("hunter2"));
+        assert_refused(output, &[cause]);
+    }
 }

@@ -35,7 +35,17 @@ fn forms(yaml: &str, objects: &[Value]) -> Vec<(&'static str, Vec<u8>)> {
     };
     let log = "\n==== START logs for container a of pod b/c ====\n{\"not\": json\n==== END logs for container a of pod b/c ====\n";
     let other_kinds = "---\napiVersion: v1\nkind: Secret\nmetadata: {name: a}\n---\napiVersion: example.com/v1\nkind: Node\nmetadata: {name: b}\n";
+    let dumped = "\nCluster info dumped to standard output\n";
+    let definitions =
+        json!({"metadata": {}, "items": [{"metadata": {"name": "a"}, "spec": {"group": "b", "names": {}}}]});
+    let repeats = "---\n- {apiVersion: example.com/v1, kind: Node, spec: {a: 1, a: 2}}\n\
+                   ---\nspec: {a: 1, a: 2}\nspec: {}\nkind: Widget\n\
+                   ---\nitems: [{spec: {a: 1, a: 2}}]\nkind: WidgetList\n";
     vec![
+        ("an older cluster-info dump", (pretty(&typed_lists(objects), log) + dumped).into()),
+        ("an older cluster-info dump in YAML", format!("{yaml}{dumped}").into()),
+        ("a list of CRDs without kinds", format!("{definitions}\n{list}").into()),
+        ("repeated keys in custom resources", format!("{yaml}{repeats}").into()),
         ("a JSON List", format!("{list:#}").into()),
         ("a YAML List", serde_saphyr::to_string(&list).unwrap().into()),
         ("typed lists", pretty(&typed_lists(objects), "\n").into()),

@@ -6,6 +6,7 @@ mod cases;
 mod file_forms;
 mod live;
 mod output;
+mod partial_input;
 mod upstream_flags;
 
 use serde_json::Value;

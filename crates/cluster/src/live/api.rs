@@ -1,6 +1,6 @@
 //! The interface through which the actors read and write the cluster. The simulation implements it too.
 
-use super::{Event, Lease, ListScope, NodeEdit, WatchEvent};
+use super::{Event, EventSeries, Lease, ListScope, NodeEdit, WatchEvent};
 use async_trait::async_trait;
 use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -75,6 +75,11 @@ pub trait ClusterApi: Send + Sync {
     ) -> Result<(), ApiError>;
 
     async fn post_event(&self, event: &Event, at: Timestamp) -> Result<(), ApiError>;
+
+    /// Raises the count of the Event that was posted at `series.first`. The default posts another.
+    async fn repeat_event(&self, event: &Event, _series: EventSeries, at: Timestamp) -> Result<(), ApiError> {
+        self.post_event(event, at).await
+    }
 
     /// `None` if the Lease does not exist.
     async fn read_lease(&self, key: &ObjectKey) -> Result<Option<Lease>, ApiError>;

@@ -3,7 +3,7 @@
 use super::list::Pages;
 use super::node_edit::field;
 use super::requests::{BuiltRequest, CALL_TIMEOUT, Failure, FailureKind, retry_read, send};
-use super::{ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit, WatchEvent, changes};
+use super::{ApiError, ClusterApi, Event, EventSeries, Eviction, Lease, ListScope, NodeEdit, WatchEvent, changes};
 use async_trait::async_trait;
 use bellows_model::text::go_time;
 use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
@@ -11,11 +11,11 @@ use k8s_openapi::api::coordination::v1 as coordination;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1 as policy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, ObjectMeta};
-use kube::api::{DeleteParams, GetParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
 use kube::{Client, Resource};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 /// How often an update is tried again after a conflict. Kubelets and controllers update Nodes too, so a few
@@ -25,7 +25,7 @@ const CONFLICT_RETRIES: usize = 8;
 /// Upstream's annotation on the status ConfigMap.
 const LAST_UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";
 
-/// It gets and updates objects and never patches them, because upstream's RBAC role does not allow patches.
+/// It gets and updates objects, and patches only Events, because upstream's RBAC role allows no other patch.
 ///
 /// Gets and lists are retried for a few seconds after a 429, a 5xx or a broken connection. Requests about the Lease
 /// are not, since the leader election has its own period and deadline. A write is repeated only after a conflict.
@@ -43,6 +43,13 @@ impl KubeApi {
         let collection = ListScope::one(kind, key).collection();
         let response = retry_read(|| self.send_once(&action, collection.get(&key.name, &GetParams::default()))).await;
         parse_object(&action, key, response)
+    }
+
+    async fn create_event(&self, event: &Event, series: EventSeries, at: Timestamp) -> Result<(), ApiError> {
+        let action = "create events";
+        let body = encode(action, &event.to_api_object(series, at))?;
+        self.send_once(action, events(event.namespace()).create(&PostParams::default(), body)).await?;
+        Ok(())
     }
 
     /// Gets an object and writes back what `change` makes of it. `change` is given `None` if the object does not
@@ -104,6 +111,10 @@ fn encode(action: &str, object: &impl Serialize) -> Result<Vec<u8>, ApiError> {
 
 fn metadata(key: &ObjectKey) -> ObjectMeta {
     ObjectMeta { name: Some(key.name.to_string()), namespace: Some(key.namespace.to_string()), ..ObjectMeta::default() }
+}
+
+fn events(namespace: &str) -> Request {
+    Request::new(core::Event::url_path(&(), Some(namespace)))
 }
 
 fn leases(namespace: &str) -> Request {
@@ -205,11 +216,20 @@ impl ClusterApi for KubeApi {
     }
 
     async fn post_event(&self, event: &Event, at: Timestamp) -> Result<(), ApiError> {
-        let action = "create events";
-        let events = Request::new(core::Event::url_path(&(), Some(event.namespace())));
-        let body = encode(action, &event.to_api_object(at))?;
-        self.send_once(action, events.create(&PostParams::default(), body)).await?;
-        Ok(())
+        self.create_event(event, EventSeries::starting(at), at).await
+    }
+
+    async fn repeat_event(&self, event: &Event, series: EventSeries, at: Timestamp) -> Result<(), ApiError> {
+        let patch = Patch::Merge(json!({"count": series.count, "lastTimestamp": meta::Time(at)}));
+        let request = events(event.namespace()).patch(&event.name(series), &PatchParams::default(), &patch);
+        match self.send_once("patch events", request).await {
+            Ok(_) => Ok(()),
+            // It has expired, or the request that should have created it was lost.
+            Err(failure) if failure.kind == FailureKind::NotFound => self.create_event(event, series, at).await,
+            // A role may allow Events to be created and not patched.
+            Err(failure) if failure.error.status == Some(403) => self.post_event(event, at).await,
+            Err(failure) => Err(failure.error),
+        }
     }
 
     async fn read_lease(&self, key: &ObjectKey) -> Result<Option<Lease>, ApiError> {

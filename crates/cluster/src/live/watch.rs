@@ -9,8 +9,9 @@ use kube::Client;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// A dead connection shows only when the watch fails to end on time, so watches are kept short.
-const TIMEOUTS: WatchTimeouts = WatchTimeouts { server_seconds: 60, slack: CALL_TIMEOUT };
+/// A dead connection shows only when the watch fails to end on time, so watches are kept short. With the slack it
+/// shows within 40s. client-go takes up to 45s, by HTTP/2 pings, which kube does not have.
+const TIMEOUTS: WatchTimeouts = WatchTimeouts { server_seconds: 25, slack: CALL_TIMEOUT };
 
 /// After a failure, how long a resumed watch gets to replay what it missed before it counts as in sync.
 /// The server does not mark the end of the replay.
@@ -29,11 +30,22 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times()
     .with_jitter();
 
+/// A role may never allow an optional kind, and each refusal is a line in the audit log. client-go waits as long.
+const DENIED_BACKOFF: ExponentialBuilder = BACKOFF.with_max_delay(Duration::from_secs(30));
+
 /// Runs until `deliver` returns false. Reading waits for each delivery, which bounds memory.
 ///
 /// Each list, and each later batch of events or bookmark, ends with a [`WatchEvent::Progress`].
 pub async fn watch(client: Client, scope: ListScope, deliver: impl AsyncFn(Vec<WatchEvent>) -> bool) {
-    let mut watcher = Watcher { client, scope, deliver, version: None, is_current: false, backoff: BACKOFF.build() };
+    let mut watcher = Watcher {
+        client,
+        scope,
+        deliver,
+        version: None,
+        is_current: false,
+        backoff: BACKOFF.build(),
+        denied_backoff: DENIED_BACKOFF.build(),
+    };
     loop {
         let outcome = match watcher.list_and_watch().await {
             Err(Stop::Failed(error)) => watcher.report_and_back_off(error).await,
@@ -66,6 +78,7 @@ struct Watcher<D> {
     version: Option<String>,
     is_current: bool,
     backoff: ExponentialBackoff,
+    denied_backoff: ExponentialBackoff,
 }
 
 impl<D: AsyncFn(Vec<WatchEvent>) -> bool> Watcher<D> {
@@ -79,8 +92,10 @@ impl<D: AsyncFn(Vec<WatchEvent>) -> bool> Watcher<D> {
             self.version = None;
         }
         self.is_current = false;
+        let is_denied = self.scope.kind.is_optional() && error.status == Some(403);
+        let delay = if is_denied { self.denied_backoff.next() } else { self.backoff.next() };
         self.send(vec![WatchEvent::Failed(error)]).await?;
-        sleep(self.backoff.next().unwrap_or(MAX_BACKOFF)).await;
+        sleep(delay.unwrap_or(MAX_BACKOFF)).await;
         Ok(())
     }
 
@@ -116,6 +131,7 @@ impl<D: AsyncFn(Vec<WatchEvent>) -> bool> Watcher<D> {
             let has_worked = opened.elapsed() >= MIN_HEALTHY_DURATION;
             if has_worked {
                 self.backoff = BACKOFF.build();
+                self.denied_backoff = DENIED_BACKOFF.build();
             }
             match next {
                 Ok(Some(batch)) => self.deliver_batch(batch).await?,
@@ -154,6 +170,26 @@ mod tests {
     use super::*;
     use bellows_model::Kind;
     use std::cell::RefCell;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_connection_is_noticed_within_45_seconds() {
+        let server = MockServer::new([Reply::list(10, []), Reply::watch([]).then_silence()]);
+        let started = Instant::now();
+        let until_failed = async |events: Vec<WatchEvent>| summarize(&events) != ["Failed"];
+        watch(server.client(), ListScope::all(Kind::Pod), until_failed).await;
+        assert_eq!(started.elapsed().as_secs(), 40);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_optional_kind_that_is_denied_is_asked_for_ever_less_often() {
+        let denials = (0..12).map(|_| Reply::status(403, "Forbidden"));
+        let server = MockServer::new(denials.chain([Reply::list(10, []), Reply::watch([]).then_silence()]));
+        let until_current = async |events: Vec<WatchEvent>| summarize(&events) != ["Current"];
+        watch(server.client(), ListScope::all(Kind::LimitRange), until_current).await;
+        let requests = server.requests();
+        assert!(requests[1].at - requests[0].at < Duration::from_secs(1));
+        assert!((30..=60).contains(&(requests[12].at - requests[11].at).as_secs()));
+    }
 
     #[tokio::test(start_paused = true)]
     async fn progress_follows_the_events_that_it_covers() {

@@ -79,6 +79,21 @@ impl Document {
         self.fields.extend_from_slice(json);
     }
 
+    /// `None` as long as no `kind` has been read.
+    pub fn kind(&self) -> Option<DocumentKind> {
+        self.type_meta.document_kind()
+    }
+
+    /// How the item at the start of `json` is to be read. `None` if neither it nor the list has said so yet.
+    pub fn kind_of_item(&self, json: &[u8]) -> Option<DocumentKind> {
+        match self.kind() {
+            Some(DocumentKind::List(Some(kind))) => Some(DocumentKind::Object(kind)),
+            Some(DocumentKind::SavedSnapshot) => Some(DocumentKind::SavedSnapshot),
+            Some(DocumentKind::Other | DocumentKind::Object(_)) => Some(DocumentKind::Other),
+            Some(DocumentKind::List(None)) | None => TypeMeta::of(json).document_kind(),
+        }
+    }
+
     pub fn begin_items(&mut self) {
         self.has_items = true;
     }
@@ -95,6 +110,8 @@ pub(super) struct Loader<'a> {
     /// Documents that are clearly not Kubernetes objects are skipped, and are no error.
     skip_non_kubernetes: bool,
     pub objects_seen: usize,
+    /// A list in a folder had objects of which neither it nor they say the kind.
+    pub has_skipped_items_without_kind: bool,
     /// A saved snapshot's fields other than its items, as JSON.
     pub saved: Option<Vec<u8>>,
     /// Where this is set, objects of every kind are collected here as they are, and none is decoded.
@@ -103,7 +120,19 @@ pub(super) struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     pub fn new(store: &'a mut Store, skip_non_kubernetes: bool) -> Self {
-        Self { store, skip_non_kubernetes, objects_seen: 0, saved: None, manifests: None }
+        Self {
+            store,
+            skip_non_kubernetes,
+            objects_seen: 0,
+            has_skipped_items_without_kind: false,
+            saved: None,
+            manifests: None,
+        }
+    }
+
+    /// Whether the content of such a document plays a part, so that a flaw in it matters.
+    pub fn reads(&self, kind: DocumentKind) -> bool {
+        self.manifests.is_some() || !matches!(kind, DocumentKind::Other)
     }
 
     /// Loads the list item at the start of `json`, and returns its length. `position` is costly, and seldom needed.
@@ -113,16 +142,11 @@ impl<'a> Loader<'a> {
         json: &[u8],
         position: impl FnOnce() -> Position,
     ) -> Result<usize, ItemError> {
-        let item_kind = match list.type_meta.document_kind() {
-            Some(DocumentKind::List(Some(kind))) => Some(DocumentKind::Object(kind)),
-            Some(DocumentKind::SavedSnapshot) => {
-                saved::check_version(list.type_meta.api_version.as_deref()).map_err(ItemError::Invalid)?;
-                return saved::load_item(json, self.store);
-            }
-            Some(DocumentKind::Other | DocumentKind::Object(_)) => Some(DocumentKind::Other),
-            Some(DocumentKind::List(None)) | None => TypeMeta::of(json).document_kind(),
-        };
-        if let Some(item_kind) = item_kind {
+        if let Some(DocumentKind::SavedSnapshot) = list.kind() {
+            saved::check_version(list.type_meta.api_version.as_deref()).map_err(ItemError::Invalid)?;
+            return saved::load_item(json, self.store);
+        }
+        if let Some(item_kind) = list.kind_of_item(json) {
             return self.load(item_kind, json, 0);
         }
         let length = value_length(json)?;
@@ -222,9 +246,17 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    fn check_items_without_kind(&self, items: &[BufferedItem]) -> Result<(), ParseError> {
+    /// Go's typed clients leave the kind out of what they list, and support bundles have such lists.
+    fn check_items_without_kind(&mut self, items: &[BufferedItem]) -> Result<(), ParseError> {
         for item in items {
-            self.check_without_kind(&TypeMeta::of(&item.json), &item.json, item.position)?;
+            let type_meta = TypeMeta::of(&item.json);
+            if is_custom_resource_definition(&item.json) {
+                self.objects_seen += 1;
+            } else if self.skip_non_kubernetes && type_meta.has_metadata && self.manifests.is_none() {
+                self.has_skipped_items_without_kind = true;
+            } else {
+                self.check_without_kind(&type_meta, &item.json, item.position)?;
+            }
         }
         Ok(())
     }
@@ -245,4 +277,10 @@ impl<'a> Loader<'a> {
         }
         Err(ParseError::at(position, "expected a Kubernetes object, found plain text"))
     }
+}
+
+/// No kind that Bellows reads has these fields.
+fn is_custom_resource_definition(json: &[u8]) -> bool {
+    serde_json::from_slice::<Manifest>(json)
+        .is_ok_and(|object| object["spec"]["group"].is_string() && object["spec"]["names"].is_object())
 }

@@ -3,7 +3,7 @@
 
 use super::document::{Document, ItemError, Loader};
 use super::source::Stream;
-use super::{LOG_END, LOG_START, MAX_OBJECT_BYTES, ParseError, Position, yaml};
+use super::{DUMP_END, LOG_END, LOG_START, MAX_OBJECT_BYTES, ParseError, Position, yaml};
 use crate::wire::{Parsed, first_value, value_length, without_position};
 use std::cell::Cell;
 use std::io::{Cursor, Read};
@@ -122,7 +122,7 @@ impl Window<'_> {
         }
     }
 
-    /// Skips separators, comments and container logs. Returns whether a document follows.
+    /// Skips separators, comments, and the logs and last line of a dump. Returns whether a document follows.
     fn skip_between_documents(&mut self) -> Result<bool, ParseError> {
         while self.peek()?.is_some() {
             let rest = self.rest();
@@ -135,7 +135,7 @@ impl Window<'_> {
             } else if rest.starts_with(LOG_START) {
                 self.skip_past(LOG_END)?;
                 self.skip_past(b"\n")?;
-            } else if starts_with_comment(rest) {
+            } else if starts_with_comment(rest) || rest.starts_with(DUMP_END) {
                 self.skip_past(b"\n")?;
             } else {
                 return Ok(true);

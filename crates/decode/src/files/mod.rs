@@ -2,11 +2,12 @@
 //! Files are streamed, so memory use depends on what is kept of the objects and not on the size of the file.
 //!
 //! `source` opens a file as UTF-8, `json` or `yaml` splits it into documents and list items, and `document` decodes
-//! those by their kind.
+//! those by their kind. `partial` warns if the result is plainly not a whole cluster.
 
 mod document;
 mod error;
 mod json;
+mod partial;
 pub mod saved;
 mod source;
 mod type_meta;
@@ -17,6 +18,7 @@ pub use crate::compat::Place;
 pub use error::{FileError, Position};
 
 use bellows_model::Store;
+use bellows_model::text::some_of;
 use document::Loader;
 use error::ParseError;
 use std::io::Read;
@@ -32,6 +34,11 @@ const MAX_CONFIG_BYTES: usize = 16 << 20;
 /// `kubectl cluster-info dump` prints each container's log between lines that start like these.
 const LOG_START: &[u8] = b"==== START logs for ";
 const LOG_END: &[u8] = b"==== END logs for ";
+/// Older versions end the dump with a line that starts like this.
+const DUMP_END: &[u8] = b"Cluster info dumped to ";
+
+/// A support bundle has hundreds of files, so a warning names only a few.
+const FILES_SHOWN: usize = 3;
 
 fn display_name(path: &Path) -> String {
     if source::is_stdin(path) { "standard input".into() } else { path.display().to_string() }
@@ -92,6 +99,8 @@ impl SnapshotFiles {
     /// `progress` is called with the size of each read. Of two objects with one kind and name, the later wins.
     pub fn load(&self, progress: &dyn Fn(u64)) -> Result<Loaded, FileError> {
         let mut loaded = Loaded { store: Store::default(), warnings: Vec::new(), saved: None };
+        let mut without_objects = Vec::new();
+        let mut without_kinds = Vec::new();
         for file in &self.files {
             let mut loader = Loader::new(&mut loaded.store, file.is_in_folder);
             file.read(&mut loader, progress)?;
@@ -102,9 +111,23 @@ impl SnapshotFiles {
                 }
                 loaded.saved = Some((display_name(&file.path), fields));
             }
-            if loader.objects_seen == 0 {
-                loaded.warnings.push(format!("{} holds no Kubernetes objects", display_name(&file.path)));
+            if loader.has_skipped_items_without_kind {
+                without_kinds.push(display_name(&file.path));
+            } else if loader.objects_seen == 0 {
+                without_objects.push(display_name(&file.path));
             }
+        }
+        // A saved snapshot is whole, or has kept the warnings of the files that it was made from.
+        if loaded.saved.is_none() {
+            loaded.warnings = partial::warnings(loaded.store.snapshot());
+        }
+        if !without_kinds.is_empty() {
+            let files = some_of(&without_kinds, FILES_SHOWN);
+            loaded.warnings.push(format!("the objects in {files} have no kind, and were skipped"));
+        }
+        if !without_objects.is_empty() {
+            let verb = if without_objects.len() == 1 { "holds" } else { "hold" };
+            loaded.warnings.push(format!("{} {verb} no Kubernetes objects", some_of(&without_objects, FILES_SHOWN)));
         }
         Ok(loaded)
     }

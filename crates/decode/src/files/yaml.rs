@@ -2,7 +2,7 @@
 //! Scalars stay text, since only the field knows whether `1.10` or `no` is a string.
 
 use super::document::{Document, Loader};
-use super::{LOG_END, LOG_START, MAX_DEPTH, MAX_OBJECT_BYTES, ParseError, Position};
+use super::{DUMP_END, LOG_END, LOG_START, MAX_DEPTH, MAX_OBJECT_BYTES, ParseError, Position};
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, ParseResult, Parser, ScalarStyle};
 use std::cell::{Cell, RefCell};
@@ -16,6 +16,9 @@ const ALIAS_RATIO: usize = 50;
 
 /// Text counts as one more value for each this many bytes, so that aliases of long strings are bounded too.
 const BYTES_PER_VALUE: usize = 64;
+
+/// How deep in its document the item of a list is.
+const ITEM_DEPTH: usize = 2;
 
 /// A parsed value, with what an alias of it would cost.
 #[derive(Clone)]
@@ -58,6 +61,8 @@ struct Reader<'a, 'input, E: Iterator<Item = ParseResult<'input>>> {
     anchors: HashMap<usize, SizedValue>,
     /// How many more values aliases may copy.
     alias_budget: usize,
+    /// The first repeated key of the object being read. It is an error only if that turns out to play a part.
+    repeated_key: Option<ParseError>,
 }
 
 /// `first_line` is how many lines of the file came before `stream`.
@@ -71,6 +76,7 @@ pub(super) fn read(stream: impl Read, first_line: usize, loader: &mut Loader) ->
         position: Position { line: first_line + 1, column: 1 },
         anchors: HashMap::new(),
         alias_budget: ALIAS_ALLOWANCE,
+        repeated_key: None,
     };
     loop {
         match reader.next()? {
@@ -81,7 +87,7 @@ pub(super) fn read(stream: impl Read, first_line: usize, loader: &mut Loader) ->
     }
 }
 
-/// The stream's lines, with container logs blanked out. On a failure it records that and ends.
+/// The stream's lines, with the logs and last line of a dump blanked out. On a failure it records that and ends.
 fn lines(mut stream: impl BufRead, mut number: usize, shared: &Shared) -> impl Iterator<Item = Vec<char>> {
     let mut line = Vec::new();
     let mut in_log = false;
@@ -91,6 +97,9 @@ fn lines(mut stream: impl BufRead, mut number: usize, shared: &Shared) -> impl I
         let read = stream.by_ref().take(MAX_OBJECT_BYTES as u64 + 1).read_until(b'\n', &mut line);
         if in_log || line.starts_with(LOG_START) {
             in_log = memchr::memmem::find(&line, LOG_END).is_none();
+            line.retain(|&byte| byte == b'\n');
+        }
+        if line.starts_with(DUMP_END) {
             line.retain(|&byte| byte == b'\n');
         }
         if !in_log {
@@ -152,6 +161,11 @@ impl<'input, E: Iterator<Item = ParseResult<'input>>> Reader<'_, 'input, E> {
             }
         }
         self.shared.pending_bytes.set(0);
+        if let Some(error) = self.repeated_key.take()
+            && document.kind().is_some_and(|kind| loader.reads(kind))
+        {
+            return Err(error);
+        }
         loader.finish(document, start)
     }
 
@@ -161,10 +175,7 @@ impl<'input, E: Iterator<Item = ParseResult<'input>>> Reader<'_, 'input, E> {
         let mut merged = Map::new();
         while let Some(key) = self.key()? {
             if !seen.insert(key.clone()) {
-                return Err(ParseError::at(
-                    self.position,
-                    format!("the key {key:?} is repeated; is a `---` missing between documents?"),
-                ));
+                self.note_repeated(&key, 0, "; is a `---` missing between documents?")?;
             }
             match self.next()? {
                 Event::SequenceStart(..) if key == "items" => self.items(document, loader)?,
@@ -186,10 +197,29 @@ impl<'input, E: Iterator<Item = ParseResult<'input>>> Reader<'_, 'input, E> {
                 return Ok(());
             }
             let position = self.position;
-            let json = self.value(event, 2)?.value.to_string();
+            let earlier = self.repeated_key.take();
+            let json = self.value(event, ITEM_DEPTH)?.value.to_string();
+            if let Some(error) = std::mem::replace(&mut self.repeated_key, earlier) {
+                match document.kind_of_item(json.as_bytes()) {
+                    Some(kind) if loader.reads(kind) => return Err(error),
+                    Some(_) => {}
+                    // The list's kind decides, and is still to come.
+                    None => self.repeated_key = self.repeated_key.take().or(Some(error)),
+                }
+            }
             loader.load_item(document, json.as_bytes(), || position).map_err(|error| error.at(position))?;
             self.shared.pending_bytes.set(0);
         }
+    }
+
+    /// Fails at once if two objects may have run together, since the one whose kind is lost might play a part.
+    fn note_repeated(&mut self, key: &str, depth: usize, hint: &str) -> Result<(), ParseError> {
+        let error = ParseError::at(self.position, format!("the key {key:?} is repeated{hint}"));
+        if matches!(depth, 0 | ITEM_DEPTH) && matches!(key, "apiVersion" | "kind" | "items") {
+            return Err(error);
+        }
+        self.repeated_key.get_or_insert(error);
+        Ok(())
     }
 
     /// The next key of a mapping, or `None` at its end.
@@ -252,7 +282,7 @@ impl<'input, E: Iterator<Item = ParseResult<'input>>> Reader<'_, 'input, E> {
         let mut key_bytes = 0;
         while let Some(key) = self.key()? {
             if entries.contains_key(&key) {
-                return Err(ParseError::at(self.position, format!("the key {key:?} is repeated")));
+                self.note_repeated(&key, depth, "")?;
             }
             key_bytes += key.len();
             let event = self.next()?;

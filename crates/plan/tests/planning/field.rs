@@ -42,6 +42,18 @@ fn a_grace_period_that_would_be_cut_gives_a_warning() {
 }
 
 #[test]
+fn a_longest_grace_period_of_zero_is_no_limit() {
+    let input = planning_input(
+        &[running("web", "a", |pod| pod["spec"]["terminationGracePeriodSeconds"] = json!(3600))],
+        vec![],
+    );
+    let pod = &input.snapshot.pods_on("a")[0];
+    for bands in [DrainPriorityConfig::single(0), DrainPriorityConfig([(-5, 0), (1000, 20)].into())] {
+        assert_eq!(bands.of(pod).1, 3600);
+    }
+}
+
+#[test]
 fn the_pod_and_budget_that_pin_a_node_are_named() {
     let budget = json!({"kind": "PodDisruptionBudget", "metadata": {"name": "only"}, "spec": {"selector": {}}});
     let plan = one_candidate(|_| {}, &[budget], &Options::default());

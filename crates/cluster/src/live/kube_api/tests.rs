@@ -2,7 +2,6 @@
 
 use super::super::mock_server::{MockServer, Reply, claim};
 use super::*;
-use serde_json::json;
 use std::time::Duration;
 
 fn key() -> ObjectKey {
