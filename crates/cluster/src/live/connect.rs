@@ -1,10 +1,11 @@
 //! Builds the API client from a kubeconfig or from the pod's service account.
 
 use super::{kubeconfig, proxy, transport};
+use bellows_model::text::parse_bool;
 use http::header::USER_AGENT;
 use http::{HeaderValue, Uri};
 use kube::{Client, Config};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Long enough for a few lost packets, and shorter than the timeout of a whole request.
@@ -12,6 +13,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// It names Bellows in the audit log, and as the manager of the fields that it writes.
 const AGENT: &str = concat!("bellows/", env!("CARGO_PKG_VERSION"));
+
+const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -27,10 +30,10 @@ pub struct Target<'a> {
 }
 
 pub async fn connect(target: Target<'_>) -> Result<Client, ConnectError> {
-    let server = parse_server(target.server.unwrap_or_default())?;
+    let server = target.server.filter(|text| !text.is_empty()).map(Server::parse).transpose().map_err(wrong_server)?;
     let mut config = find_config(target, server.as_ref())?;
     if let Some(server) = server {
-        config.cluster_url = server;
+        config.cluster_url = server.url;
     }
     if config.proxy_url.is_none() {
         config.proxy_url =
@@ -48,20 +51,58 @@ pub async fn connect(target: Target<'_>) -> Result<Client, ConnectError> {
         .map_err(|cause| ConnectError(format!("the cluster's credentials cannot be used: {cause}")))
 }
 
-fn parse_server(url: &str) -> Result<Option<Uri>, ConnectError> {
-    if url.is_empty() {
-        return Ok(None);
-    }
-    // Upstream takes options after a question mark, none of which apply here.
-    let without_options = url.split('?').next().unwrap_or_default();
-    let server = without_options.parse().map_err(|error| ConnectError(format!("--kubernetes: {error}")))?;
-    Ok(Some(server))
+/// The value of `--kubernetes`, with the options that upstream takes after a question mark.
+struct Server {
+    url: Uri,
+    /// `inClusterConfig=false`: the credentials that Bellows would find by itself are not for this server.
+    has_own_credentials: bool,
+    /// `auth`: a kubeconfig that has them.
+    kubeconfig: Option<PathBuf>,
+    /// `useServiceAccount`: the pod's token is sent all the same.
+    uses_service_account: bool,
 }
 
-fn find_config(target: Target<'_>, server: Option<&Uri>) -> Result<Config, ConnectError> {
+impl Server {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (url, query) = text.split_once('?').unwrap_or((text, ""));
+        let option = |name: &str| {
+            form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+        };
+        let switch = |name: &str, default: bool| match option(name) {
+            Some(value) => parse_bool(&value).map_err(|cause| format!("{name}: {cause}")),
+            None => Ok(default),
+        };
+        Ok(Self {
+            url: url.parse::<Uri>().map_err(|error| error.to_string())?,
+            has_own_credentials: !switch("inClusterConfig", true)?,
+            kubeconfig: option("auth").filter(|path| !path.is_empty()).map(Into::into),
+            uses_service_account: switch("useServiceAccount", false)?,
+        })
+    }
+
+    fn own_config(&self, context: Option<&str>) -> Result<Config, String> {
+        let mut config = match &self.kubeconfig {
+            Some(path) => kubeconfig::load(std::slice::from_ref(path), context)?,
+            None => Config::new(self.url.clone()),
+        };
+        if self.uses_service_account && Path::new(SERVICE_ACCOUNT_TOKEN).exists() {
+            config.auth_info.token_file = Some(SERVICE_ACCOUNT_TOKEN.into());
+        }
+        Ok(config)
+    }
+}
+
+fn wrong_server(cause: String) -> ConnectError {
+    ConnectError(format!("--kubernetes: {cause}"))
+}
+
+fn find_config(target: Target<'_>, server: Option<&Server>) -> Result<Config, ConnectError> {
     if let Some(path) = target.kubeconfig {
         let loaded = kubeconfig::load(&[path.into()], target.context);
         return loaded.map_err(|cause| ConnectError(format!("--kubeconfig: {cause}")));
+    }
+    if let Some(server) = server.filter(|server| server.has_own_credentials) {
+        return server.own_config(target.context).map_err(wrong_server);
     }
     let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() && listed.is_none() && target.context.is_none() {
@@ -70,9 +111,31 @@ fn find_config(target: Target<'_>, server: Option<&Uri>) -> Result<Config, Conne
     let loaded = kubeconfig::default_files(listed).and_then(|files| kubeconfig::load(&files, target.context));
     match (loaded, server) {
         (Ok(config), _) => Ok(config),
-        (Err(_), Some(server)) => Ok(Config::new(server.clone())),
+        (Err(_), Some(server)) => Ok(Config::new(server.url.clone())),
         (Err(cause), None) => Err(ConnectError(format!(
             "no cluster to connect to; give --kubeconfig, or --dry-run with --snapshot ({cause})"
         ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn upstreams_options_choose_the_credentials_for_a_server() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let kubeconfig = "{current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}], \
+                          clusters: [{name: a, cluster: {server: other}}], users: [{name: a, user: {tokenFile: /own}}]}";
+        std::fs::write(&file, kubeconfig).unwrap();
+        let token_file = |options: &str| {
+            let server = Server::parse(&format!("http://api:8080?inClusterConfig=false{options}")).unwrap();
+            find_config(Target::default(), Some(&server)).unwrap().auth_info.token_file
+        };
+        assert_eq!(token_file(""), None);
+        assert_eq!(token_file(&format!("&auth={}", file.path().display())).as_deref(), Some("/own"));
+        assert!(
+            Server::parse("http://api?inClusterConfig=no").is_err_and(|cause| cause.starts_with("inClusterConfig"))
+        );
     }
 }
