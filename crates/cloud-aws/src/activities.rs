@@ -1,4 +1,4 @@
-//! Finds out from a group's scaling activities that AWS is failing to launch its missing instances.
+//! Finds out from a group's scaling activities whether AWS is launching its missing instances, or failing to.
 
 use crate::clients::Clients;
 use crate::launch_error::LaunchError;
@@ -20,15 +20,24 @@ fn has_failed(activity: &Activity) -> bool {
     matches!(activity.status_code(), Some(Status::Failed | Status::Cancelled))
 }
 
-/// The latest launch failure since `since`, unless a later attempt has not failed.
-pub(crate) async fn launch_failure(clients: &Clients, group: &str, since: Timestamp) -> Option<LaunchError> {
+/// AWS lists unfinished activities first however old they are, so the order of the list cannot be used.
+async fn launches(clients: &Clients, group: &str) -> Vec<Activity> {
     let request = clients.scaling.describe_scaling_activities().auto_scaling_group_name(group).max_records(100);
     let answer = clients.look_up("autoscaling:DescribeScalingActivities", request.send()).await;
-    let answer = clients.optional(answer, "a failed launch is noticed only after --max-node-provision-time")?;
+    let answer = clients.optional(answer, "a failed launch is noticed only after --max-node-provision-time");
+    answer.and_then(|answer| answer.activities).into_iter().flatten().filter(is_launch).collect()
+}
 
-    // AWS lists unfinished activities first however old they are, so the order of the list cannot be used.
-    let launches = answer.activities().iter().filter(|activity| is_launch(activity));
-    let (failed, others): (Vec<&Activity>, Vec<&Activity>) = launches.partition(|activity| has_failed(activity));
+/// Whether a launch is known to be in progress.
+pub(crate) async fn is_launching(clients: &Clients, group: &str) -> bool {
+    let has_ended = |launch: &Activity| has_failed(launch) || launch.status_code() == Some(&Status::Successful);
+    !launches(clients, group).await.iter().all(has_ended)
+}
+
+/// The latest launch failure since `since`, unless a later attempt has not failed.
+pub(crate) async fn launch_failure(clients: &Clients, group: &str, since: Timestamp) -> Option<LaunchError> {
+    let launches = launches(clients, group).await;
+    let (failed, others): (Vec<&Activity>, Vec<&Activity>) = launches.iter().partition(|activity| has_failed(activity));
     let failure = failed.into_iter().max_by_key(|activity| start_second(activity))?;
     let failed_at = start_second(failure);
 

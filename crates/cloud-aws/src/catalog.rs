@@ -3,11 +3,11 @@
 use crate::clients::{AwsError, Clients, Fault};
 use crate::instance_type::{self, InstanceType};
 use crate::launch::{Image, Launch, System};
-use crate::requirements;
 use crate::template::Variant;
 use crate::ttl_cache::TtlCache;
+use crate::{lookups, requirements};
 use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification};
-use aws_sdk_ec2::types::{ArchitectureType, InstanceRequirementsRequest, VirtualizationType};
+use aws_sdk_ec2::types::InstanceRequirementsRequest;
 use aws_sdk_eks::types::Nodegroup;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -68,7 +68,10 @@ impl Catalog {
                 launch.instance_type = entry.instance_type.clone();
                 launch.requirements = entry.instance_requirements().map(requirements::of_override);
             }
-            launch.image_id = entry.image_id.clone().or(launch.image_id);
+            if entry.image_id.is_some() {
+                launch.image_id = entry.image_id.clone();
+                launch.image_alias = entry.image_id.clone().filter(|id| id.starts_with("resolve:"));
+            }
             launches.push(launch);
         }
         if launches.is_empty() {
@@ -81,10 +84,11 @@ impl Catalog {
             .filter(|name| *name != "CUSTOM");
         let mut variants = Vec::new();
         for launch in launches {
-            let mut image = self.image(launch.image_id.as_deref()).await;
+            let mut image = self.image(&launch).await;
             if let Some(ami_type) = ami_type {
                 image.system = System::named(ami_type, false);
                 image.is_arm = ami_type.contains("ARM_64");
+                image.is_from_eks = Some(true);
             }
             let types = match (&launch.instance_type, &launch.requirements) {
                 (Some(name), _) => self.types(std::slice::from_ref(name)).await,
@@ -110,9 +114,13 @@ impl Catalog {
                 let version = template.version().unwrap_or("$Default");
                 let cache = if version.starts_with('$') { &self.moving_templates } else { &self.fixed_launches };
                 let key = format!("{:?} {version}", template.launch_template_id().or(template.launch_template_name()));
-                cache.get(&key, self.fetch_template(template, version)).await
+                cache
+                    .get(&key, || lookups::launch_template(self.clients.clone(), template.clone(), version.into()))
+                    .await
             }
-            (None, Some(name)) => self.fixed_launches.get(name, self.fetch_configuration(name)).await,
+            (None, Some(name)) => {
+                self.fixed_launches.get(name, || lookups::launch_configuration(self.clients.clone(), name.into())).await
+            }
             (None, None) => Ok(Launch::default()),
         };
         match found {
@@ -123,69 +131,16 @@ impl Catalog {
         }
     }
 
-    async fn fetch_template(&self, template: &LaunchTemplateSpecification, version: &str) -> Result<Launch, AwsError> {
-        const ACTION: &str = "ec2:DescribeLaunchTemplateVersions";
-        let fetch = |resolves_alias: bool| async move {
-            let request = self.clients.ec2.describe_launch_template_versions().versions(version);
-            let request = match template.launch_template_id() {
-                Some(id) => request.launch_template_id(id),
-                None => request.set_launch_template_name(template.launch_template_name.clone()),
-            };
-            let answer =
-                self.clients.look_up(ACTION, request.set_resolve_alias(resolves_alias.then_some(true)).send()).await?;
-            answer
-                .launch_template_versions()
-                .first()
-                .and_then(Launch::of_template)
-                .ok_or_else(|| AwsError::missing(ACTION, "its launch template"))
-        };
-        let launch = fetch(false).await?;
-        // Resolving an SSM alias for the image needs a further permission, so it is tried only if there is one.
-        let has_alias = launch.image_id.as_ref().is_some_and(|id| id.starts_with("resolve:"));
-        Ok(if has_alias { fetch(true).await.unwrap_or(launch) } else { launch })
-    }
-
-    async fn fetch_configuration(&self, name: &str) -> Result<Launch, AwsError> {
-        const ACTION: &str = "autoscaling:DescribeLaunchConfigurations";
-        let answer = self
-            .clients
-            .look_up(
-                ACTION,
-                self.clients.scaling.describe_launch_configurations().launch_configuration_names(name).send(),
-            )
-            .await?;
-        answer
-            .launch_configurations()
-            .first()
-            .map(Launch::of_configuration)
-            .ok_or_else(|| AwsError::missing(ACTION, name))
-    }
-
-    async fn image(&self, id: Option<&str>) -> Image {
-        const ACTION: &str = "ec2:DescribeImages";
-        let Some(id) = id.filter(|id| id.starts_with("ami-")) else { return Image::default() };
-        let fetch = async {
-            let answer = self.clients.look_up(ACTION, self.clients.ec2.describe_images().image_ids(id).send()).await?;
-            answer.images().first().map(Image::from_api).ok_or_else(|| AwsError::missing(ACTION, id))
-        };
-        self.clients
-            .optional(self.images.get(id, fetch).await, "the image is taken to be Amazon Linux")
-            .unwrap_or_default()
+    async fn image(&self, launch: &Launch) -> Image {
+        let by_alias = || launch.image_alias.as_deref().map(Image::from_alias).unwrap_or_default();
+        let Some(id) = launch.image_id.as_deref().filter(|id| id.starts_with("ami-")) else { return by_alias() };
+        let image = self.images.get(id, || lookups::image(self.clients.clone(), id.into())).await;
+        self.clients.optional(image, "the image is taken to be EKS's Amazon Linux").unwrap_or_else(by_alias)
     }
 
     async fn matching(&self, wanted: &InstanceRequirementsRequest, image: &Image) -> Result<Vec<InstanceType>, String> {
-        let arch = if image.is_arm { ArchitectureType::Arm64 } else { ArchitectureType::X8664 };
-        let label = if image.is_arm { "arm64" } else { "amd64" };
-        let fetch = async {
-            let request =
-                self.clients.ec2.get_instance_types_from_instance_requirements().instance_requirements(wanted.clone());
-            let request = request.architecture_types(arch).virtualization_types(VirtualizationType::Hvm);
-            let found = self.clients.look_up(
-                "ec2:GetInstanceTypesFromInstanceRequirements",
-                request.into_paginator().items().send().try_collect(),
-            );
-            Ok(found.await?.into_iter().filter_map(|matched| matched.instance_type).collect())
-        };
+        let label = image.arch();
+        let fetch = || lookups::matching_types(self.clients.clone(), wanted.clone(), image.is_arm);
         let names = self.matches.get(&format!("{label} {wanted:?}"), fetch).await;
         match self.clients.optional(names, "instance requirements count at their minimums") {
             Some(names) if names.is_empty() => Err("no instance type meets its requirements".into()),
@@ -210,7 +165,11 @@ impl Catalog {
     async fn describe_types(&self, names: &[String]) -> Vec<InstanceType> {
         let mut described = Vec::new();
         for batch in names.chunks(TYPES_PER_CALL) {
-            let answer = self.types.get(&batch.join(" "), instance_type::describe(&self.clients, Some(batch))).await;
+            let fetch = || {
+                let (clients, batch) = (self.clients.clone(), batch.to_vec());
+                async move { instance_type::describe(&clients, Some(&batch)).await }
+            };
+            let answer = self.types.get(&batch.join(" "), fetch).await;
             if let Some(types) = self.clients.optional(answer, "the built-in table of instance types is used") {
                 described.extend(types);
             }
@@ -219,33 +178,13 @@ impl Catalog {
     }
 
     pub async fn node_group(&self, cluster: &str, name: &str) -> Result<Arc<Nodegroup>, AwsError> {
-        const ACTION: &str = "eks:DescribeNodegroup";
-        let fetch = async {
-            let answer = self
-                .clients
-                .look_up(
-                    ACTION,
-                    self.clients.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name).send(),
-                )
-                .await?;
-            answer.nodegroup.map(Arc::new).ok_or_else(|| AwsError::missing(ACTION, name))
-        };
+        let fetch = || lookups::node_group(self.clients.clone(), cluster.into(), name.into());
         self.node_groups.get(&format!("{cluster} {name}"), fetch).await
     }
 
     /// Zone ids by zone name. The mapping differs between accounts, so it cannot be built in.
     pub async fn zone_ids(&self) -> BTreeMap<String, String> {
-        let fetch = async {
-            let answer = self
-                .clients
-                .look_up("ec2:DescribeAvailabilityZones", self.clients.ec2.describe_availability_zones().send())
-                .await?;
-            Ok(answer
-                .availability_zones()
-                .iter()
-                .filter_map(|zone| zone.zone_name.clone().zip(zone.zone_id.clone()))
-                .collect())
-        };
+        let fetch = || lookups::zone_ids(self.clients.clone());
         self.clients
             .optional(self.zone_ids.get("", fetch).await, "zone ids are learned from instances")
             .unwrap_or_default()
@@ -253,18 +192,7 @@ impl Catalog {
 
     /// Whether an instance refresh is replacing the group's instances.
     pub async fn is_refreshing(&self, group: &str) -> bool {
-        const ACTIVE: [&str; 5] = ["Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress"];
-        let fetch = async {
-            // This uses the client that does not retry, because a later inventory asks again anyway.
-            let request =
-                self.clients.writer.describe_instance_refreshes().auto_scaling_group_name(group).max_records(5);
-            let answer = self.clients.look_up("autoscaling:DescribeInstanceRefreshes", request.send()).await?;
-            Ok(answer
-                .instance_refreshes()
-                .iter()
-                .filter_map(|refresh| refresh.status())
-                .any(|status| ACTIVE.contains(&status.as_str())))
-        };
+        let fetch = || lookups::is_refreshing(self.clients.clone(), group.into());
         let consequence = "an instance refresh is noticed only while it adds instances";
         self.clients.optional(self.refreshes.get(group, fetch).await, consequence).unwrap_or(false)
     }

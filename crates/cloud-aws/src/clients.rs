@@ -18,6 +18,7 @@ const READ_ATTEMPTS: u32 = 4;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// An error's text ends up in Events, whose text is limited to 1 kB.
 const MAX_CAUSE_CHARS: usize = 300;
+const TOO_MANY_REQUESTS: u16 = 429;
 
 /// It is called after each call to AWS, with the action, `success` or the error's code, and the time taken.
 pub type Observer = Arc<dyn Fn(&str, &str, Duration) + Send + Sync>;
@@ -32,6 +33,8 @@ pub(crate) enum Fault {
     /// AWS failed, or its answer could not be decoded. It may have done the work.
     Internal,
     NoAnswer,
+    /// An earlier call with the same client token is still running. Repeating the call gives its result in the end.
+    StillRunning,
 }
 
 #[derive(Clone, Debug)]
@@ -67,7 +70,12 @@ impl AwsError {
     }
 
     pub fn is_outcome_unknown(&self) -> bool {
-        matches!(self.fault, Fault::Internal | Fault::NoAnswer)
+        matches!(self.fault, Fault::Internal | Fault::NoAnswer | Fault::StillRunning)
+    }
+
+    /// Whether the same call may well work later, with no change to the account.
+    pub fn is_transient(&self) -> bool {
+        !matches!(self.fault, Fault::Denied | Fault::Rejected)
     }
 
     fn no_answer(action: &'static str, cause: &str) -> Self {
@@ -82,12 +90,17 @@ impl AwsError {
         let code = error.code().unwrap_or_default();
         // These two mean that another change to the group is under way. Like throttling, that soon passes.
         let is_contended = code.contains("ResourceContention") || code.contains("ActivityInProgress");
-        let kind = if is_contended { CloudErrorKind::Throttled } else { launch_error::kind_of(code) };
+        let kind = if is_contended || status == TOO_MANY_REQUESTS {
+            CloudErrorKind::Throttled
+        } else {
+            launch_error::kind_of(code)
+        };
         let fault = match kind {
             CloudErrorKind::Denied => Fault::Denied,
             CloudErrorKind::Throttled => Fault::Busy,
             // AWS sends some of these with a 5xx status, though it has done nothing.
             CloudErrorKind::InsufficientCapacity | CloudErrorKind::Quota => Fault::Rejected,
+            CloudErrorKind::Other if code.starts_with("IdempotentCallInProgress") => Fault::StillRunning,
             CloudErrorKind::Other if (400..500).contains(&status) => Fault::Rejected,
             CloudErrorKind::Other => Fault::Internal,
         };
@@ -124,7 +137,8 @@ pub struct Clients {
     pub(crate) writer: aws_sdk_autoscaling::Client,
     pub(crate) ec2: aws_sdk_ec2::Client,
     pub(crate) eks: aws_sdk_eks::Client,
-    pub(crate) pricing: aws_sdk_pricing::Client,
+    /// `None` where the partition has no Price List API.
+    pub(crate) pricing: Option<aws_sdk_pricing::Client>,
     observer: Observer,
     /// The optional actions whose failure has been logged.
     logged_failures: Mutex<BTreeSet<&'static str>>,
@@ -133,25 +147,27 @@ pub struct Clients {
 impl Clients {
     pub fn new(config: &SdkConfig, endpoints: &Endpoints, observer: Observer) -> Result<Self, String> {
         let region = config.region().ok_or("no AWS region is set; set AWS_REGION")?.to_string();
-        let config_for = |service: &str, default_region: &str| {
-            let builder = config.to_builder();
-            match endpoints.find(service, &region) {
-                Some(endpoint) => {
-                    builder.endpoint_url(&endpoint.url).region(Region::new(endpoint.signing_region.clone()))
+        // An override is set on the service's own configuration. On the shared one, `AWS_ENDPOINT_URL` would win over it.
+        macro_rules! config_for {
+            ($sdk:ident, $service:literal, $default_region:expr) => {{
+                let builder = $sdk::config::Builder::from(config);
+                match endpoints.find($service, &region) {
+                    Some(endpoint) => {
+                        builder.endpoint_url(&endpoint.url).region(Region::new(endpoint.signing_region.clone()))
+                    }
+                    None => builder.region(Region::new($default_region.to_string())),
                 }
-                None => builder.region(Region::new(default_region.to_owned())),
-            }
-        };
-        // The Price List API is served from a few regions, each with the prices of all.
-        let price_list = if region.starts_with("cn-") { "cn-northwest-1" } else { "us-east-1" };
+            }};
+        }
+        let scaling = config_for!(aws_sdk_autoscaling, "autoscaling", region);
+        let price_list = price_list_region(&region).or(endpoints.find("pricing", &region).map(|_| region.as_str()));
         Ok(Self {
-            scaling: aws_sdk_autoscaling::Client::new(&config_for("autoscaling", &region).build()),
-            writer: aws_sdk_autoscaling::Client::new(
-                &config_for("autoscaling", &region).retry_config(RetryConfig::disabled()).build(),
-            ),
-            ec2: aws_sdk_ec2::Client::new(&config_for("ec2", &region).build()),
-            eks: aws_sdk_eks::Client::new(&config_for("eks", &region).build()),
-            pricing: aws_sdk_pricing::Client::new(&config_for("pricing", price_list).build()),
+            scaling: aws_sdk_autoscaling::Client::from_conf(scaling.clone().build()),
+            writer: aws_sdk_autoscaling::Client::from_conf(scaling.retry_config(RetryConfig::disabled()).build()),
+            ec2: aws_sdk_ec2::Client::from_conf(config_for!(aws_sdk_ec2, "ec2", region).build()),
+            eks: aws_sdk_eks::Client::from_conf(config_for!(aws_sdk_eks, "eks", region).build()),
+            pricing: price_list
+                .map(|home| aws_sdk_pricing::Client::from_conf(config_for!(aws_sdk_pricing, "pricing", home).build())),
             region,
             observer,
             logged_failures: Mutex::default(),
@@ -195,6 +211,18 @@ impl Clients {
             tracing::info!(cause = ?error.to_string(), "an optional AWS call is not available, so {consequence}");
         }
         outcome.ok()
+    }
+}
+
+/// The Price List API is served from a few regions, each with the prices of all. GovCloud and the other separate
+/// partitions cannot use those, since credentials hold only within a partition.
+fn price_list_region(region: &str) -> Option<&'static str> {
+    if region.starts_with("cn-") {
+        Some("cn-northwest-1")
+    } else if ["us-gov-", "us-iso", "eu-iso", "eusc-"].iter().any(|prefix| region.starts_with(prefix)) {
+        None
+    } else {
+        Some("us-east-1")
     }
 }
 

@@ -1,5 +1,6 @@
 //! What takes further calls to learn about a group: its template, options and price, and why its launches fail.
 
+use crate::clients::AwsError;
 use crate::launch_error::LaunchError;
 use crate::size::Size;
 use crate::template::{Source, Tags, Variant, template};
@@ -7,9 +8,14 @@ use crate::{Aws, activities};
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 use aws_sdk_eks::types::{CapacityTypes, Nodegroup, NodegroupStatus};
 use bellows_model::{GroupOptions, NodeTemplate, Timestamp, keys};
+use std::collections::BTreeSet;
+use std::time::Duration;
+use tokio::time::Instant;
 
 /// A group that is first seen unfulfilled may have been so for a while, and AWS retries a launch about this often.
 const LAUNCH_RETRY_INTERVAL: jiff::SignedDuration = jiff::SignedDuration::from_mins(3);
+/// A lookup that fails for longer than this is taken to fail for good, as in a private cluster that cannot reach EKS.
+const MANAGED_GROUP_WAIT: Duration = Duration::from_mins(3);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Details {
@@ -21,6 +27,8 @@ pub(crate) struct Details {
     pub scale_down_blocked: Option<String>,
     pub launch_failure: Option<LaunchError>,
     pub warnings: Vec<String>,
+    /// Scale-up waits for a lookup that may work in a moment.
+    pub is_provisional: bool,
 }
 
 impl Details {
@@ -38,9 +46,16 @@ impl Aws {
         if let Some((cluster, node_group)) = managed_group_name(group) {
             match self.catalog.node_group(cluster, node_group).await {
                 Ok(found) => managed = Some(found),
-                Err(error) => details
-                    .warnings
-                    .push(format!("the labels, taints and tags of its managed node group are unknown: {error}")),
+                Err(error) => {
+                    let cause = format!("the labels, taints and tags of its managed node group are unknown: {error}");
+                    // With no node to show its taints either, it would be grown for pods that they keep away.
+                    if self.is_worth_waiting_for(name, &error) && size.active_count() == 0 {
+                        details.scale_up_blocked = Some(cause);
+                        details.is_provisional = true;
+                    } else {
+                        details.warnings.push(cause);
+                    }
+                }
             }
         }
         let managed = managed.as_deref();
@@ -55,6 +70,7 @@ impl Aws {
                 Vec::new()
             }
         };
+        details.warnings.extend(unread_user_data(&variants));
         if status == Some(&NodegroupStatus::Deleting) {
             details.scale_up_blocked = Some("its managed node group is being deleted".into());
         }
@@ -78,6 +94,11 @@ impl Aws {
         details
     }
 
+    fn is_worth_waiting_for(&self, name: &str, error: &AwsError) -> bool {
+        let since = self.group_state(name, |state| *state.managed_group_unknown_since.get_or_insert_with(Instant::now));
+        error.is_transient() && since.elapsed() < MANAGED_GROUP_WAIT
+    }
+
     async fn launch_failure(&self, name: &str, size: &Size) -> Option<LaunchError> {
         if !size.is_unfulfilled() {
             self.group_state(name, |state| {
@@ -99,7 +120,7 @@ fn tag<'a>(group: &'a AutoScalingGroup, key: &str) -> Option<&'a str> {
 }
 
 /// The names of the cluster and of the EKS managed node group that own this group, if any do.
-fn managed_group_name(group: &AutoScalingGroup) -> Option<(&str, &str)> {
+pub(crate) fn managed_group_name(group: &AutoScalingGroup) -> Option<(&str, &str)> {
     tag(group, "eks:cluster-name").zip(tag(group, "eks:nodegroup-name"))
 }
 
@@ -111,6 +132,17 @@ fn read_tags(group: &AutoScalingGroup, managed: Option<&Nodegroup>) -> Tags {
         tags.read(Source::ManagedGroup, managed_tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
     }
     tags
+}
+
+fn unread_user_data(variants: &[Variant]) -> Option<String> {
+    let unread: BTreeSet<&str> =
+        variants.iter().flat_map(|variant| &variant.launch.bootstrap.unread).copied().collect();
+    let unread = Vec::from_iter(unread).join(", ");
+    (!unread.is_empty()).then(|| {
+        format!(
+            "its user data could not be read in full ({unread}), so its template may be wrong until it has had a node"
+        )
+    })
 }
 
 /// The instance types to assume if the launch template may not be read.

@@ -50,13 +50,7 @@ impl Discovery {
         }
         let missing: Vec<String> =
             self.named.keys().filter(|name| !listing.groups.contains_key(*name)).cloned().collect();
-        for names in missing.chunks(PAGE) {
-            listing.add(describe(clients, Some(names.into()), None).await)?;
-        }
-        match listing.failure {
-            Some(error) if !listing.has_any_answer => Err(error),
-            _ => Ok(listing),
-        }
+        listing.with_named(clients, &missing).await
     }
 }
 
@@ -69,6 +63,17 @@ pub(crate) struct Listing {
 }
 
 impl Listing {
+    /// Adds the groups with these names, and fails if none of the listing's queries has worked.
+    pub async fn with_named(mut self, clients: &Clients, names: &[String]) -> Result<Self, AwsError> {
+        for names in names.chunks(PAGE) {
+            self.add(describe(clients, Some(names.into()), None).await)?;
+        }
+        match self.failure {
+            Some(error) if !self.has_any_answer => Err(error),
+            _ => Ok(self),
+        }
+    }
+
     /// Fails if AWS has not been reached at all, since each further query would then wait for its own timeouts.
     fn add(&mut self, answer: Result<BTreeMap<String, AutoScalingGroup>, AwsError>) -> Result<(), AwsError> {
         match answer {

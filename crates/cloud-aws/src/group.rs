@@ -2,8 +2,8 @@
 
 use crate::Aws;
 use crate::compat::UntrackedCalls;
-use crate::details::Details;
-use crate::restrictions::{why_no_scale_down, why_no_scale_up};
+use crate::details::{Details, managed_group_name};
+use crate::restrictions::{rebalances_zones, why_no_scale_down, why_no_scale_up};
 use crate::size::{Size, unsigned};
 use crate::template::ebs;
 use aws_sdk_autoscaling::types::AutoScalingGroup;
@@ -15,6 +15,22 @@ use tokio::time::{Instant, timeout_at};
 pub(crate) struct DescribedGroup {
     pub group: NodeGroup,
     pub warnings: Vec<String>,
+    pub rebalances_undrained: bool,
+    /// It is about to change, so the next inventory reads it again. An instance that is booting does not count, since
+    /// its Node shows in the watch.
+    pub is_changing: bool,
+    /// The group's count of writes when the read began.
+    pub write_count: u64,
+}
+
+impl DescribedGroup {
+    /// The group as it was last read, for an inventory that could not read it.
+    pub fn unread(mut self, cause: &str) -> Self {
+        self.group.read_failure = Some(cause.into());
+        self.group.no_growth = Some(cause.into());
+        self.group.no_removal = Some(cause.into());
+        self
+    }
 }
 
 impl Aws {
@@ -44,7 +60,18 @@ impl Aws {
             warnings.push(format!("launches are failing: {}", failure.cause));
         }
         let limits = self.size_limits(name, scaling_group, &mut warnings);
-        let may_try_launch_instances = self.group_state(name, |state| state.may_try_launch_instances());
+        let may_try_launch_instances = self.group_state(name, |state| state.launch_instances.may_be_tried());
+        let no_zone_choice = if !details.supports_launch_instances {
+            None
+        } else if rebalances_zones(scaling_group) {
+            // AWS would launch further instances in the other zones, and terminate those in the chosen one.
+            Some("its AZRebalance process is not suspended")
+        } else {
+            (!may_try_launch_instances).then_some("LaunchInstances has failed for it")
+        };
+        let shows_all_writes = self.group_state(name, |state| state.writes.are_shown_by(&Size::of(scaling_group)));
+        let is_withdrawing = self.group_state(name, |state| state.withdrawal.is_some());
+        let awaits_instances = size.active_count() != size.desired && details.launch_failure.is_none();
         let backed_off_zones =
             self.group_state(name, |state| state.untracked_calls.as_ref().map(UntrackedCalls::backed_off_zones));
 
@@ -53,10 +80,11 @@ impl Aws {
             min_size: *limits.start(),
             max_size: *limits.end(),
             target_size: size.desired,
-            keeps_requests: size.is_unfulfilled() && !size.can_be_lowered(),
+            keeps_requests: size.is_unfulfilled() && !self.can_withdraw(name, &size),
             instances: self.instances(size),
             zones: scaling_group.availability_zones().iter().map(Str::from).collect(),
-            zone_is_choosable: details.supports_launch_instances && may_try_launch_instances,
+            zone_is_choosable: details.supports_launch_instances && no_zone_choice.is_none(),
+            no_zone_choice: no_zone_choice.map(Str::from),
             zone_labels: zone_labels(scaling_group, zone_ids),
             closed_zones: backed_off_zones.unwrap_or_default(),
             price_per_hour: details.price_per_hour,
@@ -68,7 +96,14 @@ impl Aws {
             launch_failure: details.launch_failure.map(|failure| failure.cause.into()),
             ..NodeGroup::default()
         };
-        DescribedGroup { group, warnings }
+        DescribedGroup {
+            group,
+            warnings,
+            // EKS drains a managed node group's instances before they end.
+            rebalances_undrained: rebalances_zones(scaling_group) && managed_group_name(scaling_group).is_none(),
+            is_changing: awaits_instances || is_withdrawing || !shows_all_writes || details.is_provisional,
+            write_count: 0,
+        }
     }
 
     /// The size as AWS shows it. It is the caller that allows for writes that it does not show yet.

@@ -1,9 +1,9 @@
 //! What a launch template, a launch configuration and an image say about the instance that they start.
 
 use crate::requirements;
+use crate::user_data::Bootstrap;
 use aws_sdk_autoscaling::types::LaunchConfiguration;
 use aws_sdk_ec2::types::{InstanceRequirementsRequest, LaunchTemplateVersion, MarketType, PlatformValues};
-use base64::Engine;
 use std::collections::BTreeMap;
 
 /// The EBS volumes present at boot, by device, with their sizes in GiB where given.
@@ -17,39 +17,14 @@ pub(crate) struct Launch {
     pub instance_type: Option<String>,
     pub requirements: Option<InstanceRequirementsRequest>,
     pub image_id: Option<String>,
+    /// The SSM parameter that names the image, as `resolve:ssm:PATH`.
+    pub image_alias: Option<String>,
     pub mappings: Mappings,
     /// Set where CPU options override the instance type's count.
     pub vcpus: Option<u32>,
     pub efa_interfaces: usize,
     pub is_spot: bool,
     pub bootstrap: Bootstrap,
-}
-
-/// What user data sets. The text itself is dropped, since it often holds secrets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Bootstrap {
-    pub max_pods: Option<u32>,
-    /// The instance store disks are joined in a RAID 0 array that holds the kubelet's files.
-    pub raids_disks: bool,
-}
-
-impl Bootstrap {
-    fn read(encoded: Option<&str>) -> Self {
-        let bytes = base64::prelude::BASE64_STANDARD.decode(encoded.unwrap_or_default()).unwrap_or_default();
-        let text = String::from_utf8_lossy(&bytes);
-        let lines = || text.lines().filter(|line| !line.trim_start().starts_with('#'));
-        let number_after = |rest: &str| {
-            let rest = rest.trim_start_matches(['"', '\'', ' ', '=', ':']);
-            rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
-        };
-        let settings =
-            lines().flat_map(|line| ["max-pods", "maxPods"].into_iter().flat_map(|key| line.split(key).skip(1)));
-        Self {
-            max_pods: settings.filter_map(number_after).last(),
-            raids_disks: lines()
-                .any(|line| ["--local-disks raid0", "strategy: RAID0"].iter().any(|setting| line.contains(setting))),
-        }
-    }
 }
 
 impl Launch {
@@ -70,6 +45,7 @@ impl Launch {
             instance_type: data.instance_type().map(|instance_type| instance_type.as_str().into()),
             requirements: data.instance_requirements().map(requirements::of_launch_template),
             image_id: data.image_id.clone(),
+            image_alias: None,
             mappings: ebs.collect(),
             vcpus: threads,
             efa_interfaces: data
@@ -129,11 +105,33 @@ impl System {
 pub(crate) struct Image {
     pub is_arm: bool,
     pub system: System,
+    /// Whether its name is that of an image made for EKS. `None` if its name is unknown.
+    pub is_from_eks: Option<bool>,
     pub root_device: Option<String>,
     pub mappings: Mappings,
 }
 
+fn is_eks_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| word == "eks" || word == "bottlerocket")
+}
+
 impl Image {
+    /// What the path of an SSM parameter tells, as in `/aws/service/bottlerocket/aws-k8s-1.33/arm64/latest/image_id`.
+    pub fn from_alias(alias: &str) -> Self {
+        Self {
+            is_arm: alias.contains("arm64"),
+            system: System::named(alias, alias.to_ascii_lowercase().contains("windows")),
+            // A parameter of the user's own may have any name.
+            is_from_eks: alias.contains("/aws/service/").then(|| is_eks_name(alias)),
+            ..Self::default()
+        }
+    }
+
+    pub fn arch(&self) -> &'static str {
+        if self.is_arm { "arm64" } else { "amd64" }
+    }
+
     pub fn from_api(image: &aws_sdk_ec2::types::Image) -> Self {
         let ebs = image
             .block_device_mappings()
@@ -145,6 +143,7 @@ impl Image {
         Self {
             is_arm: image.architecture().is_some_and(|architecture| architecture.as_str().starts_with("arm64")),
             system: System::named(image.name().unwrap_or_default(), is_windows),
+            is_from_eks: image.name().map(is_eks_name),
             root_device: image.root_device_name.clone(),
             mappings: ebs.collect(),
         }
@@ -156,18 +155,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn max_pods_is_found_in_each_dialect_of_user_data() {
-        for (text, expected) in [
-            ("/etc/eks/bootstrap.sh c --use-max-pods false --kubelet-extra-args '--max-pods=110'", Some(110)),
-            ("spec:\n  kubelet:\n    config:\n      maxPods: 58\n", Some(58)),
-            ("[settings.kubernetes]\n\"max-pods\" = 35\n", Some(35)),
-            ("# --max-pods=1\n--max-pods=$PODS", None),
+    fn the_path_of_an_ssm_parameter_tells_the_image() {
+        for (path, system, is_arm, is_from_eks) in [
+            ("/aws/service/bottlerocket/aws-k8s-1.33/arm64/latest/image_id", System::Bottlerocket, true, Some(true)),
+            ("/aws/service/eks/optimized-ami/1.33/amazon-linux-2023/x86_64", System::Linux, false, Some(true)),
+            ("/aws/service/canonical/ubuntu/server/24.04/stable/current/arm64", System::Linux, true, Some(false)),
+            (
+                "/aws/service/ami-windows-latest/Windows_Server-2022-English-Core-EKS_Optimized-1.33/image_id",
+                System::Windows(Some("10.0.20348")),
+                false,
+                Some(true),
+            ),
+            ("/golden-image", System::Linux, false, None),
         ] {
-            assert_eq!(
-                Bootstrap::read(Some(&base64::prelude::BASE64_STANDARD.encode(text))).max_pods,
-                expected,
-                "{text}"
-            );
+            let image = Image::from_alias(&format!("resolve:ssm:{path}"));
+            assert_eq!((image.system, image.is_arm, image.is_from_eks), (system, is_arm, is_from_eks), "{path}");
         }
     }
 

@@ -15,6 +15,7 @@ const MAX_TYPES: usize = 10;
 /// On-Demand prices change a few times a year, and Spot prices a few times a day.
 const ON_DEMAND_TTL: Duration = Duration::from_hours(12);
 const SPOT_TTL: Duration = Duration::from_mins(30);
+const GET_PRODUCTS: &str = "pricing:GetProducts";
 
 #[derive(Clone)]
 struct SpotPrice {
@@ -53,12 +54,13 @@ impl Prices {
             let key = format!("{name} {is_windows}");
             let mut price = 0.0;
             if spot_share < 1.0 {
-                let answer = self.on_demand.get(&key, self.fetch_on_demand(name, is_windows)).await;
+                let answer =
+                    self.on_demand.get(&key, || on_demand_price(self.clients.clone(), name.clone(), is_windows)).await;
                 price +=
                     self.clients.optional(answer, "On-Demand groups have no price unless tagged")? * (1.0 - spot_share);
             }
             if spot_share > 0.0 {
-                let answer = self.spot.get(&key, self.fetch_spot(name, is_windows)).await;
+                let answer = self.spot.get(&key, || spot_prices(self.clients.clone(), name.clone(), is_windows)).await;
                 let offers = self.clients.optional(answer, "Spot groups have no price unless tagged")?;
                 let in_zones: Vec<f64> =
                     offers.iter().filter(|offer| zones.contains(&offer.zone)).map(|offer| offer.per_hour).collect();
@@ -69,54 +71,65 @@ impl Prices {
         }
         mean(&prices)
     }
+}
 
-    async fn fetch_on_demand(&self, name: &str, is_windows: bool) -> Result<f64, AwsError> {
-        const ACTION: &str = "pricing:GetProducts";
-        let terms = [
-            ("instanceType", name),
-            ("regionCode", &self.clients.region),
-            ("operatingSystem", if is_windows { "Windows" } else { "Linux" }),
-            ("tenancy", "Shared"),
-            ("preInstalledSw", "NA"),
-            ("capacitystatus", "Used"),
-            ("marketoption", "OnDemand"),
-        ];
-        let filters = terms.into_iter().flat_map(|(field, value)| {
-            Filter::builder().r#type(FilterType::TermMatch).field(field).value(value).build()
-        });
-        let request =
-            self.clients.pricing.get_products().service_code("AmazonEC2").set_filters(Some(filters.collect()));
-        let products = self.clients.look_up(ACTION, request.into_paginator().items().send().try_collect()).await?;
-        let products: Vec<Value> = products.iter().filter_map(|text| serde_json::from_str(text).ok()).collect();
-        fn values(map: &Value) -> impl Iterator<Item = &Value> {
-            map.as_object().into_iter().flat_map(|map| map.values())
-        }
-        let dimensions = products
-            .iter()
-            .flat_map(|product| values(&product["terms"]["OnDemand"]))
-            .flat_map(|term| values(&term["priceDimensions"]));
-        // Windows is listed with and without a licence, and EKS images come with one, so the higher price applies.
-        let price = dimensions
-            .flat_map(|dimension| values(&dimension["pricePerUnit"]))
-            .filter_map(|amount| positive(amount.as_str()?))
-            .reduce(f64::max);
-        price.ok_or_else(|| AwsError::missing(ACTION, &format!("a price for {name}")))
+async fn on_demand_price(clients: Arc<Clients>, name: String, is_windows: bool) -> Result<f64, AwsError> {
+    let mut price = listed_price(&clients, &name, is_windows, "Shared").await?;
+    // A bare metal type may be listed only as dedicated.
+    if price.is_none() && name.contains(".metal") {
+        price = listed_price(&clients, &name, is_windows, "Dedicated").await?;
     }
+    price.ok_or_else(|| AwsError::missing(GET_PRODUCTS, &format!("a price for {name}")))
+}
 
-    async fn fetch_spot(&self, name: &str, is_windows: bool) -> Result<Vec<SpotPrice>, AwsError> {
-        // A history that starts now holds just the current price in each zone.
-        let request = self.clients.ec2.describe_spot_price_history().start_time(DateTime::from(SystemTime::now()));
-        let request =
-            request.instance_types(name.into()).product_descriptions(if is_windows { "Windows" } else { "Linux/UNIX" });
-        let history = self
-            .clients
-            .look_up("ec2:DescribeSpotPriceHistory", request.into_paginator().items().send().try_collect())
-            .await?;
-        Ok(history
-            .into_iter()
-            .filter_map(|entry| {
-                Some(SpotPrice { zone: entry.availability_zone.clone()?, per_hour: positive(entry.spot_price()?)? })
-            })
-            .collect())
+async fn listed_price(clients: &Clients, name: &str, is_windows: bool, tenancy: &str) -> Result<Option<f64>, AwsError> {
+    let Some(pricing) = &clients.pricing else {
+        return Err(AwsError::missing(GET_PRODUCTS, &format!("a Price List API for {}", clients.region)));
+    };
+    let terms = [
+        ("instanceType", name),
+        ("regionCode", &clients.region),
+        ("operatingSystem", if is_windows { "Windows" } else { "Linux" }),
+        ("tenancy", tenancy),
+        ("preInstalledSw", "NA"),
+        ("capacitystatus", "Used"),
+        ("marketoption", "OnDemand"),
+    ];
+    let filters = terms
+        .into_iter()
+        .flat_map(|(field, value)| Filter::builder().r#type(FilterType::TermMatch).field(field).value(value).build());
+    let request = pricing.get_products().service_code("AmazonEC2").set_filters(Some(filters.collect()));
+    let products = clients.look_up(GET_PRODUCTS, request.into_paginator().items().send().try_collect()).await?;
+    let products: Vec<Value> = products.iter().filter_map(|text| serde_json::from_str(text).ok()).collect();
+    fn values(map: &Value) -> impl Iterator<Item = &Value> {
+        map.as_object().into_iter().flat_map(|map| map.values())
     }
+    let dimensions = products
+        .iter()
+        .flat_map(|product| values(&product["terms"]["OnDemand"]))
+        .flat_map(|term| values(&term["priceDimensions"]));
+    // Windows is listed with and without a licence, and EKS images come with one, so the higher price applies.
+    let price = dimensions
+        .flat_map(|dimension| values(&dimension["pricePerUnit"]))
+        .filter_map(|amount| positive(amount.as_str()?))
+        .reduce(f64::max);
+    Ok(price)
+}
+
+async fn spot_prices(clients: Arc<Clients>, name: String, is_windows: bool) -> Result<Vec<SpotPrice>, AwsError> {
+    // A history that starts now holds just the current price in each zone.
+    let request = clients.ec2.describe_spot_price_history().start_time(DateTime::from(SystemTime::now()));
+    let request = request.instance_types(name.as_str().into()).product_descriptions(if is_windows {
+        "Windows"
+    } else {
+        "Linux/UNIX"
+    });
+    let history =
+        clients.look_up("ec2:DescribeSpotPriceHistory", request.into_paginator().items().send().try_collect()).await?;
+    Ok(history
+        .into_iter()
+        .filter_map(|entry| {
+            Some(SpotPrice { zone: entry.availability_zone.clone()?, per_hour: positive(entry.spot_price()?)? })
+        })
+        .collect())
 }

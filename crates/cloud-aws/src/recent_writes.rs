@@ -12,7 +12,7 @@ use tokio::time::Instant;
 /// How long a read is assumed to be able to show a group as it was before a write. AWS documents no bound.
 const MAX_STALENESS: Duration = Duration::from_secs(30);
 /// How long after it was sent a write may still show up in reads: the timeout of one attempt, and then the above.
-const UNCONFIRMED_FOR: Duration = crate::clients::ATTEMPT_TIMEOUT.saturating_add(MAX_STALENESS);
+pub(crate) const UNCONFIRMED_FOR: Duration = crate::clients::ATTEMPT_TIMEOUT.saturating_add(MAX_STALENESS);
 
 /// What a write does if it takes effect.
 #[derive(Debug, PartialEq)]
@@ -48,6 +48,13 @@ impl RecentWrites {
     /// Whether a read may not show some write yet.
     pub fn reads_may_be_stale(&self) -> bool {
         self.is_recent() || self.unconfirmed().next().is_some()
+    }
+
+    /// Whether this read shows every write, with none in doubt.
+    pub fn are_shown_by(&self, size: &Size) -> bool {
+        let mut expected = size.clone();
+        self.apply_to(&mut expected);
+        expected == *size && !self.has_unconfirmed_write()
     }
 
     fn is_recent(&self) -> bool {
@@ -147,7 +154,7 @@ impl RecentWrites {
         self.record_resize(desired_before, desired_before + ids.len() as u32);
         for id in ids {
             let instance = Instance { id: id.clone(), zone: Some(zone.clone()), ..Instance::default() };
-            self.launched.push(Member { instance, is_protected_from_scale_in: false });
+            self.launched.push(Member { instance, is_in_service: false, is_protected_from_scale_in: false });
         }
     }
 

@@ -3,10 +3,11 @@
 use crate::clients::{AwsError, Fault};
 use crate::launch_error::LaunchError;
 use crate::recent_writes::Change;
-use crate::restrictions::why_no_scale_up;
+use crate::restrictions::{rebalances_zones, why_no_scale_up};
 use crate::retry;
 use crate::size::Size;
 use crate::writes::{DESIRED_CAPACITY_UNKNOWN, GroupWriter};
+use aws_sdk_autoscaling::types::AutoScalingGroup;
 use bellows_cloud::{CloudError, CloudFailure, LaunchResult};
 use bellows_model::{CloudErrorKind, Str, Timestamp};
 use std::collections::BTreeMap;
@@ -27,17 +28,20 @@ impl GroupWriter<'_> {
     pub async fn scale_up(&self, delta: u32, zones: &[Str]) -> Vec<LaunchResult> {
         let result = match self.read_for_scale_up().await {
             Err(failure) => LaunchResult::Failed(failure),
-            Ok(size) if zones.is_empty() => self.raise_desired_capacity(&size, delta).await,
-            Ok(size) => return self.launch_in_zones(size.desired, delta as usize, zones).await,
+            Ok((_, size)) if zones.is_empty() => self.raise_desired_capacity(&size, delta).await,
+            Ok((group, _)) if rebalances_zones(&group) => {
+                LaunchResult::NotAttempted { cause: "zones cannot be chosen while AZRebalance is on".into() }
+            }
+            Ok((_, size)) => return self.launch_in_zones(size.desired, delta as usize, zones).await,
         };
         vec![result; delta as usize]
     }
 
-    async fn read_for_scale_up(&self) -> Result<Size, CloudFailure> {
+    async fn read_for_scale_up(&self) -> Result<(AutoScalingGroup, Size), CloudFailure> {
         let (group, size) = self.read().await?;
         match why_no_scale_up(&group) {
             Some(cause) => Err(CloudError::Refused(cause).into()),
-            None => Ok(size),
+            None => Ok((group, size)),
         }
     }
 
@@ -67,6 +71,10 @@ impl GroupWriter<'_> {
             let mut rest_of_zone: Option<LaunchResult> = None;
             for batch in positions.chunks(MAX_INSTANCES_PER_LAUNCH) {
                 let mut batch_results = Vec::new();
+                if rest_of_request.is_none() && Instant::now() > self.last_attempt_by {
+                    let cause = "earlier calls have used up the time for this request".into();
+                    rest_of_request = Some(LaunchResult::NotAttempted { cause });
+                }
                 if rest_of_request.is_none() && rest_of_zone.is_none() {
                     match self.launch_instances(zone, batch.len(), desired).await {
                         Ok(Launched { ids, shortfall }) => {
@@ -108,7 +116,7 @@ impl GroupWriter<'_> {
             self.state(|state| state.writes.begin_attempt(Change::DesiredCapacity(desired_after), desired));
             clients.call("autoscaling:LaunchInstances", request.clone().send())
         };
-        let result = retry::idempotent(attempt).await;
+        let result = retry::idempotent(self.last_attempt_by, attempt).await;
         self.state(|state| state.writes.end_attempt(&Change::DesiredCapacity(desired_after)));
 
         let answer = match result {
@@ -120,7 +128,7 @@ impl GroupWriter<'_> {
                 }
                 if makes_launch_instances_unusable(&error) {
                     tracing::info!(group = ?self.name, cause = ?error.to_string(), "zones cannot be chosen; using SetDesiredCapacity");
-                    self.state(|state| state.launch_instances_failed = Some(Instant::now()));
+                    self.state(|state| state.launch_instances.give_up());
                 }
                 return Err(error);
             }
@@ -147,7 +155,7 @@ fn makes_launch_instances_unusable(error: &AwsError) -> bool {
     match error.fault {
         Fault::Denied | Fault::Internal => true,
         Fault::Rejected => error.kind == CloudErrorKind::Other,
-        Fault::Busy | Fault::NoAnswer => false,
+        Fault::Busy | Fault::NoAnswer | Fault::StillRunning => false,
     }
 }
 

@@ -3,16 +3,17 @@
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 use bellows_model::{Instance, InstanceState, Str};
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Size {
     pub desired: u32,
     /// Instances that are on standby, detached or in a warm pool are left out. Desired capacity does not count them.
     pub members: Vec<Member>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Member {
     pub instance: Instance,
+    pub is_in_service: bool,
     pub is_protected_from_scale_in: bool,
 }
 
@@ -29,6 +30,7 @@ impl Member {
         let zone = instance.availability_zone().map(Str::from);
         Some(Self {
             instance: Instance { id: instance.instance_id()?.into(), node: None, state, zone },
+            is_in_service: lifecycle == "InService",
             is_protected_from_scale_in: instance.protected_from_scale_in == Some(true),
         })
     }
@@ -47,7 +49,7 @@ impl Size {
         }
     }
 
-    fn active(&self) -> impl Iterator<Item = &Member> {
+    pub fn active(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(|member| member.instance.state != InstanceState::Deleting)
     }
 
@@ -69,11 +71,5 @@ impl Size {
         if let Some(member) = self.members.iter_mut().find(|member| member.instance.id == id) {
             member.instance.state = InstanceState::Deleting;
         }
-    }
-
-    /// If an instance is launched just as desired capacity is lowered, AWS terminates an instance of its own choice.
-    /// That is harmless only if it cannot choose any that runs now.
-    pub fn can_be_lowered(&self) -> bool {
-        self.active().all(|member| member.is_protected_from_scale_in)
     }
 }

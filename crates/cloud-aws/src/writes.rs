@@ -1,4 +1,4 @@
-//! The lock that every write to a group holds, the read that it starts with, and the writes that scale down.
+//! The lock that every write to a group holds, the read that it starts with, resizing, and termination.
 
 use crate::clients::AwsError;
 use crate::provider::GroupState;
@@ -11,7 +11,12 @@ use backon::Retryable;
 use bellows_cloud::{CloudError, CloudFailure, Precondition};
 use bellows_model::{CloudErrorKind, InstanceState, Str};
 use std::sync::Arc;
+use std::time::Duration;
 use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::Instant;
+
+/// No retry begins later than this into a call, so that it ends with its own result before the two-minute deadline.
+const TIME_FOR_ATTEMPTS: Duration = Duration::from_secs(100);
 
 pub(crate) const DESIRED_CAPACITY_UNKNOWN: &str =
     "its desired capacity is not known until AWS shows whether an earlier request took effect";
@@ -28,23 +33,31 @@ pub(crate) struct GroupLocks {
 pub(crate) struct GroupWriter<'a> {
     pub aws: &'a Aws,
     pub name: &'a str,
+    pub last_attempt_by: Instant,
     _write_lock: OwnedMutexGuard<()>,
 }
 
 impl Drop for GroupWriter<'_> {
     fn drop(&mut self) {
-        self.aws.invalidate_inventory();
+        self.state(|state| state.write_count += 1);
     }
 }
 
-fn refused(cause: impl Into<String>) -> CloudFailure {
+pub(crate) fn refused(cause: impl Into<String>) -> CloudFailure {
     CloudError::Refused(cause.into()).into()
 }
 
 impl Aws {
     pub(crate) async fn lock_group<'a>(&'a self, name: &'a str) -> GroupWriter<'a> {
         let lock = self.group_state(name, |state| state.locks.write.clone());
-        GroupWriter { aws: self, name, _write_lock: lock.lock_owned().await }
+        let last_attempt_by = Instant::now() + TIME_FOR_ATTEMPTS;
+        GroupWriter { aws: self, name, last_attempt_by, _write_lock: lock.lock_owned().await }
+    }
+
+    /// For a write that a later inventory makes again, so it is not retried.
+    pub(crate) fn try_lock_group<'a>(&'a self, name: &'a str) -> Option<GroupWriter<'a>> {
+        let guard = self.group_state(name, |state| state.locks.write.clone()).try_lock_owned().ok()?;
+        Some(GroupWriter { aws: self, name, last_attempt_by: Instant::now(), _write_lock: guard })
     }
 
     pub(crate) async fn queue_termination(
@@ -88,7 +101,7 @@ impl GroupWriter<'_> {
             self.state(|state| state.writes.begin_attempt(Change::DesiredCapacity(to), from));
             clients.call("autoscaling:SetDesiredCapacity", request.clone().send())
         };
-        let result = retry::idempotent(attempt).await;
+        let result = retry::idempotent(self.last_attempt_by, attempt).await;
 
         let is_unknown = result.as_ref().is_err_and(AwsError::is_outcome_unknown);
         // An increase with an unknown outcome is taken to have worked. The caller counts those instances too, and a
@@ -146,25 +159,6 @@ impl GroupWriter<'_> {
         }
         result?;
         self.state(|state| state.writes.record_termination(desired, id));
-        Ok(())
-    }
-
-    /// Cancels up to `count` requests that have no instance.
-    pub async fn decrease_target_size(&self, count: u32) -> Result<(), CloudFailure> {
-        let (group, size) = self.read().await?;
-        if let Some(cause) = why_no_scale_down(&group, &size) {
-            return Err(refused(cause));
-        }
-        if !size.can_be_lowered() {
-            return Err(refused("lowering desired capacity could make AWS terminate a running instance"));
-        }
-        if self.state(|state| state.writes.has_unconfirmed_write()) {
-            return Err(refused(DESIRED_CAPACITY_UNKNOWN));
-        }
-        let desired = size.desired.saturating_sub(count).max(size.active_count());
-        if desired < size.desired {
-            self.set_desired_capacity(size.desired, desired).await?;
-        }
         Ok(())
     }
 }

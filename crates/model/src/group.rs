@@ -26,6 +26,9 @@ pub struct NodeGroup {
     pub instances: Vec<Instance>,
     /// The provider supports launching in a given zone.
     pub zone_is_choosable: bool,
+    /// What keeps the provider from launching in a given zone, where the user can change that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_zone_choice: Option<Str>,
     /// Labels that differ by zone, such as a zone id.
     pub zone_labels: BTreeMap<Str, Labels>,
     /// Zones that are backed off or otherwise cannot launch instances for now, each with the reason.

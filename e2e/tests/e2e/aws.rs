@@ -3,8 +3,8 @@
 use crate::SCALING_UP;
 use anyhow::Result;
 use bellows_e2e::manifests::merged;
-use bellows_e2e::{Bellows, Scenario, eventually, name_of};
-use bellows_testbed::fake_aws::{FakeAws, Group};
+use bellows_e2e::{Bellows, Endpoints, Scenario, eventually, name_of};
+use bellows_testbed::fake_aws::{FakeAws, Fault, Group};
 use bellows_testbed::{Moto, isolate_aws};
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -179,14 +179,29 @@ async fn a_managed_node_group_whose_labels_and_tags_outrank_its_auto_scaling_gro
     .await
 }
 
+fn priced_group(s: &Scenario, zones: &[&'static str], size: usize, price: &str) -> Group {
+    let mut group = Group::new("m5.large", zones, size);
+    group.suspended = vec!["AZRebalance"];
+    group.tags.push((format!("{TEMPLATE}label/bellows.dev/e2e"), s.id().into()));
+    group.tags.push((format!("{TEMPLATE}price-per-hour"), price.into()));
+    group
+}
+
+/// Every instance is taken to be in the zone of its group's first.
+async fn simulate_account(s: &Scenario, aws: &FakeAws) -> Result<()> {
+    let groups = aws.account().groups.clone();
+    for (name, group) in groups {
+        let running = group.instances.iter().filter(|instance| instance.state == "InService");
+        let ids: Vec<String> = running.map(|instance| instance.id.clone()).collect();
+        simulate_kubelets(s, &name, &ids, group.instances.first().map_or("", |first| first.zone), EBS).await?;
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn pods_leave_a_group_whose_launch_failed_and_get_their_zone_by_launch_instances() -> Result<()> {
     Scenario::run(async |s| {
-        let group = |zones: &[&'static str], price: &str| {
-            let mut group = Group::new("m5.large", zones, 0);
-            group.tags.extend([(format!("{TEMPLATE}label/bellows.dev/e2e"), s.id().into()), (format!("{TEMPLATE}price-per-hour"), price.into())]);
-            group
-        };
+        let group = |zones: &[&'static str], price: &str| priced_group(s, zones, 0, price);
         let mut spot = group(&["us-east-1b"], "0.03");
         spot.full_zones = vec!["us-east-1b"];
         let aws = FakeAws::start([("spot", spot), ("wide", group(&["us-east-1a", "us-east-1b"], "0.1"))]).await?;
@@ -202,6 +217,93 @@ async fn pods_leave_a_group_whose_launch_failed_and_get_their_zone_by_launch_ins
             eventually("the target size is decreased", async || Ok(aws.account().groups["spot"].desired == 0)).await
         })
         .await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_failed_request_of_a_running_group_is_withdrawn_and_leaves_room_for_the_fallback() -> Result<()> {
+    Scenario::run(async |s| {
+        let mut spot = priced_group(s, &["us-east-1b"], 1, "0.03");
+        spot.full_zones = vec!["us-east-1b"];
+        let aws = FakeAws::start([("spot", spot), ("on-demand", priced_group(s, &["us-east-1b"], 0, "0.1"))]).await?;
+        aws.account().allows_protection = true;
+        simulate_account(s, &aws).await?;
+        s.create(s.deployment("web", 3, "1500m")).await?;
+        while_repeating(async || simulate_account(s, &aws).await, async {
+            let _bellows = start(s, &aws.url, &["--expander=price", "--max-nodes-total=3"])?;
+            s.until_running("web", 3).await?;
+            eventually("the request is withdrawn", async || Ok(aws.account().groups["spot"].desired == 1)).await?;
+            let spot = aws.account().groups["spot"].clone();
+            assert_eq!((spot.protected.len(), spot.victims.len()), (1, 0));
+            Ok(())
+        })
+        .await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn only_instances_that_were_launched_are_counted_as_scaled_up() -> Result<()> {
+    Scenario::run(async |s| {
+        let mut full = priced_group(s, &["us-east-1a", "us-east-1b"], 0, "0.03");
+        full.full_zones = full.zones.clone();
+        let aws =
+            FakeAws::start([("full", full), ("denied", priced_group(s, &["us-east-1a", "us-east-1b"], 0, "0.1"))])
+                .await?;
+        // The first two calls are for the cheaper group's zones, and the third is for the other group.
+        aws.account().faults.insert("LaunchInstances", [Fault::None, Fault::None, Fault::Deny].into());
+        let endpoints = Endpoints::on_free_port();
+        while_repeating(async || simulate_account(s, &aws).await, async {
+            let _bellows = start(s, &aws.url, &["--expander=price", &endpoints.flag()])?;
+            s.create(s.deployment("web", 1, "1500m")).await?;
+            s.until_running("web", 1).await?;
+            assert_eq!((aws.calls("LaunchInstances").len(), aws.calls("SetDesiredCapacity").len()), (3, 1));
+            assert_eq!(endpoints.metric("cluster_autoscaler_scaled_up_nodes_total").await?, 1.0);
+            assert_eq!(endpoints.metric("cluster_autoscaler_failed_scale_ups_total").await?, 2.0);
+            Ok(())
+        })
+        .await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn throttled_reads_before_a_termination_do_not_undo_the_removal() -> Result<()> {
+    Scenario::run(async |s| {
+        let aws = FakeAws::start([("web", priced_group(s, &["us-east-1b"], 1, "0.1"))]).await?;
+        simulate_account(s, &aws).await?;
+        while_repeating(async || simulate_account(s, &aws).await, async {
+            let bellows = start(s, &aws.url, &[])?;
+            eventually("the group is listed", async || Ok(!aws.calls("DescribeAutoScalingGroups").is_empty())).await?;
+            // Enough for the read before the termination and the next inventory, with the SDK's retries of each.
+            aws.account().faults.insert("DescribeAutoScalingGroups", [Fault::Throttle; 8].into());
+            s.until_nodes(0).await?;
+            assert!(aws.account().faults["DescribeAutoScalingGroups"].is_empty());
+            assert_eq!(bellows.logged("undid a removal"), [""; 0]);
+            Ok(())
+        })
+        .await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_service_override_wins_over_the_endpoint_in_the_environment() -> Result<()> {
+    Scenario::run(async |s| {
+        let mut group = priced_group(s, &["us-east-1b"], 0, "0.1");
+        group.tags.extend([("eks:cluster-name".into(), "ours".into()), ("eks:nodegroup-name".into(), "web".into())]);
+        let (general, overriding) = (FakeAws::start([]).await?, FakeAws::start([("web", group)]).await?);
+        let section = |service: &str| {
+            let url = &overriding.url;
+            format!("[ServiceOverride \"{service}\"]\nService={service}\nRegion=us-east-1\nURL={url}\nSigningRegion=us-east-1\n")
+        };
+        let path = s.folder().join("cloud.conf");
+        std::fs::write(&path, ["autoscaling", "ec2", "eks"].map(section).concat())?;
+        let mut bellows = start(s, &general.url, &["--dry-run", "--once", &format!("--cloud-config={}", path.display())])?;
+        assert!(bellows.exit_status().await?.success());
+        assert_eq!((overriding.calls("DescribeNodegroup").len(), general.account().calls.len()), (1, 0));
+        Ok(())
     })
     .await
 }

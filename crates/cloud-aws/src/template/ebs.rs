@@ -5,10 +5,10 @@ use crate::instance_type::InstanceType;
 pub(super) const DRIVER: &str = "ebs.csi.aws.com";
 pub(crate) const ZONE_KEY: &str = "topology.ebs.csi.aws.com/zone";
 
-/// Families that are newer than the driver's own table as of its release 1.64. They get its default.
-const UNKNOWN_TO_THE_DRIVER: [&str; 2] = ["i9g.", "r9g."];
+/// The families that the driver's own table, as of its release 1.64, gives more than its default.
+const FAMILIES_ABOVE_DEFAULT: &str = include_str!("../../data/ebs-driver-families.txt");
 
-/// The driver's limit for those families, and for all Xen instances.
+/// The driver's limit for a type that its table lacks, and for all Xen instances.
 const DEFAULT_LIMIT: u32 = 27;
 const XEN_LIMIT: u32 = 39;
 /// Bounds the search in `planned_limit`, whatever the API reports.
@@ -19,13 +19,14 @@ pub(super) fn attach_limit(instance_type: &InstanceType, at_boot: u32, interface
     // EC2's limit already excludes the slots of instance store disks, GPUs and the first network interface.
     let mut limit = instance_type.ebs_attachments;
     let mut is_shared = instance_type.ebs_is_shared && !instance_type.name.contains(".metal-");
+    let family = instance_type.name.split('.').next();
     if limit == 0 {
         return None;
     } else if instance_type.is_xen {
         limit = XEN_LIMIT;
         is_shared = false;
-    } else if UNKNOWN_TO_THE_DRIVER.iter().any(|family| instance_type.name.starts_with(family)) {
-        limit = DEFAULT_LIMIT;
+    } else if !FAMILIES_ABOVE_DEFAULT.split_whitespace().any(|known| Some(known) == family) {
+        limit = limit.min(DEFAULT_LIMIT);
         is_shared = true;
     }
     let further_interfaces = if is_shared { interfaces.saturating_sub(1) } else { 0 };

@@ -10,9 +10,10 @@ pub(crate) use tags::{Source, Tags};
 
 use crate::instance_type::InstanceType;
 use crate::launch::{Image, Launch, System};
+use crate::user_data::KUBELET_MAX_PODS;
 use aws_sdk_eks::types::{Nodegroup, TaintEffect};
 use bellows_model::{AccessMode, Effect, Labels, LocalVolumes, NodeDriver, NodeTemplate, Resources, Str, Taint, keys};
-use sizing::{KUBELET_MAX_PODS, NodeResources};
+use sizing::NodeResources;
 use tags::{Disks, MAX_DISKS};
 
 /// One kind of instance that a group may launch. A group with a mixed instances policy has several.
@@ -28,7 +29,7 @@ impl Variant {
         let os = if matches!(self.image.system, System::Windows(_)) { "windows" } else { "linux" };
         let build = if let System::Windows(build) = self.image.system { build } else { None };
         let name = self.instance_type.name.as_str();
-        let arch = self.instance_type.arch.as_str();
+        let arch = if self.instance_type.arch.is_empty() { self.image.arch() } else { &self.instance_type.arch };
         let labels = [
             (keys::OS, os),
             ("beta.kubernetes.io/os", os),
@@ -42,7 +43,7 @@ impl Variant {
     }
 }
 
-/// Any variant may be launched, so the template has the least of each resource and only the labels that all share.
+/// Any variant may be launched, so the template has the least of each resource, and each one's own labels as a variant.
 pub(crate) fn template(variants: &[Variant], tags: &Tags, managed: Option<&Nodegroup>, region: &str) -> NodeTemplate {
     let sized_variants = variants.iter().filter(|variant| variant.instance_type.vcpus > 0);
     let sizes: Vec<NodeResources> = sized_variants.map(|variant| variant.resources(managed)).collect();
@@ -52,7 +53,7 @@ pub(crate) fn template(variants: &[Variant], tags: &Tags, managed: Option<&Nodeg
         }
         // Tags for CPU and memory are enough to size a group, as in upstream.
         if sizes.is_empty() && resources.pods == 0 {
-            resources.pods = KUBELET_MAX_PODS;
+            resources.pods = KUBELET_MAX_PODS.into();
         }
         if resources.cpu > 0 && resources.memory > 0 { Some(resources) } else { None }
     };
@@ -63,6 +64,7 @@ pub(crate) fn template(variants: &[Variant], tags: &Tags, managed: Option<&Nodeg
         revision: revision(variants),
         ..NodeTemplate::default()
     };
+    template.max_allocatable = template.allocatable.as_ref().and_then(|least| amounts_in_doubt(least, &sizes, tags));
 
     // A later label overrides an earlier one.
     let mut labels = shared_labels(variants);
@@ -73,6 +75,7 @@ pub(crate) fn template(variants: &[Variant], tags: &Tags, managed: Option<&Nodeg
         template.taints.extend(managed_taints(managed).filter(|taint| !tags.taints.contains(taint)));
     }
     template.labels = labels.into_iter().collect();
+    template.label_variants = label_variants(variants, &template.labels);
 
     // Without a tag these stay `None`, which means unknown and not none.
     if !tags.drivers.is_empty() {
@@ -92,11 +95,30 @@ fn shared_labels(variants: &[Variant]) -> Vec<(Str, Str)> {
         let labels = other.labels();
         shared.retain(|(key, value)| labels.get(key) == Some(value));
     }
-    // A template with no architecture is taken to be amd64, so one that no pod selects is given instead.
-    if others.iter().any(|other| other.instance_type.arch != first.instance_type.arch) {
-        shared.push((keys::ARCH.into(), "mixed".into()));
-    }
     shared
+}
+
+/// Empty if the variants differ in no label but those that `common` settles.
+fn label_variants(variants: &[Variant], common: &Labels) -> Vec<Labels> {
+    let mut distinct: Vec<Labels> = Vec::new();
+    for variant in variants {
+        let own: Labels = variant.labels().iter().filter(|(key, _)| common.get(key).is_none()).cloned().collect();
+        if !distinct.contains(&own) {
+            distinct.push(own);
+        }
+    }
+    if distinct.len() > 1 { distinct } else { Vec::new() }
+}
+
+/// For each resource of which a real node could have more than `least`, the most. A tag leaves no doubt.
+fn amounts_in_doubt(least: &Resources, sizes: &[NodeResources], tags: &Tags) -> Option<Resources> {
+    let mut most = Resources::default();
+    for size in sizes {
+        most.raise_to(&size.max_allocatable);
+    }
+    let is_in_doubt = |(name, amount): &(&str, i64)| *amount > least.get(name) && !tags.resources.contains_key(*name);
+    let in_doubt: Resources = most.iter().filter(is_in_doubt).collect();
+    (in_doubt != Resources::default()).then_some(in_doubt)
 }
 
 fn revision(variants: &[Variant]) -> Option<Str> {

@@ -32,7 +32,7 @@ pub(crate) struct Tags {
     pub disks: BTreeMap<Str, Disks>,
     pub price_per_hour: Option<f64>,
     pub options: GroupOptions,
-    /// A bad tag is skipped, and named here.
+    /// What is wrong with each bad tag.
     pub problems: Vec<String>,
 }
 
@@ -74,11 +74,25 @@ impl Tags {
             ("label", name) => {
                 self.labels.insert(name.into(), value.into());
             }
-            ("taint", name) => self.taints.push(taint(name, value)?),
+            ("taint", name) => self.read_taint(key, name, value),
             ("autoscaling-options", name) => self.read_option(name, value)?,
             _ => return Err("Bellows does not know it".into()),
         }
         Ok(())
+    }
+
+    /// A taint with no valid effect is kept, since without it the group would be grown for pods that it keeps away.
+    fn read_taint(&mut self, tag: &str, key: &str, text: &str) {
+        let (value, effect) = match text.split_once(':') {
+            Some((value, effect)) => (value, Effect::named(effect)),
+            None if Effect::named(text).is_some() => ("", Effect::named(text)),
+            None => (text, None),
+        };
+        let taint = Taint { key: key.into(), value: value.into(), effect: effect.unwrap_or(Effect::NoSchedule) };
+        if effect.is_none() || !text.contains(':') {
+            self.problems.push(format!("the tag {tag}={text:?} is not VALUE:EFFECT, and is taken to mean {taint}"));
+        }
+        self.taints.push(taint);
     }
 
     fn read_option(&mut self, name: &str, value: &str) -> Result<(), String> {
@@ -102,13 +116,6 @@ fn number(text: &str, max: f64) -> Result<f64, String> {
         Ok(number) if (0.0..=max).contains(&number) => Ok(number),
         _ => Err("it is not a number in range".into()),
     }
-}
-
-fn taint(key: &str, text: &str) -> Result<Taint, &'static str> {
-    let parsed = text.split_once(':').and_then(|(value, effect)| {
-        Some(Taint { key: key.into(), value: value.into(), effect: Effect::named(effect)? })
-    });
-    parsed.ok_or("expected VALUE:NoSchedule, VALUE:PreferNoSchedule or VALUE:NoExecute")
 }
 
 fn drivers(text: &str) -> Vec<Str> {

@@ -1,7 +1,9 @@
 //! Templates built from instance types, tags and managed node groups.
 
 use super::*;
+use crate::user_data::Bootstrap;
 use aws_sdk_eks::types::Taint as ManagedTaint;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use std::time::Duration;
 
 const EBS: &str = "ebs.csi.aws.com";
@@ -92,6 +94,9 @@ fn the_ebs_drivers_count_with_one_interface_and_with_all() {
         ("m4.large", 2, 38, 38),
         ("m7i.large", 3, 31, 31),
         ("p4d.24xlarge", 60, 27, 27),
+        ("r9gd.48xlarge", 8, 26, 19),
+        ("t8i.medium", 3, 26, 24),
+        ("trn3.48xlarge", 2, 26, 25),
     ] {
         let limit = |interfaces| ebs::attach_limit(&variant(name).instance_type, 1, interfaces);
         assert_eq!((limit(1), limit(interfaces)), (Some(first), Some(last)), "{name}");
@@ -114,22 +119,88 @@ fn the_planned_count_excludes_the_interfaces_and_boot_volumes_in_use() {
 
 #[test]
 fn allocatable_is_what_the_kubelet_leaves() {
-    for (name, pods, cpu, capacity, allocatable) in [
-        ("t3.medium", 17, 1930, 3788, 3246),
-        ("m5.large", 29, 1930, 7577, 6903),
-        ("m6g.large", 29, 1930, 7518, 6844),
-        ("m5.4xlarge", 234, 15890, 60620, 57691),
-    ] {
-        let node = variant(name).resources(None);
+    for (name, pods, cpu, reserved_mib) in
+        [("t3.medium", 17, 1930, 542), ("m6g.large", 29, 1930, 674), ("m5.4xlarge", 234, 15890, 2929)]
+    {
+        let NodeResources { capacity, allocatable, .. } = variant(name).resources(None);
         assert_eq!(
-            (node.allocatable.pods, node.allocatable.cpu, node.capacity.memory >> 20, node.allocatable.memory >> 20),
-            (pods, cpu, capacity, allocatable),
+            (allocatable.pods, allocatable.cpu, (capacity.memory - allocatable.memory) >> 20),
+            (pods, cpu, reserved_mib),
             "{name}"
         );
-        assert_eq!(node.allocatable.ephemeral_storage, 17 << 30);
+        assert_eq!(allocatable.ephemeral_storage, 17 << 30);
     }
     let managed = variant("m5.4xlarge").resources(Some(&Nodegroup::builder().disk_size(100).build())).allocatable;
-    assert_eq!((managed.pods, managed.memory >> 20, managed.ephemeral_storage), (110, 57691, 89 << 30));
+    assert_eq!((managed.pods, managed.memory >> 20, managed.ephemeral_storage), (110, 59357, 89 << 30));
+}
+
+/// The capacities are those that the Karpenter project measured on real nodes.
+#[test]
+fn memory_is_a_little_below_a_real_nodes_and_the_maximum_above() {
+    for (name, real_capacity_mib) in [
+        ("m5.large", 7633),
+        ("m6g.large", 7740),
+        ("m6i.2xlarge", 31563),
+        ("m5.4xlarge", 62818),
+        ("g5.12xlarge", 191178),
+        ("r6i.8xlarge", 253678),
+        ("i4i.32xlarge", 1015879),
+    ] {
+        let template = plain(&[variant(name)]);
+        let predicted = template.allocatable.unwrap().memory;
+        let real = (real_capacity_mib << 20) - (template.capacity.unwrap().memory - predicted);
+        assert!((real * 965 / 1000..=real).contains(&predicted), "{name}: {predicted} against {real}");
+        assert!(template.max_allocatable.unwrap().memory >= real, "{name}");
+    }
+}
+
+#[test]
+fn only_what_is_predicted_is_in_doubt() {
+    let in_doubt = |variants: &[Variant], own: &[(&str, &str)]| {
+        let most = template(variants, &tags(own, &[]), None, "us-east-1").max_allocatable;
+        most.map(|most| (most.cpu, most.memory >> 20))
+    };
+    let mut eks = variant("m5.large");
+    eks.image.is_from_eks = Some(true);
+    assert_eq!(in_doubt(std::slice::from_ref(&eks), &[]), Some((0, 8092)));
+    assert_eq!(in_doubt(&[eks], &[("resources/memory", "7Gi")]), None);
+    assert_eq!(in_doubt(&[variant("m5.large"), variant("m5.xlarge")], &[]), Some((4000, 16284)));
+}
+
+fn with_user_data(name: &str, is_from_eks: bool, text: &str) -> NodeResources {
+    let mut variant = variant(name);
+    variant.image.is_from_eks = Some(is_from_eks);
+    variant.launch.bootstrap = Bootstrap::read(Some(&BASE64_STANDARD.encode(text)));
+    variant.resources(None)
+}
+
+#[test]
+fn pods_follow_the_image_and_its_user_data() {
+    for (name, is_from_eks, text, pods) in [
+        ("m5.4xlarge", true, "/etc/eks/bootstrap.sh c --use-max-pods false", 110),
+        ("m5.4xlarge", false, "kubeadm join", 110),
+        ("t3.medium", false, "kubeadm join", 110),
+        ("t3.medium", false, "/etc/eks/bootstrap.sh c", 17),
+        ("m5.large", true, "maxPodsExpression: ((default_enis - 1) * (ips_per_eni - 1)) + 2", 20),
+        ("m5.large", true, "maxPodsExpression: max_pods + 2\nmaxPods: 12", 12),
+    ] {
+        assert_eq!(with_user_data(name, is_from_eks, text).allocatable.pods, pods, "{name} {text}");
+    }
+}
+
+#[test]
+fn reservations_follow_the_image_and_its_user_data() {
+    for (is_from_eks, text, millicores, mib) in [
+        (true, "", 80, 993),
+        (true, "--system-reserved=cpu=500m,memory=2Gi", 580, 993 + 2048),
+        (true, "--kube-reserved=cpu=250m,memory=1Gi --eviction-hard=memory.available<500Mi", 250, 1524),
+        (true, "maxPodsExpression: 10", 80, 465),
+        (false, "", 0, 100),
+    ] {
+        let NodeResources { capacity, allocatable, .. } = with_user_data("m5.xlarge", is_from_eks, text);
+        let withheld = (capacity.cpu - allocatable.cpu, (capacity.memory - allocatable.memory) >> 20);
+        assert_eq!(withheld, (millicores, mib), "{text}");
+    }
 }
 
 #[test]
@@ -140,6 +211,7 @@ fn accelerators_architecture_and_system() {
         (amount("inf2.48xlarge", "aws.amazon.com/neuron"), amount("inf2.48xlarge", "aws.amazon.com/neuroncore")),
         (12, 24)
     );
+    assert_eq!((amount("trn3.48xlarge", "nvidia.com/gpu"), amount("trn3.48xlarge", "aws.amazon.com/neuron")), (0, 16));
     assert_eq!(plain(&[variant("mac2.metal")]).labels.get(keys::ARCH).unwrap(), "arm64");
 
     let mut other = variant("g4dn.xlarge");
@@ -161,8 +233,37 @@ fn a_mixed_group_has_the_least_of_each_and_only_shared_labels() {
     else {
         panic!()
     };
-    assert_eq!((amounts.cpu, amounts.memory >> 20, amounts.pods, amounts.gpu()), (1930, 6584, 29, None));
+    assert_eq!((amounts.cpu, amounts.memory >> 20, amounts.pods, amounts.gpu()), (1930, 6530, 29, None));
     assert_eq!((labels.get(keys::INSTANCE_TYPE), labels.get(keys::ARCH).unwrap().as_str()), (None, "amd64"));
+}
+
+#[test]
+fn a_mixed_group_lists_each_types_own_labels() {
+    let values = |template: &NodeTemplate, key: &str| -> Vec<Option<Str>> {
+        template.label_variants.iter().map(|labels| labels.get(key).cloned()).collect()
+    };
+    let alike = plain(&[variant("m5.large"), variant("m5a.large"), variant("m5.large")]);
+    assert_eq!(values(&alike, keys::INSTANCE_TYPE), [Some("m5.large".into()), Some("m5a.large".into())]);
+    assert_eq!(values(&alike, keys::ARCH), [None, None]);
+
+    let both = plain(&[variant("m5.large"), variant("m6g.large")]);
+    assert_eq!(values(&both, keys::ARCH), [Some("amd64".into()), Some("arm64".into())]);
+    assert_eq!(both.labels.get(keys::ARCH), None);
+    assert!(plain(&[variant("m5.large")]).label_variants.is_empty());
+}
+
+#[test]
+fn a_taint_tag_without_a_valid_effect_still_keeps_pods_away() {
+    for (value, expected, is_named) in [
+        ("kafka:NoExecute", "dedicated=kafka:NoExecute", false),
+        ("kafka", "dedicated=kafka:NoSchedule", true),
+        ("kafka:NO_SCHEDULE", "dedicated=kafka:NoSchedule", true),
+        ("", "dedicated:NoSchedule", true),
+        ("NoExecute", "dedicated:NoExecute", true),
+    ] {
+        let tags = tags(&[("taint/dedicated", value)], &[]);
+        assert_eq!((tags.taints[0].to_string().as_str(), tags.problems.len()), (expected, is_named.into()));
+    }
 }
 
 #[test]

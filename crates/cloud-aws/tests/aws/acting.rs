@@ -10,7 +10,9 @@ pub const RESIZE: &str = "SetDesiredCapacity";
 pub const TERMINATE: &str = "TerminateInstanceInAutoScalingGroup";
 
 pub async fn start(zones: &[&'static str], size: usize) -> (FakeAws, Aws) {
-    let endpoint = FakeAws::start([("web", Group::new("m5.large", zones, size))]).await.unwrap();
+    let mut group = Group::new("m5.large", zones, size);
+    group.suspended = vec!["AZRebalance"];
+    let endpoint = FakeAws::start([("web", group)]).await.unwrap();
     (endpoint.clone(), provider(&endpoint, &[]))
 }
 
@@ -96,18 +98,6 @@ async fn a_failure_from_before_the_request_says_nothing_of_it() {
     aws.grow("web", 1, &[]).await.unwrap();
     assert_eq!(first_group(&aws).await.launch_failure, None);
     assert_eq!(endpoint.calls("DescribeScalingActivities").len(), 1);
-}
-
-#[tokio::test]
-async fn a_partly_filled_request_is_kept_since_the_rest_may_land_at_any_moment() {
-    let (endpoint, aws) = start(&[A], 2).await;
-    change(&endpoint, |group| group.full_zones = vec![A]);
-    aws.grow("web", 2, &[]).await.unwrap();
-    assert!(first_group(&aws).await.keeps_requests);
-    freeze_reads(&endpoint);
-    change(&endpoint, |group| group.full_zones.clear());
-    assert!(matches!(aws.withdraw("web", 2).await, Err(CloudError::Refused(_))));
-    assert_eq!((web(&endpoint).desired, web(&endpoint).victims.len()), (4, 0));
 }
 
 #[tokio::test]

@@ -3,7 +3,10 @@
 
 mod acting;
 mod outcomes;
+mod polling;
 mod reading;
+mod templates;
+mod withdrawing;
 
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
@@ -17,12 +20,19 @@ use std::time::Duration;
 
 const A: &str = "us-east-1a";
 const B: &str = "us-east-1b";
+const DESCRIBE: &str = "DescribeAutoScalingGroups";
+/// After this long, an inventory lists all groups again.
+const LISTING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// No default chain is loaded, so nothing but the endpoint is ever asked.
 fn provider(endpoint: &FakeAws, nodes: &[String]) -> Aws {
+    provider_in("us-east-1", endpoint, nodes)
+}
+
+fn provider_in(region: &'static str, endpoint: &FakeAws, nodes: &[String]) -> Aws {
     let config = SdkConfig::builder()
         .behavior_version(BehaviorVersion::latest())
-        .region(Region::new("us-east-1"))
+        .region(Region::new(region))
         .endpoint_url(&endpoint.url)
         .credentials_provider(SharedCredentialsProvider::new(Credentials::new(
             "testing", "testing", None, None, "test",

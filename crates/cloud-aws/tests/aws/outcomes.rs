@@ -4,6 +4,7 @@ use crate::acting::{RESIZE, TERMINATE, change, freeze_reads, inject, start, web}
 use crate::{A, B, advance_clock, first_group};
 use async_trait::async_trait;
 use bellows_cloud::{CloudError, CloudFailure, CloudProvider, LaunchResult, Precondition, Unconditional};
+use bellows_cloud_aws::Aws;
 use bellows_model::{CloudErrorKind, InstanceState, Str};
 use bellows_testbed::fake_aws::{FakeAws, Fault};
 use std::sync::Mutex;
@@ -94,6 +95,57 @@ async fn a_launch_with_an_unknown_outcome_ends_the_request_and_is_not_undone_by_
 
     assert_eq!(aws.increase_size("web", 1, &[]).await, [ACCEPTED]);
     assert_eq!((web(&endpoint).desired, web(&endpoint).victims.len()), (3, 0));
+}
+
+/// Skips each wait that follows a call of `LaunchInstances`.
+async fn launch_without_waiting(endpoint: &FakeAws, aws: &Aws, names: &[&str]) -> Vec<LaunchResult> {
+    let skip_waits = async {
+        for calls in 1.. {
+            while endpoint.calls(LAUNCH).len() < calls {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            advance_clock(Duration::from_secs(2)).await;
+        }
+    };
+    let zones = zones(names);
+    tokio::select! {
+        results = aws.increase_size("web", names.len() as u32, &zones) => results,
+        () = skip_waits => unreachable!(),
+    }
+}
+
+#[tokio::test]
+async fn a_slow_launch_is_asked_for_its_result_until_it_has_one() {
+    let (endpoint, aws) = start(&[A, B], 0).await;
+    inject(&endpoint, LAUNCH, &[&[Fault::Hang][..], &[Fault::StillRunning; 8]].concat());
+    let results = launch_without_waiting(&endpoint, &aws, &[A; 4]).await;
+    let launched = |position| LaunchResult::Accepted { instance: Some(instance_id(&endpoint, position)) };
+    assert_eq!((results, web(&endpoint).desired), ((0..4).map(launched).collect(), 4));
+    assert!(first_group(&aws).await.zone_is_choosable);
+}
+
+#[tokio::test]
+async fn a_launch_that_never_ends_or_fails_inside_aws_is_unknown() {
+    for (fault, stays_usable) in [(Fault::StillRunning, true), (Fault::Internal, false)] {
+        let (endpoint, aws) = start(&[A, B], 0).await;
+        inject(&endpoint, LAUNCH, &[fault; 100]);
+        assert!(matches!(
+            launch_without_waiting(&endpoint, &aws, &[A]).await[..],
+            [LaunchResult::Failed(CloudFailure { error: CloudError::Unknown(_), .. })]
+        ));
+        assert_eq!(first_group(&aws).await.zone_is_choosable, stays_usable);
+    }
+}
+
+#[tokio::test]
+async fn zones_are_not_chosen_while_aws_rebalances_them() {
+    let (endpoint, aws) = start(&[A, B], 0).await;
+    assert!(first_group(&aws).await.zone_is_choosable);
+    change(&endpoint, |group| group.suspended.clear());
+    assert!(matches!(aws.increase_size("web", 1, &zones(&[A])).await[..], [LaunchResult::NotAttempted { .. }]));
+    let seen = first_group(&aws).await;
+    assert!(!seen.zone_is_choosable && seen.no_zone_choice.unwrap().contains("AZRebalance"));
+    assert!(endpoint.calls(LAUNCH).is_empty());
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! Inventories: discovery, templates, prices, and groups that cannot be scaled.
 
 use crate::acting::inject;
-use crate::{A, B, advance_clock, first_group, provider};
+use crate::{A, B, LISTING_INTERVAL, advance_clock, first_group, provider, provider_in};
 use bellows_cloud::CloudProvider;
 use bellows_model::{InstanceState, Node, NodeGroup};
 use bellows_testbed::fake_aws::{FakeAws, Fault, Group, Instance};
@@ -18,8 +18,10 @@ fn with_xml(xml: &str) -> Group {
     group
 }
 
-fn suspended(process: &str) -> Group {
-    with_xml(&format!("<SuspendedProcesses><member><ProcessName>{process}</ProcessName></member></SuspendedProcesses>"))
+fn suspended(process: &'static str) -> Group {
+    let mut group = plain();
+    group.suspended = vec![process];
+    group
 }
 
 #[tokio::test]
@@ -112,14 +114,14 @@ async fn requirements_are_sent_whole_and_count_at_their_minimums_if_ec2_will_not
         .into();
     let endpoint = FakeAws::start([("web", group)]).await.unwrap();
     let memory = async || first_group(&provider(&endpoint, &[])).await.template.capacity.unwrap().memory >> 20;
-    assert_eq!(memory().await, 3788);
+    assert_eq!(memory().await, 3615);
 
     let types = "<item><instanceType>r5.xlarge</instanceType></item><item><instanceType>r5.large</instanceType></item>";
     endpoint
         .account()
         .answers
         .insert(ACTION, format!("<{ACTION}Response><instanceTypeSet>{types}</instanceTypeSet></{ACTION}Response>"));
-    assert_eq!(memory().await, 15155);
+    assert_eq!(memory().await, 15346);
     let sent = endpoint.calls(ACTION).remove(0);
     assert_eq!(
         [&sent["InstanceRequirements.MemoryMiB.Min"], &sent["InstanceRequirements.AllowedInstanceType.1"]],
@@ -162,6 +164,18 @@ async fn prices_come_from_the_tag_then_from_aws() {
 }
 
 #[tokio::test]
+async fn bare_metal_is_priced_as_dedicated_too_and_govcloud_asks_no_price_list() {
+    let endpoint = FakeAws::start([("metal", Group::new("m5.metal", &[A], 0))]).await.unwrap();
+    endpoint.account().answers.insert("GetProducts", r#"{"PriceList": []}"#.into());
+    first_group(&provider_in("us-gov-west-1", &endpoint, &[])).await;
+    assert!(endpoint.calls("GetProducts").is_empty());
+
+    first_group(&provider(&endpoint, &[])).await;
+    let [first, second] = &endpoint.calls("GetProducts")[..] else { panic!() };
+    assert!(first["json"].contains("Shared") && second["json"].contains("Dedicated"));
+}
+
+#[tokio::test]
 async fn calls_do_not_grow_with_nodes_and_an_idle_cluster_makes_none() {
     let mut counts = Vec::new();
     for size in [1, 500] {
@@ -193,6 +207,7 @@ async fn a_failed_listing_costs_only_the_groups_that_it_would_have_found() {
     let aws = provider(&endpoint, &["0:5:named".into()]);
     let before = aws.inventory(&[]).await.unwrap().groups;
 
+    advance_clock(LISTING_INTERVAL).await;
     inject(&endpoint, "DescribeAutoScalingGroups", &[Fault::Deny]);
     let [named, tagged] = &aws.inventory(&[]).await.unwrap().groups[..] else { panic!() };
     assert_eq!(*named, before[0]);

@@ -162,7 +162,10 @@ fn why_not_planned(state: &PackingState, pod_group: PodGroupId, template: Templa
         let has_claims = state.sim().pod(state.unplaced(pod_group)[0]).has_claims();
         let code = if has_claims { UnschedulableReason::VolumeZone } else { UnschedulableReason::NodeAffinity };
         let message = "the cloud picks the zone of this group's nodes, so they are tried one at a time";
-        return ScaleUpRefusal::new(code, message);
+        return match &state.context().group_of_template(template).spec.no_zone_choice {
+            Some(cause) => ScaleUpRefusal::new(code, format!("{message} ({cause})")),
+            None => ScaleUpRefusal::new(code, message),
+        };
     }
     // Nothing forbids the node, so the greedy strategy planned it and dropped it again.
     let message = "a new node would break the spread constraints of as many pods as it helps";

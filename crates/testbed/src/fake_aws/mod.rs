@@ -10,14 +10,21 @@ use axum::http::StatusCode;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+/// A call in the JSON protocol has its whole body under `json`.
 pub type Parameters = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
+    /// The call works, so that a later one can be made to fail.
+    None,
     Throttle,
     Deny,
     /// The call takes effect, and is never answered.
     Hang,
+    /// The call takes effect, and the answer is a 500.
+    Internal,
+    /// The answer to a repeated `LaunchInstances` whose first call has yet to end.
+    StillRunning,
 }
 
 #[derive(Default)]
@@ -29,6 +36,8 @@ pub struct Account {
     pub faults: BTreeMap<&'static str, VecDeque<Fault>>,
     /// By action: the body to answer with.
     pub answers: BTreeMap<&'static str, String>,
+    /// Upstream's policy does not allow `SetInstanceProtection`.
+    pub allows_protection: bool,
     pub calls: Vec<(String, Parameters)>,
 }
 
@@ -79,21 +88,32 @@ impl FakeAws {
             .get("x-amz-target")
             .and_then(|header| Some(header.to_str().ok()?.rsplit('.').next()?.to_owned()));
         let body = axum::body::to_bytes(request.into_body(), 1 << 20).await.unwrap_or_default();
-        let parameters: Parameters = form_urlencoded::parse(&body).into_owned().collect();
+        let mut parameters: Parameters = form_urlencoded::parse(&body).into_owned().collect();
+        if target.is_some() {
+            parameters = [("json".into(), String::from_utf8_lossy(&body).into())].into();
+        }
         let action = target.or(parameters.get("Action").cloned()).unwrap_or("DescribeNodegroup".into());
         let (fault, answer) = {
             let account = &mut *self.account();
             account.calls.push((action.clone(), parameters.clone()));
             let fault = account.faults.get_mut(action.as_str()).and_then(VecDeque::pop_front);
             let answer = match fault {
+                Some(Fault::Throttle) if action == "DescribeNodegroup" => {
+                    return (StatusCode::TOO_MANY_REQUESTS, "{}".into());
+                }
                 Some(Fault::Throttle) => return error(StatusCode::BAD_REQUEST, "Throttling"),
+                Some(Fault::StillRunning) => {
+                    return error(StatusCode::INTERNAL_SERVER_ERROR, "IdempotentCallInProgress");
+                }
                 Some(Fault::Deny) => None,
                 _ => account.answers.get(action.as_str()).cloned().or_else(|| account.perform(&action, &parameters)),
             };
             (fault, answer)
         };
-        if matches!(fault, Some(Fault::Hang)) {
-            std::future::pending::<()>().await;
+        match fault {
+            Some(Fault::Hang) => std::future::pending().await,
+            Some(Fault::Internal) => return error(StatusCode::INTERNAL_SERVER_ERROR, "InternalFailure"),
+            _ => {}
         }
         answer.map_or_else(|| error(StatusCode::FORBIDDEN, "AccessDenied"), |body| (StatusCode::OK, body))
     }

@@ -1,7 +1,7 @@
 //! The Auto Scaling actions.
 
 use super::{Account, Parameters};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 /// Small, so that every test pages.
@@ -24,6 +24,12 @@ pub struct Group {
     pub tags: Vec<(String, String)>,
     pub on_demand_percentage: Option<u32>,
     pub further_xml: String,
+    pub suspended: Vec<&'static str>,
+    /// The instances that are protected from scale-in.
+    pub protected: BTreeSet<String>,
+    /// If set, a retried launch succeeds just before desired capacity is next lowered, and AWS acts on the surplus
+    /// only at the next `reconcile`.
+    pub launches_late: bool,
     /// Launches in these fail.
     pub full_zones: Vec<&'static str>,
     pub failures: Vec<String>,
@@ -60,7 +66,10 @@ impl Group {
     pub fn reconcile(&mut self) {
         let in_service = |group: &Self| group.instances.iter().filter(|instance| instance.state == "InService").count();
         while in_service(self) > self.desired {
-            self.victims.push(self.instances.remove(0).id);
+            let is_eligible =
+                |instance: &Instance| instance.state == "InService" && !self.protected.contains(&instance.id);
+            let Some(oldest) = self.instances.iter().position(is_eligible) else { break };
+            self.victims.push(self.instances.remove(oldest).id);
         }
         while in_service(self) < self.desired {
             let Some(&zone) = self.zones.iter().find(|zone| !self.full_zones.contains(zone)) else {
@@ -84,6 +93,7 @@ impl Group {
             tag("InstanceId", &instance.id)
                 + &tag("AvailabilityZone", instance.zone)
                 + &tag("LifecycleState", instance.state)
+                + &tag("ProtectedFromScaleIn", self.protected.contains(&instance.id))
         };
         let market = self
             .on_demand_percentage
@@ -99,6 +109,7 @@ impl Group {
             list("Instances", self.instances.iter().map(instance)),
             list("Tags", self.tags.iter().map(|(key, value)| tag("Key", key) + &tag("Value", value))),
             tag("MixedInstancesPolicy", tag("LaunchTemplate", template) + &market.unwrap_or_default()),
+            list("SuspendedProcesses", self.suspended.iter().map(|process| tag("ProcessName", process))),
             self.further_xml.clone(),
         ]
         .concat()
@@ -133,7 +144,23 @@ impl Account {
             "LaunchInstances" => named?.launch_instances(parameters)?,
             "SetDesiredCapacity" => {
                 let group = named?;
-                group.desired = parameters.get("DesiredCapacity")?.parse().ok()?;
+                let before = std::mem::replace(&mut group.desired, parameters.get("DesiredCapacity")?.parse().ok()?);
+                if group.desired < before && std::mem::take(&mut group.launches_late) {
+                    group.launch(group.zones.first()?);
+                } else {
+                    group.reconcile();
+                }
+                String::new()
+            }
+            "SetInstanceProtection" if self.allows_protection => {
+                let group = named?;
+                for (_, id) in parameters.iter().filter(|(key, _)| key.starts_with("InstanceIds.")) {
+                    if parameters.get("ProtectedFromScaleIn")? == "true" {
+                        group.protected.insert(id.clone());
+                    } else {
+                        group.protected.remove(id);
+                    }
+                }
                 group.reconcile();
                 String::new()
             }
