@@ -91,7 +91,7 @@ impl<'a> Cluster<'a> {
         for daemon_set in self.snapshot.daemon_sets.values() {
             // A DaemonSet pod's requests count even while another pod's anti-affinity keeps it pending.
             let rules = &daemon_set.pod.shape.node_rules;
-            if rules.selects(&node) && rules.untolerated(&node).is_none() {
+            if rules.admits(&node) {
                 self.book(&Arc::new(daemon_set.pod.clone()), position, false, Vec::new());
             }
         }
@@ -124,6 +124,7 @@ fn new_node(group: &NodeGroup, name: Str) -> Node {
         labels: template.labels.with(labels),
         taints: template.taints.clone(),
         allocatable: template.allocatable.clone().unwrap_or_default(),
+        declared_features: template.node_features(),
         ready: true,
         ..Node::default()
     }

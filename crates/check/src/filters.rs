@@ -16,6 +16,7 @@ impl Cluster<'_> {
         let rules = &shape.node_rules;
         filter(rules.untolerated(node).is_none() && !rules.is_cordoned_off(node), "taints")?;
         filter(rules.selects(node), "node affinity")?;
+        filter(rules.undeclared_feature(node).is_none(), "declared features")?;
         for (resource, requested) in shape.requests.iter() {
             let used: i64 = info.pods.iter().map(|placed| placed.pod.shape.requests.get(resource)).sum();
             filter(used + requested <= node.allocatable.get(resource), resource)?;

@@ -85,7 +85,7 @@ fn check_moves(case: &Case, cluster: &mut Cluster, evicted: &[Arc<Pod>]) -> Resu
         require(stays && cluster.nodes[position].node.ready, || {
             format!("{key} moves to {target}, which goes or is not ready")
         })?;
-        place_preempting(cluster, pod, position)?;
+        place_preempting(cluster, &case.snapshot.replacement_of(pod), position)?;
     }
     require(targets.is_empty(), || format!("these have a move but no turn: {targets:?}"))
 }

@@ -94,6 +94,11 @@ impl Cluster<'_> {
 
     /// The free volumes that the pod's claims take on a node, or `None` if some claim cannot be served there.
     pub fn serve_claims(&self, pod: &Pod, info: &NodeInfo, is_moved: bool) -> Option<Vec<Str>> {
+        let mut inline_drivers =
+            pod.shape.inline_disks.iter().map(|disk| &disk.id.driver).chain(&pod.shape.inline_drivers);
+        if !inline_drivers.all(|driver| runs_driver(info, driver)) {
+            return None;
+        }
         let mut unbound = Vec::new();
         for PodClaim { claim, is_ephemeral } in self.claims(pod, is_moved) {
             let claim = claim?;

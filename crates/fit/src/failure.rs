@@ -16,9 +16,13 @@ pub enum FilterFailure {
     Cordoned,
     Taint,
     NodeAffinity,
+    /// The node does not declare a feature that the pod requires.
+    NodeFeature,
     HostPort(usize),
     Resources,
     InlineDisk(usize),
+    /// The node lacks the driver of a volume in the pod's own spec.
+    InlineDriverMissing,
     ClaimInUse(usize),
     /// The node lacks the driver of a bound claim's volume.
     DriverMissing(usize),
@@ -78,6 +82,13 @@ impl Simulation {
                     None => "the node does not match the pod's node affinity".into(),
                 };
                 (UnschedulableReason::NodeAffinity, message)
+            }
+            FilterFailure::NodeFeature => {
+                let feature = shape.node_rules.undeclared_feature(&spec.node).map_or("", |feature| feature);
+                (UnschedulableReason::NodeAffinity, format!("the node does not declare the feature {feature}"))
+            }
+            FilterFailure::InlineDriverMissing => {
+                missing(self.missing_inline_driver(shape, node).map_or("", |driver| driver))
             }
             FilterFailure::HostPort(index) => {
                 let port = &shape.host_ports[index];

@@ -5,14 +5,15 @@ use crate::{FilterFailure, NodeClassId, NodeId, NodeSpec, PodId, Simulation};
 use bellows_model::NodeConstraints;
 use rustc_hash::FxHashMap;
 
-/// The result of NodeUnschedulable, TaintToleration and NodeAffinity. Unlike a [`FilterFailure`] it takes one byte,
-/// which matters in a table with a cell for every node.
+/// The result of NodeUnschedulable, TaintToleration, NodeAffinity and NodeDeclaredFeatures. Unlike a [`FilterFailure`]
+/// it takes one byte, which matters in a table with a cell for every node.
 #[derive(Clone, Copy, Debug)]
 enum CachedNodeFilter {
     Passes,
     Cordoned,
     Tainted,
     NotSelected,
+    LacksFeature,
 }
 
 impl CachedNodeFilter {
@@ -21,15 +22,17 @@ impl CachedNodeFilter {
             Self::Cordoned
         } else if constraints.untolerated(&spec.node).is_some() {
             Self::Tainted
-        } else if spec.not_selected_by(constraints).is_none() {
-            Self::Passes
-        } else {
+        } else if spec.not_selected_by(constraints).is_some() {
             Self::NotSelected
+        } else if constraints.undeclared_feature(&spec.node).is_some() {
+            Self::LacksFeature
+        } else {
+            Self::Passes
         }
     }
 }
 
-/// The results of the filters that read only a node's labels and taints.
+/// The results of the filters that read only a node's labels, taints and declared features.
 ///
 /// Invariant: a result never goes stale, since a node whose labels or taints change gets a new class.
 #[derive(Debug, Default)]
@@ -89,6 +92,9 @@ impl Simulation {
                 return Err(FilterFailure::InlineDisk(index));
             }
         }
+        if self.missing_inline_driver(shape, node).is_some() {
+            return Err(FilterFailure::InlineDriverMissing);
+        }
         match &prepared.volumes {
             Ok(None) => Ok(()),
             Ok(Some(needs)) => self.check_volumes(&needs.clone(), node),
@@ -107,7 +113,7 @@ impl Simulation {
             && !self.topology.violates_host_anti_affinity(&prepared.rules.topology, prepared.label_group, node)
     }
 
-    /// Runs the filters that read only the node's name, labels and taints.
+    /// Runs the filters that read only the node's name, labels, taints and declared features.
     pub fn check_node_rules(&mut self, pod: PodId, node: NodeId) -> Result<(), FilterFailure> {
         self.checks += 1;
         let prepared = &self.prepared[pod.index()];
@@ -121,6 +127,7 @@ impl Simulation {
             CachedNodeFilter::Cordoned => Err(FilterFailure::Cordoned),
             CachedNodeFilter::Tainted => Err(FilterFailure::Taint),
             CachedNodeFilter::NotSelected => Err(FilterFailure::NodeAffinity),
+            CachedNodeFilter::LacksFeature => Err(FilterFailure::NodeFeature),
         }
     }
 }

@@ -15,6 +15,7 @@ mod matching;
 mod prepared;
 mod simulation;
 mod topology;
+mod topology_keys;
 mod volume_filters;
 mod volume_index;
 
@@ -26,4 +27,5 @@ pub use failure::FilterFailure;
 pub use ids::{NodeClassId, NodeId, PodId};
 pub use prepared::EquivalenceKey;
 pub use simulation::{NodeSpec, Simulation};
-pub use volume_index::{VolumeIndex, per_node_keys};
+pub use topology_keys::{may_be_per_node, per_node_keys};
+pub use volume_index::VolumeIndex;

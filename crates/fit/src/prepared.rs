@@ -103,10 +103,15 @@ impl Simulation {
         self.needs(pod).into_iter().flat_map(|needs| &needs.unbound).map(|claim| &claim.class)
     }
 
-    /// The CSI drivers that the pod's volumes need.
+    /// The CSI driver of each of the pod's volumes that takes an attach slot.
     pub fn drivers_needed(&self, pod: PodId) -> impl Iterator<Item = &Str> {
         let drivers = self.needs(pod).into_iter().flat_map(|needs| &needs.disks).map(|disk| &disk.driver);
         drivers.filter(|driver| self.is_csi_driver(driver))
+    }
+
+    /// Those, and the drivers of its inline CSI volumes.
+    pub fn all_drivers_needed(&self, pod: PodId) -> impl Iterator<Item = &Str> {
+        self.drivers_needed(pod).chain(&self.pod(pod).shape.inline_drivers)
     }
 
     /// Whether the order of placements can matter to the pod, or its place to other prepared pods.

@@ -117,7 +117,9 @@ impl Simulation {
     /// A simulation with no nodes yet. `drivers` names CSI drivers beyond those that the snapshot shows.
     pub fn new(snapshot: Snapshot, volumes: Arc<VolumeIndex>, drivers: impl IntoIterator<Item = Str>) -> Self {
         let running = snapshot.csi_nodes.values().flat_map(|csi| &csi.drivers).map(|driver| &driver.name);
-        let used = snapshot.volumes.values().filter_map(|volume| volume.disk.as_ref()).map(|disk| &disk.driver);
+        // An in-tree volume does not show that its driver is in use: Kubernetes 1.30 still mounts Portworx by itself.
+        let csi_volumes = snapshot.volumes.values().filter(|volume| volume.in_tree.is_none());
+        let used = csi_volumes.filter_map(|volume| volume.disk.as_ref()).map(|disk| &disk.driver);
         let mut known_drivers: FxHashSet<Str> = drivers.into_iter().collect();
         known_drivers.extend(running.chain(used).chain(snapshot.csi_drivers.keys()).cloned());
 

@@ -2,7 +2,7 @@
 
 use crate::claims::{ClaimResolver, VolumeNeeds};
 use crate::{FilterFailure, NodeId, Simulation};
-use bellows_model::{DiskId, Labels, PersistentVolume, Str, keys};
+use bellows_model::{DiskId, Labels, PersistentVolume, PodShape, Str, keys};
 
 /// The disks that count against a node's attach limits.
 #[derive(Debug)]
@@ -91,6 +91,18 @@ impl Simulation {
     /// The scheduler sends pods to nodes without their driver, where they never start. Bellows does not.
     pub(crate) fn lacks_driver(&self, node: NodeId, driver: &str) -> bool {
         self.node_spec(node).csi.as_ref().is_some_and(|csi| csi.driver(driver).is_none()) && self.is_csi_driver(driver)
+    }
+
+    /// The driver of an inline CSI volume or a migrated inline disk, if the node is known to lack it.
+    #[inline]
+    pub(crate) fn missing_inline_driver<'a>(&self, shape: &'a PodShape, node: NodeId) -> Option<&'a Str> {
+        if shape.inline_drivers.is_empty() && shape.inline_disks.is_empty() {
+            return None;
+        }
+        let csi = self.node_spec(node).csi.as_ref()?;
+        let of_disks = shape.inline_disks.iter().map(|disk| &disk.id.driver);
+        let mut drivers = shape.inline_drivers.iter().chain(of_disks.filter(|driver| self.is_csi_driver(driver)));
+        drivers.find(|driver| csi.driver(driver).is_none())
     }
 
     /// Whether a provisioner is a CSI driver, going by the cluster or else by its name.

@@ -8,51 +8,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// The topology keys whose value names a single node. `peers` lists the members of each node group.
-pub fn per_node_keys<'a>(snapshot: &Snapshot, peers: impl Iterator<Item = &'a [Arc<Node>]> + Clone) -> BTreeSet<Str> {
-    let drivers = snapshot.csi_nodes.values().flat_map(|csi| &csi.drivers);
-    let affinities = snapshot.volumes.values().filter_map(|volume| volume.affinity.as_ref());
-    let requirements = affinities.flat_map(|affinity| &affinity.0).flat_map(|term| &term.labels.0);
-    let in_use: FxHashSet<&Str> = drivers
-        .flat_map(|driver| &driver.topology_keys)
-        .chain(requirements.map(|requirement| &requirement.key))
-        .collect();
-
-    let mut per_node = BTreeSet::from([keys::HOSTNAME.into()]);
-    for key in in_use.into_iter().filter(|key| !keys::ZONE_AND_REGION.contains(&key.as_str())) {
-        if snapshot.nodes.values().any(|node| names_its_node(key, node, snapshot))
-            || peers.clone().any(|nodes| differs_within_a_zone(key, nodes))
-        {
-            per_node.insert(key.clone());
-        }
-    }
-    per_node
-}
-
-/// Whether the node's value for the key is its name, its hostname or its id in a CSI driver.
-fn names_its_node(key: &Str, node: &Node, snapshot: &Snapshot) -> bool {
-    let Some(value) = node.labels.get(key) else { return false };
-    *value == node.name
-        || Some(value) == node.labels.get(keys::HOSTNAME)
-        || snapshot.csi_nodes.get(&node.name).is_some_and(|csi| csi.node_ids.contains(value))
-}
-
-fn differs_within_a_zone(key: &Str, nodes: &[Arc<Node>]) -> bool {
-    let mut first_value_by_zone = FxHashMap::default();
-    for node in nodes {
-        // Without a standard zone label, a driver's own zone key is the only sign of the zone.
-        if node.zone().is_none() && key.ends_with("zone") {
-            continue;
-        }
-        if let Some(value) = node.labels.get(key)
-            && *first_value_by_zone.entry(node.zone()).or_insert(value) != value
-        {
-            return true;
-        }
-    }
-    false
-}
-
 /// A snapshot's volumes by the nodes that can reach them, and its storage capacity by topology.
 ///
 /// Invariant: a volume is pinned if every term of its node affinity names nodes by a per-node key. It is then in

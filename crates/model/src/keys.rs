@@ -12,6 +12,19 @@ pub const REGION: &str = "topology.kubernetes.io/region";
 pub const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
 pub const BETA_REGION: &str = "failure-domain.beta.kubernetes.io/region";
 pub const ZONE_AND_REGION: [&str; 4] = [ZONE, REGION, BETA_ZONE, BETA_REGION];
+/// Standard labels that say where a node is or what it is made of, and so never name one node.
+pub const NEVER_PER_NODE: [&str; 10] = [
+    ZONE,
+    REGION,
+    INSTANCE_TYPE,
+    OS,
+    ARCH,
+    BETA_ZONE,
+    BETA_REGION,
+    "beta.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "beta.kubernetes.io/arch",
+];
 pub const ACCELERATOR: &str = "k8s.amazonaws.com/accelerator";
 /// Labels that name the type of a node's GPUs.
 pub const GPU_TYPES: [&str; 3] = [ACCELERATOR, "cloud.google.com/gke-accelerator", "nvidia.com/gpu.product"];
@@ -27,6 +40,11 @@ pub const CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const DISPOSABLE_DATA: &str = "bellows.dev/disposable-data";
 pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+
+pub const RESTART_ALL_CONTAINERS: &str = "RestartAllContainersOnContainerExits";
+pub const USER_NAMESPACES_ON_HOST_NETWORK: &str = "UserNamespacesHostNetworkSupport";
+/// The entries of a node's `status.declaredFeatures` that the scheduler can require for a pod.
+pub const SCHEDULING_FEATURES: [&str; 2] = [RESTART_ALL_CONTAINERS, USER_NAMESPACES_ON_HOST_NETWORK];
 
 pub const PRIORITY_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
 

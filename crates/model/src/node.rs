@@ -19,6 +19,9 @@ pub struct Node {
     pub cordoned: bool,
     pub allocatable: Resources,
     pub capacity: Resources,
+    /// Those of `status.declaredFeatures` that are among [`keys::SCHEDULING_FEATURES`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub declared_features: Vec<Str>,
     /// `Ready` is true, and neither `DiskPressure` nor `NetworkUnavailable` is.
     pub ready: bool,
     /// `Ready` is not true, and last changed well after the node registered. It was most likely ready before.

@@ -1,8 +1,8 @@
 //! Pods, and the scheduling constraints that the pods of one template share.
 
 use crate::{
-    ClaimSpec, DiskId, LabelSelector, Labels, Node, NodeSelector, ObjectKey, Resources, Str, Taint, Timestamp,
-    Toleration, keys,
+    ClaimSpec, DiskId, InPlaceResize, Kind, LabelSelector, Labels, Node, NodeSelector, NumericToleration, ObjectKey,
+    Resources, Str, Taint, Timestamp, Toleration, keys,
 };
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -104,7 +104,10 @@ pub struct PodShape {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub never_preempts: bool,
     pub requests: Resources,
-    /// Its node selector, required node affinity and tolerations.
+    /// Set for a bound pod that may have been resized in place, and whose replacement may then request other amounts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resize: Option<Box<InPlaceResize>>,
+    /// Its node selector, required node affinity, tolerations and required node features.
     pub node_rules: NodeConstraints,
     pub host_ports: Vec<HostPort>,
     /// Required pod affinity.
@@ -114,6 +117,9 @@ pub struct PodShape {
     pub spread: Vec<SpreadConstraint>,
     pub ephemeral_volumes: Vec<EphemeralVolume>,
     pub inline_disks: Vec<InlineDisk>,
+    /// The drivers of its inline `csi` volumes, which count against no attach limit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inline_drivers: Vec<Str>,
     pub eviction: EvictionSettings,
     /// The `pod-scale-up-delay` annotation: how old a pod must be to trigger a scale-up.
     pub scale_up_delay: Duration,
@@ -122,8 +128,14 @@ pub struct PodShape {
 }
 
 impl PodShape {
+    /// Whether its controller is of this built-in kind.
     pub fn is_owned_by(&self, kind: &str) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
+    }
+
+    /// Whether its controller's kind has this name, in whatever API group.
+    pub fn has_owner_kind_named(&self, name: &str) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.kind_name() == name)
     }
 
     pub fn is_scheduled_by_one_of(&self, names: &[Str]) -> bool {
@@ -140,8 +152,28 @@ impl PodShape {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Owner {
+    /// A third-party kind with the name of a built-in one is followed by its API group, as kubectl spells it:
+    /// `StatefulSet.apps.kruise.io`. So it is never looked up among the built-in objects.
     pub kind: Str,
     pub name: Str,
+}
+
+impl Owner {
+    /// From the fields of an owner reference. An empty `api_version`, as a hand-written file may have, means built-in.
+    pub fn from_reference(api_version: &str, kind: Str, name: Str) -> Self {
+        let group = api_version.split_once('/').map_or("", |(group, _)| group);
+        // ReplicaSets and DaemonSets were once served under `extensions`, and references from then still say so.
+        let is_in_other_group = |built_in: Kind| !["", "extensions", built_in.api().group].contains(&group);
+        if Kind::named(&kind).is_some_and(is_in_other_group) {
+            return Self { kind: smol_str::format_smolstr!("{kind}.{group}"), name };
+        }
+        Self { kind, name }
+    }
+
+    /// Its kind without any API group.
+    pub fn kind_name(&self) -> &str {
+        self.kind.split_once('.').map_or(&self.kind, |(name, _)| name)
+    }
 }
 
 /// Whether a pod moves to another node when its own is removed.
@@ -156,13 +188,18 @@ pub enum PodRole {
     Mirror,
 }
 
-/// The constraints that depend on nothing but the node's name, labels and taints.
+/// The constraints that depend on nothing but the node's name, labels, taints and declared features.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeConstraints {
     pub selector: LabelSelector,
     pub affinity: Option<NodeSelector>,
     pub tolerations: Vec<Toleration>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub numeric_tolerations: Vec<NumericToleration>,
+    /// What the node must have in [`Node::declared_features`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub required_features: Vec<Str>,
 }
 
 impl NodeConstraints {
@@ -172,9 +209,34 @@ impl NodeConstraints {
             && self.affinity.as_ref().is_none_or(|affinity| affinity.matches(&node.name, &node.labels))
     }
 
+    /// Whether the node's name, labels, taints and declared features all suit the pod.
+    pub fn admits(&self, node: &Node) -> bool {
+        self.selects(node) && self.untolerated(node).is_none() && self.undeclared_feature(node).is_none()
+    }
+
     /// The first taint that keeps the pod off the node.
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
-        node.taints.iter().find(|taint| taint.is_not_tolerated_by(&self.tolerations))
+        node.taints.iter().find(|taint| !self.tolerates(taint))
+    }
+
+    /// Whether the taint lets the pod onto its node.
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        !taint.is_not_tolerated_by(&self.tolerations)
+            || self.numeric_tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
+    /// A copy with nothing but the tolerations.
+    pub fn only_tolerations(&self) -> Self {
+        Self {
+            tolerations: self.tolerations.clone(),
+            numeric_tolerations: self.numeric_tolerations.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// The first feature that the pod requires and the node does not declare.
+    pub fn undeclared_feature(&self, node: &Node) -> Option<&Str> {
+        self.required_features.iter().find(|feature| !node.declared_features.contains(feature))
     }
 
     /// Whether the node is cordoned and the pod does not tolerate that.

@@ -15,7 +15,7 @@ pub fn fill_missing(list: &mut ResourceList, defaults: &[(Str, i64)]) {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ContainerRole {
     Init,
     /// An init container that keeps running.
@@ -24,11 +24,17 @@ pub enum ContainerRole {
 }
 
 /// What a pod requests, container by container.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RequestSpec {
     /// Init containers and sidecars are in their start order.
     pub containers: Vec<(ContainerRole, ResourceList)>,
+    /// The name of each of `containers`. Empty where they need not be told apart.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub container_names: Vec<Str>,
+    /// What its dynamic resource claims were allocated out of the node's own resources, such as CPUs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub claimed: ResourceList,
     /// The pod-level `spec.resources`, which override the sum over the containers.
     pub pod_requests: ResourceList,
     pub pod_limits: ResourceList,
@@ -55,19 +61,72 @@ impl RequestSpec {
         }
         total.add(&sidecars);
         total.raise_to(&init_peak);
+        for (name, amount) in &self.claimed {
+            total.set(name, total.get(name).saturating_add(*amount));
+        }
 
-        let is_pod_level = |name: &str| name == CPU || name == MEMORY || name.starts_with("hugepages-");
-        // The API server takes a pod-level limit as the request only where no container has one.
+        // The API server takes a pod-level limit as the request where no container has one, and always for huge pages.
         for (name, limit) in &self.pod_limits {
-            if is_pod_level(name) && total.get(name) == 0 {
+            if is_huge_pages(name) || (is_resizable(name) && total.get(name) == 0) {
                 total.set(name, *limit);
             }
         }
+        let is_pod_level = |name: &str| is_resizable(name) || is_huge_pages(name);
         for (name, request) in self.pod_requests.iter().filter(|(name, _)| is_pod_level(name)) {
             total.set(name, *request);
         }
         total.add(&self.overhead);
         total.pods = 1;
         total
+    }
+
+    fn container(&self, name: &Str) -> Option<&ResourceList> {
+        let index = self.container_names.iter().position(|listed| listed == name)?;
+        self.containers.get(index).map(|(_, requests)| requests)
+    }
+}
+
+/// Only these can be resized in place.
+fn is_resizable(resource: &str) -> bool {
+    resource == CPU || resource == MEMORY
+}
+
+fn is_huge_pages(resource: &str) -> bool {
+    resource.starts_with("hugepages-")
+}
+
+/// What is needed to undo a pod's in-place resize.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct InPlaceResize {
+    /// What the pod's spec requests now.
+    pub spec: RequestSpec,
+    /// False where an admission webhook may be why the pod differs from its template, and may change a replacement too.
+    pub follows_template: bool,
+}
+
+impl InPlaceResize {
+    /// What a new pod from the controller's `template` will request. Whatever the template does not name is taken from
+    /// this pod, since admission will add it again: injected containers, LimitRange defaults and overhead.
+    pub fn replacement_requests(&self, template: &RequestSpec) -> Resources {
+        let mut spec = self.spec.clone();
+        for (name, (_, requests)) in self.spec.container_names.iter().zip(&mut spec.containers) {
+            let Some(original) = template.container(name) else { continue };
+            let mut restored: ResourceList =
+                original.iter().filter(|(resource, _)| is_resizable(resource)).cloned().collect();
+            fill_missing(&mut restored, requests);
+            *requests = restored;
+        }
+        for (resource, amount) in &mut spec.pod_requests {
+            if template.pod_requests.iter().chain(&template.pod_limits).any(|(named, _)| named == resource) {
+                *amount = template.total().get(resource);
+            }
+        }
+        let mut requests = spec.total();
+        if !self.follows_template {
+            // The replacement may get either amount, so both have to fit.
+            requests.raise_to(&self.spec.total());
+        }
+        requests
     }
 }

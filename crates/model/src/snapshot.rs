@@ -2,8 +2,8 @@
 
 use crate::{
     Controller, CsiDriver, CsiNode, DaemonSet, Kind, LimitRange, Namespace, Node, NodePods, Object, ObjectKey,
-    PersistentVolume, PersistentVolumeClaim, Pod, PodDisruptionBudget, PriorityConfig, RuntimeClass, StorageCapacity,
-    StorageClass, Str, VolumeAttachment, VolumePhase,
+    PersistentVolume, PersistentVolumeClaim, Pod, PodDisruptionBudget, PodShape, PriorityConfig, RuntimeClass,
+    StorageCapacity, StorageClass, Str, VolumeAttachment, VolumePhase,
 };
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -46,6 +46,23 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn pods_on(&self, node: &str) -> &[Arc<Pod>] {
         self.bound_pods.get(node).map_or(&[], |pods| pods)
+    }
+
+    /// The pod that its controller would create if this one were evicted. It differs only after an in-place resize.
+    pub fn replacement_of(&self, pod: &Arc<Pod>) -> Arc<Pod> {
+        let restored_requests = || {
+            let resize = pod.shape.resize.as_ref()?;
+            let kind = Kind::named(&pod.shape.owner.as_ref()?.kind)?;
+            let controller = self.controllers.get(&kind)?.get(&pod.workload())?;
+            Some(resize.replacement_requests(controller.template_requests.as_ref()?))
+        };
+        match restored_requests() {
+            Some(requests) if requests != pod.shape.requests => {
+                let shape = PodShape { requests, resize: None, ..PodShape::clone(&pod.shape) };
+                Arc::new(Pod { shape: Arc::new(shape), ..Pod::clone(pod) })
+            }
+            _ => pod.clone(),
+        }
     }
 
     /// The claim that a volume is bound to, or is reserved for and will be bound to.

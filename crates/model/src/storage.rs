@@ -146,6 +146,8 @@ impl InTreePlugin {
         driver: "cinder.csi.openstack.org",
         zone_key: Some("topology.cinder.csi.openstack.org/zone"),
     };
+    pub const PORTWORX: Self =
+        Self { name: "kubernetes.io/portworx-volume", driver: "pxd.portworx.com", zone_key: None };
 
     fn deserialize_by_name<'de, D: serde::Deserializer<'de>>(
         deserializer: D,
@@ -154,7 +156,9 @@ impl InTreePlugin {
     }
 
     pub fn named(name: &str) -> Option<&'static Self> {
-        [&Self::EBS, &Self::GCE, &Self::AZURE, &Self::CINDER].into_iter().find(|plugin| plugin.name == name)
+        [&Self::EBS, &Self::GCE, &Self::AZURE, &Self::CINDER, &Self::PORTWORX]
+            .into_iter()
+            .find(|plugin| plugin.name == name)
     }
 }
 

@@ -63,3 +63,36 @@ impl Toleration {
             && self.effect.is_none_or(|effect| effect == taint.effect)
     }
 }
+
+/// A toleration with the operator `Gt` or `Lt`, which Kubernetes accepts from 1.35 behind a feature gate.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NumericToleration {
+    pub key: Option<Str>,
+    pub bound: NumericBound,
+    pub effect: Option<Effect>,
+}
+
+/// The values of a taint that a [`NumericToleration`] tolerates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum NumericBound {
+    Above(i64),
+    Below(i64),
+}
+
+impl NumericToleration {
+    /// A taint's or toleration's value as a number. Kubernetes allows no plus sign and no leading zero here.
+    pub fn parse_value(text: &str) -> Option<i64> {
+        text.parse::<i64>().ok().filter(|number| number.to_string() == text)
+    }
+
+    pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
+        let is_within_bound = |value: i64| match self.bound {
+            NumericBound::Above(bound) => value > bound,
+            NumericBound::Below(bound) => value < bound,
+        };
+        self.key.as_ref().is_none_or(|key| *key == taint.key)
+            && self.effect.is_none_or(|effect| effect == taint.effect)
+            && Self::parse_value(&taint.value).is_some_and(is_within_bound)
+    }
+}

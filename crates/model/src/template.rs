@@ -32,6 +32,9 @@ pub struct NodeTemplate {
     pub local_volumes: Option<Vec<LocalVolumes>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_capacity: Option<Vec<ClassCapacity>>,
+    /// See [`crate::Node::declared_features`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declared_features: Option<Vec<Str>>,
     /// Changes whenever the provider's definition of the instances does, such as a launch template. What was
     /// learned under another revision is then discarded.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -63,6 +66,12 @@ impl NodeTemplate {
         let defaults = [(keys::OS, "linux"), (keys::ARCH, "amd64")].map(|(key, value)| (key.into(), value.into()));
         let zone = zone.map(|zone| (keys::ZONE.into(), zone.clone()));
         defaults.into_iter().chain(self.labels.iter().cloned()).chain(zone).collect::<Labels>()
+    }
+
+    /// The features that a new node declares. Where they are unknown it is assumed to declare all, since otherwise no
+    /// node would ever be launched to show them.
+    pub fn node_features(&self) -> Vec<Str> {
+        self.declared_features.clone().unwrap_or_else(|| keys::SCHEDULING_FEATURES.map(Str::new_static).into())
     }
 
     pub fn drivers(&self) -> &[NodeDriver] {

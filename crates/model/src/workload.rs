@@ -21,11 +21,14 @@ pub struct DaemonSet {
 }
 
 /// A ReplicaSet, ReplicationController, StatefulSet or Job.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Controller {
     pub key: ObjectKey,
     pub replicas: Option<u32>,
+    /// What its pod template requests. Not kept while it has no replicas, as most of a cluster's ReplicaSets do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub template_requests: Option<Box<RequestSpec>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

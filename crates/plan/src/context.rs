@@ -8,7 +8,7 @@ use crate::input::PlanningMode;
 use crate::lifecycle::{GroupInstances, InstanceJoin, Membership, NodeFacts, NodePhase, NodeState};
 use crate::up::FutureNodes;
 use crate::{Options, PlanningInput};
-use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, per_node_keys};
+use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, may_be_per_node, per_node_keys};
 use bellows_model::{CsiNode, InstanceState, Launch, Node, ObjectKey, Snapshot, Str, Taint, Timestamp, Warning, keys};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -91,7 +91,8 @@ impl PlanningContext {
         join.by_group.resize_with(specs.len(), GroupInstances::default);
 
         let mut topology_keys = per_node_keys(snapshot, join.by_group.iter().map(|group| group.members.as_slice()));
-        topology_keys.extend(input.memory.values().flat_map(|learned| learned.per_node_keys()).cloned());
+        let remembered: BTreeSet<&Str> = input.memory.values().flat_map(|learned| learned.per_node_keys()).collect();
+        topology_keys.extend(remembered.into_iter().filter(|key| may_be_per_node(key, snapshot)).cloned());
         let volumes = Arc::new(VolumeIndex::new(snapshot, topology_keys));
         let rules = RuleContext::new(snapshot, &volumes, &options, input.now);
         let pending = if mode.detect_template_mismatches {

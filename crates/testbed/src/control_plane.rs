@@ -11,6 +11,8 @@ use tempfile::TempDir;
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
     pub scheduler_flags: Vec<String>,
+    /// Turned on in every Kubernetes server.
+    pub feature_gates: Vec<String>,
     /// Only etcd and an API server that stores objects as they are given.
     pub bare: bool,
     /// Serve on port 443 of this address, the first of its subnet, in place of loopback. It becomes the address of
@@ -164,6 +166,7 @@ impl ControlPlane {
 
     fn spawn(&self, name: &str, flags: &[String]) -> Result<Process> {
         let mut command = Programs::get()?.command(name);
+        command.args(self.setup.feature_gates.iter().map(|gate| format!("--feature-gates={gate}=true")));
         Process::spawn(command.current_dir(self.folder()).args(flags), &self.folder().join(format!("{name}.log")))
     }
 }

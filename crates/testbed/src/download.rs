@@ -1,6 +1,6 @@
 //! Installs the programs from the projects' own releases, checked against the published checksums.
 
-use crate::programs::{KUBERNETES_PROGRAMS, KUBERNETES_VERSION};
+use crate::programs::KUBERNETES_PROGRAMS;
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 use std::io::Read;
@@ -32,11 +32,11 @@ fn architecture() -> Result<&'static str> {
     }
 }
 
-pub(crate) fn install(origins: &Origins, folder: &Path) -> Result<()> {
+pub(crate) fn install(origins: &Origins, version: &str, folder: &Path) -> Result<()> {
     let arch = architecture()?;
     std::fs::create_dir_all(folder)?;
     for name in KUBERNETES_PROGRAMS.into_iter().filter(|name| !folder.join(name).exists()) {
-        let url = format!("{}/v{KUBERNETES_VERSION}/bin/linux/{arch}/{name}", origins.kubernetes);
+        let url = format!("{}/v{version}/bin/linux/{arch}/{name}", origins.kubernetes);
         let checksum = String::from_utf8(fetch(&format!("{url}.sha256"))?)?;
         place(&fetch_checked(&url, &checksum)?, &folder.join(name))?;
     }
@@ -137,8 +137,8 @@ mod tests {
     #[test]
     fn with_nothing_on_the_path_the_releases_are_installed_once() {
         let home = tempfile::tempdir().unwrap();
-        Programs::provide("".as_ref(), home.path(), &serve(releases())).unwrap();
-        let programs = Programs::provide("".as_ref(), home.path(), &serve(HashMap::new())).unwrap();
+        Programs::provide(None, "".as_ref(), home.path(), &serve(releases())).unwrap();
+        let programs = Programs::provide(None, "".as_ref(), home.path(), &serve(HashMap::new())).unwrap();
         for name in KUBERNETES_PROGRAMS.into_iter().chain(["etcd"]) {
             let path = programs.command(name).get_program().to_owned();
             assert_eq!(std::fs::read(&path).unwrap(), script(name));
@@ -147,12 +147,22 @@ mod tests {
     }
 
     #[test]
+    fn another_version_is_looked_for_under_its_own_name() {
+        let home = tempfile::tempdir().unwrap();
+        let error_for = |version| {
+            Programs::provide(Some(version), "".as_ref(), home.path(), &serve(releases())).unwrap_err().to_string()
+        };
+        assert!(error_for("1.30.3").contains("/k/v1.30.3/"));
+        assert_eq!(error_for("1.30"), r#"BELLOWS_KUBERNETES must be a version such as 1.34.3, not "1.30""#);
+    }
+
+    #[test]
     fn a_file_that_fails_its_checksum_is_not_installed() {
         for (ending, program) in [("kube-scheduler", "kube-scheduler"), (".tar.gz", "etcd")] {
             let home = tempfile::tempdir().unwrap();
             let mut files = releases();
             files.iter_mut().find(|(path, _)| path.ends_with(ending)).unwrap().1.push(0);
-            let error = Programs::provide("".as_ref(), home.path(), &serve(files)).unwrap_err();
+            let error = Programs::provide(None, "".as_ref(), home.path(), &serve(files)).unwrap_err();
             assert!(error.to_string().ends_with(&format!("{ending} does not match its checksum")), "{error}");
             assert!(!home.path().join("1.34.3").join(program).exists());
         }

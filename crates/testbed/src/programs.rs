@@ -2,14 +2,16 @@
 
 use crate::download::{self, Origins};
 use crate::process::run;
-use anyhow::{Context, Result, anyhow};
+use crate::tools::output_of;
+use anyhow::{Context, Result, anyhow, ensure};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-pub(crate) const KUBERNETES_VERSION: &str = "1.34.3";
+const DEFAULT_VERSION: &str = "1.34.3";
+const VERSION_VARIABLE: &str = "BELLOWS_KUBERNETES";
 pub(crate) const KUBERNETES_PROGRAMS: [&str; 3] = ["kube-apiserver", "kube-scheduler", "kube-controller-manager"];
 const CONDA_ETCD: &str = "etcd=3.4.16";
 
@@ -35,32 +37,46 @@ pub(crate) fn lock(home: &Path) -> Result<File> {
 }
 
 impl Programs {
-    /// From `PATH`, else from conda-forge, else from the projects' own releases.
+    /// From `PATH`, else from conda-forge, else from the projects' own releases. `BELLOWS_KUBERNETES=1.30.3` asks for
+    /// that version, and then `PATH` is not used for them.
     pub fn get() -> Result<&'static Self> {
         static FOUND: OnceLock<Result<Programs>> = OnceLock::new();
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let found = FOUND.get_or_init(|| Self::provide(&path, &target_dir()?.join("testbed"), &Origins::official()));
+        let found = FOUND.get_or_init(|| {
+            let path = std::env::var_os("PATH").unwrap_or_default();
+            let version = std::env::var(VERSION_VARIABLE).ok();
+            Self::provide(version.as_deref(), &path, &target_dir()?.join("testbed"), &Origins::official())
+        });
         found.as_ref().map_err(|error| anyhow!("cannot set up a control plane: {error:#}"))
     }
 
-    pub(crate) fn provide(path: &OsStr, home: &Path, origins: &Origins) -> Result<Self> {
+    /// The 34 of Kubernetes 1.34.3, as the scheduler itself reports it.
+    pub fn minor_version(&self) -> Result<u32> {
+        let printed = output_of(self.command("kube-scheduler").arg("--version"))?;
+        let minor = printed.split('.').nth(1).and_then(|minor| minor.parse().ok());
+        minor.with_context(|| format!("kube-scheduler --version printed no version: {printed}"))
+    }
+
+    pub(crate) fn provide(version: Option<&str>, path: &OsStr, home: &Path, origins: &Origins) -> Result<Self> {
         let on_path = Self { folders: std::env::split_paths(path).collect() };
-        if on_path.is_complete() {
+        if version.is_none() && on_path.is_complete() {
             return Ok(on_path);
         }
+        let version = version.unwrap_or(DEFAULT_VERSION);
+        let is_full_version = version.split('.').map(|part| part.parse::<u32>().is_ok()).eq([true; 3]);
+        ensure!(is_full_version, "{VERSION_VARIABLE} must be a version such as {DEFAULT_VERSION}, not {version:?}");
         let _lock = lock(home)?;
-        let conda = home.join(format!("conda-{KUBERNETES_VERSION}"));
-        let releases = home.join(KUBERNETES_VERSION);
+        let conda = home.join(format!("conda-{version}"));
+        let releases = home.join(version);
         let installed = Self { folders: vec![releases.clone(), conda.join("bin")] };
         let manager = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| on_path.find(name));
         if !installed.is_complete()
             && let Some(manager) = manager
-            && let Err(error) = install_with(&manager, &conda)
+            && let Err(error) = install_with(&manager, version, &conda)
         {
             eprintln!("conda-forge did not work ({error:#}); trying the official downloads");
         }
         if !installed.is_complete() {
-            download::install(origins, &releases)?;
+            download::install(origins, version, &releases)?;
         }
         Ok(installed)
     }
@@ -78,12 +94,12 @@ impl Programs {
     }
 }
 
-fn install_with(manager: &Path, prefix: &Path) -> Result<()> {
-    eprintln!("Installing Kubernetes {KUBERNETES_VERSION} and etcd from conda-forge into {}", prefix.display());
+fn install_with(manager: &Path, version: &str, prefix: &Path) -> Result<()> {
+    eprintln!("Installing Kubernetes {version} and etcd from conda-forge into {}", prefix.display());
     if prefix.exists() {
         std::fs::remove_dir_all(prefix)?;
     }
     let mut command = Command::new(manager);
     command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-    run(command.arg(prefix).args([&format!("kubernetes-server={KUBERNETES_VERSION}"), CONDA_ETCD]))
+    run(command.arg(prefix).args([&format!("kubernetes-server={version}"), CONDA_ETCD]))
 }

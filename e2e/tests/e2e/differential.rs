@@ -8,13 +8,27 @@ use bellows_check::random::{self, Purpose};
 use bellows_cluster::live::{ClusterApi, KubeApi, ListScope};
 use bellows_e2e::{Cluster, eventually, name_of};
 use bellows_fit::{FilterFailure, NodeSpec, PodOrigin, Simulation, VolumeIndex, per_node_keys};
-use bellows_model::{Kind, Snapshot, Store};
-use bellows_testbed::{ControlPlane, Setup};
+use bellows_model::{InTreePlugin, Kind, Object, ObjectKey, Snapshot, Store};
+use bellows_testbed::{ControlPlane, Programs, Setup};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 const NAMESPACES: [&str; 2] = ["red", "blue"];
+
+/// The feature gates that bear on the filters, each with the minor versions in which it exists and is off by default.
+const FEATURE_GATES: [(&str, RangeInclusive<u32>); 9] = [
+    ("CSIMigrationPortworx", 30..=30),
+    ("MatchLabelKeysInPodAffinity", 30..=30),
+    ("InPlacePodVerticalScaling", 30..=32),
+    ("VolumeAttributesClass", 31..=33),
+    ("PodLevelResources", 32..=33),
+    ("NodeDeclaredFeatures", 35..=35),
+    ("RestartAllContainersOnContainerExits", 35..=35),
+    ("InPlacePodLevelResourcesVerticalScaling", 35..=35),
+    ("TaintTolerationComparisonOperators", 35..=36),
+];
 
 /// By pod uid, the nodes that the scheduler would accept.
 type Feasible = Arc<Mutex<HashMap<String, Vec<String>>>>;
@@ -87,55 +101,137 @@ async fn read(cluster: &Cluster, kinds: &[Kind]) -> Result<Snapshot> {
     Ok(store.snapshot().clone())
 }
 
-#[derive(Debug, Default)]
-struct Tally {
-    fits: usize,
-    refusals: BTreeMap<String, usize>,
-    /// Bellows refuses a node that lacks the volume's driver, where the scheduler binds a pod that can never start.
-    deliberate: usize,
-    disagreements: Vec<String>,
+/// Which scheduler is being compared with.
+#[derive(Clone, Copy)]
+struct Version {
+    minor: u32,
+    has_default_gates: bool,
 }
 
-impl Tally {
-    fn compare(&mut self, seed: u64, snapshot: &Snapshot, feasible: &HashMap<String, Vec<String>>) {
-        let volumes = Arc::new(VolumeIndex::new(snapshot, per_node_keys(snapshot, std::iter::empty())));
-        let mut sim = Simulation::new(snapshot.clone(), volumes, []);
-        let mut nodes = Vec::new();
-        for (name, node) in snapshot.nodes.iter() {
-            let spec =
-                NodeSpec { node: node.clone(), csi: snapshot.csi_nodes.get(name).cloned(), ..NodeSpec::default() };
-            let class = sim.new_node_class();
-            nodes.push((name, sim.add_node(spec, class, snapshot.pods_on(name))));
+impl Version {
+    fn feature_gates(self) -> Vec<String> {
+        let off = FEATURE_GATES.iter().filter(|(_, versions)| versions.contains(&self.minor));
+        if self.has_default_gates { Vec::new() } else { off.map(|(gate, _)| gate.to_string()).collect() }
+    }
+
+    /// The snapshot without what Bellows counts in every version and this scheduler does not count yet.
+    async fn view_of(self, cluster: &Cluster, snapshot: &Snapshot) -> Result<Snapshot> {
+        let mut store = Store::from(snapshot);
+        if self.minor < 32 {
+            store.retain(Kind::VolumeAttachment, |_| false);
         }
-        for pod in snapshot.unbound_pods.values() {
-            let id = sim.prepare(pod, PodOrigin::Pending);
-            for &(name, node) in &nodes {
-                let is_accepted =
-                    feasible.get(pod.uid.as_str()).is_some_and(|nodes| nodes.iter().any(|node| node == name));
-                match (sim.check(id, node), is_accepted) {
-                    (Ok(()), true) => self.fits += 1,
-                    (Err(failure), false) => {
-                        *self
-                            .refusals
-                            .entry(format!("{failure:?}").split(['(', ' ']).next().unwrap().into())
-                            .or_default() += 1
-                    }
-                    (Err(FilterFailure::DriverMissing(_) | FilterFailure::ProvisionerMissing(_)), true) => {
-                        self.deliberate += 1
-                    }
-                    (ours, _) => {
-                        self.disagreements.push(format!("seed {seed}: {} on {name}: Bellows says {ours:?}", pod.key))
-                    }
+        if self.minor < 31 && self.has_default_gates {
+            for csi_node in snapshot.csi_nodes.values() {
+                let mut csi_node = (**csi_node).clone();
+                for driver in csi_node.drivers.iter_mut().filter(|driver| driver.name == InTreePlugin::PORTWORX.driver)
+                {
+                    driver.attach_limit = None;
                 }
+                store.apply(Object::CsiNode(csi_node));
+            }
+        }
+        for mut pod in all_pods(cluster).await? {
+            self.remove_uncounted(&mut pod);
+            store.apply(bellows_decode::decode(Kind::Pod, pod.to_string().as_bytes())?.unwrap());
+        }
+        Ok(store.snapshot().clone())
+    }
+
+    fn remove_uncounted(self, pod: &mut Value) {
+        if self.minor < 34 {
+            for container in pod["spec"]["initContainers"].as_array_mut().into_iter().flatten() {
+                container["ports"].take();
+            }
+        }
+        // During a resize, each of these versions reads only one of the two amounts in a container's status.
+        for status in pod["status"]["containerStatuses"].as_array_mut().into_iter().flatten() {
+            if self.minor < 32 {
+                status["resources"].take();
+            } else if self.minor == 32 {
+                status["allocatedResources"].take();
             }
         }
     }
 }
 
-/// `BELLOWS_SEEDS=FROM..TO` runs other seeds.
+async fn all_pods(cluster: &Cluster) -> Result<Vec<Value>> {
+    let mut pods = Vec::new();
+    for namespace in NAMESPACES {
+        pods.extend(cluster.within(namespace).list("Pod", "").await?);
+    }
+    Ok(pods)
+}
+
+/// Bellows' answer for each pending pod on each node, by the pod's key and the node's name.
+fn verdicts(snapshot: &Snapshot) -> BTreeMap<(ObjectKey, &str), Result<(), FilterFailure>> {
+    let volumes = Arc::new(VolumeIndex::new(snapshot, per_node_keys(snapshot, std::iter::empty())));
+    let mut sim = Simulation::new(snapshot.clone(), volumes, []);
+    let mut nodes = Vec::new();
+    for (name, node) in snapshot.nodes.iter() {
+        let spec = NodeSpec { node: node.clone(), csi: snapshot.csi_nodes.get(name).cloned(), ..NodeSpec::default() };
+        let class = sim.new_node_class();
+        nodes.push((name.as_str(), sim.add_node(spec, class, snapshot.pods_on(name))));
+    }
+    let mut verdicts = BTreeMap::new();
+    for pod in snapshot.unbound_pods.values() {
+        let id = sim.prepare(pod, PodOrigin::Pending);
+        for &(name, node) in &nodes {
+            verdicts.insert((pod.key.clone(), name), sim.check(id, node));
+        }
+    }
+    verdicts
+}
+
+fn is_for_a_missing_driver(failure: FilterFailure) -> bool {
+    matches!(
+        failure,
+        FilterFailure::DriverMissing(_) | FilterFailure::ProvisionerMissing(_) | FilterFailure::InlineDriverMissing
+    )
+}
+
+fn count(counts: &mut BTreeMap<String, usize>, failure: FilterFailure) {
+    *counts.entry(format!("{failure:?}").split(['(', ' ']).next().unwrap().into()).or_default() += 1;
+}
+
+#[derive(Debug, Default)]
+struct Tally {
+    fits: usize,
+    refusals: BTreeMap<String, usize>,
+    /// Bellows refuses a node that lacks the volume's driver, where the scheduler binds a pod that can never start.
+    missing_driver: usize,
+    /// Bellows refuses, and would agree with the scheduler but for something that only later versions count.
+    later_rule: BTreeMap<String, usize>,
+    disagreements: Vec<String>,
+}
+
+impl Tally {
+    fn compare(&mut self, seed: u64, snapshot: &Snapshot, view: &Snapshot, feasible: &HashMap<String, Vec<String>>) {
+        let in_view = verdicts(view);
+        for (pair, ours) in verdicts(snapshot) {
+            let (pod, name) = &pair;
+            let accepted_nodes = feasible.get(snapshot.unbound_pods[pod].uid.as_str());
+            let is_accepted = accepted_nodes.is_some_and(|nodes| nodes.iter().any(|node| node == name));
+            match (ours, in_view[&pair], is_accepted) {
+                (Ok(()), Ok(()), true) => self.fits += 1,
+                (Err(failure), Err(_), false) => count(&mut self.refusals, failure),
+                (Err(_), Err(failure), true) if is_for_a_missing_driver(failure) => self.missing_driver += 1,
+                (Err(failure), Ok(()), true) => count(&mut self.later_rule, failure),
+                (_, in_view, _) => self.disagreements.push(format!(
+                    "seed {seed}: {pod} on {name}: Bellows says {ours:?}, and {in_view:?} by this version's rules"
+                )),
+            }
+        }
+    }
+}
+
+/// `BELLOWS_SEEDS=FROM..TO` runs other seeds, and `BELLOWS_KUBERNETES=1.30.3` another version.
+/// `BELLOWS_DEFAULT_GATES=1` leaves the feature gates alone, and the API server then drops the fields behind them.
 #[tokio::test]
 async fn fit_verdicts_are_the_real_schedulers() -> Result<()> {
-    let control_plane = ControlPlane::start(Setup { bare: true, ..Setup::default() })?;
+    let has_default_gates = std::env::var_os("BELLOWS_DEFAULT_GATES").is_some();
+    let version = Version { minor: Programs::get()?.minor_version()?, has_default_gates };
+    let control_plane =
+        ControlPlane::start(Setup { bare: true, feature_gates: version.feature_gates(), ..Setup::default() })?;
     let cluster = Cluster::connect(&control_plane.kubeconfig(), "default").await?;
     let feasible = Feasible::default();
     let flags = [start_extender(&control_plane, feasible.clone()).await?];
@@ -146,24 +242,27 @@ async fn fit_verdicts_are_the_real_schedulers() -> Result<()> {
     }
     let mut tally = Tally::default();
     for seed in random::seeds(0..6) {
-        load(&cluster, random::cluster(seed, Purpose::Scheduling).objects).await?;
+        load(&cluster, random::cluster_for_version(seed, Purpose::Scheduling, version.minor).objects).await?;
         let snapshot = read(&cluster, Kind::ALL).await?;
+        let view = version.view_of(&cluster, &snapshot).await?;
         // A new scheduler lists everything before it starts, so none of its caches can lag.
         let scheduler = control_plane.start_scheduler(&flags)?;
         let are_all_tried = async || {
-            let pods = [
-                cluster.within(NAMESPACES[0]).list("Pod", "").await?,
-                cluster.within(NAMESPACES[1]).list("Pod", "").await?,
-            ];
-            Ok(pods.iter().flatten().all(|pod| pod["status"]["conditions"].is_array()))
+            let pods = all_pods(&cluster).await?;
+            Ok(pods.iter().all(|pod| pod["spec"]["nodeName"].is_string() || pod["status"]["conditions"].is_array()))
         };
         eventually("the scheduler has tried every pod", are_all_tried).await?;
         drop(scheduler);
-        tally.compare(seed, &snapshot, &feasible.lock().unwrap());
+        tally.compare(seed, &snapshot, &view, &feasible.lock().unwrap());
         clear(&cluster).await?;
     }
     let refusals: usize = tally.refusals.values().sum();
-    println!("{} fit, {refusals} refused {:?}, {} refused on purpose", tally.fits, tally.refusals, tally.deliberate);
+    println!("Kubernetes 1.{} with the gates {:?}", version.minor, version.feature_gates());
+    println!("{} fit, {refusals} refused {:?}", tally.fits, tally.refusals);
+    println!(
+        "Bellows alone refused {} for a missing driver, and by later rules {:?}",
+        tally.missing_driver, tally.later_rule
+    );
     assert!(tally.disagreements.is_empty(), "{}", tally.disagreements.join("\n"));
     assert!(tally.fits.min(refusals) * 6 > tally.fits + refusals, "one answer is too rare");
     Ok(())

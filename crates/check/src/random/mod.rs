@@ -2,11 +2,15 @@
 
 mod nodes;
 mod pods;
+mod versions;
 mod volumes;
 
 use bellows_model::{NodeGroup, ObjectKey};
 use fastrand::Rng;
 use serde_json::{Value, json};
+
+/// The newest minor version of Kubernetes 1 whose rules Bellows follows.
+const NEWEST_MINOR_VERSION: u32 = 36;
 
 const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
 const NAMESPACES: [&str; 2] = ["red", "blue"];
@@ -53,6 +57,11 @@ pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
 }
 
 pub fn cluster(seed: u64, purpose: Purpose) -> RandomCluster {
+    cluster_for_version(seed, purpose, NEWEST_MINOR_VERSION)
+}
+
+/// A cluster with what Kubernetes 1.`minor` offers, behind feature gates too.
+pub fn cluster_for_version(seed: u64, purpose: Purpose, minor: u32) -> RandomCluster {
     let mut rng = Rng::with_seed(seed);
     let mut odds = || [0, 15, 40][rng.usize(..3)];
     let spread_odds = odds();
@@ -78,8 +87,9 @@ pub fn cluster(seed: u64, purpose: Purpose) -> RandomCluster {
         json!({"metadata": {"name": "sandbox"}, "handler": "sandbox", "overhead": {"podFixed": {"cpu": "250m"}}}),
     );
     generator.add_storage_classes();
-    let groups = generator.add_nodes();
+    let mut groups = generator.add_nodes();
     generator.add_workloads();
+    generator.add_rules_of_version(minor, &mut groups);
     RandomCluster { objects: generator.objects, groups }
 }
 

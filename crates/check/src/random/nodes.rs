@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 impl Generator {
     pub(super) fn add_nodes(&mut self) -> Vec<NodeGroup> {
-        let min_unmanaged = if self.purpose == Purpose::Scheduling { 3 } else { 0 };
+        let min_unmanaged = if self.purpose == Purpose::Scheduling { 10 } else { 0 };
         for index in 0..self.rng.u32(min_unmanaged..=min_unmanaged + 2) {
             let template = self.template();
             let zone = self.pick(&ZONES);

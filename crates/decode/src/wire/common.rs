@@ -33,6 +33,7 @@ pub(super) struct Meta<A = Annotations> {
 
 wire_structs! {
     pub(super) struct OwnerReference {
+        pub api_version: Text,
         pub kind: Text,
         pub name: Text,
         pub uid: Text,
@@ -139,7 +140,7 @@ impl<const ALL: bool> AsRef<[(Str, Str)]> for Annotations<ALL> {
 
 impl<const ALL: bool> Entries for Annotations<ALL> {
     fn read<'de, A: MapAccess<'de>>(&mut self, key: Str, map: &mut A) -> Result<(), A::Error> {
-        const PREFIXES: [&str; 11] = [
+        const PREFIXES: [&str; 12] = [
             "cluster.autoscaler.",
             "cluster.x-k8s.io/",
             "k8s.io/cluster-autoscaler",
@@ -151,6 +152,7 @@ impl<const ALL: bool> Entries for Annotations<ALL> {
             "volume.",
             "storage.",
             "storageclass.",
+            "vpaUpdates",
         ];
         let is_kubectl_copy = key == "kubectl.kubernetes.io/last-applied-configuration";
         if (ALL && !is_kubectl_copy) || PREFIXES.iter().any(|prefix| key.starts_with(prefix)) {

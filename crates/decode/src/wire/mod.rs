@@ -7,6 +7,7 @@ mod common;
 mod node;
 mod placement;
 mod pod;
+mod requests;
 mod scalars;
 mod storage;
 mod volume_source;

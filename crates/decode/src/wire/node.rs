@@ -2,7 +2,7 @@
 
 use super::common::{Meta, converts, wire_structs};
 use super::scalars::{Amounts, Flag, List, OrEmpty, Text, Time};
-use bellows_model::{Effect, Node, Object, Taint, elapsed};
+use bellows_model::{Effect, Node, Object, Taint, elapsed, keys};
 use std::time::Duration;
 
 /// A kubelet sets its first conditions as it registers. This allows for that, and for its clock being a little off.
@@ -27,6 +27,7 @@ wire_structs! {
         allocatable: Amounts,
         capacity: Amounts,
         conditions: List<NodeCondition>,
+        declared_features: List<Text>,
     }
 
     struct NodeCondition {
@@ -65,6 +66,8 @@ converts!(NodeWire, |node, _| {
     // A hand-written Node may give only allocatable.
     let mut capacity = status.capacity.resources();
     capacity.raise_to(&allocatable);
+    let mut declared_features = status.declared_features.strings();
+    declared_features.retain(|feature| keys::SCHEDULING_FEATURES.contains(&feature.as_str()));
     Some(Object::Node(Node {
         provider_id: spec.provider_id.0,
         created: metadata.creation_timestamp.0,
@@ -74,6 +77,7 @@ converts!(NodeWire, |node, _| {
         cordoned: spec.unschedulable.0,
         allocatable,
         capacity,
+        declared_features,
         ready: is_true("Ready") && !is_true("DiskPressure") && !is_true("NetworkUnavailable"),
         has_turned_unready: !is_true("Ready") && has_changed_since_registration,
         scale_down_disabled: metadata.autoscaler_annotation("scale-down-disabled") == Some("true")

@@ -3,7 +3,8 @@
 use super::common::{Meta, NodeSelectorWire, SelectorWire, wire_structs};
 use super::scalars::{Choice, List, Number, OrEmpty, Text};
 use bellows_model::{
-    AffinityTerm, Effect, LabelSelector, Operator, PodSelector, Requirement, SpreadConstraint, Toleration,
+    AffinityTerm, Effect, LabelSelector, NumericBound, NumericToleration, Operator, PodSelector, Requirement,
+    SpreadConstraint, Toleration,
 };
 
 wire_structs! {
@@ -52,7 +53,7 @@ wire_structs! {
 }
 
 impl TolerationWire {
-    /// An operator that is not known here tolerates nothing, which errs toward keeping nodes.
+    /// For the operators `Equal` and `Exists`. One that is unknown tolerates nothing, which errs toward keeping nodes.
     pub fn toleration(&self) -> Option<Toleration> {
         let value = match &*self.operator {
             "" | "Equal" => Some(self.value.0.clone()),
@@ -60,6 +61,16 @@ impl TolerationWire {
             _ => return None,
         };
         Some(Toleration { key: self.key.clone().non_empty(), value, effect: self.effect.0 })
+    }
+
+    /// For `Gt` and `Lt`. The API server accepts them only where their feature gate is on.
+    pub fn numeric_toleration(&self) -> Option<NumericToleration> {
+        let bound = match &*self.operator {
+            "Gt" => NumericBound::Above(NumericToleration::parse_value(&self.value)?),
+            "Lt" => NumericBound::Below(NumericToleration::parse_value(&self.value)?),
+            _ => return None,
+        };
+        Some(NumericToleration { key: self.key.clone().non_empty(), bound, effect: self.effect.0 })
     }
 }
 

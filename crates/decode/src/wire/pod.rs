@@ -2,12 +2,13 @@
 
 use super::common::{Condition, Meta, NodeSelectorWire, condition, converts, equalities, wire_structs};
 use super::placement::{AffinityWire, SpreadWire, TolerationWire};
+use super::requests::{ClaimedResources, ContainerStatus, Requirements};
 use super::scalars::{Amounts, Flag, LabelMap, List, Number, OrEmpty, Text};
 use super::storage::ClaimSpecWire;
 use super::volume_source::{DiskWire, InTreeSources};
 use bellows_model::{
     ContainerRole, EphemeralVolume, EvictionSettings, HostPort, InlineDisk, NodeConstraints, Object, Owner, Phase, Pod,
-    PodRole, PodShape, RequestSpec, ResourceList, SafeToEvict, fill_missing,
+    PodRole, PodShape, SafeToEvict, Str, keys,
 };
 use serde::de::IgnoredAny;
 use std::sync::Arc;
@@ -20,23 +21,24 @@ wire_structs! {
     pub(super) struct PodWire {
         pub metadata: OrEmpty<Meta>,
         pub spec: OrEmpty<Spec>,
-        status: OrEmpty<Status>,
+        pub status: OrEmpty<Status>,
     }
 
     pub(super) struct Spec {
-        node_name: Text,
+        pub node_name: Text,
         scheduler_name: Text,
         pub runtime_class_name: Text,
         priority: Number<i32>,
         preemption_policy: Text,
         pub host_network: Flag,
+        host_users: Option<Flag>,
         termination_grace_period_seconds: Number<i64>,
         scheduling_gates: List<IgnoredAny>,
         resource_claims: List<IgnoredAny>,
         containers: List<Container>,
         init_containers: List<Container>,
-        resources: OrEmpty<Requirements>,
-        overhead: Amounts,
+        pub resources: OrEmpty<Requirements>,
+        pub overhead: Amounts,
         node_selector: LabelMap,
         affinity: OrEmpty<AffinityWire>,
         tolerations: List<TolerationWire>,
@@ -44,17 +46,15 @@ wire_structs! {
         volumes: List<VolumeWire>,
     }
 
-    struct Container {
-        name: Text,
+    pub(super) struct Container {
+        pub name: Text,
         restart_policy: Text,
-        resources: OrEmpty<Requirements>,
+        restart_policy_rules: List<RestartRule>,
+        pub resources: OrEmpty<Requirements>,
         ports: List<Port>,
     }
 
-    struct Requirements {
-        requests: Amounts,
-        limits: Amounts,
-    }
+    struct RestartRule { action: Text }
 
     struct Port {
         container_port: Number<u16>,
@@ -68,6 +68,7 @@ wire_structs! {
         name: Text,
         persistent_volume_claim: Option<ClaimSource>,
         ephemeral: Option<Ephemeral>,
+        csi: Option<InlineCsi>,
         host_path: Option<IgnoredAny>,
         #[serde(deserialize_with = "null_as_empty_dir")]
         empty_dir: Option<EmptyDir>,
@@ -75,27 +76,29 @@ wire_structs! {
         gce_persistent_disk: Option<DiskWire>,
         azure_disk: Option<DiskWire>,
         cinder: Option<DiskWire>,
+        portworx_volume: Option<DiskWire>,
         iscsi: Option<DiskWire>,
         rbd: Option<DiskWire>,
     }
 
     struct ClaimSource { claim_name: Text }
+    struct InlineCsi { driver: Text }
     struct EmptyDir { medium: Text }
     struct Ephemeral { volume_claim_template: OrEmpty<ClaimTemplate> }
     struct ClaimTemplate { spec: OrEmpty<ClaimSpecWire> }
 
-    struct Status {
+    pub(super) struct Status {
         phase: Text,
         nominated_node_name: Text,
-        conditions: List<Condition>,
-        container_statuses: List<ContainerStatus>,
-        init_container_statuses: List<ContainerStatus>,
-    }
-
-    struct ContainerStatus {
-        name: Text,
-        resources: Option<Requirements>,
-        allocated_resources: Amounts,
+        pub conditions: List<Condition>,
+        pub container_statuses: List<ContainerStatus>,
+        pub init_container_statuses: List<ContainerStatus>,
+        /// The state of a resize until Kubernetes 1.32. Conditions took its place.
+        pub resize: Text,
+        /// With `allocated_resources`, the pod-level counterpart of a container's status, from Kubernetes 1.35.
+        pub resources: Option<Requirements>,
+        pub allocated_resources: Amounts,
+        pub node_allocatable_resource_claim_statuses: List<ClaimedResources>,
     }
 }
 
@@ -138,7 +141,9 @@ impl PodWire {
     pub fn shape(&self) -> PodShape {
         let meta = &*self.metadata;
         let spec = &*self.spec;
-        let owner = meta.controller().map(|owner| Owner { kind: owner.kind.0.clone(), name: owner.name.0.clone() });
+        let owner = meta
+            .controller()
+            .map(|owner| Owner::from_reference(&owner.api_version, owner.kind.0.clone(), owner.name.0.clone()));
         let role = self.role();
         // A DaemonSet pins each pod to its node with node affinity. Those pods never move, and without the affinity
         // they all share one shape.
@@ -154,11 +159,14 @@ impl PodWire {
             scheduler: spec.scheduler_name.0.clone(),
             priority: spec.priority.0.unwrap_or(0),
             never_preempts: &*spec.preemption_policy == "Never",
-            requests: self.requests().total(),
+            requests: self.effective_requests(),
+            resize: if role == PodRole::Workload { self.in_place_resize().map(Box::new) } else { None },
             node_rules: NodeConstraints {
                 selector: equalities(&spec.node_selector),
                 affinity: node_affinity.map(NodeSelectorWire::selector),
                 tolerations: spec.tolerations.iter().filter_map(TolerationWire::toleration).collect(),
+                numeric_tolerations: spec.tolerations.iter().filter_map(TolerationWire::numeric_toleration).collect(),
+                required_features: spec.required_features(),
             },
             host_ports: spec.host_ports(),
             affinity: spec.affinity.pod_affinity.terms(meta),
@@ -166,6 +174,11 @@ impl PodWire {
             spread: spec.topology_spread_constraints.iter().filter_map(|spread| spread.constraint(meta)).collect(),
             ephemeral_volumes: spec.volumes.iter().filter_map(ephemeral).collect(),
             inline_disks: spec.volumes.iter().filter_map(VolumeWire::inline_disk).collect(),
+            inline_drivers: spec
+                .volumes
+                .iter()
+                .filter_map(|volume| volume.csi.as_ref()?.driver.clone().non_empty())
+                .collect(),
             eviction: self.eviction_settings(),
             claims_devices: !spec.resource_claims.is_empty(),
             scale_up_delay: meta.autoscaler_annotation("pod-scale-up-delay").and_then(go_duration).unwrap_or_default(),
@@ -177,38 +190,10 @@ impl PodWire {
         if meta.annotation("kubernetes.io/config.mirror").is_some() {
             return PodRole::Mirror;
         }
+        // As in upstream, the kind's name decides, so the pods of a third-party DaemonSet count too.
         let is_daemon = meta.owner_references.iter().any(|owner| &*owner.kind == "DaemonSet")
             || meta.autoscaler_annotation("daemonset-pod") == Some("true");
         if is_daemon { PodRole::Daemon } else { PodRole::Workload }
-    }
-
-    pub fn requests(&self) -> RequestSpec {
-        let spec = &self.spec;
-        let is_resize_infeasible = self.status.is_resize_infeasible();
-        let requests_of = |(role, container): (ContainerRole, &Container)| {
-            let mut requests = container.resources.requests.0.clone();
-            // The API server defaults a missing request to the limit.
-            fill_missing(&mut requests, &container.resources.limits.0);
-            // During an in-place resize the scheduler counts the larger of the spec and what the kubelet has applied
-            // or allocated. A resize that is infeasible will never happen, so then the spec does not count.
-            if role != ContainerRole::Init
-                && let Some(status) = self.status.container(&container.name)
-                && let Some(applied) = &status.resources
-            {
-                if is_resize_infeasible {
-                    requests.clear();
-                }
-                raise_to(&mut requests, &applied.requests.0);
-                raise_to(&mut requests, &status.allocated_resources.0);
-            }
-            (role, requests)
-        };
-        RequestSpec {
-            containers: spec.containers_by_role().map(requests_of).collect(),
-            pod_requests: spec.resources.requests.0.clone(),
-            pod_limits: spec.resources.limits.0.clone(),
-            overhead: spec.overhead.resources(),
-        }
     }
 
     fn eviction_settings(&self) -> EvictionSettings {
@@ -246,24 +231,30 @@ impl Status {
         condition(&self.conditions, "PodScheduled")
             .is_some_and(|scheduled| !scheduled.status.is_true() && &*scheduled.reason == "Unschedulable")
     }
-
-    fn is_resize_infeasible(&self) -> bool {
-        condition(&self.conditions, "PodResizePending").is_some_and(|pending| &*pending.reason == "Infeasible")
-    }
-
-    fn container(&self, name: &str) -> Option<&ContainerStatus> {
-        self.container_statuses.iter().chain(self.init_container_statuses.iter()).find(|status| &*status.name == name)
-    }
 }
 
 impl Spec {
     /// Init containers and sidecars in their start order, and then the main containers.
-    fn containers_by_role(&self) -> impl Iterator<Item = (ContainerRole, &Container)> {
+    pub fn containers_by_role(&self) -> impl Iterator<Item = (ContainerRole, &Container)> {
         let init = self.init_containers.iter().map(|container| {
             let is_sidecar = &*container.restart_policy == "Always";
             (if is_sidecar { ContainerRole::Sidecar } else { ContainerRole::Init }, container)
         });
         init.chain(self.containers.iter().map(|container| (ContainerRole::Main, container)))
+    }
+
+    /// What the scheduler's NodeDeclaredFeatures filter infers from the spec. The API server accepts these fields only
+    /// under feature gates that need that filter's gate too.
+    fn required_features(&self) -> Vec<Str> {
+        let mut features = Vec::new();
+        let mut rules = self.containers_by_role().flat_map(|(_, container)| container.restart_policy_rules.iter());
+        if rules.any(|rule| &*rule.action == "RestartAllContainers") {
+            features.push(Str::new_static(keys::RESTART_ALL_CONTAINERS));
+        }
+        if self.host_network.0 && self.host_users.as_ref().is_some_and(|host_users| !host_users.0) {
+            features.push(Str::new_static(keys::USER_NAMESPACES_ON_HOST_NETWORK));
+        }
+        features
     }
 
     /// The scheduler does not count the ports of init containers, which end before the pod runs.
@@ -301,6 +292,7 @@ impl VolumeWire {
             gce: &self.gce_persistent_disk,
             azure: &self.azure_disk,
             cinder: &self.cinder,
+            portworx: &self.portworx_volume,
         };
         if let Some(migrated) = in_tree.disk() {
             return Some(migrated.disk);
@@ -309,18 +301,6 @@ impl VolumeWire {
             return Some(iscsi.unmigrated("kubernetes.io/iscsi"));
         }
         Some(self.rbd.as_ref()?.unmigrated("kubernetes.io/rbd"))
-    }
-}
-
-/// Raises each amount in `list` to at least that in `floor`, and adds those that it lacks.
-fn raise_to(list: &mut ResourceList, floor: &ResourceList) {
-    fill_missing(list, floor);
-    for (name, amount) in list {
-        for (floor_name, floor_amount) in floor {
-            if floor_name == name {
-                *amount = (*amount).max(*floor_amount);
-            }
-        }
     }
 }
 

@@ -53,6 +53,7 @@ wire_structs! {
         gce_persistent_disk: Option<DiskWire>,
         azure_disk: Option<DiskWire>,
         cinder: Option<DiskWire>,
+        portworx_volume: Option<DiskWire>,
     }
 
     struct VolumeAffinity { required: Option<NodeSelectorWire> }
@@ -134,6 +135,7 @@ converts!(VolumeWire, |volume, _| {
         gce: &spec.gce_persistent_disk,
         azure: &spec.azure_disk,
         cinder: &spec.cinder,
+        portworx: &spec.portworx_volume,
     };
     let migrated = sources.disk();
     let csi_disk =

@@ -19,6 +19,7 @@ pub(super) struct InTreeSources<'a> {
     pub gce: &'a Option<DiskWire>,
     pub azure: &'a Option<DiskWire>,
     pub cinder: &'a Option<DiskWire>,
+    pub portworx: &'a Option<DiskWire>,
 }
 
 /// An in-tree disk, identified as the CSI driver that it has been migrated to would identify it.
@@ -34,6 +35,7 @@ impl InTreeSources<'_> {
             (self.gce, &InTreePlugin::GCE),
             (self.azure, &InTreePlugin::AZURE),
             (self.cinder, &InTreePlugin::CINDER),
+            (self.portworx, &InTreePlugin::PORTWORX),
         ];
         for (source, plugin) in sources {
             if let Some(source) = source {

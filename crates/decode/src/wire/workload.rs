@@ -28,7 +28,7 @@ wire_structs! {
     struct DaemonSetSpec { template: OrEmpty<PodWire> }
 
     pub(super) struct ControllerWire { metadata: Meta, spec: OrEmpty<ControllerSpec> }
-    struct ControllerSpec { replicas: Number<u32> }
+    struct ControllerSpec { replicas: Number<u32>, template: Option<PodWire> }
 
     pub(super) struct BudgetWire { metadata: Meta, spec: OrEmpty<BudgetSpec>, status: OrEmpty<BudgetStatus> }
     struct BudgetSpec { selector: Option<SelectorWire>, unhealthy_pod_eviction_policy: Text }
@@ -104,7 +104,7 @@ converts!(DaemonSetWire, |set, _| {
     shape.node_rules.tolerations.extend(controller_tolerations(template.spec.host_network.0));
     Some(Object::DaemonSet(Box::new(DaemonSet {
         pod: template.pod(shape),
-        requests: template.requests(),
+        requests: template.spec_requests(),
         runtime_class: template.spec.runtime_class_name.clone().non_empty(),
     })))
 });
@@ -131,7 +131,10 @@ fn controller_tolerations(host_network: bool) -> Vec<Toleration> {
 }
 
 converts!(ControllerWire, |controller, kind| {
-    Some(Object::Controller(kind, Controller { key: controller.metadata.key(), replicas: controller.spec.replicas.0 }))
+    let replicas = controller.spec.replicas.0;
+    let template = controller.spec.template.as_ref().filter(|_| replicas != Some(0));
+    let template_requests = template.map(|template| Box::new(template.named_spec_requests()));
+    Some(Object::Controller(kind, Controller { key: controller.metadata.key(), replicas, template_requests }))
 });
 
 converts!(BudgetWire, |budget, _| {

@@ -36,7 +36,7 @@ impl SimulatedCluster {
         let constraints = &daemon_set.pod.shape.node_rules;
         let mut node_count = 0;
         for node in before.nodes.values() {
-            if constraints.selects(node) && constraints.untolerated(node).is_none() {
+            if constraints.admits(node) {
                 node_count += 1;
                 self.run_daemon_pod(key, &daemon_set.pod, node);
             }

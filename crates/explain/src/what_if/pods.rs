@@ -2,6 +2,7 @@
 
 use super::SimulatedCluster;
 use bellows_model::{Kind, Object, ObjectKey, PersistentVolumeClaim, Phase, Pod, PodRole, Str, StrandedPod};
+use std::sync::Arc;
 
 impl SimulatedCluster {
     /// `claim_templates` are a StatefulSet's, from which each pod gets claims of its own.
@@ -63,7 +64,8 @@ impl SimulatedCluster {
             return;
         }
         if pod.shape.owner.is_some() {
-            self.add_pending_pod(pod.clone());
+            let replacement = self.store.snapshot().replacement_of(&Arc::new(pod.clone()));
+            self.add_pending_pod(Pod::clone(&replacement));
         } else {
             let message = "it has no controller, so nothing recreates it".into();
             self.report.stranded_pods.push(StrandedPod { pod: pod.key.clone(), message });

@@ -239,6 +239,9 @@ fn has_same_scheduling_needs(running: &PodShape, desired: &PodShape) -> bool {
         && running.node_rules.selector == desired.node_rules.selector
         && running.node_rules.affinity == desired.node_rules.affinity
         && has_desired_tolerations
+        && running.node_rules.numeric_tolerations == desired.node_rules.numeric_tolerations
+        && running.node_rules.required_features == desired.node_rules.required_features
+        && running.inline_drivers == desired.inline_drivers
         && running.affinity == desired.affinity
         && running.anti_affinity == desired.anti_affinity
         && running.spread == desired.spread

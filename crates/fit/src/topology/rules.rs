@@ -44,9 +44,13 @@ impl Topology {
         }
         let required_keys: Vec<_> = shape.spread.iter().map(|rule| self.domains.key(&rule.topology_key)).collect();
         for (constraint, &key) in shape.spread.iter().zip(&required_keys) {
+            let node_rules = &shape.node_rules;
             let mut honoured =
-                if constraint.honors_affinity { shape.node_rules.clone() } else { NodeConstraints::default() };
-            honoured.tolerations = if constraint.honors_taints { shape.node_rules.tolerations.clone() } else { vec![] };
+                if constraint.honors_taints { node_rules.only_tolerations() } else { NodeConstraints::default() };
+            if constraint.honors_affinity {
+                honoured.selector = node_rules.selector.clone();
+                honoured.affinity = node_rules.affinity.clone();
+            }
             let scope = self.domains.scope(ScopeSpec {
                 key,
                 required_keys: required_keys.clone(),

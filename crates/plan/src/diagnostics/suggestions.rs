@@ -131,6 +131,11 @@ fn relax_constraint(
             let spec = context.sim.node_spec(node);
             relax_node_affinity(shape, spec.not_selected_by(&shape.node_rules)?.as_ref(), spec)
         }
+        FilterFailure::NodeFeature => {
+            let feature = shape.node_rules.undeclared_feature(context.sim.node(node))?.clone();
+            shape.node_rules.required_features.retain(|required| *required != feature);
+            Change::new(4.0, format!("give its nodes a kubelet that declares {feature}"))
+        }
         FilterFailure::Resources => lower_request(shape, context.sim.free(node))?,
         FilterFailure::HostPort(index) => {
             let port = shape.host_ports.remove(index).port;
@@ -163,8 +168,8 @@ fn relax_constraint(
                 format!("mount at most {free} of the pod's {new} volumes, or use an instance type that attaches {new}"),
             )
         }
-        FilterFailure::DriverMissing(_) | FilterFailure::ProvisionerMissing(_) => {
-            let drivers: BTreeSet<&str> = context.sim.drivers_needed(id).map(Str::as_str).collect();
+        FilterFailure::DriverMissing(_) | FilterFailure::ProvisionerMissing(_) | FilterFailure::InlineDriverMissing => {
+            let drivers: BTreeSet<&str> = context.sim.all_drivers_needed(id).map(Str::as_str).collect();
             remove_volumes(pod);
             Change::new(3.0, format!("run {} on its nodes", Vec::from_iter(drivers).join(" and ")))
         }
@@ -236,6 +241,7 @@ fn remove_volumes(pod: &mut Pod) {
     let shape = Arc::make_mut(&mut pod.shape);
     shape.ephemeral_volumes.clear();
     shape.inline_disks.clear();
+    shape.inline_drivers.clear();
     pod.claims = Box::default();
 }
 

@@ -394,7 +394,10 @@ fn a_scale_up_cools_down_only_its_own_group_unless_told_otherwise() {
 fn a_launch_after_an_eviction_counts_against_a_workload_unless_that_has_been_scaled_up() {
     let with_replicas = |replicas: u32| {
         let mut cluster = Store::default();
-        cluster.apply(Object::Controller(Kind::ReplicaSet, Controller { key: key("web"), replicas: Some(replicas) }));
+        cluster.apply(Object::Controller(
+            Kind::ReplicaSet,
+            Controller { key: key("web"), replicas: Some(replicas), ..Controller::default() },
+        ));
         cluster.snapshot().clone()
     };
     let pending = pod("replacement", None);

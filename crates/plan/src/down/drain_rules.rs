@@ -9,7 +9,7 @@ use bellows_model::{
 use std::fmt;
 use std::time::Duration;
 
-/// The kinds of controller that upstream trusts to replace a pod.
+/// The kinds of controller that upstream trusts to replace a pod. It goes by the name, whatever the API group.
 const STANDARD_CONTROLLERS: [&str; 4] = ["ReplicaSet", "ReplicationController", "Job", "StatefulSet"];
 
 /// Why a pod may not be evicted. `Display` gives what follows the pod's name in a message.
@@ -103,7 +103,7 @@ pub(super) fn broken_rules(pod: &Pod, budgets: &Budgets, rules: RuleContext) -> 
     }
     match &shape.owner {
         None => broken.push(DrainRule::NoController),
-        Some(owner) if options.skip_custom_controllers && !STANDARD_CONTROLLERS.contains(&owner.kind.as_str()) => {
+        Some(owner) if options.skip_custom_controllers && !STANDARD_CONTROLLERS.contains(&owner.kind_name()) => {
             broken.push(DrainRule::CustomController { kind: owner.kind.clone() });
         }
         Some(_) => {}
@@ -146,6 +146,7 @@ enum Controller {
 }
 
 /// A controller is taken to exist when the snapshot has no object of its kind, since a dump may leave kinds out.
+/// That covers every third-party kind, which Bellows does not watch.
 fn find_controller(pod: &Pod, owner: &Owner, snapshot: &Snapshot) -> Controller {
     let Some(kind) = Kind::named(&owner.kind) else { return Controller::Exists };
     let key = ObjectKey::new(pod.key.namespace.clone(), owner.name.clone());

@@ -42,12 +42,12 @@ pub(crate) fn prepare_replacements(context: &mut PlanningContext, node: NodeId, 
         // A ReplicaSet does not wait for an evicted pod to stop, so the snapshot has its replacement already.
         let is_replaced = is_draining && pod.deletion.is_some() && pod.shape.is_owned_by("ReplicaSet");
         if !is_replaced && !context.options.is_expendable(pod) {
-            pods.push(pod);
+            pods.push(context.snapshot.replacement_of(pod));
         }
     }
     pods.sort_by_key(|pod| Reverse((pod.shape.requests.cpu, pod.shape.requests.memory)));
     let origin = PodOrigin::Moved { releasing_disposable: context.options.scale_down.release_disposable_volumes };
-    pods.into_iter().map(|pod| context.sim.prepare(pod, origin)).collect()
+    pods.iter().map(|pod| context.sim.prepare(pod, origin)).collect()
 }
 
 /// A state of a [`DrainSimulator`] and its simulation to go back to.

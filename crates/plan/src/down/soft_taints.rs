@@ -44,7 +44,7 @@ fn is_kept_only_by_jobs(candidate: &Candidate) -> bool {
     let forbidden = &candidate.evictions.forbidden;
     let will_finish = |cause: &Cause| match cause {
         Cause::DrainRule { pod, .. } | Cause::TwoBudgets { pod, .. } => {
-            pod.shape.is_owned_by("Job") || pod.shape.eviction.safe_to_evict == Some(SafeToEvict::OnCompletion)
+            pod.shape.has_owner_kind_named("Job") || pod.shape.eviction.safe_to_evict == Some(SafeToEvict::OnCompletion)
         }
         _ => false,
     };

@@ -39,8 +39,7 @@ impl<'a> Daemons<'a> {
                 && pod.deletion.is_none()
                 && daemon_set_of(pod).is_none_or(|set| !self.snapshot.daemon_sets.contains_key(&set))
         };
-        let is_admitted =
-            |pod: &&Arc<Pod>| pod.shape.node_rules.selects(node) && pod.shape.node_rules.untolerated(node).is_none();
+        let is_admitted = |pod: &&Arc<Pod>| pod.shape.node_rules.admits(node);
         let mut pods = present.to_vec();
         let mut free = node.allocatable.clone();
         for pod in present {

@@ -206,6 +206,9 @@ impl LearnedTemplate {
         let nodes: Vec<&Node> = healthy.iter().map(|member| member.node).collect();
         self.learn_capacity(&nodes);
         self.learn_labels_and_taints(&nodes, rules);
+        // They depend on the kubelet's version, and the next node's is most likely that of the newest.
+        let newest = nodes.iter().max_by_key(|node| (node.created, node.declared_features.len()));
+        self.learned.declared_features = newest.map(|node| node.declared_features.clone());
         for driver in self.learned.csi_drivers.iter_mut().flatten() {
             let running = healthy.iter().flat_map(|member| member.actual.drivers());
             let same_driver = running.filter(|running| running.name == driver.name);

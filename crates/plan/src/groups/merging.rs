@@ -14,6 +14,16 @@ impl LearnedTemplate {
         if declared.allocatable.is_none() {
             template.taints.extend(learned.taints.iter().filter(|taint| !declared.taints.contains(taint)).cloned());
         }
+        // Drivers are declared for their attach limits and topology. One with neither, such as a driver that mounts
+        // secrets, is seldom listed, and the pods that use it must still get nodes.
+        if let Some(drivers) = &mut template.csi_drivers {
+            for seen in learned.drivers() {
+                let is_listed = drivers.iter().any(|driver| driver.name == seen.name);
+                if !is_listed && seen.attach_limit.is_none() && seen.topology_keys.is_empty() {
+                    drivers.push(seen.clone());
+                }
+            }
+        }
         for driver in template.csi_drivers.iter_mut().flatten() {
             let Some(seen) = learned.drivers().iter().find(|seen| seen.name == driver.name) else { continue };
             driver.attach_limit = seen.attach_limit.or(driver.attach_limit);
@@ -78,6 +88,7 @@ impl LearnedTemplate {
             label_variants: variants.iter().map(undeclared).collect(),
             taints: declared.taints.clone(),
             revision: None,
+            declared_features: learned.declared_features.clone().or_else(|| declared.declared_features.clone()),
             csi_drivers: declared.csi_drivers.clone().or_else(|| learned.csi_drivers.clone()),
             local_volumes: declared.local_volumes.clone().or_else(|| learned.local_volumes.clone()),
             storage_capacity: declared.storage_capacity.clone().or_else(|| learned.storage_capacity.clone()),

@@ -2,7 +2,9 @@
 
 use super::RuleContext;
 use super::readiness::is_lasting_taint;
-use bellows_model::{Labels, Node, NodeTemplate, Snapshot, Str, Taint, Timestamp, Toleration, elapsed, younger_than};
+use bellows_model::{
+    Labels, Node, NodeConstraints, NodeTemplate, Snapshot, Str, Taint, Timestamp, elapsed, younger_than,
+};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -18,7 +20,7 @@ const LABEL_GRACE: Duration = Duration::from_mins(2);
 #[derive(Debug, Default)]
 pub(crate) struct PendingPodConstraints {
     label_keys: FxHashSet<Str>,
-    tolerations: FxHashSet<Vec<Toleration>>,
+    tolerations: FxHashSet<NodeConstraints>,
 }
 
 impl PendingPodConstraints {
@@ -33,13 +35,13 @@ impl PendingPodConstraints {
             let terms = constraints.affinity.iter().flat_map(|affinity| &affinity.0);
             let requirements = terms.flat_map(|term| &term.labels.0).chain(&constraints.selector.0);
             pending.label_keys.extend(requirements.map(|requirement| requirement.key.clone()));
-            pending.tolerations.insert(constraints.tolerations.clone());
+            pending.tolerations.insert(constraints.only_tolerations());
         }
         pending
     }
 
     fn some_pod_does_not_tolerate(&self, taint: &Taint) -> bool {
-        self.tolerations.iter().any(|tolerations| taint.is_not_tolerated_by(tolerations))
+        self.tolerations.iter().any(|constraints| !constraints.tolerates(taint))
     }
 }
 

@@ -86,6 +86,7 @@ impl<'a> TemplateNodeBuilder<'a> {
             taints: template.taints.clone(),
             allocatable,
             capacity,
+            declared_features: template.node_features(),
             ready: true,
             ..Node::default()
         };

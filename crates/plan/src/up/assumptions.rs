@@ -18,7 +18,7 @@ pub(super) fn assumptions(state: &PackingState) -> BTreeSet<Warning> {
         for pod in context.sim.placed_on(node.id) {
             let Some(pod_group) = state.problem().pod_group_of(pod) else { continue };
             if context.sim.node_spec(node.id).csi.is_none()
-                && let Some(driver) = context.sim.drivers_needed(pod).next()
+                && let Some(driver) = context.sim.all_drivers_needed(pod).next()
             {
                 warnings.insert(Warning::UnknownCsiDrivers { group: name.clone(), driver: driver.clone() });
             }

@@ -113,7 +113,8 @@ fn count_claim_users(context: &PlanningContext, pod_sets: &[PodSet]) -> FxHashMa
 /// A StatefulSet's new volume ties its pod to a zone for good, so such pods are spread even without a constraint.
 fn prefers_zone_spread(context: &PlanningContext, pod: PodId) -> bool {
     let shape = &context.sim.pod(pod).shape;
-    let creates_volumes = shape.is_owned_by("StatefulSet") && context.sim.waiting_classes(pod).next().is_some();
+    let creates_volumes =
+        shape.has_owner_kind_named("StatefulSet") && context.sim.waiting_classes(pod).next().is_some();
     creates_volumes || spreads_over_zones(shape)
 }
 

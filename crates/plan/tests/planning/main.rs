@@ -14,6 +14,8 @@ mod rounds;
 mod run;
 mod scale_down;
 mod trials;
+mod versions;
+mod workload_kinds;
 mod zones;
 
 use bellows_model::{Kind, NodeGroup, Store};

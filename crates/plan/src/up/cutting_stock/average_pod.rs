@@ -109,6 +109,5 @@ fn is_only_too_large(shape: &PodShape, template: &TemplateNodeInfo) -> bool {
     let node = &template.node_spec.node;
     (shape.requests.cpu > template.free.cpu || shape.requests.memory > template.free.memory)
         && shape.requests.extended().all(|(resource, _)| template.free.get(resource) > 0)
-        && shape.node_rules.selects(node)
-        && shape.node_rules.untolerated(node).is_none()
+        && shape.node_rules.admits(node)
 }
