@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// What an operator can set that bears on a plan. The defaults are upstream's.
+/// What an operator can set that bears on a plan. docs/migration.md lists the defaults that are not upstream's.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub expanders: Vec<Expander>,

@@ -46,6 +46,7 @@ async fn a_whole_cycle_under_upstreams_rbac_with_its_events_status_and_metrics()
             "cluster_autoscaler_scaled_up_nodes_total{dra_drivers=\"\",gpu_name=\"\",gpu_resource_name=\"\"} 2",
             "cluster_autoscaler_evicted_pods_total{eviction_result=\"succeeded\"} 1",
             "cluster_autoscaler_node_group_target_count{node_group=\"web\"} 0",
+            "cluster_autoscaler_max_nodes_count 10",
             "cluster_autoscaler_function_duration_seconds_count{function=\"main\"}",
             "bellows_pods_refused{code=\"InsufficientResources\"} 1",
             "bellows_pending_to_request_seconds_count 2",

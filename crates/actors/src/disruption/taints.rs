@@ -60,7 +60,9 @@ impl DisruptionController {
             let since = earlier.get(&node.name).copied().unwrap_or_else(Instant::now);
             self.idle_taints.orphaned_since.insert(node.name.clone(), since);
             if since.elapsed() >= INHERITED_TAINT_GRACE {
-                self.edit_idle_node(node, NodeEdit::Reopen, ctx);
+                // Upstream ran with the same flags, so with this one off a cordon is someone else's.
+                let edit = if self.policy.drain.cordon { NodeEdit::ReopenAfterUpstream } else { NodeEdit::Reopen };
+                self.edit_idle_node(node, edit, ctx);
             }
         }
     }
@@ -79,7 +81,7 @@ impl DisruptionController {
                 Err(error) => {
                     tracing::warn!(node = ?node.name, cause = ?error.to_string(), "a node's taints were not updated")
                 }
-                Ok(()) if edit == NodeEdit::Reopen => {
+                Ok(()) if matches!(edit, NodeEdit::Reopen | NodeEdit::ReopenAfterUpstream) => {
                     tracing::info!(node = ?node.name, "lifted a deletion taint that had no removal behind it");
                     this.idle_taints.orphaned_since.remove(&node.name);
                     this.peers.reporter.do_send(ActuationEvent::OrphanedTaintLifted { node });

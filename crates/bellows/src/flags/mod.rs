@@ -1,4 +1,4 @@
-//! The command line. Scaling flags have upstream Cluster Autoscaler's names and defaults.
+//! The command line. Scaling flags have upstream Cluster Autoscaler's names and, but for one, its defaults.
 
 mod cloud;
 mod dry_run;

@@ -113,9 +113,15 @@ impl Generator {
             return;
         }
         let is_unbound = object["status"]["phase"] != "Bound";
+        let name = object["metadata"]["name"].clone();
         let spec = &mut object["spec"];
         if minor >= 31 && is_unbound && spec["storageClassName"] == "local" && self.chance(25) {
             spec["volumeAttributesClassName"] = json!("gold");
+            // The API server allows the field only on a CSI volume.
+            if spec["local"].is_object() {
+                spec["local"] = Value::Null;
+                spec["csi"] = json!({"driver": LVM, "volumeHandle": name});
+            }
         }
         if spec["awsElasticBlockStore"].is_object() && self.chance(50) {
             spec["portworxVolume"] = spec["awsElasticBlockStore"].take();

@@ -85,8 +85,9 @@ async fn a_bridge_group_that_cannot_be_read_stops_no_other_and_causes_no_second_
 }
 
 async fn assert_failures_only_warn(server: &Server, client: &impl CloudProvider, methods: &[&'static str]) {
-    let before = client.inventory(&[]).await.unwrap();
+    let mut before = client.inventory(&[]).await.unwrap();
     assert!(before.groups[0].price_per_hour.is_some() && is_usable(&before.groups[0]));
+    before.terms.warnings.clear();
     for method in methods {
         for failure in server_errors() {
             let working = server.answer(method, failure);

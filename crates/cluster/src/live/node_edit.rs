@@ -15,6 +15,8 @@ pub enum NodeEdit {
     Close { cordon: bool, at: Timestamp },
     /// Removes that taint, and the cordon and the load balancer label if Bellows added them.
     Reopen,
+    /// The same, and lifts the cordon if upstream set the taint, since upstream cordons a node as it taints it.
+    ReopenAfterUpstream,
     /// Adds the `DeletionCandidateOfClusterAutoscaler` soft taint, so that the scheduler prefers other nodes.
     MarkCandidate { at: Timestamp },
     /// Removes the soft taint.
@@ -26,12 +28,13 @@ impl NodeEdit {
     pub(super) fn apply(self, node: &mut Value) {
         match self {
             Self::Close { cordon, at } => {
+                let takes_over_from_upstream = is_tainted_by_upstream(node);
                 add_taint(node, keys::DELETION_TAINT, "NoSchedule", at);
                 if node["metadata"]["labels"][keys::NO_LOAD_BALANCERS].is_null() {
                     add_metadata_entry(node, "labels", keys::NO_LOAD_BALANCERS, "bellows");
                     add_metadata_entry(node, "annotations", OWN_EXCLUSION, "true");
                 }
-                if cordon && node["spec"]["unschedulable"] != true {
+                if cordon && (node["spec"]["unschedulable"] != true || takes_over_from_upstream) {
                     *field(field(node, "spec"), "unschedulable") = json!(true);
                     add_metadata_entry(node, "annotations", OWN_CORDON, "true");
                 }
@@ -45,10 +48,23 @@ impl NodeEdit {
                     *field(field(node, "spec"), "unschedulable") = json!(false);
                 }
             }
+            Self::ReopenAfterUpstream => {
+                if is_tainted_by_upstream(node) {
+                    *field(field(node, "spec"), "unschedulable") = json!(false);
+                }
+                Self::Reopen.apply(node);
+            }
             Self::MarkCandidate { at } => add_taint(node, keys::CANDIDATE_TAINT, "PreferNoSchedule", at),
             Self::UnmarkCandidate => remove_taint(node, keys::CANDIDATE_TAINT),
         }
     }
+}
+
+/// A node that Bellows has tainted is always out of load balancers too, and upstream never sets that label.
+fn is_tainted_by_upstream(node: &Value) -> bool {
+    let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
+    taints.any(|taint| taint["key"] == keys::DELETION_TAINT)
+        && node["metadata"]["labels"][keys::NO_LOAD_BALANCERS].is_null()
 }
 
 /// A field of an object, made if it is missing. Plain indexing would panic on anything but an object.
@@ -116,6 +132,21 @@ mod tests {
         );
 
         let cordoned_by_hand = tainted_and_rolled_back(json!({"spec": {"unschedulable": true}}));
+        assert_eq!(cordoned_by_hand["spec"], json!({"taints": [], "unschedulable": true}));
+    }
+
+    #[test]
+    fn the_cordon_of_a_drain_that_upstream_began_is_lifted_with_its_taint() {
+        let taints = json!([{"key": keys::DELETION_TAINT, "effect": "NoSchedule"}]);
+        let mut node = json!({"spec": {"taints": taints, "unschedulable": true}});
+        let open = json!({"taints": [], "unschedulable": false});
+        assert_eq!(tainted_and_rolled_back(node.clone())["spec"], open);
+        NodeEdit::ReopenAfterUpstream.apply(&mut node);
+        assert_eq!(node["spec"], open);
+
+        let mut cordoned_by_hand = json!({"spec": {"unschedulable": true}});
+        NodeEdit::Close { cordon: true, at: Timestamp::UNIX_EPOCH }.apply(&mut cordoned_by_hand);
+        NodeEdit::ReopenAfterUpstream.apply(&mut cordoned_by_hand);
         assert_eq!(cordoned_by_hand["spec"], json!({"taints": [], "unschedulable": true}));
     }
 }

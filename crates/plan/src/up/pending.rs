@@ -41,8 +41,9 @@ impl SiblingKey {
 
 pub(super) fn classify_unbound_pods(context: &mut PlanningContext, input: &PlanningInput) -> UnboundPods {
     let unbound = context.snapshot.unbound_pods.clone();
-    let rejected_by_scheduler: FxHashSet<SiblingKey> =
-        unbound.values().filter(|pod| pod.marked_unschedulable).map(|pod| SiblingKey::of(pod)).collect();
+    // A pod that has found room by preemption is no sign that its siblings will find none.
+    let rejected = unbound.values().filter(|pod| pod.marked_unschedulable && pod.nominated_node.is_none());
+    let rejected_by_scheduler: FxHashSet<SiblingKey> = rejected.map(|pod| SiblingKey::of(pod)).collect();
 
     let mut pending = Vec::new();
     let mut bindings = Vec::new();
@@ -67,6 +68,7 @@ pub(super) fn classify_unbound_pods(context: &mut PlanningContext, input: &Plann
                 bindings.extend(pod_bindings);
             }
         } else if !context.mode.wait_for_scheduler_refusal
+            || pod.marked_unschedulable
             || (rejected_by_scheduler.contains(&SiblingKey::of(pod)) && !pod.held_by_scheduler)
             || pod.shape.is_scheduled_by_one_of(&context.options.bypassed_schedulers)
         {

@@ -186,6 +186,18 @@ fn a_sibling_counts_only_while_the_scheduler_has_said_nothing_of_it() {
 }
 
 #[test]
+fn a_pod_that_is_preempting_gets_its_siblings_no_node() {
+    let mut objects = refused("job", 3, 4);
+    objects[0]["status"]["nominatedNodeName"] = json!("a");
+    for sibling in &mut objects[1..] {
+        sibling["status"] = json!({});
+    }
+    objects.push(node("a", 4, "2020-01-01T00:00:00Z"));
+    let live = PlanningInput { live: true, ..planning_input(&objects, vec![group("batch", 4)]) };
+    assert_eq!(scale_up_deltas(&decide(&live, &Options::default()).plan), []);
+}
+
+#[test]
 fn gpu_totals_and_scheduler_names_limit_a_scale_up() {
     let mut training = pods("train", 3, 4);
     let mut gpus = group("gpu", 4);

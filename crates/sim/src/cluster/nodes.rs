@@ -86,7 +86,7 @@ impl World {
                 add_taint(&mut node, keys::DELETION_TAINT, Effect::NoSchedule);
                 node.cordoned = cordon;
             }
-            NodeEdit::Reopen => {
+            NodeEdit::Reopen | NodeEdit::ReopenAfterUpstream => {
                 remove_taint(&mut node, keys::DELETION_TAINT);
                 node.cordoned = false;
             }

@@ -47,7 +47,7 @@ catalog! {
         gauge GaugeVec {
             cluster_safe_to_autoscale [] "1 unless too many managed nodes are unready",
             scale_down_in_cooldown [] "1 while any group's removals are in cooldown",
-            max_nodes_count [] "--max-nodes-total",
+            max_nodes_count [] "The sum of the groups' maximums, or --max-nodes-total if that is lower",
             unneeded_nodes_count [] "Nodes that the plan removes",
             pending_node_deletions [] "Nodes being removed",
             cluster_cpu_current_cores [] "Cores of all nodes",

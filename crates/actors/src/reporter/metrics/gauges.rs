@@ -97,7 +97,7 @@ impl Metrics {
         set(&all.scale_down_in_cooldown, is_cooling_down);
         let activities = ["main", "mainSuccessful", "autoscaling", "scaleUp", "scaleDown"];
         set_all(&all.last_activity, activities.map(|activity| (activity, report.world.now.as_second() as f64)));
-        self.record_limits(&settings.planning);
+        self.record_limits(&settings.planning, &report.census);
         self.record_cluster(&report.census);
         self.record_snapshot(&report.world.snapshot, &settings.planning);
         self.record_plan(&report.plan);
@@ -106,11 +106,12 @@ impl Metrics {
         }
     }
 
-    fn record_limits(&self, options: &Options) {
+    fn record_limits(&self, options: &Options, cluster: &ClusterStatus) {
         let all = &self.0.all;
         let bounds =
             |range: &RangeInclusive<i64>| [("minimum", *range.start() as f64), ("maximum", *range.end() as f64)];
-        set(&all.max_nodes_count, options.max_nodes_total.unwrap_or(0));
+        let group_maximums = cluster.groups.iter().map(|group| group.max_size).fold(0, u32::saturating_add);
+        set(&all.max_nodes_count, group_maximums.min(options.max_nodes_total.unwrap_or(u32::MAX)));
         set_all(&all.cpu_limits_cores, bounds(&options.cores_total));
         set_all(&all.memory_limits_bytes, bounds(&options.memory_total));
     }
