@@ -15,8 +15,10 @@ use tokio::time::Instant;
 const RECHECK_INTERVAL: Duration = Duration::from_secs(20);
 /// How long a node counts as new. It is a little more than the default of `--max-node-provision-time`.
 const NEW_NODE_AGE: Duration = Duration::from_mins(20);
-/// How long it can go unnoticed that a server no longer wants an unchanged node to be removed.
+/// An unchanged node is confirmed again this often.
 const CONFIRMATION_TTL: Duration = Duration::from_mins(10);
+/// While that fails or is overdue, the last confirmation permits a removal until it is this old.
+const MAX_CONFIRMATION_AGE: Duration = Duration::from_mins(20);
 /// After this long, an inventory leaves further confirmations to the next one, so that they do not delay scale-ups.
 const CONFIRMATION_BUDGET: Duration = Duration::from_millis(500);
 /// An inventory stops its lookups after this many have timed out or failed again, so that it ends in good time.
@@ -103,9 +105,11 @@ impl NodeLookups {
         }
         let due = matched.iter().filter(|matched| self.is_confirmation_due(matched));
         let mut due: Vec<&Arc<Node>> = due.map(|matched| matched.node).collect();
-        // After a restart, a drain in progress cannot go on until its node has been confirmed. So those go first.
-        due.sort_by_key(|node| {
-            let last_answer = self.answers.get(&node.name).map(|answer| answer.answered);
+        // A node that is new or has changed cannot be removed until it is confirmed. Those go first, and among them
+        // the drains in progress.
+        due.sort_by_cached_key(|node| {
+            let last_answer = self.answers.get(&node.name).filter(|answer| answer.identity == NodeIdentity::of(node));
+            let last_answer = last_answer.map(|answer| answer.answered);
             (self.last_failure(node), last_answer, !node.has_taint(keys::DELETION_TAINT))
         });
         let has_new_node = due.iter().any(|node| !self.answers.contains_key(&node.name));
@@ -115,7 +119,10 @@ impl NodeLookups {
 
     /// Why a node must not be removed, although `group` lists its instance.
     pub fn objection(&self, node: &Node, group: &str) -> Option<String> {
-        let answer = self.answers.get(&node.name).filter(|answer| answer.identity.uid == node.uid);
+        let is_usable = |answer: &&Answer| {
+            answer.identity == NodeIdentity::of(node) && answer.answered.elapsed() < MAX_CONFIRMATION_AGE
+        };
+        let answer = self.answers.get(&node.name).filter(is_usable);
         match (answer.map(|answer| &answer.group), self.failures.get(&node.name)) {
             (Some(Some(answered)), _) if answered == group => None,
             (Some(Some(other)), _) => Some(format!("the provider lists it in {group} and says that it is in {other}")),

@@ -125,6 +125,7 @@ impl<P: Protocol> GrpcProvider<P> {
         group.instances = size.instances;
         group.launch_failure_kind = members.launch_failure_kind;
         group.keeps_requests = self.protocol.launches_within_the_call();
+        group.is_launching = state.is_increase_running;
         if state.is_increase_running {
             group.no_growth = Some(STILL_LAUNCHING.into());
         }

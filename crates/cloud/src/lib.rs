@@ -71,6 +71,9 @@ impl Precondition for Unconditional {
 pub trait CloudProvider: Send + Sync {
     /// Every group as it is now. The answer may lag behind calls that have returned: the caller allows for that.
     /// `nodes` are the cluster's nodes, for providers that know members by their labels.
+    ///
+    /// It may finish a [`Self::withdraw`] that this process began, with writes that end no instance. It changes
+    /// nothing else.
     async fn inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError>;
 
     /// Raises a group's target size. If the caller may choose zones, `zones` has one for each instance.

@@ -48,6 +48,9 @@ pub struct NodeGroup {
     pub read_failure: Option<Str>,
     /// The target size cannot safely be decreased to cancel its unfulfilled part, so the cloud keeps trying.
     pub keeps_requests: bool,
+    /// The provider is known to be at work on the unfulfilled part of the target size, however long that takes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_launching: bool,
     pub origin: Origin,
 }
 

@@ -23,6 +23,7 @@ pub struct ProviderInfo {
     pub cores: Option<RangeInclusive<i64>>,
     /// The cluster's total memory, in bytes.
     pub memory: Option<RangeInclusive<i64>>,
+    /// The cluster's total number of nodes. No built-in provider sets it.
     pub max_nodes: Option<u32>,
     /// How many instances the provider can delete at a time.
     pub max_removals: Option<usize>,

@@ -76,7 +76,7 @@ pub(crate) struct ClusterTotals {
 impl ClusterTotals {
     /// What counts against the maximums: every node that exists or is upcoming. A starting node counts as the node that
     /// it will become. A request that has failed and cannot be withdrawn does not count, since it may stand for good
-    /// and would keep every other group from taking its pods.
+    /// and would keep every other group from taking its pods. One that is only slow does count.
     pub fn for_scale_up(context: &PlanningContext) -> Self {
         let mut totals = Self::default();
         for existing in &context.existing_nodes {
@@ -85,7 +85,8 @@ impl ClusterTotals {
         // A group's template nodes differ only in their zone, so the first stands for all.
         for template_nodes in context.template_nodes.chunk_by(|a, b| a.group == b.group) {
             let group = &context.groups[template_nodes[0].group];
-            totals.add(&template_nodes[0].size, i64::from(group.upcoming));
+            let overdue = if group.spec.is_launching { group.uncancellable_unfulfilled } else { 0 };
+            totals.add(&template_nodes[0].size, i64::from(group.upcoming) + i64::from(overdue));
         }
         totals
     }

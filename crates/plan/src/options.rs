@@ -30,7 +30,8 @@ pub struct Options {
     pub expendable_priority_cutoff: i32,
     pub new_pod_scale_up_delay: Duration,
     pub max_node_startup_time: Duration,
-    /// How long a group is taken to lack a driver, GPU, disk or label that one of its new nodes never got.
+    /// How long a group is taken to lack a driver, GPU, disk or label that one of its new nodes never got. It is
+    /// also the wait after a trial node that did not help.
     pub undelivered_retry: Duration,
     /// How long what was learned of a group is kept once the group is empty.
     pub learned_template_lifetime: Duration,

@@ -211,7 +211,8 @@ async fn no_increase_is_sent_while_the_server_still_runs_one_that_got_no_answer(
         server.answer("IncreaseSize", vec![]);
         server.answer("TargetSize", int(2, 2));
         server.answer("Nodes", text(2, during));
-        assert!(client.inventory(&[]).await.unwrap().groups[0].no_growth.is_some());
+        let group = client.inventory(&[]).await.unwrap().groups.remove(0);
+        assert!(group.no_growth.is_some() && group.is_launching);
         assert!(matches!(client.increase_size("web", 1, &[]).await[..], [LaunchResult::NotAttempted { .. }]));
         assert_eq!(server.requests("IncreaseSize").len(), 1);
 

@@ -65,6 +65,23 @@ async fn a_node_that_reuses_a_name_does_not_inherit_its_confirmation() {
 }
 
 #[tokio::test]
+async fn while_lookups_fail_a_confirmation_covers_only_the_unchanged_node_and_only_for_twenty_minutes() {
+    let server = external::server(None).await;
+    let client = external::client(&server, "", true);
+    let node = node("n", "x://1");
+    server.answer(LOOKUP, message(1, [text(1, "web")]));
+    assert_eq!(state_of(&client, &node).await, Alive);
+    server.answer(LOOKUP, Status::internal("broken"));
+
+    let annotations = [("example.com/pinned", "true")].into_iter().collect();
+    assert!(matches!(state_of(&client, &Arc::new(Node { annotations, ..Node::clone(&node) })).await, Protected(_)));
+    advance_clock(Duration::from_mins(10)).await;
+    assert_eq!(state_of(&client, &node).await, Alive);
+    advance_clock(Duration::from_mins(10)).await;
+    assert!(matches!(state_of(&client, &node).await, Protected(why) if why.contains("broken")));
+}
+
+#[tokio::test]
 async fn a_server_without_the_method_is_taken_at_its_instance_ids() {
     let server = external::server(None).await;
     assert_eq!(state_of(&external::client(&server, "", true), &node("n", "x://1")).await, Alive);

@@ -127,7 +127,7 @@ impl ClientCertVerifier for CertificateRecorder {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        vec![SignatureScheme::ECDSA_NISTP256_SHA256]
+        rustls::crypto::aws_lc_rs::default_provider().signature_verification_algorithms.supported_schemes()
     }
 }
 
@@ -148,13 +148,13 @@ async fn a_client_certificate_of_version_1_is_presented() {
     let listener = tokio::net::UnixListener::bind(&socket).unwrap();
     let handshake = tokio::spawn(async move {
         let (stream, _) = listener.accept().await.unwrap();
-        tokio_rustls::TlsAcceptor::from(Arc::new(server_config)).accept(stream).await.is_ok()
+        tokio_rustls::TlsAcceptor::from(Arc::new(server_config)).accept(stream).await.map(drop)
     });
 
     let config = config(&folder, &format!("unix:{}", socket.display()), [&client.cert, &client.key, &server.cert]);
-    assert!(External::provider(&config, defaults(), true).unwrap().inventory(&[]).await.is_err());
-    assert!(!handshake.await.unwrap());
-    assert_eq!(*recorder.0.lock().unwrap(), der(&client.cert).to_vec());
+    let client_error = External::provider(&config, defaults(), true).unwrap().inventory(&[]).await.unwrap_err();
+    let server_error = handshake.await.unwrap().unwrap_err();
+    assert_eq!(*recorder.0.lock().unwrap(), der(&client.cert).to_vec(), "{client_error}; {server_error}");
 }
 
 #[test]

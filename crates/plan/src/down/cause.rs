@@ -37,6 +37,9 @@ pub(crate) enum Cause {
         claim: ObjectKey,
         leaving: Str,
     },
+    NoOtherReadyReplica {
+        claim: ObjectKey,
+    },
     MinSize {
         group: Str,
         min_size: u32,
@@ -81,7 +84,9 @@ impl Cause {
             | Self::UnreadyScaleDownDisabled => UnremovableReason::Disabled,
             Self::Starting(_) => UnremovableReason::Starting,
             Self::Binding(_) => UnremovableReason::InFlightPod,
-            Self::LocalVolume { .. } | Self::VolumeReplica { .. } => UnremovableReason::LocalVolume,
+            Self::LocalVolume { .. } | Self::VolumeReplica { .. } | Self::NoOtherReadyReplica { .. } => {
+                UnremovableReason::LocalVolume
+            }
             Self::Utilization(_) => UnremovableReason::Utilization,
             Self::MinSize { .. } => UnremovableReason::MinSize,
             Self::ClusterMinimum(_) | Self::TooManyUnready { .. } | Self::ImpairedZone(_) => {
@@ -107,7 +112,9 @@ impl Cause {
             Self::UnreadyScaleDownDisabled => "--scale-down-unready-enabled".into(),
             Self::GroupBlocked { group, .. } | Self::MinSize { group, .. } => format!("group {group}"),
             Self::Binding(binding) => format!("pod {}", binding.pod),
-            Self::LocalVolume { claim, .. } | Self::VolumeReplica { claim, .. } => format!("claim {claim}"),
+            Self::LocalVolume { claim, .. }
+            | Self::VolumeReplica { claim, .. }
+            | Self::NoOtherReadyReplica { claim } => format!("claim {claim}"),
             Self::ClusterMinimum(_) | Self::TooManyUnready { .. } | Self::ImpairedZone(_) => "the cluster".into(),
             Self::Budget(shortfall) => format!("budget {}", shortfall.budget),
             Self::DrainRule { pod, .. }
@@ -160,6 +167,9 @@ impl fmt::Display for Cause {
                     f,
                     "it holds a replica of the volume of claim {claim}, and so does node {leaving}, which goes first"
                 )
+            }
+            Self::NoOtherReadyReplica { claim } => {
+                write!(f, "it holds a replica of the volume of claim {claim}, and no other node with one is ready")
             }
             Self::MinSize { group, min_size } => write!(f, "group {group} is at its minimum size of {min_size}"),
             Self::ClusterMinimum(violation) => f.write_str(&violation.message),

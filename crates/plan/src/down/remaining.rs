@@ -81,15 +81,20 @@ impl Remaining {
     }
 
     /// A replicated volume is pinned to several nodes, and is local to none of them. They go one at a time, so that the
-    /// storage system can replace each copy. The volume is local to the last, which therefore stays.
+    /// storage system can replace each copy. The volume is local to the last, which therefore stays. A copy on a node
+    /// that is not ready may be lost already, so it does not count.
     fn volume_replicas(&self, context: &PlanningContext, node: &Str) -> Vec<Cause> {
+        let is_ready =
+            |name: &Str| context.node_ids.get(name).is_some_and(|id| context.existing_nodes[id.index()].ready);
         let mut causes = Vec::new();
         for volume in context.volumes.pinned_to(node) {
             let holders = context.volumes.pinned_nodes(volume).unwrap_or_default();
-            if let Some(leaving) = holders.iter().find(|holder| self.gone.contains(*holder))
-                && let Some(claim) = context.snapshot.claim_bound_to(volume)
-            {
+            let Some(claim) = context.snapshot.claim_bound_to(volume) else { continue };
+            let mut others = holders.iter().filter(|holder| *holder != node).peekable();
+            if let Some(leaving) = holders.iter().find(|holder| self.gone.contains(*holder)) {
                 causes.push(Cause::VolumeReplica { claim: claim.clone(), leaving: leaving.clone() });
+            } else if others.peek().is_some() && !others.any(is_ready) {
+                causes.push(Cause::NoOtherReadyReplica { claim: claim.clone() });
             }
         }
         causes

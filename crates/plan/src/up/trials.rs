@@ -1,4 +1,4 @@
-//! Tries one node for pods that a group refuses only because of a guess or a memory.
+//! Tries one node for pods that a group refuses only because its template is predicted or learned.
 //!
 //! A group's template is what its next node is sure to be. Its *best case* is the most that the node could be: of the
 //! instance type that the pod selects, larger than predicted, or with a driver that earlier nodes lacked. Only a real
@@ -28,7 +28,7 @@ pub(super) struct Trials {
 
 /// What is uncertain about a group's next node.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Doubt {
+enum Uncertainty {
     /// The cloud may pick the instance type with this label variant.
     InstanceType(usize),
     /// The template may be too low. The node is also assumed to have this label variant, if one is given.
@@ -36,10 +36,10 @@ enum Doubt {
 }
 
 /// A best case that some pods fit, though they do not fit the template.
-struct Chance {
+struct TrialCandidate {
     template: TemplateId,
     group: GroupId,
-    doubt: Doubt,
+    uncertainty: Uncertainty,
     node: Rc<TemplateNodeInfo>,
 }
 
@@ -112,39 +112,41 @@ struct TrialPlanner<'a> {
     /// Indexed by [`GroupId`].
     groups: Vec<GroupFacts>,
     /// One for each of the group's zones, built when first needed.
-    best_cases: FxHashMap<(GroupId, Doubt), Vec<Rc<TemplateNodeInfo>>>,
+    best_cases: FxHashMap<(GroupId, Uncertainty), Vec<Rc<TemplateNodeInfo>>>,
     trial_nodes: FxHashMap<GroupId, FutureNode>,
     trials: Trials,
 }
 
 impl TrialPlanner<'_> {
     fn plan_for(&mut self, state: &mut PackingState, pods: PodGroupId) {
-        let mut chances: Vec<Chance> =
-            GroupId::all(self.groups.len()).flat_map(|group| self.chances(state, pods, group)).collect();
-        sort_by_preference(&mut chances, state);
+        let mut candidates: Vec<TrialCandidate> =
+            GroupId::all(self.groups.len()).flat_map(|group| self.candidates(state, pods, group)).collect();
+        sort_by_preference(&mut candidates, state);
         let pod_created = state.sim().pod(state.unplaced(pods)[0]).created;
 
         // A node that is on its way in any of these groups may be the answer, so no other is launched meanwhile.
         let mut awaited = None;
         let mut open = Vec::new();
-        for chance in &chances {
-            let facts = &self.groups[chance.group];
-            if let (Doubt::Template(_), Some(member)) = (chance.doubt, facts.member_newer_than(pod_created)) {
-                state.context_mut().groups[chance.group].resolved.memory.failed_trial = Some(member.clone());
+        for candidate in &candidates {
+            let facts = &self.groups[candidate.group];
+            if let (Uncertainty::Template(_), Some(member)) =
+                (candidate.uncertainty, facts.member_newer_than(pod_created))
+            {
+                state.context_mut().groups[candidate.group].resolved.memory.failed_trial = Some(member.clone());
             }
-            let group = &state.context().groups[chance.group];
+            let group = &state.context().groups[candidate.group];
             if facts.has_settling_member {
-                awaited.get_or_insert(chance);
-            } else if is_settled_by_members(chance, group) {
+                awaited.get_or_insert(candidate);
+            } else if is_settled_by_members(candidate, group) {
                 continue;
-            } else if let Some(why) = recent_failure(chance, state.context()) {
-                self.withhold(pods, chance, state, &why);
-            } else if group.upcoming > 0 || group.size() < state.limits().group_size(chance.group) {
-                awaited.get_or_insert(chance);
-            } else if let Some(refusal) = state.refusal(chance.template) {
-                self.withhold(pods, chance, state, &refusal.message);
+            } else if let Some(why) = recent_failure(candidate, state.context()) {
+                self.withhold(pods, candidate, state, &why);
+            } else if group.upcoming > 0 || group.size() < state.limits().group_size(candidate.group) {
+                awaited.get_or_insert(candidate);
+            } else if let Some(refusal) = state.refusal(candidate.template) {
+                self.withhold(pods, candidate, state, &refusal.message);
             } else {
-                open.push(chance);
+                open.push(candidate);
             }
         }
         let Some(chosen) = awaited.or(open.first().copied()) else { return };
@@ -152,13 +154,13 @@ impl TrialPlanner<'_> {
             state.place_group_on(pods, node.id);
         }
         let why = format!("one new node of group {} is tried first", state.context().groups[chosen.group].spec.name);
-        for chance in open.into_iter().chain([chosen]) {
-            self.withhold(pods, chance, state, &why);
+        for candidate in open.into_iter().chain([chosen]) {
+            self.withhold(pods, candidate, state, &why);
         }
     }
 
     /// The zones in which the pods fit the group's best case. Empty if they fit its template too.
-    fn chances(&mut self, state: &mut PackingState, pods: PodGroupId, group: GroupId) -> Vec<Chance> {
+    fn candidates(&mut self, state: &mut PackingState, pods: PodGroupId, group: GroupId) -> Vec<TrialCandidate> {
         let templates = self.groups[group].templates.clone();
         let pod_group = state.pod_group(pods);
         let context = state.context_mut();
@@ -176,33 +178,39 @@ impl TrialPlanner<'_> {
         });
         let facts = &self.groups[group];
         // A member that is older than the pod is neither a memory nor a trial: it shows what the group is now.
-        let is_template_in_doubt = facts.best_case.is_some()
+        let is_template_uncertain = facts.best_case.is_some()
             && (context.groups[group].members.is_empty()
                 || facts.member_newer_than(context.sim.pod(pod).created).is_some());
-        let doubts = suiting_variant.map(Doubt::InstanceType).into_iter();
-        for doubt in doubts.chain(is_template_in_doubt.then_some(Doubt::Template(suiting_variant))) {
-            let mut chances = Vec::new();
-            for (&template, node) in templates.iter().zip(self.best_case_nodes(group, doubt, context)) {
+        let uncertainties = suiting_variant.map(Uncertainty::InstanceType).into_iter();
+        for uncertainty in uncertainties.chain(is_template_uncertain.then_some(Uncertainty::Template(suiting_variant)))
+        {
+            let mut candidates = Vec::new();
+            for (&template, node) in templates.iter().zip(self.best_case_nodes(group, uncertainty, context)) {
                 let before = context.sim.checkpoint();
                 let id = node.build(&mut context.sim);
                 if context.sim.check(pod, id).is_ok() {
-                    chances.push(Chance { template, group, doubt, node: node.clone() });
+                    candidates.push(TrialCandidate { template, group, uncertainty, node: node.clone() });
                 }
                 context.sim.rollback(before);
             }
-            if !chances.is_empty() {
-                return chances;
+            if !candidates.is_empty() {
+                return candidates;
             }
         }
         Vec::new()
     }
 
-    fn best_case_nodes(&mut self, id: GroupId, doubt: Doubt, context: &mut PlanningContext) -> &[Rc<TemplateNodeInfo>] {
-        self.best_cases.entry((id, doubt)).or_insert_with(|| {
+    fn best_case_nodes(
+        &mut self,
+        id: GroupId,
+        uncertainty: Uncertainty,
+        context: &mut PlanningContext,
+    ) -> &[Rc<TemplateNodeInfo>] {
+        self.best_cases.entry((id, uncertainty)).or_insert_with(|| {
             let group = &context.groups[id];
-            let (best_case, variant) = match doubt {
-                Doubt::Template(variant) => (self.groups[id].best_case.as_ref(), variant),
-                Doubt::InstanceType(variant) => (None, Some(variant)),
+            let (best_case, variant) = match uncertainty {
+                Uncertainty::Template(variant) => (self.groups[id].best_case.as_ref(), variant),
+                Uncertainty::InstanceType(variant) => (None, Some(variant)),
             };
             let mut template = best_case.unwrap_or(&group.resolved.template).clone();
             if let Some(variant) = variant {
@@ -214,64 +222,71 @@ impl TrialPlanner<'_> {
 
     /// The group's one trial node, which is planned unless a node `is_awaited`. An upcoming node then stands for it.
     /// `None` if the awaited node has registered, or is one that this plan adds for other pods.
-    fn trial_node(&mut self, chance: &Chance, is_awaited: bool, state: &mut PackingState) -> Option<FutureNode> {
-        if let Some(node) = self.trial_nodes.get(&chance.group) {
+    fn trial_node(
+        &mut self,
+        candidate: &TrialCandidate,
+        is_awaited: bool,
+        state: &mut PackingState,
+    ) -> Option<FutureNode> {
+        if let Some(node) = self.trial_nodes.get(&candidate.group) {
             return Some(*node);
         }
-        let group = &state.context().groups[chance.group];
-        if is_awaited && (group.upcoming == 0 || is_settled_by_members(chance, group)) {
+        let group = &state.context().groups[candidate.group];
+        if is_awaited && (group.upcoming == 0 || is_settled_by_members(candidate, group)) {
             return None;
         }
-        self.trials
-            .warnings
-            .push(Warning::TrialNode { group: group.spec.name.clone(), doubt: describe(chance.doubt, group).into() });
+        self.trials.warnings.push(Warning::TrialNode {
+            group: group.spec.name.clone(),
+            doubt: describe(candidate.uncertainty, group).into(),
+        });
         let zone = if group.spans_zones() { ZoneCertainty::Speculative } else { ZoneCertainty::Certain };
-        let id = chance.node.build(&mut state.context_mut().sim);
-        let node = FutureNode { id, template: chance.template, zone, launch: None };
+        let id = candidate.node.build(&mut state.context_mut().sim);
+        let node = FutureNode { id, template: candidate.template, zone, launch: None };
         state.add_trial_node(node, is_awaited);
-        self.trial_nodes.insert(chance.group, node);
+        self.trial_nodes.insert(candidate.group, node);
         Some(node)
     }
 
-    fn withhold(&mut self, pods: PodGroupId, chance: &Chance, state: &PackingState, why: &str) {
-        let doubt = describe(chance.doubt, &state.context().groups[chance.group]);
-        self.trials.withheld.insert((pods, chance.group), format!("{doubt}, but {why}"));
+    fn withhold(&mut self, pods: PodGroupId, candidate: &TrialCandidate, state: &PackingState, why: &str) {
+        let uncertainty = describe(candidate.uncertainty, &state.context().groups[candidate.group]);
+        self.trials.withheld.insert((pods, candidate.group), format!("{uncertainty}, but {why}"));
     }
 }
 
 /// The highest priority first, then the lowest price, then the smallest node.
-fn sort_by_preference(chances: &mut [Chance], state: &PackingState) {
+fn sort_by_preference(candidates: &mut [TrialCandidate], state: &PackingState) {
     let context = state.context();
-    let priority = |chance: &Chance| state.problem().ranking.priority_cost(chance.group);
-    let price = |chance: &Chance| context.groups[chance.group].spec.price_per_hour.unwrap_or(f64::INFINITY);
-    let rest = |chance: &Chance| {
-        (context.template_nodes[chance.template].size.memory, state.limits().nodes_in_zone(chance.template))
+    let priority = |candidate: &TrialCandidate| state.problem().ranking.priority_cost(candidate.group);
+    let price =
+        |candidate: &TrialCandidate| context.groups[candidate.group].spec.price_per_hour.unwrap_or(f64::INFINITY);
+    let rest = |candidate: &TrialCandidate| {
+        (context.template_nodes[candidate.template].size.memory, state.limits().nodes_in_zone(candidate.template))
     };
-    chances.sort_by(|a, b| {
+    candidates.sort_by(|a, b| {
         priority(a).total_cmp(&priority(b)).then(price(a).total_cmp(&price(b))).then(rest(a).cmp(&rest(b)))
     });
 }
 
 /// The cloud picks each node's instance type anew, so no node settles that.
-fn is_settled_by_members(chance: &Chance, group: &Group) -> bool {
-    matches!(chance.doubt, Doubt::Template(_)) && !group.members.is_empty()
+fn is_settled_by_members(candidate: &TrialCandidate, group: &Group) -> bool {
+    matches!(candidate.uncertainty, Uncertainty::Template(_)) && !group.members.is_empty()
 }
 
-/// Why the template is not put in doubt again just yet.
-fn recent_failure(chance: &Chance, context: &PlanningContext) -> Option<String> {
-    let Doubt::Template(_) = chance.doubt else { return None };
-    let trial = context.groups[chance.group].resolved.memory.failed_trial.as_ref()?;
+/// Why the template is not tried again just yet.
+fn recent_failure(candidate: &TrialCandidate, context: &PlanningContext) -> Option<String> {
+    let Uncertainty::Template(_) = candidate.uncertainty else { return None };
+    let trial = context.groups[candidate.group].resolved.memory.failed_trial.as_ref()?;
     let until = after(trial.created, context.options.undelivered_retry);
     (context.now < until)
         .then(|| format!("node {} did not, so none is tried until {}", trial.node, until.strftime("%FT%TZ")))
 }
 
-fn describe(doubt: Doubt, group: &Group) -> &'static str {
-    match doubt {
-        Doubt::InstanceType(_) => "some of its instance types suit the pod",
-        Doubt::Template(_) if group.resolved.memory.has_seen_a_node() => {
+fn describe(uncertainty: Uncertainty, group: &Group) -> &'static str {
+    match uncertainty {
+        Uncertainty::InstanceType(_) => "some of its instance types suit the pod",
+        Uncertainty::Template(_) if group.resolved.memory.has_seen_a_node() => {
             "a new node may suit the pod better than earlier ones"
         }
-        Doubt::Template(_) => "a real node may suit the pod better than predicted",
+        Uncertainty::Template(_) => "a real node may suit the pod better than predicted",
     }
 }

@@ -107,6 +107,15 @@ fn a_failed_request_that_cannot_be_withdrawn_leaves_the_clusters_limits_to_other
 }
 
 #[test]
+fn a_request_that_is_only_slow_counts_against_the_clusters_limits_after_its_timeout() {
+    let slow = NodeGroup { target_size: 6, keeps_requests: true, is_launching: true, ..group("slow", 4) };
+    let mut input = planning_input(&pods("web", 8, 4), vec![slow, group("other", 4)]);
+    input.fleet.abandoned.insert("slow".into(), 6);
+    let options = Options { max_nodes_total: Some(8), ..Options::default() };
+    assert_eq!(scale_up_deltas(&decide(&input, &options).plan), [("other", 2)]);
+}
+
+#[test]
 fn cluster_limits_count_unmanaged_nodes_and_upcoming_ones() {
     let objects = [pods("web", 5, 4), vec![node("unmanaged", 1, OLD)]].concat();
     let groups = [NodeGroup { target_size: 1, ..group("web", 4) }];
@@ -217,6 +226,18 @@ fn a_group_whose_cloud_picks_the_zone_is_tried_one_node_at_a_time() {
         scale_up_deltas(&plan(&zonal, &[wide, in_zones("sure", &["zone-b"])], Options::default())),
         [("sure", 3)]
     );
+}
+
+#[test]
+fn a_pods_reason_says_why_the_zone_cannot_be_chosen() {
+    let mut zonal = pods("web", 2, 4);
+    for pod in &mut zonal {
+        pod["spec"]["nodeSelector"] = json!({"topology.kubernetes.io/zone": "zone-b"});
+    }
+    let no_zone_choice = Some("LaunchInstances is denied".into());
+    let wide = NodeGroup { no_zone_choice, ..in_zones("wide", &["zone-a", "zone-b"]) };
+    let plan = json!(plan(&zonal, &[wide], Options::default()));
+    assert!(plan["unschedulable"].to_string().contains("one at a time (LaunchInstances is denied)"), "{plan}");
 }
 
 #[test]

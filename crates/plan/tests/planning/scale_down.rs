@@ -367,6 +367,12 @@ fn the_holders_of_a_replicated_volume_go_one_at_a_time_and_never_the_last() {
     assert_eq!(removed(&plan_with(&["b", "c"])), ["b"]);
     assert_eq!(kept(&plan_with(&["c"]), "c").0, UnremovableReason::LocalVolume);
 
+    let mut broken = node("b", 4, OLD);
+    broken["status"]["conditions"][0]["status"] = json!("False");
+    let objects = [replicated.clone(), node("a", 4, OLD), broken];
+    let plan = output_for(&planning_input(&objects, vec![with_members(group("web", 4), &["a"])])).plan;
+    assert!(kept(&plan, "a").1.ends_with("no other node with one is ready"));
+
     let objects = [replicated.clone(), node("a", 4, OLD), tainted(node("b", 4, OLD))];
     let mut input = planning_input(&objects, vec![with_members(group("web", 4), &["a", "b"])]);
     input.fleet.draining.insert("b".into());
