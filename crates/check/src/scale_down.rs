@@ -115,7 +115,7 @@ fn check_removable(cluster: &Cluster, node: &Node) -> Result<(), String> {
     for pod in snapshot.unbound_pods.values().filter(|pod| pod.awaits_binding()) {
         forbid(cluster.binding_targets(pod).contains(&node.name), "a pod is being bound to it")?;
     }
-    let claims = pods.iter().flat_map(|pod| pod.claim_keys());
+    let claims = pods.iter().chain(snapshot.finished_pods.values()).flat_map(|pod| pod.claim_keys());
     let ephemeral_claims: Vec<ObjectKey> =
         claims.filter(|(_, template)| template.is_some()).map(|(key, _)| key).collect();
     for volume in snapshot.volumes.values().filter(|volume| volume.phase == VolumePhase::Bound) {

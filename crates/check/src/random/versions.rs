@@ -43,6 +43,9 @@ impl Generator {
         self.objects = objects;
         if self.purpose == Purpose::Planning {
             self.add_replica_sets();
+            // The checker always requires this driver. The planner does so only where the cluster shows that it has it.
+            let driver = json!({"metadata": {"name": InTreePlugin::PORTWORX.driver}, "spec": {}});
+            self.add("storage.k8s.io/v1", "CSIDriver", driver);
         }
     }
 
