@@ -6,6 +6,8 @@ use bellows_model::{Effect, InTreePlugin, NodeDriver, NodeGroup, Str, Taint, key
 use serde_json::{Value, json};
 
 const SECRETS: &str = "secrets-store.csi.k8s.io";
+/// The driver of pre-provisioned volumes. Every node runs it.
+const STATIC: &str = "static.csi.example.com";
 const SERVICE_LEVEL: &str = "example.com/service-level";
 const HUGE_PAGES: &str = "hugepages-2Mi";
 const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins";
@@ -59,6 +61,7 @@ impl Generator {
                 drivers.push(NodeDriver { name: name.into(), attach_limit, topology_keys: Vec::new() });
             }
         }
+        drivers.push(NodeDriver { name: STATIC.into(), attach_limit: None, topology_keys: Vec::new() });
         if minor < 35 {
             return NodeAdditions { drivers, features: Vec::new(), numeric_taint: None };
         }
@@ -89,11 +92,10 @@ impl Generator {
                 let entry = json!({"name": driver.name, "nodeID": name, "allocatable": allocatable});
                 push(&mut object["spec"]["drivers"], entry);
             }
-            // Older schedulers count in-tree volumes only where this annotation lists them, as a kubelet's does.
-            if minor < 34 {
-                let plugins = [InTreePlugin::EBS.name, InTreePlugin::GCE.name, InTreePlugin::PORTWORX.name];
-                object["metadata"]["annotations"][MIGRATED_PLUGINS] = json!(plugins.join(","));
-            }
+            // The scheduler counts Portworx volumes only where this annotation lists the plugin, as a kubelet's does.
+            let annotation = &mut object["metadata"]["annotations"][MIGRATED_PLUGINS];
+            let plugins: Vec<&str> = annotation.as_str().into_iter().chain([InTreePlugin::PORTWORX.name]).collect();
+            *annotation = json!(plugins.join(","));
         }
     }
 
@@ -123,7 +125,7 @@ impl Generator {
             // The API server allows the field only on a CSI volume.
             if spec["local"].is_object() {
                 spec["local"] = Value::Null;
-                spec["csi"] = json!({"driver": LVM, "volumeHandle": name});
+                spec["csi"] = json!({"driver": STATIC, "volumeHandle": name});
             }
         }
         if spec["awsElasticBlockStore"].is_object() && self.chance(50) {
@@ -142,6 +144,10 @@ impl Generator {
         if self.chance(self.storage_odds / 3) {
             let disk = json!({"volumeID": self.pick(&["px-1", "px-2", "px-3"])});
             push(&mut spec["volumes"], json!({"name": "portworx", "portworxVolume": disk}));
+        }
+        // Here the API server requires a pod-level request for each resource that the containers ask for.
+        if minor == 32 && spec["resources"].is_object() {
+            spec["resources"]["requests"]["memory"] = json!("4Gi");
         }
         if minor >= 33 && self.purpose == Purpose::Scheduling && spec["resources"].is_object() && self.chance(50) {
             spec["resources"]["requests"][HUGE_PAGES] = json!("128Mi");

@@ -130,6 +130,12 @@ impl Bridge {
         if let Some(memory) = info.memory.as_ref().filter(|memory| memory.end() < self.settings.memory.end()) {
             warnings.push(format!("the provider lowers the maximum of --memory-total to {}Mi", memory.end() >> 20));
         }
+        if let Some(cores) = info.cores.as_ref().filter(|cores| cores.start() > self.settings.cores.start()) {
+            warnings.push(format!("the provider raises the minimum of --cores-total to {}", cores.start()));
+        }
+        if let Some(memory) = info.memory.as_ref().filter(|memory| memory.start() > self.settings.memory.start()) {
+            warnings.push(format!("the provider raises the minimum of --memory-total to {}Mi", memory.start() >> 20));
+        }
         warnings
     }
 

@@ -188,6 +188,20 @@ async fn no_further_group_is_proposed_unless_that_is_asked_for() {
 }
 
 #[tokio::test]
+async fn a_minimum_that_the_server_sets_is_named_since_it_keeps_the_last_node() {
+    let server = server().await;
+    let minimums = [message(1, [text(1, "cpu"), int(2, 2)]), message(1, [text(1, "memory"), int(2, 1 << 30)])];
+    server.answer("GetResourceLimiter", message(2, minimums));
+    assert_eq!(
+        client(&server, None, true).inventory(&[]).await.unwrap().terms.warnings,
+        [
+            "the provider raises the minimum of --cores-total to 2",
+            "the provider raises the minimum of --memory-total to 1024Mi"
+        ]
+    );
+}
+
+#[tokio::test]
 async fn the_target_size_is_never_lowered() {
     let server = server().await;
     server.answer("TargetSize", int(2, 3));
