@@ -31,6 +31,9 @@ pub struct Node {
     pub scale_down_disabled: bool,
     /// It carries a `delay-deletion` annotation.
     pub deletion_delayed: bool,
+    /// It has a `deletionTimestamp`, and only a finalizer keeps it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub deleting: bool,
 }
 
 /// An unknown annotation could hold a secret, so a saved snapshot has only those of Cluster API and the known providers.

@@ -83,6 +83,7 @@ converts!(NodeWire, |node, _| {
         scale_down_disabled: metadata.autoscaler_annotation("scale-down-disabled") == Some("true")
             || metadata.annotation("k8s.io/cluster-autoscaler-enabled") == Some("false"),
         deletion_delayed: metadata.has_annotation_under("delay-deletion.cluster-autoscaler.kubernetes.io/"),
+        deleting: metadata.deletion_timestamp.0.is_some(),
         name: metadata.name.0,
         uid: metadata.uid.0,
     }))

@@ -16,6 +16,7 @@ mod output;
 mod preemption;
 mod remaining;
 mod removal_simulator;
+mod replicas;
 mod soft_taints;
 mod utilization;
 mod validation;

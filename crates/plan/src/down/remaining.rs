@@ -2,6 +2,7 @@
 
 use super::Cause;
 use super::blockers::lazily;
+use super::replicas::replica_blockers;
 use crate::context::{ExistingNode, PlanningContext};
 use crate::groups::GroupId;
 use crate::limits::{ClusterTotals, NodeSize};
@@ -74,30 +75,10 @@ impl Remaining {
         let name = &existing.node.name;
         let membership = if self.gone.contains(name) { None } else { existing.membership.as_ref() };
         membership.into_iter().flat_map(move |membership| {
-            lazily(move || self.volume_replicas(context, name))
+            lazily(move || replica_blockers(name, |other| self.gone.contains(other), context.rules()))
                 .chain(lazily(move || self.min_size(context, membership.group)))
                 .chain(lazily(move || self.cluster_limits(context, existing)))
         })
-    }
-
-    /// A replicated volume is pinned to several nodes, and is local to none of them. They go one at a time, so that the
-    /// storage system can replace each copy. The volume is local to the last, which therefore stays. A copy on a node
-    /// that is not ready may be lost already, so it does not count.
-    fn volume_replicas(&self, context: &PlanningContext, node: &Str) -> Vec<Cause> {
-        let is_ready =
-            |name: &Str| context.node_ids.get(name).is_some_and(|id| context.existing_nodes[id.index()].ready);
-        let mut causes = Vec::new();
-        for volume in context.volumes.pinned_to(node) {
-            let holders = context.volumes.pinned_nodes(volume).unwrap_or_default();
-            let Some(claim) = context.snapshot.claim_bound_to(volume) else { continue };
-            let mut others = holders.iter().filter(|holder| *holder != node).peekable();
-            if let Some(leaving) = holders.iter().find(|holder| self.gone.contains(*holder)) {
-                causes.push(Cause::VolumeReplica { claim: claim.clone(), leaving: leaving.clone() });
-            } else if others.peek().is_some() && !others.any(is_ready) {
-                causes.push(Cause::NoOtherReadyReplica { claim: claim.clone() });
-            }
-        }
-        causes
     }
 
     fn min_size(&self, context: &PlanningContext, group: GroupId) -> Option<Cause> {
