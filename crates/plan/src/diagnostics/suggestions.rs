@@ -208,7 +208,7 @@ fn relax_node_affinity(shape: &mut PodShape, node: &Node, spec: &NodeSpec) -> Ch
     let label = format!("{}={}", wanted.key, wanted.values.join(","));
     if spec.label_variants.iter().any(|variant| variant.get(&wanted.key).is_some()) {
         return Change::new(
-            2.8,
+            2.6,
             format!("drop {label} from the pod's nodeSelector, since its instance types differ in that"),
         );
     }

@@ -189,7 +189,10 @@ fn list_reasons(
     let fitting_groups: Vec<_> =
         pod_group.fitting_templates().map(|template| context.template_nodes[template].group).collect();
     let no_group_exists = context.groups.iter().all(|group| group.is_proposed());
-    for (id, answer) in GroupId::all(context.groups.len()).zip(answers.by_node_group) {
+    let mut by_node_group: Vec<_> = GroupId::all(context.groups.len()).zip(answers.by_node_group).collect();
+    // Tables and logs show the first reason of each code, so a group that might suit the pod comes first.
+    by_node_group.sort_by_key(|(id, _)| !withheld.contains_key(&(answers.pod_group, *id)));
+    for (id, answer) in by_node_group {
         let group = &context.groups[id];
         // A group that would have to be created is mentioned only if it would have helped, or if there is no other.
         let is_relevant = !group.is_proposed() || fitting_groups.contains(&id) || no_group_exists;

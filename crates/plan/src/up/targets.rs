@@ -2,21 +2,32 @@
 
 use super::demand::{PodSource, ScaleUpEligibility};
 use super::equivalence::PodEquivalenceGroup;
-use super::fractions::idleness;
+use super::fractions::{idleness, sort_key};
 use super::sim_node::{SimNode, find_node};
 use super::state::PackingState;
 use crate::context::{ExistingNode, PlanningContext};
 use bellows_fit::NodeId;
+use bellows_model::PodRole;
 
 /// Ready nodes come first, and among those the fullest, so that idle nodes stay free for scale-down.
+/// Of the nodes that run no workload the cheapest come first, since a pod that waits for one keeps it.
 pub(super) fn initial_targets(context: &PlanningContext, excluded_nodes: &[NodeId]) -> Vec<NodeId> {
     let is_target = |existing: &&ExistingNode| {
         !existing.draining && !existing.is_being_deleted() && !excluded_nodes.contains(&existing.id)
     };
     let mut existing: Vec<&ExistingNode> = context.existing_nodes.iter().filter(is_target).collect();
-    existing.sort_by_cached_key(|node| (node.starting.is_some(), !node.ready, idleness(&context.sim, node.id)));
+    existing.sort_by_cached_key(|node| {
+        (node.starting.is_some(), !node.ready, cost_of_keeping(context, node), idleness(&context.sim, node.id))
+    });
     let future = context.future_nodes.iter().map(|node| node.id);
     existing.into_iter().map(|node| node.id).chain(future).collect()
+}
+
+/// A sort key. It is zero for a node that runs a workload, and where the price is unknown.
+fn cost_of_keeping(context: &PlanningContext, existing: &ExistingNode) -> i64 {
+    let runs_workload = context.sim.pods_on(existing.id).any(|pod| pod.shape.role == PodRole::Workload);
+    let membership = existing.membership.as_ref().filter(|_| !runs_workload);
+    membership.and_then(|membership| context.groups[membership.group].spec.price_per_hour).map_or(0, sort_key)
 }
 
 /// Whether a scale-up's own rules let these pods use the node. The scheduler's filters are a separate matter.

@@ -1,6 +1,6 @@
 //! Disruption budgets, drains that are under way, and explanations of why a node stays.
 
-use crate::objects::{OLD, group, node, with_members};
+use crate::objects::{OLD, group, node, pods, with_members};
 use crate::{decide, planning_input};
 use bellows_model::UnremovableReason::{
     ClusterLimit, Disabled, DisruptionBudget, LocalStorage, MinSize, NoPlaceToMove, NotReplicated, NotSafeToEvict,
@@ -369,7 +369,7 @@ fn the_holders_of_a_replicated_volume_go_one_at_a_time_and_never_the_last() {
 
     let mut broken = node("b", 4, OLD);
     broken["status"]["conditions"][0]["status"] = json!("False");
-    let objects = [replicated.clone(), node("a", 4, OLD), broken];
+    let objects = [replicated.clone(), node("a", 4, OLD), broken.clone()];
     let plan = output_for(&planning_input(&objects, vec![with_members(group("web", 4), &["a"])])).plan;
     assert!(kept(&plan, "a").1.ends_with("no other node with one is ready"));
 
@@ -377,6 +377,36 @@ fn the_holders_of_a_replicated_volume_go_one_at_a_time_and_never_the_last() {
     let mut input = planning_input(&objects, vec![with_members(group("web", 4), &["a", "b"])]);
     input.fleet.draining.insert("b".into());
     assert_eq!(kept(&output_for(&input).plan, "a").0, UnremovableReason::LocalVolume);
+
+    // The other holder is in no group, as after its instance has been deleted, and its Node is still ready.
+    let mut deleted = node("b", 4, OLD);
+    deleted["metadata"]["deletionTimestamp"] = json!(OLD);
+    let input_with = |a: Value, b: &Value| {
+        planning_input(&[replicated.clone(), a, b.clone()], vec![with_members(group("web", 4), &["a"])])
+    };
+    let healthy = node("b", 4, OLD);
+    let removal = output_for(&input_with(node("a", 4, OLD), &healthy)).removals.remove(0);
+    let validate = |b: &Value| {
+        let input = input_with(tainted(node("a", 4, OLD)), b);
+        validate_removal(&input.snapshot, &removal, &Options::default(), input.now).map(drop)
+    };
+    assert_eq!(validate(&healthy), Ok(()));
+    for going in [deleted, tainted(node("b", 4, OLD))] {
+        let plan = output_for(&input_with(node("a", 4, OLD), &going)).plan;
+        assert!(kept(&plan, "a").1.ends_with("node b, which goes first"));
+        assert!(validate(&going).unwrap_err().ends_with("node b, which goes first"));
+    }
+    assert!(validate(&broken).unwrap_err().ends_with("no other node with one is ready"));
+}
+
+#[test]
+fn a_pending_pod_keeps_the_cheaper_of_two_empty_nodes() {
+    for (cheap, costly) in [("a", "b"), ("b", "a")] {
+        let objects = [vec![node("a", 4, OLD), node("b", 4, OLD)], pods("web", 1, 1)].concat();
+        let mut groups = vec![with_members(group("cheap", 4), &[cheap]), with_members(group("costly", 4), &[costly])];
+        (groups[0].price_per_hour, groups[1].price_per_hour) = (Some(0.1), Some(0.8));
+        assert_eq!(removed(&output_for(&planning_input(&objects, groups)).plan), [costly]);
+    }
 }
 
 #[test]

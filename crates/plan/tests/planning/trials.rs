@@ -85,6 +85,13 @@ fn no_node_is_tried_where_another_group_is_sure_or_one_is_on_its_way() {
 }
 
 #[test]
+fn the_first_reason_of_a_pod_behind_a_trial_node_is_that_groups() {
+    let plan = plan(&requiring(keys::INSTANCE_TYPE, "In", &["m5.large"]), &[group("another", 4), mixed()]);
+    let first = &plan.unschedulable[0].reasons[0];
+    assert!(first.message.ends_with("one new node of group mixed is tried first"), "{first:?}");
+}
+
+#[test]
 fn a_trial_node_keeps_to_the_limits() {
     let pods = requiring(keys::INSTANCE_TYPE, "In", &["m5.large"]);
     let plan = plan(&pods, &[NodeGroup { max_size: 0, ..mixed() }]);
