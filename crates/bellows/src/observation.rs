@@ -117,7 +117,9 @@ async fn observe_files(flags: &Flags) -> Result<Observation, Failure> {
         plan = Some(report.plan.clone());
         explain_input(&report, &settings)
     } else {
-        let mut input = saved.ok_or_else(|| Failure::input(NO_PROVIDER))?.input;
+        // A warning may say why a file that was meant to be a saved snapshot is none.
+        let no_provider = || Failure::Input([&[NO_PROVIDER.to_owned()], warnings.as_slice()].concat().join("; "));
+        let mut input = saved.ok_or_else(no_provider)?.input;
         input.world.now = now.unwrap_or(input.world.now);
         with_settings(input, &settings)
     };

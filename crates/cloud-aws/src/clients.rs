@@ -147,6 +147,9 @@ pub struct Clients {
 impl Clients {
     pub fn new(config: &SdkConfig, endpoints: &Endpoints, observer: Observer) -> Result<Self, String> {
         let region = config.region().ok_or("no AWS region is set; set AWS_REGION")?.to_string();
+        for cause in endpoints.unused(&region) {
+            tracing::warn!(?cause, "an override in --cloud-config has no effect");
+        }
         // An override is set on the service's own configuration. On the shared one, `AWS_ENDPOINT_URL` would win over it.
         macro_rules! config_for {
             ($sdk:ident, $service:literal, $default_region:expr) => {{

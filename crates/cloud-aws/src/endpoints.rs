@@ -1,5 +1,11 @@
 //! Upstream's `--cloud-config` for AWS: an INI file of endpoint overrides.
 
+/// The services whose endpoints can be overridden.
+const SERVICES: [&str; 4] = ["autoscaling", "ec2", "eks", "pricing"];
+
+/// The parser's own message lists Rust values, and gives the place where it gave up and not that of the mistake.
+const NOT_INI: &str = " it is not an INI file: each line must be a [section], a key=value pair or a comment";
+
 /// The endpoint overrides. By default there are none.
 #[derive(Debug, Default)]
 pub struct Endpoints(Vec<Endpoint>);
@@ -15,7 +21,7 @@ pub(crate) struct Endpoint {
 impl Endpoints {
     /// Other sections are ignored, since the file is often shared with the cloud controller manager.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let file = ini::Ini::load_from_str(text).map_err(|error| error.to_string())?;
+        let file = ini::Ini::load_from_str(text).map_err(|_| NOT_INI)?;
         let mut endpoints: Vec<Endpoint> = Vec::new();
         for (section, entries) in &file {
             let Some(section) = section.filter(|name| name.to_ascii_lowercase().starts_with("serviceoverride")) else {
@@ -35,6 +41,9 @@ impl Endpoints {
                 url: get("URL")?,
                 signing_region: get("SigningRegion")?,
             };
+            if !endpoint.url.starts_with("http://") && !endpoint.url.starts_with("https://") {
+                return Err(format!(" [{section}] has a URL that does not start with https:// or http://"));
+            }
             if endpoints.iter().any(|other| (&other.service, &other.region) == (&endpoint.service, &endpoint.region)) {
                 return Err(format!(" [{section}] repeats service {} in region {}", endpoint.service, endpoint.region));
             }
@@ -48,7 +57,23 @@ impl Endpoints {
             }
             endpoints.push(endpoint);
         }
+        if endpoints.is_empty() {
+            tracing::warn!("--cloud-config has no effect, since it has no [ServiceOverride] section");
+        }
         Ok(Self(endpoints))
+    }
+
+    /// Says of each override that has no effect in `region` why not.
+    pub(crate) fn unused(&self, region: &str) -> Vec<String> {
+        let mut unused = Vec::new();
+        for Endpoint { service, region: its_region, .. } in &self.0 {
+            if !SERVICES.contains(&service.as_str()) {
+                unused.push(format!("service {service} is not one of {}", SERVICES.join(", ")));
+            } else if its_region != region {
+                unused.push(format!("that of {service} is for {its_region}, and the region is {region}"));
+            }
+        }
+        unused
     }
 
     pub(crate) fn find(&self, service: &str, region: &str) -> Option<&Endpoint> {
@@ -70,8 +95,25 @@ mod tests {
     }
 
     #[test]
+    fn a_comment_may_follow_a_value() {
+        let commented = EC2.replace("= ec2\n", "= ec2  # checked\n").replace("example\"\n", "example\" ; private\n");
+        assert_eq!(Endpoints::parse(&commented).unwrap().find("ec2", "eu-west-1").unwrap().url, "https://ec2.example");
+    }
+
+    #[test]
+    fn an_override_without_effect_is_named() {
+        let endpoints = Endpoints::parse(EC2).unwrap();
+        assert!(endpoints.unused("eu-west-1").is_empty());
+        assert_eq!(endpoints.unused("us-east-1"), ["that of ec2 is for eu-west-1, and the region is us-east-1"]);
+        let misspelt = Endpoints::parse(&EC2.replace("= ec2", "= ecc2")).unwrap();
+        assert_eq!(misspelt.unused("eu-west-1"), ["service ecc2 is not one of autoscaling, ec2, eks, pricing"]);
+    }
+
+    #[test]
     fn an_override_must_be_whole_and_unique() {
         assert!(Endpoints::parse(&EC2.replace("SigningRegion", "Other")).unwrap_err().contains("has no SigningRegion"));
         assert!(Endpoints::parse(&format!("{EC2}{}", EC2.replace("\"1\"", "\"2\""))).unwrap_err().contains("repeats"));
+        assert!(Endpoints::parse(&EC2.replace("https://", "")).unwrap_err().contains("does not start with https://"));
+        assert_eq!(Endpoints::parse("[Global").unwrap_err(), NOT_INI);
     }
 }

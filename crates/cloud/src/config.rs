@@ -50,7 +50,13 @@ impl ConfigError {
 /// Reads YAML or JSON. An error quotes none of the lines around it, since they may hold a secret.
 pub fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
     serde_saphyr::from_str(text).map_err(|error| {
-        let message = error.without_snippet().to_string();
+        let message = match error.without_snippet() {
+            // The parser's own message is advice on which of its functions to call.
+            serde_saphyr::Error::MultipleDocuments { .. } => {
+                "a second YAML document starts here; only one is read".into()
+            }
+            other => other.to_string(),
+        };
         let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
         let position = error.location().map(|location| Position { line: location.line(), column: location.column() });
         ConfigError { position, cause: cause.into() }

@@ -68,6 +68,7 @@ fn a_wrong_cloud_file() {
         (format!("{group}    template: {{allocatable: {{cpus: 4}}}}\n"), &["cloud.yaml:4:", "cpus"]),
         (format!("{group}    delays: {{boot: 5}}\n"), &["cloud.yaml:4:"]),
         (format!("{group}  - {{name: a, maxSize: 1}}\n"), &["cloud.yaml:4:", "repeated"]),
+        (format!("{group}---\n{group}"), &["cloud.yaml:", "a second YAML document"]),
         (String::new(), &["cloud.yaml", "nodeGroups"]),
     ] {
         assert_refused(with_file("cloud.yaml", &text), parts);
@@ -117,6 +118,7 @@ fn unusable_credentials_are_named_and_not_quoted() {
         (json!({"tokenFile": "empty"}), "empty: the token is empty"),
         (json!({"tokenFile": "missing"}), "missing: No such file"),
         (exec("echo hunter2; exit 3"), "the exec plugin /bin/sh failed with exit status: 3"),
+        (json!({"exec": {"command": "no-such-plugin"}}), "the exec plugin no-such-plugin cannot be run"),
         (exec("echo hunter2"), "the exec plugin did not print an ExecCredential"),
     ] {
         let kubeconfig = json!({
@@ -131,6 +133,12 @@ fn unusable_credentials_are_named_and_not_quoted() {
         command.arg(case_folder("local-from-zero/cloud.yaml"));
         let output = command.arg("--kubeconfig").arg(folder.path().join("kubeconfig")).output().unwrap();
         assert!(!String::from_utf8_lossy(&output.stderr).contains("hunter2"));
-        assert_refused(output, &[cause]);
+        assert_refused(output, &["/kubeconfig: ", cause]);
     }
+}
+
+#[test]
+fn an_empty_file_in_place_of_a_saved_snapshot() {
+    let output = with_stdin(bellows().args(["--dry-run", "--snapshot=-"]), b"");
+    assert_refused(output, &["--cloud-provider is needed", "standard input holds no Kubernetes objects"]);
 }

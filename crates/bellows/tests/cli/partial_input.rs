@@ -78,3 +78,19 @@ fn what_is_skipped_in_a_support_bundle_is_named() {
         ]
     );
 }
+
+#[test]
+fn an_error_answer_in_place_of_a_cluster_is_named_and_a_kind_in_lower_case_is_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let plan_for = |object: Value| {
+        std::fs::write(folder.path().join("cluster.json"), object.to_string()).unwrap();
+        let mut command = dry_run("cluster.json".as_ref(), &case_folder("local-from-zero/cloud.yaml"));
+        plan_of(command.current_dir(&folder).output().unwrap())
+    };
+    assert_eq!(
+        warnings_of(&plan_for(json!({"apiVersion": "v1", "kind": "Status", "code": 403}))),
+        ["nothing in cluster.json is of a kind that Bellows reads, such as Node or Pod"]
+    );
+    let plan = plan_for(json!({"apiVersion": "v1", "kind": "node", "metadata": {"name": "a"}}));
+    assert_eq!(plan["kept"][0]["node"], "a");
+}

@@ -31,7 +31,7 @@ pub struct Target<'a> {
 
 pub async fn connect(target: Target<'_>) -> Result<Client, ConnectError> {
     let server = target.server.filter(|text| !text.is_empty()).map(Server::parse).transpose().map_err(wrong_server)?;
-    let mut config = find_config(target, server.as_ref())?;
+    let Found { mut config, source } = find_config(target, server.as_ref())?;
     if let Some(server) = server {
         config.cluster_url = server.url;
     }
@@ -48,7 +48,7 @@ pub async fn connect(target: Target<'_>) -> Result<Client, ConnectError> {
     config.connect_timeout = Some(CONNECT_TIMEOUT);
     config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
     transport::client(config)
-        .map_err(|cause| ConnectError(format!("the cluster's credentials cannot be used: {cause}")))
+        .map_err(|cause| ConnectError(format!("{source}: the cluster's credentials cannot be used: {cause}")))
 }
 
 /// The value of `--kubernetes`, with the options that upstream takes after a question mark.
@@ -96,22 +96,34 @@ fn wrong_server(cause: String) -> ConnectError {
     ConnectError(format!("--kubernetes: {cause}"))
 }
 
-fn find_config(target: Target<'_>, server: Option<&Server>) -> Result<Config, ConnectError> {
+struct Found {
+    config: Config,
+    /// The flag or the files that it came from, for error messages.
+    source: String,
+}
+
+fn find_config(target: Target<'_>, server: Option<&Server>) -> Result<Found, ConnectError> {
     if let Some(path) = target.kubeconfig {
         let loaded = kubeconfig::load(&[path.into()], target.context);
-        return loaded.map_err(|cause| ConnectError(format!("--kubeconfig: {cause}")));
+        let config = loaded.map_err(|cause| ConnectError(format!("--kubeconfig: {cause}")))?;
+        return Ok(Found { config, source: format!("--kubeconfig: {}", path.display()) });
     }
     if let Some(server) = server.filter(|server| server.has_own_credentials) {
-        return server.own_config(target.context).map_err(wrong_server);
+        let config = server.own_config(target.context).map_err(wrong_server)?;
+        return Ok(Found { config, source: "--kubernetes".into() });
     }
     let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() && listed.is_none() && target.context.is_none() {
-        return Config::incluster().map_err(|error| ConnectError(format!("the pod's service account: {error}")));
+        let source = "the pod's service account";
+        let config = Config::incluster().map_err(|error| ConnectError(format!("{source}: {error}")))?;
+        return Ok(Found { config, source: source.into() });
     }
-    let loaded = kubeconfig::default_files(listed).and_then(|files| kubeconfig::load(&files, target.context));
+    let loaded = kubeconfig::default_files(listed).and_then(|files| {
+        Ok(Found { config: kubeconfig::load(&files, target.context)?, source: kubeconfig::names(&files) })
+    });
     match (loaded, server) {
-        (Ok(config), _) => Ok(config),
-        (Err(_), Some(server)) => Ok(Config::new(server.url.clone())),
+        (Ok(found), _) => Ok(found),
+        (Err(_), Some(server)) => Ok(Found { config: Config::new(server.url.clone()), source: "--kubernetes".into() }),
         (Err(cause), None) => Err(ConnectError(format!(
             "no cluster to connect to; give --kubeconfig, or --dry-run with --snapshot ({cause})"
         ))),
@@ -130,7 +142,7 @@ mod tests {
         std::fs::write(&file, kubeconfig).unwrap();
         let token_file = |options: &str| {
             let server = Server::parse(&format!("http://api:8080?inClusterConfig=false{options}")).unwrap();
-            find_config(Target::default(), Some(&server)).unwrap().auth_info.token_file
+            find_config(Target::default(), Some(&server)).unwrap().config.auth_info.token_file
         };
         assert_eq!(token_file(""), None);
         assert_eq!(token_file(&format!("&auth={}", file.path().display())).as_deref(), Some("/own"));

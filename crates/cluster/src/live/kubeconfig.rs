@@ -29,8 +29,12 @@ pub(super) fn load(files: &[PathBuf], context: Option<&str>) -> Result<Config, S
         // kubectl writes an empty name where there is none, which must not hide a later file's.
         merged.current_context.take_if(|name| name.is_empty());
     }
+    select(merged, context).map_err(|cause| format!("{}: {cause}", names(files)))
+}
+
+pub(super) fn names(files: &[PathBuf]) -> String {
     let names: Vec<String> = files.iter().map(|path| path.display().to_string()).collect();
-    select(merged, context).map_err(|cause| format!("{}: {cause}", names.join(", ")))
+    names.join(", ")
 }
 
 fn describe(path: &Path, error: KubeconfigError) -> String {

@@ -166,7 +166,11 @@ fn build(config: &Config) -> Result<Client, String> {
     if let Some(token) = &mut config.auth_info.token {
         *token = check_token(token.expose_secret())?.into();
     }
+    let plugin = config.auth_info.exec.as_ref().and_then(|exec| exec.command.clone()).unwrap_or_default();
     Client::try_from(config).map_err(|error| match error {
+        kube::Error::Auth(AuthError::AuthExecStart(cause)) => {
+            format!("the exec plugin {plugin} cannot be run: {cause}")
+        }
         kube::Error::Auth(error) => describe(&error),
         other => other.to_string(),
     })

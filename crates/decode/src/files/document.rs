@@ -110,6 +110,8 @@ pub(super) struct Loader<'a> {
     /// Documents that are clearly not Kubernetes objects are skipped, and are no error.
     skip_non_kubernetes: bool,
     pub objects_seen: usize,
+    /// Those of `objects_seen` that are whole documents of a kind that Bellows does not read.
+    pub documents_skipped: usize,
     /// A list in a folder had objects of which neither it nor they say the kind.
     pub has_skipped_items_without_kind: bool,
     /// A saved snapshot's fields other than its items, as JSON.
@@ -124,6 +126,7 @@ impl<'a> Loader<'a> {
             store,
             skip_non_kubernetes,
             objects_seen: 0,
+            documents_skipped: 0,
             has_skipped_items_without_kind: false,
             saved: None,
             manifests: None,
@@ -225,7 +228,10 @@ impl<'a> Loader<'a> {
                 self.saved = Some(document.fields);
                 self.objects_seen += 1;
             }
-            Some(DocumentKind::Other) if self.manifests.is_none() => self.objects_seen += 1,
+            Some(DocumentKind::Other) if self.manifests.is_none() => {
+                self.objects_seen += 1;
+                self.documents_skipped += 1;
+            }
             Some(document_kind @ (DocumentKind::Object(_) | DocumentKind::Other)) => {
                 document.fields.push(b'}');
                 self.load(document_kind, &document.fields, 0).map_err(|error| error.at(start))?;

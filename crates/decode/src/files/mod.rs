@@ -101,6 +101,7 @@ impl SnapshotFiles {
         let mut loaded = Loaded { store: Store::default(), warnings: Vec::new(), saved: None };
         let mut without_objects = Vec::new();
         let mut without_kinds = Vec::new();
+        let mut of_other_kinds = Vec::new();
         for file in &self.files {
             let mut loader = Loader::new(&mut loaded.store, file.is_in_folder);
             file.read(&mut loader, progress)?;
@@ -115,11 +116,18 @@ impl SnapshotFiles {
                 without_kinds.push(display_name(&file.path));
             } else if loader.objects_seen == 0 {
                 without_objects.push(display_name(&file.path));
+            } else if loader.objects_seen == loader.documents_skipped {
+                of_other_kinds.push(display_name(&file.path));
             }
         }
         // A saved snapshot is whole, or has kept the warnings of the files that it was made from.
         if loaded.saved.is_none() {
             loaded.warnings = partial::warnings(loaded.store.snapshot());
+        }
+        // Beside the files of a cluster, those of other kinds are usual. Alone, they are an error answer or the wrong file.
+        if !of_other_kinds.is_empty() && of_other_kinds.len() + without_objects.len() == self.files.len() {
+            let files = some_of(&of_other_kinds, FILES_SHOWN);
+            loaded.warnings.push(format!("nothing in {files} is of a kind that Bellows reads, such as Node or Pod"));
         }
         if !without_kinds.is_empty() {
             let files = some_of(&without_kinds, FILES_SHOWN);
