@@ -114,6 +114,17 @@ impl Version {
         if self.has_default_gates { Vec::new() } else { off.map(|(gate, _)| gate.to_string()).collect() }
     }
 
+    fn random_objects(self, seed: u64) -> Vec<Value> {
+        let mut objects = random::cluster_for_version(seed, Purpose::Scheduling, self.minor).objects;
+        if self.has_default_gates && self.minor < 33 {
+            // With its gate off no kubelet reports a resize, though the API server may accept such a status.
+            for status in objects.iter_mut().filter_map(|object| object.get_mut("status")?.as_object_mut()) {
+                status.retain(|field, _| field != "containerStatuses" && field != "resize");
+            }
+        }
+        objects
+    }
+
     /// The snapshot without what Bellows counts in every version and this scheduler does not count yet.
     async fn view_of(self, cluster: &Cluster, snapshot: &Snapshot) -> Result<Snapshot> {
         let mut store = Store::from(snapshot);
@@ -242,7 +253,7 @@ async fn fit_verdicts_are_the_real_schedulers() -> Result<()> {
     }
     let mut tally = Tally::default();
     for seed in random::seeds(0..6) {
-        load(&cluster, random::cluster_for_version(seed, Purpose::Scheduling, version.minor).objects).await?;
+        load(&cluster, version.random_objects(seed)).await?;
         let snapshot = read(&cluster, Kind::ALL).await?;
         let view = version.view_of(&cluster, &snapshot).await?;
         // A new scheduler lists everything before it starts, so none of its caches can lag.

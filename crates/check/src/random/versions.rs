@@ -145,9 +145,13 @@ impl Generator {
             let disk = json!({"volumeID": self.pick(&["px-1", "px-2", "px-3"])});
             push(&mut spec["volumes"], json!({"name": "portworx", "portworxVolume": disk}));
         }
-        // Here the API server requires a pod-level request for each resource that the containers ask for.
-        if minor == 32 && spec["resources"].is_object() {
+        // Here the API server requires a pod-level request for each resource that the containers ask for, and allows
+        // one only for CPU and memory.
+        if matches!(minor, 32 | 33) && spec["resources"].is_object() {
             spec["resources"]["requests"]["memory"] = json!("4Gi");
+            if !requests_only_cpu_and_memory(spec) {
+                spec["resources"].take();
+            }
         }
         if minor >= 33 && self.purpose == Purpose::Scheduling && spec["resources"].is_object() && self.chance(50) {
             spec["resources"]["requests"][HUGE_PAGES] = json!("128Mi");
@@ -213,4 +217,10 @@ impl Generator {
             }
         }
     }
+}
+
+fn requests_only_cpu_and_memory(spec: &Value) -> bool {
+    let containers = ["containers", "initContainers"].into_iter().filter_map(|list| spec[list].as_array()).flatten();
+    let requests = containers.filter_map(|container| container["resources"]["requests"].as_object());
+    requests.flat_map(|requests| requests.keys()).all(|name| name == "cpu" || name == "memory")
 }
