@@ -6,17 +6,18 @@ use bellows_sim::{Run, Safeguard, Script, simulate, simulate_script, simulate_se
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-/// Phrases of the journal that show that the runs exercise Bellows. Each must occur in a fair share of seeds.
-const ACTIVITIES: [&str; 9] = [
-    "asks to scale up",
-    "asks to delete",
-    "evicts",
-    "untaints",
-    "is killed",
-    "no answer",
-    "cannot be decoded",
-    "is dropped silently",
-    "before its instance",
+/// Phrases of the journal that show that the runs exercise Bellows. Each must occur once in this many seeds.
+/// The last two each come from one fault, which few seeds draw.
+const ACTIVITIES: [(&str, usize); 9] = [
+    ("asks to scale up", 2),
+    ("asks to delete", 2),
+    ("evicts", 2),
+    ("untaints", 2),
+    ("is killed", 2),
+    ("no answer", 2),
+    ("cannot be decoded", 2),
+    ("is dropped silently", 10),
+    ("before its instance", 10),
 ];
 
 fn count_lines(run: &Run, phrase: &str) -> usize {
@@ -33,7 +34,7 @@ fn the_promises_hold_under_faults() {
         if seed_count == 1 {
             println!("{}", run.journal.join("\n"));
         }
-        for phrase in ACTIVITIES {
+        for (phrase, _) in ACTIVITIES {
             *activity.lock().unwrap().entry(phrase).or_default() += count_lines(&run, phrase);
         }
         if let Some(violation) = run.violation {
@@ -45,7 +46,9 @@ fn the_promises_hold_under_faults() {
     let activity = activity.into_inner().unwrap();
     println!("{seed_count} seeds, {} failed: {activity:?}", failures.len());
     assert!(failures.is_empty(), "these seeds failed: {:?}", failures.keys());
-    assert!(activity.values().all(|count| *count >= seed_count / 2), "too quiet: {activity:?}");
+    for (phrase, seeds_for_each) in ACTIVITIES {
+        assert!(activity[phrase] >= seed_count / seeds_for_each, "too quiet: {activity:?}");
+    }
 }
 
 #[test]

@@ -221,6 +221,10 @@ impl Generator {
 
 fn requests_only_cpu_and_memory(spec: &Value) -> bool {
     let containers = ["containers", "initContainers"].into_iter().filter_map(|list| spec[list].as_array()).flatten();
-    let requests = containers.filter_map(|container| container["resources"]["requests"].as_object());
-    requests.flat_map(|requests| requests.keys()).all(|name| name == "cpu" || name == "memory")
+    // A limit stands for a request that is left out.
+    let amounts = containers.flat_map(|container| ["requests", "limits"].map(|kind| &container["resources"][kind]));
+    amounts
+        .filter_map(Value::as_object)
+        .flat_map(|amounts| amounts.keys())
+        .all(|name| name == "cpu" || name == "memory")
 }
