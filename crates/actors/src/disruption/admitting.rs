@@ -102,8 +102,8 @@ impl DisruptionController {
         for InFlight { disruption, .. } in self.in_flight.values_mut() {
             let node = disruption.node();
             let group = plan.planned_groups.groups.iter().find(|group| group.name == disruption.removal.group);
-            // A plan keeps the nodes of a group that it cannot read or shrink, and a node whose deletion is
-            // pending, for that reason alone. The state of the instance tells the disruption about those.
+            // A plan is no guide where it cannot read or shrink the group, and it keeps a node whose deletion is
+            // pending for that reason alone. The state of the instance tells the disruption about those.
             let is_judged = group.is_some_and(|group| group.read_failure.is_none() && group.no_removal.is_none())
                 && plan.planned_groups.draining.contains(node)
                 && InstanceStatus::of(&disruption.removal.group, &disruption.instance, &plan.planned_groups)

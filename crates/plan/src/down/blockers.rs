@@ -225,7 +225,8 @@ fn out_of_scope(context: &PlanningContext, existing: &ExistingNode) -> Vec<Cause
     if existing.node.scale_down_disabled {
         causes.push(Cause::OptedOut);
     }
-    if let Some(membership) = &existing.membership {
+    // A drain under way only pauses while its group is blocked, so its pods keep their claim on free capacity.
+    if let Some(membership) = existing.membership.as_ref().filter(|_| !existing.draining) {
         let group = &context.groups[membership.group].spec;
         if let Some(why) = &group.no_removal {
             causes.push(Cause::GroupBlocked { group: group.name.clone(), why: why.clone() });

@@ -400,6 +400,18 @@ fn the_holders_of_a_replicated_volume_go_one_at_a_time_and_never_the_last() {
 }
 
 #[test]
+fn a_drain_in_a_group_that_cannot_be_read_keeps_its_room_from_other_removals() {
+    let moved = |name: &str, node: &str| requesting(pod(name, node), "1500m", "1Gi");
+    let nodes = [tainted(node("a", 4, OLD)), node("b", 4, OLD), node("spare", 2, OLD)];
+    let objects = [nodes.as_slice(), &[moved("a-1", "a"), moved("b-1", "b")]].concat();
+    let mut groups = vec![with_members(group("unreadable", 4), &["a"]), with_members(group("web", 4), &["b"])];
+    groups[0].read_failure = Some("throttled".into());
+    let mut input = planning_input(&objects, groups);
+    input.fleet.draining.insert("a".into());
+    assert_eq!(removed(&output_for(&input).plan), ["a"]);
+}
+
+#[test]
 fn a_pending_pod_keeps_the_cheaper_of_two_empty_nodes() {
     for (cheap, costly) in [("a", "b"), ("b", "a")] {
         let objects = [vec![node("a", 4, OLD), node("b", 4, OLD)], pods("web", 1, 1)].concat();
