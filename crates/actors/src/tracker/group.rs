@@ -16,6 +16,9 @@ pub(super) struct TrackedGroup {
     pub launches: Vec<Launch>,
     /// By instance: when its deletion was last asked for. `None` while that call has not returned.
     pub deletions: BTreeMap<Str, Option<Timestamp>>,
+    /// By instance that is still listed: when it left `deletions` though it had not ended. It counts as running again,
+    /// so that it can be deleted anew, but the earlier request may still take effect.
+    pub overdue_deletions: BTreeMap<Str, Timestamp>,
     /// By instance that is still listed: since when the cloud has shown the deletion that Bellows asked for.
     pub terminating: BTreeMap<Str, Timestamp>,
     /// By instance: when its launch ended as a Node. A new leader sees every instance for the first time, and
@@ -121,6 +124,23 @@ impl TrackedGroup {
 
     pub fn failed_without_instance(&self) -> u32 {
         self.launches_without_listed_instance().filter(|launch| !launch.is_upcoming()).count() as u32
+    }
+
+    /// The size before `instance` is deleted, without what may be gone by then: other instances whose deletion is
+    /// overdue, and launches that may never happen, are being withdrawn, or no longer have a place in the target size.
+    pub fn assured_size(&self, instance: &Str) -> u32 {
+        let is_counted = |launch: &&Launch| match launch.state {
+            LaunchState::Requested | LaunchState::Unknown { .. } | LaunchState::Accepted => false,
+            LaunchState::Failed { .. } => Some(launch.since) > self.last_decrease,
+            LaunchState::AwaitingInstance | LaunchState::Launched => true,
+        };
+        let running = self.live_instances() + self.pending_deletions().count() as u32;
+        let places = self.observed.target_size.saturating_sub(running) as usize;
+        let counted = self.launches_without_listed_instance().filter(is_counted).count().min(places);
+        let doubtful_launches = self.launches_without_listed_instance().count() - counted;
+        let others = self.observed.instances.iter().filter(|other| other.id != *instance && self.is_live(other));
+        let overdue = others.filter(|other| self.overdue_deletions.contains_key(&other.id)).count();
+        self.effective().target_size.saturating_sub((doubtful_launches + overdue) as u32)
     }
 
     /// The target size without the launches that the cloud has not said yes to.

@@ -22,8 +22,8 @@ use crate::actuation::{ActuationEvent, GpuLabels, ScaleUpFailure};
 use crate::messages::{CloudView, ClusterView};
 use bellows_model::text::duration;
 use bellows_model::{
-    CloudErrorKind, InstanceState, Inventory, LaunchFailure, LaunchId, LaunchState, NodeGroup, NodesByInstance,
-    ProviderInfo, Str, Timestamp,
+    CloudErrorKind, InstanceState, Inventory, LaunchFailure, LaunchId, NodeGroup, NodesByInstance, ProviderInfo, Str,
+    Timestamp,
 };
 use bellows_plan::{NodeGroupsState, Options, is_startup_taint};
 use group::TrackedGroup;
@@ -157,13 +157,7 @@ impl NodeGroupTracker {
             Some(InstanceState::Protected(cause)) => return Err(cause.to_string()),
             Some(InstanceState::Deleting) | None => return Err(format!("instance {instance} is no longer running")),
         }
-        // A launch that may never happen, or that is being withdrawn, does not make up for this instance.
-        let unconfirmed = tracked.launches_without_listed_instance().filter(|launch| match launch.state {
-            LaunchState::Requested | LaunchState::Unknown { .. } | LaunchState::Accepted => true,
-            LaunchState::Failed { .. } => Some(launch.since) <= tracked.last_decrease,
-            LaunchState::AwaitingInstance | LaunchState::Launched => false,
-        });
-        if effective.target_size.saturating_sub(unconfirmed.count() as u32) <= effective.min_size {
+        if tracked.assured_size(instance) <= effective.min_size {
             return Err(format!("group {group} is at its minimum size of {}", effective.min_size));
         }
         tracked.deletions.insert(instance.clone(), None);

@@ -193,7 +193,16 @@ impl TrackedGroup {
             let runs_without_node = instance.is_some_and(|instance| {
                 instance.state == InstanceState::Alive && refresh.nodes.node_of(instance).is_none()
             });
-            refresh.may_predate(asked) || (runs_without_node && elapsed(asked, refresh.started) < limit)
+            let is_awaited =
+                refresh.may_predate(asked) || (runs_without_node && elapsed(asked, refresh.started) < limit);
+            if !is_awaited {
+                self.overdue_deletions.insert(id.clone(), refresh.now);
+            }
+            is_awaited
+        });
+        self.overdue_deletions.retain(|id, since| {
+            elapsed(*since, refresh.started) < limit
+                && self.observed.instances.iter().any(|instance| instance.id == *id)
         });
     }
 
@@ -251,7 +260,9 @@ impl TrackedGroup {
         let running: HashSet<&Str> = running.map(|instance| &instance.id).collect();
         for instance in &previous.instances {
             let has_ended = instance.state == InstanceState::Alive && !running.contains(&instance.id);
-            if !has_ended || self.deletions.contains_key(&instance.id) {
+            let was_asked =
+                self.deletions.contains_key(&instance.id) || self.overdue_deletions.contains_key(&instance.id);
+            if !has_ended || was_asked {
                 continue;
             }
             let never_registered = self.launches.iter().any(|launch| launch.instance.as_ref() == Some(&instance.id));

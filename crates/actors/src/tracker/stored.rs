@@ -31,6 +31,8 @@ pub(super) struct StoredGroup {
     /// By instance: when its deletion was asked for.
     deleted: BTreeMap<Str, Timestamp>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    overdue: BTreeMap<Str, Timestamp>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     terminating: BTreeMap<Str, Timestamp>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     registered: BTreeMap<Str, Timestamp>,
@@ -67,6 +69,7 @@ impl StoredGroup {
         let stored = Self {
             records: group.launches.clone(),
             deleted,
+            overdue: group.overdue_deletions.clone(),
             terminating: group.terminating.clone(),
             registered: group.recently_registered.clone(),
             ..Self::default()
@@ -87,6 +90,7 @@ impl StoredGroup {
         let mut resumed = TrackedGroup {
             launches,
             deletions: self.deleted.into_iter().map(|(id, asked)| (id, Some(asked))).collect(),
+            overdue_deletions: self.overdue,
             terminating: self.terminating,
             recently_registered: self.registered,
             matching_uncertain_at: Some(now),

@@ -272,6 +272,28 @@ fn an_instance_whose_deletion_did_not_happen_counts_against_the_maximum_and_come
 }
 
 #[test]
+fn an_overdue_deletion_may_still_take_effect() {
+    let mut f = Fixture::with_nodes(&["a", "late"]);
+    let inventory = || vec![NodeGroup { min_size: 1, ..group("web", 2, &["a", "late"]) }];
+    f.delete("late");
+    f.wait(60).inventory(inventory());
+    f.restart();
+    f.wait(1).inventory(inventory());
+    assert!(f.tracker.begin_deletion("web", &"a".into()).unwrap_err().contains("minimum size"));
+    assert_eq!(f.wait(1).web(1, &["a"]), 1);
+    assert!(f.tracker.take_events().is_empty(), "it did not vanish");
+}
+
+#[test]
+fn a_launch_that_the_cloud_has_dropped_does_not_count_towards_the_minimum_size() {
+    let mut f = Fixture::with_nodes(&["a"]);
+    f.launch(ACCEPTED);
+    f.wait(1).web(2, &["a", "dropped"]);
+    f.wait(10).inventory(vec![NodeGroup { min_size: 1, ..group("web", 1, &["a"]) }]);
+    assert!(f.tracker.begin_deletion("web", &"a".into()).unwrap_err().contains("minimum size"));
+}
+
+#[test]
 fn deletions_in_flight_and_unconfirmed_launches_leave_the_minimum_size_whole() {
     let mut f = Fixture::with_nodes(&["a", "b"]);
     f.inventory(vec![NodeGroup { min_size: 1, ..group("web", 2, &["a", "b"]) }]);
