@@ -1,5 +1,6 @@
 //! Checks each published plan: it backs off no healthy group, and is not far dearer than a greedy packing.
 
+use crate::process::Role;
 use crate::scenario::WorkloadKind;
 use crate::world::World;
 use bellows_actors::PlanReport;
@@ -11,7 +12,7 @@ const MAX_COST_RATIO: f64 = 2.0;
 impl World {
     pub fn check_plan(&mut self, process: &str, report: &PlanReport) {
         for (group, cause) in &report.world.fleet.backed_off {
-            if self.is_healthy(group) {
+            if self.is_healthy(group) && !self.may_mistake_deletion_for_launch(process, group) {
                 self.violate(format!("healthy group: {process} has backed off {group}: {cause}"));
             }
         }
@@ -28,6 +29,11 @@ impl World {
     fn is_healthy(&self, name: &str) -> bool {
         let group = &self.groups[name];
         !group.has_failed_launch && group.unsent_scale_ups == 0
+    }
+
+    /// A dry run does not know of the leader's deletions. To it, an instance that outlives its Node fails to register.
+    fn may_mistake_deletion_for_launch(&self, process: &str, group: &str) -> bool {
+        self.processes[process].role == Role::DryRun && self.groups[group].has_lost_node_before_instance
     }
 
     fn check_cost(&mut self, pool: WorkloadKind, report: &PlanReport) {

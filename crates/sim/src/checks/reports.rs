@@ -96,7 +96,12 @@ impl World {
         {
             return;
         }
-        let launched = self.count_instances(|instance| instance.origin.is_some() && instance.has_registered);
+        // After a call that timed out, a new instance may just as well be the cloud's replacement for a lost one.
+        let is_known_as_own = |instance: &CloudInstance| {
+            let has_lost_one = self.groups[&instance.group].last_vanished.is_some();
+            instance.origin.as_ref().is_some_and(|origin| !(origin.has_timed_out && has_lost_one))
+        };
+        let launched = self.count_instances(|instance| instance.has_registered && is_known_as_own(instance));
         let deleted = self.count_instances(|instance| instance.has_registered && instance.is_deletion_sent);
         for (name, truth) in [("scaled_up_nodes_total", launched), ("scaled_down_nodes_total", deleted)] {
             let reported = counter(metrics, name, "");

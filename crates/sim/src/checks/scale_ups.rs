@@ -108,6 +108,11 @@ impl World {
         is_unusable_yet && !instance.is_deletion_sent && !self.may_be_given_up(instance)
     }
 
+    /// Its group's earlier nodes were too small for the pod, which does not wait for it once another group may suit.
+    fn is_trial_node(&self, instance: &CloudInstance) -> bool {
+        instance.pool == WorkloadKind::Oversized && self.instances_of(&instance.group).any(|other| other.has_registered)
+    }
+
     /// The last node of the request must have a pod left for it, once the upcoming nodes and its own others are full.
     fn check_is_needed(&mut self, request: &ScaleUpRequest, spec: &GroupSpec) {
         // A new leader cannot know whether the last one sent the deletion of a tainted node, so it may make up for it.
@@ -144,6 +149,7 @@ impl World {
                     && self.is_upcoming(instance)
                     && self.can_know_of(request, instance)
                     && !self.may_be_blamed_for_unstored_launch(instance)
+                    && (instance.group == spec.name || !self.is_trial_node(instance))
             });
             let upcoming_slots: u32 =
                 upcoming.iter().map(|instance| self.slots_per_node(&self.groups[&instance.group].spec)).sum();

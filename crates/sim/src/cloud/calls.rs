@@ -192,6 +192,8 @@ impl World {
             world.note(format_args!("the cloud deletes the Node of {id} before its instance"));
             world.check_deletion_effect(&id);
             world.remove_node(&id);
+            let group = world.instances[&id].group.clone();
+            world.group_mut(&group).has_lost_node_before_instance = true;
         });
     }
 

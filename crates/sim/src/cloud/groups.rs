@@ -26,6 +26,8 @@ pub(crate) struct Group {
     pub fails_inventory_until: Duration,
     /// Whether a launch has ever truly failed in it, which earns a backoff.
     pub has_failed_launch: bool,
+    /// Whether a deletion in it has ever taken the Node first.
+    pub has_lost_node_before_instance: bool,
     /// Scale-ups that wait in the provider's queue, or that were dropped there when their process stopped leading.
     pub unsent_scale_ups: u32,
     pub last_vanished: Option<Duration>,
@@ -69,6 +71,7 @@ impl World {
                 unreadable_until: Duration::ZERO,
                 fails_inventory_until: Duration::ZERO,
                 has_failed_launch: false,
+                has_lost_node_before_instance: false,
 
                 unsent_scale_ups: 0,
                 last_vanished: None,
