@@ -95,6 +95,10 @@ impl TrackedGroup {
             let shown = self.observed.target_size.saturating_sub(self.deletions.len() as u32);
             group.target_size = group.target_size.max(shown);
         }
+        // What is left of the cloud's target size may be a deletion that it has yet to show, or an unfilled request.
+        // It is not taken for an upcoming node, but it must not let the group pass its maximum.
+        let accounted_for = group.target_size.saturating_add(self.pending_deletions().count() as u32);
+        group.lingering = group.lingering.saturating_add(self.observed.target_size.saturating_sub(accounted_for));
         // These stand in for the instances, so that plans know in which zones nodes are upcoming.
         for launch in unlisted.iter().filter(|launch| launch.is_upcoming() && launch.zone.is_some()) {
             let id = launch.instance.clone().unwrap_or_default();

@@ -272,6 +272,16 @@ fn an_instance_whose_deletion_did_not_happen_counts_against_the_maximum_and_come
 }
 
 #[test]
+fn a_target_size_that_a_deletion_may_explain_counts_against_the_maximum() {
+    let mut f = Fixture::with_nodes(&["asked", "stays"]);
+    f.delete("asked");
+    f.wait(1).inventory(vec![NodeGroup { max_size: 2, ..group("web", 2, &["stays"]) }]);
+    assert!(f.reserve("web", &[None]).is_none());
+    f.wait(1).inventory(vec![NodeGroup { max_size: 2, ..group("web", 1, &["stays"]) }]);
+    assert!(f.reserve("web", &[None]).is_some());
+}
+
+#[test]
 fn an_overdue_deletion_may_still_take_effect() {
     let mut f = Fixture::with_nodes(&["a", "late"]);
     let inventory = || vec![NodeGroup { min_size: 1, ..group("web", 2, &["a", "late"]) }];

@@ -102,7 +102,8 @@ impl World {
             instance.origin.as_ref().is_some_and(|origin| !(origin.has_timed_out && has_lost_one))
         };
         let launched = self.count_instances(|instance| instance.has_registered && is_known_as_own(instance));
-        let deleted = self.count_instances(|instance| instance.has_registered && instance.is_deletion_sent);
+        let deleted = self
+            .count_instances(|instance| instance.has_registered && instance.is_deletion_sent && instance.has_ended());
         for (name, truth) in [("scaled_up_nodes_total", launched), ("scaled_down_nodes_total", deleted)] {
             let reported = counter(metrics, name, "");
             if reported < truth {
