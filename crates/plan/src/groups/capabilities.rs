@@ -1,9 +1,12 @@
 //! What appears on a node some time after it is Ready: CSI drivers, extended resources and local storage.
 
 use super::RuleContext;
-use bellows_model::{ClassCapacity, LocalVolumes, Node, NodeTemplate, Snapshot, Str, keys};
+use bellows_model::{
+    ClassCapacity, LocalVolumes, Node, NodeTemplate, PersistentVolume, Snapshot, Str, VolumePhase, keys,
+};
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::sync::Arc;
 
 /// Each names a driver, a resource or a storage class. Its serde names are a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,10 +124,19 @@ pub(super) fn disks_of<'a>(template: &'a NodeTemplate, class: &'a Str) -> impl I
     template.disks().iter().filter(move |disks| disks.storage_class == *class)
 }
 
+/// A new volume is `Pending` until the volume controller has seen it, and no pod can have it before. So on a node that
+/// is starting it counts as still to come.
+pub(super) fn published_volumes<'a>(node: &Node, rules: RuleContext<'a>) -> Vec<&'a Arc<PersistentVolume>> {
+    let is_starting = rules.is_within_startup_time(node);
+    let is_to_come =
+        |volume: &PersistentVolume| is_starting && volume.phase == VolumePhase::Pending && volume.claim.is_none();
+    rules.volumes.local_to(&node.name).filter(|volume| !is_to_come(volume)).collect()
+}
+
 /// A node's resources and storage in the form of a template.
 pub(super) fn observe(node: &Node, rules: RuleContext) -> NodeTemplate {
     let mut disks: Vec<LocalVolumes> = Vec::new();
-    for volume in rules.volumes.local_to(&node.name) {
+    for volume in published_volumes(node, rules) {
         // A volume that was provisioned for a claim says nothing about what the next node will have.
         if rules.snapshot.storage_classes.get(&volume.class).is_some_and(|class| !class.is_static()) {
             continue;

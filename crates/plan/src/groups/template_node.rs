@@ -1,6 +1,6 @@
 //! Turns what is known of a group into nodes that can be simulated.
 
-use super::capabilities::{NodeCapability, observe};
+use super::capabilities::{NodeCapability, observe, published_volumes};
 use super::readiness::is_startup_taint;
 use super::{Daemons, Group, GroupId, ImpliedLabels, PendingPodConstraints, RuleContext};
 use crate::limits::NodeSize;
@@ -153,7 +153,7 @@ impl<'a> TemplateNodeBuilder<'a> {
             .filter(|promised| NodeCapability::StorageCapacity(promised.storage_class.clone()).count_in(&actual) == 0);
         NodeSpec {
             csi,
-            future_volumes: future_volumes(template, &rules.volumes.local_to(&node.name).collect::<Vec<_>>()),
+            future_volumes: future_volumes(template, &published_volumes(node, rules)),
             future_capacity: unpublished.cloned().collect(),
             label_variants: Arc::default(),
             node: Arc::new(projected),
