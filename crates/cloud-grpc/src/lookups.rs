@@ -21,6 +21,9 @@ const CONFIRMATION_TTL: Duration = Duration::from_mins(10);
 const MAX_CONFIRMATION_AGE: Duration = Duration::from_mins(20);
 /// After this long, an inventory leaves further confirmations to the next one, so that they do not delay scale-ups.
 const CONFIRMATION_BUDGET: Duration = Duration::from_millis(500);
+/// A server that is slow but answers is asked this often whatever the budget. With one node confirmed at a time, a
+/// node would be drained onto an empty one that is about to go too.
+const MIN_CONFIRMATIONS: usize = 5;
 /// An inventory stops its lookups after this many have timed out or failed again, so that it ends in good time.
 const MAX_WASTED_LOOKUPS: usize = 3;
 
@@ -161,7 +164,7 @@ impl NodeLookups {
         answer.answered.elapsed() >= lifetime || answer.identity != NodeIdentity::of(node)
     }
 
-    /// No lookup starts after `deadline`.
+    /// After `deadline`, only the first [`MIN_CONFIRMATIONS`] lookups start, and only while none has failed.
     async fn look_up(
         &mut self,
         protocol: &impl Protocol,
@@ -169,8 +172,10 @@ impl NodeLookups {
         deadline: Option<Instant>,
     ) -> CallResult<()> {
         let mut wasted = 0;
-        for node in nodes {
-            if wasted == MAX_WASTED_LOOKUPS || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+        let mut has_failed = false;
+        for (asked, node) in nodes.iter().enumerate() {
+            let is_late = deadline.is_some_and(|deadline| Instant::now() >= deadline);
+            if wasted == MAX_WASTED_LOOKUPS || (is_late && (has_failed || asked >= MIN_CONFIRMATIONS)) {
                 break;
             }
             let result = protocol.group_of(node).await;
@@ -181,6 +186,7 @@ impl NodeLookups {
                 // Servers refuse a node that is not theirs, such as one with another cloud's provider id.
                 Err(error) if error.fault == Fault::Refused => None,
                 Err(error) => {
+                    has_failed = true;
                     let failure = Failure { failed: Instant::now(), cause: error.message };
                     let has_failed_before = self.failures.insert(node.name.clone(), failure).is_some();
                     if has_failed_before || error.fault == Fault::TimedOut {

@@ -98,3 +98,14 @@ async fn slow_confirmations_are_spread_over_inventories_except_in_a_dry_run() {
         assert_eq!(server.requests(LOOKUP).len(), expected);
     }
 }
+
+#[tokio::test]
+async fn a_slow_server_that_answers_confirms_several_nodes_in_one_inventory() {
+    let ids = ["x://1", "x://2", "x://3", "x://4", "x://5", "x://6"];
+    let server = external::server(None).await;
+    server.answer("NodeGroupNodes", ids.map(|id| external::instance(id, RUNNING)).concat());
+    server.answer(LOOKUP, Answer::Late(Duration::from_millis(500), message(1, [text(1, "web")])));
+    let client = external::client(&server, "", true);
+    client.inventory(&ids.map(|id| node(&id[4..], id))).await.unwrap();
+    assert_eq!(server.requests(LOOKUP).len(), 5);
+}

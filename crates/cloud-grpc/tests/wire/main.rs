@@ -92,6 +92,7 @@ async fn let_caches_expire() {
 enum Answer {
     Bytes(Vec<u8>),
     Status(Status),
+    Late(Duration, Vec<u8>),
     EmptyAfter(Arc<tokio::sync::Notify>),
     Never,
     /// The handler panics, which resets the call's stream.
@@ -168,6 +169,10 @@ impl Server {
                     Answer::EmptyAfter(release) => {
                         release.notified().await;
                         Ok(Vec::new())
+                    }
+                    Answer::Late(delay, bytes) => {
+                        tokio::time::sleep(delay).await;
+                        Ok(bytes)
                     }
                     Answer::Never => std::future::pending().await,
                     Answer::Crash => std::panic::resume_unwind(Box::new(())),
