@@ -4,7 +4,7 @@
 //! system can replace each copy. The volume is local to the last, which therefore stays.
 
 use super::Cause;
-use crate::groups::RuleContext;
+use crate::groups::{RuleContext, is_ready};
 use bellows_model::{Str, keys};
 
 /// Why the copies on `node` are needed. `is_removed` names the nodes that go though the snapshot may not show it.
@@ -21,7 +21,7 @@ pub(super) fn replica_blockers(node: &Str, is_removed: impl Fn(&Str) -> bool, ru
             .find(|other| is_removed(&other.name) || other.deleting || other.has_taint(keys::DELETION_TAINT));
         if let Some(leaving) = leaving {
             causes.push(Cause::VolumeReplica { claim: claim.clone(), leaving: leaving.name.clone() });
-        } else if !others.is_empty() && !others.iter().any(|other| other.ready) {
+        } else if !others.is_empty() && !others.iter().any(|other| is_ready(other, rules.options)) {
             // A copy on a node that is not ready may be lost already.
             causes.push(Cause::NoOtherReadyReplica { claim: claim.clone() });
         }

@@ -396,7 +396,14 @@ fn the_holders_of_a_replicated_volume_go_one_at_a_time_and_never_the_last() {
         assert!(kept(&plan, "a").1.ends_with("node b, which goes first"));
         assert!(validate(&going).unwrap_err().ends_with("node b, which goes first"));
     }
-    assert!(validate(&broken).unwrap_err().ends_with("no other node with one is ready"));
+    let mut starting = node("b", 4, OLD);
+    starting["spec"]["taints"] =
+        json!([{"key": "startup-taint.cluster-autoscaler.kubernetes.io/disks", "effect": "NoSchedule"}]);
+    for unready in [broken, starting] {
+        let plan = output_for(&input_with(node("a", 4, OLD), &unready)).plan;
+        assert!(kept(&plan, "a").1.ends_with("no other node with one is ready"));
+        assert!(validate(&unready).unwrap_err().ends_with("no other node with one is ready"));
+    }
 }
 
 #[test]
