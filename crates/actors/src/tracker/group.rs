@@ -122,29 +122,27 @@ impl TrackedGroup {
 
     /// Instances that Bellows has asked to delete and that the cloud still shows as running.
     pub fn pending_deletions(&self) -> impl Iterator<Item = &Str> {
-        let running = self.observed.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
-        running.map(|instance| &instance.id).filter(|id| self.deletions.contains_key(*id))
+        running_instances(&self.observed).map(|instance| &instance.id).filter(|id| self.deletions.contains_key(*id))
     }
 
     pub fn failed_without_instance(&self) -> u32 {
         self.launches_without_listed_instance().filter(|launch| !launch.is_upcoming()).count() as u32
     }
 
-    /// The size before `instance` is deleted, without what may be gone by then: other instances whose deletion is
+    /// How much of the effective size cannot make up for deleting `instance`: other instances whose deletion is
     /// overdue, and launches that may never happen, are being withdrawn, or no longer have a place in the target size.
-    pub fn assured_size(&self, instance: &Str) -> u32 {
+    pub fn doubtful_besides(&self, instance: &Str) -> u32 {
         let is_counted = |launch: &&Launch| match launch.state {
             LaunchState::Requested | LaunchState::Unknown { .. } | LaunchState::Accepted => false,
             LaunchState::Failed { .. } => Some(launch.since) > self.last_decrease,
             LaunchState::AwaitingInstance | LaunchState::Launched => true,
         };
-        let running = self.live_instances() + self.pending_deletions().count() as u32;
-        let places = self.observed.target_size.saturating_sub(running) as usize;
+        let places = (self.observed.target_size as usize).saturating_sub(running_instances(&self.observed).count());
         let counted = self.launches_without_listed_instance().filter(is_counted).count().min(places);
         let doubtful_launches = self.launches_without_listed_instance().count() - counted;
         let others = self.observed.instances.iter().filter(|other| other.id != *instance && self.is_live(other));
         let overdue = others.filter(|other| self.overdue_deletions.contains_key(&other.id)).count();
-        self.effective().target_size.saturating_sub((doubtful_launches + overdue) as u32)
+        (doubtful_launches + overdue) as u32
     }
 
     /// The target size without the launches that the cloud has not said yes to.
@@ -155,6 +153,11 @@ impl TrackedGroup {
             .filter(|launch| matches!(launch.state, LaunchState::Requested | LaunchState::Unknown { .. }));
         self.effective().target_size.saturating_sub(unconfirmed.count() as u32)
     }
+}
+
+/// The instances that the cloud does not show as being deleted.
+pub(super) fn running_instances(group: &NodeGroup) -> impl Iterator<Item = &Instance> {
+    group.instances.iter().filter(|instance| instance.state != InstanceState::Deleting)
 }
 
 /// A launch can have an instance id from the cloud's answer before any inventory lists that instance.

@@ -6,6 +6,7 @@
 
 mod backoffs;
 mod cleanup;
+mod deletions;
 mod group;
 mod launching;
 mod reconcile;
@@ -157,7 +158,7 @@ impl NodeGroupTracker {
             Some(InstanceState::Protected(cause)) => return Err(cause.to_string()),
             Some(InstanceState::Deleting) | None => return Err(format!("instance {instance} is no longer running")),
         }
-        if tracked.assured_size(instance) <= effective.min_size {
+        if effective.target_size.saturating_sub(tracked.doubtful_besides(instance)) <= effective.min_size {
             return Err(format!("group {group} is at its minimum size of {}", effective.min_size));
         }
         tracked.deletions.insert(instance.clone(), None);

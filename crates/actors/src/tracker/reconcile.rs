@@ -4,7 +4,9 @@
 //! of the target size that has no instance. It is seen again as a new instance, and ends when that registers as a Node.
 //! A place or an unregistered instance that no launch accounts for is *adopted*: it gets a launch, and so a timeout.
 
-use super::group::{LaunchCounter, MAX_ADOPTED_LAUNCHES, TrackedGroup, has_listed_instance, is_unconfirmed};
+use super::group::{
+    LaunchCounter, MAX_ADOPTED_LAUNCHES, TrackedGroup, has_listed_instance, is_unconfirmed, running_instances,
+};
 use bellows_model::text::duration;
 use bellows_model::{
     CloudErrorKind, Instance, InstanceState, Launch, LaunchFailure, LaunchId, LaunchPurpose, LaunchState, NodeGroup,
@@ -12,9 +14,6 @@ use bellows_model::{
 };
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
-
-/// An instance that is still listed this long after the cloud showed its deletion is taken to be running after all.
-const MAX_TERMINATION_TIME: Duration = Duration::from_hours(1);
 
 /// One inventory's circumstances.
 pub(super) struct Refresh<'a> {
@@ -135,7 +134,7 @@ impl TrackedGroup {
 
     /// Adopts the part of `group`'s target size that has no instance, as launches that have waited since then.
     pub fn adopt_unfilled(&mut self, group: &NodeGroup, since: Timestamp, counter: &mut LaunchCounter) {
-        let running = group.instances.iter().filter(|instance| instance.state != InstanceState::Deleting).count();
+        let running = running_instances(group).count();
         for _ in 0..(group.target_size as usize).saturating_sub(running).min(MAX_ADOPTED_LAUNCHES) {
             self.launches.push(counter.new_launch(
                 &group.name,
@@ -162,50 +161,6 @@ impl TrackedGroup {
         }
     }
 
-    /// Some clouds lower the target size at once, and list a deleted instance as running for minutes. A provider
-    /// can tell that only by what it remembers, which a restart loses. So the tracker remembers and stores it too.
-    fn keep_terminating_instances(&mut self, refresh: &Refresh) {
-        let instances = &mut self.observed.instances;
-        self.terminating.retain(|id, since| {
-            elapsed(*since, refresh.now) < MAX_TERMINATION_TIME && instances.iter().any(|instance| instance.id == *id)
-        });
-        let running = instances.iter().filter(|instance| instance.state != InstanceState::Deleting).count();
-        let mut surplus = running.saturating_sub(self.observed.target_size as usize);
-        for instance in instances {
-            if instance.state == InstanceState::Deleting {
-                if self.deletions.contains_key(&instance.id) {
-                    self.terminating.entry(instance.id.clone()).or_insert(refresh.now);
-                }
-            } else if surplus > 0 && self.terminating.contains_key(&instance.id) {
-                instance.state = InstanceState::Deleting;
-                surplus -= 1;
-            }
-        }
-    }
-
-    /// Some providers delete in the background: first the Node, and the instance minutes later. Until then it is
-    /// listed as running, and must count neither as an upcoming node nor towards the group's minimum size.
-    fn expire_deletions(&mut self, refresh: &Refresh) {
-        let limit = self.provision_time(refresh);
-        self.deletions.retain(|id, asked| {
-            let Some(asked) = *asked else { return true };
-            let instance = self.observed.instances.iter().find(|instance| instance.id == *id);
-            let runs_without_node = instance.is_some_and(|instance| {
-                instance.state == InstanceState::Alive && refresh.nodes.node_of(instance).is_none()
-            });
-            let is_awaited =
-                refresh.may_predate(asked) || (runs_without_node && elapsed(asked, refresh.started) < limit);
-            if !is_awaited {
-                self.overdue_deletions.insert(id.clone(), refresh.now);
-            }
-            is_awaited
-        });
-        self.overdue_deletions.retain(|id, since| {
-            elapsed(*since, refresh.started) < limit
-                && self.observed.instances.iter().any(|instance| instance.id == *id)
-        });
-    }
-
     /// Some providers give up on a Node that does not turn ready. They delete it and its instance, lower the target
     /// size and report nothing. The launch is opened again, so that it fails like one that never registered.
     fn reopen_launches_of_removed_nodes(&mut self, previous: &NodeGroup, refresh: &Refresh) {
@@ -225,8 +180,7 @@ impl TrackedGroup {
     /// A launch whose instance has gone before it registered waits for another: the inventory may lag, the instance
     /// may have been a placeholder, or the cloud may try again. If it is none of these, the target size will tell.
     fn release_lost_instances(&mut self, refresh: &Refresh, changes: &mut GroupChanges) {
-        let running = self.observed.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
-        let running: HashSet<&Str> = running.map(|instance| &instance.id).collect();
+        let running: HashSet<&Str> = running_instances(&self.observed).map(|instance| &instance.id).collect();
         self.launches.retain_mut(|launch| {
             let Some(id) = launch.instance.as_ref().filter(|id| !running.contains(id)) else { return true };
             // A provider may list an instance under another id once it has registered.
@@ -256,8 +210,7 @@ impl TrackedGroup {
         if !self.has_been_read || previous.instances == self.observed.instances {
             return;
         }
-        let running = self.observed.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
-        let running: HashSet<&Str> = running.map(|instance| &instance.id).collect();
+        let running: HashSet<&Str> = running_instances(&self.observed).map(|instance| &instance.id).collect();
         for instance in &previous.instances {
             let has_ended = instance.state == InstanceState::Alive && !running.contains(&instance.id);
             let was_asked =
@@ -465,7 +418,7 @@ impl TrackedGroup {
         }
     }
 
-    fn provision_time(&self, refresh: &Refresh) -> Duration {
+    pub fn provision_time(&self, refresh: &Refresh) -> Duration {
         self.observed.options.max_provision_time.unwrap_or(refresh.default_provision_time)
     }
 }
