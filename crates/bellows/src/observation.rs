@@ -117,9 +117,11 @@ async fn observe_files(flags: &Flags) -> Result<Observation, Failure> {
         plan = Some(report.plan.clone());
         explain_input(&report, &settings)
     } else {
-        // A warning may say why a file that was meant to be a saved snapshot is none.
-        let no_provider = || Failure::Input([&[NO_PROVIDER.to_owned()], warnings.as_slice()].concat().join("; "));
-        let mut input = saved.ok_or_else(no_provider)?.input;
+        let Some(SavedSnapshot { mut input, .. }) = saved else {
+            // A warning may say why a file that was meant to be a saved snapshot is none.
+            warnings.insert(0, NO_PROVIDER.into());
+            return Err(Failure::Input(warnings.join("; ")));
+        };
         input.world.now = now.unwrap_or(input.world.now);
         with_settings(input, &settings)
     };

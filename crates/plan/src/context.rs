@@ -9,7 +9,9 @@ use crate::lifecycle::{GroupInstances, InstanceJoin, Membership, NodeFacts, Node
 use crate::up::FutureNodes;
 use crate::{Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, may_be_per_node, per_node_keys};
-use bellows_model::{CsiNode, InstanceState, Launch, Node, ObjectKey, Snapshot, Str, Taint, Timestamp, Warning, keys};
+use bellows_model::{
+    CsiNode, InstanceState, Launch, Node, ObjectKey, PodRole, Snapshot, Str, Taint, Timestamp, Warning, keys,
+};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -167,6 +169,11 @@ impl PlanningContext {
             impaired_zones: impaired,
             warnings,
         }
+    }
+
+    /// In the simulation, so a pod that this plan has placed there counts.
+    pub fn runs_workload(&self, node: NodeId) -> bool {
+        self.sim.pods_on(node).any(|pod| pod.shape.role == PodRole::Workload)
     }
 
     pub fn rules(&self) -> RuleContext<'_> {

@@ -8,6 +8,7 @@ use super::budgets::{BudgetUsage, BudgetedPods, Budgets};
 use super::drain_rules::{broken_rules, must_evict};
 use super::local_volumes::{LocalVolumes, is_ephemeral_volume_on};
 use super::remaining::Remaining;
+use super::replicas::replica_blockers;
 use super::utilization::Utilization;
 use crate::context::{ExistingNode, PlanningContext};
 use crate::groups::RuleContext;
@@ -188,10 +189,10 @@ impl Blockers {
     }
 }
 
-/// What stops the drain of `node`: a binding in flight, a bound local volume, or a pod that may not be evicted.
-/// A budget that is used up is not among them, since the drain waits for it to refill.
+/// What stops the drain of `node`: a binding in flight, a bound local volume, a pod that may not be evicted, or a
+/// replica that is needed. A budget that is used up is not among them, since the drain waits for it to refill.
 pub(super) fn drain_blockers<'a>(
-    node: &'a str,
+    node: &'a Str,
     volumes: &'a LocalVolumes,
     bindings: &'a BindingsByNode,
     budgets: &'a Budgets,
@@ -202,7 +203,8 @@ pub(super) fn drain_blockers<'a>(
         let not_terminating = rules.snapshot.pods_on(node).iter().filter(|pod| pod.deletion.is_none());
         Evictions::new(not_terminating, budgets, rules).forbidden
     });
-    binding_blockers(bindings, node).chain(volumes.blockers.iter().cloned()).chain(drain_rules)
+    let replicas = lazily(move || replica_blockers(node, |_| false, rules));
+    binding_blockers(bindings, node).chain(volumes.blockers.iter().cloned()).chain(drain_rules).chain(replicas)
 }
 
 fn binding_blockers<'a>(bindings: &'a BindingsByNode, node: &'a str) -> impl Iterator<Item = Cause> + 'a {
@@ -226,7 +228,9 @@ fn out_of_scope(context: &PlanningContext, existing: &ExistingNode) -> Vec<Cause
         causes.push(Cause::OptedOut);
     }
     // A drain under way only pauses while its group is blocked, so its pods keep their claim on free capacity.
-    if let Some(membership) = existing.membership.as_ref().filter(|_| !existing.draining) {
+    if let Some(membership) = &existing.membership
+        && !existing.draining
+    {
         let group = &context.groups[membership.group].spec;
         if let Some(why) = &group.no_removal {
             causes.push(Cause::GroupBlocked { group: group.name.clone(), why: why.clone() });

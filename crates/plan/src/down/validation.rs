@@ -4,7 +4,6 @@ use super::blockers::{BindingsByNode, drain_blockers};
 use super::budgets::Budgets;
 use super::drain_rules::must_evict;
 use super::local_volumes::LocalVolumes;
-use super::replicas::replica_blockers;
 use super::{Cause, Removal};
 use crate::Options;
 use crate::groups::RuleContext;
@@ -56,8 +55,7 @@ pub fn validate_removal(
     let rules = RuleContext::new(snapshot, &index, options, now);
     let is_ephemeral = |volume: &PersistentVolume| removal.ephemeral_volumes.contains(&volume.name);
     let volumes = LocalVolumes::on(&removal.node, is_ephemeral, rules);
-    let replicas = replica_blockers(&removal.node, |_| false, rules);
-    if let Some(cause) = drain_blockers(&removal.node, &volumes, &bindings, &budgets, rules).chain(replicas).next() {
+    if let Some(cause) = drain_blockers(&removal.node, &volumes, &bindings, &budgets, rules).next() {
         return Err(cause.to_string());
     }
 

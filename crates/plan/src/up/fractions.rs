@@ -13,7 +13,7 @@ pub(super) fn times_fitting(part: &Resources, whole: &Resources) -> usize {
     part.iter().map(|(name, amount)| (whole.get(name) / amount).max(0) as usize).min().unwrap_or(0)
 }
 
-/// A fraction as an integer, since floats cannot be sort keys.
+/// A fraction or a price as an integer, since floats cannot be sort keys.
 pub(super) fn sort_key(fraction: f64) -> i64 {
     (fraction * 1e9) as i64
 }

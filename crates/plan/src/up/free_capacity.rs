@@ -8,7 +8,7 @@ use super::targets::may_use_node;
 use super::tuning::TUNING;
 use super::upcoming::add_upcoming_nodes;
 use bellows_fit::{NodeId, PodId};
-use bellows_model::{LaunchId, ObjectKey, PodRole, Str};
+use bellows_model::{LaunchId, ObjectKey, Str};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A nomination whose pod is part of this packing.
@@ -143,7 +143,7 @@ fn vacant_nodes(state: &PackingState, claimed: &FxHashSet<NodeId>) -> FxHashMap<
     let context = state.context();
     let mut vacant: FxHashMap<Str, Vec<NodeId>> = FxHashMap::default();
     for &node in state.targets().iter().filter(|node| !claimed.contains(node)) {
-        if !context.is_recent_node(node) || context.sim.pods_on(node).any(|pod| pod.shape.role == PodRole::Workload) {
+        if !context.is_recent_node(node) || context.runs_workload(node) {
             continue;
         }
         let group = match context.sim_node(node) {

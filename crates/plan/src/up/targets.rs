@@ -7,7 +7,6 @@ use super::sim_node::{SimNode, find_node};
 use super::state::PackingState;
 use crate::context::{ExistingNode, PlanningContext};
 use bellows_fit::NodeId;
-use bellows_model::PodRole;
 
 /// Ready nodes come first, and among those the fullest, so that idle nodes stay free for scale-down.
 /// Of the nodes that run no workload the cheapest come first, since a pod that waits for one keeps it.
@@ -25,9 +24,14 @@ pub(super) fn initial_targets(context: &PlanningContext, excluded_nodes: &[NodeI
 
 /// A sort key. It is zero for a node that runs a workload, and where the price is unknown.
 fn cost_of_keeping(context: &PlanningContext, existing: &ExistingNode) -> i64 {
-    let runs_workload = context.sim.pods_on(existing.id).any(|pod| pod.shape.role == PodRole::Workload);
-    let membership = existing.membership.as_ref().filter(|_| !runs_workload);
-    membership.and_then(|membership| context.groups[membership.group].spec.price_per_hour).map_or(0, sort_key)
+    if let Some(membership) = &existing.membership
+        && let Some(price) = context.groups[membership.group].spec.price_per_hour
+        && !context.runs_workload(existing.id)
+    {
+        sort_key(price)
+    } else {
+        0
+    }
 }
 
 /// Whether a scale-up's own rules let these pods use the node. The scheduler's filters are a separate matter.

@@ -13,7 +13,7 @@ use crate::context::{ExistingNode, PlanningContext};
 use crate::groups::{
     FailedTrial, Group, GroupId, RuleContext, TemplateNodeBuilder, TemplateNodeInfo, is_within_label_grace,
 };
-use bellows_model::{Node, NodeTemplate, PodRole, Timestamp, Warning, after};
+use bellows_model::{Node, NodeTemplate, Timestamp, Warning, after};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
@@ -102,9 +102,9 @@ impl GroupFacts {
 }
 
 fn is_settling(existing: &ExistingNode, context: &PlanningContext) -> bool {
-    let is_unused = || context.sim.pods_on(existing.id).all(|pod| pod.shape.role != PodRole::Workload);
     existing.starting.is_some()
-        || (is_within_label_grace(&existing.node, context.rules_for_node(existing)) && is_unused())
+        || (is_within_label_grace(&existing.node, context.rules_for_node(existing))
+            && !context.runs_workload(existing.id))
 }
 
 struct TrialPlanner<'a> {
