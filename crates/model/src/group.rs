@@ -16,7 +16,7 @@ pub struct NodeGroup {
     pub max_size: u32,
     /// How many instances the cloud is running or launching. Those being deleted are not counted.
     pub target_size: u32,
-    /// Terminating instances that the cloud still counts against `max_size`.
+    /// What the cloud may count against `max_size` besides `target_size`, such as terminating instances.
     #[serde(skip_serializing_if = "is_zero")]
     pub lingering: u32,
     /// With several, the cloud picks each new node's zone, unless `zone_is_choosable`.
