@@ -3,13 +3,16 @@
 mod control_plane;
 mod download;
 pub mod fake_aws;
+mod installer;
 mod moto;
 mod process;
 mod programs;
+mod releases;
 mod tools;
 
 pub use control_plane::{ControlPlane, Setup};
+pub use installer::target_dir;
 pub use moto::{Moto, isolate_aws};
-pub use process::{Process, free_port};
-pub use programs::{Programs, target_dir};
-pub use tools::{Tool, output_of};
+pub use process::{Process, free_port, output_of, run};
+pub use programs::Programs;
+pub use tools::Tool;

@@ -1,8 +1,7 @@
 //! moto, a stand-in for AWS from PyPI.
 
-use crate::process::run;
-use crate::programs::lock;
-use crate::{Process, free_port, target_dir};
+use crate::installer::Installer;
+use crate::{Process, free_port, run};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 use std::process::Command;
@@ -29,12 +28,14 @@ pub fn isolate_aws(command: &mut Command, url: &str) {
 impl Moto {
     /// The server from `PATH`, or else from a virtual environment that this makes.
     pub fn install() -> Result<PathBuf> {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let home = target_dir()?.join("testbed");
-        let environment = home.join(format!("moto-{VERSION}"));
-        let _lock = lock(&home)?;
-        let folders = std::env::split_paths(&path).chain([environment.join("bin")]);
-        if let Some(server) = folders.map(|folder| folder.join("moto_server")).find(|path| path.is_file()) {
+        let installer = Installer::from_environment()?;
+        if let Some(server) = installer.on_path("moto_server") {
+            return Ok(server);
+        }
+        let _lock = installer.lock()?;
+        let environment = installer.home.join(format!("moto-{VERSION}"));
+        let server = environment.join("bin/moto_server");
+        if server.is_file() {
             return Ok(server);
         }
         eprintln!("Installing moto {VERSION} from PyPI into {}", environment.display());
@@ -45,7 +46,7 @@ impl Moto {
             "--quiet",
             &format!("moto[server]=={VERSION}"),
         ]))?;
-        Ok(environment.join("bin/moto_server"))
+        Ok(server)
     }
 
     pub fn start() -> Result<Self> {

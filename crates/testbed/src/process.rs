@@ -1,4 +1,4 @@
-//! Child processes whose output goes to files, and ports for them to listen on.
+//! Child processes, and ports for them to listen on.
 
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeSet;
@@ -74,10 +74,20 @@ impl Drop for Process {
     }
 }
 
-pub(crate) fn run(command: &mut Command) -> Result<()> {
+/// Runs a command whose output the user sees.
+pub fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
     ensure!(status.success(), "{command:?} failed with {status}");
     Ok(())
+}
+
+/// What a command prints. If it fails, the error has all that it said.
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let errors = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?} failed with {}:\n{printed}{errors}", output.status);
+    Ok(printed.into_owned())
 }
 
 /// A port below the range that outgoing connections draw from, so that none takes it before its server does.
