@@ -3,9 +3,9 @@
 set -euo pipefail
 
 [[ $EUID == 0 ]] || { echo "a real node needs root" >&2; exit 1; }
-for program in unshare containerd ctr runc busybox /usr/lib/cni/bridge; do
+for program in unshare ip containerd ctr runc busybox /usr/lib/cni/bridge; do
   command -v "$program" >/dev/null && continue
-  echo "$program is missing; a real node needs: apt-get install containerd runc containernetworking-plugins busybox-static" >&2
+  echo "$program is missing; a real node needs: apt-get install iproute2 containerd runc containernetworking-plugins busybox-static" >&2
   exit 1
 done
 if ldd "$(command -v busybox)" >/dev/null 2>&1; then

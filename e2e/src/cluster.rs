@@ -69,6 +69,12 @@ pub fn is_running(pod: &Value) -> bool {
     pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
 }
 
+/// The status that Bellows keeps in its ConfigMap, in the cluster's namespace.
+pub async fn status_of(cluster: &Cluster) -> Result<Value> {
+    let object = cluster.get("ConfigMap", "cluster-autoscaler-status").await?;
+    Ok(serde_saphyr::from_str(object["data"]["status"].as_str().context("there is no status yet")?)?)
+}
+
 impl Cluster {
     pub async fn connect(kubeconfig: &Path, namespace: &str) -> Result<Self> {
         let mut config =

@@ -12,10 +12,10 @@ mod tunnel;
 mod waiting;
 
 pub use bellows::Bellows;
-pub use cluster::{Cluster, has_taint, is_running, name_of};
+pub use cluster::{Cluster, has_taint, is_running, name_of, status_of};
 pub use endpoints::{Endpoints, HttpResponse, http_request, sum_of_series};
 pub use intercept::{Hold, Outage};
 pub use proxy::{Proxy, Seen};
 pub use scenario::Scenario;
 pub use tunnel::Tunnel;
-pub use waiting::{eventually, throughout};
+pub use waiting::{eventually, throughout, while_repeating};

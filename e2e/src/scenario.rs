@@ -1,7 +1,7 @@
 //! One test's cluster, namespace and files.
 
 use crate::manifests::merged;
-use crate::{Bellows, Cluster, Proxy, eventually, is_running, name_of};
+use crate::{Bellows, Cluster, Proxy, eventually, is_running, name_of, status_of};
 use anyhow::{Context, Result, ensure};
 use bellows_testbed::{ControlPlane, Setup};
 use futures::FutureExt;
@@ -172,8 +172,7 @@ impl Scenario {
 
     /// The status that Bellows keeps in its ConfigMap.
     pub async fn status(&self) -> Result<Value> {
-        let object = self.cluster.get("ConfigMap", "cluster-autoscaler-status").await?;
-        Ok(serde_saphyr::from_str(object["data"]["status"].as_str().context("there is no status yet")?)?)
+        status_of(&self.cluster).await
     }
 
     pub async fn until_nodes(&self, count: usize) -> Result<()> {

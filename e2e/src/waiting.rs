@@ -30,3 +30,18 @@ pub async fn throughout(seconds: u64, what: &str, mut holds: impl AsyncFnMut() -
     }
     Ok(())
 }
+
+/// Runs a test while `step` is called again and again.
+pub async fn while_repeating(step: impl AsyncFn() -> Result<()>, test: impl Future<Output = Result<()>>) -> Result<()> {
+    let repeating = async {
+        loop {
+            // A step can lose a race with the test, and is then simply made again.
+            let _ = step().await;
+            sleep(Duration::from_millis(500)).await;
+        }
+    };
+    tokio::select! {
+        outcome = test => outcome,
+        () = repeating => unreachable!(),
+    }
+}

@@ -1,70 +1,94 @@
-//! `cargo xtask image`: the Dockerfile's last stage, around a binary that was built here.
+//! `cargo xtask image`: builds the image, around a binary from this host or through the whole Dockerfile.
 
-use crate::{cargo, run};
+use crate::{cargo, isolated, run, target_dir};
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use xtask::Engine;
 
+const USAGE: &str = "usage: cargo xtask image [--debug | --binary FILE | --dockerfile [--offline]] [--tag NAME]";
+const RUST_IMAGE: &str = "localhost/bellows-rust:offline";
+
+/// Where the image's binary comes from.
 pub enum Binary {
     Release,
     Debug,
     Given(PathBuf),
+    /// The Dockerfile's build stage, on its published base image.
+    Dockerfile,
+    /// The same stage, on a base image that is assembled here.
+    OfflineDockerfile,
 }
 
 pub fn task(mut args: &[&str]) -> Result<()> {
-    let mut binary = Binary::Release;
+    let mut flags = Vec::new();
     let mut tag = concat!("bellows:", env!("CARGO_PKG_VERSION"));
-    loop {
-        args = match args {
-            [] => break,
-            ["--debug", rest @ ..] => {
-                binary = Binary::Debug;
-                rest
-            }
-            ["--binary", path, rest @ ..] => {
-                binary = Binary::Given(path.into());
-                rest
-            }
-            ["--tag", name, rest @ ..] => {
-                tag = name;
-                rest
-            }
-            [other, ..] => bail!("cannot use {other}; usage: cargo xtask image [--debug | --binary FILE] [--tag NAME]"),
-        };
+    while let [first, rest @ ..] = args {
+        args = rest;
+        if let ("--tag", [name, rest @ ..]) = (*first, rest) {
+            tag = name;
+            args = rest;
+        } else {
+            flags.push(*first);
+        }
     }
-    build(binary, tag)?;
-    println!("Built {tag}");
+    let binary = match flags[..] {
+        [] => Binary::Release,
+        ["--debug"] => Binary::Debug,
+        ["--binary", path] => Binary::Given(path.into()),
+        ["--dockerfile"] => Binary::Dockerfile,
+        ["--dockerfile", "--offline"] | ["--offline", "--dockerfile"] => Binary::OfflineDockerfile,
+        _ => bail!("cannot use {}; {USAGE}", flags.join(" ")),
+    };
+    let engine = Engine::find()?;
+    build(engine, binary, tag)?;
+    println!("Built {tag} with {}", engine.name());
     Ok(())
 }
 
-pub fn build(binary: Binary, tag: &str) -> Result<()> {
-    ensure!(cfg!(target_os = "linux"), "this takes the binary and its libraries from Linux; use deploy/Dockerfile");
-    let program = std::env::current_exe()?;
-    let target = program.ancestors().nth(2).context("xtask must be run from Cargo's target folder")?;
+pub fn build(engine: Engine, binary: Binary, tag: &str) -> Result<()> {
+    let whole_dockerfile = ["build", "--file=deploy/Dockerfile", "--tag", tag, "."];
     let binary = match binary {
+        Binary::Dockerfile => return run(engine.command().args(whole_dockerfile)),
+        Binary::OfflineDockerfile => {
+            assemble_base("e2e/offline/build-rust-image.sh", engine, RUST_IMAGE)?;
+            let on_that_base = ["--network=none", &format!("--build-arg=BUILD_IMAGE={RUST_IMAGE}")];
+            return run(isolated(engine.name())?.args(whole_dockerfile).args(on_that_base));
+        }
         Binary::Given(path) => path,
         // As the tests build it, so that nothing is built twice.
         Binary::Debug => {
             run(&mut cargo(&["build", "--workspace", "--all-targets"]))?;
-            target.join("debug/bellows")
+            target_dir()?.join("debug/bellows")
         }
         Binary::Release => {
             run(&mut cargo(&["build", "--release", "--locked", "-p", "bellows-autoscaler"]))?;
-            target.join("release/bellows")
+            target_dir()?.join("release/bellows")
         }
     };
-    let context = target.join(format!("image-{}", std::process::id()));
+    build_last_stage(engine, Path::new("."), &binary, tag)
+}
+
+/// Runs one of the scripts that make an image from packages, for hosts that can pull none.
+pub fn assemble_base(script: &str, engine: Engine, tag: &str) -> Result<()> {
+    run(Command::new(script).env(Engine::VARIABLE, engine.name()).arg(tag).arg(target_dir()?.join("testbed")))
+}
+
+/// Builds the last stage of the Dockerfile in the checkout `source`, around a binary from this host.
+pub fn build_last_stage(engine: Engine, source: &Path, binary: &Path, tag: &str) -> Result<()> {
+    ensure!(cfg!(target_os = "linux"), "this takes the binary and its libraries from Linux; use --dockerfile");
+    let context = target_dir()?.join(format!("image-{}", std::process::id()));
     std::fs::create_dir_all(&context)?;
-    let built = assemble(&binary, &context, tag);
+    let built = lay_out_context(source, binary, &context)
+        .and_then(|()| run(engine.command().args(["build", "--quiet", "--tag", tag]).arg(&context)));
     std::fs::remove_dir_all(context)?;
     built
 }
 
-fn assemble(binary: &Path, context: &Path, tag: &str) -> Result<()> {
-    run(Command::new("deploy/image/rootfs.sh").arg(binary).arg(context.join("rootfs")))?;
-    let dockerfile = std::fs::read_to_string("deploy/Dockerfile")?;
+fn lay_out_context(source: &Path, binary: &Path, context: &Path) -> Result<()> {
+    run(Command::new(source.join("deploy/image/rootfs.sh")).arg(binary).arg(context.join("rootfs")))?;
+    let dockerfile = std::fs::read_to_string(source.join("deploy/Dockerfile"))?;
     let (_, stage) =
         dockerfile.split_once("\nFROM scratch\n").context("deploy/Dockerfile has no stage from scratch")?;
-    std::fs::write(context.join("Dockerfile"), format!("FROM scratch\n{}", stage.replace("--from=build /", "")))?;
-    run(Command::new("docker").args(["build", "--quiet", "--tag", tag]).arg(context))
+    Ok(std::fs::write(context.join("Dockerfile"), format!("FROM scratch\n{}", stage.replace("--from=build /", "")))?)
 }

@@ -1,14 +1,31 @@
-//! `cargo xtask e2e`: builds the image, and hands over to the program that makes the cluster.
+//! `cargo xtask e2e`: builds the images and installs the programs, then hands over to the program that makes the cluster.
 
 use crate::image::{self, Binary};
-use crate::{built, cargo, run};
+use crate::{built, cargo, earlier_release, isolated, run};
 use anyhow::{Result, bail};
 use std::os::unix::process::CommandExt;
+use std::process::Command;
+use xtask::Engine;
 
-const USAGE: &str = "usage: cargo xtask e2e --kind [--offline] | --kubelet [--binary FILE] [-- FILTER]";
+const USAGE: &str = "usage: cargo xtask e2e --kind [--offline] | --kubelet [--binary FILE | --dockerfile] [-- FILTER]";
 const IMAGE: &str = "localhost/bellows:e2e";
+const EARLIER_IMAGE: &str = "localhost/bellows:e2e-earlier";
+const OFFLINE_NODE_IMAGE: &str = "localhost/bellows-kind-node:offline";
 
-pub fn task(mut args: &[&str]) -> Result<()> {
+#[derive(Clone, Copy, PartialEq)]
+enum Cluster {
+    Kind,
+    OfflineKind,
+    Kubelet,
+}
+
+struct Options<'a> {
+    cluster: Cluster,
+    binary: Binary,
+    filter: &'a str,
+}
+
+fn parse<'a>(mut args: &[&'a str]) -> Result<Options<'a>> {
     let mut binary = Binary::Debug;
     let mut cluster = Vec::new();
     let mut filter = "";
@@ -23,6 +40,10 @@ pub fn task(mut args: &[&str]) -> Result<()> {
                 binary = Binary::Given(path.into());
                 rest
             }
+            ["--dockerfile", rest @ ..] => {
+                binary = Binary::Dockerfile;
+                rest
+            }
             [flag, rest @ ..] => {
                 cluster.push(*flag);
                 rest
@@ -31,19 +52,47 @@ pub fn task(mut args: &[&str]) -> Result<()> {
     }
     cluster.sort_unstable();
     let cluster = match cluster[..] {
-        ["--kind"] => "kind",
-        ["--kind", "--offline"] => "offline-kind",
-        ["--kubelet"] => "kubelet",
+        ["--kind"] => Cluster::Kind,
+        ["--kind", "--offline"] => Cluster::OfflineKind,
+        ["--kubelet"] => Cluster::Kubelet,
         _ => bail!(USAGE),
     };
-    run(&mut cargo(&["build", "--workspace", "--all-targets"]))?;
-    image::build(binary, IMAGE)?;
+    if cluster == Cluster::OfflineKind && matches!(binary, Binary::Dockerfile) {
+        binary = Binary::OfflineDockerfile;
+    }
+    Ok(Options { cluster, binary, filter })
+}
 
-    let mut driver = built("bellows-in-cluster")?;
+pub fn task(args: &[&str]) -> Result<()> {
+    let Options { cluster, binary, filter } = parse(args)?;
+    let engine = Engine::find()?;
+    // What the host lacks is reported before the long builds.
+    match cluster {
+        Cluster::Kind => {}
+        Cluster::OfflineKind => image::assemble_base("e2e/offline/build-node-image.sh", engine, OFFLINE_NODE_IMAGE)?,
+        Cluster::Kubelet => run(&mut Command::new("e2e/kubelet/check-host.sh"))?,
+    }
+    run(&mut cargo(&["build", "--workspace", "--all-targets"]))?;
+    // The tests may run with no network, so their programs are installed now.
+    run(Command::new(built("bellows-test-setup")?).arg(if cluster == Cluster::Kubelet { "kubelet" } else { "kind" }))?;
+    image::build(engine, binary, IMAGE)?;
+    let earlier_chart = earlier_release::build(engine, EARLIER_IMAGE)?;
+
+    let program = built("bellows-in-cluster")?;
+    let (mut driver, which) = match (cluster, engine) {
+        (Cluster::Kind, _) => (Command::new(program), "kind"),
+        // Docker's daemon makes the network in the host's namespace, so the tests must stay there.
+        (Cluster::OfflineKind, Engine::Docker) => (Command::new(program), "offline-kind"),
+        (Cluster::OfflineKind, Engine::Podman) => (isolated(program)?, "offline-kind"),
+        (Cluster::Kubelet, _) => (isolated(program)?, "kubelet"),
+    };
     // It runs Cargo too, and so must lose the same variables.
     for (name, _) in cargo(&[]).get_envs() {
         driver.env_remove(name);
     }
+    driver.env(Engine::VARIABLE, engine.name()).env("BELLOWS_E2E_NODE_IMAGE", OFFLINE_NODE_IMAGE);
+    driver.env("BELLOWS_E2E_IMAGE", IMAGE).env("BELLOWS_E2E_EARLIER_IMAGE", EARLIER_IMAGE);
+    driver.env("BELLOWS_E2E_EARLIER_CHART", earlier_chart);
     // It replaces this process, so that it gets the signals and can clean up.
-    bail!(driver.args([cluster, IMAGE, filter]).exec())
+    bail!(driver.args([which, filter]).exec())
 }

@@ -1,1 +1,5 @@
-//! Empty: the tasks are in the `xtask` binary.
+//! What `cargo xtask` shares with the programs that it starts. The tasks are in the `xtask` binary.
+
+mod engine;
+
+pub use engine::Engine;

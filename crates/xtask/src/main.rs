@@ -2,22 +2,24 @@
 //! what it needs and runs that.
 
 mod browser;
+mod earlier_release;
 mod image;
 mod in_cluster;
 
 use anyhow::{Context, Result, bail, ensure};
+use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const USAGE: &str = "usage: cargo xtask TASK
 
   bench [ARGS]... measure the release build; --help lists the benchmarks
   demo            scale a real control plane up and down with the fake cloud
-  e2e --kind [--offline] | --kubelet [--binary FILE] [-- FILTER]
+  e2e --kind [--offline] | --kubelet [--binary FILE | --dockerfile] [-- FILTER]
                   run the chart and the image on a real node, then the other scenarios on that cluster
-  image [--debug | --binary FILE] [--tag NAME]
-                  build the image from a local build, pulling nothing
+  image [--debug | --binary FILE | --dockerfile [--offline]] [--tag NAME]
+                  build the image with Docker or Podman; only --dockerfile without --offline pulls anything
   manifests       render deploy/manifests from the chart
   instance-table  rewrite the built-in table of EC2 instance types from DescribeInstanceTypes
   test [ARGS]...  run every test, end to end too; ARGS go to `cargo test`";
@@ -29,12 +31,12 @@ fn main() -> Result<()> {
         ["bench", rest @ ..] => {
             let packages = ["-p", "bellows-autoscaler", "-p", "bellows-bench"];
             run(cargo(&["build", "--release", "--no-default-features"]).args(packages))?;
-            bail!(built("../release/bellows-bench")?.args(rest).exec())
+            bail!(Command::new(built("../release/bellows-bench")?).args(rest).exec())
         }
         ["demo"] => {
             run(&mut cargo(&["build", "--no-default-features", "-p", "bellows-autoscaler", "-p", "bellows-e2e"]))?;
             // It replaces this process, so that it gets the signals and can clean up.
-            bail!(built("bellows-demo")?.exec())
+            bail!(Command::new(built("bellows-demo")?).exec())
         }
         ["e2e", rest @ ..] => in_cluster::task(rest),
         ["image", rest @ ..] => image::task(rest),
@@ -46,7 +48,7 @@ fn main() -> Result<()> {
         }
         ["test", rest @ ..] => {
             run(&mut cargo(&["build", "--workspace", "--all-targets"]))?;
-            run(&mut built("bellows-test-setup")?)?;
+            run(&mut Command::new(built("bellows-test-setup")?))?;
             browser::ensure_chromium()?;
             run(cargo(&["test", "--workspace", "--no-fail-fast"]).args(rest))
         }
@@ -71,8 +73,20 @@ fn cargo(args: &[&str]) -> Command {
 }
 
 /// A program of this workspace.
-fn built(name: &str) -> Result<Command> {
-    Ok(Command::new(std::env::current_exe()?.with_file_name(name)))
+fn built(name: &str) -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name(name))
+}
+
+fn target_dir() -> Result<PathBuf> {
+    let program = std::env::current_exe()?;
+    Ok(program.ancestors().nth(2).context("xtask must be run from Cargo's target folder")?.into())
+}
+
+/// The command for a program in network and mount namespaces of its own.
+fn isolated(program: impl AsRef<OsStr>) -> Result<Command> {
+    let mut command = Command::new("unshare");
+    command.args(["--net", "--mount", "e2e/isolate.sh"]).arg(target_dir()?.join("testbed/isolated")).arg(program);
+    Ok(command)
 }
 
 fn run(command: &mut Command) -> Result<()> {

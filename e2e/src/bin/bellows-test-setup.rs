@@ -1,10 +1,20 @@
-//! Installs the programs that the tests run, where its progress can be seen.
+//! Installs the programs that the tests run, where its progress can be seen. The argument `kind` or `kubelet` adds
+//! those of that cluster.
 
-fn main() -> anyhow::Result<()> {
-    bellows_testbed::Programs::get()?;
-    for tool in bellows_testbed::Tool::FOR_THE_CHART {
+use anyhow::{Result, bail};
+use bellows_testbed::{Moto, Programs, Tool};
+
+fn main() -> Result<()> {
+    let for_the_cluster: &[Tool] = match std::env::args().nth(1).as_deref() {
+        None => &[],
+        Some("kind") => &[Tool::KIND],
+        Some("kubelet") => &[Tool::KUBELET, Tool::COREDNS],
+        Some(other) => bail!("unknown cluster {other}"),
+    };
+    Programs::get()?;
+    for tool in Tool::FOR_THE_CHART.iter().chain(for_the_cluster) {
         tool.path()?;
     }
-    bellows_testbed::Moto::install()?;
+    Moto::install()?;
     Ok(())
 }

@@ -8,9 +8,13 @@ use std::path::Path;
 
 /// `args` come before the chart's path.
 pub fn helm(args: &[&str], values: &Value) -> Result<String> {
+    helm_on(&crate::deploy("chart"), args, values)
+}
+
+fn helm_on(chart: &Path, args: &[&str], values: &Value) -> Result<String> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, values.to_string())?;
-    output_of(Tool::HELM.command()?.args(args).arg(crate::deploy("chart")).arg("--values").arg(file.path()))
+    output_of(Tool::HELM.command()?.args(args).arg(chart).arg("--values").arg(file.path()))
 }
 
 pub fn render(values: &Value) -> Result<Vec<Value>> {
@@ -19,15 +23,22 @@ pub fn render(values: &Value) -> Result<Vec<Value>> {
 
 /// Installs or upgrades.
 pub fn install(kubeconfig: &Path, namespace: &str, release: &str, values: &Value) -> Result<()> {
+    install_chart(&crate::deploy("chart"), kubeconfig, namespace, release, values)
+}
+
+pub fn install_chart(chart: &Path, kubeconfig: &Path, namespace: &str, release: &str, values: &Value) -> Result<()> {
     let kubeconfig = format!("--kubeconfig={}", kubeconfig.display());
-    helm(&["upgrade", "--install", &kubeconfig, "--namespace", namespace, release], values)?;
+    helm_on(chart, &["upgrade", "--install", &kubeconfig, "--namespace", namespace, release], values)?;
     Ok(())
 }
 
-pub fn uninstall(kubeconfig: &Path, namespace: &str, release: &str) -> Result<()> {
-    let mut command = Tool::HELM.command()?;
-    command.args(["uninstall", release, "--namespace", namespace, "--kubeconfig"]).arg(kubeconfig);
-    output_of(&mut command)?;
+pub fn uninstall_all(kubeconfig: &Path, namespace: &str) -> Result<()> {
+    let in_the_namespace = |args: &[&str]| {
+        output_of(Tool::HELM.command()?.args(args).args(["--namespace", namespace, "--kubeconfig"]).arg(kubeconfig))
+    };
+    for release in in_the_namespace(&["list", "--short"])?.lines() {
+        in_the_namespace(&["uninstall", release])?;
+    }
     Ok(())
 }
 

@@ -3,11 +3,10 @@
 use crate::SCALING_UP;
 use anyhow::Result;
 use bellows_e2e::manifests::merged;
-use bellows_e2e::{Bellows, Endpoints, Scenario, eventually, name_of};
+use bellows_e2e::{Bellows, Endpoints, Scenario, eventually, name_of, while_repeating};
 use bellows_testbed::fake_aws::{FakeAws, Fault, Group};
 use bellows_testbed::{Moto, isolate_aws};
 use serde_json::{Value, json};
-use std::time::Duration;
 
 const EBS: &str = "ebs.csi.aws.com";
 const TEMPLATE: &str = "k8s.io/cluster-autoscaler/node-template/";
@@ -52,21 +51,6 @@ async fn simulate_kubelets(s: &Scenario, group: &str, ids: &[String], zone: &str
         }
     }
     Ok(())
-}
-
-/// Runs a test while `simulate` is called again and again.
-async fn while_repeating(simulate: impl AsyncFn() -> Result<()>, test: impl Future<Output = Result<()>>) -> Result<()> {
-    let repeating = async {
-        loop {
-            // A write can lose a race with the test, and is then simply made again.
-            let _ = simulate().await;
-            tokio::time::sleep(Duration::from_millis(500)).await;
-        }
-    };
-    tokio::select! {
-        outcome = test => outcome,
-        () = repeating => unreachable!(),
-    }
 }
 
 fn add_group(s: &Scenario, moto: &Moto, name: &str, zone: &str, size: &str, tags: &[(&str, &str)]) -> Result<()> {
@@ -228,10 +212,12 @@ async fn a_failed_request_of_a_running_group_is_withdrawn_and_leaves_room_for_th
         spot.full_zones = vec!["us-east-1b"];
         let aws = FakeAws::start([("spot", spot), ("on-demand", priced_group(s, &["us-east-1b"], 0, "0.1"))]).await?;
         aws.account().allows_protection = true;
+        // The nodes that a shared cluster has already count too.
+        let limit = format!("--max-nodes-total={}", s.cluster.list("Node", "").await?.len() + 3);
         simulate_account(s, &aws).await?;
         s.create(s.deployment("web", 3, "1500m")).await?;
         while_repeating(async || simulate_account(s, &aws).await, async {
-            let _bellows = start(s, &aws.url, &["--expander=price", "--max-nodes-total=3"])?;
+            let _bellows = start(s, &aws.url, &["--expander=price", &limit])?;
             s.until_running("web", 3).await?;
             eventually("the request is withdrawn", async || Ok(aws.account().groups["spot"].desired == 1)).await?;
             let spot = aws.account().groups["spot"].clone();

@@ -1,5 +1,6 @@
 //! Removing nodes that have pods on them.
 
+use crate::fixtures::evicted_pod;
 use crate::{DELETION_TAINT, REMOVED, ROLLED_BACK, is_deletion_taint};
 use anyhow::Result;
 use bellows_e2e::manifests::merged;
@@ -25,7 +26,7 @@ pub async fn two_idle_nodes(s: &Scenario, group: Value) -> Result<[Value; 1]> {
 }
 
 pub fn hold_eviction(s: &Scenario) -> Hold {
-    s.proxy.hold(|request| request.uri.contains("/eviction"))
+    s.proxy.hold(|request| evicted_pod(request).is_some())
 }
 
 pub async fn tainted_nodes(s: &Scenario) -> Result<usize> {
@@ -60,7 +61,7 @@ async fn a_budget_holds_a_drain_until_it_allows_it() -> Result<()> {
         add_budget(s, 2).await?;
         drop(eviction);
         bellows.logs(ROLLED_BACK).await?;
-        assert!(s.proxy.seen().iter().any(|request| request.uri.contains("/eviction") && request.status == 429));
+        assert!(s.proxy.seen().iter().any(|request| evicted_pod(request).is_some() && request.status == 429));
         throughout(
             8,
             "both nodes and pods stay",
@@ -196,7 +197,7 @@ async fn a_pod_that_is_slow_to_stop_gets_its_bands_grace_and_holds_up_no_other_d
             ],
         )?;
         let evictions =
-            || s.proxy.seen().into_iter().filter(|request| request.uri.contains("/eviction")).collect::<Vec<_>>();
+            || s.proxy.seen().into_iter().filter(|request| evicted_pod(request).is_some()).collect::<Vec<_>>();
         eventually("both pods are evicted", async || Ok(evictions().len() == 2)).await?;
         assert!(evictions()[0].body.contains("\"gracePeriodSeconds\":1800") && bellows.logged(REMOVED).is_empty());
         Ok(())

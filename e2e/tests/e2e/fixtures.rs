@@ -135,7 +135,11 @@ pub fn rolled_back(s: &Scenario) -> Vec<String> {
 }
 
 /// The pod that a request evicts.
+/// Leaves out `kube-system`: on a shared cluster its DaemonSets, such as kube-proxy, have a pod on every node.
 pub fn evicted_pod(request: &Seen) -> Option<&str> {
+    if request.uri.contains("/namespaces/kube-system/") {
+        return None;
+    }
     request.uri.split_once("/eviction")?.0.rsplit('/').next()
 }
 

@@ -166,7 +166,7 @@ async fn an_instance_is_deleted_only_after_its_volumes_have_detached() -> Result
         };
         let steps = [
             position("DELETE", "/volumeattachments/"),
-            position("POST", "/eviction"),
+            position("POST", "/pods/csi-node-"),
             position("DELETE", &format!("/nodes/{node}")),
         ];
         assert!(

@@ -1,17 +1,18 @@
 //! A one-node kind cluster.
 
 use crate::network::InternalNetwork;
-use crate::{RealCluster, run};
+use crate::{RealCluster, variable};
 use anyhow::Result;
-use bellows_testbed::{Tool, output_of, target_dir};
+use bellows_testbed::{Tool, output_of, run};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
+use xtask::Engine;
 
 const PUBLISHED_IMAGE: &str = "kindest/node:v1.34.3";
-const OFFLINE_IMAGE: &str = "localhost/bellows-kind-node:offline";
 
 pub struct Kind {
+    engine: Engine,
     name: String,
     /// `Some` for the offline image.
     network: Option<InternalNetwork>,
@@ -19,37 +20,32 @@ pub struct Kind {
 }
 
 impl Kind {
-    pub fn published() -> Result<Self> {
-        Self::on(None)
+    pub fn published(engine: Engine) -> Result<Self> {
+        let name = format!("bellows-{:06x}", fastrand::u32(..1 << 24));
+        Ok(Self { engine, name, network: None, folder: tempfile::tempdir()? })
     }
 
-    pub fn offline() -> Result<Self> {
-        let cache = target_dir()?.join("testbed/node-image");
-        run(Command::new("e2e/kind/build-node-image.sh").arg(OFFLINE_IMAGE).arg(cache))?;
-        Self::on(Some(InternalNetwork::create()?))
-    }
-
-    fn on(network: Option<InternalNetwork>) -> Result<Self> {
-        Tool::KIND.path()?;
-        Ok(Self { name: format!("bellows-{:06x}", fastrand::u32(..1 << 24)), network, folder: tempfile::tempdir()? })
+    pub fn offline(engine: Engine) -> Result<Self> {
+        let mut this = Self::published(engine)?;
+        this.network = Some(InternalNetwork::create(engine, &this.name)?);
+        Ok(this)
     }
 
     fn kind(&self, args: &[&str]) -> Result<Command> {
         let mut command = Tool::KIND.command()?;
         command.args(args).args(["--name", &self.name]).env("KUBECONFIG", self.kubeconfig());
+        command.env("KIND_EXPERIMENTAL_PROVIDER", self.engine.name());
         if let Some(network) = &self.network {
-            command.env("KIND_EXPERIMENTAL_DOCKER_NETWORK", &network.name);
+            command.env(format!("KIND_EXPERIMENTAL_{}_NETWORK", self.engine.name().to_uppercase()), &network.name);
         }
         Ok(command)
     }
 
-    /// An internal network publishes no port, but the host reaches the node's own address.
-    fn use_the_nodes_address(&self) -> Result<()> {
-        let format = "--format={{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}";
-        let node = format!("{}-control-plane", self.name);
-        let address = output_of(Command::new("docker").args(["inspect", format, &node]))?;
+    /// An internal network publishes no port, so the kubeconfig gets the node's own address.
+    fn use_the_nodes_address(&self, network: &InternalNetwork) -> Result<()> {
+        let address = network.reach(&format!("{}-control-plane", self.name))?;
         let cluster = format!("kind-{}", self.name);
-        let server = format!("--server=https://{}:6443", address.trim());
+        let server = format!("--server=https://{address}:6443");
         let mut kubectl = Tool::KUBECTL.command()?;
         run(kubectl.env("KUBECONFIG", self.kubeconfig()).args(["config", "set-cluster", &cluster, &server]))
     }
@@ -59,11 +55,13 @@ impl RealCluster for Kind {
     fn start(&mut self) -> Result<()> {
         // Kept on failure until its logs are saved.
         let mut create = self.kind(&["create", "cluster", "--retain", "--wait=3m"])?;
-        if self.network.is_none() {
-            return run(create.args(["--image", PUBLISHED_IMAGE]));
-        }
-        run(create.args(["--image", OFFLINE_IMAGE, "--config=e2e/kind/offline.yaml"]))?;
-        self.use_the_nodes_address()
+        let Some(network) = &self.network else { return run(create.args(["--image", PUBLISHED_IMAGE])) };
+        run(create.args(["--image", &variable("BELLOWS_E2E_NODE_IMAGE")?, "--config=e2e/offline/kind.yaml"]))?;
+        self.use_the_nodes_address(network)
+    }
+
+    fn has_kube_proxy(&self) -> bool {
+        true
     }
 
     fn kubeconfig(&self) -> PathBuf {

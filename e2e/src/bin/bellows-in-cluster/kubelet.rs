@@ -1,29 +1,30 @@
-//! The local control plane with one real node: a kubelet and containerd on this host. Its pods are on an internal
-//! Docker network. It needs root, but no image and no privileged container.
+//! The local control plane with one real node: a kubelet and containerd on this host. It needs root, but no image and
+//! no privileged container. It runs under `isolate.sh`, so the pods' bridge is the only network, and ends with the run.
 
-use crate::network::InternalNetwork;
-use crate::{RealCluster, run};
+use crate::RealCluster;
 use anyhow::{Context, Result, ensure};
-use bellows_testbed::{ControlPlane, Process, Setup, Tool, output_of};
+use bellows_testbed::{ControlPlane, Process, Setup, Tool, output_of, run};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
+const BRIDGE: &str = "bellows-pods";
+const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 244, 0, 1);
 
 /// The fields are dropped in this order.
 pub struct LocalNode {
     node: Option<Process>,
     control_plane: ControlPlane,
-    network: InternalNetwork,
 }
 
 impl LocalNode {
     pub fn new() -> Result<Self> {
-        run(&mut Command::new("e2e/kubelet/check-host.sh"))?;
-        let network = InternalNetwork::create()?;
-        let control_plane = ControlPlane::start(Setup { pod_gateway: Some(network.gateway()?), ..Setup::default() })?;
-        Ok(Self { node: None, control_plane, network })
+        run(Command::new("ip").args(["link", "add", BRIDGE, "up", "type", "bridge"]))?;
+        run(Command::new("ip").args(["address", "add", &format!("{GATEWAY}/24"), "dev", BRIDGE]))?;
+        let control_plane = ControlPlane::start(Setup { pod_gateway: Some(GATEWAY), ..Setup::default() })?;
+        Ok(Self { node: None, control_plane })
     }
 
     fn kubectl(&self, args: &[&str]) -> Result<String> {
@@ -36,7 +37,7 @@ impl RealCluster for LocalNode {
         // With namespaces of its own, every mount and container ends with this one process.
         let mut command = Command::new("unshare");
         command.args(["--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "e2e/kubelet/run-node.sh"]);
-        command.arg(self.control_plane.folder()).args([&self.network.name, &self.network.gateway()?.to_string()]);
+        command.arg(self.control_plane.folder()).args([BRIDGE, &GATEWAY.to_string()]);
         command.args([Tool::KUBELET.path()?, Tool::COREDNS.path()?]);
         self.node = Some(Process::spawn(&mut command, &self.control_plane.folder().join("node.log"))?);
 
@@ -48,6 +49,10 @@ impl RealCluster for LocalNode {
             std::thread::sleep(Duration::from_secs(1));
         }
         Ok(())
+    }
+
+    fn has_kube_proxy(&self) -> bool {
+        false
     }
 
     fn kubeconfig(&self) -> PathBuf {

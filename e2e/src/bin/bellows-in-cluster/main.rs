@@ -4,17 +4,19 @@ mod kind;
 mod kubelet;
 mod network;
 
-use anyhow::{Context, Result, bail, ensure};
-use bellows_testbed::target_dir;
+use anyhow::{Context, Result, bail};
+use bellows_testbed::{run, target_dir};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
+use xtask::Engine;
 
 /// Dropping it deletes it.
 trait RealCluster {
     fn start(&mut self) -> Result<()>;
+    fn has_kube_proxy(&self) -> bool;
     fn kubeconfig(&self) -> PathBuf;
-    /// Gives the node an image that `docker save` wrote.
+    /// Gives the node an image that `docker save` or `podman save` wrote.
     fn load(&self, archive: &Path) -> Result<()>;
     fn save_logs(&self, folder: &Path) -> Result<()>;
 }
@@ -22,17 +24,18 @@ trait RealCluster {
 #[tokio::main]
 async fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    let [which, image, filter] = args.as_slice() else { bail!("run this through `cargo xtask e2e`") };
+    let [which, filter] = args.as_slice() else { bail!("run this through `cargo xtask e2e`") };
     // Ctrl-C ends the running child, whose failure leads to the clean-up.
     let _interrupts = signal(SignalKind::interrupt())?;
 
+    let engine = Engine::find()?;
     let mut cluster: Box<dyn RealCluster> = match which.as_str() {
-        "kind" => Box::new(kind::Kind::published()?),
-        "offline-kind" => Box::new(kind::Kind::offline()?),
+        "kind" => Box::new(kind::Kind::published(engine)?),
+        "offline-kind" => Box::new(kind::Kind::offline(engine)?),
         "kubelet" => Box::new(kubelet::LocalNode::new()?),
         other => bail!("unknown cluster {other}"),
     };
-    let outcome = cluster.start().and_then(|()| test(cluster.as_ref(), image, filter));
+    let outcome = cluster.start().and_then(|()| test(cluster.as_ref(), engine, filter));
     if outcome.is_err() {
         let logs = target_dir()?.join("e2e-logs");
         if logs.exists() {
@@ -47,22 +50,27 @@ async fn main() -> Result<()> {
     outcome
 }
 
-fn test(cluster: &dyn RealCluster, image: &str, filter: &str) -> Result<()> {
-    let archive = tempfile::NamedTempFile::new()?;
-    run(Command::new("docker").args(["save", image]).stdout(archive.reopen()?))?;
-    cluster.load(archive.path())?;
+fn test(cluster: &dyn RealCluster, engine: Engine, filter: &str) -> Result<()> {
+    for image in [variable("BELLOWS_E2E_IMAGE")?, variable("BELLOWS_E2E_EARLIER_IMAGE")?] {
+        let archive = tempfile::NamedTempFile::new()?;
+        run(engine.command().args(["save", &image]).stdout(archive.reopen()?))?;
+        cluster.load(archive.path())?;
+    }
 
-    for selection in [&["deploy", "--", "--ignored", "--nocapture"][..], &["e2e", "--"]] {
+    // One at a time, since every Bellows and fake cloud sees the whole cluster.
+    let mut in_cluster = vec!["deploy", "--", "--ignored", "--nocapture", "--test-threads=1"];
+    if !cluster.has_kube_proxy() {
+        eprintln!("This cluster has no kube-proxy, so the test of a Service's address is left out");
+        in_cluster.push("--skip=through_kube_proxy");
+    }
+    for selection in [in_cluster, vec!["e2e", "--"]] {
         let mut tests = Command::new(env!("CARGO"));
         tests.args(["test", "--workspace", "--test"]).args(selection).arg(filter);
-        run(tests.env("BELLOWS_E2E_KUBECONFIG", cluster.kubeconfig()).env("BELLOWS_E2E_IMAGE", image))?;
+        run(tests.env("BELLOWS_E2E_KUBECONFIG", cluster.kubeconfig()))?;
     }
     Ok(())
 }
 
-/// Runs a command whose output the user sees.
-fn run(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
-    ensure!(status.success(), "{command:?} failed with {status}");
-    Ok(())
+fn variable(name: &str) -> Result<String> {
+    std::env::var(name).with_context(|| format!("{name}: run this through `cargo xtask e2e`"))
 }

@@ -1,25 +1,14 @@
 #!/usr/bin/env bash
 # Assembles a kind node image from Debian's and conda-forge's packages, for hosts that can pull no image.
-# Usage: build-node-image.sh TAG CACHE_FOLDER. Needs root, debootstrap, micromamba and Docker.
+# Usage: build-node-image.sh TAG CACHE_FOLDER
 set -euo pipefail
+source "$(dirname "$0")/common.sh"
 
-readonly tag=$1 cache=$2 here=$(cd "$(dirname "$0")" && pwd)
-readonly debian=$cache/debian conda=$cache/conda
+readonly here=$(dirname "$0") debian=$cache/node-image/debian conda=$cache/node-image/conda
 readonly kubernetes=1.34.3
 
-for program in debootstrap micromamba docker; do
-  command -v "$program" >/dev/null || { echo "the offline node image needs $program on PATH" >&2; exit 1; }
-done
-[[ $EUID == 0 ]] || { echo "the offline node image needs root, for debootstrap" >&2; exit 1; }
-
-mkdir -p "$cache"
-if [[ ! -e $debian.done ]]; then
-  rm -rf "$debian"
-  debootstrap --variant=minbase \
-    --include=systemd,dbus,containerd,runc,containernetworking-plugins,iptables,iproute2,conntrack,procps,busybox-static \
-    bookworm "$debian" "${DEBIAN_MIRROR:-http://deb.debian.org/debian}"
-  touch "$debian.done"
-fi
+require micromamba
+install_debian "$debian" systemd,dbus,containerd,runc,containernetworking-plugins,iptables,iproute2,conntrack,procps,busybox-static
 if [[ ! -e $conda.done ]]; then
   rm -rf "$conda"
   micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$conda" \
@@ -43,7 +32,6 @@ pack() {
 }
 
 cp -al "$debian" "$work/node"
-rm -rf "$work"/node/var/cache/apt "$work"/node/var/lib/apt "$work"/node/usr/share/{doc,locale,man}
 cp -r --remove-destination "$here/node/." "$work/node"
 cp "$conda"/bin/{kubeadm,kubelet,kubectl} "$work/node/usr/local/bin"
 mkdir -p "$work/node/kind/images"
@@ -51,7 +39,8 @@ echo "v$kubernetes" >"$work/node/kind/version"
 systemd=$work/node/etc/systemd/system
 ln -s ../kubelet.service "$systemd/multi-user.target.wants/kubelet.service"
 # A privileged container shares the host's kernel, whose settings these would change.
-for unit in systemd-{binfmt,sysctl,modules-load,pstore}.service getty.target; do
+# It sees the host's disks and terminals too.
+for unit in systemd-{binfmt,sysctl,modules-load,pstore,logind}.service e2scrub_reap.service {getty,timers}.target; do
   ln -sf /dev/null "$systemd/$unit"
 done
 
@@ -74,8 +63,8 @@ done
 pack system "$system" '["/busybox","sh","-c","exec coredns -conf /Corefile"]'
 
 # An internal network publishes no port. With this label kind asks Docker for none, and the kubeconfig is mended later.
-tar -C "$work/node" -c . | docker import \
+import_image "$work/node" \
   --change 'ENTRYPOINT ["/usr/local/bin/boot"]' \
-  --change 'ENV container=docker PATH=/usr/local/bin:/usr/sbin:/usr/bin' \
-  --change 'LABEL desktop.docker.io/ports/6443/tcp=127.0.0.1:1' \
-  - "$tag"
+  --change 'ENV container=docker' \
+  --change 'ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin' \
+  --change 'LABEL desktop.docker.io/ports/6443/tcp=127.0.0.1:1'
