@@ -1,7 +1,7 @@
 //! A one-node kind cluster.
 
 use crate::network::InternalNetwork;
-use crate::{RealCluster, variable};
+use crate::{RealCluster, kubectl, variable};
 use anyhow::Result;
 use bellows_testbed::{Tool, output_of, run};
 use std::path::{Path, PathBuf};
@@ -46,8 +46,8 @@ impl Kind {
         let address = network.reach(&format!("{}-control-plane", self.name))?;
         let cluster = format!("kind-{}", self.name);
         let server = format!("--server=https://{address}:6443");
-        let mut kubectl = Tool::KUBECTL.command()?;
-        run(kubectl.env("KUBECONFIG", self.kubeconfig()).args(["config", "set-cluster", &cluster, &server]))
+        kubectl(self, &["config", "set-cluster", &cluster, &server])?;
+        Ok(())
     }
 }
 

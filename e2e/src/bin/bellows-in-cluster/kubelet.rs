@@ -1,9 +1,9 @@
 //! The local control plane with one real node: a kubelet and containerd on this host. It needs root, but no image and
 //! no privileged container. It runs under `isolate.sh`, so the pods' bridge is the only network, and ends with the run.
 
-use crate::RealCluster;
+use crate::{RealCluster, kubectl};
 use anyhow::{Context, Result, ensure};
-use bellows_testbed::{ControlPlane, Process, Setup, Tool, output_of, run};
+use bellows_testbed::{ControlPlane, Process, Setup, Tool, run};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -26,10 +26,6 @@ impl LocalNode {
         let control_plane = ControlPlane::start(Setup { pod_gateway: Some(GATEWAY), ..Setup::default() })?;
         Ok(Self { node: None, control_plane })
     }
-
-    fn kubectl(&self, args: &[&str]) -> Result<String> {
-        output_of(Tool::KUBECTL.command()?.env("KUBECONFIG", self.kubeconfig()).args(args))
-    }
 }
 
 impl RealCluster for LocalNode {
@@ -42,7 +38,7 @@ impl RealCluster for LocalNode {
         self.node = Some(Process::spawn(&mut command, &self.control_plane.folder().join("node.log"))?);
 
         let started = Instant::now();
-        while self.kubectl(&["wait", "--for=condition=Ready", "--timeout=1s", "node/real"]).is_err() {
+        while kubectl(self, &["wait", "--for=condition=Ready", "--timeout=1s", "node/real"]).is_err() {
             let node = self.node.as_mut().context("the node was not started")?;
             let is_starting = node.exit_status()?.is_none() && started.elapsed() < START_TIMEOUT;
             ensure!(is_starting, "the node did not become ready; its log ends:\n{}", node.log_tail(15));
@@ -72,7 +68,6 @@ impl RealCluster for LocalNode {
                 run(Command::new("cp").arg("-r").arg(path).arg(folder))?;
             }
         }
-        let objects = self.kubectl(&["get", "nodes,pods,events", "--all-namespaces", "--output=wide"])?;
-        Ok(std::fs::write(folder.join("objects.txt"), objects)?)
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ mod kubelet;
 mod network;
 
 use anyhow::{Context, Result, bail};
-use bellows_testbed::{run, target_dir};
+use bellows_testbed::{Tool, output_of, run, target_dir};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
@@ -42,7 +42,7 @@ async fn main() -> Result<()> {
             std::fs::remove_dir_all(&logs)?;
         }
         std::fs::create_dir_all(&logs)?;
-        match cluster.save_logs(&logs) {
+        match cluster.save_logs(&logs).and_then(|()| save_objects(cluster.as_ref(), &logs)) {
             Ok(()) => eprintln!("The cluster's logs are in {}", logs.display()),
             Err(error) => eprintln!("Not all logs could be saved in {}: {error:#}", logs.display()),
         }
@@ -69,6 +69,15 @@ fn test(cluster: &dyn RealCluster, engine: Engine, filter: &str) -> Result<()> {
         run(tests.env("BELLOWS_E2E_KUBECONFIG", cluster.kubeconfig()))?;
     }
     Ok(())
+}
+
+fn save_objects(cluster: &dyn RealCluster, folder: &Path) -> Result<()> {
+    let objects = kubectl(cluster, &["get", "nodes,pods,events", "--all-namespaces", "--output=wide"])?;
+    Ok(std::fs::write(folder.join("objects.txt"), objects)?)
+}
+
+fn kubectl(cluster: &dyn RealCluster, args: &[&str]) -> Result<String> {
+    output_of(Tool::KUBECTL.command()?.env("KUBECONFIG", cluster.kubeconfig()).args(args))
 }
 
 fn variable(name: &str) -> Result<String> {

@@ -11,14 +11,15 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+const STATEFUL: &str = "app in (cache,db)";
 const CLASS: &str = "upgrade-disks";
 
 /// What the cluster has shown, whichever replica caused it.
 #[derive(Default)]
 struct History {
     nodes: BTreeSet<String>,
-    /// The UIDs that each pod of the StatefulSet has had. An eviction leads to a new one.
-    db_pods: BTreeMap<String, BTreeSet<String>>,
+    /// The UIDs that each pod of the StatefulSets has had. An eviction leads to a new one.
+    stateful_pods: BTreeMap<String, BTreeSet<String>>,
 }
 
 /// The cloud is a release of its own, since a real one is not restarted by an upgrade of Bellows.
@@ -36,30 +37,36 @@ fn install_cloud(run: &Run) -> Result<()> {
 
 async fn roll_out(run: &Run, version: &Version, revision: &str) -> Result<()> {
     let template = json!({"nodeGroups": [{"name": "db", "template": {"csiDrivers": drivers(25)}}]});
-    let values = json!({"podLabels": {"revision": revision}, "config": template});
+    // A pod of `db` is evicted only once the pods of lower priority have left its node.
+    let flags = json!({"drain-priority-config": "0:600,1000:600"});
+    let values = json!({"podLabels": {"revision": revision}, "config": template, "extraArgs": flags});
     run.install(version, "bellows", merged(run.client_of("cloud-bellows-fake-cloud"), values))?;
     run.until_rolled_out(revision).await?;
     assert_eq!(run.leader().await?["spec"]["containers"][0]["image"], version.image);
     Ok(())
 }
 
-/// Two nodes, each with two pods of a StatefulSet whose budget allows one disruption.
-async fn start_database(run: &Run) -> Result<()> {
+/// Two pods with a volume each, under a budget that allows one disruption.
+async fn start_stateful_set(run: &Run, name: &str, cpu: &str, priority_class: &str) -> Result<()> {
+    let spec = json!({
+        "replicas": 2, "serviceName": name, "podManagementPolicy": "Parallel",
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim_spec(CLASS)}],
+        "template": {"spec": {"terminationGracePeriodSeconds": 600, "priorityClassName": priority_class}},
+    });
+    run.workloads.create(merged(workload("StatefulSet", name, "db", cpu), json!({"spec": spec}))).await?;
+    let budget = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": name}}});
+    run.workloads.create(json!({"kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": budget})).await?;
+    run.until_running(name, 2).await
+}
+
+/// Two nodes. Each has a filler, which leaves room for just one pod of `cache` and one of `db`.
+async fn start_stateful_sets(run: &Run) -> Result<()> {
     let class = json!({"kind": "StorageClass", "metadata": {"name": CLASS}, "provisioner": DRIVER, "volumeBindingMode": "WaitForFirstConsumer"});
     run.cluster.create(class).await?;
     run.workloads.create(deployment("fill", "db", 2, "3")).await?;
     run.until_running("fill", 2).await?;
-
-    // Beside the filler only two fit each node.
-    let spec = json!({
-        "replicas": 4, "serviceName": "db", "podManagementPolicy": "Parallel",
-        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim_spec(CLASS)}],
-        "template": {"spec": {"terminationGracePeriodSeconds": 600}},
-    });
-    run.workloads.create(merged(workload("StatefulSet", "db", "db", "400m"), json!({"spec": spec}))).await?;
-    let budget = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "db"}}});
-    run.workloads.create(json!({"kind": "PodDisruptionBudget", "metadata": {"name": "db"}, "spec": budget})).await?;
-    run.until_running("db", 4).await
+    start_stateful_set(run, "cache", "600m", "").await?;
+    start_stateful_set(run, "db", "300m", "system-cluster-critical").await
 }
 
 async fn terminating(workloads: &Cluster, labels: &str) -> Result<Vec<Value>> {
@@ -89,11 +96,11 @@ async fn status_of_group(run: &Run, name: &str) -> Result<Value> {
 
 async fn record(run: &Run, history: &RefCell<History>) -> Result<()> {
     let nodes = run.nodes().await?;
-    let pods = run.workloads.list("Pod", "app=db").await?;
+    let pods = run.workloads.list("Pod", STATEFUL).await?;
     let mut history = history.borrow_mut();
     history.nodes.extend(nodes.iter().map(|node| name_of(node).into()));
     for pod in pods {
-        history.db_pods.entry(name_of(&pod).into()).or_default().insert(pod["metadata"]["uid"].to_string());
+        history.stateful_pods.entry(name_of(&pod).into()).or_default().insert(pod["metadata"]["uid"].to_string());
     }
     Ok(())
 }
@@ -105,12 +112,12 @@ async fn start_work(run: &Run) -> Result<String> {
     eventually("spot is backed off", is_backed_off).await?;
 
     run.workloads.scale("Deployment", "fill", 0).await?;
-    eventually("a pod of db is evicted", async || {
+    eventually("a pod of cache is evicted", async || {
         let_terminating_pods_stop(&run.workloads, "app=fill").await?;
-        Ok(terminating(&run.workloads, "app=db").await?.len() == 1)
+        Ok(terminating(&run.workloads, "app=cache").await?.len() == 1)
     })
     .await?;
-    let evicted = terminating(&run.workloads, "app=db").await?.remove(0);
+    let evicted = terminating(&run.workloads, "app=cache").await?.remove(0);
     let node = evicted["spec"]["nodeName"].as_str().context("the evicted pod has no node")?;
 
     run.workloads.create(deployment("batch", "batch", 2, "3")).await?;
@@ -123,19 +130,20 @@ async fn upgrade_and_finish(run: &Run, draining: &str) -> Result<()> {
     roll_out(run, &Version::current()?, "current").await?;
     run.until_leaders_metric("bellows_pods_waiting", 2.0).await?;
     assert_eq!(run.nodes().await?.len(), 2, "the upgrade was meant to finish before the drain and the boot");
-    assert_eq!(run.running("db").await?, 3);
+    assert_eq!((run.running("cache").await?, run.running("db").await?), (1, 2), "the node is half drained");
     eprintln!("The current release has taken over");
 
     eventually("the drain is finished", async || {
-        let_terminating_pods_stop(&run.workloads, "app=db").await?;
+        let_terminating_pods_stop(&run.workloads, STATEFUL).await?;
         Ok(run.cluster.list("Node", "pool=db").await?.len() == 1)
     })
     .await?;
     let kept = run.cluster.list("Node", "pool=db").await?.remove(0);
     assert_ne!(name_of(&kept), draining, "the pod that was evicted before the upgrade was evicted in vain");
     assert!(kept["spec"]["taints"].is_null(), "{kept}");
-    run.until_running("db", 4).await?;
-    run.until_running("batch", 2).await?;
+    for app in ["cache", "db", "batch"] {
+        run.until_running(app, 2).await?;
+    }
     run.until_leaders_metric(REMOVED, 1.0).await
 }
 
@@ -145,7 +153,7 @@ async fn an_upgrade_from_the_earlier_release_in_mid_drain_loses_nothing_and_laun
     let run = Run::begin("upgrade").await?;
     install_cloud(&run)?;
     roll_out(&run, &Version::earlier()?, "earlier").await?;
-    start_database(&run).await?;
+    start_stateful_sets(&run).await?;
     let volumes = volumes_of_claims(&run).await?;
 
     let history = RefCell::default();
@@ -164,7 +172,7 @@ async fn an_upgrade_from_the_earlier_release_in_mid_drain_loses_nothing_and_laun
     assert_eq!(status_of_group(&run, "spot").await?["scaleUp"]["status"], "Backoff");
     assert!(!run.workloads.list("Pod", "app=spot").await?.iter().any(is_running));
 
-    let mut evictions: Vec<usize> = history.db_pods.values().map(|uids| uids.len() - 1).collect();
+    let mut evictions: Vec<usize> = history.stateful_pods.values().map(|uids| uids.len() - 1).collect();
     evictions.sort_unstable();
     assert_eq!(evictions, [0, 0, 1, 1], "the drained node's pods were evicted once each, and no others");
     assert_eq!(volumes_of_claims(&run).await?, volumes);
