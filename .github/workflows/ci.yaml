@@ -18,6 +18,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        # The upgrade test builds an earlier commit.
+        with: {fetch-depth: 0}
       - uses: ./.github/actions/setup
       - run: .ci/run
 
@@ -26,6 +28,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        # The upgrade test builds an earlier commit.
+        with: {fetch-depth: 0}
       - uses: ./.github/actions/setup
       - run: cargo xtask e2e --kind
       - if: failure()

@@ -27,6 +27,8 @@ async fn a_whole_cycle_under_upstreams_rbac_with_its_events_status_and_metrics()
             "--leader-elect",
             "--emit-per-nodegroup-metrics",
             "--logging-format=json",
+            // On a shared cluster, kube-proxy's pod would count among the evictions.
+            "--daemonset-eviction-for-occupied-nodes=false",
         ])?;
         s.create(s.deployment("fill", 2, "3")).await?;
         s.create(s.deployment("huge", 1, "64")).await?;
