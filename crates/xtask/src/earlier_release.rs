@@ -22,7 +22,7 @@ pub fn build(engine: Engine, tag: &str) -> Result<PathBuf> {
     eprintln!("Building commit {COMMIT}, which the upgrade test starts from");
     // The test uses the fake cloud, and the AWS SDK would double the time.
     let mut build = cargo(&["build", "--quiet", "--locked", "--no-default-features", "-p", "bellows-autoscaler"]);
-    run(build.current_dir(&source).arg("--target-dir=target"))?;
+    run(build.current_dir(&source).args(["--target-dir=target", "--config=profile.dev.debug=false"]))?;
     image::build_last_stage(engine, &source, &source.join("target/debug/bellows"), tag)?;
     Ok(source.join("deploy/chart"))
 }

@@ -34,7 +34,10 @@ fn main() -> Result<()> {
             bail!(Command::new(built("../release/bellows-bench")?).args(rest).exec())
         }
         ["demo"] => {
-            run(&mut cargo(&["build", "--no-default-features", "-p", "bellows-autoscaler", "-p", "bellows-e2e"]))?;
+            // For a short first run, it leaves out AWS, debug information and incremental state.
+            let mut build = cargo(&["build", "--no-default-features", "--config=profile.dev.debug=false"]);
+            build.args(["-p", "bellows-autoscaler", "--bin=bellows", "-p", "bellows-e2e", "--bin=bellows-demo"]);
+            run(build.arg("--config=profile.dev.incremental=false"))?;
             // It replaces this process, so that it gets the signals and can clean up.
             bail!(Command::new(built("bellows-demo")?).exec())
         }

@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Upstream's ten minutes, cut so that there is something to see.
-const FLAGS: [&str; 7] = [
+const FLAGS: [&str; 8] = [
     "--cloud-provider=fake",
     "--cloud-config=config/demo/cloud.yaml",
     "--expander=price",
-    "--scan-interval=2s",
-    "--scale-down-unneeded-time=8s",
-    "--scale-down-delay-after-add=8s",
+    "--scan-interval=1s",
+    "--scale-down-unneeded-time=4s",
+    "--scale-down-delay-after-add=4s",
+    "--node-delete-delay-after-taint=1s",
     "--max-drain-parallelism=3",
 ];
 const STAGE_TIMEOUT: Duration = Duration::from_secs(180);
