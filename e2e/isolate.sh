@@ -6,8 +6,8 @@ set -euo pipefail
 
 readonly scratch=$1
 shift
-[[ $(readlink /proc/self/ns/mnt) != "$(readlink "/proc/$PPID/ns/mnt")" ]] ||
-  { echo "this changes mounts, so run it under unshare" >&2; exit 1; }
+parents_mounts=$(readlink --verbose "/proc/$PPID/ns/mnt")
+[[ $(readlink /proc/self/ns/mnt) != "$parents_mounts" ]] || { echo "this changes mounts, so run it under unshare" >&2; exit 1; }
 
 ip link set lo up
 mkdir -p "$scratch"

@@ -22,6 +22,11 @@ jobs:
         with: {fetch-depth: 0}
       - uses: ./.github/actions/setup
       - run: .ci/run
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: ci-e2e-logs
+          path: target/e2e-logs
 
   kind:
     runs-on: ubuntu-24.04

@@ -62,7 +62,8 @@ for name in ip{,6}tables{,-save,-restore}; do
 done
 pack system "$system" '["/busybox","sh","-c","exec coredns -conf /Corefile"]'
 
-# An internal network publishes no port. With this label kind asks Docker for none, and the kubeconfig is mended later.
+# An internal network publishes no port. With this label kind asks Docker for none, and `use_the_nodes_address`
+# in kind.rs then rewrites the kubeconfig.
 import_image "$work/node" \
   --change 'ENTRYPOINT ["/usr/local/bin/boot"]' \
   --change 'ENV container=docker' \

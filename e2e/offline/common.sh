@@ -29,7 +29,7 @@ install_debian() {
 import_image() {
   local -r folder=$1
   shift
-  # This fails if there is none, or if another run is using it. Neither matters.
+  # This fails if there is none, which does not matter.
   "$engine" rmi "$tag" >/dev/null 2>&1 || true
   tar -C "$folder" -c . | "$engine" import "$@" - "$tag"
 }

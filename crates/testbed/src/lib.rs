@@ -11,8 +11,8 @@ mod releases;
 mod tools;
 
 pub use control_plane::{ControlPlane, Setup};
-pub use installer::target_dir;
 pub use moto::{Moto, isolate_aws};
-pub use process::{Process, free_port, output_of, run};
+pub use process::{Process, free_port, output_of};
 pub use programs::Programs;
 pub use tools::Tool;
+pub use xtask::{run, target_dir};

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
+use xtask::run;
 
 /// Generous, since several control planes may start at once on a busy host.
 const START_TIMEOUT: Duration = Duration::from_secs(180);
@@ -72,13 +73,6 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
-}
-
-/// Runs a command whose output the user sees.
-pub fn run(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
-    ensure!(status.success(), "{command:?} failed with {status}");
-    Ok(())
 }
 
 /// What a command prints. If it fails, the error has all that it said.

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
 
+/// The kind node images, in `e2e/offline/build-node-image.sh` and `bellows-in-cluster`, should have this version too.
 pub(crate) const KUBERNETES_VERSION: &str = "1.34.3";
 const VERSION_VARIABLE: &str = "BELLOWS_KUBERNETES";
 const SERVERS: [&str; 3] = ["kube-apiserver", "kube-scheduler", "kube-controller-manager"];

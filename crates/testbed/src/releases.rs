@@ -2,9 +2,6 @@
 
 use anyhow::{Result, bail};
 
-/// conda-forge has only an older etcd, so the two ways to install it give different versions.
-const ETCD_VERSION: &str = "3.6.5";
-
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Project {
     CoreDns,
@@ -34,23 +31,31 @@ pub(crate) struct Release {
 }
 
 impl Program<'_> {
+    pub fn release_version(&self) -> &str {
+        match self.project {
+            // conda-forge has only an old etcd, and a download need not be that old.
+            Project::Etcd => "3.6.5",
+            _ => self.version,
+        }
+    }
+
     pub fn release(&self) -> Result<Release> {
-        let Self { name, version, .. } = *self;
+        let (name, version) = (self.name, self.release_version());
         let arch = match (std::env::consts::OS, std::env::consts::ARCH) {
             ("linux", "x86_64") => "amd64",
             ("linux", "aarch64") => "arm64",
             (os, arch) => bail!("no download of {name} is known for {os} on {arch}; install micromamba and try again"),
         };
-        let github = |repository: &str, version: &str| format!("github.com/{repository}/releases/download/v{version}");
+        let github = |repository: &str| format!("github.com/{repository}/releases/download/v{version}");
         Ok(match self.project {
             Project::CoreDns => Release {
-                folder: github("coredns/coredns", version),
+                folder: github("coredns/coredns"),
                 file: format!("coredns_{version}_linux_{arch}.tgz"),
                 checksums: format!("coredns_{version}_linux_{arch}.tgz.sha256"),
             },
             Project::Etcd => Release {
-                folder: github("etcd-io/etcd", ETCD_VERSION),
-                file: format!("etcd-v{ETCD_VERSION}-linux-{arch}.tar.gz"),
+                folder: github("etcd-io/etcd"),
+                file: format!("etcd-v{version}-linux-{arch}.tar.gz"),
                 checksums: "SHA256SUMS".into(),
             },
             Project::Helm => Release {
@@ -59,7 +64,7 @@ impl Program<'_> {
                 checksums: format!("helm-v{version}-linux-{arch}.tar.gz.sha256sum"),
             },
             Project::Kind => Release {
-                folder: github("kubernetes-sigs/kind", version),
+                folder: github("kubernetes-sigs/kind"),
                 file: format!("kind-linux-{arch}"),
                 checksums: format!("kind-linux-{arch}.sha256sum"),
             },
@@ -69,7 +74,7 @@ impl Program<'_> {
                 checksums: format!("{name}.sha256"),
             },
             Project::Prometheus => Release {
-                folder: github("prometheus/prometheus", version),
+                folder: github("prometheus/prometheus"),
                 file: format!("prometheus-{version}.linux-{arch}.tar.gz"),
                 checksums: "sha256sums.txt".into(),
             },

@@ -1,13 +1,13 @@
 //! `cargo xtask image`: builds the image, around a binary from this host or through the whole Dockerfile.
 
-use crate::{cargo, isolated, run, target_dir};
+use crate::{cargo, isolated};
 use anyhow::{Context, Result, bail, ensure};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use xtask::Engine;
+use xtask::{Engine, run, target_dir};
 
 const USAGE: &str = "usage: cargo xtask image [--debug | --binary FILE | --dockerfile [--offline]] [--tag NAME]";
-const RUST_IMAGE: &str = "localhost/bellows-rust:offline";
 
 /// Where the image's binary comes from.
 pub enum Binary {
@@ -51,8 +51,9 @@ pub fn build(engine: Engine, binary: Binary, tag: &str) -> Result<()> {
     let binary = match binary {
         Binary::Dockerfile => return run(engine.command().args(whole_dockerfile)),
         Binary::OfflineDockerfile => {
-            assemble_base("e2e/offline/build-rust-image.sh", engine, RUST_IMAGE)?;
-            let on_that_base = ["--network=none", &format!("--build-arg=BUILD_IMAGE={RUST_IMAGE}")];
+            let base = local_tag("bellows-rust")?;
+            assemble_base("e2e/offline/build-rust-image.sh", engine, &base)?;
+            let on_that_base = ["--network=none", &format!("--build-arg=BUILD_IMAGE={base}")];
             return run(isolated(engine.name())?.args(whole_dockerfile).args(on_that_base));
         }
         Binary::Given(path) => path,
@@ -67,6 +68,13 @@ pub fn build(engine: Engine, binary: Binary, tag: &str) -> Result<()> {
         }
     };
     build_last_stage(engine, Path::new("."), &binary, tag)
+}
+
+/// A tag of this checkout's own, so that two checkouts on one host never test each other's images.
+pub fn local_tag(name: &str) -> Result<String> {
+    let mut hasher = DefaultHasher::new();
+    target_dir()?.hash(&mut hasher);
+    Ok(format!("localhost/{name}:e2e-{:08x}", hasher.finish() as u32))
 }
 
 /// Runs one of the scripts that make an image from packages, for hosts that can pull none.

@@ -1,16 +1,13 @@
 //! `cargo xtask e2e`: builds the images and installs the programs, then hands over to the program that makes the cluster.
 
 use crate::image::{self, Binary};
-use crate::{built, cargo, earlier_release, isolated, run};
+use crate::{built, cargo, earlier_release, isolated};
 use anyhow::{Result, bail};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use xtask::Engine;
+use xtask::{Engine, run};
 
 const USAGE: &str = "usage: cargo xtask e2e --kind [--offline] | --kubelet [--binary FILE | --dockerfile] [-- FILTER]";
-const IMAGE: &str = "localhost/bellows:e2e";
-const EARLIER_IMAGE: &str = "localhost/bellows:e2e-earlier";
-const OFFLINE_NODE_IMAGE: &str = "localhost/bellows-kind-node:offline";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Cluster {
@@ -66,17 +63,20 @@ fn parse<'a>(mut args: &[&'a str]) -> Result<Options<'a>> {
 pub fn task(args: &[&str]) -> Result<()> {
     let Options { cluster, binary, filter } = parse(args)?;
     let engine = Engine::find()?;
+    let current_image = image::local_tag("bellows")?;
+    let earlier_image = image::local_tag("bellows-earlier")?;
+    let node_image = image::local_tag("bellows-kind-node")?;
     // What the host lacks is reported before the long builds.
     match cluster {
         Cluster::Kind => {}
-        Cluster::OfflineKind => image::assemble_base("e2e/offline/build-node-image.sh", engine, OFFLINE_NODE_IMAGE)?,
+        Cluster::OfflineKind => image::assemble_base("e2e/offline/build-node-image.sh", engine, &node_image)?,
         Cluster::Kubelet => run(&mut Command::new("e2e/kubelet/check-host.sh"))?,
     }
     run(&mut cargo(&["build", "--workspace", "--all-targets"]))?;
     // The tests may run with no network, so their programs are installed now.
     run(Command::new(built("bellows-test-setup")?).arg(if cluster == Cluster::Kubelet { "kubelet" } else { "kind" }))?;
-    image::build(engine, binary, IMAGE)?;
-    let earlier_chart = earlier_release::build(engine, EARLIER_IMAGE)?;
+    image::build(engine, binary, &current_image)?;
+    let earlier_chart = earlier_release::build(engine, &earlier_image)?;
 
     let program = built("bellows-in-cluster")?;
     let (mut driver, which) = match (cluster, engine) {
@@ -90,8 +90,8 @@ pub fn task(args: &[&str]) -> Result<()> {
     for (name, _) in cargo(&[]).get_envs() {
         driver.env_remove(name);
     }
-    driver.env(Engine::VARIABLE, engine.name()).env("BELLOWS_E2E_NODE_IMAGE", OFFLINE_NODE_IMAGE);
-    driver.env("BELLOWS_E2E_IMAGE", IMAGE).env("BELLOWS_E2E_EARLIER_IMAGE", EARLIER_IMAGE);
+    driver.env(Engine::VARIABLE, engine.name()).env("BELLOWS_E2E_NODE_IMAGE", &node_image);
+    driver.env("BELLOWS_E2E_IMAGE", &current_image).env("BELLOWS_E2E_EARLIER_IMAGE", &earlier_image);
     driver.env("BELLOWS_E2E_EARLIER_CHART", earlier_chart);
     // It replaces this process, so that it gets the signals and can clean up.
     bail!(driver.args([which, filter]).exec())

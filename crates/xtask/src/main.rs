@@ -1,16 +1,17 @@
 //! `cargo xtask`. It has no heavy dependency, so that it builds nothing twice: each task builds
 //! what it needs and runs that.
 
-mod browser;
 mod earlier_release;
 mod image;
 mod in_cluster;
+mod system_packages;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use xtask::{run, target_dir};
 
 const USAGE: &str = "usage: cargo xtask TASK
 
@@ -22,7 +23,7 @@ const USAGE: &str = "usage: cargo xtask TASK
                   build the image with Docker or Podman; only --dockerfile without --offline pulls anything
   manifests       render deploy/manifests from the chart
   instance-table  rewrite the built-in table of EC2 instance types from DescribeInstanceTypes
-  test [ARGS]...  run every test, end to end too; ARGS go to `cargo test`";
+  test [ARGS]...  run every test that needs no container, end to end too; ARGS go to `cargo test`";
 
 fn main() -> Result<()> {
     std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."))?;
@@ -50,9 +51,9 @@ fn main() -> Result<()> {
             run(&mut cargo(&["run", "-p", "bellows-cloud-aws", "--", "crates/cloud-aws/data/instance-types.csv"]))
         }
         ["test", rest @ ..] => {
+            system_packages::ensure_for_the_tests()?;
             run(&mut cargo(&["build", "--workspace", "--all-targets"]))?;
             run(&mut Command::new(built("bellows-test-setup")?))?;
-            browser::ensure_chromium()?;
             run(cargo(&["test", "--workspace", "--no-fail-fast"]).args(rest))
         }
         _ => {
@@ -80,20 +81,9 @@ fn built(name: &str) -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name(name))
 }
 
-fn target_dir() -> Result<PathBuf> {
-    let program = std::env::current_exe()?;
-    Ok(program.ancestors().nth(2).context("xtask must be run from Cargo's target folder")?.into())
-}
-
 /// The command for a program in network and mount namespaces of its own.
 fn isolated(program: impl AsRef<OsStr>) -> Result<Command> {
     let mut command = Command::new("unshare");
     command.args(["--net", "--mount", "e2e/isolate.sh"]).arg(target_dir()?.join("testbed/isolated")).arg(program);
     Ok(command)
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
-    ensure!(status.success(), "{:?} failed with {status}", command.get_program());
-    Ok(())
 }

@@ -4,13 +4,13 @@
 mod tests;
 
 use crate::download::download;
-use crate::process::run;
 use crate::releases::Program;
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use xtask::{run, target_dir};
 
 pub(crate) struct Installer {
     /// The value of `PATH`.
@@ -18,13 +18,6 @@ pub(crate) struct Installer {
     /// The folder to install in.
     pub home: PathBuf,
     mirror: Option<String>,
-}
-
-/// Cargo's output folder, judging by where this program runs from.
-pub fn target_dir() -> Result<PathBuf> {
-    let program = std::env::current_exe()?;
-    let profile = program.ancestors().find(|folder| folder.ends_with("debug") || folder.ends_with("release"));
-    Ok(profile.and_then(Path::parent).context("this program must be run from Cargo's target folder")?.into())
 }
 
 impl Installer {
@@ -52,7 +45,7 @@ impl Installer {
     pub fn install(&self, program: &Program) -> Result<PathBuf> {
         let Program { name, conda_package, version, .. } = *program;
         let _lock = self.lock()?;
-        let downloaded = self.home.join(format!("downloads/{name}-{version}/{name}"));
+        let downloaded = self.home.join(format!("downloads/{name}-{}/{name}", program.release_version()));
         if downloaded.exists() {
             return Ok(downloaded);
         }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 fn install(run: &Run, has_roles: bool) -> Result<()> {
     let values = json!({
         "cloudProvider": "fake", "fakeCloud": {"nodeGroups": [group("web", json!({}))]}, "dryRun": true,
-        "rbac": {"create": has_roles}, "readinessProbe": {"periodSeconds": 1}, "livenessProbe": {"periodSeconds": 1},
+        "rbac": {"create": has_roles}, "readinessProbe": {"periodSeconds": 1},
     });
     run.install(&Version::current()?, "bellows", values)
 }
@@ -29,7 +29,11 @@ async fn a_pod_is_ready_only_once_its_service_account_has_its_role() -> Result<(
         Ok(run.cluster.list("Event", "").await?.iter().filter_map(|event| event["message"].as_str()).any(is_refusal))
     })
     .await?;
-    throughout(5, "the pod is not ready", async || Ok(!is_ready(&the_pod(&run).await?))).await?;
+    throughout(5, "the pod is alive and not ready", async || {
+        run.read(&pod, ":8085/proxy/health-check").await?;
+        Ok(!is_ready(&the_pod(&run).await?))
+    })
+    .await?;
 
     install(&run, true)?;
     eventually("the pod is ready", async || Ok(is_ready(&the_pod(&run).await?))).await?;

@@ -2,17 +2,21 @@
 
 use crate::helm::{install_chart, items, uninstall_all};
 use crate::installs::{admit_only_locked_down_pods, quick_flags};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bellows_e2e::manifests::merged;
 use bellows_e2e::{Cluster, eventually, is_running, name_of, sum_of_series};
 use serde_json::{Value, json};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub const FAKE: &str = "bellows.dev/fake-cloud";
 pub const ADDED: &str = "cluster_autoscaler_scaled_up_nodes_total";
 pub const REMOVED: &str = "cluster_autoscaler_scaled_down_nodes_total";
 /// Long enough for a rolling upgrade to finish while the instances boot.
 pub const SLOW_BOOT: &str = "60s";
+
+/// True from the beginning of a run until its end, which a test that fails does not reach.
+static IS_CLUSTER_IN_USE: AtomicBool = AtomicBool::new(false);
 
 /// A chart, and the image that goes with it.
 pub struct Version {
@@ -67,6 +71,8 @@ impl Version {
 impl Run {
     pub async fn begin(namespace: &str) -> Result<Self> {
         let kubeconfig = PathBuf::from(variable("BELLOWS_E2E_KUBECONFIG")?);
+        let was_in_use = IS_CLUSTER_IN_USE.swap(true, Ordering::SeqCst);
+        ensure!(!was_in_use, "not run, since another test has failed or is running, and its releases are in the way");
         let cluster = Cluster::connect(&kubeconfig, namespace).await?;
         let workloads = cluster.within(&format!("{namespace}-workloads"));
         for name in [namespace, &workloads.namespace] {
@@ -162,6 +168,8 @@ impl Run {
         for name in [&self.cluster.namespace, &self.workloads.namespace] {
             self.cluster.delete("Namespace", name, 0).await?;
         }
-        eventually("the pods have ended", async || Ok(self.cluster.list("Pod", "").await?.is_empty())).await
+        eventually("the pods have ended", async || Ok(self.cluster.list("Pod", "").await?.is_empty())).await?;
+        IS_CLUSTER_IN_USE.store(false, Ordering::SeqCst);
+        Ok(())
     }
 }

@@ -121,6 +121,7 @@ async fn start_work(run: &Run) -> Result<String> {
     let node = evicted["spec"]["nodeName"].as_str().context("the evicted pod has no node")?;
 
     run.workloads.create(deployment("batch", "batch", 2, "3")).await?;
+    // Two for db and two for batch.
     run.until_leaders_metric(ADDED, 4.0).await?;
     assert!(has_taint(&run.cluster.get("Node", node).await?, DELETION_TAINT), "the drain is under way");
     Ok(node.into())
