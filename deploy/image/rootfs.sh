@@ -11,7 +11,8 @@ fail() {
   exit 1
 }
 
-[[ -f $binary && $(head -c4 "$binary") == $'\x7fELF' ]] || fail "$binary is not a Linux program"
+[[ -f $binary ]] || fail "there is no file $binary"
+[[ $(head -c4 "$binary") == $'\x7fELF' ]] || fail "$binary is not a Linux program"
 install -D --strip "$binary" "$root/usr/local/bin/bellows"
 # Upstream's chart and manifests run this path.
 ln -s usr/local/bin/bellows "$root/cluster-autoscaler"

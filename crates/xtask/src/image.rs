@@ -20,7 +20,7 @@ pub enum Binary {
     OfflineDockerfile,
 }
 
-pub fn task(mut args: &[&str]) -> Result<()> {
+pub fn task(mut args: &[&str], users_folder: &Path) -> Result<()> {
     let mut flags = Vec::new();
     let mut tag = concat!("bellows:", env!("CARGO_PKG_VERSION"));
     while let [first, rest @ ..] = args {
@@ -35,10 +35,10 @@ pub fn task(mut args: &[&str]) -> Result<()> {
     let binary = match flags[..] {
         [] => Binary::Release,
         ["--debug"] => Binary::Debug,
-        ["--binary", path] => Binary::Given(path.into()),
+        ["--binary", path] => Binary::Given(users_folder.join(path)),
         ["--dockerfile"] => Binary::Dockerfile,
         ["--dockerfile", "--offline"] | ["--offline", "--dockerfile"] => Binary::OfflineDockerfile,
-        _ => bail!("cannot use {}; {USAGE}", flags.join(" ")),
+        _ => bail!("`{}` is not one of the choices; {USAGE}", flags.join(" ")),
     };
     let engine = Engine::find()?;
     build(engine, binary, tag)?;
@@ -54,7 +54,7 @@ pub fn build(engine: Engine, binary: Binary, tag: &str) -> Result<()> {
             let base = local_tag("bellows-rust")?;
             assemble_base("e2e/offline/build-rust-image.sh", engine, &base)?;
             let on_that_base = ["--network=none", &format!("--build-arg=BUILD_IMAGE={base}")];
-            return run(isolated(engine.name())?.args(whole_dockerfile).args(on_that_base));
+            return run(isolated(&[engine.name().as_ref()])?.args(whole_dockerfile).args(on_that_base));
         }
         Binary::Given(path) => path,
         // As the tests build it, so that nothing is built twice.
@@ -86,7 +86,7 @@ pub fn assemble_base(script: &str, engine: Engine, tag: &str) -> Result<()> {
 pub fn build_last_stage(engine: Engine, source: &Path, binary: &Path, tag: &str) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "this takes the binary and its libraries from Linux; use --dockerfile");
     let context = target_dir()?.join(format!("image-{}", std::process::id()));
-    std::fs::create_dir_all(&context)?;
+    std::fs::create_dir_all(&context).with_context(|| format!("cannot create {}", context.display()))?;
     let built = lay_out_context(source, binary, &context)
         .and_then(|()| run(engine.command().args(["build", "--quiet", "--tag", tag]).arg(&context)));
     std::fs::remove_dir_all(context)?;

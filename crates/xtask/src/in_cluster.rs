@@ -4,10 +4,12 @@ use crate::image::{self, Binary};
 use crate::{built, cargo, earlier_release, isolated};
 use anyhow::{Result, bail};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 use xtask::{Engine, run};
 
-const USAGE: &str = "usage: cargo xtask e2e --kind [--offline] | --kubelet [--binary FILE | --dockerfile] [-- FILTER]";
+const USAGE: &str =
+    "usage: cargo xtask e2e (--kind [--offline] | --kubelet) [--binary FILE | --dockerfile] [-- FILTER]";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Cluster {
@@ -22,7 +24,7 @@ struct Options<'a> {
     filter: &'a str,
 }
 
-fn parse<'a>(mut args: &[&'a str]) -> Result<Options<'a>> {
+fn parse<'a>(mut args: &[&'a str], users_folder: &Path) -> Result<Options<'a>> {
     let mut binary = Binary::Debug;
     let mut cluster = Vec::new();
     let mut filter = "";
@@ -33,18 +35,20 @@ fn parse<'a>(mut args: &[&'a str]) -> Result<Options<'a>> {
                 filter = given;
                 break;
             }
+            ["--", ..] => bail!("`--` takes one filter, which is part of a test's name; {USAGE}"),
             ["--binary", path, rest @ ..] => {
-                binary = Binary::Given(path.into());
+                binary = Binary::Given(users_folder.join(path));
                 rest
             }
             ["--dockerfile", rest @ ..] => {
                 binary = Binary::Dockerfile;
                 rest
             }
-            [flag, rest @ ..] => {
+            [flag @ ("--kind" | "--offline" | "--kubelet"), rest @ ..] => {
                 cluster.push(*flag);
                 rest
             }
+            [other, ..] => bail!("cannot use {other}; {USAGE}"),
         };
     }
     cluster.sort_unstable();
@@ -52,7 +56,7 @@ fn parse<'a>(mut args: &[&'a str]) -> Result<Options<'a>> {
         ["--kind"] => Cluster::Kind,
         ["--kind", "--offline"] => Cluster::OfflineKind,
         ["--kubelet"] => Cluster::Kubelet,
-        _ => bail!(USAGE),
+        _ => bail!("choose one cluster; {USAGE}"),
     };
     if cluster == Cluster::OfflineKind && matches!(binary, Binary::Dockerfile) {
         binary = Binary::OfflineDockerfile;
@@ -60,8 +64,8 @@ fn parse<'a>(mut args: &[&'a str]) -> Result<Options<'a>> {
     Ok(Options { cluster, binary, filter })
 }
 
-pub fn task(args: &[&str]) -> Result<()> {
-    let Options { cluster, binary, filter } = parse(args)?;
+pub fn task(args: &[&str], users_folder: &Path) -> Result<()> {
+    let Options { cluster, binary, filter } = parse(args, users_folder)?;
     let engine = Engine::find()?;
     let current_image = image::local_tag("bellows")?;
     let earlier_image = image::local_tag("bellows-earlier")?;
@@ -79,12 +83,16 @@ pub fn task(args: &[&str]) -> Result<()> {
     let earlier_chart = earlier_release::build(engine, &earlier_image)?;
 
     let program = built("bellows-in-cluster")?;
-    let (mut driver, which) = match (cluster, engine) {
-        (Cluster::Kind, _) => (Command::new(program), "kind"),
+    let mut driver = match (cluster, engine) {
         // Docker's daemon makes the network in the host's namespace, so the tests must stay there.
-        (Cluster::OfflineKind, Engine::Docker) => (Command::new(program), "offline-kind"),
-        (Cluster::OfflineKind, Engine::Podman) => (isolated(program)?, "offline-kind"),
-        (Cluster::Kubelet, _) => (isolated(program)?, "kubelet"),
+        (Cluster::Kind, _) | (Cluster::OfflineKind, Engine::Docker) => Command::new(program),
+        (Cluster::OfflineKind, Engine::Podman) => isolated(&["--own-containers".as_ref(), program.as_ref()])?,
+        (Cluster::Kubelet, _) => isolated(&[program.as_ref()])?,
+    };
+    let which = match cluster {
+        Cluster::Kind => "kind",
+        Cluster::OfflineKind => "offline-kind",
+        Cluster::Kubelet => "kubelet",
     };
     // It runs Cargo too, and so must lose the same variables.
     for (name, _) in cargo(&[]).get_envs() {

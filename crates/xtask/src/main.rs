@@ -17,7 +17,7 @@ const USAGE: &str = "usage: cargo xtask TASK
 
   bench [ARGS]... measure the release build; --help lists the benchmarks
   demo            scale a real control plane up and down with the fake cloud
-  e2e --kind [--offline] | --kubelet [--binary FILE | --dockerfile] [-- FILTER]
+  e2e (--kind [--offline] | --kubelet) [--binary FILE | --dockerfile] [-- FILTER]
                   run the chart and the image on a real node, then the other scenarios on that cluster
   image [--debug | --binary FILE | --dockerfile [--offline]] [--tag NAME]
                   build the image with Docker or Podman; only --dockerfile without --offline pulls anything
@@ -26,6 +26,8 @@ const USAGE: &str = "usage: cargo xtask TASK
   test [ARGS]...  run every test that needs no container, end to end too; ARGS go to `cargo test`";
 
 fn main() -> Result<()> {
+    // Paths on the command line are relative to this.
+    let users_folder = std::env::current_dir()?;
     std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."))?;
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
@@ -42,8 +44,12 @@ fn main() -> Result<()> {
             // It replaces this process, so that it gets the signals and can clean up.
             bail!(Command::new(built("bellows-demo")?).exec())
         }
-        ["e2e", rest @ ..] => in_cluster::task(rest),
-        ["image", rest @ ..] => image::task(rest),
+        ["--help"] | ["e2e" | "image", "--help"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        ["e2e", rest @ ..] => in_cluster::task(rest, &users_folder),
+        ["image", rest @ ..] => image::task(rest, &users_folder),
         ["manifests"] => {
             run(cargo(&["test", "--workspace", "--test", "deploy", "plain::match"]).env("BELLOWS_REWRITE", "1"))
         }
@@ -81,9 +87,10 @@ fn built(name: &str) -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name(name))
 }
 
-/// The command for a program in network and mount namespaces of its own.
-fn isolated(program: impl AsRef<OsStr>) -> Result<Command> {
+/// The command that runs `e2e/isolate.sh` with these arguments.
+fn isolated(args: &[&OsStr]) -> Result<Command> {
     let mut command = Command::new("unshare");
-    command.args(["--net", "--mount", "e2e/isolate.sh"]).arg(target_dir()?.join("testbed/isolated")).arg(program);
+    command.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "e2e/isolate.sh"]);
+    command.arg(target_dir()?.join("testbed/isolated")).args(args);
     Ok(command)
 }

@@ -60,10 +60,6 @@ impl RealCluster for Kind {
         self.use_the_nodes_address(network)
     }
 
-    fn has_kube_proxy(&self) -> bool {
-        true
-    }
-
     fn kubeconfig(&self) -> PathBuf {
         self.folder.path().join("kubeconfig")
     }

@@ -47,10 +47,6 @@ impl RealCluster for LocalNode {
         Ok(())
     }
 
-    fn has_kube_proxy(&self) -> bool {
-        false
-    }
-
     fn kubeconfig(&self) -> PathBuf {
         self.control_plane.kubeconfig()
     }

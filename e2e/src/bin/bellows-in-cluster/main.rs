@@ -3,18 +3,20 @@
 mod kind;
 mod kubelet;
 mod network;
+mod suite;
 
 use anyhow::{Context, Result, bail};
 use bellows_testbed::{Tool, output_of, run, target_dir};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::time::Duration;
+use suite::Suite;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 use xtask::Engine;
 
 /// Dropping it deletes it.
 trait RealCluster {
     fn start(&mut self) -> Result<()>;
-    fn has_kube_proxy(&self) -> bool;
     fn kubeconfig(&self) -> PathBuf;
     /// Gives the node an image that `docker save` or `podman save` wrote.
     fn load(&self, archive: &Path) -> Result<()>;
@@ -26,7 +28,9 @@ async fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let [which, filter] = args.as_slice() else { bail!("run this through `cargo xtask e2e`") };
     // Ctrl-C ends the running child, whose failure leads to the clean-up.
-    let _interrupts = signal(SignalKind::interrupt())?;
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let has_kube_proxy = which != "kubelet";
+    let suites = Suite::matching(filter, has_kube_proxy)?;
 
     let engine = Engine::find()?;
     let mut cluster: Box<dyn RealCluster> = match which.as_str() {
@@ -35,7 +39,10 @@ async fn main() -> Result<()> {
         "kubelet" => Box::new(kubelet::LocalNode::new()?),
         other => bail!("unknown cluster {other}"),
     };
-    let outcome = cluster.start().and_then(|()| test(cluster.as_ref(), engine, filter));
+    let outcome = cluster.start().and_then(|()| test(cluster.as_ref(), engine, &suites));
+    if timeout(Duration::from_millis(100), interrupts.recv()).await.is_ok() {
+        bail!("interrupted");
+    }
     if outcome.is_err() {
         let logs = target_dir()?.join("e2e-logs");
         if logs.exists() {
@@ -50,25 +57,13 @@ async fn main() -> Result<()> {
     outcome
 }
 
-fn test(cluster: &dyn RealCluster, engine: Engine, filter: &str) -> Result<()> {
+fn test(cluster: &dyn RealCluster, engine: Engine, suites: &[Suite]) -> Result<()> {
     for image in [variable("BELLOWS_E2E_IMAGE")?, variable("BELLOWS_E2E_EARLIER_IMAGE")?] {
         let archive = tempfile::NamedTempFile::new()?;
         run(engine.command().args(["save", &image]).stdout(archive.reopen()?))?;
         cluster.load(archive.path())?;
     }
-
-    // One at a time, since every Bellows and fake cloud sees the whole cluster.
-    let mut in_cluster = vec!["deploy", "--", "--ignored", "--nocapture", "--test-threads=1"];
-    if !cluster.has_kube_proxy() {
-        eprintln!("This cluster has no kube-proxy, so the test of a Service's address is left out");
-        in_cluster.push("--skip=through_kube_proxy");
-    }
-    for selection in [in_cluster, vec!["e2e", "--"]] {
-        let mut tests = Command::new(env!("CARGO"));
-        tests.args(["test", "--workspace", "--test"]).args(selection).arg(filter);
-        run(tests.env("BELLOWS_E2E_KUBECONFIG", cluster.kubeconfig()))?;
-    }
-    Ok(())
+    suites.iter().try_for_each(|suite| suite.run(&cluster.kubeconfig()))
 }
 
 fn save_objects(cluster: &dyn RealCluster, folder: &Path) -> Result<()> {
@@ -77,7 +72,7 @@ fn save_objects(cluster: &dyn RealCluster, folder: &Path) -> Result<()> {
 }
 
 fn kubectl(cluster: &dyn RealCluster, args: &[&str]) -> Result<String> {
-    output_of(Tool::KUBECTL.command()?.env("KUBECONFIG", cluster.kubeconfig()).args(args))
+    output_of(Tool::KUBECTL.command()?.arg("--kubeconfig").arg(cluster.kubeconfig()).args(args))
 }
 
 fn variable(name: &str) -> Result<String> {
