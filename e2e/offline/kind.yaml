@@ -12,6 +12,9 @@ kubeadmConfigPatches:
         # kubeadm chooses etcd's flags by this tag.
         imageTag: 3.4.16-0
         extraArgs: {unsafe-no-fsync: "true"}
+    scheduler:
+      # The 1.34 scheduler can miss a new PersistentVolume, and by default retries the pod only after five minutes.
+      extraArgs: {pod-max-in-unschedulable-pods-duration: 1s}
   - |
     kind: InitConfiguration
     patches: {directory: /kind/patches}

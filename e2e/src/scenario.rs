@@ -102,6 +102,7 @@ impl Scenario {
         let outcome = AssertUnwindSafe(test(&mut this)).catch_unwind().await;
         if !matches!(outcome, Ok(Ok(()))) {
             this.print_logs()?;
+            this.print_objects().await;
         }
         let cleaned = if this.control_plane.is_none() { this.clean_up().await } else { Ok(()) };
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
@@ -192,6 +193,22 @@ impl Scenario {
             }
         }
         Ok(())
+    }
+
+    /// The clean-up deletes these, so a failed test prints them first.
+    async fn print_objects(&self) {
+        for kind in ["Node", "Pod", "PersistentVolumeClaim", "PersistentVolume"] {
+            eprintln!("--- {kind} objects");
+            match self.cluster.list(kind, "").await {
+                Ok(objects) => {
+                    for object in objects {
+                        eprintln!("{} spec={} status={}", name_of(&object), object["spec"], object["status"]);
+                    }
+                }
+                // Some tests stop the API server, and this error must not hide the test's own.
+                Err(error) => eprintln!("{error:#}"),
+            }
+        }
     }
 
     async fn clean_up(&self) -> Result<()> {

@@ -7,6 +7,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tempfile::TempDir;
 
+/// kube-scheduler 1.34 can retry a pod for a new PersistentVolume before its own cache has the volume, and then leaves
+/// the pod pending for five minutes. With this flag it tries again within about 30 seconds.
+const RETRY_PENDING_PODS_SOON: &str = "--pod-max-in-unschedulable-pods-duration=1s";
+
 /// How a control plane differs from the usual one.
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
@@ -71,10 +75,10 @@ impl ControlPlane {
                 "--service-account-private-key-file=accounts.key".into(),
                 "--root-ca-file=certs/apiserver.crt".into(),
             ];
-            this.controllers = vec![
-                this.start_scheduler(&this.setup.scheduler_flags)?,
-                this.start_client("kube-controller-manager", &controllers)?,
-            ];
+            let mut scheduler = vec![RETRY_PENDING_PODS_SOON.into()];
+            scheduler.extend(this.setup.scheduler_flags.iter().cloned());
+            this.controllers =
+                vec![this.start_scheduler(&scheduler)?, this.start_client("kube-controller-manager", &controllers)?];
         }
         Ok(this)
     }
