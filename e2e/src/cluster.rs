@@ -10,6 +10,9 @@ use kube::{Client, Config, Resource};
 use serde_json::Value;
 use std::path::Path;
 
+/// Upstream's key, spelled out here so that a change to Bellows' own constant fails the tests.
+pub const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+
 /// Kinds that share an API group and a scope. All are at version `v1`.
 struct Kinds {
     group: &'static str,

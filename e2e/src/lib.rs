@@ -3,6 +3,7 @@
 mod bellows;
 mod cluster;
 mod endpoints;
+mod environment;
 mod intercept;
 pub mod manifests;
 pub mod provider_proxy;
@@ -12,8 +13,9 @@ mod tunnel;
 mod waiting;
 
 pub use bellows::Bellows;
-pub use cluster::{Cluster, has_taint, is_running, name_of, status_of};
+pub use cluster::{Cluster, DELETION_TAINT, has_taint, is_running, name_of, status_of};
 pub use endpoints::{Endpoints, HttpResponse, http_request, sum_of_series};
+pub use environment::xtask_variable;
 pub use intercept::{Hold, Outage};
 pub use proxy::{Proxy, Seen};
 pub use scenario::Scenario;

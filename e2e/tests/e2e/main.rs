@@ -19,9 +19,8 @@ mod scale_up;
 mod slow_cloud;
 mod storage;
 
-use bellows_e2e::Seen;
+use bellows_e2e::{DELETION_TAINT, Seen};
 
-const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// What Bellows logs for each request to scale a group up.
 const SCALING_UP: &str = "scaling up a group";
 /// What Bellows logs once an inventory shows that a node's instance is gone.

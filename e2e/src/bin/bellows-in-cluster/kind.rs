@@ -1,8 +1,9 @@
 //! A one-node kind cluster.
 
 use crate::network::InternalNetwork;
-use crate::{RealCluster, kubectl, variable};
+use crate::{RealCluster, kubectl};
 use anyhow::Result;
+use bellows_e2e::xtask_variable;
 use bellows_testbed::{Tool, output_of, run};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -55,8 +56,10 @@ impl RealCluster for Kind {
     fn start(&mut self) -> Result<()> {
         // Kept on failure until its logs are saved.
         let mut create = self.kind(&["create", "cluster", "--retain", "--wait=3m"])?;
-        let Some(network) = &self.network else { return run(create.args(["--image", PUBLISHED_IMAGE])) };
-        run(create.args(["--image", &variable("BELLOWS_E2E_NODE_IMAGE")?, "--config=e2e/offline/kind.yaml"]))?;
+        let Some(network) = &self.network else {
+            return run(create.args(["--image", PUBLISHED_IMAGE, "--config=e2e/kind.yaml"]));
+        };
+        run(create.args(["--image", &xtask_variable("BELLOWS_E2E_NODE_IMAGE")?, "--config=e2e/offline/kind.yaml"]))?;
         self.use_the_nodes_address(network)
     }
 

@@ -5,7 +5,8 @@ mod kubelet;
 mod network;
 mod suite;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
+use bellows_e2e::xtask_variable;
 use bellows_testbed::{Tool, output_of, run, target_dir};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -58,7 +59,7 @@ async fn main() -> Result<()> {
 }
 
 fn test(cluster: &dyn RealCluster, engine: Engine, suites: &[Suite]) -> Result<()> {
-    for image in [variable("BELLOWS_E2E_IMAGE")?, variable("BELLOWS_E2E_EARLIER_IMAGE")?] {
+    for image in [xtask_variable("BELLOWS_E2E_IMAGE")?, xtask_variable("BELLOWS_E2E_EARLIER_IMAGE")?] {
         let archive = tempfile::NamedTempFile::new()?;
         run(engine.command().args(["save", &image]).stdout(archive.reopen()?))?;
         cluster.load(archive.path())?;
@@ -73,8 +74,4 @@ fn save_objects(cluster: &dyn RealCluster, folder: &Path) -> Result<()> {
 
 fn kubectl(cluster: &dyn RealCluster, args: &[&str]) -> Result<String> {
     output_of(Tool::KUBECTL.command()?.arg("--kubeconfig").arg(cluster.kubeconfig()).args(args))
-}
-
-fn variable(name: &str) -> Result<String> {
-    std::env::var(name).with_context(|| format!("{name}: run this through `cargo xtask e2e`"))
 }

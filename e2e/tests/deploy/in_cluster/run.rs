@@ -4,7 +4,7 @@ use crate::helm::{install_chart, items, uninstall_all};
 use crate::installs::{admit_only_locked_down_pods, quick_flags};
 use anyhow::{Context, Result, ensure};
 use bellows_e2e::manifests::merged;
-use bellows_e2e::{Cluster, eventually, is_running, name_of, sum_of_series};
+use bellows_e2e::{Cluster, eventually, is_running, name_of, sum_of_series, xtask_variable};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,10 +32,6 @@ pub struct Run {
     real_node: String,
 }
 
-fn variable(name: &str) -> Result<String> {
-    std::env::var(name).with_context(|| format!("{name}: use `cargo xtask e2e`"))
-}
-
 pub fn is_ready(object: &Value) -> bool {
     items(&object["status"]["conditions"])
         .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
@@ -60,17 +56,20 @@ pub fn deployment(name: &str, pool: &str, replicas: u32, cpu: &str) -> Value {
 
 impl Version {
     pub fn current() -> Result<Self> {
-        Ok(Self { chart: crate::deploy("chart"), image: variable("BELLOWS_E2E_IMAGE")? })
+        Ok(Self { chart: crate::deploy("chart"), image: xtask_variable("BELLOWS_E2E_IMAGE")? })
     }
 
     pub fn earlier() -> Result<Self> {
-        Ok(Self { chart: variable("BELLOWS_E2E_EARLIER_CHART")?.into(), image: variable("BELLOWS_E2E_EARLIER_IMAGE")? })
+        Ok(Self {
+            chart: xtask_variable("BELLOWS_E2E_EARLIER_CHART")?.into(),
+            image: xtask_variable("BELLOWS_E2E_EARLIER_IMAGE")?,
+        })
     }
 }
 
 impl Run {
     pub async fn begin(namespace: &str) -> Result<Self> {
-        let kubeconfig = PathBuf::from(variable("BELLOWS_E2E_KUBECONFIG")?);
+        let kubeconfig = PathBuf::from(xtask_variable("BELLOWS_E2E_KUBECONFIG")?);
         let was_in_use = IS_CLUSTER_IN_USE.swap(true, Ordering::SeqCst);
         ensure!(!was_in_use, "not run, since another test has failed or is running, and its releases are in the way");
         let cluster = Cluster::connect(&kubeconfig, namespace).await?;

@@ -5,12 +5,11 @@ use super::run::{ADDED, FAKE, REMOVED, Run, SLOW_BOOT, Version, deployment, grou
 use crate::helm::items;
 use anyhow::{Context, Result};
 use bellows_e2e::manifests::{DRIVER, claim_spec, drivers, merged};
-use bellows_e2e::{Cluster, eventually, has_taint, is_running, name_of, status_of, while_repeating};
+use bellows_e2e::{Cluster, DELETION_TAINT, eventually, has_taint, is_running, name_of, status_of, while_repeating};
 use serde_json::{Value, json};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 const STATEFUL: &str = "app in (cache,db)";
 const CLASS: &str = "upgrade-disks";
 
