@@ -39,6 +39,10 @@ pub const CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const DISPOSABLE_DATA: &str = "bellows.dev/disposable-data";
+/// Karpenter's annotation on a node or pod: `true`, or on a pod also a duration from its start.
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+/// On a pod: the hourly saving that its eviction has to bring.
+pub const EVICTION_COST: &str = "bellows.dev/eviction-cost";
 pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
 pub const RESTART_ALL_CONTAINERS: &str = "RestartAllContainersOnContainerExits";

@@ -39,6 +39,8 @@ pub enum LaunchPurpose {
     PendingPods,
     /// `--enforce-node-group-min-size`.
     MinSize,
+    /// To take the pods of nodes that are to be removed.
+    Replacement,
     /// Found in the cloud with no record of a request: someone else raised the target size, or the record was lost.
     Adopted,
 }

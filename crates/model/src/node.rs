@@ -29,6 +29,9 @@ pub struct Node {
     pub has_turned_unready: bool,
     /// An annotation such as `scale-down-disabled` exempts it from scale-down.
     pub scale_down_disabled: bool,
+    /// Its [`keys::DO_NOT_DISRUPT`] annotation is `true`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub do_not_disrupt: bool,
     /// It carries a `delay-deletion` annotation.
     pub deletion_delayed: bool,
     /// It has a `deletionTimestamp`, and only a finalizer keeps it.

@@ -1,13 +1,14 @@
 //! The one value that every run produces and every output renders. Its JSON form is a public format.
 
-use crate::{DisruptionStatus, Hold, Launch, LimitReached, Warning};
+use crate::{DisruptionStatus, Hold, Launch, LimitReached, Replace, ReplacementStatus, Warning};
 use crate::{NodeGroupSpec, ObjectKey, Str, Timestamp};
 use serde::Serialize;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// Invariants: each pending pod is in exactly one of `scale_up`, `waiting` and `unschedulable`, and each node in
-/// exactly one of `scale_down` and `kept`. No pod moves to a node that is in `scale_down`.
+/// exactly one of `scale_down` and `kept`. No pod moves to a node that is in `scale_down`. A node that `replace` removes
+/// is in `kept`, with the code `Replaced`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
@@ -17,6 +18,9 @@ pub struct Plan {
     pub waiting: Vec<Waiting>,
     pub unschedulable: Vec<Unschedulable>,
     pub scale_down: Vec<ScaleDown>,
+    /// Its entries apply in order, after `scale_down`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replace: Vec<Replace>,
     pub kept: Vec<Kept>,
     /// Autoprovisioned groups that are empty, and are to be deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -26,7 +30,7 @@ pub struct Plan {
     pub prices: Option<crate::Prices>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub what_if: Option<crate::WhatIf>,
-    /// What `scale_up` and `scale_down` call for and does not start yet.
+    /// What `scale_up`, `scale_down` and `replace` call for and does not start yet.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<Hold>,
     /// Instances that were requested before this plan and have not registered.
@@ -35,6 +39,9 @@ pub struct Plan {
     /// Node removals that are in progress.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub disruptions: Vec<DisruptionStatus>,
+    /// Replacements that are in progress.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replacements: Vec<ReplacementStatus>,
     /// The cluster-wide limits that left a pod pending or kept a node.
     #[serde(skip)]
     pub limits_reached: BTreeSet<LimitReached>,
@@ -191,8 +198,14 @@ pub enum UnremovableReason {
     SystemPod,
     LocalStorage,
     DisruptionBudget,
+    /// Under `--consolidate`: the node, one of its pods or a pod's workload has changed too recently.
+    RecentlyChanged,
     NoPlaceToMove,
     NeededAsTarget,
+    /// Under `--consolidate`: removing it would save less than its evictions cost.
+    SavingTooSmall,
+    /// An entry of the plan's `replace` removes it.
+    Replaced,
 }
 
 /// How long it took to load the input and to plan.

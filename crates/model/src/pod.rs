@@ -338,6 +338,12 @@ pub struct EvictionSettings {
     pub evict_daemon: Option<bool>,
     /// `terminationGracePeriodSeconds`.
     pub grace_seconds: u32,
+    /// The value of [`keys::DO_NOT_DISRUPT`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub do_not_disrupt: Option<Str>,
+    /// The value of [`keys::EVICTION_COST`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Str>,
 }
 
 /// The values of the `safe-to-evict` annotation.

@@ -8,6 +8,12 @@ use serde::Serialize;
 pub struct Prices {
     pub scale_up_per_hour: f64,
     pub scale_down_per_hour: f64,
+    /// What the plan's `replace` saves.
+    pub replace_per_hour: f64,
+    /// The price of the nodes that exist and have one.
+    pub cluster_per_hour: f64,
+    /// No set of the groups' nodes has the CPU and memory for those nodes' pods at a lower price.
+    pub lower_bound_per_hour: f64,
     /// The most expensive first.
     pub blockers: Vec<BlockerCost>,
     /// Groups that are scaled up or down and have no price, so that the sums leave them out.

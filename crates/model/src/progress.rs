@@ -49,6 +49,16 @@ pub enum HoldReason {
     Batching,
     /// The cloud could not take the last request for this group, which is made again shortly.
     Throttled,
+    /// A budget in `--config` allows no more nodes at once, or no more evictions this hour.
+    Budget,
+    /// Every window of a budget in `--config` is closed.
+    Window,
+    /// A step of consolidation saved less than planned.
+    ConsolidationBackoff,
+    /// A step that comes before it in the plan has yet to start, or to get its nodes.
+    EarlierStep,
+    /// Other nodes that are to go have no soft taint yet, so evicted pods could land on them.
+    SoftTaints,
 }
 
 /// Disruptions are numbered in the order in which they started. The counter is stored, so it outlasts a leader.
@@ -68,6 +78,10 @@ pub enum DisruptionReason {
     Empty,
     Underutilized,
     Unready,
+    /// It is replaced by nodes that cost less.
+    Cheaper,
+    /// It is replaced by nodes of a group that the priority expander prefers.
+    Preferred,
 }
 
 /// How far a disruption has come. The phases follow each other in this order, and any can lead to `RollingBack`.

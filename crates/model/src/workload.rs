@@ -29,6 +29,12 @@ pub struct Controller {
     /// What its pod template requests. Not kept while it has no replicas, as most of a cluster's ReplicaSets do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub template_requests: Option<Box<RequestSpec>>,
+    /// The name of its own controller, such as a ReplicaSet's Deployment. Not kept while it has no replicas.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Str>,
+    /// It is a StatefulSet whose rolling update has pods left to replace.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_updating: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

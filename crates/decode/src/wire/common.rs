@@ -140,13 +140,14 @@ impl<const ALL: bool> AsRef<[(Str, Str)]> for Annotations<ALL> {
 
 impl<const ALL: bool> Entries for Annotations<ALL> {
     fn read<'de, A: MapAccess<'de>>(&mut self, key: Str, map: &mut A) -> Result<(), A::Error> {
-        const PREFIXES: [&str; 12] = [
+        const PREFIXES: [&str; 13] = [
             "cluster.autoscaler.",
             "cluster.x-k8s.io/",
             "k8s.io/cluster-autoscaler",
             "cluster-autoscaler.",
             "delay-deletion.",
             "bellows.dev/",
+            bellows_model::keys::DO_NOT_DISRUPT,
             "kubernetes.io/config.mirror",
             "pv.",
             "volume.",

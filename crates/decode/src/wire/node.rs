@@ -82,6 +82,7 @@ converts!(NodeWire, |node, _| {
         has_turned_unready: !is_true("Ready") && has_changed_since_registration,
         scale_down_disabled: metadata.autoscaler_annotation("scale-down-disabled") == Some("true")
             || metadata.annotation("k8s.io/cluster-autoscaler-enabled") == Some("false"),
+        do_not_disrupt: metadata.annotation(keys::DO_NOT_DISRUPT) == Some("true"),
         deletion_delayed: metadata.has_annotation_under("delay-deletion.cluster-autoscaler.kubernetes.io/"),
         deleting: metadata.deletion_timestamp.0.is_some(),
         name: metadata.name.0,

@@ -215,6 +215,8 @@ impl PodWire {
             local_storage: self.spec.volumes.iter().find(is_local).map(|volume| volume.name.0.clone()),
             evict_daemon: meta.autoscaler_annotation("enable-ds-eviction").map(|value| value == "true"),
             grace_seconds: u32::try_from(grace.max(0)).unwrap_or(u32::MAX),
+            do_not_disrupt: meta.annotation(keys::DO_NOT_DISRUPT).map(Str::from),
+            cost: meta.annotation(keys::EVICTION_COST).map(Str::from),
         }
     }
 }

@@ -27,6 +27,7 @@ pub(crate) fn price_plan(
         scale_down_per_hour: total_price(removed.filter_map(|group| prices.get(group).copied())),
         blockers: blocker_costs(context, blockers, kept),
         unpriced_groups: unpriced.into_iter().cloned().collect(),
+        ..Prices::default()
     })
 }
 

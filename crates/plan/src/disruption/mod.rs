@@ -104,16 +104,9 @@ impl Outcome {
 impl Disruption {
     /// `was_tainted` says that the node has the deletion taint already, from an earlier leader.
     pub fn start(id: DisruptionId, removal: Removal, instance: Str, was_tainted: bool, now: Timestamp) -> Self {
-        let reason = if !removal.ready {
-            DisruptionReason::Unready
-        } else if removal.pods.is_empty() {
-            DisruptionReason::Empty
-        } else {
-            DisruptionReason::Underutilized
-        };
         Self {
             id,
-            reason,
+            reason: removal.reason(),
             phase: DisruptionPhase::Tainting,
             since: now,
             started: now,

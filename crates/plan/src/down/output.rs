@@ -5,7 +5,9 @@ use super::removal_simulator::RemovedNode;
 use super::{Blockers, DrainGraph};
 use crate::context::PlanningContext;
 use bellows_fit::PodId;
-use bellows_model::{Move, ObjectKey, Origin, Plan, ScaleDown, ScaleUp, Str, Timestamp, Waiting, Warning};
+use bellows_model::{
+    DisruptionReason, Move, ObjectKey, Origin, Plan, ScaleDown, ScaleUp, Str, Timestamp, Waiting, Warning,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -45,6 +47,9 @@ pub struct Removal {
     pub uid: Str,
     pub group: Str,
     pub ready: bool,
+    /// The reason of the replacement that it is part of, if it is part of one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaced_as: Option<DisruptionReason>,
     /// How long it has to be unneeded, where its group sets that.
     pub wait: Option<Duration>,
     /// The pods to evict, with their uids. If any other workload pod lands on the node, the removal is rolled back.
@@ -58,6 +63,18 @@ pub struct Removal {
     pub ephemeral_volumes: BTreeSet<Str>,
     /// The topology keys that name a single node, by which a volume is known to be local.
     pub per_node_keys: Arc<BTreeSet<Str>>,
+}
+
+impl Removal {
+    pub fn reason(&self) -> DisruptionReason {
+        if !self.ready {
+            DisruptionReason::Unready
+        } else if self.pods.is_empty() {
+            DisruptionReason::Empty
+        } else {
+            self.replaced_as.unwrap_or(DisruptionReason::Underutilized)
+        }
+    }
 }
 
 /// A removed node as the plan shows it, and as its drain needs it.

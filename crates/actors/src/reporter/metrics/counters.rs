@@ -108,7 +108,9 @@ impl Metrics {
                 self.record_duration("scaleDown:nodeDeletion", *took);
                 let reason = match reason {
                     DisruptionReason::Empty => "empty",
-                    DisruptionReason::Underutilized => "underutilized",
+                    DisruptionReason::Underutilized | DisruptionReason::Cheaper | DisruptionReason::Preferred => {
+                        "underutilized"
+                    }
                     DisruptionReason::Unready => "unready",
                 };
                 count_nodes(&all.scaled_down_nodes_total, &all.scaled_down_gpu_nodes_total, gpu, Some(reason), 1);
