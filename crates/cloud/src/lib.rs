@@ -3,6 +3,7 @@
 mod compat;
 pub mod config;
 mod overlay;
+mod removal_budgets;
 
 pub use compat::*;
 pub use overlay::{Overlay, OverlayProvider};

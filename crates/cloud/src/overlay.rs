@@ -1,9 +1,14 @@
-//! The `--config` file, which adds what a provider cannot report about its groups and machine types.
+//! The `--config` file, which adds what a provider cannot report about its groups and machine types, and sets
+//! the budgets for removals.
 
 use crate::config::{ConfigError, MachineTypeEntry, TemplateEntry, parse_yaml, price};
+use crate::removal_budgets::{self, BudgetEntry};
 use crate::{CloudError, CloudFailure, CloudProvider, LaunchResult, Precondition};
 use async_trait::async_trait;
-use bellows_model::{Inventory, MachineType, Node, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, Str, keys};
+use bellows_model::text::matches_pattern;
+use bellows_model::{
+    Inventory, MachineType, Node, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, RemovalBudget, Str, keys,
+};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 use std::sync::Arc;
@@ -14,6 +19,7 @@ use std::time::Duration;
 struct File {
     node_groups: Option<Vec<GroupEntry>>,
     machine_types: Option<Vec<MachineTypeEntry>>,
+    removal_budgets: Option<Vec<Spanned<BudgetEntry>>>,
 }
 
 #[derive(Deserialize)]
@@ -37,22 +43,7 @@ struct GroupOverlay {
 pub struct Overlay {
     groups: Vec<GroupOverlay>,
     machine_types: Vec<MachineType>,
-}
-
-/// Whether `name` matches `pattern`, in which `*` stands for any text.
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let Some(mut remaining) = name.strip_prefix(prefix).and_then(|name| name.strip_suffix(suffix)) else {
-        return false;
-    };
-    for part in middle.split('*') {
-        match remaining.split_once(part) {
-            Some((_, after)) => remaining = after,
-            None => return false,
-        }
-    }
-    true
+    removal_budgets: Vec<RemovalBudget>,
 }
 
 fn has_machine_type(group: &NodeGroup, machine_type: &Str) -> bool {
@@ -75,6 +66,9 @@ impl Overlay {
         for entry in file.machine_types.unwrap_or_default() {
             overlay.machine_types.push(entry.validate()?);
         }
+        for (index, entry) in file.removal_budgets.unwrap_or_default().into_iter().enumerate() {
+            overlay.removal_budgets.push(removal_budgets::validate(entry, index)?);
+        }
         Ok(overlay)
     }
 
@@ -96,13 +90,17 @@ impl Overlay {
                 let warning = format!("--config names group {}, which the provider does not have", entry.pattern);
                 provider_info.warnings.push(warning);
             }
-            for group in groups.iter_mut().filter(|group| matches(&entry.pattern, &group.name)) {
+            for group in groups.iter_mut().filter(|group| matches_pattern(&entry.pattern, &group.name)) {
                 group.template.overlay(&entry.template);
                 group.price_per_hour = entry.price_per_hour.or(group.price_per_hour);
                 if let Some(zones) = &entry.zones {
                     group.zones.clone_from(zones);
                 }
             }
+        }
+        for budget in &self.removal_budgets {
+            provider_info.warnings.extend(removal_budgets::unmatched_groups(budget, groups));
+            provider_info.removal_budgets.push(budget.clone());
         }
     }
 }
@@ -159,12 +157,6 @@ impl CloudProvider for OverlayProvider {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_star_stands_for_any_text() {
-        assert!(matches("db-*", "db-a") && matches("*", "") && matches("*-db-*-a", "eks-db-large-a"));
-        assert!(!matches("db", "db-a") && !matches("ab*ba", "aba") && !matches("*x*y*", "yx"));
-    }
 
     #[test]
     fn the_file_overrides_single_resources_and_an_unknown_group_is_reported() {

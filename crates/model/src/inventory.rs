@@ -1,6 +1,6 @@
 //! What a cloud provider reports at each refresh.
 
-use crate::{NodeGroup, NodeTemplate, Str};
+use crate::{NodeGroup, NodeTemplate, RemovalBudget, Str};
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 
@@ -27,6 +27,9 @@ pub struct ProviderInfo {
     pub max_nodes: Option<u32>,
     /// How many instances the provider can delete at a time.
     pub max_removals: Option<usize>,
+    /// From `--config`. No provider sets them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub removal_budgets: Vec<RemovalBudget>,
     pub warnings: Vec<String>,
 }
 

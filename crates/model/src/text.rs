@@ -1,4 +1,4 @@
-//! Text for people: escaping, counts and durations.
+//! Text for people: escaping, name patterns, counts and durations.
 
 use std::borrow::Cow;
 
@@ -38,6 +38,22 @@ pub fn parse_bool(text: &str) -> Result<bool, &'static str> {
         "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
         _ => Err("expected true or false"),
     }
+}
+
+/// Whether `name` matches `pattern`, in which `*` stands for any text.
+pub fn matches_pattern(pattern: &str, name: &str) -> bool {
+    let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let Some(mut remaining) = name.strip_prefix(prefix).and_then(|name| name.strip_suffix(suffix)) else {
+        return false;
+    };
+    for part in middle.split('*') {
+        match remaining.split_once(part) {
+            Some((_, after)) => remaining = after,
+            None => return false,
+        }
+    }
+    true
 }
 
 /// "1 pod" or "2 pods".
@@ -106,6 +122,16 @@ pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_star_stands_for_any_text() {
+        assert!(
+            matches_pattern("db-*", "db-a")
+                && matches_pattern("*", "")
+                && matches_pattern("*-db-*-a", "eks-db-large-a")
+        );
+        assert!(!matches_pattern("db", "db-a") && !matches_pattern("ab*ba", "aba") && !matches_pattern("*x*y*", "yx"));
+    }
 
     #[test]
     fn reads_go_durations() {

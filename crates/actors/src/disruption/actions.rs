@@ -49,6 +49,9 @@ impl DisruptionController {
                 for budget in pods.iter().filter_map(|pod| entry.disruption.removal.budgets.get(&pod.key)) {
                     self.budget_turns.record_attempt(budget, self.clock.now());
                 }
+                for pod in &pods {
+                    entry.disruption.record_eviction_sent(&pod.key);
+                }
                 let snapshot = snapshot.clone();
                 let evictions = self.evict(api, pods);
                 self.run(id, evictions, ctx, move |this, answers, _| this.record_evictions(id, answers, &snapshot));
@@ -170,6 +173,8 @@ impl DisruptionController {
 
     fn record_evictions(&mut self, id: DisruptionId, answers: Vec<EvictionAnswer>, snapshot: &Snapshot) {
         let now = self.clock.now();
+        let granted = answers.iter().filter(|eviction| matches!(eviction.answer, Ok(Eviction::Granted)));
+        self.count_evictions(id, granted.count());
         let Some(InFlight { disruption, .. }) = self.in_flight.get_mut(&id) else { return };
         for EvictionAnswer { pod, answer } in answers {
             // A call that got no answer may have used the budget too.

@@ -57,6 +57,8 @@ impl Handler<ApplyScaleDown> for DisruptionController {
         let stale_reason = plan.stale_reason.as_deref().or(plan.cloud.failure.as_deref());
         if stale_reason.is_none() {
             self.cooldowns.forget_old(&plan.snapshot, &self.policy, now);
+            let budgets = self.removal_budgets.insert(plan.cloud.groups.terms.removal_budgets.clone());
+            self.cooldowns.evictions.forget_unneeded(budgets, now);
             self.record_verdicts(&plan);
         }
 

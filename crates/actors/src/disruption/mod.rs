@@ -18,7 +18,7 @@ use crate::runtime::Runtime;
 use crate::state::{DisruptionsState, Persist, StateWriter};
 use actix::prelude::*;
 use bellows_cluster::live::ClusterApi;
-use bellows_model::{DisruptionId, ObjectKey, Pod, Snapshot, Str, Timestamp, after};
+use bellows_model::{DisruptionId, ObjectKey, Pod, RemovalBudget, Snapshot, Str, Timestamp, after};
 use bellows_plan::disruption::{BudgetTurns, Disruption, DisruptionPolicy, Outcome, ScaleDownCooldowns};
 use live_check::{CatchUpReader, LiveChecker};
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,6 +50,8 @@ pub(crate) struct DisruptionController {
     leaders_disruptions: Vec<Disruption>,
     last_id: DisruptionId,
     cooldowns: ScaleDownCooldowns,
+    /// As of the last plan, for which evictions to record. `None` before this leader's first.
+    removal_budgets: Option<Vec<RemovalBudget>>,
     budget_turns: BudgetTurns,
     idle_taints: IdleNodeTaints,
     clock: SteadyClock,
@@ -147,6 +149,7 @@ impl DisruptionController {
             in_flight,
             leaders_disruptions,
             cooldowns: stored.cooldowns,
+            removal_budgets: None,
             budget_turns: BudgetTurns::default(),
             idle_taints: IdleNodeTaints::default(),
             clock: SteadyClock::new(&runtime),
@@ -173,6 +176,22 @@ impl DisruptionController {
 
     fn has_disruption(&self, node: &Str) -> bool {
         self.in_flight.values().any(|entry| entry.disruption.node() == node)
+    }
+
+    /// Adds evictions by this disruption to those of the last hour, unless no removal budget needs them.
+    fn count_evictions(&mut self, id: DisruptionId, count: usize) {
+        let Some(InFlight { disruption, .. }) = self.in_flight.get(&id) else { return };
+        let (history, now) = (&mut self.cooldowns.evictions, self.runtime.now());
+        history.record(&disruption.removal.group, disruption.reason, count, now);
+        if let Some(budgets) = &self.removal_budgets {
+            history.forget_unneeded(budgets, now);
+        }
+    }
+
+    /// For a disruption that makes no more evictions. A request that got no answer may have evicted its pod.
+    fn count_unanswered_evictions(&mut self, id: DisruptionId) {
+        let count = self.in_flight.get_mut(&id).map_or(0, |entry| entry.disruption.take_unanswered_evictions());
+        self.count_evictions(id, count);
     }
 
     fn back_off_workload(&mut self, workload: &ObjectKey, cause: &str) {

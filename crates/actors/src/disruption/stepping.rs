@@ -147,6 +147,9 @@ impl DisruptionController {
     }
 
     fn advance(&mut self, id: DisruptionId, phase: DisruptionPhase) -> Flow {
+        if phase > DisruptionPhase::Evicting {
+            self.count_unanswered_evictions(id);
+        }
         if let Some(InFlight { disruption, .. }) = self.in_flight.get_mut(&id) {
             disruption.advance(phase, self.clock.now());
             tracing::debug!(node = ?disruption.node(), ?phase, "a removal enters a phase");
@@ -190,10 +193,12 @@ impl DisruptionController {
         let node = entry.disruption.node();
         entry.span.in_scope(|| tracing::info!(?node, why = ?outcome.cause(), "rolling a removal back"));
         entry.disruption.roll_back(outcome, self.clock.now());
+        self.count_unanswered_evictions(id);
         self.persist();
     }
 
     fn finish(&mut self, id: DisruptionId, outcome: Outcome) {
+        self.count_unanswered_evictions(id);
         let Some(entry) = self.in_flight.remove(&id) else { return };
         let now = self.runtime.now();
         let (node, group) = (entry.disruption.node(), &entry.disruption.removal.group);

@@ -93,7 +93,7 @@ impl PersistedState {
             }
             Part::Cooldowns => {
                 self.disruptions.cooldowns = ScaleDownCooldowns::default();
-                "the scale-down cooldowns and backoffs".into()
+                "the scale-down cooldowns, backoffs and evictions of the last hour".into()
             }
             Part::Disruptions => {
                 let in_flight = &mut self.disruptions.in_flight;
@@ -117,6 +117,7 @@ mod tests {
     const VERSION_1: &str = include_str!("../../fixtures/state-v1.json");
     const WITH_WORK_IN_FLIGHT: &str = include_str!("../../fixtures/state-v1-in-flight.json");
     const AFTER_A_TRIAL: &str = include_str!("../../fixtures/state-v1-trial.json");
+    const WITH_EVICTIONS: &str = include_str!("../../fixtures/state-v1-evictions.json");
 
     /// Fails unless `written` has every value of `stored` in the same place. It may have more fields.
     fn assert_keeps(stored: &Value, written: &Value, path: &str) {
@@ -138,7 +139,7 @@ mod tests {
 
     #[test]
     fn version_1_opens_whole() {
-        for fixture in [VERSION_1, WITH_WORK_IN_FLIGHT, AFTER_A_TRIAL] {
+        for fixture in [VERSION_1, WITH_WORK_IN_FLIGHT, AFTER_A_TRIAL, WITH_EVICTIONS] {
             let state: PersistedState = serde_json::from_str(fixture).unwrap();
             let written: Value = serde_json::from_str(&state.encode().json).unwrap();
             assert_keeps(&serde_json::from_str(fixture).unwrap(), &written, "state");

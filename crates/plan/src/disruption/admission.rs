@@ -1,11 +1,13 @@
 //! Decides which of a plan's removals start now, and says why each of the others waits.
 
 use super::cooldowns::CooldownCause;
+use super::removal_budgets::RemovalBudgets;
 use super::{Disruption, DisruptionPolicy, InstanceStatus, ScaleDownCooldowns};
 use crate::{DrainGraph, NodeGroupsState, Removal};
 use bellows_model::text::{count, duration};
 use bellows_model::{Hold, HoldReason, LaunchState, Str, Timestamp, after};
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 /// The removals that one plan proposes.
 pub struct Proposal<'a> {
@@ -39,6 +41,7 @@ pub enum Admission {
 pub fn admit(proposal: &Proposal, state: &AdmissionState, policy: &DisruptionPolicy, now: Timestamp) -> Vec<Admission> {
     let stale_reason = proposal.stale_reason.map(str::to_owned).or_else(|| why_outdated(proposal, state));
     let mut load = Load::of(state);
+    let mut budgets = RemovalBudgets::new(state, now);
     let mut admissions = Vec::with_capacity(proposal.removals.len());
     for removal in proposal.removals {
         let is_under_way = state.in_flight.iter().any(|disruption| disruption.node() == &removal.node);
@@ -51,6 +54,7 @@ pub fn admit(proposal: &Proposal, state: &AdmissionState, policy: &DisruptionPol
             holds = timer_holds(removal, proposal.unneeded_since, state.cooldowns, policy, now);
             holds.extend(scale_up_hold(removal, state.groups, policy));
         }
+        holds.extend(budgets.holds(&[removal], Duration::ZERO));
         if let Some(reason) = &stale_reason {
             holds.push(removal_hold(removal, HoldReason::StaleState, reason.clone(), None, None));
         } else if proposal.known_disruptions.contains(&removal.node) {
@@ -59,9 +63,11 @@ pub fn admit(proposal: &Proposal, state: &AdmissionState, policy: &DisruptionPol
         }
         // Which slots are free matters only once nothing else holds the node.
         if holds.is_empty() {
-            holds.extend(load.hold_for(removal, proposal.graph, state.groups, policy));
+            let load_hold = || load.hold_for(removal, proposal.graph, state.groups, policy);
+            holds.extend(budgets.max_nodes_hold(removal).or_else(load_hold));
         }
         if holds.is_empty() {
+            budgets.add(removal);
             load.active.push(removal);
             *load.leaving.entry(&removal.group).or_default() += 1;
             admissions.push(Admission::Start);

@@ -1,6 +1,7 @@
-//! What past scale-ups and removals mean for the next removal: cooldowns, and backoffs of nodes and workloads.
+//! What past scale-ups and removals mean for the next removal: cooldowns, backoffs of nodes and workloads, and
+//! the evictions of the last hour.
 
-use super::DisruptionPolicy;
+use super::{DisruptionPolicy, EvictionHistory};
 use crate::ExponentialBackoff;
 use bellows_model::{Kind, ObjectKey, Pod, Snapshot, Str, Timestamp, after, elapsed};
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,8 @@ pub struct ScaleDownCooldowns {
     /// Workloads whose evicted pods needed a new node, or were not replaced by ready ones.
     #[serde(rename = "boughtBack")]
     workload_backoffs: BTreeMap<ObjectKey, ExponentialBackoff>,
+    #[serde(skip_serializing_if = "EvictionHistory::is_empty")]
+    pub evictions: EvictionHistory,
     /// By workload, for `--workload-backoff-window`.
     #[serde(skip)]
     recent_evictions: BTreeMap<ObjectKey, RecentEviction>,

@@ -7,9 +7,13 @@ mod admission;
 mod budget_turns;
 mod cooldowns;
 mod evicting;
+mod eviction_history;
 mod observation;
 mod policy;
 mod progress;
+#[cfg(test)]
+mod removal_budget_tests;
+mod removal_budgets;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -17,9 +21,11 @@ mod tests;
 pub use admission::{Admission, AdmissionState, Proposal, admit, removal_hold, timer_holds};
 pub use budget_turns::BudgetTurns;
 pub use cooldowns::{CooldownCause, ScaleDownCooldowns};
+pub use eviction_history::EvictionHistory;
 pub use observation::{InstanceStatus, NodeObservation};
 pub use policy::{DisruptionPolicy, DrainSettings, ScaleDownSettings};
 pub use progress::{DeletionResult, PlanVerdict};
+pub use removal_budgets::{most_evictions_an_hour, removal_budget_holds};
 pub use steps::{Action, Step, Wait, next_step};
 
 use crate::Removal;
@@ -123,6 +129,10 @@ impl Disruption {
 
     /// Prepares a disruption that an earlier leader stored. That leader may have got further than it could store.
     pub fn resume(&mut self, policy: &DisruptionPolicy, now: Timestamp) {
+        if self.may_evict() {
+            let unrecorded = self.removal.pods.keys().filter(|pod| !self.evicted.contains_key(pod));
+            self.progress.unanswered_evictions = unrecorded.map(|pod| (pod.clone(), 1)).collect();
+        }
         match self.phase {
             // The phase is stored before the request is sent, so there may have been one.
             DisruptionPhase::Deleting => self.note_deletion_request(policy, now),
@@ -177,6 +187,15 @@ impl Disruption {
     /// Whether all that is left is for the cloud to show what it was asked, or for the taint to be lifted.
     fn only_awaits_cloud(&self) -> bool {
         self.deletion.is_some() || self.phase == DisruptionPhase::RollingBack
+    }
+
+    fn may_evict(&self) -> bool {
+        self.phase <= DisruptionPhase::Evicting
+    }
+
+    /// The evictions that it has still to make, including those that got no answer.
+    fn pending_evictions(&self) -> usize {
+        if self.may_evict() { self.removal.pods.len().saturating_sub(self.evicted.len()) } else { 0 }
     }
 
     fn note_deletion_request(&mut self, policy: &DisruptionPolicy, now: Timestamp) {

@@ -64,6 +64,8 @@ pub(super) struct Progress {
     pub verification: Option<Verification>,
     /// By pod: evictions that have been tried and not granted.
     pub refusals: BTreeMap<ObjectKey, Refusal>,
+    /// By pod whose eviction has not been granted: how many requests for it have had no answer.
+    pub unanswered_evictions: BTreeMap<ObjectKey, u32>,
     /// Since when pods have been due for eviction and none was granted.
     pub stalled_since: Option<Timestamp>,
     /// Since when every remaining pod has been terminating.
@@ -251,7 +253,19 @@ impl Disruption {
         }
     }
 
+    pub fn record_eviction_sent(&mut self, pod: &ObjectKey) {
+        let requests = self.progress.unanswered_evictions.entry(pod.clone()).or_default();
+        *requests = requests.saturating_add(1);
+    }
+
+    /// Once it makes no more evictions: how many pods it may have evicted without an answer. Each is returned once.
+    /// Until then they count as still to be made, so that a pod counts once however often its request is repeated.
+    pub fn take_unanswered_evictions(&mut self) -> usize {
+        std::mem::take(&mut self.progress.unanswered_evictions).into_values().filter(|requests| *requests > 0).count()
+    }
+
     pub fn record_eviction(&mut self, pod: &ObjectKey, now: Timestamp) {
+        self.progress.unanswered_evictions.remove(pod);
         self.evicted.insert(pod.clone(), now);
         self.progress.refusals.remove(pod);
         self.progress.stalled_since = None;
@@ -259,6 +273,9 @@ impl Disruption {
     }
 
     pub fn record_refusal(&mut self, pod: &ObjectKey, cause: String, now: Timestamp) {
+        if let Some(requests) = self.progress.unanswered_evictions.get_mut(pod) {
+            *requests = requests.saturating_sub(1);
+        }
         self.progress.refusals.insert(pod.clone(), Refusal { at: now, cause });
         self.progress.stalled_since.get_or_insert(now);
     }

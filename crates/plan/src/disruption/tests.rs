@@ -6,7 +6,7 @@ use bellows_model::*;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-fn policy() -> DisruptionPolicy {
+pub(super) fn policy() -> DisruptionPolicy {
     DisruptionPolicy {
         scale_down: ScaleDownSettings {
             unneeded_time: Duration::from_mins(10),
@@ -35,11 +35,11 @@ fn policy() -> DisruptionPolicy {
     }
 }
 
-fn second(count: u64) -> Timestamp {
+pub(super) fn second(count: u64) -> Timestamp {
     after(Timestamp::UNIX_EPOCH, Duration::from_secs(count))
 }
 
-fn key(name: &str) -> ObjectKey {
+pub(super) fn key(name: &str) -> ObjectKey {
     ObjectKey::new("default", name)
 }
 
@@ -58,7 +58,7 @@ fn pod(name: &str, node: Option<&str>) -> Pod {
     }
 }
 
-fn removal(node: &str, pods: &[&str]) -> Removal {
+pub(super) fn removal(node: &str, pods: &[&str]) -> Removal {
     Removal {
         node: node.into(),
         group: "web".into(),
