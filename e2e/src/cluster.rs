@@ -13,32 +13,36 @@ use std::path::Path;
 /// Upstream's key, spelled out here so that a change to Bellows' own constant fails the tests.
 pub const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
-/// Kinds that share an API group and a scope. All are at version `v1`.
+/// Kinds that share an API group, a version and a scope.
 struct Kinds {
     group: &'static str,
+    version: &'static str,
     is_namespaced: bool,
     names: &'static [&'static str],
 }
 
 impl Kinds {
     const fn namespaced(group: &'static str, names: &'static [&'static str]) -> Self {
-        Self { group, is_namespaced: true, names }
+        Self { group, version: "v1", is_namespaced: true, names }
     }
 
     const fn global(group: &'static str, names: &'static [&'static str]) -> Self {
-        Self { group, is_namespaced: false, names }
+        Self { group, version: "v1", is_namespaced: false, names }
     }
 }
 
-/// Every kind that tests use.
-const KINDS: [Kinds; 10] = [
+/// Every kind that tests and benchmarks use.
+const KINDS: [Kinds; 13] = [
     Kinds::global("", &["Node", "Namespace", "PersistentVolume"]),
     Kinds::namespaced(
         "",
         &["Pod", "PersistentVolumeClaim", "Binding", "ConfigMap", "Event", "LimitRange", "Service", "ServiceAccount"],
     ),
+    Kinds::global("apiextensions.k8s.io", &["CustomResourceDefinition"]),
     Kinds::namespaced("apps", &["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"]),
     Kinds::namespaced("coordination.k8s.io", &["Lease"]),
+    Kinds { version: "v1alpha1", ..Kinds::global("karpenter.kwok.sh", &["KWOKNodeClass"]) },
+    Kinds::global("karpenter.sh", &["NodePool", "NodeClaim"]),
     Kinds::global("node.k8s.io", &["RuntimeClass"]),
     Kinds::namespaced("policy", &["PodDisruptionBudget"]),
     Kinds::global("rbac.authorization.k8s.io", &["ClusterRole", "ClusterRoleBinding"]),
@@ -94,7 +98,7 @@ impl Cluster {
     fn endpoint(&self, kind: &str) -> Result<Endpoint> {
         let kinds =
             KINDS.iter().find(|kinds| kinds.names.contains(&kind)).with_context(|| format!("unknown kind {kind}"))?;
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(kinds.group, "v1", kind));
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(kinds.group, kinds.version, kind));
         Ok(Endpoint {
             request: Request::new(DynamicObject::url_path(&resource, kinds.is_namespaced.then_some(&self.namespace))),
             api_version: resource.api_version,

@@ -82,6 +82,11 @@ impl App {
         json!({"kind": "ReplicaSet", "metadata": {"name": self.name}, "spec": spec})
     }
 
+    pub fn disruption_budget(&self, max_unavailable: u32) -> Value {
+        let spec = json!({"selector": self.selector(), "maxUnavailable": max_unavailable});
+        json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": self.name}, "spec": spec})
+    }
+
     /// A pod as a client would send it, with no owner.
     pub fn pod(&self, number: usize, node: Option<&str>) -> Value {
         let metadata =

@@ -64,6 +64,11 @@ impl Group {
         groups
     }
 
+    /// The name without the zone.
+    pub fn instance_type(&self) -> &str {
+        self.name.trim_end_matches(self.zone).trim_end_matches('-')
+    }
+
     pub fn percent_of_a_node(&self, percent: u32) -> Capacity {
         Capacity { millicores: self.millicores * percent / 100, mebibytes: self.mebibytes * percent / 100 }
     }

@@ -6,8 +6,9 @@ mod live;
 mod offline;
 mod usage;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
+use live::{Autoscaler, Contestant};
 use std::path::PathBuf;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -26,6 +27,8 @@ enum Benchmark {
     Burst,
     /// Live: scaling half-empty nodes down
     Shrink,
+    /// Live: replacing a poor mix of nodes, and the evictions that it takes
+    Consolidate,
     /// Live: a large cluster with nothing to do
     Steady,
 }
@@ -33,11 +36,20 @@ enum Benchmark {
 #[derive(Parser)]
 #[command(name = "cargo xtask bench")]
 struct Args {
-    /// [default: the offline ones, or with --peer the live ones]
+    /// [default: the offline ones, with --peer the live ones, or with only --karpenter consolidate]
     benchmarks: Vec<Benchmark>,
     /// Another autoscaler that takes upstream's flags and speaks externalgrpc
     #[arg(long, value_name = "FILE")]
     peer: Option<PathBuf>,
+    /// For consolidate: Karpenter, built with its kwok provider. It runs once with each of two policies
+    #[arg(long, value_name = "FILE", requires = "karpenter_crds")]
+    karpenter: Option<PathBuf>,
+    /// The CRDs of that Karpenter and its provider: kwok/charts/crds in its source
+    #[arg(long, value_name = "FOLDER", requires = "karpenter")]
+    karpenter_crds: Option<PathBuf>,
+    /// Run only these autoscalers in the live benchmarks
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    only: Vec<Autoscaler>,
     /// [default: the release build]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
@@ -54,28 +66,59 @@ struct Args {
 #[tokio::main]
 async fn main() -> Result<()> {
     use Benchmark::*;
-    let Args { mut benchmarks, peer, binary, size, seed, input } = Args::parse();
+    let Args { mut benchmarks, peer, karpenter, karpenter_crds, only, binary, size, seed, input } = Args::parse();
     if benchmarks.is_empty() {
-        benchmarks = if peer.is_some() { [React, Burst, Shrink, Steady] } else { [Large, Packing, Hard, Churn] }.into();
+        benchmarks = match (&peer, &karpenter) {
+            (Some(_), _) => vec![React, Burst, Shrink, Consolidate, Steady],
+            (None, Some(_)) => vec![Consolidate],
+            (None, None) => vec![Large, Packing, Hard, Churn],
+        };
     }
     let bellows = match binary {
         Some(binary) => binary,
         None => bellows_testbed::target_dir()?.join("release/bellows"),
     };
-    let autoscalers: Vec<PathBuf> = std::iter::once(bellows.clone()).chain(peer).collect();
+    let contestants = contestants(bellows.clone(), peer, karpenter, &only)?;
+    let without_karpenter: Vec<Contestant> =
+        contestants.iter().filter(|contestant| contestant.autoscaler.karpenter_policy().is_none()).cloned().collect();
     for benchmark in benchmarks {
         match benchmark {
             Large => offline::large(&bellows, size.unwrap_or(5000), seed, input.as_deref())?,
             Packing => offline::packing(&bellows, size.unwrap_or(3000), seed)?,
             Hard => offline::hard(&bellows, size.unwrap_or(10_000), seed)?,
             Churn => offline::churn(&bellows, size.unwrap_or(5000)).await?,
-            React => live::react(&autoscalers, size.unwrap_or(9), seed).await?,
-            Burst => live::burst(&autoscalers, size.unwrap_or(3000), seed).await?,
-            Shrink => live::scale_down(&autoscalers, size.unwrap_or(30), seed).await?,
-            Steady => live::steady(&autoscalers, size.unwrap_or(5000)).await?,
+            React => live::react(&without_karpenter, size.unwrap_or(9), seed).await?,
+            Burst => live::burst(&without_karpenter, size.unwrap_or(3000), seed).await?,
+            Shrink => live::scale_down(&without_karpenter, size.unwrap_or(30), seed).await?,
+            Consolidate => {
+                live::consolidate(&contestants, karpenter_crds.as_deref(), size.unwrap_or(600), seed).await?
+            }
+            Steady => live::steady(&without_karpenter, size.unwrap_or(5000)).await?,
         }
     }
     Ok(())
+}
+
+fn contestants(
+    bellows: PathBuf,
+    peer: Option<PathBuf>,
+    karpenter: Option<PathBuf>,
+    only: &[Autoscaler],
+) -> Result<Vec<Contestant>> {
+    let binaries = [
+        (Autoscaler::Bellows, Some(bellows), "--binary"),
+        (Autoscaler::Peer, peer, "--peer"),
+        (Autoscaler::Karpenter, karpenter.clone(), "--karpenter"),
+        (Autoscaler::KarpenterBalanced, karpenter, "--karpenter"),
+    ];
+    let mut contestants = Vec::new();
+    for (autoscaler, binary, flag) in binaries {
+        ensure!(binary.is_some() || !only.contains(&autoscaler), "--only names an autoscaler that needs {flag}");
+        if only.is_empty() || only.contains(&autoscaler) {
+            contestants.extend(binary.map(|binary| Contestant { autoscaler, binary }));
+        }
+    }
+    Ok(contestants)
 }
 
 fn print_heading(title: &str, columns: &[&str]) {

@@ -4,7 +4,7 @@ use crate::groups::Group;
 use anyhow::Result;
 use bellows_e2e::Cluster;
 use futures::{StreamExt, TryStreamExt};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -53,6 +53,15 @@ impl Cloud {
 
     pub fn group_of(&self, node: &str) -> Option<GroupIndex> {
         self.state().instances.get(node).copied()
+    }
+
+    pub fn instances(&self) -> BTreeSet<String> {
+        self.state().instances.keys().cloned().collect()
+    }
+
+    /// For an autoscaler that launches and deletes instances without calling this cloud.
+    pub fn set_instances(&self, instances: BTreeMap<String, GroupIndex>) {
+        self.state().instances = instances;
     }
 
     pub fn size(&self) -> usize {

@@ -41,9 +41,10 @@ impl Harness {
 
     pub async fn with_scheduler(groups: Vec<Group>, boot: Duration) -> Result<Self> {
         let mut harness = Self::bare(groups, boot).await?;
-        let replica_sets = ["--controllers=replicaset".into()];
+        // Without podgc, a pod that is left on a deleted node would count as running.
+        let controllers = ["--controllers=replicaset,disruption,podgc".into()];
         harness.controllers.push(harness.control_plane.start_scheduler(&[])?);
-        harness.controllers.push(harness.control_plane.start_client("kube-controller-manager", &replica_sets)?);
+        harness.controllers.push(harness.control_plane.start_client("kube-controller-manager", &controllers)?);
         harness.tasks.spawn(harness.kubelet.clone().run(harness.cluster.clone()));
         Ok(harness)
     }
@@ -53,16 +54,29 @@ impl Harness {
         creations.buffer_unordered(16).try_for_each(async |_| Ok(())).await
     }
 
-    /// Starts an autoscaler with an empty environment, so that it can reach no other cluster or cloud.
-    pub fn start(&self, binary: &Path, flags: &[&str]) -> Result<Process> {
+    /// Where autoscalers run. It has `kubeconfig` and `cloud.yaml`.
+    pub fn folder(&self) -> &Path {
+        self.control_plane.folder()
+    }
+
+    /// Its environment is empty, so that the autoscaler can reach no other cluster or cloud.
+    pub fn command(&self, binary: &Path) -> Result<Command> {
         let mut command = Command::new(std::path::absolute(binary)?);
-        command
-            .current_dir(self.control_plane.folder())
-            .env_clear()
-            .arg(format!("--address=127.0.0.1:{}", free_port()));
+        command.current_dir(self.folder()).env_clear();
+        Ok(command)
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> Result<Process> {
+        Process::spawn(command, &self.folder().join("autoscaler.log"))
+    }
+
+    /// Starts an autoscaler that takes upstream's flags.
+    pub fn start(&self, binary: &Path, flags: &[&str]) -> Result<Process> {
+        let mut command = self.command(binary)?;
+        command.arg(format!("--address=127.0.0.1:{}", free_port()));
         command.args(["--kubeconfig=kubeconfig", "--leader-elect=false"]);
         command.args(["--cloud-provider=externalgrpc", "--cloud-config=cloud.yaml"]).args(flags);
-        Process::spawn(&mut command, &self.control_plane.folder().join("autoscaler.log"))
+        self.spawn(&mut command)
     }
 
     pub async fn until(&self, what: &str, holds: impl Fn() -> bool) -> Result<()> {

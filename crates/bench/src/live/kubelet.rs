@@ -1,4 +1,4 @@
-//! Starts every bound pod at once, and stops a deleted one within a second.
+//! Starts every bound pod at once, and stops a deleted one within a second. Makes the nodes of others Ready.
 
 use bellows_cluster::live::{ListScope, WatchEvent, watch};
 use bellows_e2e::Cluster;
@@ -90,4 +90,20 @@ impl Kubelet {
             futures::stream::iter(due).for_each_concurrent(16, act).await;
         }
     }
+}
+
+/// For Nodes that register with no conditions. A write that fails is made again when the Node next changes.
+pub async fn make_nodes_ready(cluster: Cluster) {
+    let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+    watch(cluster.client.clone(), ListScope::all(Kind::Node), async move |changes: Vec<WatchEvent>| {
+        for change in changes {
+            if let WatchEvent::Applied(key, object) = change
+                && matches!(*object, Object::Node(node) if !node.ready)
+            {
+                let _ = cluster.patch("Node", &format!("{}/status", key.name), ready.clone()).await;
+            }
+        }
+        true
+    })
+    .await;
 }

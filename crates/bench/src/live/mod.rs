@@ -1,20 +1,26 @@
 //! Runs each autoscaler in turn against a real control plane, with a cloud that speaks externalgrpc.
 
 mod cloud;
+mod consolidate;
+mod contestant;
 mod harness;
+mod karpenter;
 mod kubelet;
 mod protocol;
+mod recorder;
+
+pub use consolidate::consolidate;
+pub use contestant::{Autoscaler, Contestant};
 
 use crate::apps::{App, Constraint, Demand, uneven, unschedulable_status};
 use crate::groups::{Group, ZONES};
-use crate::print_heading;
 use crate::usage::{cpu_seconds, mebibytes, median};
 use anyhow::{Context, Result};
 use cloud::GroupIndex;
+use contestant::{Figure, compare};
 use fastrand::Rng;
 use harness::Harness;
 use serde_json::json;
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
@@ -24,32 +30,14 @@ const QUICK_BOOT: Duration = Duration::from_secs(2);
 const BOOT: Duration = Duration::from_secs(15);
 /// CPU requests, in millicores.
 const SMALL_PODS: [u32; 8] = [100, 250, 250, 500, 500, 1000, 1500, 2000];
-
-/// One row of a table.
-struct Figure {
-    name: &'static str,
-    value: f64,
-}
-
-async fn compare(
-    title: &str,
-    autoscalers: &[PathBuf],
-    mut run: impl AsyncFnMut(&Path) -> Result<Vec<Figure>>,
-) -> Result<()> {
-    let mut results = Vec::new();
-    for binary in autoscalers {
-        results.push(run(binary).await.with_context(|| format!("{title}, with {}", binary.display()))?);
-    }
-    print_heading(title, &["Bellows", "Peer", "Ratio"][..2 * results.len() - 1]);
-    for (index, Figure { name, value }) in results[0].iter().enumerate() {
-        print!("| {name} | {value:.2} |");
-        if let Some(peer) = results.get(1) {
-            print!(" {:.2} | {:.3} |", peer[index].value, value / peer[index].value);
-        }
-        println!();
-    }
-    Ok(())
-}
+/// A run is over once the cluster has not changed for this long.
+const QUIET: Duration = Duration::from_secs(75);
+const SHORT_TIMERS: [&str; 4] = [
+    "--scale-down-unneeded-time=20s",
+    "--scale-down-delay-after-add=20s",
+    "--scale-down-delay-after-failure=20s",
+    "--unremovable-node-recheck-timeout=20s",
+];
 
 fn general(pool: &'static str, zone: &'static str) -> Group {
     Group::new(pool, 8, 4, zone)
@@ -59,8 +47,8 @@ fn fills_a_node() -> App {
     App::plain("large".into(), 7800, 1024)
 }
 
-pub async fn react(autoscalers: &[PathBuf], pods: usize, seed: u64) -> Result<()> {
-    compare("React", autoscalers, async |binary| {
+pub async fn react(contestants: &[Contestant], pods: usize, seed: u64) -> Result<()> {
+    compare("React", contestants, async |Contestant { binary, .. }| {
         let harness = Harness::with_scheduler(vec![general("web", ZONES[0])], QUICK_BOOT).await?;
         harness.cloud.add_members(GroupIndex(0), 1).await?;
         harness.create_all([fills_a_node().pod(0, None)]).await?;
@@ -82,7 +70,7 @@ pub async fn react(autoscalers: &[PathBuf], pods: usize, seed: u64) -> Result<()
     .await
 }
 
-pub async fn burst(autoscalers: &[PathBuf], pods: usize, seed: u64) -> Result<()> {
+pub async fn burst(contestants: &[Contestant], pods: usize, seed: u64) -> Result<()> {
     let mut rng = Rng::with_seed(seed);
     let mut replicas = uneven(pods, 30, &mut rng);
     replicas.sort();
@@ -98,7 +86,7 @@ pub async fn burst(autoscalers: &[PathBuf], pods: usize, seed: u64) -> Result<()
     for (cores, gibibytes_per_core) in [(4, 2), (8, 4), (16, 8), (32, 2)] {
         groups.extend(ZONES.map(|zone| Group::new("any", cores, gibibytes_per_core, zone)));
     }
-    compare("Burst", autoscalers, async |binary| {
+    compare("Burst", contestants, async |Contestant { binary, .. }| {
         let harness = Harness::with_scheduler(groups.clone(), BOOT).await?;
         // Spread counts only zones that have a node.
         for group in 0..ZONES.len() {
@@ -119,15 +107,9 @@ pub async fn burst(autoscalers: &[PathBuf], pods: usize, seed: u64) -> Result<()
     .await
 }
 
-pub async fn scale_down(autoscalers: &[PathBuf], nodes: usize, seed: u64) -> Result<()> {
-    const FLAGS: [&str; 5] = [
-        "--max-drain-parallelism=10",
-        "--scale-down-unneeded-time=20s",
-        "--scale-down-delay-after-add=20s",
-        "--scale-down-delay-after-failure=20s",
-        "--unremovable-node-recheck-timeout=20s",
-    ];
-    compare("Shrink", autoscalers, async |binary| {
+pub async fn scale_down(contestants: &[Contestant], nodes: usize, seed: u64) -> Result<()> {
+    let flags = [SHORT_TIMERS.as_slice(), &["--max-drain-parallelism=10"]].concat();
+    compare("Shrink", contestants, async |Contestant { binary, .. }| {
         let mut rng = Rng::with_seed(seed);
         let group = general("web", ZONES[0]);
         let mut demands = Vec::new();
@@ -151,9 +133,9 @@ pub async fn scale_down(autoscalers: &[PathBuf], nodes: usize, seed: u64) -> Res
         harness.create_all(demands.iter().map(|demand| demand.app.replica_set(demand.replicas))).await?;
         harness.until("the ReplicaSets have adopted their pods", || harness.kubelet.owned() == pods.len()).await?;
         let started = Instant::now();
-        let _autoscaler = harness.start(binary, &FLAGS)?;
+        let _autoscaler = harness.start(binary, &flags)?;
         let last_deletion = || harness.cloud.last_deletion().unwrap_or(started);
-        harness.until("the deletions have stopped", || last_deletion().elapsed() > Duration::from_secs(75)).await?;
+        harness.until("the deletions have stopped", || last_deletion().elapsed() > QUIET).await?;
         harness.until_running(pods.len()).await?;
         Ok(vec![
             Figure { name: "Nodes left", value: harness.cloud.size() as f64 },
@@ -165,7 +147,7 @@ pub async fn scale_down(autoscalers: &[PathBuf], nodes: usize, seed: u64) -> Res
 }
 
 /// The autoscalers share one cluster, which takes minutes to fill. Each adds two nodes to it.
-pub async fn steady(autoscalers: &[PathBuf], nodes: usize) -> Result<()> {
+pub async fn steady(contestants: &[Contestant], nodes: usize) -> Result<()> {
     let groups: Vec<Group> =
         ["a", "b", "c", "d"].iter().flat_map(|pool| ZONES.map(|zone| general(pool, zone))).collect();
     let harness = Harness::bare(groups.clone(), QUICK_BOOT).await?;
@@ -176,7 +158,7 @@ pub async fn steady(autoscalers: &[PathBuf], nodes: usize) -> Result<()> {
     let app = |pod: usize| App::plain(format!("app-{}", pod / 100), 200, 700);
     harness.create_all((0..nodes * 30).map(|pod| app(pod).pod(pod, Some(&names[pod % nodes])))).await?;
     let mut numbers = 0..;
-    compare("Steady", autoscalers, async |binary| {
+    compare("Steady", contestants, async |Contestant { binary, .. }| {
         let mut add_pending_pod = async || {
             let pod = fills_a_node().pod(numbers.next().unwrap_or_default(), None);
             let name = bellows_e2e::name_of(&harness.cluster.create(pod).await?).to_owned();

@@ -93,10 +93,9 @@ pub fn busy(nodes: usize, seed: u64) -> Result<Input> {
         }
     }
     for app in running.iter().step_by(4) {
-        input.add(&json!({
-            "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": app.name},
-            "spec": {"selector": app.selector(), "maxUnavailable": 2}, "status": {"disruptionsAllowed": 2},
-        }))?;
+        let mut budget = app.disruption_budget(2);
+        budget["status"] = json!({"disruptionsAllowed": 2});
+        input.add(&budget)?;
     }
     for number in 0..nodes / 50 {
         let job = app(format!("job-{number}"), &[1000, 1500, 2000, 3000, 4000, 6000], &mut rng);
