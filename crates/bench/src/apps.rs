@@ -76,9 +76,19 @@ impl App {
         spec
     }
 
+    fn template(&self) -> Value {
+        json!({"metadata": {"labels": {"app": self.name}}, "spec": self.spec()})
+    }
+
+    /// As an API server would return it.
+    pub fn daemon_set(&self) -> Value {
+        let metadata = json!({"name": self.name, "namespace": "default", "uid": self.name});
+        let spec = json!({"selector": self.selector(), "template": self.template()});
+        json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata, "spec": spec})
+    }
+
     pub fn replica_set(&self, replicas: usize) -> Value {
-        let template = json!({"metadata": {"labels": {"app": self.name}}, "spec": self.spec()});
-        let spec = json!({"replicas": replicas, "selector": self.selector(), "template": template});
+        let spec = json!({"replicas": replicas, "selector": self.selector(), "template": self.template()});
         json!({"kind": "ReplicaSet", "metadata": {"name": self.name}, "spec": spec})
     }
 

@@ -17,9 +17,13 @@ pub struct Capacity {
 }
 
 impl Capacity {
+    pub fn fits(&self, app: &App) -> bool {
+        app.millicores <= self.millicores && app.mebibytes <= self.mebibytes
+    }
+
     /// Subtracts the requests of one pod of `app`. Returns false, and changes nothing, if the pod does not fit.
     pub fn reserve(&mut self, app: &App) -> bool {
-        if app.millicores > self.millicores || app.mebibytes > self.mebibytes {
+        if !self.fits(app) {
             return false;
         }
         self.millicores -= app.millicores;

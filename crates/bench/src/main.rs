@@ -17,6 +17,8 @@ enum Benchmark {
     Large,
     /// The price of a plan, over a proven lower bound
     Packing,
+    /// The time and memory of the search for cheaper nodes, in a fragmented cluster
+    Search,
     /// Awkward inputs, each at two sizes
     Hard,
     /// Memory through pod churn and relists
@@ -53,7 +55,7 @@ struct Args {
     /// [default: the release build]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
-    /// Nodes for large, churn, shrink and steady; pods for the others
+    /// Nodes for large, search, churn, shrink and steady; pods for the others
     #[arg(long)]
     size: Option<usize>,
     #[arg(long, default_value_t = 1)]
@@ -71,7 +73,7 @@ async fn main() -> Result<()> {
         benchmarks = match (&peer, &karpenter) {
             (Some(_), _) => vec![React, Burst, Shrink, Consolidate, Steady],
             (None, Some(_)) => vec![Consolidate],
-            (None, None) => vec![Large, Packing, Hard, Churn],
+            (None, None) => vec![Large, Packing, Search, Hard, Churn],
         };
     }
     let bellows = match binary {
@@ -85,6 +87,7 @@ async fn main() -> Result<()> {
         match benchmark {
             Large => offline::large(&bellows, size.unwrap_or(5000), seed, input.as_deref())?,
             Packing => offline::packing(&bellows, size.unwrap_or(3000), seed)?,
+            Search => offline::search(&bellows, size.unwrap_or(5000), seed)?,
             Hard => offline::hard(&bellows, size.unwrap_or(10_000), seed)?,
             Churn => offline::churn(&bellows, size.unwrap_or(5000)).await?,
             React => live::react(&without_karpenter, size.unwrap_or(9), seed).await?,

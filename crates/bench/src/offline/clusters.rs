@@ -19,13 +19,13 @@ pub struct Input {
 
 /// Where a pod is bound.
 #[derive(Clone, Copy)]
-struct Placement<'a> {
-    node: &'a str,
-    zone: &'a str,
+pub struct Placement<'a> {
+    pub node: &'a str,
+    pub zone: &'a str,
 }
 
 impl Input {
-    fn new(groups: &[Group]) -> Result<Self> {
+    pub fn new(groups: &[Group]) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("cloud.yaml"), cloud_file(groups))?;
         let mut list = BufWriter::new(File::create(folder.path().join("cluster.json"))?);
@@ -37,23 +37,40 @@ impl Input {
         self.folder.path()
     }
 
-    fn add(&mut self, object: &Value) -> Result<()> {
+    pub fn add(&mut self, object: &Value) -> Result<()> {
         self.list.write_all(b",\n")?;
         Ok(serde_json::to_writer(&mut self.list, object)?)
     }
 
+    pub fn add_node(&mut self, group: &Group, name: &str) -> Result<()> {
+        self.add(&group.node(name))?;
+        let drivers = json!([{"name": DRIVER, "nodeID": name, "topologyKeys": [ZONE], "allocatable": {"count": 25}}]);
+        self.add(&json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": name}, "spec": {"drivers": drivers}}))
+    }
+
     /// Without a placement the pod is pending.
     fn add_pod(&mut self, app: &App, placement: Option<Placement>) -> Result<()> {
+        self.add_edited_pod(app, placement, |_| {})
+    }
+
+    pub fn add_edited_pod(
+        &mut self,
+        app: &App,
+        placement: Option<Placement>,
+        edit: impl FnOnce(&mut Value),
+    ) -> Result<()> {
         self.pods += 1;
         if app.constraint == Constraint::HasVolume {
             for object in storage(self.pods, placement.map(|placement| placement.zone)) {
                 self.add(&object)?;
             }
         }
-        self.add(&app.stored_pod(self.pods, placement.map(|placement| placement.node)))
+        let mut pod = app.stored_pod(self.pods, placement.map(|placement| placement.node));
+        edit(&mut pod);
+        self.add(&pod)
     }
 
-    fn finish(mut self) -> Result<Self> {
+    pub fn finish(mut self) -> Result<Self> {
         self.list.write_all(b"]}")?;
         self.list.flush()?;
         Ok(self)
@@ -81,9 +98,7 @@ pub fn busy(nodes: usize, seed: u64) -> Result<Input> {
         (0..nodes.max(50)).map(|number| app(format!("web-{number}"), &[100, 250, 500, 750], &mut rng)).collect();
     for (number, group) in services.iter().cycle().take(nodes).enumerate() {
         let name = format!("node-{number}");
-        input.add(&group.node(&name))?;
-        let drivers = json!([{"name": DRIVER, "nodeID": name, "topologyKeys": [ZONE], "allocatable": {"count": 25}}]);
-        input.add(&json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": name}, "spec": {"drivers": drivers}}))?;
+        input.add_node(group, &name)?;
         let percent = if number % 6 == 0 { 20 } else { 90 };
         let mut free = group.percent_of_a_node(percent);
         for app in rng.choose_multiple(&running, 48) {

@@ -20,9 +20,13 @@ pub struct Run {
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
     scale_up: Vec<ScaleUp>,
-    scale_down: Vec<IgnoredAny>,
+    scale_down: Vec<ScaleDown>,
+    #[serde(default)]
+    pub replace: Vec<Replace>,
     kept: Vec<IgnoredAny>,
     pub unschedulable: Vec<IgnoredAny>,
+    #[serde(default)]
+    pub prices: Prices,
     pub stats: Stats,
 }
 
@@ -31,6 +35,26 @@ pub struct Plan {
 struct ScaleUp {
     node_group: String,
     delta: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ScaleDown {
+    node_group: String,
+    moves: Vec<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Replace {
+    moves: Vec<IgnoredAny>,
+    saves_per_hour: f64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Prices {
+    pub lower_bound_per_hour: f64,
 }
 
 #[derive(Deserialize)]
@@ -45,14 +69,27 @@ impl Plan {
     }
 
     pub fn price(&self, groups: &[Group]) -> f64 {
-        let price = |name: &str| groups.iter().find(|group| group.name == name).map_or(f64::NAN, |group| group.price);
-        self.scale_up.iter().map(|scale_up| price(&scale_up.node_group) * f64::from(scale_up.delta)).sum()
+        self.scale_up.iter().map(|scale_up| price_of(groups, &scale_up.node_group) * f64::from(scale_up.delta)).sum()
+    }
+
+    pub fn saving(&self, groups: &[Group]) -> f64 {
+        let removals = self.scale_down.iter().map(|removal| price_of(groups, &removal.node_group));
+        removals.chain(self.replace.iter().map(|step| step.saves_per_hour)).sum()
+    }
+
+    pub fn moves(&self) -> usize {
+        let removals = self.scale_down.iter().map(|removal| removal.moves.len());
+        removals.chain(self.replace.iter().map(|step| step.moves.len())).sum()
     }
 }
 
-pub fn dry_run(binary: &Path, input: &Path) -> Result<Run> {
+fn price_of(groups: &[Group], name: &str) -> f64 {
+    groups.iter().find(|group| group.name == name).map_or(f64::NAN, |group| group.price)
+}
+
+pub fn dry_run(binary: &Path, input: &Path, flags: &[&str]) -> Result<Run> {
     let mut command = Command::new(binary);
-    command.args(["--dry-run", "--cloud-provider=fake", "--expander=price", "--output=json"]);
+    command.args(["--dry-run", "--cloud-provider=fake", "--expander=price", "--output=json"]).args(flags);
     command.arg("--snapshot").arg(input.join("cluster.json")).arg("--cloud-config").arg(input.join("cloud.yaml"));
     let scratch = tempfile::tempdir()?;
     let started = Instant::now();

@@ -5,6 +5,7 @@ mod bound;
 mod churn;
 mod clusters;
 mod dry_run;
+mod fragmented;
 
 pub use churn::churn;
 
@@ -16,6 +17,7 @@ use anyhow::{Result, ensure};
 use clusters::Input;
 use dry_run::dry_run;
 use fastrand::Rng;
+use fragmented::Fragmented;
 use std::path::Path;
 
 /// Odd, so that the median is one of the runs.
@@ -33,7 +35,7 @@ pub fn large(binary: &Path, nodes: usize, seed: u64, given: Option<&Path>) -> Re
         let mut runs = Vec::new();
         for _ in 0..REPEATS {
             bare.push(bare::seconds(&folder.join("cluster.json"))?);
-            runs.push(dry_run(binary, folder)?);
+            runs.push(dry_run(binary, folder, &[])?);
         }
         let bare = median(bare);
         let median_of = |figure: fn(&dry_run::Run) -> f64| median(runs.iter().map(figure).collect());
@@ -61,12 +63,38 @@ pub fn packing(binary: &Path, pods: usize, first_seed: u64) -> Result<()> {
         let apps: Vec<App> = (0..30).map(app).collect();
         let demand: Vec<Demand> =
             apps.into_iter().zip(uneven(pods, 30, &mut rng)).map(|(app, replicas)| Demand { app, replicas }).collect();
-        let plan = dry_run(binary, clusters::pending(&groups, &demand)?.folder())?.plan;
+        let plan = dry_run(binary, clusters::pending(&groups, &demand)?.folder(), &[])?.plan;
         ensure!(plan.unschedulable.is_empty(), "seed {seed}: {} pods got no node", plan.unschedulable.len());
         let price = plan.price(&groups);
         let bound = bound::lowest_price(&groups, &demand)?;
         let above = (price / bound - 1.0) * 100.0;
         println!("| {seed} | ${price:.2} | ${bound:.2} | {above:.2}% | {:.0} ms |", plan.stats.plan_ms);
+    }
+    Ok(())
+}
+
+pub fn search(binary: &Path, nodes: usize, seed: u64) -> Result<()> {
+    print_heading(
+        "Nodes",
+        &["Pods", "Price before", "Price after", "Lower bound", "Moves", "Steps", "Planning", "Peak memory"],
+    );
+    for nodes in [nodes.div_ceil(25), nodes] {
+        let cluster = Fragmented::new(nodes, seed);
+        let input = cluster.write()?;
+        let runs = (0..REPEATS).map(|_| dry_run(binary, input.folder(), &["--consolidate"]));
+        let runs = runs.collect::<Result<Vec<_>>>()?;
+        let plan = &runs[0].plan;
+        println!(
+            "| {nodes} | {} | ${:.2} | ${:.2} | ${:.2} | {} | {} | {:.0} ms | {:.0} MiB |",
+            cluster.pods(),
+            cluster.price(),
+            cluster.price() - plan.saving(&cluster.groups),
+            plan.prices.lower_bound_per_hour,
+            plan.moves(),
+            plan.replace.len(),
+            median(runs.iter().map(|run| run.plan.stats.plan_ms).collect()),
+            median(runs.iter().map(|run| run.peak_mebibytes).collect())
+        );
     }
     Ok(())
 }
@@ -104,7 +132,7 @@ pub fn hard(binary: &Path, pods: usize, seed: u64) -> Result<()> {
             let demand: Vec<_> =
                 (0..pods / replicas).map(|number| Demand { app: make(number, &mut rng), replicas }).collect();
             let input = clusters::pending(groups, &demand)?;
-            let runs = (0..3).map(|_| Ok(dry_run(binary, input.folder())?.plan.stats.plan_ms));
+            let runs = (0..3).map(|_| Ok(dry_run(binary, input.folder(), &[])?.plan.stats.plan_ms));
             runs.collect::<Result<_>>().map(median)
         };
         println!("| {title} | {:.0} ms | {:.0} ms |", milliseconds(pods / 10)?, milliseconds(pods)?);
