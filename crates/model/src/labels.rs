@@ -130,22 +130,28 @@ pub struct NodeSelectorTerm {
     pub name: Vec<Requirement>,
 }
 
-/// Terms of which one must hold. An empty term matches nothing.
+impl NodeSelectorTerm {
+    /// An empty term matches nothing.
+    pub fn matches(&self, name: &Str, labels: &Labels) -> bool {
+        self.matches_labels(labels) && self.name.iter().all(|field| field.accepts(Some(name)))
+    }
+
+    fn matches_labels(&self, labels: &Labels) -> bool {
+        !(self.labels.0.is_empty() && self.name.is_empty()) && self.labels.matches(labels)
+    }
+}
+
+/// Terms of which one must hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NodeSelector(pub Vec<NodeSelectorTerm>);
 
 impl NodeSelector {
     pub fn matches(&self, name: &Str, labels: &Labels) -> bool {
-        self.any_term(labels, |term| term.name.iter().all(|field| field.accepts(Some(name))))
+        self.0.iter().any(|term| term.matches(name, labels))
     }
 
     /// As the scheduler reads a volume's affinity: it ignores `matchFields` there.
     pub fn matches_labels(&self, labels: &Labels) -> bool {
-        self.any_term(labels, |_| true)
-    }
-
-    fn any_term(&self, labels: &Labels, matches_fields: impl Fn(&NodeSelectorTerm) -> bool) -> bool {
-        let is_empty = |term: &NodeSelectorTerm| term.labels.0.is_empty() && term.name.is_empty();
-        self.0.iter().any(|term| !is_empty(term) && term.labels.matches(labels) && matches_fields(term))
+        self.0.iter().any(|term| term.matches_labels(labels))
     }
 }

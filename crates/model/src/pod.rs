@@ -1,8 +1,9 @@
 //! Pods, and the scheduling constraints that the pods of one template share.
 
 use crate::{
-    ClaimSpec, DiskId, InPlaceResize, Kind, LabelSelector, Labels, Node, NodeSelector, NumericToleration, ObjectKey,
-    Resources, Str, Taint, Timestamp, Toleration, keys,
+    ClaimSpec, DefaultRequests, DiskId, Effect, InPlaceResize, Kind, LabelSelector, Labels, Node, NodeSelector,
+    NumericToleration, ObjectKey, Preferences, PreferredNodeTerm, PreferredPodTerm, Resources, Str, Taint, Timestamp,
+    Toleration, keys,
 };
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -114,7 +115,11 @@ pub struct PodShape {
     pub affinity: Vec<AffinityTerm>,
     /// Required pod anti-affinity.
     pub anti_affinity: Vec<AffinityTerm>,
+    /// The `DoNotSchedule` constraints.
     pub spread: Vec<SpreadConstraint>,
+    /// `None` if there are none, which keeps such a shape small.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preferences: Option<Box<Preferences>>,
     pub ephemeral_volumes: Vec<EphemeralVolume>,
     pub inline_disks: Vec<InlineDisk>,
     /// The drivers of its inline `csi` volumes, which count against no attach limit.
@@ -145,6 +150,23 @@ impl PodShape {
     /// Whether it has pod affinity, anti-affinity or spread constraints, which depend on where other pods run.
     pub fn has_topology_rules(&self) -> bool {
         !(self.affinity.is_empty() && self.anti_affinity.is_empty() && self.spread.is_empty())
+    }
+
+    pub fn preferred_node_terms(&self) -> &[PreferredNodeTerm] {
+        self.preferences.as_ref().map_or(&[], |preferences| &preferences.node_affinity)
+    }
+
+    pub fn preferred_pod_terms(&self) -> &[PreferredPodTerm] {
+        self.preferences.as_ref().map_or(&[], |preferences| &preferences.pod_affinity)
+    }
+
+    /// Its `ScheduleAnyway` constraints.
+    pub fn soft_spread(&self) -> &[SpreadConstraint] {
+        self.preferences.as_ref().map_or(&[], |preferences| &preferences.spread)
+    }
+
+    pub fn default_requests(&self) -> DefaultRequests {
+        self.preferences.as_ref().map(|preferences| preferences.default_requests).unwrap_or_default()
     }
 }
 
@@ -221,7 +243,16 @@ impl NodeConstraints {
 
     /// Whether the taint lets the pod onto its node.
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        !taint.is_not_tolerated_by(&self.tolerations)
+        taint.effect == Effect::PreferNoSchedule || self.has_toleration_for(taint)
+    }
+
+    /// Whether it is a `PreferNoSchedule` taint that lowers its node's score for the pod.
+    pub fn is_discouraged_by(&self, taint: &Taint) -> bool {
+        taint.effect == Effect::PreferNoSchedule && !self.has_toleration_for(taint)
+    }
+
+    fn has_toleration_for(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
             || self.numeric_tolerations.iter().any(|toleration| toleration.tolerates(taint))
     }
 
@@ -273,7 +304,7 @@ pub struct PodSelector {
     pub namespace_selector: Option<LabelSelector>,
 }
 
-/// A required pod affinity or anti-affinity term.
+/// A pod affinity or anti-affinity term.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AffinityTerm {
@@ -281,7 +312,7 @@ pub struct AffinityTerm {
     pub topology_key: Str,
 }
 
-/// A `DoNotSchedule` topology spread constraint.
+/// A topology spread constraint.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SpreadConstraint {

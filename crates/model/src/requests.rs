@@ -1,7 +1,11 @@
 //! Adds a pod's container requests up as the scheduler does.
 
-use crate::{CPU, MEMORY, Resources, Str};
+use crate::{CPU, CpuAndMemory, DefaultRequests, MEMORY, Resources, Str};
 use serde::{Deserialize, Serialize};
+
+/// What the NodeResourcesFit score counts for a container that has no request. An explicit zero stays zero.
+const DEFAULT_CPU_REQUEST: i64 = 100;
+const DEFAULT_MEMORY_REQUEST: i64 = 200 << 20;
 
 /// Amounts as a manifest lists them, where an explicit zero differs from an absent entry.
 pub type ResourceList = Vec<(Str, i64)>;
@@ -9,7 +13,7 @@ pub type ResourceList = Vec<(Str, i64)>;
 /// Adds the entries of `defaults` that `list` does not name.
 pub fn fill_missing(list: &mut ResourceList, defaults: &[(Str, i64)]) {
     for (name, amount) in defaults {
-        if !list.iter().any(|(present, _)| present == name) {
+        if !names(list, name) {
             list.push((name.clone(), *amount));
         }
     }
@@ -44,23 +48,7 @@ pub struct RequestSpec {
 impl RequestSpec {
     /// The pod's effective requests, including one of the node's `pods`.
     pub fn total(&self) -> Resources {
-        let mut total = Resources::default();
-        let mut sidecars = Resources::default();
-        let mut init_peak = Resources::default();
-        for (role, list) in &self.containers {
-            let mut requests: Resources = list.iter().map(|(name, amount)| (name, *amount)).collect();
-            match role {
-                ContainerRole::Main => total.add(&requests),
-                ContainerRole::Sidecar => sidecars.add(&requests),
-                ContainerRole::Init => {
-                    // An init container runs alongside the sidecars that started before it.
-                    requests.add(&sidecars);
-                    init_peak.raise_to(&requests);
-                }
-            }
-        }
-        total.add(&sidecars);
-        total.raise_to(&init_peak);
+        let mut total = self.container_total(&Resources::default());
         for (name, amount) in &self.claimed {
             total.set(name, total.get(name).saturating_add(*amount));
         }
@@ -80,10 +68,74 @@ impl RequestSpec {
         total
     }
 
+    /// The most that the containers request at any one time, with `defaults` for what a container does not name.
+    fn container_total(&self, defaults: &Resources) -> Resources {
+        let mut total = Resources::default();
+        let mut sidecars = Resources::default();
+        let mut init_peak = Resources::default();
+        for (role, list) in &self.containers {
+            let mut requests = defaults.clone();
+            for (name, amount) in list {
+                requests.set(name, *amount);
+            }
+            match role {
+                ContainerRole::Main => total.add(&requests),
+                ContainerRole::Sidecar => sidecars.add(&requests),
+                ContainerRole::Init => {
+                    // An init container runs alongside the sidecars that started before it.
+                    requests.add(&sidecars);
+                    init_peak.raise_to(&requests);
+                }
+            }
+        }
+        total.add(&sidecars);
+        total.raise_to(&init_peak);
+        total
+    }
+
+    /// What the NodeResourcesFit score adds to [`Self::total`].
+    pub fn default_requests(&self) -> DefaultRequests {
+        let cpu = self.added_by_default(CPU, DEFAULT_CPU_REQUEST);
+        let memory = self.added_by_default(MEMORY, DEFAULT_MEMORY_REQUEST);
+        // Once a pod with pod-level requests is bound, it gets a default only for a resource that it names nowhere.
+        let once_bound = |resource: &str, added: i64| {
+            let has_pod_level = !self.pod_requests.is_empty() || !self.pod_limits.is_empty();
+            if has_pod_level && (self.some_container_names(resource) || self.overhead.get(resource) != 0) {
+                0
+            } else {
+                added
+            }
+        };
+        DefaultRequests {
+            incoming: CpuAndMemory { cpu, memory },
+            bound: CpuAndMemory { cpu: once_bound(CPU, cpu), memory: once_bound(MEMORY, memory) },
+        }
+    }
+
+    fn added_by_default(&self, resource: &str, default: i64) -> i64 {
+        // Given any pod-level limit, the API server fills in pod-level requests from the containers and the limits.
+        let is_pod_level = names(&self.pod_requests, resource)
+            || names(&self.pod_limits, resource)
+            || (!self.pod_limits.is_empty() && self.some_container_names(resource));
+        if is_pod_level || self.containers.iter().all(|(_, list)| names(list, resource)) {
+            return 0;
+        }
+        let with_default = self.container_total(&[(resource, default)].into_iter().collect());
+        with_default.get(resource).saturating_sub(self.container_total(&Resources::default()).get(resource))
+    }
+
+    fn some_container_names(&self, resource: &str) -> bool {
+        self.containers.iter().any(|(_, list)| names(list, resource))
+    }
+
     fn container(&self, name: &Str) -> Option<&ResourceList> {
         let index = self.container_names.iter().position(|listed| listed == name)?;
         self.containers.get(index).map(|(_, requests)| requests)
     }
+}
+
+fn names(list: &ResourceList, resource: &str) -> bool {
+    list.iter().any(|(name, _)| name == resource)
 }
 
 /// Only these can be resized in place.

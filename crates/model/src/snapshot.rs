@@ -48,13 +48,17 @@ impl Snapshot {
         self.bound_pods.get(node).map_or(&[], |pods| pods)
     }
 
+    /// The pod's ReplicaSet, ReplicationController, StatefulSet or Job.
+    pub fn controller_of(&self, pod: &Pod) -> Option<&Arc<Controller>> {
+        let kind = Kind::named(&pod.shape.owner.as_ref()?.kind)?;
+        self.controllers.get(&kind)?.get(&pod.workload())
+    }
+
     /// The pod that its controller would create if this one were evicted. It differs only after an in-place resize.
     pub fn replacement_of(&self, pod: &Arc<Pod>) -> Arc<Pod> {
         let restored_requests = || {
             let resize = pod.shape.resize.as_ref()?;
-            let kind = Kind::named(&pod.shape.owner.as_ref()?.kind)?;
-            let controller = self.controllers.get(&kind)?.get(&pod.workload())?;
-            Some(resize.replacement_requests(controller.template_requests.as_ref()?))
+            Some(resize.replacement_requests(self.controller_of(pod)?.template_requests.as_ref()?))
         };
         match restored_requests() {
             Some(requests) if requests != pod.shape.requests => {

@@ -32,6 +32,10 @@ pub struct Controller {
     /// The name of its own controller, such as a ReplicaSet's Deployment. Not kept while it has no replicas.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<Str>,
+    /// `spec.selector`, by which the scheduler spreads its pods. Not kept for a Job, whose pods the scheduler does not
+    /// spread, nor while it has no replicas.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<LabelSelector>,
     /// It is a StatefulSet whose rolling update has pods left to replace.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_updating: bool,

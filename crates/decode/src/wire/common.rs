@@ -52,10 +52,10 @@ wire_structs! {
     }
 
     pub(super) struct NodeSelectorWire {
-        node_selector_terms: List<OrEmpty<TermWire>>,
+        node_selector_terms: List<OrEmpty<NodeTermWire>>,
     }
 
-    struct TermWire {
+    pub(super) struct NodeTermWire {
         match_expressions: List<RequirementWire>,
         match_fields: List<RequirementWire>,
     }
@@ -199,11 +199,16 @@ impl SelectorWire {
 
 impl NodeSelectorWire {
     pub fn selector(&self) -> NodeSelector {
-        let term = |term: &OrEmpty<TermWire>| NodeSelectorTerm {
-            labels: LabelSelector(requirements(&term.match_expressions)),
-            name: requirements(&term.match_fields),
-        };
-        NodeSelector(self.node_selector_terms.iter().map(term).collect())
+        NodeSelector(self.node_selector_terms.iter().map(|term| term.term()).collect())
+    }
+}
+
+impl NodeTermWire {
+    pub fn term(&self) -> NodeSelectorTerm {
+        NodeSelectorTerm {
+            labels: LabelSelector(requirements(&self.match_expressions)),
+            name: requirements(&self.match_fields),
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! A `...Wire` struct mirrors part of an API object. Its fields use the lenient types of `scalars`.
 
 mod common;
+mod controller;
 mod node;
 mod placement;
 mod pod;
@@ -64,9 +65,8 @@ pub fn decode_first(kind: Kind, json: &[u8]) -> Result<Decoded, DecodeError> {
         Kind::LimitRange => read::<workload::LimitRangeWire>,
         Kind::Service => read::<workload::ServiceWire>,
         Kind::DaemonSet => read::<workload::DaemonSetWire>,
-        Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet | Kind::Job => {
-            read::<workload::ControllerWire>
-        }
+        Kind::ReplicationController => read::<controller::ReplicationControllerWire>,
+        Kind::ReplicaSet | Kind::StatefulSet | Kind::Job => read::<controller::ControllerWire>,
         Kind::PodDisruptionBudget => read::<workload::BudgetWire>,
         Kind::RuntimeClass => read::<workload::RuntimeClassWire>,
         Kind::PersistentVolumeClaim => read::<storage::ClaimWire>,

@@ -1,10 +1,10 @@
 //! A pod's tolerations, affinities and spread constraints.
 
-use super::common::{Meta, NodeSelectorWire, SelectorWire, wire_structs};
+use super::common::{Meta, NodeSelectorWire, NodeTermWire, SelectorWire, wire_structs};
 use super::scalars::{Choice, List, Number, OrEmpty, Text};
 use bellows_model::{
-    AffinityTerm, Effect, LabelSelector, NumericBound, NumericToleration, Operator, PodSelector, Requirement,
-    SpreadConstraint, Toleration,
+    AffinityTerm, Effect, LabelSelector, NumericBound, NumericToleration, Operator, PodSelector, PreferredNodeTerm,
+    PreferredPodTerm, Requirement, SpreadConstraint, Toleration,
 };
 
 wire_structs! {
@@ -24,12 +24,20 @@ wire_structs! {
     pub(super) struct NodeAffinity {
         #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
         pub required: Option<NodeSelectorWire>,
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+        preferred: List<PreferredNodeWire>,
     }
+
+    struct PreferredNodeWire { weight: Number<i32>, preference: OrEmpty<NodeTermWire> }
 
     pub(super) struct PodAffinity {
         #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
         required: List<TermWire>,
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+        preferred: List<PreferredPodWire>,
     }
+
+    struct PreferredPodWire { weight: Number<i32>, pod_affinity_term: OrEmpty<TermWire> }
 
     struct TermWire {
         label_selector: Option<SelectorWire>,
@@ -85,45 +93,70 @@ fn add_label_keys(selector: &mut LabelSelector, keys: &[Text], operator: Operato
     }
 }
 
-impl PodAffinity {
-    pub fn terms(&self, pod: &Meta) -> Vec<AffinityTerm> {
-        let term = |term: &TermWire| {
-            let mut selector = term.label_selector.as_ref().map(SelectorWire::selector);
-            if let Some(selector) = &mut selector {
-                add_label_keys(selector, &term.match_label_keys, Operator::In, pod);
-                add_label_keys(selector, &term.mismatch_label_keys, Operator::NotIn, pod);
-            }
-            let namespace_selector = term.namespace_selector.as_ref().map(SelectorWire::selector);
-            let mut namespaces = term.namespaces.strings();
-            if namespaces.is_empty() && namespace_selector.is_none() {
-                namespaces.push(pod.key().namespace);
-            }
-            AffinityTerm {
-                pods: PodSelector { selector, namespaces, namespace_selector },
-                topology_key: term.topology_key.0.clone(),
-            }
+/// The API server accepts weights from 1 to 100 only, but a file can hold any.
+fn weight(number: Number<i32>) -> u8 {
+    number.0.unwrap_or(0).clamp(0, 100) as u8
+}
+
+impl AffinityWire {
+    pub fn preferred_node_terms(&self) -> Vec<PreferredNodeTerm> {
+        let preferred = self.node_affinity.preferred.iter();
+        preferred.map(|wire| PreferredNodeTerm { weight: weight(wire.weight), term: wire.preference.term() }).collect()
+    }
+
+    pub fn preferred_pod_terms(&self, pod: &Meta) -> Vec<PreferredPodTerm> {
+        let term = |wire: &PreferredPodWire, sign: i8| PreferredPodTerm {
+            weight: sign * weight(wire.weight).cast_signed(),
+            term: wire.pod_affinity_term.term(pod),
         };
-        self.required.iter().map(term).collect()
+        let affinity = self.pod_affinity.preferred.iter().map(|wire| term(wire, 1));
+        affinity.chain(self.pod_anti_affinity.preferred.iter().map(|wire| term(wire, -1))).collect()
+    }
+}
+
+impl PodAffinity {
+    pub fn required_terms(&self, pod: &Meta) -> Vec<AffinityTerm> {
+        self.required.iter().map(|term| term.term(pod)).collect()
+    }
+}
+
+impl TermWire {
+    fn term(&self, pod: &Meta) -> AffinityTerm {
+        let mut selector = self.label_selector.as_ref().map(SelectorWire::selector);
+        if let Some(selector) = &mut selector {
+            add_label_keys(selector, &self.match_label_keys, Operator::In, pod);
+            add_label_keys(selector, &self.mismatch_label_keys, Operator::NotIn, pod);
+        }
+        let namespace_selector = self.namespace_selector.as_ref().map(SelectorWire::selector);
+        let mut namespaces = self.namespaces.strings();
+        if namespaces.is_empty() && namespace_selector.is_none() {
+            namespaces.push(pod.key().namespace);
+        }
+        AffinityTerm {
+            pods: PodSelector { selector, namespaces, namespace_selector },
+            topology_key: self.topology_key.0.clone(),
+        }
     }
 }
 
 impl SpreadWire {
-    /// `None` for a `ScheduleAnyway` constraint, which affects only the scheduler's scoring.
-    pub fn constraint(&self, pod: &Meta) -> Option<SpreadConstraint> {
-        if &*self.when_unsatisfiable == "ScheduleAnyway" {
-            return None;
-        }
+    /// Whether it affects only the scheduler's scores.
+    pub fn is_soft(&self) -> bool {
+        &*self.when_unsatisfiable == "ScheduleAnyway"
+    }
+
+    pub fn constraint(&self, pod: &Meta) -> SpreadConstraint {
         let mut selector = self.label_selector.as_ref().map(SelectorWire::selector);
         if let Some(selector) = &mut selector {
             add_label_keys(selector, &self.match_label_keys, Operator::In, pod);
         }
-        Some(SpreadConstraint {
+        SpreadConstraint {
             selector,
             topology_key: self.topology_key.0.clone(),
             max_skew: self.max_skew.0.unwrap_or(1),
             min_domains: self.min_domains.0.unwrap_or(1),
             honors_affinity: &*self.node_affinity_policy != "Ignore",
             honors_taints: &*self.node_taints_policy == "Honor",
-        })
+        }
     }
 }

@@ -8,7 +8,7 @@ use super::storage::ClaimSpecWire;
 use super::volume_source::{DiskWire, InTreeSources};
 use bellows_model::{
     ContainerRole, EphemeralVolume, EvictionSettings, HostPort, InlineDisk, NodeConstraints, Object, Owner, Phase, Pod,
-    PodRole, PodShape, SafeToEvict, Str, keys,
+    PodRole, PodShape, Preferences, RequestSpec, SafeToEvict, Str, keys,
 };
 use serde::de::IgnoredAny;
 use std::sync::Arc;
@@ -153,13 +153,15 @@ impl PodWire {
             let claim = Arc::new(volume.ephemeral.as_ref()?.volume_claim_template.spec.spec());
             Some(EphemeralVolume { name: volume.name.0.clone(), claim })
         };
+        let requests = self.effective_requests();
+        let hard_spread = spec.topology_spread_constraints.iter().filter(|spread| !spread.is_soft());
         PodShape {
             owner,
             role,
             scheduler: spec.scheduler_name.0.clone(),
             priority: spec.priority.0.unwrap_or(0),
             never_preempts: &*spec.preemption_policy == "Never",
-            requests: self.effective_requests(),
+            requests: requests.total(),
             resize: if role == PodRole::Workload { self.in_place_resize().map(Box::new) } else { None },
             node_rules: NodeConstraints {
                 selector: equalities(&spec.node_selector),
@@ -169,9 +171,10 @@ impl PodWire {
                 required_features: spec.required_features(),
             },
             host_ports: spec.host_ports(),
-            affinity: spec.affinity.pod_affinity.terms(meta),
-            anti_affinity: spec.affinity.pod_anti_affinity.terms(meta),
-            spread: spec.topology_spread_constraints.iter().filter_map(|spread| spread.constraint(meta)).collect(),
+            affinity: spec.affinity.pod_affinity.required_terms(meta),
+            anti_affinity: spec.affinity.pod_anti_affinity.required_terms(meta),
+            spread: hard_spread.map(|spread| spread.constraint(meta)).collect(),
+            preferences: self.preferences(&requests),
             ephemeral_volumes: spec.volumes.iter().filter_map(ephemeral).collect(),
             inline_disks: spec.volumes.iter().filter_map(VolumeWire::inline_disk).collect(),
             inline_drivers: spec
@@ -183,6 +186,18 @@ impl PodWire {
             claims_devices: !spec.resource_claims.is_empty(),
             scale_up_delay: meta.autoscaler_annotation("pod-scale-up-delay").and_then(go_duration).unwrap_or_default(),
         }
+    }
+
+    fn preferences(&self, requests: &RequestSpec) -> Option<Box<Preferences>> {
+        let Self { metadata: meta, spec, .. } = self;
+        let soft_spread = spec.topology_spread_constraints.iter().filter(|spread| spread.is_soft());
+        let preferences = Preferences {
+            node_affinity: spec.affinity.preferred_node_terms(),
+            pod_affinity: spec.affinity.preferred_pod_terms(meta),
+            spread: soft_spread.map(|spread| spread.constraint(meta)).collect(),
+            default_requests: requests.default_requests(),
+        };
+        (preferences != Preferences::default()).then(|| Box::new(preferences))
     }
 
     fn role(&self) -> PodRole {

@@ -3,7 +3,7 @@
 use super::common::{condition, wire_structs};
 use super::pod::{Container, PodWire, Status};
 use super::scalars::{Amounts, Text};
-use bellows_model::{ContainerRole, InPlaceResize, RequestSpec, ResourceList, Resources, fill_missing};
+use bellows_model::{ContainerRole, InPlaceResize, RequestSpec, ResourceList, fill_missing};
 
 /// The Vertical Pod Autoscaler's admission webhook sets this on a pod whose requests it has chosen.
 const VPA_ANNOTATION: &str = "vpaUpdates";
@@ -51,7 +51,7 @@ impl PodWire {
     }
 
     /// What the scheduler counts the pod as.
-    pub fn effective_requests(&self) -> Resources {
+    pub fn effective_requests(&self) -> RequestSpec {
         let status = &self.status;
         let mut spec = self.spec_requests();
         for ((role, container), (_, requests)) in self.spec.containers_by_role().zip(&mut spec.containers) {
@@ -70,7 +70,7 @@ impl PodWire {
                 *amount = held.iter().find(|(held_name, _)| held_name == name).map_or(0, |(_, amount)| *amount);
             }
         }
-        spec.total()
+        spec
     }
 
     /// `None` where a replacement is expected to request what this pod does.

@@ -1,10 +1,10 @@
-//! Decodes controllers, PodDisruptionBudgets, and the small kinds that bear on pods.
+//! Decodes DaemonSets, PodDisruptionBudgets, and the small kinds that bear on pods.
 
 use super::common::{Meta, SelectorWire, converts, wire_structs};
 use super::pod::PodWire;
 use super::scalars::{Amounts, Entries, List, Map, Number, OrEmpty, Text};
 use bellows_model::{
-    Controller, DaemonSet, Effect, LimitRange, Namespace, Object, Owner, PodDisruptionBudget, PodRole, PriorityConfig,
+    DaemonSet, Effect, LimitRange, Namespace, Object, Owner, PodDisruptionBudget, PodRole, PriorityConfig,
     ResourceList, RuntimeClass, Str, Toleration, fill_missing, keys,
 };
 use serde::de::{IgnoredAny, MapAccess};
@@ -26,12 +26,6 @@ wire_structs! {
 
     pub(super) struct DaemonSetWire { metadata: Meta, spec: OrEmpty<DaemonSetSpec> }
     struct DaemonSetSpec { template: OrEmpty<PodWire> }
-
-    pub(super) struct ControllerWire { metadata: Meta, spec: OrEmpty<ControllerSpec>, status: OrEmpty<ControllerStatus> }
-    struct ControllerSpec { replicas: Number<u32>, template: Option<PodWire>, update_strategy: OrEmpty<UpdateStrategy> }
-    struct UpdateStrategy { r#type: Text, rolling_update: OrEmpty<RollingUpdate> }
-    struct RollingUpdate { partition: Number<u32> }
-    struct ControllerStatus { current_revision: Text, update_revision: Text, updated_replicas: Number<u32> }
 
     pub(super) struct BudgetWire { metadata: Meta, spec: OrEmpty<BudgetSpec>, status: OrEmpty<BudgetStatus> }
     struct BudgetSpec { selector: Option<SelectorWire>, unhealthy_pod_eviction_policy: Text }
@@ -131,28 +125,6 @@ fn controller_tolerations(host_network: bool) -> Vec<Toleration> {
         tolerations.push(tolerate("network-unavailable", Effect::NoSchedule));
     }
     tolerations
-}
-
-converts!(ControllerWire, |controller, kind| {
-    let replicas = controller.spec.replicas.0;
-    let template = controller.spec.template.as_ref().filter(|_| replicas != Some(0));
-    let template_requests = template.map(|template| Box::new(template.named_spec_requests()));
-    let owner = controller.metadata.controller().filter(|_| replicas != Some(0)).map(|owner| owner.name.0.clone());
-    let is_updating = controller.is_updating();
-    let key = controller.metadata.key();
-    Some(Object::Controller(kind, Controller { key, replicas, template_requests, owner, is_updating }))
-});
-
-impl ControllerWire {
-    /// Under `OnDelete`, and below a partition, a StatefulSet's pods may keep an old revision for good.
-    fn is_updating(&self) -> bool {
-        let strategy = &self.spec.update_strategy;
-        let partition = strategy.rolling_update.partition.0.unwrap_or(0);
-        let to_update = self.spec.replicas.0.unwrap_or(1).saturating_sub(partition);
-        &*strategy.r#type != "OnDelete"
-            && self.status.current_revision.0 != self.status.update_revision.0
-            && self.status.updated_replicas.0.unwrap_or(0) < to_update
-    }
 }
 
 converts!(BudgetWire, |budget, _| {
