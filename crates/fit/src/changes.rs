@@ -2,6 +2,7 @@
 
 use crate::counts::{Direction, adjust_count};
 use crate::matching::SharedMatch;
+use crate::score::DefaultRequestTotals;
 use crate::simulation::{NodeInfo, PlacedPod};
 use crate::topology::PodChange;
 use crate::{FilterFailure, NodeClassId, NodeId, NodeSpec, PodId, Simulation};
@@ -81,6 +82,22 @@ impl Simulation {
             if let Some(pods) = self.nodes[index].unexpanded_pods.take() {
                 self.free[index].add(&pods.summary().requests);
                 self.add_pods(NodeId::at(index), &pods);
+            }
+        }
+    }
+
+    /// Counts for scores the pods that are on nodes now. Later changes are counted as they are made.
+    pub(crate) fn start_counting_for_scores(&mut self) {
+        if self.default_requests.is_some() {
+            return;
+        }
+        let totals = self.default_requests.insert(DefaultRequestTotals::default());
+        self.topology.counts_weighted_terms = true;
+        for (index, info) in self.nodes.iter().enumerate() {
+            let node = NodeId::at(index);
+            for placed in &info.pods {
+                totals.record(node, &placed.pod.shape, Direction::Add);
+                self.topology.record_weighted_terms(&placed.pod.shape, placed.change(node, Direction::Add));
             }
         }
     }
@@ -224,6 +241,9 @@ impl Simulation {
         match direction {
             Direction::Add => self.free[node.index()].subtract(&pod.shape.requests),
             Direction::Remove => self.free[node.index()].add(&pod.shape.requests),
+        }
+        if let Some(totals) = &mut self.default_requests {
+            totals.record(node, &pod.shape, direction);
         }
         self.topology.record(placed.label_group, &pod.shape, placed.change(node, direction));
         if let Some(id) = placed.simulated_id {

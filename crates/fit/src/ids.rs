@@ -30,6 +30,8 @@ index_types! {
     pub NodeClassId;
     /// One distinct combination of node selector, node affinity and tolerations.
     pub(crate) ConstraintsId;
+    /// One distinct list of preferred node affinity terms.
+    pub(crate) NodeTermsId;
     /// The pods that have one namespace and one set of labels.
     pub(crate) LabelGroupId;
     /// A topology key.

@@ -1,7 +1,8 @@
-//! kube-scheduler's filters, over a simulated cluster that can be changed and rolled back.
+//! kube-scheduler's filters and scores, over a simulated cluster that can be changed and rolled back.
 //!
-//! A caller adds nodes to a [`Simulation`], prepares pods, and then checks and places them. This crate knows nodes,
-//! pods and volumes. It does not know node groups, clouds or why a question is asked.
+//! A caller adds nodes to a [`Simulation`], prepares pods, and then checks and places them. A [`Scorer`] says which
+//! of the feasible nodes the scheduler would choose. This crate knows nodes, pods and volumes. It does not know node
+//! groups, clouds or why a question is asked.
 
 mod binding;
 mod changes;
@@ -13,6 +14,7 @@ mod filters;
 mod ids;
 mod matching;
 mod prepared;
+mod score;
 mod simulation;
 mod topology;
 mod topology_keys;
@@ -26,6 +28,7 @@ pub use compat::*;
 pub use failure::FilterFailure;
 pub use ids::{NodeClassId, NodeId, PodId};
 pub use prepared::EquivalenceKey;
+pub use score::{Scorer, nodes_to_score};
 pub use simulation::{NodeSpec, Simulation};
 pub use topology_keys::{may_be_per_node, per_node_keys};
 pub use volume_index::VolumeIndex;

@@ -5,6 +5,7 @@ use crate::filters::NodeFilterCache;
 use crate::ids::LabelGroupId;
 use crate::matching::{SharedMatch, TakenVolume, VolumeMatch};
 use crate::prepared::{PreparedPod, ShapeKey, ShapeRules};
+use crate::score::DefaultRequestTotals;
 use crate::topology::Topology;
 use crate::volume_filters::AttachedDisks;
 use crate::{NodeClassId, NodeId, PodId, VolumeIndex};
@@ -79,8 +80,8 @@ pub(crate) struct PlacedPod {
 /// A cluster in which pods can be placed and evicted, and nodes added and removed, with every change undoable.
 ///
 /// Invariants:
-/// - `free`, `topology`, `single_pod_users`, `matches` and `taken` account for exactly the pods in each node's `pods`,
-///   except that `free` also counts `unexpanded_pods`.
+/// - `free`, `default_requests`, `topology`, `single_pod_users`, `matches` and `taken` account for exactly the pods in
+///   each node's `pods`, except that `free` also counts `unexpanded_pods`.
 /// - No node has `unexpanded_pods` when a pod is prepared or evicted.
 /// - `journal` undoes each change to nodes and placements, last first. Prepared pods and node classes are never undone.
 #[derive(Debug)]
@@ -91,7 +92,9 @@ pub struct Simulation {
     pub(crate) nodes: Vec<NodeInfo>,
     /// Indexed by [`NodeId`]. It is apart from `nodes` because a search for free capacity reads little else.
     pub(crate) free: Vec<Resources>,
-    class_count: usize,
+    /// `None` until a [`crate::Scorer`] is made, and until then nothing else is counted for scores either.
+    pub(crate) default_requests: Option<DefaultRequestTotals>,
+    pub(crate) class_count: usize,
     /// Indexed by [`PodId`].
     pub(crate) prepared: Vec<PreparedPod>,
     pub(crate) topology: Topology,
@@ -134,6 +137,7 @@ impl Simulation {
             known_drivers,
             nodes: Vec::new(),
             free: Vec::new(),
+            default_requests: None,
             class_count: 0,
             prepared: Vec::new(),
             shape_rules: FxHashMap::default(),

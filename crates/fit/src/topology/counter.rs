@@ -16,8 +16,20 @@ pub(super) enum CountedPods {
     Selected,
     /// Those that all of its selectors select, unless they are terminating or their node is out of scope.
     Spread(ScopeId),
-    /// Those that have its selector as an anti-affinity term.
+    /// Those that all of its selectors select, unless they are terminating. Each node is a domain of its own, even if
+    /// another has the same value for the key. The spread score counts by hostname in this way.
+    SpreadByNode,
+    /// Those that have its selector as a required anti-affinity term.
     AntiAffinityOwners,
+    /// Those that have its selector as a term with this weight in the InterPodAffinity score.
+    WeightedTermOwners(i8),
+}
+
+/// What reads a counter or a scope. The two share none, so that scoring changes no answer about filters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Purpose {
+    Filter,
+    Score,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,14 +37,15 @@ pub(super) struct CounterSpec {
     pub selectors: Vec<PodSelector>,
     pub key: KeyId,
     pub counted: CountedPods,
+    pub purpose: Purpose,
 }
 
-/// Invariant: `counts` has no zero. For a spread, `histogram` is that of the values of `counts`.
+/// Invariant: `counts` has no zero. For a spread filter, `histogram` is that of the values of `counts`.
 #[derive(Debug)]
 pub(super) struct Counter {
     pub spec: CounterSpec,
     counts: FxHashMap<Domain, u32>,
-    /// For a spread: how many domains hold each count above zero, so that the minimum needs no scan.
+    /// For a spread filter: how many domains hold each count above zero, so that the minimum needs no scan.
     histogram: BTreeMap<u32, u32>,
 }
 
@@ -50,8 +63,12 @@ impl Counter {
                     self.record_spread(domain, change);
                 }
             }
-            CountedPods::Selected | CountedPods::AntiAffinityOwners => {
-                if let Some(domain) = domains.of_key(self.spec.key, change.node) {
+            CountedPods::SpreadByNode if change.terminating => {}
+            CountedPods::SpreadByNode
+            | CountedPods::Selected
+            | CountedPods::AntiAffinityOwners
+            | CountedPods::WeightedTermOwners(_) => {
+                if let Some(domain) = self.domain(domains, change.node) {
                     adjust_count(&mut self.counts, domain, change.direction);
                 }
             }
@@ -60,6 +77,9 @@ impl Counter {
 
     fn record_spread(&mut self, domain: Domain, change: PodChange) {
         let before = adjust_count(&mut self.counts, domain, change.direction);
+        if self.spec.purpose == Purpose::Score {
+            return;
+        }
         if let Some(domain_count) = self.histogram.remove(&before)
             && domain_count > 1
         {
@@ -70,9 +90,17 @@ impl Counter {
         }
     }
 
+    /// `None` if the node lacks the key.
+    #[inline]
+    pub fn domain(&self, domains: &Domains, node: NodeId) -> Option<Domain> {
+        let domain = domains.of_key(self.spec.key, node)?;
+        Some(if self.spec.counted == CountedPods::SpreadByNode { Domain::of_one_node(node) } else { domain })
+    }
+
     /// The count in a node's domain, or `None` if the node lacks the key.
+    #[inline]
     pub fn at(&self, domains: &Domains, node: NodeId) -> Option<u32> {
-        domains.of_key(self.spec.key, node).map(|domain| self.counts.get(&domain).copied().unwrap_or(0))
+        self.domain(domains, node).map(|domain| self.counts.get(&domain).copied().unwrap_or(0))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,15 +1,24 @@
 //! Which topology domain each node is in, for each key and for each spread constraint.
 
+use super::counter::Purpose;
 use crate::NodeId;
 use crate::counts::{Direction, adjust_count};
 use crate::ids::{KeyId, ScopeId};
-use bellows_model::{Node, NodeConstraints, Str, keys};
+use bellows_model::{Node, NodeConstraints, SpreadConstraint, Str, keys};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// One value of one topology key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Domain(u32);
+pub(crate) struct Domain(u32);
+
+impl Domain {
+    /// For a counter that takes each node as a domain, whatever its labels.
+    #[inline]
+    pub(super) fn of_one_node(node: NodeId) -> Self {
+        Self(node.index() as u32)
+    }
+}
 
 /// Each node's value for one topology key.
 #[derive(Debug, Default)]
@@ -30,15 +39,32 @@ impl KeyDomains {
 /// Which nodes a spread constraint counts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct ScopeSpec {
-    pub key: KeyId,
-    /// The keys of all of the pod's spread constraints. The scheduler skips a node that lacks any.
-    pub required_keys: Vec<KeyId>,
+    key: KeyId,
+    /// The scheduler skips a node that lacks any of these: the keys of the pod's own constraints with this purpose.
+    required_keys: Vec<KeyId>,
     /// Only the parts that the constraint's `nodeAffinityPolicy` and `nodeTaintsPolicy` honour.
-    pub constraints: NodeConstraints,
-    pub honors_taints: bool,
+    constraints: NodeConstraints,
+    honors_taints: bool,
+    purpose: Purpose,
 }
 
 impl ScopeSpec {
+    pub fn new(
+        constraint: &SpreadConstraint,
+        node_rules: &NodeConstraints,
+        key: KeyId,
+        required_keys: Vec<KeyId>,
+        purpose: Purpose,
+    ) -> Self {
+        let mut honoured =
+            if constraint.honors_taints { node_rules.only_tolerations() } else { NodeConstraints::default() };
+        if constraint.honors_affinity {
+            honoured.selector = node_rules.selector.clone();
+            honoured.affinity = node_rules.affinity.clone();
+        }
+        Self { key, required_keys, constraints: honoured, honors_taints: constraint.honors_taints, purpose }
+    }
+
     fn includes(&self, keys: &[KeyDomains], id: NodeId, node: &Node) -> bool {
         self.required_keys.iter().all(|key| keys[key.index()].by_node[id.index()].is_some())
             && self.constraints.selects(node)
@@ -87,7 +113,7 @@ pub(super) struct Domains {
     /// Indexed by [`ScopeId`].
     scopes: Vec<Scope>,
     scope_ids: FxHashMap<ScopeSpec, ScopeId>,
-    /// How many times a node has given a scope a new domain.
+    /// How many times a node has given a filter's scope a new domain.
     pub generation: u64,
 }
 
@@ -98,7 +124,7 @@ impl Domains {
             key.set(id, node);
         }
         for scope in &mut self.scopes {
-            if scope.set(&self.keys, id, node) {
+            if scope.set(&self.keys, id, node) && scope.spec.purpose == Purpose::Filter {
                 self.generation += 1;
             }
         }
@@ -133,6 +159,7 @@ impl Domains {
         self.keys[key.index()].key == keys::HOSTNAME
     }
 
+    #[inline]
     pub fn of_key(&self, key: KeyId, node: NodeId) -> Option<Domain> {
         self.keys[key.index()].by_node[node.index()]
     }

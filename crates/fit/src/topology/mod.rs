@@ -6,15 +6,19 @@
 mod counter;
 mod domains;
 mod rules;
+mod scoring;
 
 use crate::NodeId;
 use crate::counts::Direction;
 use crate::ids::LabelGroupId;
 use bellows_model::{LabelSelector, Labels, Namespace, Node, Pod, PodSelector, PodShape, SelectorIndex, Str, Table};
-use counter::{CountedPods, Counter, CounterSpec};
+use counter::{CountedPods, Counter, CounterSpec, Purpose};
+pub(crate) use domains::Domain;
 use domains::Domains;
 pub(crate) use rules::TopologyRules;
 use rustc_hash::FxHashMap;
+use scoring::ScoreLinks;
+pub(crate) use scoring::WeightedCounter;
 use std::sync::Arc;
 
 /// An index into the counters. It is a plain number because `Simulation::affinity_dependencies` exports it as one.
@@ -26,10 +30,12 @@ struct LabelGroup {
     labels: Labels,
     /// Every addition and removal of its pods, from which a new counter catches up.
     changes: Vec<PodChange>,
-    /// The counters that count its pods.
+    /// The filters' counters that count its pods.
     counted_by: Vec<CounterId>,
     /// The counters of pods whose anti-affinity selects its pods.
     excluded_by: Vec<CounterId>,
+    /// `None` until a score concerns its pods.
+    score_links: Option<Box<ScoreLinks>>,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -39,9 +45,9 @@ struct LabelGroupKey {
     labels_address: usize,
 }
 
-/// The counters of one shape's anti-affinity terms.
+/// The counters that count the pods of one shape as the owners of its terms.
 #[derive(Debug)]
-struct AntiAffinityCounters {
+struct ShapeCounters {
     /// Held so that no other shape can come to have its address.
     _shape: Arc<PodShape>,
     counters: Vec<CounterId>,
@@ -68,7 +74,11 @@ pub(crate) struct Topology {
     counter_ids: FxHashMap<CounterSpec, CounterId>,
     counters_by_label: SelectorIndex<CounterId>,
     /// By the address of the shape.
-    anti_affinity_counters: FxHashMap<usize, AntiAffinityCounters>,
+    anti_affinity_counters: FxHashMap<usize, ShapeCounters>,
+    /// By the address of the shape.
+    weighted_term_counters: FxHashMap<usize, ShapeCounters>,
+    /// Whether `record` also counts pods as the owners of their weighted terms, which only scores read.
+    pub counts_weighted_terms: bool,
 }
 
 impl Topology {
@@ -101,6 +111,7 @@ impl Topology {
             changes: Vec::new(),
             counted_by: Vec::new(),
             excluded_by: Vec::new(),
+            score_links: None,
         });
         let counters: Vec<CounterId> = self.counters_by_label.candidates(&pod.labels).copied().collect();
         for counter in counters {
@@ -124,8 +135,11 @@ impl Topology {
                 self.counters[counter].record(&self.domains, change);
             }
         }
+        if self.counts_weighted_terms {
+            self.record_weighted_terms(shape, change);
+        }
         let group = &mut self.label_groups[group.index()];
-        for &counter in &group.counted_by {
+        for &counter in group.counted_by.iter().chain(group.score_links.iter().flat_map(|links| &links.counted_by)) {
             self.counters[counter].record(&self.domains, change);
         }
         // A rollback undoes changes last first, so cancelling a change against its opposite keeps the list short.
@@ -147,16 +161,17 @@ impl Topology {
                     vec![term.pods.clone()],
                     &term.topology_key,
                     CountedPods::AntiAffinityOwners,
+                    Purpose::Filter,
                 ));
             }
-            self.anti_affinity_counters.insert(address, AntiAffinityCounters { _shape: shape.clone(), counters });
+            self.anti_affinity_counters.insert(address, ShapeCounters { _shape: shape.clone(), counters });
         }
         address
     }
 
     /// Finds or builds a counter.
-    fn counter(&mut self, selectors: Vec<PodSelector>, key: &Str, counted: CountedPods) -> CounterId {
-        let spec = CounterSpec { selectors, key: self.domains.key(key), counted };
+    fn counter(&mut self, selectors: Vec<PodSelector>, key: &Str, counted: CountedPods, purpose: Purpose) -> CounterId {
+        let spec = CounterSpec { selectors, key: self.domains.key(key), counted, purpose };
         if let Some(&id) = self.counter_ids.get(&spec) {
             return id;
         }
@@ -197,11 +212,16 @@ impl Topology {
         if !counter.spec.selectors.iter().all(|pods| selects(pods, group, &self.namespaces)) {
             return;
         }
-        if counter.spec.counted == CountedPods::AntiAffinityOwners {
-            group.excluded_by.push(counter_id);
-            return;
+        match (counter.spec.counted, counter.spec.purpose) {
+            // These count other pods than the group's, so they have nothing to catch up on.
+            (CountedPods::AntiAffinityOwners, _) => return group.excluded_by.push(counter_id),
+            (CountedPods::WeightedTermOwners(weight), _) => {
+                let links = group.score_links.get_or_insert_default();
+                return links.selected_by.push(WeightedCounter { counter: counter_id, weight });
+            }
+            (_, Purpose::Filter) => group.counted_by.push(counter_id),
+            (_, Purpose::Score) => group.score_links.get_or_insert_default().counted_by.push(counter_id),
         }
-        group.counted_by.push(counter_id);
         for &change in &group.changes {
             counter.record(&self.domains, change);
         }

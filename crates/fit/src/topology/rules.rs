@@ -1,11 +1,11 @@
 //! The PodTopologySpread and InterPodAffinity filters, which read the counters.
 
-use super::counter::CountedPods;
+use super::counter::{CountedPods, Purpose};
 use super::domains::ScopeSpec;
 use super::{CounterId, Topology};
 use crate::ids::LabelGroupId;
 use crate::{FilterFailure, NodeId};
-use bellows_model::{NodeConstraints, Pod, PodSelector, PodShape};
+use bellows_model::{Pod, PodSelector, PodShape, SpreadConstraint};
 
 /// The counter behind each of a shape's rules, in the shape's order.
 #[derive(Debug, Default)]
@@ -25,6 +25,16 @@ impl TopologyRules {
     }
 }
 
+/// The pods that one of `pod`'s spread constraints counts.
+pub(super) fn spread_selector(constraint: &SpreadConstraint, pod: &Pod) -> PodSelector {
+    PodSelector {
+        // In a spread constraint the scheduler counts no pod for an empty selector.
+        selector: constraint.selector.clone().filter(|selector| !selector.0.is_empty()),
+        namespaces: vec![pod.key.namespace.clone()],
+        namespace_selector: None,
+    }
+}
+
 impl Topology {
     /// Finds or builds the counters that a pod's rules read.
     pub fn rules(&mut self, pod: &Pod) -> TopologyRules {
@@ -35,35 +45,30 @@ impl Topology {
         }
         self.register_anti_affinity(shape);
         for term in &shape.anti_affinity {
-            rules.anti_affinity.push(self.counter(vec![term.pods.clone()], &term.topology_key, CountedPods::Selected));
+            let selectors = vec![term.pods.clone()];
+            rules.anti_affinity.push(self.counter(
+                selectors,
+                &term.topology_key,
+                CountedPods::Selected,
+                Purpose::Filter,
+            ));
         }
         // A pod satisfies an affinity term only if it matches all of the terms.
         let all_terms: Vec<PodSelector> = shape.affinity.iter().map(|term| term.pods.clone()).collect();
         for term in &shape.affinity {
-            rules.affinity.push(self.counter(all_terms.clone(), &term.topology_key, CountedPods::Selected));
+            rules.affinity.push(self.counter(
+                all_terms.clone(),
+                &term.topology_key,
+                CountedPods::Selected,
+                Purpose::Filter,
+            ));
         }
         let required_keys: Vec<_> = shape.spread.iter().map(|rule| self.domains.key(&rule.topology_key)).collect();
         for (constraint, &key) in shape.spread.iter().zip(&required_keys) {
-            let node_rules = &shape.node_rules;
-            let mut honoured =
-                if constraint.honors_taints { node_rules.only_tolerations() } else { NodeConstraints::default() };
-            if constraint.honors_affinity {
-                honoured.selector = node_rules.selector.clone();
-                honoured.affinity = node_rules.affinity.clone();
-            }
-            let scope = self.domains.scope(ScopeSpec {
-                key,
-                required_keys: required_keys.clone(),
-                constraints: honoured,
-                honors_taints: constraint.honors_taints,
-            });
-            let pod_selector = PodSelector {
-                // In a spread constraint the scheduler counts no pod for an empty selector.
-                selector: constraint.selector.clone().filter(|selector| !selector.0.is_empty()),
-                namespaces: vec![pod.key.namespace.clone()],
-                namespace_selector: None,
-            };
-            rules.spread.push(self.counter(vec![pod_selector], &constraint.topology_key, CountedPods::Spread(scope)));
+            let spec = ScopeSpec::new(constraint, &shape.node_rules, key, required_keys.clone(), Purpose::Filter);
+            let counted = CountedPods::Spread(self.domains.scope(spec));
+            let selectors = vec![spread_selector(constraint, pod)];
+            rules.spread.push(self.counter(selectors, &constraint.topology_key, counted, Purpose::Filter));
         }
         rules
     }
