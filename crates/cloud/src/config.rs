@@ -6,6 +6,7 @@ use bellows_model::{
 };
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_path_to_error::{Segment, Track};
 use serde_saphyr::Spanned;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -60,6 +61,30 @@ pub fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
         let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
         let position = error.location().map(|location| Position { line: location.line(), column: location.column() });
         ConfigError { position, cause: cause.into() }
+    })
+}
+
+/// Like [`parse_yaml`], and an error names the key as well. The parser's message about a value of the wrong type does not.
+pub(crate) fn parse_yaml_naming_keys<T: DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
+    parse_yaml(text).map_err(|error| match key_at_fault::<T>(text) {
+        Some(key) if !error.cause.contains(&format!("`{key}`")) => {
+            ConfigError { cause: format!("{key}: {}", error.cause), ..error }
+        }
+        _ => error,
+    })
+}
+
+/// The innermost key whose value cannot be read.
+fn key_at_fault<T: DeserializeOwned>(text: &str) -> Option<String> {
+    let mut track = Track::new();
+    serde_saphyr::with_deserializer_from_str(text, |yaml| {
+        T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+    })
+    .err()?;
+    track.path().iter().rev().find_map(|segment| match segment {
+        // `Spanned` reads what it wraps under this key, which is not in the file.
+        Segment::Map { key } if key != "value" => Some(key.clone()),
+        _ => None,
     })
 }
 

@@ -1,7 +1,7 @@
 //! The `--config` file, which adds what a provider cannot report about its groups and machine types, and sets
 //! the budgets for removals.
 
-use crate::config::{ConfigError, MachineTypeEntry, TemplateEntry, parse_yaml, price};
+use crate::config::{ConfigError, MachineTypeEntry, TemplateEntry, parse_yaml_naming_keys, price};
 use crate::removal_budgets::{self, BudgetEntry};
 use crate::{CloudError, CloudFailure, CloudProvider, LaunchResult, Precondition};
 use async_trait::async_trait;
@@ -53,7 +53,7 @@ fn has_machine_type(group: &NodeGroup, machine_type: &Str) -> bool {
 
 impl Overlay {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        let file = parse_yaml::<Option<File>>(text)?.unwrap_or_default();
+        let file = parse_yaml_naming_keys::<Option<File>>(text)?.unwrap_or_default();
         let mut overlay = Self::default();
         for entry in file.node_groups.unwrap_or_default() {
             overlay.groups.push(GroupOverlay {
