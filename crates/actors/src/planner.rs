@@ -150,7 +150,7 @@ impl ScaleDownPlanner {
 /// Adds to the plan what is under way and what waits.
 fn complete_report(round: PlannedRound, applied: ScaleDownApplied, mode: Mode) -> PlanReport {
     let mut due: BTreeMap<Str, Timestamp> = BTreeMap::new();
-    for hold in applied.timer_holds.iter().chain(&applied.holds) {
+    for hold in &applied.timer_holds {
         if let (Some(node), Some(until)) = (&hold.node, hold.until) {
             due.entry(node.clone()).and_modify(|latest| *latest = until.max(*latest)).or_insert(until);
         }

@@ -1,11 +1,13 @@
 //! The input of every explanation, and the lookups in it that several of them need.
 
 use crate::launch_holds::limits_behind;
-use bellows_model::{DisruptionStatus, Hold, MachineType, Node, NodeGroup, Plan, ScaleUp, Str, Timestamp};
-use bellows_plan::{Diagnostics, Options, PlanningInput, UnneededNodes, admit_launches, estimate};
+use bellows_model::{DisruptionStatus, Hold, HoldReason, MachineType, Node, NodeGroup, Plan, ScaleUp, Str, Timestamp};
+use bellows_plan::disruption::{AdmissionState, ScaleDownCooldowns, removal_budget_holds};
+use bellows_plan::{Diagnostics, Options, PlanningInput, Removal, UnneededNodes, admit_launches, estimate};
 use std::collections::{BTreeMap, BTreeSet};
+use std::slice;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Everything that is needed to make a plan again without the actors.
 ///
@@ -38,7 +40,7 @@ impl ExplainInput {
         let (output, diagnostics) = scale_up.plan_scale_down_with_diagnostics(&self.seniority);
         let mut plan = output.plan;
         plan.stats.plan_ms = started.elapsed().as_micros() as f64 / 1000.0;
-        self.add_holds(&mut plan);
+        self.add_holds(&mut plan, &output.removals);
         plan.launches = self.world.fleet.launches.clone();
         plan.disruptions = self.disruptions.clone();
         (plan, diagnostics)
@@ -46,7 +48,8 @@ impl ExplainInput {
 
     /// Launches are admitted again, so that a changed cap or a larger scale-up shows. The admission of removals
     /// needs state that only the actors have, so a node that is still removed keeps the holds that it had.
-    fn add_holds(&self, plan: &mut Plan) {
+    /// Windows need no such state, so they are judged again, at the time of this plan.
+    fn add_holds(&self, plan: &mut Plan, removals: &[Removal]) {
         let snapshot = &self.world.snapshot;
         let current: Vec<Hold> = self.holds.iter().filter(|hold| self.is_current(hold)).cloned().collect();
         let mut limits = limits_behind(&current, &plan.scale_up);
@@ -54,14 +57,29 @@ impl ExplainInput {
         plan.holds = admit_launches(&plan.scale_up, snapshot, &limits).holds;
 
         let removed: BTreeSet<&Str> = plan.scale_down.iter().map(|removal| &removal.node).collect();
+        let budget_holds = self.stateless_budget_holds(removals);
         for hold in current {
-            if hold.node.as_ref().is_some_and(|node| removed.contains(node)) {
+            let is_outdated = hold.reason == HoldReason::Window && !budget_holds.contains(&hold);
+            if !is_outdated && hold.node.as_ref().is_some_and(|node| removed.contains(node)) {
+                plan.holds.push(hold);
+            }
+        }
+        for hold in budget_holds {
+            if !plan.holds.contains(&hold) {
                 plan.holds.push(hold);
             }
         }
         for removal in &mut plan.scale_down {
             removal.not_before = self.not_before.get(&removal.node).copied().filter(|&time| time > self.world.now);
         }
+    }
+
+    /// The holds that removal budgets put on each removal even if no other is under way and nothing has been evicted.
+    fn stateless_budget_holds(&self, removals: &[Removal]) -> Vec<Hold> {
+        let groups = &self.world.fleet;
+        let state = AdmissionState { in_flight: &[], groups, cooldowns: &ScaleDownCooldowns::default() };
+        let holds_on = |removal| removal_budget_holds(slice::from_ref(removal), Duration::ZERO, &state, self.world.now);
+        removals.iter().filter(|removal| !groups.draining.contains(&removal.node)).flat_map(holds_on).collect()
     }
 
     /// `--now` can move a replay past the end of a hold.

@@ -3,7 +3,9 @@
 use crate::ExplainInput;
 use crate::progress::{describe_disruption, describe_hold, describe_wait, format_time};
 use bellows_model::text::{count, duration, hourly};
-use bellows_model::{DisruptionPhase, DisruptionStatus, Hold, Move, Plan, Str, Timestamp, UnremovableReason, after};
+use bellows_model::{
+    DisruptionPhase, DisruptionStatus, Hold, HoldReason, Move, Plan, Str, Timestamp, UnremovableReason, after,
+};
 use bellows_plan::Blocker;
 use serde::Serialize;
 use std::time::Duration;
@@ -154,7 +156,10 @@ impl Forecast {
 
     fn for_unneeded_node(input: &ExplainInput, name: &Str, holds: &[Hold], unneeded_time: Duration) -> Self {
         let now = input.world.now;
-        let due = input.due.get(name).copied().filter(|&due| due > now);
+        // `due` covers only the timers.
+        let of_budgets = holds.iter().filter(|hold| matches!(hold.reason, HoldReason::Budget | HoldReason::Window));
+        let hold_ends = of_budgets.filter_map(|hold| hold.until);
+        let due = hold_ends.chain(input.due.get(name).copied()).max().filter(|&due| due > now);
         let waits_for_other_work = holds.iter().any(|hold| hold.until.is_none());
         let at =
             |time| format!("at {}{}", format_time(time), if waits_for_other_work { " at the earliest" } else { "" });

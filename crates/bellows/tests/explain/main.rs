@@ -4,6 +4,7 @@
 mod holds;
 mod page;
 mod reasons;
+mod removal_budgets;
 mod snapshots;
 mod subjects;
 mod what_if;
