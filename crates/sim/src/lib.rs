@@ -43,6 +43,10 @@ pub enum Safeguard {
     DrainPause,
     /// A live check reads only what has changed since the watches' versions, not every claim and volume.
     IncrementalReads,
+    /// Bellows is given the scenario's removal budget.
+    RemovalBudget,
+    /// A new leader finds the state that the last one stored.
+    StoredState,
 }
 
 /// What came of one simulation.

@@ -16,6 +16,8 @@ const LONGEST_IDLE: Duration = Duration::from_secs(10);
 const QUIET_PERIOD: Duration = Duration::from_secs(130);
 /// How long the cluster gets to settle after the faults. The longest backoff that they can earn is a pod's, of 30 minutes.
 const SETTLE_TIMEOUT: Duration = Duration::from_mins(45);
+/// How much longer it gets under a removal budget, against which an eviction counts for an hour.
+const BUDGET_ALLOWANCE: Duration = Duration::from_hours(1);
 /// A run goes on for this long after its first violation, so that the journal shows the consequences.
 const AFTERMATH: Duration = Duration::from_secs(20);
 
@@ -74,7 +76,8 @@ fn is_over(world: &mut World, last_unsettled: &mut Duration) -> bool {
     if age >= (*last_unsettled).max(world.last_action) + QUIET_PERIOD {
         return true;
     }
-    if age > FAULT_PHASE + SETTLE_TIMEOUT {
+    let allowance = world.scenario.removal_budget.map_or(Duration::ZERO, |_| BUDGET_ALLOWANCE);
+    if age > FAULT_PHASE + SETTLE_TIMEOUT + allowance {
         world.report_unsettled(why_unsettled.as_deref().unwrap_or("nodes are still added or removed"));
         return true;
     }

@@ -1,7 +1,7 @@
 //! The true state of the cluster and the cloud, with the clock, the random numbers and the timers that move it on.
 
 use crate::Safeguard;
-use crate::checks::{Drain, ReadCounts};
+use crate::checks::{BudgetUse, Drain, ReadCounts};
 use crate::cloud::{CloudInstance, Group};
 use crate::cluster::{ApiServer, Binding, Workload};
 use crate::process::Process;
@@ -59,6 +59,7 @@ pub(crate) struct World {
 
     /// By node, for each that has the deletion taint.
     pub drains: BTreeMap<Str, Drain>,
+    pub budget_use: BudgetUse,
     pub reads: ReadCounts,
     /// When Bellows last launched, evicted or deleted something.
     pub last_action: Duration,
@@ -91,6 +92,7 @@ impl SharedWorld {
             next_call_acts_late: None,
             processes: BTreeMap::new(),
             drains: BTreeMap::new(),
+            budget_use: BudgetUse::new(),
             reads: ReadCounts::default(),
             last_action: Duration::ZERO,
             violation: None,

@@ -148,3 +148,14 @@ fn rolling_a_drain_back_for_a_passing_fault_is_caught() {
 fn listing_every_claim_for_each_check_is_caught() {
     assert_script_catches(Script::WatchFailsDuringDrain, Safeguard::IncrementalReads, &["read budget:"]);
 }
+
+#[test]
+fn ignoring_a_removal_budget_is_caught() {
+    assert_seeds_catch(Safeguard::RemovalBudget, "removal budget:");
+}
+
+#[test]
+fn forgetting_the_last_hours_evictions_at_a_takeover_is_caught() {
+    let phrases = ["removal budget:", "within an hour"];
+    assert_script_catches(Script::TakeoverUnderEvictionLimit, Safeguard::StoredState, &phrases);
+}

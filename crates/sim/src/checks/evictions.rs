@@ -12,8 +12,8 @@ const LONGEST_SCHEDULER_LAG: Duration = Duration::from_millis(800);
 
 /// What has happened to a node since it got the deletion taint.
 pub(crate) struct Drain {
-    tainted_by: Str,
-    tainted_at: Duration,
+    pub tainted_by: Str,
+    pub tainted_at: Duration,
     pub scheduler_sees_taint: Duration,
     /// Of the workloads' pods.
     evictions: u32,
@@ -58,6 +58,7 @@ impl World {
             return self.violate(format!("promise 10: {} was evicted from {node}, which is not tainted", pod.key));
         };
         drain.evictions += 1;
+        self.check_eviction_against_budget(node);
         // A pod under a dead kubelet is not running, so it loses nothing.
         if self.is_node_ready(node)
             && !self.has_lost_capacity_around(kind, self.age())

@@ -10,6 +10,7 @@
 //! | `reports` | 11 |
 //! | `plans` | No healthy group is backed off, and no plan is far dearer than a greedy one |
 //! | `reads` | The budget for reads of the API server |
+//! | `removal_budget` | The limits of a removal budget in `--config` |
 //!
 //! Promise 3 is checked in the API client, which fails the run on any deletion of a pod.
 
@@ -18,12 +19,14 @@ mod deletions;
 mod evictions;
 mod plans;
 mod reads;
+mod removal_budget;
 mod reports;
 mod scale_ups;
 mod settled;
 
 pub(crate) use evictions::Drain;
 pub(crate) use reads::ReadCounts;
+pub(crate) use removal_budget::BudgetUse;
 pub(crate) use reports::Tally;
 
 use std::time::Duration;

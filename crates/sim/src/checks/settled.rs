@@ -88,6 +88,9 @@ impl World {
         // Bellows cannot tell that such a node is in use. It may go on trying to remove it, and count on its capacity.
         let has_undecodable_pod = |node: &Node| self.instances[&node.name].has_undecodable_pod;
         for node in self.nodes_of(pool).filter(|node| !has_undecodable_pod(node)) {
+            if self.may_wait_for_eviction_limit(node) {
+                continue;
+            }
             if node.has_taint(keys::DELETION_TAINT) || node.has_taint(keys::CANDIDATE_TAINT) {
                 return Some(format!("{} is still tainted", node.name));
             }
@@ -107,6 +110,15 @@ impl World {
             }
         }
         None
+    }
+
+    /// Only a script runs for the hours that it can take to drain every node under `maxEvictionsPerHour`.
+    fn may_wait_for_eviction_limit(&self, node: &Node) -> bool {
+        let budget = self.scenario.removal_budget.filter(|budget| budget.covers(self.instances[&node.name].pool));
+        self.scenario.script.is_none()
+            && budget.is_some_and(|budget| budget.max_evictions_per_hour.is_some())
+            && !node.has_taint(keys::DELETION_TAINT)
+            && self.cluster().pods_on(&node.name).iter().any(|pod| self.workload_of(pod).is_some())
     }
 
     /// Judged only for the web pods, which fit on any node of their pool. A budget that refills keeps no node.

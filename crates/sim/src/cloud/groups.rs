@@ -5,7 +5,7 @@ use crate::Safeguard;
 use crate::cluster::{CSI_DRIVER, DISKS_PER_NODE, resources};
 use crate::scenario::{GroupSpec, WorkloadKind};
 use crate::world::World;
-use bellows_cloud::CloudError;
+use bellows_cloud::{CloudError, Overlay};
 use bellows_model::{
     AccessMode, CloudErrorKind, Inventory, Labels, LocalVolumes, NodeDriver, NodeGroup, NodeTemplate, Str, VolumeMode,
 };
@@ -148,7 +148,11 @@ impl World {
         for group in groups.iter().filter(|group| group.read_failure.is_none()) {
             group_read_at.insert(group.name.clone(), shown_time);
         }
-        Ok(groups.into())
+        let mut inventory = Inventory::from(groups);
+        if let Some(budget) = self.scenario.removal_budget.filter(|_| !self.lacks(Safeguard::RemovalBudget)) {
+            Overlay::parse(&budget.config_file()).expect("a valid budget").apply(&mut inventory);
+        }
+        Ok(inventory)
     }
 
     fn describe_at(&self, group: &Group, time: Duration) -> NodeGroup {

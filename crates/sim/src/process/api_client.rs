@@ -181,7 +181,7 @@ impl ClusterApi for ApiClient {
                     process.note_state_read(now);
                 }
             }
-            Ok(world.api.config_map.clone())
+            Ok(if world.lacks(Safeguard::StoredState) { BTreeMap::new() } else { world.api.config_map.clone() })
         })
         .await
     }

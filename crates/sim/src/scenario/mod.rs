@@ -1,9 +1,11 @@
 //! The fixed facts of one run: its workloads, its groups, how the provider behaves, and which faults occur.
 
+mod budget;
 mod faults;
 mod random;
 mod scripts;
 
+pub(crate) use budget::BudgetSpec;
 pub(crate) use faults::Fault;
 pub use scripts::Script;
 pub(crate) use scripts::Trigger;
@@ -32,6 +34,7 @@ pub(crate) struct Scenario {
     /// Claims that nothing uses or changes. They make a list of all claims dear.
     pub idle_claims: u32,
     pub max_nodes_total: Option<u32>,
+    pub removal_budget: Option<BudgetSpec>,
     pub enforces_min_size: bool,
     pub expander: Expander,
     /// Each planning step takes a random time up to this.

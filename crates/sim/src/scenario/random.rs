@@ -1,7 +1,7 @@
 //! Draws a scenario from a seed. The odds are set so that forty seeds meet every common feature several times,
 //! and so that the dear ones, bursts and idle claims, take a small share of the time.
 
-use super::{Fault, GroupSpec, ProviderBehavior, Scenario, WorkloadKind, WorkloadSpec};
+use super::{BudgetSpec, Fault, GroupSpec, ProviderBehavior, Scenario, WorkloadKind, WorkloadSpec};
 use crate::process::Role;
 use bellows_model::Str;
 use bellows_plan::Expander;
@@ -53,8 +53,25 @@ impl Scenario {
             enforces_min_size: rng.bool(),
             expander: one_of(rng, &[Expander::LeastWaste, Expander::Price]),
             longest_planning: Duration::from_millis(one_of(rng, &[0, 0, 300, 3000])),
+            // Drawn from a copy, so that a seed without a budget runs as it would if none were drawn.
+            removal_budget: if has_burst { None } else { draw_removal_budget(&mut rng.clone()) },
         }
     }
+}
+
+/// The limits are low enough for the few removals of a run to reach them.
+fn draw_removal_budget(rng: &mut Rng) -> Option<BudgetSpec> {
+    if !chance(rng, 0.25) {
+        return None;
+    }
+    let max_evictions_per_hour = one_of(rng, &[None, Some(1), Some(2), Some(4)]);
+    let has_max_nodes = max_evictions_per_hour.is_none() || rng.bool();
+    Some(BudgetSpec {
+        pool: one_of(rng, &[None, Some(WorkloadKind::Web)]),
+        max_nodes: has_max_nodes.then(|| rng.u32(1..=2)),
+        max_evictions_per_hour,
+        window_opens: chance(rng, 0.3).then(|| Duration::from_mins(rng.u64(1..=5))),
+    })
 }
 
 fn draw_faults(rng: &mut Rng) -> BTreeSet<Fault> {

@@ -1,7 +1,7 @@
 //! Scripted scenarios: races that need several faults within seconds of each other, which random seeds meet
 //! rarely, and the smallest case of each way in which a slow or faulty provider can do harm.
 
-use super::{GroupSpec, ProviderBehavior, Scenario, WorkloadKind, WorkloadSpec};
+use super::{BudgetSpec, GroupSpec, ProviderBehavior, Scenario, WorkloadKind, WorkloadSpec};
 use crate::cloud::CloudInstance;
 use crate::process::{Exit, Role};
 use crate::world::World;
@@ -39,6 +39,8 @@ pub enum Script {
     OneGroupUnreadable,
     /// In a cluster with many idle claims, a watch fails for a few seconds just after a drain has evicted its pod.
     WatchFailsDuringDrain,
+    /// Three drains of one pod each are due, and a budget allows two evictions an hour. The leader dies at the first.
+    TakeoverUnderEvictionLimit,
 }
 
 /// A moment at which a script can step in.
@@ -102,6 +104,12 @@ impl Script {
                 scenario.groups = vec![group("web-1", Web, 2)];
                 scenario.idle_claims = 600;
             }
+            Self::TakeoverUnderEvictionLimit => {
+                scenario.workloads = vec![workload(Web, 4)];
+                scenario.groups = vec![group("web-1", Web, 4)];
+                scenario.replicas.push(Role::Acting);
+                scenario.removal_budget = Some(BudgetSpec { max_evictions_per_hour: Some(2), ..BudgetSpec::default() });
+            }
             Self::OneGroupUnreadable => {
                 scenario.workloads = vec![workload(Web, 1), workload(Database, 0)];
                 scenario.groups = vec![group("web-1", Web, 1), group("database-1", Database, 0)];
@@ -127,6 +135,7 @@ impl Script {
             daemon_millicores: 0,
             idle_claims: 0,
             max_nodes_total: None,
+            removal_budget: None,
             enforces_min_size: false,
             expander: Expander::LeastWaste,
             longest_planning: Duration::ZERO,
@@ -184,6 +193,7 @@ impl Script {
                     world.fail_watch(&process, Kind::StorageClass, Duration::from_secs(10));
                 }
             }),
+            Self::TakeoverUnderEvictionLimit => world.on(Trigger::PodEvicted, kill_leader),
             Self::InventoryLags => {}
             Self::ScaleUpTimesOutThenActs => world.next_call_acts_late = Some(LATE_SCALE_UP),
             Self::OneGroupUnreadable => {
@@ -203,12 +213,16 @@ fn bind_tolerant_pods(world: &mut World, is_chosen: fn(&CloudInstance) -> bool) 
     }
 }
 
-/// The new pods are more than the remaining node holds, so they land on the drained one if its taint is lifted.
-fn kill_leader_and_raise_demand(world: &mut World) {
+fn kill_leader(world: &mut World) {
     for process in world.running_processes() {
         if world.holds_lease(&process) {
             world.end_process(&process, Exit::Killed);
         }
     }
+}
+
+/// The new pods are more than the remaining node holds, so they land on the drained one if its taint is lifted.
+fn kill_leader_and_raise_demand(world: &mut World) {
+    kill_leader(world);
     world.after(Duration::from_secs(12), |world| world.set_replicas(WorkloadKind::Web, 8));
 }
