@@ -47,7 +47,7 @@ cloudConfigSecret: ""
 # or a path that you mount with extraVolumes.
 cloudConfigPath: ""
 
-# The content of --config: templates and prices that override the provider's.
+# The content of --config: removalBudgets, and templates and prices that override the provider's.
 config: {}
 
 # For cloudProvider=fake.

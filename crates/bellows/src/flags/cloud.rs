@@ -21,7 +21,7 @@ pub struct CloudFlags {
     #[arg(long, value_name = "FILE")]
     pub cloud_config: Option<PathBuf>,
 
-    /// Bellows' own file of templates and prices, which overrides what the provider reports
+    /// Bellows' own file of removal budgets, and of templates and prices that override the provider's
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
