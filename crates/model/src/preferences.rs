@@ -40,9 +40,11 @@ pub struct PreferredPodTerm {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct DefaultRequests {
-    /// While nodes are scored for this pod.
+    /// While nodes are scored for this pod. Kubernetes 1.34 then counts its containers and not its pod-level requests,
+    /// so this can be negative.
     pub incoming: CpuAndMemory,
-    /// Once it is on a node that is scored for another pod.
+    /// Once it is on a node that is scored for another pod. Pod-level requests count then, and a pod that has any gets
+    /// a default only for a resource that it names nowhere.
     pub bound: CpuAndMemory,
 }
 

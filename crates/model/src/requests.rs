@@ -49,9 +49,6 @@ impl RequestSpec {
     /// The pod's effective requests, including one of the node's `pods`.
     pub fn total(&self) -> Resources {
         let mut total = self.container_total(&Resources::default());
-        for (name, amount) in &self.claimed {
-            total.set(name, total.get(name).saturating_add(*amount));
-        }
 
         // The API server takes a pod-level limit as the request where no container has one, and always for huge pages.
         for (name, limit) in &self.pod_limits {
@@ -68,7 +65,7 @@ impl RequestSpec {
         total
     }
 
-    /// The most that the containers request at any one time, with `defaults` for what a container does not name.
+    /// The most that the containers and claims take at any one time, with `defaults` for what a container does not name.
     fn container_total(&self, defaults: &Resources) -> Resources {
         let mut total = Resources::default();
         let mut sidecars = Resources::default();
@@ -90,42 +87,33 @@ impl RequestSpec {
         }
         total.add(&sidecars);
         total.raise_to(&init_peak);
+        for (name, amount) in &self.claimed {
+            total.set(name, total.get(name).saturating_add(*amount));
+        }
         total
     }
 
     /// What the NodeResourcesFit score adds to [`Self::total`].
     pub fn default_requests(&self) -> DefaultRequests {
-        let cpu = self.added_by_default(CPU, DEFAULT_CPU_REQUEST);
-        let memory = self.added_by_default(MEMORY, DEFAULT_MEMORY_REQUEST);
-        // Once a pod with pod-level requests is bound, it gets a default only for a resource that it names nowhere.
-        let once_bound = |resource: &str, added: i64| {
-            let has_pod_level = !self.pod_requests.is_empty() || !self.pod_limits.is_empty();
-            if has_pod_level && (self.some_container_names(resource) || self.overhead.get(resource) != 0) {
-                0
-            } else {
-                added
-            }
-        };
+        let has_pod_level = !self.pod_requests.is_empty() || !self.pod_limits.is_empty();
+        if !has_pod_level && self.containers.iter().all(|(_, list)| names(list, CPU) && names(list, MEMORY)) {
+            return DefaultRequests::default();
+        }
+        let defaults = [(CPU, DEFAULT_CPU_REQUEST), (MEMORY, DEFAULT_MEMORY_REQUEST)].into_iter().collect();
+        let mut added = self.container_total(&defaults);
+        added.add(&self.overhead);
+        added.subtract(&self.total());
+        let once_bound =
+            |resource| if has_pod_level && self.names_anywhere(resource) { 0 } else { added.get(resource) };
         DefaultRequests {
-            incoming: CpuAndMemory { cpu, memory },
-            bound: CpuAndMemory { cpu: once_bound(CPU, cpu), memory: once_bound(MEMORY, memory) },
+            incoming: CpuAndMemory { cpu: added.cpu, memory: added.memory },
+            bound: CpuAndMemory { cpu: once_bound(CPU), memory: once_bound(MEMORY) },
         }
     }
 
-    fn added_by_default(&self, resource: &str, default: i64) -> i64 {
-        // Given any pod-level limit, the API server fills in pod-level requests from the containers and the limits.
-        let is_pod_level = names(&self.pod_requests, resource)
-            || names(&self.pod_limits, resource)
-            || (!self.pod_limits.is_empty() && self.some_container_names(resource));
-        if is_pod_level || self.containers.iter().all(|(_, list)| names(list, resource)) {
-            return 0;
-        }
-        let with_default = self.container_total(&[(resource, default)].into_iter().collect());
-        with_default.get(resource).saturating_sub(self.container_total(&Resources::default()).get(resource))
-    }
-
-    fn some_container_names(&self, resource: &str) -> bool {
-        self.containers.iter().any(|(_, list)| names(list, resource))
+    fn names_anywhere(&self, resource: &str) -> bool {
+        let mut lists = self.containers.iter().map(|(_, list)| list).chain([&self.pod_requests, &self.pod_limits]);
+        lists.any(|list| names(list, resource)) || self.overhead.get(resource) != 0
     }
 
     fn container(&self, name: &Str) -> Option<&ResourceList> {

@@ -143,8 +143,8 @@ fn defaults_follow_the_rules_for_init_containers_and_pod_level_requests() {
     assert_eq!(added(json!({"containers": [sized], "initContainers": [{}]})), [(70, 0); 2]);
     assert_eq!(added(json!({"containers": [sized], "initContainers": [{"restartPolicy": "Always"}]})), [(100, 200); 2]);
     let pod_level = json!({"requests": {"cpu": "1"}});
-    assert_eq!(added(json!({"containers": [{}, {}], "resources": pod_level})), [(0, 400); 2]);
-    assert_eq!(added(json!({"containers": [sized, {}], "resources": pod_level})), [(0, 200), (0, 0)]);
+    assert_eq!(added(json!({"containers": [{}, {}], "resources": pod_level})), [(200 - 1000, 400), (0, 400)]);
+    assert_eq!(added(json!({"containers": [sized, {}], "resources": pod_level})), [(130 - 1000, 200), (0, 0)]);
     assert_eq!(pod("job", json!({"containers": [sized]})).shape.preferences, None);
 }
 
