@@ -36,7 +36,17 @@ const KINDS: [Kinds; 13] = [
     Kinds::global("", &["Node", "Namespace", "PersistentVolume"]),
     Kinds::namespaced(
         "",
-        &["Pod", "PersistentVolumeClaim", "Binding", "ConfigMap", "Event", "LimitRange", "Service", "ServiceAccount"],
+        &[
+            "Pod",
+            "PersistentVolumeClaim",
+            "Binding",
+            "ConfigMap",
+            "Event",
+            "LimitRange",
+            "ReplicationController",
+            "Service",
+            "ServiceAccount",
+        ],
     ),
     Kinds::global("apiextensions.k8s.io", &["CustomResourceDefinition"]),
     Kinds::namespaced("apps", &["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"]),

@@ -65,7 +65,7 @@ impl RequestSpec {
         total
     }
 
-    /// The most that the containers and claims take at any one time, with `defaults` for what a container does not name.
+    /// The most that the containers and claims take at once, with `defaults` for what a container does not name.
     fn container_total(&self, defaults: &Resources) -> Resources {
         let mut total = Resources::default();
         let mut sidecars = Resources::default();

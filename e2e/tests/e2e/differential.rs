@@ -7,7 +7,7 @@ use anyhow::Result;
 use bellows_check::random::{self, Purpose};
 use bellows_cluster::live::{ClusterApi, KubeApi, ListScope};
 use bellows_e2e::{Cluster, eventually, name_of};
-use bellows_fit::{FilterFailure, NodeSpec, PodOrigin, Simulation, VolumeIndex, per_node_keys};
+use bellows_fit::{FilterFailure, NodeId, NodeSpec, PodOrigin, Simulation, VolumeIndex, per_node_keys};
 use bellows_model::{InTreePlugin, Kind, Object, ObjectKey, Snapshot, Store};
 use bellows_testbed::{ControlPlane, Programs, Setup};
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
-const NAMESPACES: [&str; 2] = ["red", "blue"];
+pub const NAMESPACES: [&str; 2] = ["red", "blue"];
 
 /// The feature gates that bear on the filters, each with the minor versions in which it exists and is off by default.
 const FEATURE_GATES: [(&str, RangeInclusive<u32>); 9] = [
@@ -54,7 +54,7 @@ async fn start_extender(control_plane: &ControlPlane, feasible: Feasible) -> Res
     Ok("--config=scheduler.json".into())
 }
 
-async fn load(cluster: &Cluster, mut objects: Vec<Value>) -> Result<()> {
+pub async fn load(cluster: &Cluster, mut objects: Vec<Value>) -> Result<()> {
     // Claims name their pods by uid, which only the server can give.
     objects.sort_by_key(|object| object["kind"] == "PersistentVolumeClaim");
     let mut uids = HashMap::new();
@@ -79,8 +79,9 @@ async fn load(cluster: &Cluster, mut objects: Vec<Value>) -> Result<()> {
     Ok(())
 }
 
-async fn clear(cluster: &Cluster) -> Result<()> {
-    let namespaced = ["Pod", "PersistentVolumeClaim", "CSIStorageCapacity"];
+pub async fn clear(cluster: &Cluster) -> Result<()> {
+    let namespaced =
+        ["Pod", "PersistentVolumeClaim", "CSIStorageCapacity", "ReplicaSet", "ReplicationController", "StatefulSet"];
     let global =
         ["PersistentVolume", "Node", "CSINode", "VolumeAttachment", "StorageClass", "CSIDriver", "RuntimeClass"];
     for namespace in NAMESPACES {
@@ -91,7 +92,7 @@ async fn clear(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-async fn read(cluster: &Cluster, kinds: &[Kind]) -> Result<Snapshot> {
+pub async fn read(cluster: &Cluster, kinds: &[Kind]) -> Result<Snapshot> {
     let mut store = Store::default();
     for &kind in kinds {
         for object in KubeApi(cluster.client.clone()).list(&ListScope::all(kind)).await? {
@@ -165,7 +166,7 @@ impl Version {
     }
 }
 
-async fn all_pods(cluster: &Cluster) -> Result<Vec<Value>> {
+pub async fn all_pods(cluster: &Cluster) -> Result<Vec<Value>> {
     let mut pods = Vec::new();
     for namespace in NAMESPACES {
         pods.extend(cluster.within(namespace).list("Pod", "").await?);
@@ -173,20 +174,26 @@ async fn all_pods(cluster: &Cluster) -> Result<Vec<Value>> {
     Ok(pods)
 }
 
-/// Bellows' answer for each pending pod on each node, by the pod's key and the node's name.
-fn verdicts(snapshot: &Snapshot) -> BTreeMap<(ObjectKey, &str), Result<(), FilterFailure>> {
+/// A simulation with the snapshot's nodes and bound pods, and the id of each node by its name.
+pub fn simulate(snapshot: &Snapshot) -> (Simulation, BTreeMap<&str, NodeId>) {
     let volumes = Arc::new(VolumeIndex::new(snapshot, per_node_keys(snapshot, std::iter::empty())));
     let mut sim = Simulation::new(snapshot.clone(), volumes, []);
-    let mut nodes = Vec::new();
+    let mut nodes = BTreeMap::new();
     for (name, node) in snapshot.nodes.iter() {
         let spec = NodeSpec { node: node.clone(), csi: snapshot.csi_nodes.get(name).cloned(), ..NodeSpec::default() };
         let class = sim.new_node_class();
-        nodes.push((name.as_str(), sim.add_node(spec, class, snapshot.pods_on(name))));
+        nodes.insert(name.as_str(), sim.add_node(spec, class, snapshot.pods_on(name)));
     }
+    (sim, nodes)
+}
+
+/// Bellows' answer for each pending pod on each node, by the pod's key and the node's name.
+fn verdicts(snapshot: &Snapshot) -> BTreeMap<(ObjectKey, &str), Result<(), FilterFailure>> {
+    let (mut sim, nodes) = simulate(snapshot);
     let mut verdicts = BTreeMap::new();
     for pod in snapshot.unbound_pods.values() {
         let id = sim.prepare(pod, PodOrigin::Pending);
-        for &(name, node) in &nodes {
+        for (&name, &node) in &nodes {
             verdicts.insert((pod.key.clone(), name), sim.check(id, node));
         }
     }

@@ -16,6 +16,7 @@ mod grpc;
 mod production;
 mod questions;
 mod scale_up;
+mod scores;
 mod slow_cloud;
 mod storage;
 
