@@ -9,6 +9,7 @@ use crate::runtime::Runtime;
 use crate::state::{Persist, StateWriter};
 use actix::prelude::*;
 use bellows_model::{Hold, Str, Timestamp, Warning};
+use bellows_plan::disruption::nodes_held_by_budgets;
 use bellows_plan::{Estimate, PlanningInput, PlanningOutput, UnneededNodes};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -83,9 +84,10 @@ impl ScaleDownPlanner {
         let Some(round) = self.queued.take() else { return };
         self.is_busy = true;
         self.unneeded.deferred = round.backed_off_nodes;
-        let unneeded = self.unneeded.clone();
+        let mut unneeded = self.unneeded.clone();
         let planning = self.runtime.plan(move || {
             let started = Instant::now();
+            unneeded.deferred.extend(nodes_held_by_budgets(&round.input));
             let mut output = round.estimate.plan_scale_down(&unneeded);
             output.plan.holds = round.launch_holds;
             let timings = RoundTimings { scale_up: round.scale_up_took, scale_down: started.elapsed() };

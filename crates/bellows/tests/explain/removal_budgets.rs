@@ -130,6 +130,33 @@ fn the_table_and_an_explanation_say_when_the_window_opens() {
 }
 
 #[test]
+fn an_empty_node_is_not_kept_for_the_pods_of_a_node_that_may_not_go() {
+    let allocatable = json!({"cpu": 4, "memory": "16Gi", "pods": 58});
+    let group = |name: &str, price: f64| json!({"name": name, "maxSize": 1, "nodes": [name], "pricePerHour": price, "template": {"allocatable": allocatable}});
+    let cloud = NamedTempFile::new().unwrap();
+    std::fs::write(&cloud, json!({"nodeGroups": [group("costly", 9.0), group("empty", 1.0)]}).to_string()).unwrap();
+    let cloud = format!("--cloud-config={}", cloud.path().display());
+
+    let status = json!({"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]});
+    let node = |name: &str| json!({"kind": "Node", "metadata": {"name": name}, "status": status});
+    let pod = json!({
+        "kind": "Pod",
+        "metadata": {"name": "web", "ownerReferences": [{"kind": "ReplicaSet", "name": "web", "controller": true}]},
+        "spec": {"nodeName": "costly", "containers": [{"name": "main", "resources": {"requests": {"cpu": 1}}}]},
+    });
+    let cluster = json!({"kind": "List", "items": [node("costly"), node("empty"), pod]}).to_string();
+
+    for (budget, now, removed) in [
+        (THURSDAY_NIGHT, IN_THE_WINDOW, "costly"),
+        (THURSDAY_NIGHT, NOW, "empty"),
+        ("{maxEvictionsPerHour: 0}", NOW, "empty"),
+    ] {
+        let plan = plan(&[STDIN, now, DEMO_CLOUD[0], &cloud, &Config::with(budget).flag], &cluster);
+        assert_eq!((&plan["scaleDown"][0]["node"], holds(&plan)), (&json!(removed), json!([])), "{budget} {now}");
+    }
+}
+
+#[test]
 fn groups_that_do_not_exist_get_a_warning() {
     let warnings = |groups: &str| {
         let config = Config::with(&format!("{{maxNodes: 1, nodeGroups: {groups}}}"));

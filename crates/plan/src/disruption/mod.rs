@@ -25,7 +25,7 @@ pub use eviction_history::EvictionHistory;
 pub use observation::{InstanceStatus, NodeObservation};
 pub use policy::{DisruptionPolicy, DrainSettings, ScaleDownSettings};
 pub use progress::{DeletionResult, PlanVerdict};
-pub use removal_budgets::{most_evictions_an_hour, removal_budget_holds};
+pub use removal_budgets::{most_evictions_an_hour, nodes_held_by_budgets, removal_budget_holds};
 pub use steps::{Action, Step, Wait, next_step};
 
 use crate::Removal;

@@ -1,8 +1,9 @@
 //! Which removals the budgets in `--config` allow to start: nodes at a time, evictions an hour, and windows.
 
 use super::eviction_history::CountedEvictions;
-use super::{AdmissionState, removal_hold};
-use crate::{NodeGroupsState, Removal};
+use super::{AdmissionState, ScaleDownCooldowns, removal_hold};
+use crate::down::must_evict;
+use crate::{NodeGroupsState, PlanningInput, Removal};
 use bellows_model::text::{count, duration};
 use bellows_model::{
     DisruptionReason, Hold, HoldReason, InstanceState, ProviderInfo, RemovalBudget, Str, Timestamp, elapsed,
@@ -31,6 +32,31 @@ pub fn removal_budget_holds(
 pub fn most_evictions_an_hour(terms: &ProviderInfo, group: &str, reason: DisruptionReason) -> Option<u32> {
     let budgets = terms.removal_budgets.iter().filter(|budget| budget.covers(group, reason));
     budgets.filter_map(|budget| if budget.stops_removals() { Some(0) } else { budget.max_evictions_per_hour }).min()
+}
+
+/// The nodes that a budget would hold even with nothing under way and nothing evicted. A plan has to try them last, or it
+/// would keep other nodes, even empty ones, for pods that are not going to move.
+pub fn nodes_held_by_budgets(input: &PlanningInput) -> BTreeSet<Str> {
+    let mut held = BTreeSet::new();
+    if input.fleet.terms.removal_budgets.is_empty() {
+        return held;
+    }
+    let state = AdmissionState { in_flight: &[], groups: &input.fleet, cooldowns: &ScaleDownCooldowns::default() };
+    let budgets = RemovalBudgets::new(&state, input.now);
+    for joined in input.joined_instances() {
+        let Some(node) = joined.node else { continue };
+        let pods = input.snapshot.pods_on(&node.name).iter().filter(|pod| must_evict(pod, input.now));
+        let removal = Removal {
+            group: joined.group.name.clone(),
+            ready: node.ready,
+            pods: pods.map(|pod| (pod.key.clone(), pod.uid.clone())).collect(),
+            ..Removal::default()
+        };
+        if !budgets.holds(&[&removal], Duration::ZERO).is_empty() {
+            held.insert(node.name.clone());
+        }
+    }
+    held
 }
 
 /// Every budget, with how much of it is used.
