@@ -5,7 +5,7 @@ use super::contestant::{Autoscaler, Contestant, Figure, compare};
 use super::harness::Harness;
 use super::karpenter::Karpenter;
 use super::recorder::Recorder;
-use super::{BOOT, QUIET, SHORT_TIMERS};
+use super::{BOOT, SHORT_TIMERS};
 use crate::apps::{App, Constraint, Demand};
 use crate::groups::{Group, ZONES};
 use anyhow::{Context, Result, ensure};
@@ -14,6 +14,9 @@ use microlp::{ComparisonOp, OptimizationDirection, Problem};
 use std::path::Path;
 use std::time::Duration;
 
+/// An autoscaler may never rest: it deletes a node, the scheduler places the pods otherwise than it expected, and it
+/// launches a node for the pod that is left over.
+const TIME_LIMIT: Duration = Duration::from_mins(20);
 const APPS: usize = 30;
 /// The share of the starting nodes' CPU that the pods request, before the numbers of nodes are rounded up.
 const CPU_LOAD: f64 = 0.55;
@@ -59,6 +62,7 @@ pub async fn consolidate(
             Figure { name: "Nodes bought", value: recorder.bought() as f64 },
             Figure { name: "Nodes bought and deleted again", value: recorder.bought_in_vain() as f64 },
             Figure { name: "Until the last launch or deletion, seconds", value: recorder.last_change.as_secs_f64() },
+            Figure { name: "Stopped at the time limit, 1 if so", value: u8::from(recorder.reached_limit).into() },
         ])
     })
     .await
@@ -74,7 +78,7 @@ async fn run_with_node_groups(scenario: &Scenario, harness: &Harness, contestant
         flags.push("--consolidate");
     }
     let mut process = harness.start(&contestant.binary, &flags)?;
-    recorder.until_quiet_for(QUIET, harness, &mut process).await?;
+    recorder.until_quiet(TIME_LIMIT, harness, &mut process).await?;
     Ok(recorder)
 }
 
@@ -82,17 +86,22 @@ async fn run_karpenter(scenario: &Scenario, harness: &Harness, mut karpenter: Ka
     karpenter.launch(harness, &scenario.nodes).await?;
     let mut recorder = scenario.run_pods(harness).await?;
     karpenter.allow_disruption().await?;
-    recorder.until_quiet_for(QUIET, harness, &mut karpenter.process).await?;
     // A quiet time does not show that Karpenter has finished. After a search that finds nothing it rests for up to five
     // minutes, even if that search skipped nodes whose pods' budgets were used up just then.
-    loop {
-        eprintln!("having Karpenter search again");
-        let search = karpenter.search_again().await?;
-        recorder.until_quiet_for(QUIET, harness, &mut karpenter.process).await?;
-        if karpenter.found_nothing_since(search)? {
+    let mut last_search = None;
+    while recorder.until_quiet(TIME_LIMIT, harness, &mut karpenter.process).await? {
+        if let Some(search) = last_search
+            && karpenter.found_nothing_since(search)?
+        {
             return Ok(recorder);
         }
+        eprintln!("having Karpenter search again");
+        last_search = Some(karpenter.search_again().await?);
     }
+    // It may finish what it has begun, so that its price does not count both a node and its replacement.
+    karpenter.forbid_disruption().await?;
+    recorder.until_quiet(2 * TIME_LIMIT, harness, &mut karpenter.process).await?;
+    Ok(recorder)
 }
 
 impl Scenario {

@@ -65,7 +65,9 @@ pub async fn compare(
     for (index, Figure { name, value }) in results[0].iter().enumerate() {
         print!("| {name} | {value:.2} |");
         for other in &results[1..] {
-            print!(" {:.2} | {:.3} |", other[index].value, value / other[index].value);
+            let other = other[index].value;
+            let ratio = if other == 0.0 { String::new() } else { format!("{:.3}", value / other) };
+            print!(" {other:.2} | {ratio} |");
         }
         println!();
     }

@@ -91,6 +91,11 @@ impl Karpenter {
         Ok(())
     }
 
+    pub async fn forbid_disruption(&self) -> Result<()> {
+        self.cluster.patch("NodePool", NAME, json!({"spec": {"disruption": {"budgets": [{"nodes": "0"}]}}})).await?;
+        Ok(())
+    }
+
     /// Any change to a NodePool's spec ends Karpenter's rest. The weight of the only NodePool has no other effect.
     pub async fn search_again(&self) -> Result<SearchSeconds> {
         let before = self.search_seconds()?;

@@ -1,13 +1,11 @@
 //! Samples the cloud and the pods while an autoscaler runs, in the same way for every autoscaler.
 
+use super::QUIET;
 use super::harness::Harness;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use bellows_testbed::Process;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
-
-/// Only there to end a run that is stuck, or never stops replacing nodes.
-const TIMEOUT: Duration = Duration::from_mins(60);
 
 pub struct Recorder {
     pub first_price: f64,
@@ -15,6 +13,7 @@ pub struct Recorder {
     pub pod_seconds_down: f64,
     /// From the start until the last launch or deletion.
     pub last_change: Duration,
+    pub reached_limit: bool,
     started: Instant,
     /// How many should be running.
     pods: usize,
@@ -30,6 +29,7 @@ impl Recorder {
             peak_price: price,
             pod_seconds_down: 0.0,
             last_change: Duration::ZERO,
+            reached_limit: false,
             started: Instant::now(),
             pods,
             instances: harness.cloud.instances(),
@@ -47,20 +47,19 @@ impl Recorder {
         self.bought.difference(&self.instances).count()
     }
 
-    /// Records until all pods have run for this long, with no launch, deletion or eviction.
-    pub async fn until_quiet_for(
-        &mut self,
-        quiet: Duration,
-        harness: &Harness,
-        autoscaler: &mut Process,
-    ) -> Result<()> {
+    /// Records until all pods have run for [`QUIET`], with no launch, deletion or eviction. Returns false if `limit`,
+    /// which counts from the start, comes first.
+    pub async fn until_quiet(&mut self, limit: Duration, harness: &Harness, autoscaler: &mut Process) -> Result<bool> {
         let mut quiet_since = Instant::now();
         let mut evictions = harness.kubelet.stopped();
-        while quiet_since.elapsed() < quiet {
+        while quiet_since.elapsed() < QUIET {
             if let Some(status) = autoscaler.exit_status()? {
                 bail!("the autoscaler ended with {status}:\n{}", autoscaler.log_tail(5));
             }
-            ensure!(self.started.elapsed() < TIMEOUT, "timed out waiting until the cluster stops changing");
+            if self.started.elapsed() > limit {
+                self.reached_limit = true;
+                return Ok(false);
+            }
             let last_sample = Instant::now();
             tokio::time::sleep(Duration::from_millis(100)).await;
             let down = self.pods.saturating_sub(harness.kubelet.running());
@@ -70,7 +69,7 @@ impl Recorder {
                 quiet_since = Instant::now();
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Returns whether they have changed.
@@ -87,7 +86,7 @@ impl Recorder {
         true
     }
 
-    /// A run can take half an hour.
+    /// A run takes many minutes.
     fn print_progress(&self, harness: &Harness) {
         eprintln!(
             "{:4} s: {} nodes, ${:.2} an hour, {} evictions",
