@@ -71,6 +71,14 @@ impl Simulation {
         None
     }
 
+    /// How many more of a driver's volumes the node can attach. `None` if it has no known limit.
+    pub fn free_attach_slots(&self, node: NodeId, driver: &str) -> Option<u32> {
+        let limit = self.node_spec(node).csi.as_ref()?.driver(driver)?.attach_limit?;
+        let AttachedDisks { mounted, leftover } = self.attached_to(node);
+        let used = mounted.iter().chain(&leftover).filter(|disk| disk.driver == driver).count();
+        Some(limit.saturating_sub(used as u32))
+    }
+
     fn attached_to(&self, node: NodeId) -> AttachedDisks {
         let resolver = ClaimResolver { snapshot: &self.snapshot, volumes: &self.volumes };
         let unexpanded_pods = self.nodes[node.index()].unexpanded_pods.iter().flat_map(|pods| pods.iter());

@@ -19,6 +19,9 @@ pub struct Pod {
     pub key: ObjectKey,
     pub uid: Str,
     pub created: Option<Timestamp>,
+    /// `status.startTime`. Kept only for a pod with [`keys::DO_NOT_DISRUPT`], whose duration counts from then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started: Option<Box<Timestamp>>,
     /// `deletionTimestamp`: the pod is terminating, and its grace period ends then.
     pub deletion: Option<Timestamp>,
     pub labels: Labels,

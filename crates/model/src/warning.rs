@@ -68,6 +68,9 @@ pub enum Warning {
     GroupsWithoutPriority(Vec<Str>),
     NoGroupHasPrice,
     GroupsWithoutPrice(Vec<Str>),
+    ConsolidationWithoutPrices,
+    /// Under `--consolidate`, these have no price.
+    GroupsNotReplaced(Vec<Str>),
     GracePeriodCut {
         pod: ObjectKey,
         asked: u32,
@@ -139,6 +142,12 @@ impl fmt::Display for Warning {
             }
             Self::GroupsWithoutPrice(groups) => {
                 write!(f, "the price expander puts groups with no price last: {}", groups.join(", "))
+            }
+            Self::ConsolidationWithoutPrices => f.write_str(
+                "no node group has a price, so --consolidate only deletes nodes; give prices in --config to replace them",
+            ),
+            Self::GroupsNotReplaced(groups) => {
+                write!(f, "--consolidate only deletes the nodes of groups that have no price: {}", groups.join(", "))
             }
             Self::GracePeriodCut { pod, asked, granted } => {
                 write!(f, "pod {pod} asks for {asked}s to stop, and its eviction will give it {granted}s")

@@ -7,10 +7,11 @@ use crate::groups::{
 use crate::input::PlanningMode;
 use crate::lifecycle::{GroupInstances, InstanceJoin, Membership, NodeFacts, NodePhase, NodeState};
 use crate::up::FutureNodes;
-use crate::{Options, PlanningInput};
+use crate::{ConsolidationState, Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, may_be_per_node, per_node_keys};
 use bellows_model::{
-    CsiNode, InstanceState, Launch, Node, ObjectKey, PodRole, Snapshot, Str, Taint, Timestamp, Warning, keys,
+    CsiNode, InstanceState, Launch, Node, ObjectKey, PodRole, ProviderInfo, Snapshot, Str, Taint, Timestamp, Warning,
+    keys,
 };
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -76,6 +77,8 @@ pub(crate) struct PlanningContext {
     pub impaired_zones: BTreeMap<Str, String>,
     /// See [`crate::NodeGroupsState::refilling_budgets`].
     pub refilling_budgets: BTreeSet<ObjectKey>,
+    pub consolidation: ConsolidationState,
+    pub provider_info: ProviderInfo,
     pub warnings: Vec<Warning>,
 }
 
@@ -166,6 +169,8 @@ impl PlanningContext {
             existing_nodes,
             node_states,
             refilling_budgets: input.fleet.refilling_budgets.clone(),
+            consolidation: input.fleet.consolidation.clone(),
+            provider_info: input.fleet.terms.clone(),
             impaired_zones: impaired,
             warnings,
         }

@@ -1,6 +1,6 @@
 //! What a plan is made from.
 
-use crate::{LearnedTemplate, Nomination};
+use crate::{ConsolidationState, LearnedTemplate, Nomination};
 use bellows_model::{Launch, NodeGroup, ObjectKey, ProviderInfo, Snapshot, Str, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -40,6 +40,8 @@ pub(crate) struct PlanningMode {
     /// A kubelet creates its CSINode before it turns ready. So a ready node without one has been deleted, and the watch of
     /// nodes does not show that yet. Files may simply leave a CSINode out.
     pub missing_csi_node_means_deleted: bool,
+    /// Consolidation expects each evicted pod on the node that the scheduler scores highest, not where it packs best.
+    pub place_moved_pods_by_score: bool,
 }
 
 impl PlanningMode {
@@ -50,6 +52,7 @@ impl PlanningMode {
             learn_size_from_starting_nodes: input.live,
             detect_template_mismatches: input.live,
             missing_csi_node_means_deleted: input.live,
+            place_moved_pods_by_score: input.live || std::env::var("BYSCORE").is_ok(),
         }
     }
 }
@@ -90,4 +93,6 @@ pub struct NodeGroupsState {
     /// If such a Node turns NotReady it is unready, not starting.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub initialized: BTreeSet<Str>,
+    #[serde(skip_serializing_if = "ConsolidationState::is_empty")]
+    pub consolidation: ConsolidationState,
 }

@@ -5,6 +5,7 @@
 
 mod backoff;
 mod compat;
+mod consolidation;
 mod context;
 mod diagnostics;
 pub mod disruption;
@@ -24,8 +25,14 @@ mod up;
 
 pub use backoff::{BackoffPolicy, ExponentialBackoff};
 pub use compat::*;
+pub use consolidation::{
+    ConsolidationState, NodeRequest, PlannedLaunch, PlannedReplacement, StartedReplacement, Target,
+};
 pub use diagnostics::{Blocker, Diagnostics, NodeFindings, Suggestion};
-pub use down::{DrainGraph, DrainStatus, PlanningOutput, Removal, UnneededNodes, drain_progress, validate_removal};
+pub use down::{
+    DrainGraph, DrainStatus, PlanningOutput, Removal, UnneededNodes, drain_progress, parse_eviction_cost,
+    validate_removal,
+};
 pub use groups::{LearnedTemplate, is_startup_taint};
 pub use history::{DroppedState, HistorySettings, PlannerState, RunMode, StartedLaunch, StartupTimeout, StoredPart};
 pub use hold_options::HoldOptions;

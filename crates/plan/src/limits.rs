@@ -119,6 +119,12 @@ impl ClusterTotals {
         self.add(size, -1);
     }
 
+    /// How many nodes `--max-nodes-total` still allows.
+    pub fn nodes_to_spare(&self, options: &Options) -> u32 {
+        let nodes = u32::try_from(self.nodes).unwrap_or(0);
+        options.max_nodes_total.map_or(u32::MAX, |max| max.saturating_sub(nodes))
+    }
+
     /// The first maximum that one more node of this size would pass.
     pub fn check_add(&self, size: &NodeSize, options: &Options) -> Result<(), LimitViolation> {
         if let Some(max) = options.max_nodes_total

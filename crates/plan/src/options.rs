@@ -42,7 +42,26 @@ pub struct Options {
     pub ok_unready_count: u32,
     pub max_unready_percentage: f64,
     pub scale_down: ScaleDownOptions,
+    pub consolidation: ConsolidationOptions,
     pub holds: crate::HoldOptions,
+}
+
+/// Whether nodes are replaced with cheaper ones, and how readily.
+#[derive(Clone, Debug)]
+pub struct ConsolidationOptions {
+    pub enabled: bool,
+    /// The hourly saving that evicting a stateless pod has to bring.
+    pub eviction_cost: f64,
+    /// `--consolidate-after`: how long new nodes and pods are left alone.
+    pub quiet_time: Duration,
+    /// Whether nodes that are to go get the soft taint, which `--max-bulk-soft-taint-count=0` forbids.
+    pub uses_soft_taints: bool,
+}
+
+impl Default for ConsolidationOptions {
+    fn default() -> Self {
+        Self { enabled: false, eviction_cost: 0.008, quiet_time: Duration::from_mins(10), uses_soft_taints: true }
+    }
 }
 
 /// Which nodes may be removed, and which pods may be evicted.
@@ -131,6 +150,7 @@ impl Default for Options {
             status_taints: Vec::new(),
             ok_unready_count: 3,
             max_unready_percentage: 45.0,
+            consolidation: ConsolidationOptions::default(),
             holds: crate::HoldOptions::default(),
             scale_down: ScaleDownOptions {
                 enabled: true,

@@ -1,11 +1,12 @@
 //! The one pod placer: it puts pods on simulated nodes for scale-up, scale-down and explanations.
 //!
 //! The caller says which nodes each pod may take, in order of preference. A list of nodes gives first fit. The one
-//! node that a pod had before replays an earlier placement.
+//! node that a pod had before replays an earlier placement. A [`ScoredPlacer`] chooses as kube-scheduler would.
 
-use bellows_fit::{FilterFailure, NodeId, PodId, Simulation};
+use bellows_fit::{FilterFailure, NodeId, PodId, Scorer, Simulation, nodes_to_score};
 use bellows_model::Pod;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::hash::BuildHasher;
 
 /// What [`place_pods`] does when a pod fits none of its nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,14 +44,26 @@ pub(crate) fn place_pods<Nodes: IntoIterator<Item = NodeId>>(
     on_failure: OnFailure,
     mut nodes_for: impl FnMut(PodId, &Pod) -> Nodes,
 ) -> Placement {
+    place_each(sim, pods, on_failure, |sim, pod| {
+        let nodes = nodes_for(pod, sim.pod(pod));
+        place_on_first_fit(sim, pod, nodes)
+    })
+}
+
+/// Like [`place_pods`], with any way to place one pod.
+pub(crate) fn place_each(
+    sim: &mut Simulation,
+    pods: impl IntoIterator<Item = PodId>,
+    on_failure: OnFailure,
+    mut place: impl FnMut(&mut Simulation, PodId) -> Result<NodeId, Rejection>,
+) -> Placement {
     let mut placement = Placement::default();
     let mut queue: Vec<PodId> = pods.into_iter().collect();
     while !queue.is_empty() {
         let placed_before = placement.placed.len();
         let mut requeued = Vec::new();
         for pod in queue {
-            let nodes = nodes_for(pod, sim.pod(pod));
-            match place_on_first_fit(sim, pod, nodes) {
+            match place(sim, pod) {
                 Ok(_) => placement.placed.push(pod),
                 Err(Rejection::UntilOthersArePlaced) => requeued.push(pod),
                 Err(Rejection::Final) => {
@@ -88,6 +101,50 @@ pub(crate) fn place_on_first_fit(
             Err(FilterFailure::Skew(_) | FilterFailure::Affinity(_)) => rejection = Rejection::UntilOthersArePlaced,
             Err(_) => {}
         }
+    }
+}
+
+/// Finds the node that kube-scheduler would bind a pod to.
+#[derive(Debug)]
+pub(crate) struct ScoredPlacer {
+    scorer: Scorer,
+    feasible: Vec<NodeId>,
+}
+
+impl ScoredPlacer {
+    pub fn new(sim: &mut Simulation) -> Self {
+        Self { scorer: Scorer::new(sim), feasible: Vec::new() }
+    }
+
+    /// Does not place the pod. In a large cluster the scheduler scores only some of the nodes, from wherever it left off,
+    /// and it breaks a tie at random. Here the pod's name decides both.
+    pub fn choose(
+        &mut self,
+        sim: &mut Simulation,
+        pod: PodId,
+        nodes: &[NodeId],
+        is_open: impl Fn(NodeId) -> bool,
+    ) -> Result<NodeId, Rejection> {
+        let wanted = nodes_to_score(nodes.len());
+        let start = FxBuildHasher.hash_one(&sim.pod(pod).key) as usize % nodes.len().max(1);
+        let requests = sim.pod(pod).shape.requests.clone();
+        let mut rejection = Rejection::Final;
+        self.feasible.clear();
+        for &node in nodes[start..].iter().chain(&nodes[..start]) {
+            if !is_open(node) || !sim.free(node).covers(&requests) {
+                continue;
+            }
+            match sim.check(pod, node) {
+                Ok(()) => self.feasible.push(node),
+                Err(FilterFailure::Skew(_) | FilterFailure::Affinity(_)) => rejection = Rejection::UntilOthersArePlaced,
+                Err(_) => {}
+            }
+            if self.feasible.len() == wanted {
+                break;
+            }
+        }
+        let scores = self.scorer.scores(sim, pod, &self.feasible);
+        self.feasible.iter().zip(scores).max_by_key(|(_, score)| **score).map(|(node, _)| *node).ok_or(rejection)
     }
 }
 

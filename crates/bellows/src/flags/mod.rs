@@ -1,6 +1,7 @@
 //! The command line. Scaling flags have upstream Cluster Autoscaler's names and, but for one, its defaults.
 
 mod cloud;
+mod consolidation;
 mod dry_run;
 mod go_style;
 mod holds;
@@ -31,6 +32,7 @@ use unused::UnusedFlags;
 mod headings {
     pub const SCALE_UP: &str = "Scale-up";
     pub const SCALE_DOWN: &str = "Scale-down";
+    pub const CONSOLIDATION: &str = "Consolidation";
     pub const HOLDS: &str = "Holds";
     pub const WORKLOADS: &str = "Nodes and pods";
 }
@@ -54,6 +56,9 @@ pub struct Flags {
 
     #[command(flatten, next_help_heading = headings::SCALE_DOWN)]
     scale_down: scale_down::ScaleDownFlags,
+
+    #[command(flatten, next_help_heading = headings::CONSOLIDATION)]
+    consolidation: consolidation::ConsolidationFlags,
 
     #[command(flatten, next_help_heading = headings::HOLDS)]
     holds: holds::HoldFlags,
@@ -185,6 +190,7 @@ impl Flags {
             namespace: self.process.namespace.as_str().into(),
             max_autoprovisioned_groups: self.cloud.max_autoprovisioned_groups(),
             scale_down: self.scale_down.options(),
+            consolidation: self.consolidation.options(&self.scale_down.settings()),
             holds: self.holds.options(),
             ..self.workloads.apply_to(self.scale_up.options())
         };

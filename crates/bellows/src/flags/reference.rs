@@ -4,7 +4,7 @@ use super::unused::{self, Category};
 use clap::{Arg, Command};
 
 /// What `--help` shows. The rest is tuning, and is in the reference.
-const COMMON: [&str; 32] = [
+const COMMON: [&str; 33] = [
     "cloud-provider",
     "cloud-config",
     "config",
@@ -27,6 +27,7 @@ const COMMON: [&str; 32] = [
     "fail-on-unschedulable",
     "report-address",
     "expander",
+    "consolidate",
     "max-nodes-total",
     "cores-total",
     "memory-total",

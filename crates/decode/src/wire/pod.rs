@@ -3,7 +3,7 @@
 use super::common::{Condition, Meta, NodeSelectorWire, condition, converts, equalities, wire_structs};
 use super::placement::{AffinityWire, SpreadWire, TolerationWire};
 use super::requests::{ClaimedResources, ContainerStatus, Requirements};
-use super::scalars::{Amounts, Flag, LabelMap, List, Number, OrEmpty, Text};
+use super::scalars::{Amounts, Flag, LabelMap, List, Number, OrEmpty, Text, Time};
 use super::storage::ClaimSpecWire;
 use super::volume_source::{DiskWire, InTreeSources};
 use bellows_model::{
@@ -90,6 +90,7 @@ wire_structs! {
     pub(super) struct Status {
         phase: Text,
         nominated_node_name: Text,
+        start_time: Time,
         pub conditions: List<Condition>,
         pub container_statuses: List<ContainerStatus>,
         pub init_container_statuses: List<ContainerStatus>,
@@ -119,6 +120,7 @@ impl PodWire {
             key: meta.key(),
             uid: meta.uid.0.clone(),
             created: meta.creation_timestamp.0,
+            started: status.start_time.0.filter(|_| shape.eviction.do_not_disrupt.is_some()).map(Box::new),
             deletion: meta.deletion_timestamp.0,
             labels: meta.labels.labels(),
             shape: Arc::new(shape),

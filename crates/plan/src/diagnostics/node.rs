@@ -26,7 +26,7 @@ pub struct NodeFindings {
     pub price_per_hour: Option<f64>,
     pub options: GroupOptions,
     pub ready: bool,
-    /// In the order of their codes. Empty for a node that the plan removes.
+    /// In the order of their codes. Empty for a node that the plan removes or replaces.
     pub blockers: Vec<Blocker>,
     /// Where those of its pods would go that fit elsewhere.
     pub moves: Vec<Move>,
@@ -63,6 +63,13 @@ impl Diagnostics {
             findings.moves = plan.scale_down.iter().find(|entry| entry.node == name)?.moves.clone();
             return Some(findings);
         };
+
+        if let Some(entry) = plan.replace.iter().find(|entry| entry.remove.iter().any(|removed| removed == name)) {
+            let pods = self.context.snapshot.pods_on(name);
+            let own = entry.moves.iter().filter(|planned| pods.iter().any(|pod| pod.key == planned.pod));
+            findings.moves = own.cloned().collect();
+            return Some(findings);
+        }
 
         let mut causes: Vec<Cause> = self.blockers.of(&self.context, existing, &self.removals).collect();
         let simulated = self.simulate_removal(node);

@@ -1,5 +1,6 @@
 //! What a plan's scale-up costs, what its scale-down saves, and what the nodes cost that blockers keep.
 
+use super::lower_bound::cluster_price;
 use crate::context::PlanningContext;
 use crate::down::{Blockers, KeptNode};
 use bellows_model::{BlockerCost, Plan, Prices, Str, UnremovableReason, total_price};
@@ -22,12 +23,15 @@ pub(crate) fn price_plan(
     let removed = plan.scale_down.iter().map(|entry| &entry.node_group);
     let unpriced: BTreeSet<&Str> =
         launched.clone().chain(removed.clone()).filter(|group| !prices.contains_key(group)).collect();
+    let cluster = cluster_price(context);
     Some(Prices {
         scale_up_per_hour: total_price(launched.filter_map(|group| prices.get(group).copied())),
         scale_down_per_hour: total_price(removed.filter_map(|group| prices.get(group).copied())),
         blockers: blocker_costs(context, blockers, kept),
         unpriced_groups: unpriced.into_iter().cloned().collect(),
-        ..Prices::default()
+        replace_per_hour: total_price(plan.replace.iter().map(|entry| entry.saves_per_hour)),
+        cluster_per_hour: cluster.actual,
+        lower_bound_per_hour: cluster.lower_bound,
     })
 }
 
@@ -62,8 +66,11 @@ fn blocker_costs(context: &PlanningContext, blockers: &Blockers, kept: &[KeptNod
     costs
 }
 
-/// False where pods need the node, or it is not Bellows' to remove.
+/// False where pods need the node, it is not Bellows' to remove, or it stays only for a while.
 fn is_waste(code: UnremovableReason) -> bool {
-    use UnremovableReason::{InFlightPod, NeededAsTarget, NoPlaceToMove, NotManaged, Starting, Utilization};
-    !matches!(code, NotManaged | Starting | InFlightPod | Utilization | NoPlaceToMove | NeededAsTarget)
+    use UnremovableReason::*;
+    !matches!(
+        code,
+        NotManaged | Starting | InFlightPod | Utilization | RecentlyChanged | NoPlaceToMove | NeededAsTarget | Replaced
+    )
 }

@@ -7,13 +7,15 @@ use super::Cause;
 use super::budgets::{BudgetUsage, BudgetedPods, Budgets};
 use super::drain_rules::{broken_rules, must_evict};
 use super::local_volumes::{LocalVolumes, is_ephemeral_volume_on};
+use super::recent_changes::RecentChanges;
 use super::remaining::Remaining;
 use super::replicas::replica_blockers;
 use super::utilization::Utilization;
+use crate::Options;
 use crate::context::{ExistingNode, PlanningContext};
 use crate::groups::RuleContext;
 use bellows_fit::InFlightBinding;
-use bellows_model::{InstanceState, PersistentVolume, Pod, Str};
+use bellows_model::{InstanceState, Node, PersistentVolume, Pod, Str};
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, OnceLock};
 
@@ -100,6 +102,7 @@ impl OtherRemovals {
 pub(crate) struct Blockers {
     pub budgets: Budgets,
     pub bindings: BindingsByNode,
+    recent_changes: RecentChanges,
     /// Indexed by `NodeId`.
     nodes: Vec<CachedFacts>,
 }
@@ -116,6 +119,7 @@ impl Blockers {
         Self {
             budgets: Budgets::new(&context.snapshot, &context.refilling_budgets),
             bindings: BindingsByNode::new(bindings),
+            recent_changes: RecentChanges::new(context),
             nodes: context.existing_nodes.iter().map(|_| CachedFacts::default()).collect(),
         }
     }
@@ -140,7 +144,9 @@ impl Blockers {
                 self.budgets.shortfalls(&self.evictions(context, existing).budgets.usage, &others.budget_usage);
             shortfalls.map(Cause::Budget).collect()
         });
-        self.eligibility(context, existing).chain(limits).chain(drain_rules).chain(budgets)
+        let recent_changes =
+            lazily(move || self.recent_changes.on(context, existing, &self.evictions(context, existing).pods));
+        self.eligibility(context, existing).chain(limits).chain(drain_rules).chain(budgets).chain(recent_changes)
     }
 
     /// The first steps of [`Blockers::of`]. A node that passes them is a candidate for removal.
@@ -158,6 +164,9 @@ impl Blockers {
             LocalVolumes::on(name, is_ephemeral, context.rules()).blockers
         });
         let utilization = lazily(move || {
+            if context.options.consolidation.enabled {
+                return None;
+            }
             let utilization = self.utilization(context, existing)?;
             utilization.is_above_threshold().then(|| Cause::Utilization(utilization.clone()))
         });
@@ -204,7 +213,14 @@ pub(super) fn drain_blockers<'a>(
         Evictions::new(not_terminating, budgets, rules).forbidden
     });
     let replicas = lazily(move || replica_blockers(node, |_| false, rules));
-    binding_blockers(bindings, node).chain(volumes.blockers.iter().cloned()).chain(drain_rules).chain(replicas)
+    let annotation = rules.snapshot.nodes.get(node).and_then(|node| do_not_disrupt(node, rules.options));
+    let bindings = binding_blockers(bindings, node);
+    bindings.chain(volumes.blockers.iter().cloned()).chain(drain_rules).chain(replicas).chain(annotation)
+}
+
+/// Upstream does not read Karpenter's annotation, so neither does Bellows in its place.
+fn do_not_disrupt(node: &Node, options: &Options) -> Option<Cause> {
+    (node.do_not_disrupt && options.consolidation.enabled).then_some(Cause::DoNotDisrupt)
 }
 
 fn binding_blockers<'a>(bindings: &'a BindingsByNode, node: &'a str) -> impl Iterator<Item = Cause> + 'a {
@@ -227,6 +243,7 @@ fn out_of_scope(context: &PlanningContext, existing: &ExistingNode) -> Vec<Cause
     if existing.node.scale_down_disabled {
         causes.push(Cause::OptedOut);
     }
+    causes.extend(do_not_disrupt(&existing.node, &context.options));
     // A drain under way only pauses while its group is blocked, so its pods keep their claim on free capacity.
     if let Some(membership) = &existing.membership
         && !existing.draining

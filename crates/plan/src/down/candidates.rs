@@ -1,19 +1,16 @@
 //! Picks the nodes that are eligible for removal, and the orders in which to try them.
 
 use super::blockers::Evictions;
-use super::{Blockers, KeptNode, UnneededNodes};
+use super::{Blockers, KeptNode, UnneededNodes, load_of};
 use crate::context::PlanningContext;
 use crate::groups::GroupId;
 use bellows_fit::NodeId;
 use bellows_model::Timestamp;
 use std::cmp::Reverse;
 
-/// In comparing the loads of nodes, this much memory counts as one core. It is the ratio of general-purpose machines.
-const BYTES_PER_CORE: f64 = (4u64 << 30) as f64;
-
 /// A managed node that is idle enough to go. A limit, a drain rule or a budget may still keep it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Candidate<'a> {
+pub(crate) struct Candidate<'a> {
     pub node: NodeId,
     pub group: GroupId,
     pub evictions: &'a Evictions,
@@ -27,8 +24,7 @@ impl Candidate<'_> {
 
     /// The capacity that its pods would take on other nodes, in cores.
     fn load(&self) -> f64 {
-        let requests = self.evictions.pods.iter().map(|pod| &pod.shape.requests);
-        requests.map(|requests| requests.cpu as f64 / 1000.0 + requests.memory as f64 / BYTES_PER_CORE).sum()
+        self.evictions.pods.iter().map(|pod| load_of(pod) as f64 / 1000.0).sum()
     }
 }
 

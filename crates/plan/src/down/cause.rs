@@ -2,10 +2,12 @@
 
 use super::budgets::Shortfall;
 use super::drain_rules::DrainRule;
+use super::recent_changes::RecentChange;
 use super::utilization::Utilization;
 use crate::limits::LimitViolation;
 use bellows_fit::InFlightBinding;
-use bellows_model::{LimitReached, ObjectKey, Pod, Str, Timestamp, UnremovableReason, after, keys};
+use bellows_model::text::hourly;
+use bellows_model::{DisruptionReason, LimitReached, ObjectKey, Pod, Str, Timestamp, UnremovableReason, after, keys};
 use std::fmt;
 use std::sync::Arc;
 
@@ -18,6 +20,7 @@ pub(crate) enum Cause {
     InstanceProtected(Str),
     ScaleDownDisabled,
     OptedOut,
+    DoNotDisrupt,
     GroupBlocked {
         group: Str,
         why: Str,
@@ -62,6 +65,7 @@ pub(crate) enum Cause {
         second: Str,
     },
     Budget(Shortfall),
+    RecentChange(RecentChange),
     /// One of the node's own pods fits nowhere else. `detail` is appended to the message.
     NoPlaceToMove {
         pod: Arc<Pod>,
@@ -70,6 +74,19 @@ pub(crate) enum Cause {
     /// A pending or moved pod that the plan puts on the node fits nowhere else.
     NeededAsTarget {
         pod: Arc<Pod>,
+    },
+    /// Its pods fit elsewhere, and its whole price is less than their evictions cost.
+    SavingTooSmall {
+        price: f64,
+        eviction_cost: f64,
+    },
+    /// Its pods fit elsewhere, and consolidation's target does not have it.
+    NotChosen,
+    /// `step` counts the plan's `replace` from one.
+    Replaced {
+        step: usize,
+        saves_per_hour: f64,
+        reason: DisruptionReason,
     },
 }
 
@@ -80,6 +97,7 @@ impl Cause {
             Self::InstanceProtected(_)
             | Self::ScaleDownDisabled
             | Self::OptedOut
+            | Self::DoNotDisrupt
             | Self::GroupBlocked { .. }
             | Self::UnreadyScaleDownDisabled => UnremovableReason::Disabled,
             Self::Starting(_) => UnremovableReason::Starting,
@@ -96,6 +114,9 @@ impl Cause {
             Self::TwoBudgets { .. } | Self::Budget(_) => UnremovableReason::DisruptionBudget,
             Self::NoPlaceToMove { .. } => UnremovableReason::NoPlaceToMove,
             Self::NeededAsTarget { .. } => UnremovableReason::NeededAsTarget,
+            Self::RecentChange(_) => UnremovableReason::RecentlyChanged,
+            Self::SavingTooSmall { .. } | Self::NotChosen => UnremovableReason::SavingTooSmall,
+            Self::Replaced { .. } => UnremovableReason::Replaced,
         }
     }
 
@@ -106,8 +127,13 @@ impl Cause {
             | Self::InstanceDeleting
             | Self::InstanceProtected(_)
             | Self::OptedOut
+            | Self::DoNotDisrupt
             | Self::Starting(_)
-            | Self::Utilization(_) => format!("node {node}"),
+            | Self::Utilization(_)
+            | Self::NotChosen
+            | Self::Replaced { .. } => format!("node {node}"),
+            Self::RecentChange(change) => change.subject(node),
+            Self::SavingTooSmall { .. } => "--consolidate-eviction-cost".into(),
             Self::ScaleDownDisabled => "--scale-down-enabled".into(),
             Self::UnreadyScaleDownDisabled => "--scale-down-unready-enabled".into(),
             Self::GroupBlocked { group, .. } | Self::MinSize { group, .. } => format!("group {group}"),
@@ -131,6 +157,8 @@ impl Cause {
     pub fn until(&self) -> Option<Timestamp> {
         match self {
             Self::DrainRule { pod, rule: DrainRule::YoungSystemPod { timeout } } => Some(after(pod.created?, *timeout)),
+            Self::DrainRule { rule: DrainRule::DoNotDisrupt { until }, .. } => *until,
+            Self::RecentChange(change) => change.until(),
             _ => None,
         }
     }
@@ -151,6 +179,7 @@ impl fmt::Display for Cause {
             Self::InstanceProtected(why) | Self::GroupBlocked { why, .. } => f.write_str(why),
             Self::ScaleDownDisabled => f.write_str("--scale-down-enabled is false"),
             Self::OptedOut => f.write_str("it has the annotation cluster-autoscaler.kubernetes.io/scale-down-disabled"),
+            Self::DoNotDisrupt => write!(f, "it has the annotation {}", keys::DO_NOT_DISRUPT),
             Self::UnreadyScaleDownDisabled => f.write_str("it is not ready, and --scale-down-unready-enabled is false"),
             Self::Starting(why) => f.write_str(why),
             Self::Binding(binding) => binding.fmt(f),
@@ -184,6 +213,19 @@ impl fmt::Display for Cause {
             Self::Budget(shortfall) => shortfall.fmt(f),
             Self::NoPlaceToMove { pod, detail } => write!(f, "pod {} fits on no node that stays{detail}", pod.key),
             Self::NeededAsTarget { pod } => write!(f, "pod {} needs its free capacity", pod.key),
+            Self::RecentChange(change) => change.fmt(f),
+            Self::SavingTooSmall { price, eviction_cost } => {
+                write!(f, "it costs {}, and evicting its pods has to save {}", hourly(*price), hourly(*eviction_cost))
+            }
+            Self::NotChosen => f.write_str(
+                "the last search found no step with it that pays, if pods land where the scheduler puts them",
+            ),
+            Self::Replaced { step, reason: DisruptionReason::Preferred, .. } => {
+                write!(f, "step {step} replaces it with nodes of a preferred group")
+            }
+            Self::Replaced { step, saves_per_hour, .. } => {
+                write!(f, "step {step} replaces it, and saves {}", hourly(*saves_per_hour))
+            }
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Upstream's rules for which pods may be evicted. Disruption budgets are in [`super::budgets`].
 
 use super::budgets::Budgets;
+use super::parse_eviction_cost;
 use crate::groups::RuleContext;
-use bellows_model::text::duration;
+use bellows_model::text::{duration, parse_duration};
 use bellows_model::{
-    Kind, ObjectKey, Owner, Pod, PodRole, SafeToEvict, Snapshot, Str, Timestamp, UnremovableReason, younger_than,
+    Kind, ObjectKey, Owner, Pod, PodRole, SafeToEvict, Snapshot, Str, Timestamp, UnremovableReason, after, keys,
+    younger_than,
 };
 use std::fmt;
 use std::time::Duration;
@@ -17,20 +19,39 @@ const STANDARD_CONTROLLERS: [&str; 4] = ["ReplicaSet", "ReplicationController", 
 pub(crate) enum DrainRule {
     ResourceClaims,
     NotSafeToEvict,
+    /// `until` is set where the annotation gives a duration.
+    DoNotDisrupt {
+        until: Option<Timestamp>,
+    },
+    InvalidEvictionCost {
+        value: Str,
+    },
     OnlyOnCompletion,
     NoController,
     ControllerGone(Owner),
-    CustomController { kind: Str },
-    TooFewReplicas { replicas: u32, minimum: u32 },
-    YoungSystemPod { timeout: Duration },
-    LocalStorage { volume: Str },
+    CustomController {
+        kind: Str,
+    },
+    TooFewReplicas {
+        replicas: u32,
+        minimum: u32,
+    },
+    YoungSystemPod {
+        timeout: Duration,
+    },
+    LocalStorage {
+        volume: Str,
+    },
 }
 
 impl DrainRule {
     pub fn code(&self) -> UnremovableReason {
         match self {
             Self::ResourceClaims => UnremovableReason::DynamicResources,
-            Self::NotSafeToEvict | Self::OnlyOnCompletion => UnremovableReason::NotSafeToEvict,
+            Self::NotSafeToEvict
+            | Self::DoNotDisrupt { .. }
+            | Self::InvalidEvictionCost { .. }
+            | Self::OnlyOnCompletion => UnremovableReason::NotSafeToEvict,
             Self::NoController
             | Self::ControllerGone(_)
             | Self::CustomController { .. }
@@ -46,6 +67,10 @@ impl fmt::Display for DrainRule {
         match self {
             Self::ResourceClaims => f.write_str("has dynamic resource claims, which Bellows does not simulate"),
             Self::NotSafeToEvict => f.write_str("is marked safe-to-evict=false"),
+            Self::DoNotDisrupt { .. } => write!(f, "has the annotation {}", keys::DO_NOT_DISRUPT),
+            Self::InvalidEvictionCost { value } => {
+                write!(f, "has {}={value:?}, which is not a price such as 0.25", keys::EVICTION_COST)
+            }
             Self::OnlyOnCompletion => f.write_str("may go only once it completes"),
             Self::NoController => f.write_str("has no controller"),
             Self::ControllerGone(owner) => {
@@ -88,6 +113,12 @@ pub(super) fn broken_rules(pod: &Pod, budgets: &Budgets, rules: RuleContext) -> 
     if shape.eviction.safe_to_evict == Some(SafeToEvict::No) {
         broken.push(DrainRule::NotSafeToEvict);
     }
+    if rules.options.consolidation.enabled {
+        broken.extend(do_not_disrupt(pod, rules.now));
+        // Its owner wanted it moved less readily, and how much less is unknown.
+        let invalid_cost = shape.eviction.cost.clone().filter(|value| parse_eviction_cost(value).is_none());
+        broken.extend(invalid_cost.map(|value| DrainRule::InvalidEvictionCost { value }));
+    }
     if shape.role == PodRole::Mirror || rules.options.is_expendable(pod) {
         return broken;
     }
@@ -119,6 +150,17 @@ pub(super) fn broken_rules(pod: &Pod, budgets: &Budgets, rules: RuleContext) -> 
         broken.push(DrainRule::LocalStorage { volume: volume.clone() });
     }
     broken
+}
+
+/// As in Karpenter, a value that is neither `true` nor a duration has no effect.
+fn do_not_disrupt(pod: &Pod, now: Timestamp) -> Option<DrainRule> {
+    let value = pod.shape.eviction.do_not_disrupt.as_deref()?;
+    if value == "true" {
+        return Some(DrainRule::DoNotDisrupt { until: None });
+    }
+    let protected_for = parse_duration(value).ok()?;
+    let until = after(pod.started.as_deref().copied().or(pod.created)?, protected_for);
+    (now < until).then_some(DrainRule::DoNotDisrupt { until: Some(until) })
 }
 
 /// The rule that the state of the pod's controller breaks, if any.

@@ -2,13 +2,13 @@
 //!
 //! Planning and explanations both go through [`DrainSimulator::try_drain`], so they agree on what fits.
 
-use super::Blockers;
 use super::preemption::Victims;
+use super::{Blockers, Steering, load_of};
 use crate::context::{PlanningContext, taint_for_deletion};
 use crate::lifecycle::NodePhase;
-use crate::placement::{OnFailure, place_pods, placement_order};
+use crate::placement::{OnFailure, Placement, Rejection, ScoredPlacer, place_each, place_pods, placement_order};
 use bellows_fit::{Checkpoint, NodeId, PodId, PodOrigin, Simulation};
-use bellows_model::{Pod, Resources};
+use bellows_model::{ObjectKey, Pod, Resources, keys};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -45,7 +45,12 @@ pub(crate) fn prepare_replacements(context: &mut PlanningContext, node: NodeId, 
             pods.push(context.snapshot.replacement_of(pod));
         }
     }
-    pods.sort_by_key(|pod| Reverse((pod.shape.requests.cpu, pod.shape.requests.memory)));
+    if context.options.consolidation.enabled {
+        // The order in which the drain evicts them.
+        pods.sort_by_key(|pod| (context.options.scale_down.bands.of(pod).0, Reverse(load_of(pod))));
+    } else {
+        pods.sort_by_key(|pod| Reverse((pod.shape.requests.cpu, pod.shape.requests.memory)));
+    }
     let origin = PodOrigin::Moved { releasing_disposable: context.options.scale_down.release_disposable_volumes };
     pods.iter().map(|pod| context.sim.prepare(pod, origin)).collect()
 }
@@ -56,6 +61,7 @@ pub(crate) struct Savepoint {
     checkpoint: Checkpoint,
     placements: usize,
     drained: usize,
+    added_targets: usize,
 }
 
 /// The drains that have been simulated, one on top of another.
@@ -77,6 +83,13 @@ pub(crate) struct DrainSimulator {
     replacements: FxHashSet<PodId>,
     /// Placements in the order made. A pod that was displaced appears again.
     log: Vec<PodId>,
+    /// How many of the last `targets` are new nodes.
+    added_targets: usize,
+    steering: Steering,
+    /// Made when it is first needed.
+    scored_placer: Option<ScoredPlacer>,
+    /// The node in hand is being drained already, so its pods may land on a node that was to go later.
+    is_drain_under_way: bool,
     start: Savepoint,
 }
 
@@ -99,8 +112,37 @@ impl DrainSimulator {
             is_drained: vec![false; context.existing_nodes.len()],
             replacements: FxHashSet::default(),
             log: Vec::new(),
-            start: Savepoint { checkpoint: context.sim.checkpoint(), placements: 0, drained: 0 },
+            added_targets: 0,
+            steering: Steering::default(),
+            scored_placer: None,
+            is_drain_under_way: false,
+            start: Savepoint { checkpoint: context.sim.checkpoint(), placements: 0, drained: 0, added_targets: 0 },
         }
+    }
+
+    pub fn steered(mut self, steering: Steering) -> Self {
+        if steering.is_by_score {
+            // The scheduler's choice does not depend on Bellows' order of preference.
+            self.targets.sort();
+        }
+        self.victims.retain(|victims| !steering.leaving.contains(&victims.node));
+        Self { steering, ..self }
+    }
+
+    /// For questions about what is possible, whatever the scheduler would do.
+    pub fn place_by_first_fit(&mut self) {
+        self.steering.is_by_score = false;
+    }
+
+    /// Lets pods move to the simulation's newest node.
+    pub fn add_target(&mut self, node: NodeId) {
+        self.targets.push(node);
+        self.added_targets += 1;
+        self.is_drained.resize(self.is_drained.len().max(node.index() + 1), false);
+    }
+
+    pub fn prefer(&mut self, pods: &[ObjectKey], node: NodeId) {
+        self.steering.preferred.extend(pods.iter().map(|pod| (pod.clone(), node)));
     }
 
     /// Drains the node if all its pods fit elsewhere. Otherwise changes nothing, and returns a pod that does not.
@@ -109,7 +151,9 @@ impl DrainSimulator {
         self.skip_full_targets(sim, &pods);
         let savepoint = self.savepoint(sim);
         let mut first_failure = None;
-        for _ in 0..MAX_ATTEMPTS {
+        // The scheduler gets the pods in the order of their evictions, and has one attempt.
+        let attempts = if self.steering.is_by_score { 1 } else { MAX_ATTEMPTS };
+        for _ in 0..attempts {
             let unplaced = self.drain_in_order(sim, drain, &pods, OnFailure::Stop);
             let Some(&stuck) = unplaced.first() else { return Ok(()) };
             self.rollback(sim, savepoint);
@@ -135,6 +179,7 @@ impl DrainSimulator {
         on_failure: OnFailure,
     ) -> Vec<PodId> {
         self.replacements.extend(drain.replacements);
+        self.is_drain_under_way = sim.node(drain.node).has_taint(keys::DELETION_TAINT);
         self.empty_node(sim, drain.node, drain.evicted);
         // The scale-up's other placements may rest on where such a pending pod is, so it must not move.
         let is_pinned = |pod: &PodId| !self.replacements.contains(pod) && sim.is_order_dependent(*pod);
@@ -177,9 +222,11 @@ impl DrainSimulator {
     fn place_on_targets(&mut self, sim: &mut Simulation, pods: &[PodId], on_failure: OnFailure) -> Vec<PodId> {
         let mut queue = pods.to_vec();
         loop {
-            let placement = place_pods(sim, queue.iter().copied(), on_failure, |_, pod| {
-                self.targets_from(self.full_targets.get(&pod.shape.requests).copied().unwrap_or(0))
-            });
+            let placement = if self.steering.is_by_score {
+                self.place_by_score(sim, &queue, on_failure)
+            } else {
+                self.place_in_order_of_preference(sim, &queue, on_failure)
+            };
             self.log.extend(placement.placed);
             let Some(&preemptor) = placement.unplaced.iter().find(|&&pod| self.place_by_preemption(sim, pod)) else {
                 return placement.unplaced;
@@ -187,6 +234,27 @@ impl DrainSimulator {
             self.log.push(preemptor);
             queue.retain(|&pod| sim.node_of(pod).is_none());
         }
+    }
+
+    fn place_in_order_of_preference(&self, sim: &mut Simulation, pods: &[PodId], on_failure: OnFailure) -> Placement {
+        place_pods(sim, pods.iter().copied(), on_failure, |_, pod| {
+            let preferred = self.steering.preferred.get(&pod.key).copied();
+            let preferred = preferred.filter(|node| !self.is_drained[node.index()]);
+            let others = self.targets_from(self.full_targets.get(&pod.shape.requests).copied().unwrap_or(0));
+            preferred.into_iter().chain(others)
+        })
+    }
+
+    fn place_by_score(&mut self, sim: &mut Simulation, pods: &[PodId], on_failure: OnFailure) -> Placement {
+        let placer = self.scored_placer.get_or_insert_with(|| ScoredPlacer::new(sim));
+        place_each(sim, pods.iter().copied(), on_failure, |sim, pod| {
+            let node = placer.choose(sim, pod, &self.targets, |node| !self.is_drained[node.index()])?;
+            if self.steering.leaving.contains(&node) && !self.is_drain_under_way {
+                return Err(Rejection::Final);
+            }
+            sim.place(pod, node);
+            Ok(node)
+        })
     }
 
     fn place_by_preemption(&self, sim: &mut Simulation, pod: PodId) -> bool {
@@ -202,7 +270,9 @@ impl DrainSimulator {
         for &pod in pods {
             let requests = &sim.pod(pod).shape.requests;
             let full = self.full_targets.entry(requests.clone()).or_default();
-            *full += self.targets[*full..].iter().take_while(|&&node| !sim.free(node).covers(requests)).count();
+            let is_of_no_use =
+                |node: &NodeId| !sim.free(*node).covers(requests) || self.steering.leaving.contains(node);
+            *full += self.targets[*full..].iter().take_while(|node| is_of_no_use(node)).count();
         }
     }
 
@@ -212,7 +282,10 @@ impl DrainSimulator {
     }
 
     fn targets_from(&self, first: usize) -> impl Iterator<Item = NodeId> + '_ {
-        self.targets[first..].iter().copied().filter(|node| !self.is_drained[node.index()])
+        self.targets[first..]
+            .iter()
+            .copied()
+            .filter(|node| !self.is_drained[node.index()] && !self.steering.leaving.contains(node))
     }
 
     /// Each pod that a drain placed, with its node, in an order that the scheduler could follow.
@@ -234,7 +307,12 @@ impl DrainSimulator {
     }
 
     pub fn savepoint(&self, sim: &Simulation) -> Savepoint {
-        Savepoint { checkpoint: sim.checkpoint(), placements: self.log.len(), drained: self.drained.len() }
+        Savepoint {
+            checkpoint: sim.checkpoint(),
+            placements: self.log.len(),
+            drained: self.drained.len(),
+            added_targets: self.added_targets,
+        }
     }
 
     pub fn rollback(&mut self, sim: &mut Simulation, savepoint: Savepoint) {
@@ -245,9 +323,19 @@ impl DrainSimulator {
         }
     }
 
+    /// For a savepoint that lies more than one drain back, or before a new node. Targets may then have capacity again.
+    pub fn rollback_drains(&mut self, sim: &mut Simulation, savepoint: Savepoint) {
+        self.rollback(sim, savepoint);
+        self.full_targets.clear();
+        if self.added_targets > savepoint.added_targets {
+            self.targets.truncate(self.targets.len() - (self.added_targets - savepoint.added_targets));
+            self.added_targets = savepoint.added_targets;
+            self.steering.preferred.retain(|_, node| node.index() < sim.node_count());
+        }
+    }
+
     /// Undoes every drain.
     pub fn reset(&mut self, sim: &mut Simulation) {
-        self.rollback(sim, self.start);
-        self.full_targets.clear();
+        self.rollback_drains(sim, self.start);
     }
 }

@@ -1,7 +1,8 @@
 //! Scale-down: which nodes can all be removed together, and why each of the others stays.
 //!
 //! [`blockers`] says what keeps a node wherever its pods might go. The nodes that are eligible become
-//! [`candidates`], and [`removal_simulator`] tries to remove them one after another.
+//! [`candidates`], and [`removal_simulator`] tries to remove them one after another. Under `--consolidate`,
+//! [`crate::consolidation`] chooses among the candidates.
 
 mod binding_evidence;
 mod blockers;
@@ -10,32 +11,41 @@ mod candidates;
 mod cause;
 mod drain_rules;
 mod drain_simulator;
+mod eviction_cost;
 mod graph;
 mod local_volumes;
 mod output;
 mod preemption;
+mod recent_changes;
 mod remaining;
 mod removal_simulator;
 mod replicas;
 mod soft_taints;
+mod steering;
 mod utilization;
 mod validation;
 
+pub use eviction_cost::parse_eviction_cost;
 pub use graph::DrainGraph;
 pub use output::{PlanningOutput, Removal, UnneededNodes};
 pub use validation::{DrainStatus, drain_progress, validate_removal};
 
 pub(crate) use blockers::{Blockers, OtherRemovals};
+pub(crate) use candidates::Candidate;
 pub(crate) use cause::Cause;
 pub(crate) use drain_rules::must_evict;
-pub(crate) use drain_simulator::{Drain, DrainSimulator, prepare_replacements};
+pub(crate) use drain_simulator::{Drain, DrainSimulator, Savepoint, prepare_replacements};
+pub(crate) use eviction_cost::eviction_cost;
+pub(crate) use removal_simulator::{Failure, Outcome, RemovedNode, remove_in_order};
+pub(crate) use steering::{Steering, load_of};
 
+use crate::consolidation::{Consolidation, Target, consolidate, describe_step};
 use crate::context::PlanningContext;
 use crate::diagnostics::price_plan;
 use crate::{Diagnostics, Estimate};
 use bellows_fit::{NodeId, PodId};
 use bellows_model::{Kept, ObjectKey, Plan};
-use removal_simulator::{Outcome, remove_in_best_order};
+use removal_simulator::remove_in_best_order;
 use std::sync::Arc;
 
 /// A node that stays, with the first thing that keeps it.
@@ -67,8 +77,13 @@ impl Estimate {
         let blockers = Blockers::new(&context, bindings);
         let (candidates, mut kept) = candidates::find_candidates(&context, &blockers);
         let orders = candidates::candidate_orders(&candidates, &context, &blockers, unneeded);
-        let Outcome { removed, kept: kept_candidates, move_order, removals: all_removals, drains } =
-            remove_in_best_order(&mut context, &blockers, &orders);
+        let Consolidation { outcome, steps, target } = if context.options.consolidation.enabled {
+            consolidate(&mut context, &blockers, &orders[0], unneeded)
+        } else {
+            let outcome = remove_in_best_order(&mut context, &blockers, &orders);
+            Consolidation { outcome, steps: Vec::new(), target: Target::default() }
+        };
+        let Outcome { removed, kept: kept_candidates, move_order, removals: all_removals, drains } = outcome;
         kept.extend(kept_candidates);
         kept.sort_by_key(|kept| kept.node);
 
@@ -93,7 +108,19 @@ impl Estimate {
             removals.push(removal);
         }
         plan.scale_down.sort_by(|a, b| a.node.cmp(&b.node));
-        for warning in context.warnings.iter().cloned().chain(output::grace_period_warnings(&context, &removed)) {
+        let mut replacements = Vec::new();
+        for step in &steps {
+            let describe = |node| Removal {
+                replaced_as: Some(step.reason),
+                ..output::describe_removal(&context, &blockers, node, &per_node_keys).1
+            };
+            let (entry, replacement) = describe_step(&context, step, step.removed.iter().map(describe).collect());
+            plan.replace.push(entry);
+            replacements.push(replacement);
+        }
+        let all_removed: Vec<&RemovedNode> =
+            removed.iter().chain(steps.iter().flat_map(|step| &step.removed)).collect();
+        for warning in context.warnings.iter().cloned().chain(output::grace_period_warnings(&context, &all_removed)) {
             plan.warn(warning);
         }
         plan.prices = price_plan(&plan, &context, &blockers, &kept);
@@ -101,8 +128,10 @@ impl Estimate {
         let output = PlanningOutput {
             plan,
             removals,
+            replacements,
+            target,
             graph: DrainGraph::new(&context, &removed),
-            steered: soft_taints::nodes_to_soft_taint(&context, &orders[0], &removed, &all_removals.remaining),
+            steered: soft_taints::nodes_to_soft_taint(&context, &orders[0], &all_removed, &all_removals.remaining),
             census,
             order: [
                 pod_keys(&context, &order.before_scale_up),

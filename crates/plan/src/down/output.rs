@@ -4,6 +4,7 @@ use super::local_volumes::{LocalVolumes, is_ephemeral_volume_on};
 use super::removal_simulator::RemovedNode;
 use super::{Blockers, DrainGraph};
 use crate::context::PlanningContext;
+use crate::{PlannedReplacement, Target};
 use bellows_fit::PodId;
 use bellows_model::{
     DisruptionReason, Move, ObjectKey, Origin, Plan, ScaleDown, ScaleUp, Str, Timestamp, Waiting, Warning,
@@ -22,6 +23,9 @@ pub struct UnneededNodes {
     /// Nodes whose removal failed lately. They are tried last, so that they use no free capacity that another
     /// removal could.
     pub deferred: BTreeSet<Str>,
+    /// The last plan's [`PlanningOutput::target`].
+    #[serde(skip_serializing_if = "Target::is_unset")]
+    pub target: Target,
 }
 
 /// A whole plan, with what carrying it out needs.
@@ -30,6 +34,10 @@ pub struct PlanningOutput {
     pub plan: Plan,
     /// One for each of the plan's `scale_down`, in the order in which they should start.
     pub removals: Vec<Removal>,
+    /// One for each of the plan's `replace`.
+    pub replacements: Vec<PlannedReplacement>,
+    /// What consolidation has chosen, for the next round.
+    pub target: Target,
     pub graph: DrainGraph,
     /// Nodes that stay for now and should get the soft taint, since they become removable once their jobs finish.
     pub steered: BTreeSet<Str>,
@@ -110,6 +118,7 @@ pub(super) fn describe_removal(
         uid: existing.node.uid.clone(),
         group: group.name.clone(),
         ready: existing.ready,
+        replaced_as: context.consolidation.replacement_of(name).map(|started| started.reason),
         wait: if existing.ready { group.options.unneeded_time } else { group.options.unready_time },
         ephemeral_volumes: volumes.ephemeral,
         per_node_keys: per_node_keys.clone(),
@@ -155,7 +164,7 @@ pub(super) fn empty_autoprovisioned_groups(context: &PlanningContext, scale_up: 
 }
 
 /// One warning for each workload whose pods would get less time to stop than they ask for.
-pub(super) fn grace_period_warnings(context: &PlanningContext, removed: &[RemovedNode]) -> Vec<Warning> {
+pub(super) fn grace_period_warnings(context: &PlanningContext, removed: &[&RemovedNode]) -> Vec<Warning> {
     let mut by_workload = BTreeMap::new();
     for pod in removed.iter().flat_map(|removed| &removed.candidate.evictions.pods) {
         let asked = pod.shape.eviction.grace_seconds;

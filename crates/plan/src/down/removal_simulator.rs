@@ -1,20 +1,20 @@
 //! Removes candidates one on top of another, so that all the removals that succeed can happen together.
 
 use super::candidates::Candidate;
-use super::{Blockers, Cause, Drain, DrainSimulator, KeptNode, OtherRemovals, prepare_replacements};
+use super::{Blockers, Cause, Drain, DrainSimulator, KeptNode, OtherRemovals, Steering, prepare_replacements};
 use crate::context::PlanningContext;
 use bellows_fit::{NodeId, PodId};
 use bellows_model::UnschedulableReason;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 
-pub(super) struct RemovedNode<'a> {
+pub(crate) struct RemovedNode<'a> {
     pub candidate: Candidate<'a>,
     /// The pods that replace its own. The simulation has each on a node that stays.
     pub replacements: Vec<PodId>,
 }
 
-pub(super) struct Outcome<'a> {
+pub(crate) struct Outcome<'a> {
     /// In the order in which they were accepted.
     pub removed: Vec<RemovedNode<'a>>,
     pub kept: Vec<KeptNode>,
@@ -40,7 +40,7 @@ pub(super) fn remove_in_best_order<'a>(
     blockers: &'a Blockers,
     orders: &[Vec<Candidate<'a>>],
 ) -> Outcome<'a> {
-    let mut outcome = RemovalSimulator::new(context, blockers, &orders[0]).run();
+    let mut outcome = remove_in_order(context, blockers, &orders[0], Steering::default());
     // If no candidate can go even alone, or all can go together, the order makes no difference.
     if outcome.removed.is_empty() || outcome.kept.is_empty() {
         return outcome;
@@ -49,7 +49,7 @@ pub(super) fn remove_in_best_order<'a>(
     let mut best_score = outcome.score(context);
     for (index, order) in orders.iter().enumerate().skip(1) {
         outcome.drains.reset(&mut context.sim);
-        outcome = RemovalSimulator::new(context, blockers, order).run();
+        outcome = remove_in_order(context, blockers, order, Steering::default());
         if outcome.score(context) > best_score {
             best_order = index;
             best_score = outcome.score(context);
@@ -57,16 +57,48 @@ pub(super) fn remove_in_best_order<'a>(
     }
     if best_order != orders.len() - 1 {
         outcome.drains.reset(&mut context.sim);
-        outcome = RemovalSimulator::new(context, blockers, &orders[best_order]).run();
+        outcome = remove_in_order(context, blockers, &orders[best_order], Steering::default());
     }
     outcome
 }
 
-/// Why the latest attempt to remove a candidate failed.
-enum Failure {
+/// Removes as many of the candidates as can go, and leaves the simulation so.
+pub(crate) fn remove_in_order<'a>(
+    context: &mut PlanningContext,
+    blockers: &'a Blockers,
+    order: &[Candidate<'a>],
+    steering: Steering,
+) -> Outcome<'a> {
+    RemovalSimulator::new(context, blockers, order, steering).run()
+}
+
+/// Why an attempt to remove a candidate failed.
+pub(crate) enum Failure {
     Blocked(Cause),
-    /// This pod fits on no node that stays.
-    Unplaced(PodId),
+    /// This pod fits on no node that stays. It replaces one of the node's own, or else the plan had put it there.
+    Unplaced {
+        pod: PodId,
+        is_own: bool,
+    },
+}
+
+impl Failure {
+    pub fn into_cause(self, context: &PlanningContext) -> Cause {
+        match self {
+            Self::Blocked(cause) => cause,
+            Self::Unplaced { pod, is_own: false } => Cause::NeededAsTarget { pod: context.sim.pod(pod).clone() },
+            Self::Unplaced { pod, is_own: true } => {
+                let detail = match context.sim.pre_filter(pod) {
+                    // The drain was rolled back, so the pod itself is what uses its ReadWriteOncePod claim.
+                    Some(failure) if failure.code != UnschedulableReason::ClaimInUse => {
+                        format!(": {}", failure.message)
+                    }
+                    _ => String::new(),
+                };
+                Cause::NoPlaceToMove { pod: context.sim.pod(pod).clone(), detail }
+            }
+        }
+    }
 }
 
 /// Between the calls that [`RemovalSimulator::run`] makes:
@@ -89,14 +121,19 @@ struct RemovalSimulator<'a, 'context> {
 }
 
 impl<'a, 'context> RemovalSimulator<'a, 'context> {
-    fn new(context: &'context mut PlanningContext, blockers: &'a Blockers, candidates: &[Candidate<'a>]) -> Self {
+    fn new(
+        context: &'context mut PlanningContext,
+        blockers: &'a Blockers,
+        candidates: &[Candidate<'a>],
+        steering: Steering,
+    ) -> Self {
         // Pods go first to nodes that stay in any case, and then to the candidates that are least likely to go.
         let evictable = candidates.iter().filter(|candidate| candidate.evictions.forbidden.is_empty());
         let may_go: Vec<NodeId> = evictable.map(|candidate| candidate.node).collect();
         let may_go_set: FxHashSet<NodeId> = may_go.iter().copied().collect();
         let staying =
             context.existing_nodes.iter().map(|existing| existing.id).filter(|node| !may_go_set.contains(node));
-        let drains = DrainSimulator::new(context, blockers, staying.chain(may_go.into_iter().rev()));
+        let drains = DrainSimulator::new(context, blockers, staying.chain(may_go.into_iter().rev())).steered(steering);
         let removals = OtherRemovals::none(context);
         Self {
             context,
@@ -142,7 +179,7 @@ impl<'a, 'context> RemovalSimulator<'a, 'context> {
             self.replacements.entry(node).or_insert_with(|| prepare_replacements(self.context, node, evicted));
         let displaced: Vec<PodId> = self.context.sim.placed_on(node).collect();
         let drain = Drain { node, evicted, replacements, displaced: &displaced };
-        self.drains.try_drain(&mut self.context.sim, &drain).map_err(Failure::Unplaced)?;
+        self.drains.try_drain(&mut self.context.sim, &drain).map_err(|pod| self.unplaced(node, pod))?;
         self.accept(candidate);
         Ok(())
     }
@@ -175,7 +212,7 @@ impl<'a, 'context> RemovalSimulator<'a, 'context> {
             let unplaced = self.drains.replay(sim, &placements);
 
             for &pod in &unplaced {
-                self.failures.insert(source_of[&pod], Failure::Unplaced(pod));
+                self.failures.insert(source_of[&pod], self.unplaced(source_of[&pod], pod));
             }
             for candidate in removed {
                 if !self.failures.contains_key(&candidate.node) {
@@ -191,11 +228,7 @@ impl<'a, 'context> RemovalSimulator<'a, 'context> {
     fn finish(mut self) -> Outcome<'a> {
         let mut kept = Vec::new();
         for (node, failure) in std::mem::take(&mut self.failures) {
-            let cause = match failure {
-                Failure::Blocked(cause) => cause,
-                Failure::Unplaced(pod) => self.cause_of_unplaced(node, pod),
-            };
-            kept.push(KeptNode { node, cause });
+            kept.push(KeptNode { node, cause: failure.into_cause(self.context) });
         }
         let mut removed = Vec::new();
         for candidate in self.removed {
@@ -208,16 +241,7 @@ impl<'a, 'context> RemovalSimulator<'a, 'context> {
         Outcome { removed, kept, move_order, removals: self.removals, drains: self.drains }
     }
 
-    fn cause_of_unplaced(&self, node: NodeId, id: PodId) -> Cause {
-        let pod = self.context.sim.pod(id).clone();
-        if !self.replacements.get(&node).is_some_and(|own| own.contains(&id)) {
-            return Cause::NeededAsTarget { pod };
-        }
-        let detail = match self.context.sim.pre_filter(id) {
-            // The drain was rolled back, so the pod itself is what uses its ReadWriteOncePod claim.
-            Some(failure) if failure.code != UnschedulableReason::ClaimInUse => format!(": {}", failure.message),
-            _ => String::new(),
-        };
-        Cause::NoPlaceToMove { pod, detail }
+    fn unplaced(&self, node: NodeId, pod: PodId) -> Failure {
+        Failure::Unplaced { pod, is_own: self.replacements.get(&node).is_some_and(|own| own.contains(&pod)) }
     }
 }

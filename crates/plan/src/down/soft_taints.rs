@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 pub(super) fn nodes_to_soft_taint(
     context: &PlanningContext,
     candidates: &[Candidate],
-    removed: &[RemovedNode],
+    removed: &[&RemovedNode],
     remaining: &Remaining,
 ) -> BTreeSet<Str> {
     let mut kept_by_jobs: Vec<&Candidate> =

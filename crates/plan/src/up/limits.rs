@@ -8,7 +8,7 @@ use bellows_model::{LimitReached, Origin, UnschedulableReason};
 
 /// Counts the nodes that exist, are upcoming or are planned.
 #[derive(Clone, Debug)]
-pub(super) struct ScaleUpLimits {
+pub(crate) struct ScaleUpLimits {
     /// By group.
     group_sizes: Vec<u32>,
     /// By template: how many of its group's nodes are in its zone. Upcoming nodes count once they are in the
@@ -19,7 +19,7 @@ pub(super) struct ScaleUpLimits {
 
 /// Why a node may not be planned.
 #[derive(Clone, Debug)]
-pub(super) struct ScaleUpRefusal {
+pub(crate) struct ScaleUpRefusal {
     pub code: UnschedulableReason,
     pub message: String,
     /// Set where the cause is a limit on the cluster's totals.

@@ -44,6 +44,10 @@ mod upcoming;
 
 pub use nomination::{LaunchAssignment, Nomination};
 pub use replacement::Replacement;
+
+pub(crate) use ids::TemplateId;
+pub(crate) use limits::ScaleUpLimits;
+pub(crate) use priorities::group_priorities;
 pub(crate) use sim_node::{FutureNodes, SimNode};
 
 use crate::context::PlanningContext;

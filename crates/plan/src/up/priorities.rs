@@ -19,7 +19,7 @@ struct PriorityRule {
 }
 
 /// Each group's highest matching priority. A ConfigMap that cannot be used ranks no group, with a warning.
-pub(super) fn group_priorities(context: &PlanningContext, warnings: &mut Vec<Warning>) -> Vec<Option<i64>> {
+pub(crate) fn group_priorities(context: &PlanningContext, warnings: &mut Vec<Warning>) -> Vec<Option<i64>> {
     let config_map = ObjectKey::new(context.options.namespace.clone(), keys::PRIORITY_CONFIG_MAP);
     let rules = read_rules(context, &config_map, warnings);
 

@@ -41,7 +41,7 @@ pub(crate) enum ZoneCertainty {
 /// The simulated nodes that have not registered.
 ///
 /// Invariants: both lists are sorted by id, and every node of the simulation is an existing node, is in one of these
-/// lists, has been removed, or is a trial node that is about to be rolled back.
+/// lists, has been removed, is a trial node that is about to be rolled back, or is added by a step of consolidation.
 #[derive(Debug, Default)]
 pub(crate) struct FutureNodes {
     pub upcoming: Vec<FutureNode>,
@@ -99,7 +99,7 @@ impl PlanningContext {
     }
 
     /// One for each of the group's zones.
-    pub(super) fn templates_of(&self, group: GroupId) -> Vec<TemplateId> {
+    pub(crate) fn templates_of(&self, group: GroupId) -> Vec<TemplateId> {
         self.template_ids().filter(|&template| self.template_nodes[template].group == group).collect()
     }
 
@@ -117,7 +117,7 @@ impl PlanningContext {
     }
 
     /// Adds an empty node to the simulation. The caller lists it as a future node, or rolls it back.
-    pub(super) fn build_node(&mut self, template: TemplateId) -> NodeId {
+    pub(crate) fn build_node(&mut self, template: TemplateId) -> NodeId {
         self.template_nodes[template].build(&mut self.sim)
     }
 

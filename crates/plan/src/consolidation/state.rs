@@ -1,0 +1,145 @@
+//! What consolidation carries from one round to the next. The serde names are part of the snapshot format.
+
+use bellows_fit::NodeId;
+use bellows_model::{DisruptionReason, ObjectKey, ReplacementId, Str, Timestamp};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// What the last search chose, less what has been done or has stopped being possible since.
+///
+/// A search is too slow for every round, and a small change in the cluster could make it choose other nodes, whose
+/// unneeded time would then start anew. So rounds only simulate these steps again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Target {
+    /// Nodes whose pods fit the nodes that exist, in the order in which to drain them.
+    pub(super) deletions: Vec<Str>,
+    /// The steps that follow those.
+    pub(super) steps: Vec<TargetStep>,
+    /// Empty nodes that stay, to take other nodes' pods.
+    pub(super) kept_empty: BTreeSet<Str>,
+    pub(super) last_search: Option<SearchRecord>,
+    /// By pod: the existing node that the search put it on. Like a launch's `pods`, it holds only in the search's round.
+    #[serde(skip)]
+    pub(super) placements: FxHashMap<ObjectKey, NodeId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct TargetStep {
+    pub add: Vec<TargetLaunch>,
+    /// In the order in which to drain them.
+    pub remove: Vec<Str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct TargetLaunch {
+    #[serde(flatten)]
+    pub request: NodeRequest,
+    /// Those that the search put on it.
+    #[serde(skip)]
+    pub pods: Vec<ObjectKey>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct SearchRecord {
+    pub at: Timestamp,
+    /// A hash of what the search read. While that stays the same, another would find nothing new.
+    pub fingerprint: u32,
+}
+
+impl Target {
+    pub fn is_unset(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        !self.deletions.is_empty() || !self.steps.is_empty()
+    }
+
+    pub(super) fn nodes_in_steps(&self) -> impl Iterator<Item = &Str> {
+        self.steps.iter().flat_map(|step| &step.remove)
+    }
+
+    pub(super) fn launch_count(&self) -> usize {
+        self.steps.iter().map(|step| step.add.len()).sum()
+    }
+
+    /// Once the launches before them are done, steps that launch nothing are plain deletions.
+    pub(super) fn delete_what_needs_no_launch(&mut self) {
+        let leading = self.steps.iter().take_while(|step| step.add.is_empty()).count();
+        self.deletions.extend(self.steps.drain(..leading).flat_map(|step| step.remove));
+    }
+
+    pub(super) fn forget_placements(&mut self) {
+        self.placements = FxHashMap::default();
+        for launch in self.steps.iter_mut().flat_map(|step| &mut step.add) {
+            launch.pods = Vec::new();
+        }
+    }
+
+    /// Drops the other nodes, and the steps that then remove none.
+    pub(super) fn retain_nodes(&mut self, is_kept: impl Fn(&Str) -> bool) {
+        self.deletions.retain(&is_kept);
+        for step in &mut self.steps {
+            step.remove.retain(&is_kept);
+        }
+        self.steps.retain(|step| !step.remove.is_empty());
+    }
+}
+
+/// One node to launch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeRequest {
+    pub group: Str,
+    /// `None` where the cloud picks the zone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Str>,
+}
+
+/// What planning has to know of the consolidation that is under way or has just happened.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ConsolidationState {
+    /// The oldest first.
+    pub replacements: Vec<StartedReplacement>,
+    /// Nodes that were launched as replacements lately.
+    pub replacement_nodes: BTreeSet<Str>,
+    /// Workloads whose young pods stand for pods that Bellows evicted, and so are no sign of a scale-up.
+    pub evicted_workloads: BTreeSet<ObjectKey>,
+    pub backed_off_workloads: BTreeSet<ObjectKey>,
+    /// By group: when it was last seen backed off, if that was lately.
+    pub last_backed_off: BTreeMap<Str, Timestamp>,
+}
+
+impl ConsolidationState {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether nodes have been launched to replace this one.
+    pub(crate) fn removes(&self, node: &Str) -> bool {
+        self.replacement_of(node).is_some()
+    }
+
+    pub(crate) fn replacement_of(&self, node: &Str) -> Option<&StartedReplacement> {
+        self.replacements.iter().find(|started| started.remove.contains(node))
+    }
+}
+
+/// A replacement that has launched nodes and has old ones left.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StartedReplacement {
+    pub id: ReplacementId,
+    pub reason: DisruptionReason,
+    /// The old nodes that are left, in the order in which to drain them.
+    pub remove: Vec<Str>,
+    /// The new nodes that are not ready yet. Once there is none, the old nodes may be drained.
+    pub awaited: Vec<NodeRequest>,
+    /// The new nodes that have registered.
+    pub registered: Vec<Str>,
+}

@@ -1,0 +1,126 @@
+//! Launches and drains nodes in the simulation, one on top of another, within every limit.
+
+use super::offers::NodeOffer;
+use crate::context::PlanningContext;
+use crate::down::{
+    Blockers, Candidate, Drain, DrainSimulator, Failure, OtherRemovals, RemovedNode, Savepoint, prepare_replacements,
+};
+use crate::up::ScaleUpLimits;
+use bellows_fit::{NodeId, PodId};
+use bellows_model::{Node, Str};
+
+/// A state of a [`StepSimulator`] to go back to.
+pub(super) struct StepSavepoint {
+    drains: Savepoint,
+    removals: OtherRemovals,
+    limits: ScaleUpLimits,
+    last_number: usize,
+}
+
+pub(super) struct StepSimulator {
+    pub drains: DrainSimulator,
+    pub removals: OtherRemovals,
+    limits: ScaleUpLimits,
+    /// In the name of the last new node.
+    last_number: usize,
+}
+
+impl StepSimulator {
+    /// Goes on from the removals that `drains` and `removals` hold.
+    pub fn new(context: &PlanningContext, drains: DrainSimulator, removals: OtherRemovals) -> Self {
+        Self { drains, removals, limits: ScaleUpLimits::new(context), last_number: 0 }
+    }
+
+    /// `None` if the group or the cluster may not grow.
+    pub fn launch(&mut self, context: &mut PlanningContext, offer: &NodeOffer) -> Option<NodeId> {
+        let template = offer.templates[0];
+        if !offer.is_available || self.limits.refusal(context, template).is_some() {
+            return None;
+        }
+        self.limits.add_planned(context, template);
+        Some(self.add_node(context, offer))
+    }
+
+    /// For a node that has been asked for already, which the limits include.
+    pub fn add_node(&mut self, context: &mut PlanningContext, offer: &NodeOffer) -> NodeId {
+        let node = context.build_node(offer.templates[0]);
+        let name = self.next_name(context);
+        context.sim.replace_node(node, Node { name, ..Node::clone(context.sim.node(node)) });
+        self.drains.add_target(node);
+        node
+    }
+
+    fn next_name(&mut self, context: &PlanningContext) -> Str {
+        loop {
+            self.last_number += 1;
+            let name = Str::from(format!("new-{}", self.last_number));
+            if !context.node_ids.contains_key(&name) {
+                return name;
+            }
+        }
+    }
+
+    /// Changes nothing if it fails.
+    pub fn drain<'a>(
+        &mut self,
+        context: &mut PlanningContext,
+        blockers: &Blockers,
+        candidate: Candidate<'a>,
+    ) -> Result<RemovedNode<'a>, Failure> {
+        let replacements = self.drain_without_counting(context, blockers, candidate)?;
+        self.removals.add(context, &context.existing_nodes[candidate.node.index()], candidate.evictions);
+        Ok(RemovedNode { candidate, replacements })
+    }
+
+    /// Says why [`Self::drain`] would fail, and changes nothing.
+    pub fn obstacle(
+        &mut self,
+        context: &mut PlanningContext,
+        blockers: &Blockers,
+        candidate: Candidate,
+    ) -> Option<Failure> {
+        let before = self.drains.savepoint(&context.sim);
+        let failure = self.drain_without_counting(context, blockers, candidate).err();
+        self.drains.rollback(&mut context.sim, before);
+        failure
+    }
+
+    fn drain_without_counting(
+        &mut self,
+        context: &mut PlanningContext,
+        blockers: &Blockers,
+        candidate: Candidate,
+    ) -> Result<Vec<PodId>, Failure> {
+        let node = candidate.node;
+        if let Some(cause) = blockers.of(context, &context.existing_nodes[node.index()], &self.removals).next() {
+            return Err(Failure::Blocked(cause));
+        }
+        // No pod moves twice, so a node that has taken one stays.
+        if let Some(pod) = context.sim.placed_on(node).next() {
+            return Err(Failure::Unplaced { pod, is_own: false });
+        }
+        let evicted = &candidate.evictions.pods;
+        let replacements = prepare_replacements(context, node, evicted);
+        let drain = Drain { node, evicted, replacements: &replacements, displaced: &[] };
+        match self.drains.try_drain(&mut context.sim, &drain) {
+            Ok(()) => Ok(replacements),
+            Err(pod) => Err(Failure::Unplaced { pod, is_own: true }),
+        }
+    }
+
+    pub fn savepoint(&self, context: &PlanningContext) -> StepSavepoint {
+        StepSavepoint {
+            drains: self.drains.savepoint(&context.sim),
+            removals: self.removals.clone(),
+            limits: self.limits.clone(),
+            last_number: self.last_number,
+        }
+    }
+
+    pub fn rollback(&mut self, context: &mut PlanningContext, savepoint: StepSavepoint) {
+        self.drains.rollback_drains(&mut context.sim, savepoint.drains);
+        self.removals = savepoint.removals;
+        self.limits = savepoint.limits;
+        self.last_number = savepoint.last_number;
+    }
+}
