@@ -1,7 +1,9 @@
 //! What was done to the cluster and the cloud, and what came of it. Events and metrics both render these.
 
-use bellows_model::{CloudErrorKind, DisruptionReason, Labels, ObjectKey, Pod, Resources, Str, keys};
-use bellows_plan::disruption::Outcome;
+use bellows_model::{
+    CloudErrorKind, DisruptionReason, Labels, ObjectKey, Pod, ReplacementStatus, Resources, Str, keys,
+};
+use bellows_plan::disruption::{Outcome, ReplacementResult};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -84,6 +86,12 @@ pub(crate) enum ActuationEvent {
         outcome: Outcome,
         took: Duration,
     },
+    /// Its new nodes are about to be asked for.
+    ReplacementStarted {
+        status: ReplacementStatus,
+        old_nodes: Vec<NodeRef>,
+    },
+    ReplacementEnded(ReplacementResult),
     OrphanedTaintLifted {
         node: NodeRef,
     },

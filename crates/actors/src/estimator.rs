@@ -8,7 +8,7 @@ use crate::planner::{PlanScaleDown, ScaleDownPlanner};
 use crate::runtime::Runtime;
 use crate::state::{Persist, StateWriter};
 use actix::prelude::*;
-use bellows_plan::{HistorySettings, NodeGroupsState, PlannerState, RunMode, estimate};
+use bellows_plan::{ConsolidationState, HistorySettings, NodeGroupsState, PlannerState, RunMode, estimate};
 use std::time::Instant;
 
 pub(crate) struct EstimatorPeers {
@@ -72,8 +72,13 @@ impl ScaleUpEstimator {
         let groups = NodeGroupsState {
             draining: disruptions.nodes,
             refilling_budgets: disruptions.refilling_budgets,
+            consolidation: ConsolidationState {
+                replacement_nodes: cloud.replacement_nodes.iter().map(|node| node.name.clone()).collect(),
+                ..disruptions.consolidation
+            },
             ..cloud.groups.clone()
         };
+        let last_known_launch = cloud.last_launch;
         let input = self.state.input(round.snapshot, groups, self.runtime.now(), &self.settings);
         let options = self.runtime.settings.planning.clone();
         let planning = self.runtime.plan(move || {
@@ -86,6 +91,7 @@ impl ScaleUpEstimator {
                 stale_reason: round.stale_reason,
                 backed_off_nodes: disruptions.backed_off_nodes,
                 launch_holds: Vec::new(),
+                last_known_launch,
                 scale_up_took: started.elapsed(),
             }
         });
@@ -97,6 +103,7 @@ impl ScaleUpEstimator {
                 scale_ups: next.estimate.scale_up.clone(),
                 snapshot: next.input.snapshot.clone(),
                 batch: round.batch,
+                last_known_launch,
                 span: next.span.clone(),
             };
             this.peers.actuator.send(apply).into_actor(this).map(|applied, this, _| {
@@ -111,10 +118,12 @@ impl ScaleUpEstimator {
         let snapshot = &next.input.snapshot;
         self.state.record_launches(&applied.started, snapshot, self.runtime.now(), &self.settings);
         self.peers.state_writer.do_send(Persist::Planner(Box::new(self.state.to_stored())));
-        if !applied.started.is_empty() {
-            let keys = applied.started.iter().flat_map(|launch| &launch.pods);
-            let pods = keys.filter_map(|key| snapshot.unbound_pods.get(key)).cloned().collect();
-            self.peers.controller.do_send(LaunchedForPods { pods, snapshot: snapshot.clone() });
+        for launch in &applied.started {
+            self.peers.controller.do_send(LaunchedForPods {
+                pods: launch.pods.iter().filter_map(|key| snapshot.unbound_pods.get(key)).cloned().collect(),
+                price: next.input.fleet.price_of(&launch.group).unwrap_or(0.0),
+                snapshot: snapshot.clone(),
+            });
         }
         next.launch_holds = applied.holds;
         self.peers.planner.do_send(next);

@@ -3,7 +3,8 @@
 //! Any other message is defined beside the actor that handles it. That way no two actors' modules import each other.
 
 use actix::Message;
-use bellows_model::{CloudErrorKind, Kind, Snapshot, Str, Timestamp};
+use bellows_model::{CloudErrorKind, Kind, LaunchId, Snapshot, Str, Timestamp};
+use bellows_plan::disruption::ReplacementNode;
 use bellows_plan::{NodeGroupsState, OpenBatch};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -35,6 +36,10 @@ pub(crate) struct CloudView {
     pub throttled_until: BTreeMap<Str, Timestamp>,
     /// By group: when the cloud last accepted a launch.
     pub last_scale_up: BTreeMap<Str, Timestamp>,
+    /// The id of the newest launch so far.
+    pub last_launch: LaunchId,
+    /// The nodes that were launched as replacements and registered within the last hour.
+    pub replacement_nodes: Vec<ReplacementNode>,
 }
 
 /// Rounds are numbered from the start of the process.

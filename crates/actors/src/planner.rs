@@ -8,9 +8,9 @@ use crate::reporter::{PlanReport, Report, Reporter, RoundTimings};
 use crate::runtime::Runtime;
 use crate::state::{Persist, StateWriter};
 use actix::prelude::*;
-use bellows_model::{Hold, Str, Timestamp, Warning};
 use bellows_plan::disruption::nodes_held_by_budgets;
-use bellows_plan::{Estimate, PlanningInput, PlanningOutput, UnneededNodes};
+use bellows_model::{Hold, LaunchId, Str, Timestamp, Warning};
+use bellows_plan::{Estimate, PlanningInput, PlanningOutput, Target, UnneededNodes};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
@@ -42,6 +42,8 @@ pub(crate) struct PlanScaleDown {
     pub stale_reason: Option<String>,
     pub backed_off_nodes: BTreeSet<Str>,
     pub launch_holds: Vec<Hold>,
+    /// The newest launch in `input`.
+    pub last_known_launch: LaunchId,
     pub scale_up_took: Duration,
 }
 
@@ -50,10 +52,17 @@ struct PlannedRound {
     span: tracing::Span,
     input: PlanningInput,
     output: PlanningOutput,
-    /// The timers as they were when it was planned.
+    /// The timers as they were when it was planned, with the target that it has left.
     unneeded: UnneededNodes,
+    last_known_launch: LaunchId,
     stale_reason: Option<String>,
     timings: RoundTimings,
+}
+
+struct AppliedRound {
+    report: Report,
+    /// The steps that are left built on one that has been given up.
+    is_target_void: bool,
 }
 
 impl Actor for ScaleDownPlanner {
@@ -94,15 +103,20 @@ impl ScaleDownPlanner {
             PlannedRound {
                 span: round.span,
                 input: round.input,
+                // With that, an explanation gets the same plan without another search.
+                unneeded: UnneededNodes { target: output.target.clone(), ..unneeded },
                 output,
-                unneeded,
+                last_known_launch: round.last_known_launch,
                 stale_reason: round.stale_reason,
                 timings,
             }
         });
         let applied = planning.into_actor(self).then(|round, this, _| this.apply(round).into_actor(this));
         ctx.spawn(applied.map(|report, this, ctx| {
-            if let Some(report) = report {
+            if let Some(AppliedRound { report, is_target_void }) = report {
+                if is_target_void {
+                    this.unneeded.target = Target::default();
+                }
                 this.peers.reporter.do_send(report);
             }
             this.is_busy = false;
@@ -111,8 +125,8 @@ impl ScaleDownPlanner {
     }
 
     /// Hands the removals to the controller. The result is `None` if the other actors have stopped.
-    fn apply(&mut self, mut round: PlannedRound) -> impl Future<Output = Option<Report>> + use<> {
-        self.unneeded.observe(&round.output.removals, round.input.now);
+    fn apply(&mut self, mut round: PlannedRound) -> impl Future<Output = Option<AppliedRound>> + use<> {
+        self.unneeded.observe_plan(&round.output, round.input.now);
         let unneeded_since = self.unneeded.unneeded_since.clone();
         self.peers.state_writer.do_send(Persist::Unneeded(unneeded_since.clone()));
         match &round.stale_reason {
@@ -132,19 +146,24 @@ impl ScaleDownPlanner {
                 stale_reason: round.stale_reason.clone(),
                 cloud: cloud.clone(),
                 removals: std::mem::take(&mut output.removals),
+                replacements: std::mem::take(&mut output.replacements),
+                initialized_replacement_nodes: std::mem::take(&mut output.initialized_replacement_nodes),
+                last_known_launch: round.last_known_launch,
                 graph: std::mem::take(&mut output.graph),
                 unneeded_since,
                 kept: output.plan.kept.iter().filter(|kept| draining.contains(&kept.node)).cloned().collect(),
                 soft_tainted: std::mem::take(&mut output.steered),
             };
             let applied = controller.send(apply).await.ok()?;
-            Some(Report {
+            let is_target_void = applied.has_given_up_replacement;
+            let report = Report {
                 span: round.span.clone(),
                 timings: round.timings,
                 is_cooling_down: applied.is_cooling_down,
                 backoff_kinds: cloud.backoff_kinds.clone(),
                 report: complete_report(round, applied, mode),
-            })
+            };
+            Some(AppliedRound { report, is_target_void })
         }
     }
 }
@@ -165,6 +184,7 @@ fn complete_report(round: PlannedRound, applied: ScaleDownApplied, mode: Mode) -
         plan.launches = round.input.fleet.launches.clone();
     }
     plan.disruptions = applied.disruptions;
+    plan.replacements = applied.replacements;
     let mut timer_holds = Vec::new();
     if mode.makes_one_plan() {
         timer_holds = applied.timer_holds;

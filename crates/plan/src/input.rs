@@ -96,3 +96,10 @@ pub struct NodeGroupsState {
     #[serde(skip_serializing_if = "ConsolidationState::is_empty")]
     pub consolidation: ConsolidationState,
 }
+
+impl NodeGroupsState {
+    /// The hourly price of one of a group's nodes.
+    pub fn price_of(&self, group: &str) -> Option<f64> {
+        self.groups.iter().find(|listed| listed.name == group)?.price_per_hour
+    }
+}

@@ -1,13 +1,16 @@
-//! Carries out a plan's scale-ups.
+//! Carries out a plan's scale-ups, and launches the nodes of its replacements.
 
 use super::{CloudActuator, FencedCloud};
 use crate::actuation::{ActuationEvent, ScaleUpFailure};
+use crate::cache::RoundWanted;
 use crate::state::store_now;
 use crate::tracker::{IncreaseRequest, launch_span};
 use actix::prelude::*;
 use bellows_cloud::{CloudError, LaunchResult};
-use bellows_model::{Hold, NodeGroupSpec, ScaleUp, Snapshot};
-use bellows_plan::{LaunchLimits, OpenBatch, StartedLaunch, StartupTimeout, admit_launches};
+use bellows_model::{Hold, LaunchId, NewNode, NodeGroupSpec, Pod, ScaleUp, Snapshot, Str};
+use bellows_plan::{LaunchLimits, NodeRequest, OpenBatch, StartedLaunch, StartupTimeout, admit_launches};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use tracing::Instrument;
 
 #[derive(Message)]
@@ -16,6 +19,8 @@ pub(crate) struct ApplyScaleUp {
     pub scale_ups: Vec<ScaleUp>,
     pub snapshot: Snapshot,
     pub batch: Option<OpenBatch>,
+    /// The newest launch that the plan knew of.
+    pub last_known_launch: LaunchId,
     /// The round's span, so that the log of a launch names the round that planned it.
     pub span: tracing::Span,
 }
@@ -31,7 +36,7 @@ impl Handler<ApplyScaleUp> for CloudActuator {
     type Result = ScaleUpApplied;
 
     fn handle(&mut self, message: ApplyScaleUp, ctx: &mut Context<Self>) -> ScaleUpApplied {
-        let ApplyScaleUp { scale_ups, snapshot, batch, span } = message;
+        let ApplyScaleUp { scale_ups, snapshot, batch, last_known_launch, span } = message;
         let _entered = span.enter();
         let limits = LaunchLimits {
             max_nodes: Some(self.runtime.settings.growth.max_nodes_per_scale_up),
@@ -41,6 +46,11 @@ impl Handler<ApplyScaleUp> for CloudActuator {
         let admission = admit_launches(&scale_ups, &snapshot, &limits);
         let mut applied = ScaleUpApplied { started: Vec::new(), holds: admission.holds };
         if self.api.is_none() || self.polling.failure.is_some() {
+            return applied;
+        }
+        if self.last_replacement_launch > last_known_launch && !scale_ups.is_empty() {
+            // Together the two could pass the cluster's limits.
+            self.peers.cache.do_send(RoundWanted { at_once: true });
             return applied;
         }
         for (scale_up, positions) in scale_ups.iter().zip(admission.admitted) {
@@ -56,18 +66,7 @@ impl Handler<ApplyScaleUp> for CloudActuator {
                     pods: keys,
                 });
             }
-            let span = launch_span(request.launches[0]);
-            let (group, from, to) = (request.group.clone(), request.from, request.from + request.launches.len() as u32);
-            let last_launch = request.launches[request.launches.len() - 1];
-            span.in_scope(|| tracing::info!(?group, from, to, pods = pods.len(), %last_launch, "scaling up a group"));
-            self.peers.reporter.do_send(ActuationEvent::ScaleUpRequested {
-                group,
-                from,
-                to,
-                max: request.max_size,
-                pods,
-            });
-            self.send_increase(request, scale_up.create.clone(), span, ctx);
+            self.send_increase(request, pods, scale_up.create.clone(), ctx);
         }
         if !applied.started.is_empty() {
             self.publish();
@@ -76,14 +75,64 @@ impl Handler<ApplyScaleUp> for CloudActuator {
     }
 }
 
+/// Launches all of a replacement's nodes, and answers with a launch for each. `Err` says why it has launched none.
+#[derive(Message)]
+#[rtype("Result<Vec<LaunchId>, String>")]
+pub(crate) struct LaunchReplacement {
+    pub nodes: Vec<NodeRequest>,
+    /// The newest launch that the plan knew of. A later one may have used up the cluster's limits.
+    pub last_known_launch: LaunchId,
+}
+
+impl Handler<LaunchReplacement> for CloudActuator {
+    type Result = Result<Vec<LaunchId>, String>;
+
+    fn handle(&mut self, message: LaunchReplacement, ctx: &mut Context<Self>) -> Self::Result {
+        if self.api.is_none() || self.polling.failure.is_some() {
+            return Err("the cloud cannot be changed now".into());
+        }
+        if self.tracker.last_launch() != message.last_known_launch {
+            return Err("other nodes have been launched since its plan was made".into());
+        }
+        let mut by_group: BTreeMap<&Str, Vec<usize>> = BTreeMap::new();
+        for (position, node) in message.nodes.iter().enumerate() {
+            by_group.entry(&node.group).or_default().push(position);
+        }
+        let scale_up = |(group, positions): (&&Str, &Vec<usize>)| {
+            let node = |&position: &usize| NewNode { zone: message.nodes[position].zone.clone(), pods: Vec::new() };
+            let nodes = positions.iter().map(node).collect();
+            ScaleUp { node_group: (*group).clone(), delta: positions.len() as u32, nodes, create: None }
+        };
+        let scale_ups: Vec<ScaleUp> = by_group.iter().map(scale_up).collect();
+        let requests = self.tracker.reserve_replacement(&scale_ups, self.runtime.now())?;
+
+        let mut launches = vec![LaunchId::default(); message.nodes.len()];
+        for (request, positions) in requests.into_iter().zip(by_group.into_values()) {
+            for (position, &launch) in positions.into_iter().zip(&request.launches) {
+                launches[position] = launch;
+            }
+            self.send_increase(request, Vec::new(), None, ctx);
+        }
+        self.last_replacement_launch = self.tracker.last_launch();
+        self.publish();
+        Ok(launches)
+    }
+}
+
 impl CloudActuator {
     fn send_increase(
         &mut self,
         request: IncreaseRequest,
+        pods: Vec<Arc<Pod>>,
         group_to_create: Option<NodeGroupSpec>,
-        span: tracing::Span,
         ctx: &mut Context<Self>,
     ) {
+        let span = launch_span(request.launches[0]);
+        let (group, from, to) = (request.group.clone(), request.from, request.from + request.launches.len() as u32);
+        let last_launch = request.launches[request.launches.len() - 1];
+        span.in_scope(|| tracing::info!(?group, from, to, pods = pods.len(), %last_launch, "scaling up a group"));
+        self.peers.reporter.do_send(ActuationEvent::ScaleUpRequested { group, from, to, max: request.max_size, pods });
+
         let cloud = self.cloud();
         let reporter = self.peers.reporter.clone();
         let state_writer = self.peers.state_writer.clone();

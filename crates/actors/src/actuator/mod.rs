@@ -7,7 +7,7 @@ mod launching;
 
 pub(crate) use cleanup::DeleteGroups;
 pub(crate) use deleting::{DeleteInstance, FinalCheck};
-pub(crate) use launching::{ApplyScaleUp, NodeStartupTimedOut, ScaleUpApplied};
+pub(crate) use launching::{ApplyScaleUp, LaunchReplacement, NodeStartupTimedOut, ScaleUpApplied};
 
 use crate::actuation::ActuationEvent;
 use crate::cache::{ClusterCache, RoundWanted};
@@ -19,7 +19,7 @@ use crate::tracker::{NodeGroupTracker, TrackerState};
 use actix::prelude::*;
 use bellows_cloud::{CloudError, CloudProvider};
 use bellows_cluster::live::ClusterApi;
-use bellows_model::Str;
+use bellows_model::{LaunchId, Str};
 use inventory::InventoryPolling;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -42,6 +42,7 @@ pub(crate) struct CloudActuator {
     polling: InventoryPolling,
     /// Instances that never registered and that the cloud was asked to delete. Each is reported once that shows.
     unregistered_deletions: BTreeSet<Str>,
+    last_replacement_launch: LaunchId,
     /// What the last round was asked for with. A change calls for another.
     published: Option<Arc<CloudView>>,
 }
@@ -62,6 +63,7 @@ impl CloudActuator {
             tracker: NodeGroupTracker::new(runtime.settings.growth.clone(), runtime.settings.planning.clone(), stored),
             polling: InventoryPolling::default(),
             unregistered_deletions: BTreeSet::new(),
+            last_replacement_launch: LaunchId::default(),
             published: None,
             runtime,
             peers,

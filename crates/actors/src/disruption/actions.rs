@@ -189,6 +189,9 @@ impl DisruptionController {
                     tracing::info!(pod = ?pod.key.to_string(), node = ?disruption.node(), "evicted a pod");
                     disruption.record_eviction(&pod.key, now);
                     self.cooldowns.record_eviction(&pod, snapshot, self.runtime.now());
+                    if self.policy.options.consolidation.enabled {
+                        self.replacements.record_eviction(disruption.node(), &pod, self.runtime.now());
+                    }
                 }
                 Err(error) if is_unanswered => disruption.record_fault(error.to_string(), now),
                 Ok(Eviction::Refused(cause)) | Err(ApiError { cause, .. }) => {

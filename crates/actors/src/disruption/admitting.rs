@@ -5,12 +5,15 @@ use crate::actuation::{ActuationEvent, GpuLabels};
 use crate::cache::{RoundWanted, WatchForBindings};
 use crate::messages::CloudView;
 use actix::prelude::*;
-use bellows_model::{DisruptionStatus, Hold, HoldReason, Kept, NodesByInstance, Snapshot, Str, Timestamp, keys};
-use bellows_plan::disruption::{
-    Admission, AdmissionState, CooldownCause, Disruption, InstanceStatus, PlanVerdict, Proposal, admit, removal_hold,
-    timer_holds,
+use bellows_model::{
+    DisruptionStatus, Hold, HoldReason, Kept, LaunchId, NodesByInstance, ReplacementStatus, Snapshot, Str, Timestamp,
+    keys,
 };
-use bellows_plan::{DrainGraph, NodeGroupsState, Removal};
+use bellows_plan::disruption::{
+    ActiveReplacement, Admission, AdmissionState, CooldownCause, Disruption, InstanceStatus, PlanVerdict, Proposal,
+    admit, admit_replacements, removal_hold, timer_holds,
+};
+use bellows_plan::{DrainGraph, NodeGroupsState, PlannedReplacement, Removal};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -25,6 +28,10 @@ pub(crate) struct ApplyScaleDown {
     /// The cloud as it is now, which includes this round's launches.
     pub cloud: Arc<CloudView>,
     pub removals: Vec<Removal>,
+    pub replacements: Vec<PlannedReplacement>,
+    pub initialized_replacement_nodes: BTreeSet<Str>,
+    /// The newest launch that the plan knew of.
+    pub last_known_launch: LaunchId,
     pub graph: DrainGraph,
     pub unneeded_since: BTreeMap<Str, Timestamp>,
     /// Why the plan keeps those nodes under disruption that it does.
@@ -39,6 +46,8 @@ pub(crate) struct ScaleDownApplied {
     /// The holds that end at a known time. Where timers count as elapsed, `holds` has none of these.
     pub timer_holds: Vec<Hold>,
     pub disruptions: Vec<DisruptionStatus>,
+    pub replacements: Vec<ReplacementStatus>,
+    pub has_given_up_replacement: bool,
     pub is_cooling_down: bool,
 }
 
@@ -62,36 +71,46 @@ impl Handler<ApplyScaleDown> for DisruptionController {
             self.record_verdicts(&plan);
         }
 
-        let proposal = Proposal {
-            removals: &plan.removals,
-            graph: &plan.graph,
-            unneeded_since: &plan.unneeded_since,
-            known_disruptions: &plan.planned_groups.draining,
-            stale_reason,
-        };
-        let in_flight: Vec<&Disruption> = self.disruptions().collect();
-        let state = AdmissionState { in_flight: &in_flight, groups: &plan.cloud.groups, cooldowns: &self.cooldowns };
-        let admissions = admit(&proposal, &state, &self.policy, now);
-
+        let (removal_admissions, step_admissions) = self.admit_all(&plan, stale_reason);
         let mut applied = ScaleDownApplied::default();
-        let mut admitted = Vec::new();
-        for (removal, admission) in plan.removals.iter().zip(admissions) {
+        let in_steps = plan.replacements.iter().map(|step| step.removals.as_slice()).zip(&step_admissions);
+        for (removals, admission) in plan.removals.chunks(1).zip(&removal_admissions).chain(in_steps) {
             match admission {
                 Admission::UnderWay => continue,
-                Admission::Start => admitted.push(removal),
-                Admission::Wait(holds) => applied.holds.extend(holds),
+                Admission::Start => {}
+                Admission::Wait(holds) => applied.holds.extend_from_slice(holds),
             }
-            applied.timer_holds.extend(timer_holds(removal, &plan.unneeded_since, &self.cooldowns, &self.policy, now));
+            for removal in removals {
+                applied.timer_holds.extend(timer_holds(
+                    removal,
+                    &plan.unneeded_since,
+                    &self.cooldowns,
+                    &self.policy,
+                    now,
+                ));
+            }
         }
         if self.checker.is_some() && !self.is_shutting_down && stale_reason.is_none() {
-            for removal in admitted {
-                if let Err(why) = self.start(removal, &plan) {
+            for (removal, admission) in plan.removals.iter().zip(&removal_admissions) {
+                if *admission == Admission::Start
+                    && let Err(why) = self.start(removal, &plan)
+                {
                     applied.holds.push(removal_hold(removal, HoldReason::StaleState, why.into(), None, None));
                 }
+            }
+            if self.policy.options.consolidation.enabled || !self.replacements.active().is_empty() {
+                applied.has_given_up_replacement = self.advance_replacements(&plan, &removal_admissions);
+            }
+            // One for each plan, so that the next plan counts its nodes against the limits.
+            let first_admitted = step_admissions.iter().position(|admission| *admission == Admission::Start);
+            if let Some(position) = first_admitted.filter(|_| !applied.has_given_up_replacement) {
+                self.start_replacement(&plan.replacements[position], &plan, ctx);
             }
             self.update_idle_taints(&plan, ctx);
             self.tick_now(ctx);
         }
+        let with_launches = self.replacements.active().iter().filter(|active| active.launches_nodes());
+        applied.replacements = with_launches.map(ActiveReplacement::status).collect();
         self.persist();
         applied.disruptions = self.disruptions().map(Disruption::status).collect();
         applied.is_cooling_down = self.cooldowns.is_cooling_down(now);
@@ -100,6 +119,29 @@ impl Handler<ApplyScaleDown> for DisruptionController {
 }
 
 impl DisruptionController {
+    /// The answers for the plan's removals, and for its replacements.
+    fn admit_all(&self, plan: &ApplyScaleDown, stale_reason: Option<&str>) -> (Vec<Admission>, Vec<Admission>) {
+        let proposal = Proposal {
+            removals: &plan.removals,
+            graph: &plan.graph,
+            unneeded_since: &plan.unneeded_since,
+            known_disruptions: &plan.planned_groups.draining,
+            stale_reason,
+            lacks_soft_taint: self.node_awaiting_soft_taint(plan),
+        };
+        let in_flight: Vec<&Disruption> = self.disruptions().collect();
+        let state = AdmissionState {
+            in_flight: &in_flight,
+            groups: &plan.cloud.groups,
+            cooldowns: &self.cooldowns,
+            replacements: &self.replacements,
+        };
+        let now = self.runtime.now();
+        let removals = admit(&proposal, &state, &self.policy, now);
+        let steps = admit_replacements(&plan.replacements, &removals, &proposal, &state, &self.policy, now);
+        (removals, steps)
+    }
+
     fn record_verdicts(&mut self, plan: &ApplyScaleDown) {
         for InFlight { disruption, .. } in self.in_flight.values_mut() {
             let node = disruption.node();
@@ -155,6 +197,7 @@ impl DisruptionController {
         self.peers.cache.do_send(WatchForBindings(removal.clone()));
         self.peers.cache.do_send(RoundWanted { at_once: false });
         self.cooldowns.start_cooldown(&removal.group, CooldownCause::Removal, self.runtime.now(), &self.policy);
+        self.replacements.record_disruption_start(removal, groups, self.runtime.now());
         self.in_flight.insert(self.last_id, entry);
         Ok(())
     }

@@ -4,8 +4,8 @@
 mod actions;
 mod admitting;
 mod live_check;
+mod replacing;
 mod stepping;
-
 mod taints;
 
 pub(crate) use admitting::{ApplyScaleDown, ScaleDownApplied};
@@ -19,7 +19,8 @@ use crate::state::{DisruptionsState, Persist, StateWriter};
 use actix::prelude::*;
 use bellows_cluster::live::ClusterApi;
 use bellows_model::{DisruptionId, ObjectKey, Pod, RemovalBudget, Snapshot, Str, Timestamp, after};
-use bellows_plan::disruption::{BudgetTurns, Disruption, DisruptionPolicy, Outcome, ScaleDownCooldowns};
+use bellows_plan::ConsolidationState;
+use bellows_plan::disruption::{BudgetTurns, Disruption, DisruptionPolicy, Outcome, Replacements, ScaleDownCooldowns};
 use live_check::{CatchUpReader, LiveChecker};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -52,6 +53,7 @@ pub(crate) struct DisruptionController {
     cooldowns: ScaleDownCooldowns,
     /// As of the last plan, for which evictions to record. `None` before this leader's first.
     removal_budgets: Option<Vec<RemovalBudget>>,
+    replacements: Replacements,
     budget_turns: BudgetTurns,
     idle_taints: IdleNodeTaints,
     clock: SteadyClock,
@@ -118,6 +120,9 @@ impl Actor for DisruptionController {
             disruption.resume(&self.policy, now);
             self.peers.cache.do_send(WatchForBindings(disruption.removal.clone()));
         }
+        if self.checker.is_some() {
+            self.replacements.resume(&self.policy, self.runtime.now());
+        }
         self.tick_now(ctx);
     }
 }
@@ -136,6 +141,8 @@ impl DisruptionController {
             api,
         });
         let mut leaders_disruptions = Vec::new();
+        let is_current = checker.is_some() || runtime.settings.mode.makes_one_plan();
+        let replacements = if is_current { stored.replacements } else { Replacements::default() };
         if runtime.settings.mode.makes_one_plan() {
             leaders_disruptions = stored.in_flight.clone();
         }
@@ -150,6 +157,7 @@ impl DisruptionController {
             leaders_disruptions,
             cooldowns: stored.cooldowns,
             removal_budgets: None,
+            replacements,
             budget_turns: BudgetTurns::default(),
             idle_taints: IdleNodeTaints::default(),
             clock: SteadyClock::new(&runtime),
@@ -166,6 +174,7 @@ impl DisruptionController {
             cooldowns: self.cooldowns.clone(),
             in_flight: self.in_flight.values().map(|entry| entry.disruption.clone()).collect(),
             last_id: self.last_id,
+            replacements: self.replacements.clone(),
         }));
     }
 
@@ -207,6 +216,7 @@ pub(crate) struct DisruptionsView {
     pub nodes: BTreeSet<Str>,
     pub refilling_budgets: BTreeSet<ObjectKey>,
     pub backed_off_nodes: BTreeSet<Str>,
+    pub consolidation: ConsolidationState,
 }
 
 #[derive(Message)]
@@ -217,7 +227,14 @@ impl Handler<GetDisruptions> for DisruptionController {
     type Result = DisruptionsView;
 
     fn handle(&mut self, _: GetDisruptions, _: &mut Context<Self>) -> DisruptionsView {
+        let mut consolidation = ConsolidationState::default();
+        if self.policy.options.consolidation.enabled {
+            consolidation = self.replacements.for_planning();
+            consolidation.backed_off_workloads =
+                self.cooldowns.backed_off_workloads(self.runtime.now()).cloned().collect();
+        }
         DisruptionsView {
+            consolidation,
             nodes: self.disruptions().map(|disruption| disruption.node().clone()).collect(),
             refilling_budgets: self.budget_turns.refilling(&self.policy, self.clock.now()),
             backed_off_nodes: self.cooldowns.backed_off_nodes(self.runtime.now()).cloned().collect(),
@@ -225,23 +242,30 @@ impl Handler<GetDisruptions> for DisruptionController {
     }
 }
 
-/// Nodes are being launched for these pods.
+/// A node is being launched for these pods.
 #[derive(Message)]
 #[rtype("()")]
 pub(crate) struct LaunchedForPods {
     pub pods: Vec<Arc<Pod>>,
+    /// Zero where it is unknown.
+    pub price: f64,
     pub snapshot: Snapshot,
 }
 
 impl Handler<LaunchedForPods> for DisruptionController {
     type Result = ();
 
-    fn handle(&mut self, LaunchedForPods { pods, snapshot }: LaunchedForPods, _: &mut Context<Self>) {
+    fn handle(&mut self, LaunchedForPods { pods, price, snapshot }: LaunchedForPods, _: &mut Context<Self>) {
+        let mut evicted_in_vain = None;
         for pod in pods {
             if self.cooldowns.take_eviction_behind_launch(&pod, &snapshot, &self.policy, self.runtime.now()) {
                 self.back_off_workload(&pod.workload(), "a node had to be launched for it just after an eviction");
-                self.persist();
+                evicted_in_vain = Some(pod.workload());
             }
+        }
+        if let Some(workload) = evicted_in_vain {
+            self.replacements.record_node_launched_for(&workload, price);
+            self.persist();
         }
     }
 }

@@ -213,6 +213,7 @@ impl DisruptionController {
         if matches!(outcome, Outcome::Failed(_)) {
             self.cooldowns.start_cooldown(group, CooldownCause::FailedRemoval, now, &self.policy);
         }
+        self.replacements.record_disruption_end(&entry.disruption.removal, &outcome, now);
         self.peers.cache.do_send(StopWatchingForBindings(node.clone()));
         self.peers.cache.do_send(RoundWanted { at_once: false });
         self.peers.reporter.do_send(ActuationEvent::DisruptionEnded {

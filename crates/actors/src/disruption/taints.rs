@@ -2,6 +2,7 @@
 
 use super::{ApplyScaleDown, DisruptionController};
 use crate::actuation::{ActuationEvent, NodeRef};
+use crate::cache::RoundWanted;
 use actix::prelude::*;
 use bellows_cluster::live::NodeEdit;
 use bellows_model::{InstanceState, Node, NodesByInstance, Str, keys};
@@ -15,6 +16,8 @@ use tokio::time::Instant;
 pub(super) struct IdleNodeTaints {
     /// Nodes with an edit in flight. No disruption starts on one, since the two writes could land in either order.
     editing: BTreeSet<Str>,
+    /// Nodes whose last edit failed.
+    failing: BTreeSet<Str>,
     /// By node: since when it has had the deletion taint with no disruption behind it.
     orphaned_since: BTreeMap<Str, Instant>,
 }
@@ -27,8 +30,25 @@ impl IdleNodeTaints {
 
 impl DisruptionController {
     pub(super) fn update_idle_taints(&mut self, plan: &ApplyScaleDown, ctx: &mut Context<Self>) {
+        self.idle_taints.failing.retain(|node| plan.snapshot.nodes.contains_key(node));
         self.lift_orphaned_taints(plan, ctx);
         self.update_soft_taints(plan, ctx);
+    }
+
+    /// Under `--consolidate`, a node that evicted pods have to be steered away from, and are not yet. One that cannot be
+    /// edited is left out, or it would hold every drain for good.
+    pub(super) fn node_awaiting_soft_taint<'a>(&self, plan: &'a ApplyScaleDown) -> Option<&'a Str> {
+        let options = &self.policy.options.consolidation;
+        if !options.enabled || !options.uses_soft_taints || self.checker.is_none() {
+            return None;
+        }
+        let unneeded = plan.unneeded_since.keys().filter_map(|name| plan.snapshot.nodes.get(name));
+        let untainted = unneeded.filter(|node| {
+            !node.has_taint(keys::CANDIDATE_TAINT)
+                && !self.has_disruption(&node.name)
+                && !self.idle_taints.failing.contains(&node.name)
+        });
+        running_members(untainted.collect(), &plan.cloud.groups).first().map(|node| &node.name)
     }
 
     /// An unneeded node gets a `PreferNoSchedule` taint, so that new pods go elsewhere while its timer runs.
@@ -40,7 +60,8 @@ impl DisruptionController {
         });
         let mut nodes = running_members(out_of_step.collect(), &plan.cloud.groups);
         // Letting pods back onto a needed node matters more than steering them off an unneeded one.
-        nodes.sort_by_key(|node| wants_taint(node));
+        // Those that keep failing come last, so that they hold up no others.
+        nodes.sort_by_key(|node| (self.idle_taints.failing.contains(&node.name), wants_taint(node)));
         for node in nodes.into_iter().take(self.policy.scale_down.max_soft_taints) {
             let edit = if wants_taint(node) {
                 NodeEdit::MarkCandidate { at: self.runtime.now() }
@@ -77,14 +98,20 @@ impl DisruptionController {
         let edited = async move { api.edit_node(&target.name, &target.uid, edit).await };
         ctx.spawn(edited.into_actor(self).map(move |result, this, _| {
             this.idle_taints.editing.remove(&node.name);
+            this.idle_taints.failing.remove(&node.name);
             match result {
                 Err(error) => {
-                    tracing::warn!(node = ?node.name, cause = ?error.to_string(), "a node's taints were not updated")
+                    this.idle_taints.failing.insert(node.name.clone());
+                    tracing::warn!(node = ?node.name, cause = ?error.to_string(), "a node's taints were not updated");
                 }
                 Ok(()) if matches!(edit, NodeEdit::Reopen | NodeEdit::ReopenAfterUpstream) => {
                     tracing::info!(node = ?node.name, "lifted a deletion taint that had no removal behind it");
                     this.idle_taints.orphaned_since.remove(&node.name);
                     this.peers.reporter.do_send(ActuationEvent::OrphanedTaintLifted { node });
+                }
+                // Drains wait for the soft taints.
+                Ok(()) if this.policy.options.consolidation.enabled => {
+                    this.peers.cache.do_send(RoundWanted { at_once: false });
                 }
                 Ok(()) => {}
             }

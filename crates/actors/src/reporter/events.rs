@@ -5,8 +5,12 @@ use super::outbox::{self, Outbox};
 use crate::Settings;
 use crate::actuation::{ActuationEvent, NodeRef, ScaleUpFailure};
 use bellows_cluster::live::Event;
+use bellows_model::text::{hourly, some_of};
 use bellows_model::{Kind, LimitReached, ObjectKey, Pod, Reason, Str, UnschedulableReason, Warning, keys};
-use bellows_plan::disruption::Outcome;
+use bellows_plan::disruption::{Outcome, ReplacementOutcome};
+
+/// An Event's message is limited to a kilobyte.
+const MOST_NAMES: usize = 5;
 
 /// The object that an Event is about.
 #[derive(Clone)]
@@ -161,6 +165,33 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
                 }
             };
             events.add(Subject::node(node), severity, reason, message);
+        }
+        ActuationEvent::ReplacementStarted { status, old_nodes } => {
+            let message = format!(
+                "{} launches nodes in {} to replace {}, which is to save {}",
+                status.id,
+                some_of(&status.launched, MOST_NAMES),
+                some_of(&status.remove, MOST_NAMES),
+                hourly(status.saves_per_hour)
+            );
+            for node in old_nodes {
+                events.add(Subject::node(node), Normal, "Replacing", &message);
+            }
+            events.add_general(Normal, "Replacing", message);
+        }
+        ActuationEvent::ReplacementEnded(result) => {
+            let (id, real, planned) = (result.id, hourly(result.real_saving), hourly(result.planned_saving));
+            let (severity, reason, text) = match result.outcome {
+                ReplacementOutcome::Saved => {
+                    (Normal, "Consolidated", format!("{id} saves {real}, of {planned} planned"))
+                }
+                ReplacementOutcome::Missed => {
+                    (Warning, "ConsolidationMissed", format!("{id} saves {real}, not {planned}"))
+                }
+                ReplacementOutcome::Cancelled => (Normal, "ConsolidationCancelled", format!("{id} evicted nothing")),
+            };
+            let setback = result.setback.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            events.add_general(severity, reason, text + &setback);
         }
         ActuationEvent::OrphanedTaintLifted { node } => {
             let message = "lifted a deletion taint that had no removal behind it";

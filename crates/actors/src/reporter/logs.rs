@@ -1,7 +1,7 @@
 //! Logs what each plan says that the one before did not.
 
 use bellows_model::text::printable;
-use bellows_model::{Hold, HoldReason, ObjectKey, Plan, Reason, Str, Timestamp, UnschedulableReason};
+use bellows_model::{Hold, HoldReason, ObjectKey, Plan, Reason, Replace, Str, Timestamp, UnschedulableReason};
 use std::collections::{HashMap, HashSet};
 
 /// A burst of pods that can never run, or of nodes that all wait, should not flood the log.
@@ -50,6 +50,12 @@ fn log_nodes(plan: &Plan, previous: &Plan) {
     for entry in plan.scale_down.iter().filter(|entry| !was_unneeded.contains(&entry.node)) {
         let not_before = time_text(entry.not_before);
         tracing::info!(node = ?entry.node, pods = entry.moves.len(), not_before, "a node is unneeded");
+    }
+    let was_replaced: HashSet<&Str> = previous.replace.iter().flat_map(|entry| &entry.remove).collect();
+    let is_new = |entry: &&Replace| !entry.remove.iter().all(|node| was_replaced.contains(node));
+    for entry in plan.replace.iter().filter(is_new).take(MAX_LINES_OF_A_KIND) {
+        let add: Vec<&Str> = entry.add.iter().map(|node| &node.node_group).collect();
+        tracing::info!(remove = ?entry.remove, ?add, pods = entry.moves.len(), saves = entry.saves_per_hour, "nodes can be replaced");
     }
     let was_kept: HashMap<_, _> = previous.kept.iter().map(|entry| (&entry.node, entry.code)).collect();
     for entry in plan.kept.iter().filter(|entry| was_kept.get(&entry.node) != Some(&entry.code)) {

@@ -3,7 +3,7 @@
 use crate::tracker::TrackerState;
 use bellows_model::{DisruptionId, Str, Timestamp};
 use bellows_plan::PlannerState;
-use bellows_plan::disruption::{Disruption, ScaleDownCooldowns};
+use bellows_plan::disruption::{Disruption, Replacements, ScaleDownCooldowns};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -33,6 +33,8 @@ pub(crate) struct DisruptionsState {
     pub in_flight: Vec<Disruption>,
     #[serde(rename = "lastDisruptionId")]
     pub last_id: DisruptionId,
+    #[serde(skip_serializing_if = "Replacements::is_unused")]
+    pub replacements: Replacements,
 }
 
 pub(super) struct EncodedState {
@@ -47,6 +49,7 @@ enum Part {
     Tracker,
     Cooldowns,
     Disruptions,
+    Replacements,
     Unneeded,
 }
 
@@ -75,6 +78,7 @@ impl PersistedState {
             (Part::Tracker, encoded_size(&self.tracker)),
             (Part::Cooldowns, encoded_size(&self.disruptions.cooldowns)),
             (Part::Disruptions, encoded_size(&self.disruptions.in_flight)),
+            (Part::Replacements, encoded_size(&self.disruptions.replacements)),
             (Part::Unneeded, encoded_size(&self.unneeded)),
         ];
         sizes.into_iter().max_by_key(|(_, size)| *size).map_or(Part::Unneeded, |(part, _)| part)
@@ -99,6 +103,10 @@ impl PersistedState {
                 let in_flight = &mut self.disruptions.in_flight;
                 in_flight.truncate(in_flight.len() / 2);
                 "half of the disruptions".into()
+            }
+            Part::Replacements => {
+                self.disruptions.replacements = Replacements::default();
+                "the replacements".into()
             }
             Part::Unneeded => {
                 let kept = self.unneeded.len() / 2;

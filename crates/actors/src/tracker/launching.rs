@@ -21,6 +21,8 @@ pub(crate) struct IncreaseRequest {
     pub launches: Vec<LaunchId>,
     /// One for each launch, or none where the cloud picks the zones.
     pub zones: Vec<Str>,
+    /// A replacement is no sign of growing demand, so it starts no scale-down cooldown.
+    is_replacement: bool,
 }
 
 /// The answers to one request, counted.
@@ -38,6 +40,40 @@ struct Tally {
 impl NodeGroupTracker {
     /// Starts a launch for each of the scale-up's nodes at `positions`, as far as the group's maximum allows.
     pub fn reserve(&mut self, scale_up: &ScaleUp, positions: &[usize], now: Timestamp) -> Option<IncreaseRequest> {
+        self.reserve_for(None, scale_up, positions, now)
+    }
+
+    /// Starts a launch for each node of these scale-ups, or else for none. `Err` says why.
+    pub fn reserve_replacement(
+        &mut self,
+        scale_ups: &[ScaleUp],
+        now: Timestamp,
+    ) -> Result<Vec<IncreaseRequest>, String> {
+        let backoffs = &self.stored.backoffs;
+        let throttled = backoffs.throttled_until(now);
+        for ScaleUp { node_group: name, delta, .. } in scale_ups {
+            let can_grow = self.tracked(name).map(TrackedGroup::effective).is_some_and(|group| {
+                group.read_failure.is_none() && group.target_size.saturating_add(*delta) <= group.effective_max_size()
+            });
+            if !can_grow || backoffs.is_backed_off(name, now) || throttled.contains_key(name) {
+                return Err(format!("group {name} cannot grow now"));
+            }
+        }
+        let reserve = |scale_up: &ScaleUp| {
+            let positions: Vec<usize> = (0..scale_up.nodes.len()).collect();
+            self.reserve_for(Some(LaunchPurpose::Replacement), scale_up, &positions, now)
+        };
+        Ok(scale_ups.iter().filter_map(reserve).collect())
+    }
+
+    /// Without a `purpose`, each node's pods tell it.
+    fn reserve_for(
+        &mut self,
+        purpose: Option<LaunchPurpose>,
+        scale_up: &ScaleUp,
+        positions: &[usize],
+        now: Timestamp,
+    ) -> Option<IncreaseRequest> {
         let name = &scale_up.node_group;
         if positions.is_empty() || self.stored.backoffs.is_backed_off(name, now) {
             return None;
@@ -60,13 +96,12 @@ impl NodeGroupTracker {
             max_size: group.max_size,
             launches: Vec::new(),
             zones: Vec::new(),
+            is_replacement: purpose == Some(LaunchPurpose::Replacement),
         };
         for node in positions.iter().filter_map(|&position| scale_up.nodes.get(position)).take(headroom) {
-            let purpose = if node.pods.is_empty() && self.options.enforce_min_size {
-                LaunchPurpose::MinSize
-            } else {
-                LaunchPurpose::PendingPods
-            };
+            let is_for_min_size = node.pods.is_empty() && self.options.enforce_min_size;
+            let purpose =
+                purpose.unwrap_or(if is_for_min_size { LaunchPurpose::MinSize } else { LaunchPurpose::PendingPods });
             let zone = if group.zone_is_choosable { node.zone.clone() } else { None };
             let launch = self.stored.last_launch_id.new_launch(name, purpose, LaunchState::Requested, now);
             request.launches.push(launch.id);
@@ -127,7 +162,10 @@ impl NodeGroupTracker {
         let requested = request.launches.len();
         if tally.accepted > 0 {
             tracing::info!(?group, accepted = tally.accepted, requested, "the cloud accepted a scale-up");
-            self.report_scale_up(group, tally.accepted, now);
+            self.report_scale_up(group, tally.accepted);
+            if !request.is_replacement {
+                self.last_scale_up.insert(group.clone(), now);
+            }
         }
         self.report_confirmed(group, &tally.confirmed, now);
         if let Some(cause) = tally.unknown {

@@ -23,15 +23,20 @@ use crate::actuation::{ActuationEvent, GpuLabels, ScaleUpFailure};
 use crate::messages::{CloudView, ClusterView};
 use bellows_model::text::duration;
 use bellows_model::{
-    CloudErrorKind, InstanceState, Inventory, LaunchFailure, LaunchId, NodeGroup, NodesByInstance, ProviderInfo, Str,
-    Timestamp,
+    CloudErrorKind, InstanceState, Inventory, LaunchFailure, LaunchId, LaunchPurpose, NodeGroup, NodesByInstance,
+    ProviderInfo, Str, Timestamp, elapsed,
 };
+use bellows_plan::disruption::ReplacementNode;
 use bellows_plan::{NodeGroupsState, Options, is_startup_taint};
 use group::TrackedGroup;
 use reconcile::{GroupChanges, Refresh};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 use stored::StoredGroup;
+
+/// For this long, consolidation leaves alone a node that it has launched.
+const REPLACEMENT_NODE_MEMORY: Duration = Duration::from_hours(1);
 
 pub(crate) struct NodeGroupTracker {
     settings: ScaleUpSettings,
@@ -105,6 +110,8 @@ impl NodeGroupTracker {
             backoff_kinds: backoffs.kinds.clone(),
             throttled_until: backoffs.throttled_until(now),
             last_scale_up: self.last_scale_up.clone(),
+            last_launch: self.last_launch(),
+            replacement_nodes: self.stored.replacement_nodes.clone(),
             ..CloudView::default()
         };
         for tracked in self.groups.as_ref()? {
@@ -117,6 +124,10 @@ impl NodeGroupTracker {
         }
         view.groups.launches.sort_by_key(|launch| launch.id);
         Some(view)
+    }
+
+    pub fn last_launch(&self) -> LaunchId {
+        self.stored.last_launch_id.last()
     }
 
     pub fn has_calls_in_flight(&self) -> bool {
@@ -213,6 +224,7 @@ impl NodeGroupTracker {
         self.groups = Some(groups);
         self.provider_info = inventory.terms;
         self.stored.backoffs.forget_old(&self.settings, &self.options.holds, now);
+        self.stored.replacement_nodes.retain(|node| elapsed(node.registered, now) < REPLACEMENT_NODE_MEMORY);
         self.close_half_open_groups(&nodes);
         for (group, changes) in all_changes {
             self.report_changes(&group, changes, now);
@@ -227,6 +239,12 @@ impl NodeGroupTracker {
         self.report_confirmed(group, &changes.confirmed, now);
         for launch in changes.registered {
             launch_span(launch.id).in_scope(|| tracing::info!(?group, node = ?launch.node, "a node has registered"));
+            if launch.purpose == LaunchPurpose::Replacement {
+                let nodes = &mut self.stored.replacement_nodes;
+                // A launch is opened again if its node is deleted before it turns ready.
+                nodes.retain(|node| node.launch != launch.id);
+                nodes.push(ReplacementNode { launch: launch.id, name: launch.node, registered: now });
+            }
         }
         // Launches that fail together are one failure of the group.
         if let Some(launch) = changes.failed.last() {
@@ -246,7 +264,7 @@ impl NodeGroupTracker {
         self.last_scale_up.insert(group.clone(), now);
         let unreported = launches.iter().filter(|id| **id > self.last_inherited_launch).count();
         if unreported > 0 {
-            self.report_scale_up(group, unreported as u32, now);
+            self.report_scale_up(group, unreported as u32);
         }
     }
 
@@ -255,11 +273,10 @@ impl NodeGroupTracker {
         template.map(|template| GpuLabels::of(template.allocatable.as_ref(), &template.labels)).unwrap_or_default()
     }
 
-    fn report_scale_up(&mut self, group: &Str, delta: u32, now: Timestamp) {
+    fn report_scale_up(&mut self, group: &Str, delta: u32) {
         let to = self.tracked(group).map_or(delta, TrackedGroup::confirmed_size);
         let gpu = self.gpu_labels(group);
         self.pending_events.push(ActuationEvent::ScaledUp { group: group.clone(), to, delta, gpu });
-        self.last_scale_up.insert(group.clone(), now);
     }
 
     fn report_failure(&mut self, group: &Str, failure: ScaleUpFailure, cause: &str) {

@@ -50,6 +50,7 @@ pub(super) struct GroupChanges {
 #[derive(Debug)]
 pub(super) struct RegisteredLaunch {
     pub id: LaunchId,
+    pub purpose: LaunchPurpose,
     pub node: Str,
 }
 
@@ -187,7 +188,11 @@ impl TrackedGroup {
             if launch.state == LaunchState::Launched
                 && let Some(node) = refresh.nodes.node_of(&Instance { id: id.clone(), ..Instance::default() })
             {
-                changes.registered.push(RegisteredLaunch { id: launch.id, node: node.name.clone() });
+                changes.registered.push(RegisteredLaunch {
+                    id: launch.id,
+                    purpose: launch.purpose,
+                    node: node.name.clone(),
+                });
                 return false;
             }
             if launch.state == LaunchState::Launched {
@@ -307,7 +312,11 @@ impl TrackedGroup {
                     self.not_yet_ready.insert(id.clone(), launch.clone());
                 }
                 self.recently_registered.insert(id, refresh.now);
-                changes.registered.push(RegisteredLaunch { id: launch.id, node: node.name.clone() });
+                changes.registered.push(RegisteredLaunch {
+                    id: launch.id,
+                    purpose: launch.purpose,
+                    node: node.name.clone(),
+                });
                 return false;
             }
             match &instance.state {

@@ -3,6 +3,7 @@
 use super::backoffs::GroupBackoffs;
 use super::group::{LaunchCounter, TrackedGroup};
 use bellows_model::{Launch, LaunchPurpose, LaunchState, NodeGroup, Str, Timestamp};
+use bellows_plan::disruption::ReplacementNode;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -17,6 +18,8 @@ pub(crate) struct TrackerState {
     /// By group.
     #[serde(rename = "launches")]
     pub(super) groups: BTreeMap<Str, StoredGroup>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) replacement_nodes: Vec<ReplacementNode>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -2,10 +2,11 @@
 
 use super::cooldowns::CooldownCause;
 use super::removal_budgets::RemovalBudgets;
-use super::{Disruption, DisruptionPolicy, InstanceStatus, ScaleDownCooldowns};
+use super::replacement_admission::backoff_hold;
+use super::{Disruption, DisruptionPolicy, InstanceStatus, Replacements, ScaleDownCooldowns};
 use crate::{DrainGraph, NodeGroupsState, Removal};
 use bellows_model::text::{count, duration};
-use bellows_model::{Hold, HoldReason, LaunchState, Str, Timestamp, after};
+use bellows_model::{Hold, HoldReason, LaunchPurpose, LaunchState, ReplacementPhase, Str, Timestamp, after};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -19,6 +20,8 @@ pub struct Proposal<'a> {
     pub known_disruptions: &'a BTreeSet<Str>,
     /// Why the cluster state behind the plan cannot be trusted.
     pub stale_reason: Option<&'a str>,
+    /// A node that is to go and has yet to get the soft taint.
+    pub lacks_soft_taint: Option<&'a Str>,
 }
 
 /// What is going on at the moment of admission, which may be more than the plan knew.
@@ -26,6 +29,7 @@ pub struct AdmissionState<'a> {
     pub in_flight: &'a [&'a Disruption],
     pub groups: &'a NodeGroupsState,
     pub cooldowns: &'a ScaleDownCooldowns,
+    pub replacements: &'a Replacements,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,9 +41,29 @@ pub enum Admission {
     Wait(Vec<Hold>),
 }
 
+impl Admission {
+    /// Whether only other work is in its way.
+    pub(super) fn only_waits_for_its_turn(&self) -> bool {
+        use HoldReason::{ConflictingDrain, Parallelism, SoftTaints};
+        let Self::Wait(holds) = self else { return false };
+        holds.iter().all(|hold| matches!(hold.reason, Parallelism | ConflictingDrain | SoftTaints))
+    }
+
+    /// Whether it has started, or nothing holds it that could last for hours.
+    pub fn is_imminent(&self) -> bool {
+        use HoldReason::{Budget, MinSize, NodeBackoff, Window, WorkloadBackoff};
+        let Self::Wait(holds) = self else { return true };
+        // A budget's hold with no end waits for other removals to finish.
+        let may_last = |hold: &Hold| {
+            matches!(hold.reason, MinSize | NodeBackoff | Window | WorkloadBackoff)
+                || (hold.reason == Budget && hold.until.is_some())
+        };
+        !holds.iter().any(may_last)
+    }
+}
+
 /// One answer for each of the proposal's removals. Each assumes that those before it which may start do.
 pub fn admit(proposal: &Proposal, state: &AdmissionState, policy: &DisruptionPolicy, now: Timestamp) -> Vec<Admission> {
-    let stale_reason = proposal.stale_reason.map(str::to_owned).or_else(|| why_outdated(proposal, state));
     let mut load = Load::of(state);
     let mut budgets = RemovalBudgets::new(state, now);
     let mut admissions = Vec::with_capacity(proposal.removals.len());
@@ -55,11 +79,18 @@ pub fn admit(proposal: &Proposal, state: &AdmissionState, policy: &DisruptionPol
             holds.extend(scale_up_hold(removal, state.groups, policy));
         }
         holds.extend(budgets.holds(&[removal], Duration::ZERO));
-        if let Some(reason) = &stale_reason {
-            holds.push(removal_hold(removal, HoldReason::StaleState, reason.clone(), None, None));
-        } else if proposal.known_disruptions.contains(&removal.node) {
-            let message = "its last disruption ended after this plan was made".to_owned();
-            holds.push(removal_hold(removal, HoldReason::StaleState, message, None, None));
+        holds.extend(stale_hold(removal, proposal, state));
+        if removal.replaced_as.is_some() {
+            // It was unneeded for long enough before its replacement was launched.
+            holds.retain(|hold| hold.reason != HoldReason::UnneededTime);
+        } else if removal.is_consolidation() {
+            holds.extend(backoff_hold(removal, state, policy, now));
+        }
+        if holds.is_empty() && removal.is_consolidation() {
+            holds.extend(proposal.lacks_soft_taint.map(|node| {
+                let message = format!("its pods could land on node {node}, which is to go and has no soft taint yet");
+                removal_hold(removal, HoldReason::SoftTaints, message, None, Some("--max-bulk-soft-taint-count"))
+            }));
         }
         // Which slots are free matters only once nothing else holds the node.
         if holds.is_empty() {
@@ -76,6 +107,24 @@ pub fn admit(proposal: &Proposal, state: &AdmissionState, policy: &DisruptionPol
         }
     }
     admissions
+}
+
+pub(super) fn stale_hold(removal: &Removal, proposal: &Proposal, state: &AdmissionState) -> Option<Hold> {
+    let has_just_ended = || {
+        let was_disrupted = proposal.known_disruptions.contains(&removal.node);
+        was_disrupted.then(|| "its last disruption ended after this plan was made".to_owned())
+    };
+    let reason = proposal.stale_reason.map(str::to_owned).or_else(|| why_outdated(proposal, state));
+    let reason = reason.or_else(has_just_ended).or_else(|| why_replaced_already(removal, state))?;
+    Some(removal_hold(removal, HoldReason::StaleState, reason, None, None))
+}
+
+/// A plan that was made just before a replacement started still proposes its nodes.
+fn why_replaced_already(removal: &Removal, state: &AdmissionState) -> Option<String> {
+    let mut launching =
+        state.replacements.active().iter().filter(|active| active.phase() == ReplacementPhase::Launching);
+    let active = launching.find(|active| active.removes(&removal.node)).filter(|_| !removal.pods.is_empty())?;
+    Some(format!("this plan was made before {} started", active.id))
 }
 
 /// A plan that neither knew of a disruption nor proposes it has kept no capacity for its pods,
@@ -135,7 +184,7 @@ pub fn timer_holds(
 }
 
 /// The cooldown starts once the cloud has accepted a launch. This covers the time until it answers.
-fn scale_up_hold(removal: &Removal, groups: &NodeGroupsState, policy: &DisruptionPolicy) -> Option<Hold> {
+pub(super) fn scale_up_hold(removal: &Removal, groups: &NodeGroupsState, policy: &DisruptionPolicy) -> Option<Hold> {
     if policy.scale_down.delay_after_add.is_zero() {
         return None;
     }
@@ -144,6 +193,7 @@ fn scale_up_hold(removal: &Removal, groups: &NodeGroupsState, policy: &Disruptio
         |name: &Str| groups.groups.iter().any(|group| group.name == *name && group.read_failure.is_none());
     let launch = groups.launches.iter().find(|launch| {
         matches!(launch.state, LaunchState::Requested | LaunchState::Unknown { .. })
+            && launch.purpose != LaunchPurpose::Replacement
             && (launch.group == removal.group || !policy.scale_down.delays_are_local)
             && is_readable(&launch.group)
     })?;

@@ -114,6 +114,10 @@ impl ScaleDownCooldowns {
         self.workload_backoffs.get(workload).filter(|backoff| backoff.is_active(now))
     }
 
+    pub fn backed_off_workloads(&self, now: Timestamp) -> impl Iterator<Item = &ObjectKey> {
+        self.workload_backoffs.iter().filter(move |(_, backoff)| backoff.is_active(now)).map(|(workload, _)| workload)
+    }
+
     pub fn record_eviction(&mut self, pod: &Pod, snapshot: &Snapshot, now: Timestamp) {
         self.recent_evictions.insert(pod.workload(), RecentEviction { at: now, replicas: replicas_of(pod, snapshot) });
     }

@@ -4,6 +4,7 @@ use super::budget_turns::EVICTION_RETRY;
 use super::steps::{Action, Step, StepInput, Wait, pods_still_there};
 use super::{DisruptionPolicy, Outcome, PlanVerdict};
 use crate::DrainStatus;
+use crate::down::load_of;
 use bellows_model::text::{count, duration};
 use bellows_model::{DisruptionPhase, ObjectKey, Pod, Timestamp, after, elapsed};
 use std::collections::{BTreeMap, BTreeSet};
@@ -44,7 +45,16 @@ pub(super) fn evicting_step(input: &StepInput, cached: &DrainStatus) -> Step {
         }
         return input.pause_or(message, Step::RollBack(Outcome::Blocked(message.clone())));
     }
-    eviction_step(input, due)
+    if !input.policy.options.consolidation.enabled {
+        return eviction_step(input, due);
+    }
+    // The scheduler gives each pod the emptiest node, so a small pod that came first would take the only gap that a
+    // large one fits. A ReplicaSet replaces a pod at once, and any other controller only when it has stopped.
+    let largest = due.iter().map(|pod| load_of(pod)).max();
+    if terminating.iter().any(|pod| !pod.shape.is_owned_by("ReplicaSet") && Some(load_of(pod)) > largest) {
+        return await_termination();
+    }
+    eviction_step(input, due.into_iter().filter(|pod| Some(load_of(pod)) == largest).collect())
 }
 
 /// The pods of the lowest band of `--drain-priority-config`. A band is evicted only once those below it have gone.

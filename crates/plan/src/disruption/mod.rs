@@ -2,6 +2,9 @@
 //!
 //! [`admit`] says which of a plan's removals may start. Each that does becomes a [`Disruption`], and [`next_step`]
 //! says what to do for it next. The caller carries the step out and records the result on the disruption.
+//!
+//! Under `--consolidate`, [`admit_replacements`] says which steps may launch their nodes, and [`Replacements`] follows
+//! each until its old nodes have gone.
 
 mod admission;
 mod budget_turns;
@@ -14,6 +17,9 @@ mod progress;
 #[cfg(test)]
 mod removal_budget_tests;
 mod removal_budgets;
+mod replacement;
+mod replacement_admission;
+mod replacements;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -26,6 +32,11 @@ pub use observation::{InstanceStatus, NodeObservation};
 pub use policy::{DisruptionPolicy, DrainSettings, ScaleDownSettings};
 pub use progress::{DeletionResult, PlanVerdict};
 pub use removal_budgets::{most_evictions_an_hour, nodes_held_by_budgets, removal_budget_holds};
+pub use replacement::{
+    ActiveReplacement, ReplacementNode, ReplacementObservation, ReplacementOutcome, ReplacementResult,
+};
+pub use replacement_admission::admit_replacements;
+pub use replacements::Replacements;
 pub use steps::{Action, Step, Wait, next_step};
 
 use crate::Removal;

@@ -55,6 +55,10 @@ impl DisruptionPolicy {
         doubling_from(self.scale_down.delay_after_failure)
     }
 
+    pub(super) fn consolidation_backoff(&self) -> BackoffPolicy {
+        doubling_from(self.options.consolidation.quiet_time)
+    }
+
     pub(super) fn workload_backoff(&self) -> BackoffPolicy {
         let longer_delay = self.scale_down.delay_after_add.max(self.scale_down.unneeded_time);
         doubling_from(self.options.holds.workload_backoff.unwrap_or(longer_delay.saturating_mul(2)))

@@ -129,6 +129,7 @@ impl Estimate {
             plan,
             removals,
             replacements,
+            initialized_replacement_nodes: output::initialized_replacement_nodes(&context),
             target,
             graph: DrainGraph::new(&context, &removed),
             steered: soft_taints::nodes_to_soft_taint(&context, &orders[0], &all_removed, &all_removals.remaining),

@@ -4,6 +4,7 @@ use super::local_volumes::{LocalVolumes, is_ephemeral_volume_on};
 use super::removal_simulator::RemovedNode;
 use super::{Blockers, DrainGraph};
 use crate::context::PlanningContext;
+use crate::lifecycle::NodePhase;
 use crate::{PlannedReplacement, Target};
 use bellows_fit::PodId;
 use bellows_model::{
@@ -36,6 +37,8 @@ pub struct PlanningOutput {
     pub removals: Vec<Removal>,
     /// One for each of the plan's `replace`.
     pub replacements: Vec<PlannedReplacement>,
+    /// The new nodes of replacements under way that are ready, and lack nothing that their group promises.
+    pub initialized_replacement_nodes: BTreeSet<Str>,
     /// What consolidation has chosen, for the next round.
     pub target: Target,
     pub graph: DrainGraph,
@@ -58,6 +61,9 @@ pub struct Removal {
     /// The reason of the replacement that it is part of, if it is part of one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaced_as: Option<DisruptionReason>,
+    /// It was chosen under `--consolidate`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub under_consolidation: bool,
     /// How long it has to be unneeded, where its group sets that.
     pub wait: Option<Duration>,
     /// The pods to evict, with their uids. If any other workload pod lands on the node, the removal is rolled back.
@@ -74,6 +80,11 @@ pub struct Removal {
 }
 
 impl Removal {
+    /// Whether it moves pods to save money. Empty and unready nodes go for reasons of their own.
+    pub fn is_consolidation(&self) -> bool {
+        self.under_consolidation && self.ready && !self.pods.is_empty()
+    }
+
     pub fn reason(&self) -> DisruptionReason {
         if !self.ready {
             DisruptionReason::Unready
@@ -119,6 +130,7 @@ pub(super) fn describe_removal(
         group: group.name.clone(),
         ready: existing.ready,
         replaced_as: context.consolidation.replacement_of(name).map(|started| started.reason),
+        under_consolidation: context.options.consolidation.enabled,
         wait: if existing.ready { group.options.unneeded_time } else { group.options.unready_time },
         ephemeral_volumes: volumes.ephemeral,
         per_node_keys: per_node_keys.clone(),
@@ -133,6 +145,14 @@ pub(super) fn describe_removal(
         removal.budgets.insert(pod.key.clone(), blockers.budgets.get(*budget).key.clone());
     }
     (entry, removal)
+}
+
+pub(super) fn initialized_replacement_nodes(context: &PlanningContext) -> BTreeSet<Str> {
+    let is_initialized = |name: &&Str| {
+        let node = context.node_ids.get(*name);
+        node.is_some_and(|node| context.existing_nodes[node.index()].phase == NodePhase::Initialized)
+    };
+    context.consolidation.replacement_nodes.iter().filter(is_initialized).cloned().collect()
 }
 
 pub(super) fn waiting_pods(context: &PlanningContext, pods: impl Iterator<Item = PodId>) -> Vec<Waiting> {

@@ -97,10 +97,16 @@ catalog! {
             nodes_kept ["code"] "Nodes that stay",
             holds ["reason"] "Removals and scale-ups that the plan calls for and that wait",
             disruptions ["phase"] "Removals under way",
+            replacements ["phase"] "Replacements under way",
+            cluster_price_per_hour [] "The price of the nodes that have one",
+            cluster_price_lower_bound_per_hour [] "The least that nodes with the CPU and memory for their pods could cost",
+            planned_saving_per_hour [] "What the plan's removals and replacements would save",
+            consolidation_saved_per_hour ["kind"] "What this leader's steps of consolidation saved, as planned and real",
             plan_warnings [] "Warnings of the latest plan",
         }
         counter IntCounterVec {
             removals_undone_total [] "Removals that were rolled back or cancelled",
+            consolidation_steps_total ["outcome"] "Steps of consolidation that have ended: Saved, Missed or Cancelled",
             machines_vanished_total [] "Instances that ended without Bellows asking",
         }
         histogram HistogramVec {

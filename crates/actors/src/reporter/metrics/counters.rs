@@ -4,7 +4,7 @@ use super::catalog::Catalog;
 use super::{Metrics, NO_LABELS};
 use crate::actuation::{ActuationEvent, GpuLabels, NodeRef, ScaleUpFailure};
 use bellows_model::{DisruptionReason, Timestamp, elapsed};
-use bellows_plan::disruption::Outcome;
+use bellows_plan::disruption::{Outcome, ReplacementOutcome};
 use prometheus::IntCounterVec;
 use std::sync::PoisonError;
 
@@ -128,7 +128,15 @@ impl Metrics {
                     count_error(CLOUD_ERROR);
                 }
             }
+            ActuationEvent::ReplacementEnded(result) => {
+                all.consolidation_steps_total.with_label_values(&[&format!("{:?}", result.outcome)]).inc();
+                if result.outcome != ReplacementOutcome::Cancelled {
+                    all.consolidation_saved_per_hour.with_label_values(&["planned"]).add(result.planned_saving);
+                    all.consolidation_saved_per_hour.with_label_values(&["real"]).add(result.real_saving);
+                }
+            }
             ActuationEvent::DisruptionStarted { .. }
+            | ActuationEvent::ReplacementStarted { .. }
             | ActuationEvent::VolumesStillAttached { .. }
             | ActuationEvent::OrphanedTaintLifted { .. } => {}
         }

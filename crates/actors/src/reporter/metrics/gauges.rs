@@ -3,7 +3,7 @@
 use super::{Metrics, NO_LABELS};
 use crate::Settings;
 use crate::reporter::{PlanReport, RoundTimings};
-use bellows_model::{LimitReached, Plan, Reason, Snapshot, Taint, UnremovableReason, keys};
+use bellows_model::{LimitReached, Plan, Prices, Reason, Snapshot, Taint, UnremovableReason, keys};
 use bellows_plan::{ClusterStatus, Options};
 use prometheus::GaugeVec;
 use std::collections::{BTreeMap, BTreeSet};
@@ -167,6 +167,8 @@ impl Metrics {
         set_by_variant(&all.pods_refused, plan.unschedulable.iter().flat_map(|entry| distinct_codes(&entry.reasons)));
         set_by_variant(&all.holds, plan.holds.iter().map(|hold| hold.reason));
         set_by_variant(&all.disruptions, plan.disruptions.iter().map(|disruption| disruption.phase));
+        set_by_variant(&all.replacements, plan.replacements.iter().map(|replacement| replacement.phase));
+        self.record_prices(plan.prices.as_ref());
 
         for limit in &plan.limits_reached {
             let labels = match limit {
@@ -177,6 +179,18 @@ impl Metrics {
                 LimitReached::MaxNodes(_) | LimitReached::MaxGpus | LimitReached::MinGpus => continue,
             };
             all.skipped_scale_events_count.with_label_values(&labels).inc();
+        }
+    }
+
+    /// Without prices there are no such series, since zero would be wrong.
+    fn record_prices(&self, prices: Option<&Prices>) {
+        let all = &self.0.all;
+        let gauges =
+            [&all.cluster_price_per_hour, &all.cluster_price_lower_bound_per_hour, &all.planned_saving_per_hour];
+        let Some(prices) = prices else { return gauges.into_iter().for_each(GaugeVec::reset) };
+        let saving = prices.scale_down_per_hour + prices.replace_per_hour;
+        for (gauge, value) in gauges.into_iter().zip([prices.cluster_per_hour, prices.lower_bound_per_hour, saving]) {
+            set(gauge, value);
         }
     }
 

@@ -1,0 +1,89 @@
+//! Decides which of a plan's replacements launch their nodes now, and says why each of the others waits.
+
+use super::admission::{scale_up_hold, stale_hold};
+use super::{Admission, AdmissionState, DisruptionPolicy, Proposal, removal_budget_holds, removal_hold, timer_holds};
+use crate::{PlannedReplacement, Removal};
+use bellows_model::text::count;
+use bellows_model::{Hold, HoldReason, ReplacementPhase, Timestamp};
+use std::time::Duration;
+
+/// A window has to stay open for this long, so that the new nodes can boot and the drains can start within it.
+const TIME_TO_START_DRAINS: Duration = Duration::from_mins(10);
+
+/// One answer for each of `steps`, which follow the proposal's removals. `removals` has the answers for those.
+///
+/// A step starts only if its drains could, so that no node is launched to stand idle. Each hold names an old node.
+pub fn admit_replacements(
+    steps: &[PlannedReplacement],
+    removals: &[Admission],
+    proposal: &Proposal,
+    state: &AdmissionState,
+    policy: &DisruptionPolicy,
+    now: Timestamp,
+) -> Vec<Admission> {
+    let drains = proposal.removals.iter().zip(removals).filter(|(removal, _)| !removal.pods.is_empty());
+    let queued_drain =
+        drains.filter(|(_, admission)| admission.only_waits_for_its_turn()).map(|(removal, _)| removal).next();
+    let is_launching = |phase: ReplacementPhase| phase == ReplacementPhase::Launching;
+    let mut launching = state.replacements.active().iter().filter(|active| is_launching(active.phase())).count();
+
+    let mut admissions = Vec::with_capacity(steps.len());
+    for step in steps {
+        if step.id.is_some() {
+            admissions.push(Admission::UnderWay);
+            continue;
+        }
+        let mut holds = removal_budget_holds(&step.removals, TIME_TO_START_DRAINS, state, now);
+        for removal in &step.removals {
+            if !policy.timers_count_as_elapsed {
+                holds.extend(timer_holds(removal, proposal.unneeded_since, state.cooldowns, policy, now));
+                holds.extend(scale_up_hold(removal, state.groups, policy));
+            }
+            holds.extend(stale_hold(removal, proposal, state));
+            holds.extend(backoff_hold(removal, state, policy, now));
+        }
+        if holds.is_empty() {
+            holds = turn_holds(step, queued_drain, launching, policy);
+        }
+        if holds.is_empty() {
+            launching += 1;
+            admissions.push(Admission::Start);
+        } else {
+            admissions.push(Admission::Wait(holds));
+        }
+    }
+    admissions
+}
+
+/// The steps were simulated in the plan's order, after its drains.
+fn turn_holds(
+    step: &PlannedReplacement,
+    queued_drain: Option<&Removal>,
+    launching: usize,
+    policy: &DisruptionPolicy,
+) -> Vec<Hold> {
+    let limit = policy.scale_down.max_drains;
+    let (reason, message, flag) = if let Some(removal) = queued_drain {
+        (HoldReason::EarlierStep, format!("the drain of node {} comes first", removal.node), None)
+    } else if step.needs_earlier_step || step.launches.is_empty() {
+        (HoldReason::EarlierStep, "its step builds on the nodes of an earlier one".to_owned(), None)
+    } else if launching >= limit {
+        let message = format!("at most {} can be launching nodes at a time", count(limit, "step"));
+        (HoldReason::Parallelism, message, Some("--max-drain-parallelism"))
+    } else {
+        return Vec::new();
+    };
+    step.removals.iter().map(|removal| removal_hold(removal, reason, message.clone(), None, flag)).collect()
+}
+
+pub(super) fn backoff_hold(
+    removal: &Removal,
+    state: &AdmissionState,
+    policy: &DisruptionPolicy,
+    now: Timestamp,
+) -> Option<Hold> {
+    let backoff = state.replacements.backoff(now).filter(|_| policy.options.consolidation.enabled)?;
+    let message = format!("consolidation is backed off: {}", backoff.cause());
+    let flag = Some("--consolidate-after");
+    Some(removal_hold(removal, HoldReason::ConsolidationBackoff, message, Some(backoff.until()), flag))
+}
