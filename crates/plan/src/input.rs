@@ -52,7 +52,7 @@ impl PlanningMode {
             learn_size_from_starting_nodes: input.live,
             detect_template_mismatches: input.live,
             missing_csi_node_means_deleted: input.live,
-            place_moved_pods_by_score: input.live || std::env::var("BYSCORE").is_ok(),
+            place_moved_pods_by_score: input.live,
         }
     }
 }

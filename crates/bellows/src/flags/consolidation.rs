@@ -10,8 +10,8 @@ pub struct ConsolidationFlags {
     /// Replace nodes with cheaper ones, and remove nodes whatever their utilization, where that saves more than the evictions cost
     #[arg(long, default_value = "false")]
     consolidate: Switch,
-    /// The hourly saving that each eviction has to bring, and five times that for a stateful or Job pod; higher moves fewer pods
-    #[arg(long, value_name = "PRICE", default_value = "0.008", value_parser = price)]
+    /// The hourly saving that each eviction has to bring, and four times that for a stateful or Job pod; higher moves fewer pods
+    #[arg(long, value_name = "PRICE", default_value = "0.007", value_parser = price)]
     consolidate_eviction_cost: f64,
     /// How long new nodes and new pods are left alone [default: --scale-down-unneeded-time]
     #[arg(long, value_parser = duration)]

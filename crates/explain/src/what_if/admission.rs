@@ -103,6 +103,9 @@ impl SimulatedCluster {
 
         let shape = Arc::make_mut(&mut pod.shape);
         shape.requests = requests.total();
+        if let Some(preferences) = &mut shape.preferences {
+            preferences.default_requests = requests.default_requests();
+        }
         shape.owner = owner;
         if shape.scheduler.is_empty() {
             shape.scheduler = "default-scheduler".into();

@@ -5,20 +5,24 @@
 //! of one workload with a rule about hosts do not move to the same node.
 
 use super::dimensions::Dimensions;
-use super::gains::Gains;
-use super::offers::{NodeOffer, Offers};
-use super::search::{Allowance, ExistingNode, MovablePod, Offer, Problem};
+use super::offers::NodeOffer;
+use super::round::Round;
+use super::search::{Allowance, ExistingNode, MovablePod, Offer, Problem, Surcharge};
 use crate::context::PlanningContext;
-use crate::down::{Blockers, prepare_replacements};
+use crate::down::prepare_replacements;
 use crate::up::TemplateId;
 use bellows_fit::{EquivalenceKey, NodeId, PodId, Simulation};
-use bellows_model::{ObjectKey, PodShape, Str, keys};
+use bellows_model::{ObjectKey, PodRole, PodShape, Str, keys};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
+
+/// Fewer moves than this are no upheaval, however small the cluster.
+const FEW_MOVES: usize = 100;
 
 /// A problem, and what its positions stand for.
 pub(super) struct CellProblem<'a> {
     pub problem: Problem,
+    pub nodes: Vec<NodeId>,
     pub pods: Vec<PodId>,
     pub offers: Vec<&'a NodeOffer>,
 }
@@ -33,32 +37,33 @@ struct ClassKey {
     may_use_new_nodes: bool,
 }
 
-/// Only the nodes in `gains` may go. The simulation is left as it was.
+/// The simulation is left as it was.
 pub(super) fn describe_cell<'a>(
-    context: &mut PlanningContext,
-    blockers: &Blockers,
     cell: &[NodeId],
-    gains: &Gains,
-    offers: &'a Offers,
     allowance: Allowance,
+    round: &'a Round,
+    context: &mut PlanningContext,
 ) -> CellProblem<'a> {
+    let Round { blockers, gains, offers, .. } = round;
+    // A node that a pending pod is to run on stays.
+    let may_go = |node: NodeId, sim: &Simulation| round.is_searched(node) && sim.placed_on(node).next().is_none();
     let mut pods = Vec::new();
     let mut ranges = Vec::new();
     for &node in cell {
         let first = pods.len();
-        if gains.contains_key(&node) {
+        if may_go(node, &context.sim) {
             let evicted = &blockers.evictions(context, &context.existing_nodes[node.index()]).pods;
             pods.extend(prepare_replacements(context, node, evicted));
         }
         ranges.push(first..pods.len());
     }
     let dimensions = Dimensions::for_pods(&context.sim, &pods);
-    let mut problem = Problem { allowance, ..Problem::default() };
+    let mut problem = Problem { allowance, surcharge: surcharge(cell, context), ..Problem::default() };
     for (&node, range) in cell.iter().zip(&ranges) {
         let membership = context.existing_nodes[node.index()].membership.as_ref();
         problem.nodes.push(ExistingNode {
             free: dimensions.free(&context.sim, node),
-            gain: gains.get(&node).map(|gain| gain.net()),
+            gain: may_go(node, &context.sim).then(|| gains[&node].net()),
             group: membership.map_or(0, |membership| membership.group.0),
             pods: range.clone(),
         });
@@ -111,7 +116,15 @@ pub(super) fn describe_cell<'a>(
         allowed.extend(fits.iter().zip(&priorities).map(|(&fits, priority)| fits && Some(priority) == highest));
         problem.allowed.push(allowed);
     }
-    CellProblem { problem, pods, offers: available }
+    CellProblem { problem, nodes: cell.to_vec(), pods, offers: available }
+}
+
+/// Moving most of a cluster's pods is more of an upheaval than the sum of its evictions, so those beyond half
+/// cost half as much again.
+fn surcharge(cell: &[NodeId], context: &PlanningContext) -> Surcharge {
+    let pods = cell.iter().flat_map(|&node| context.sim.pods_on(node));
+    let half = pods.filter(|pod| pod.shape.role == PodRole::Workload).count() / 2;
+    Surcharge { after_moves: half.max(FEW_MOVES), per_move: context.options.consolidation.eviction_cost / 2.0 }
 }
 
 /// The first pod with some [`ClassKey`], which stands for all of them.

@@ -1,9 +1,10 @@
 //! Scale-down under `--consolidate`: chooses the cluster that should be, and the steps that lead there.
 //!
 //! 1. `gains` says what removing each node is worth, and `offers` what may be launched.
-//! 2. When a search is due (`choosing`), the cluster is split into `cells`. Each is described as a problem of numbers
-//!    (`cell_problem`), and `search` picks the nodes to remove and to launch.
-//! 3. `cutting` puts the drains in order and cuts them into steps that each pay. Those are the [`Target`].
+//! 2. When a search is due (`schedule`), `choosing` splits the cluster into `cells`. Each is described as a problem of
+//!    numbers (`cell_problem`), and `search` picks the nodes to remove and to launch.
+//! 3. The drains are put in order: by the scheduler's scores in a running cluster (`scored_order`), and as the search
+//!    packed the pods in a plan from files (`packed_order`). `cutting` makes steps of them, which are the [`Target`].
 //! 4. Every round simulates the target on the cluster as it is then (`simulation`), and drops what no longer works.
 //!    The plan has what is left.
 
@@ -15,7 +16,10 @@ mod dimensions;
 mod gains;
 mod offers;
 mod output;
+mod packed_order;
 mod round;
+mod schedule;
+mod scored_order;
 mod search;
 mod simulation;
 mod state;
@@ -32,6 +36,11 @@ use crate::context::PlanningContext;
 use crate::down::{Blockers, Candidate, Outcome};
 use bellows_model::{Str, Warning};
 use round::Round;
+use scored_order::Draft;
+use simulation::Simulated;
+
+/// A new target restarts unneeded times, so it has to gain this many times as much as the one that it displaces.
+const WORTH_SWITCHING: f64 = 1.1;
 
 pub(crate) struct Consolidation<'a> {
     /// The plan's scale-down, and why each of the other candidates is not in it.
@@ -50,22 +59,60 @@ pub(crate) fn consolidate<'a>(
     unneeded: &UnneededNodes,
 ) -> Consolidation<'a> {
     context.warnings.extend(missing_prices(context));
-    let round = Round::new(context, blockers, candidates, unneeded);
+    let mut round = Round::new(context, blockers, candidates, unneeded);
     // A target is kept without its placements, so only the scores can simulate it again.
     let mut target = if context.mode.place_moved_pods_by_score { unneeded.target.clone() } else { Target::default() };
-    let is_eligible =
-        |name: &Str| round.candidate(name).is_some_and(|candidate| round.eligible.contains(&candidate.node));
-    target.retain_nodes(|name| is_eligible(name) && !context.consolidation.removes(name));
-    if !target.has_work() && context.consolidation.replacements.is_empty() {
+    target.retain_nodes(|name| round.candidate(name).is_some_and(|candidate| round.is_eligible(candidate.node)));
+
+    let search = schedule::due_search(&target, &round, context);
+    if search.is_some() {
+        target = Target { last_search: search, ..best_target(target, &mut round, context) };
+    }
+    // An empty node is not kept for pods that are not about to move.
+    if !round.can_progress(&target) && context.consolidation.replacements.is_empty() {
         target.kept_empty.clear();
     }
-
-    let chosen = choosing::choose(&target, &round, context);
-    let has_searched = chosen.is_some();
-    let mut target = chosen.unwrap_or(target);
-    let simulated = simulation::simulate(&mut target, has_searched, &round, context);
+    let simulated = simulate_or_repair(&mut target, search.is_some(), &round, context);
     target.forget_placements();
     Consolidation { outcome: simulated.outcome, steps: simulated.steps, target }
+}
+
+/// Nodes that a budget or a backoff holds are searched only if nothing can be done without them. Otherwise they would
+/// hold up the steps after their own. The plan then shows what waits.
+fn best_target(mut current: Target, round: &mut Round, context: &mut PlanningContext) -> Target {
+    let current_gain = simulation::gain_of(&mut current, round, context);
+    let (mut found, mut gain) = choosing::choose(round, context);
+    if found.has_work() && !round.can_progress(&current) {
+        return found;
+    }
+    if !found.has_work() && round.has_held_nodes() {
+        round.searches_held_nodes = true;
+        (found, gain) = choosing::choose(round, context);
+    }
+    if current.has_work() && gain <= current_gain * WORTH_SWITCHING { current } else { found }
+}
+
+/// Pods never land quite as simulated, so a drain that worked when it was chosen may come to need a new node, or another
+/// one. Rehearsing the same drains again finds that, where dropping them would let pods move onto their nodes.
+fn simulate_or_repair<'a>(
+    target: &mut Target,
+    has_searched: bool,
+    round: &Round<'a>,
+    context: &mut PlanningContext,
+) -> Simulated<'a> {
+    let before = context.sim.checkpoint();
+    let intended = target.clone();
+    let simulated = simulation::simulate(target, has_searched, round, context);
+    if has_searched || target.node_count() >= intended.node_count() {
+        return simulated;
+    }
+    context.sim.rollback(before);
+    let Target { deletions, steps, .. } = Draft::of(&intended, round).into_target(round, context);
+    let mut repaired = Target { deletions, steps, ..intended };
+    if simulation::gain_of(&mut repaired, round, context) > simulation::gain_of(target, round, context) {
+        *target = repaired;
+    }
+    simulation::simulate(target, false, round, context)
 }
 
 fn missing_prices(context: &PlanningContext) -> Option<Warning> {

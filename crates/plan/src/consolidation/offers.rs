@@ -6,7 +6,8 @@ use crate::context::PlanningContext;
 use crate::groups::GroupId;
 use crate::limits::ClusterTotals;
 use crate::up::{ScaleUpLimits, TemplateId, group_priorities};
-use bellows_model::elapsed;
+use bellows_fit::NodeId;
+use bellows_model::{Node, Str, elapsed};
 
 /// A launch counts as this much dearer than it is, so that no node is swapped for one of the same price.
 const LAUNCH_SURCHARGE: f64 = 1.01;
@@ -24,6 +25,21 @@ pub(super) struct NodeOffer {
 }
 
 impl NodeOffer {
+    /// Adds it to the simulation. Where the cloud picks the zone, it has none of the labels that depend on that, so that
+    /// no pod which needs a zone counts on it.
+    pub fn build(&self, context: &mut PlanningContext) -> NodeId {
+        let id = context.build_node(self.templates[0]);
+        if self.templates.len() > 1 {
+            let in_zone = |template: TemplateId| &context.template_nodes[template].node_spec.node.labels;
+            let first = in_zone(self.templates[0]);
+            let is_certain = |key: &Str| self.templates.iter().all(|&other| in_zone(other).get(key) == first.get(key));
+            let mut node = Node::clone(context.sim.node(id));
+            node.labels = node.labels.iter().filter(|(key, _)| is_certain(key)).cloned().collect();
+            context.sim.replace_node(id, node);
+        }
+        id
+    }
+
     /// What launching it weighs against the gains of the nodes that it replaces.
     pub fn cost(&self) -> f64 {
         self.price * LAUNCH_SURCHARGE

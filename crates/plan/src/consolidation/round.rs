@@ -2,6 +2,7 @@
 
 use super::gains::{Gains, gains_of};
 use super::offers::Offers;
+use super::state::Target;
 use crate::UnneededNodes;
 use crate::context::PlanningContext;
 use crate::down::{Blockers, Candidate, OtherRemovals};
@@ -16,8 +17,12 @@ pub(super) struct Round<'a> {
     by_name: FxHashMap<Str, Candidate<'a>>,
     pub offers: Offers,
     pub gains: Gains,
-    /// The candidates that a search may choose: nothing keeps them, and removing them would gain something.
-    pub eligible: FxHashSet<NodeId>,
+    /// The candidates that may be in a target: nothing keeps them, and removing them would gain something.
+    eligible: FxHashSet<NodeId>,
+    /// Those of them with pods whose removal would have to wait long, for a budget or a backoff.
+    held: FxHashSet<NodeId>,
+    /// Whether a search may choose the held ones too.
+    pub searches_held_nodes: bool,
 }
 
 impl<'a> Round<'a> {
@@ -32,21 +37,52 @@ impl<'a> Round<'a> {
         let no_removals = OtherRemovals::none(context);
         let mut by_name = FxHashMap::default();
         let mut eligible = FxHashSet::default();
+        let mut held = FxHashSet::default();
         for &candidate in candidates {
             let existing = &context.existing_nodes[candidate.node.index()];
-            by_name.insert(existing.node.name.clone(), candidate);
-            // A node whose removal failed lately would hold up the steps after its own.
-            if existing.ready
-                && !existing.draining
-                && !unneeded.deferred.contains(&existing.node.name)
-                && gains[&candidate.node].net() > 0.0
-                && context.sim.placed_on(candidate.node).next().is_none()
-                && blockers.of(context, existing, &no_removals).next().is_none()
+            let name = &existing.node.name;
+            by_name.insert(name.clone(), candidate);
+            let is_under_way = existing.draining || context.consolidation.removes(name);
+            if !existing.ready
+                || is_under_way
+                || gains[&candidate.node].net() <= 0.0
+                || blockers.of(context, existing, &no_removals).next().is_some()
             {
-                eligible.insert(candidate.node);
+                continue;
+            }
+            eligible.insert(candidate.node);
+            if unneeded.deferred.contains(name) && !candidate.evictions.pods.is_empty() {
+                held.insert(candidate.node);
             }
         }
-        Self { blockers, candidates, by_name, offers, gains, eligible }
+        Self { blockers, candidates, by_name, offers, gains, eligible, held, searches_held_nodes: false }
+    }
+
+    pub fn is_eligible(&self, node: NodeId) -> bool {
+        self.eligible.contains(&node)
+    }
+
+    pub fn has_held_nodes(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// Whether a search may choose the node.
+    pub fn is_searched(&self, node: NodeId) -> bool {
+        self.is_eligible(node) && (self.searches_held_nodes || !self.held.contains(&node))
+    }
+
+    pub fn searched(&self) -> impl Iterator<Item = Candidate<'a>> {
+        self.candidates.iter().copied().filter(|candidate| self.is_searched(candidate.node))
+    }
+
+    pub fn draining(&self, context: &PlanningContext) -> impl Iterator<Item = Candidate<'a>> {
+        self.candidates.iter().copied().filter(|candidate| context.existing_nodes[candidate.node.index()].draining)
+    }
+
+    /// Whether one of the target's deletions, or its first step, has no node that is held.
+    pub fn can_progress(&self, target: &Target) -> bool {
+        let is_free = |name: &Str| self.candidate(name).is_some_and(|candidate| !self.held.contains(&candidate.node));
+        target.deletions.iter().any(is_free) || target.steps.first().is_some_and(|step| step.remove.iter().all(is_free))
     }
 
     pub fn candidate(&self, name: &str) -> Option<Candidate<'a>> {

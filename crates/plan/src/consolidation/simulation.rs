@@ -111,7 +111,7 @@ impl<'a> Pass<'a> {
         round.simulate_soft_taints(context, &leaving);
 
         if tries_others {
-            order.extend(round.candidates.iter().filter(|candidate| round.eligible.contains(&candidate.node)));
+            order.extend(round.searched());
         }
         let mut seen = FxHashSet::default();
         order.retain(|candidate| seen.insert(candidate.node));
@@ -126,11 +126,7 @@ impl<'a> Pass<'a> {
         let mut pass = Self { simulator, removed, kept, move_order, steps: Vec::new(), staying: staying.clone() };
 
         let is_chosen = |removed: &&RemovedNode| {
-            let name = name_of(removed.candidate, context);
-            let is_started = draining.iter().any(|started| started.remove.contains(name));
-            !removed.candidate.evictions.pods.is_empty()
-                && round.eligible.contains(&removed.candidate.node)
-                && !is_started
+            !removed.candidate.evictions.pods.is_empty() && round.is_eligible(removed.candidate.node)
         };
         target.deletions =
             pass.removed.iter().filter(is_chosen).map(|removed| name_of(removed.candidate, context).clone()).collect();
@@ -166,7 +162,7 @@ impl<'a> Pass<'a> {
             let Some(offer) = round.offers.find(&launch.request) else { continue };
             let node = match started {
                 Some(_) => Some(self.simulator.add_node(context, offer)),
-                None => self.simulator.launch(context, offer),
+                None => self.simulator.launch(context, offer, &round.offers),
             };
             if let Some(node) = node {
                 self.simulator.drains.prefer(&launch.pods, node);
@@ -211,7 +207,7 @@ impl<'a> Pass<'a> {
         let gone = self.gone();
         for &candidate in round.candidates {
             let is_free = context.sim.placed_on(candidate.node).next().is_none();
-            if is_free && round.eligible.contains(&candidate.node) && !gone.contains(&candidate.node) {
+            if is_free && round.is_searched(candidate.node) && !gone.contains(&candidate.node) {
                 let step = TargetStep { add: Vec::new(), remove: vec![name_of(candidate, context).clone()] };
                 target.steps.extend(self.take_step(&step, None, round, context));
             }
@@ -275,7 +271,7 @@ fn unconditional_removals<'a>(
     context: &PlanningContext,
 ) -> Vec<Candidate<'a>> {
     let existing = |candidate: &Candidate| &context.existing_nodes[candidate.node.index()];
-    let mut order: Vec<Candidate> = round.candidates.iter().filter(|node| existing(node).draining).copied().collect();
+    let mut order: Vec<Candidate> = round.draining(context).collect();
     order.extend(round.candidates_named(replaced.iter().flat_map(|started| &started.remove)));
     order.extend(round.candidates.iter().filter(|candidate| {
         let is_empty = candidate.evictions.pods.is_empty();

@@ -1,5 +1,7 @@
 //! What consolidation carries from one round to the next. The serde names are part of the snapshot format.
 
+use super::round::Round;
+use crate::context::PlanningContext;
 use bellows_fit::NodeId;
 use bellows_model::{DisruptionReason, ObjectKey, ReplacementId, Str, Timestamp};
 use rustc_hash::FxHashMap;
@@ -71,6 +73,20 @@ impl Target {
     pub(super) fn delete_what_needs_no_launch(&mut self) {
         let leading = self.steps.iter().take_while(|step| step.add.is_empty()).count();
         self.deletions.extend(self.steps.drain(..leading).flat_map(|step| step.remove));
+    }
+
+    /// A search decides on every empty node that it may: those that it does not remove stay.
+    pub(super) fn keep_other_empty_nodes(&mut self, round: &Round, context: &PlanningContext) {
+        let empty = round.searched().filter(|candidate| candidate.evictions.pods.is_empty());
+        let mut kept: BTreeSet<Str> = empty.map(|candidate| context.sim.node(candidate.node).name.clone()).collect();
+        for removed in self.deletions.iter().chain(self.nodes_in_steps()) {
+            kept.remove(removed);
+        }
+        self.kept_empty = kept;
+    }
+
+    pub(super) fn node_count(&self) -> usize {
+        self.deletions.len() + self.nodes_in_steps().count()
     }
 
     pub(super) fn forget_placements(&mut self) {

@@ -1,6 +1,6 @@
 //! Launches and drains nodes in the simulation, one on top of another, within every limit.
 
-use super::offers::NodeOffer;
+use super::offers::{NodeOffer, Offers};
 use crate::context::PlanningContext;
 use crate::down::{
     Blockers, Candidate, Drain, DrainSimulator, Failure, OtherRemovals, RemovedNode, Savepoint, prepare_replacements,
@@ -32,9 +32,13 @@ impl StepSimulator {
     }
 
     /// `None` if the group or the cluster may not grow.
-    pub fn launch(&mut self, context: &mut PlanningContext, offer: &NodeOffer) -> Option<NodeId> {
+    pub fn launch(&mut self, context: &mut PlanningContext, offer: &NodeOffer, offers: &Offers) -> Option<NodeId> {
         let template = offer.templates[0];
-        if !offer.is_available || self.limits.refusal(context, template).is_some() {
+        let launched = self.limits.group_size(offer.group) - context.groups[offer.group].size();
+        if !offer.is_available
+            || launched >= offers.launches_by_group[offer.group]
+            || self.limits.refusal(context, template).is_some()
+        {
             return None;
         }
         self.limits.add_planned(context, template);
@@ -43,7 +47,7 @@ impl StepSimulator {
 
     /// For a node that has been asked for already, which the limits include.
     pub fn add_node(&mut self, context: &mut PlanningContext, offer: &NodeOffer) -> NodeId {
-        let node = context.build_node(offer.templates[0]);
+        let node = offer.build(context);
         let name = self.next_name(context);
         context.sim.replace_node(node, Node { name, ..Node::clone(context.sim.node(node)) });
         self.drains.add_target(node);

@@ -41,7 +41,12 @@ pub fn nodes_held_by_budgets(input: &PlanningInput) -> BTreeSet<Str> {
     if input.fleet.terms.removal_budgets.is_empty() {
         return held;
     }
-    let state = AdmissionState { in_flight: &[], groups: &input.fleet, cooldowns: &ScaleDownCooldowns::default() };
+    let state = AdmissionState {
+        in_flight: &[],
+        groups: &input.fleet,
+        cooldowns: &ScaleDownCooldowns::default(),
+        replacements: &super::Replacements::default(),
+    };
     let budgets = RemovalBudgets::new(&state, input.now);
     for joined in input.joined_instances() {
         let Some(node) = joined.node else { continue };

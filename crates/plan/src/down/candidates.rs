@@ -82,7 +82,7 @@ pub(super) fn candidate_orders<'a>(
 struct CandidateOrder {
     /// A drain under way has the first claim on free capacity.
     is_not_draining: bool,
-    failed_lately: bool,
+    is_deferred: bool,
     unneeded_since: Timestamp,
     is_target_of_pending_pods: bool,
     /// By the [`Preference`], in millionths.
@@ -118,7 +118,7 @@ impl CandidateOrder {
         };
         Self {
             is_not_draining: !existing.draining,
-            failed_lately: unneeded.deferred.contains(&existing.node.name),
+            is_deferred: unneeded.deferred.contains(&existing.node.name),
             unneeded_since: unneeded.unneeded_since.get(&existing.node.name).copied().unwrap_or(Timestamp::MAX),
             is_target_of_pending_pods: context.sim.placed_on(existing.id).next().is_some(),
             saving: Reverse((saving * 1e6) as i64),

@@ -5,7 +5,7 @@ use bellows_model::Pod;
 
 /// How many times dearer it is to evict a pod that has state. Its volume has to detach and attach again before the next
 /// pod starts, or it loses the work that it has done.
-const STATEFUL_FACTOR: f64 = 5.0;
+const STATEFUL_FACTOR: f64 = 4.0;
 
 pub(crate) fn eviction_cost(pod: &Pod, options: &ConsolidationOptions) -> f64 {
     let shape = &pod.shape;
@@ -13,8 +13,7 @@ pub(crate) fn eviction_cost(pod: &Pod, options: &ConsolidationOptions) -> f64 {
         || !shape.inline_disks.is_empty()
         || shape.has_owner_kind_named("StatefulSet")
         || shape.has_owner_kind_named("Job");
-    let factor: f64 = std::env::var("SF").ok().and_then(|f| f.parse().ok()).unwrap_or(STATEFUL_FACTOR);
-    let cost = options.eviction_cost * if has_state { factor } else { 1.0 };
+    let cost = options.eviction_cost * if has_state { STATEFUL_FACTOR } else { 1.0 };
     cost.max(shape.eviction.cost.as_deref().and_then(parse_eviction_cost).unwrap_or(0.0))
 }
 

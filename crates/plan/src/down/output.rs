@@ -21,7 +21,7 @@ use std::time::Duration;
 #[serde(rename_all = "camelCase", default)]
 pub struct UnneededNodes {
     pub unneeded_since: BTreeMap<Str, Timestamp>,
-    /// Nodes whose removal failed lately. They are tried last, so that they use no free capacity that another
+    /// Nodes whose removal failed lately, or that a budget holds. They are tried last, so that they use no free capacity that another
     /// removal could.
     pub deferred: BTreeSet<Str>,
     /// The last plan's [`PlanningOutput::target`].

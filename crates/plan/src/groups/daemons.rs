@@ -87,6 +87,9 @@ fn admitted(set: &DaemonSet, example: Option<&Pod>, snapshot: &Snapshot) -> Arc<
         spec.overhead = class.overhead.clone();
     }
     let mut shape = PodShape { requests: spec.total(), ..(*set.pod.shape).clone() };
+    if let Some(preferences) = &mut shape.preferences {
+        preferences.default_requests = spec.default_requests();
+    }
     if let Some(example) = example {
         shape.requests.raise_to(&example.shape.requests);
         shape.priority = example.shape.priority;

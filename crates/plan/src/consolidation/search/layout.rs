@@ -30,7 +30,8 @@ pub(super) struct Layout<'a> {
     node_of: Vec<Option<usize>>,
     allowance: Allowance,
     /// The cost of the new nodes, less the gains of the removed ones.
-    pub cost: f64,
+    price_change: f64,
+    moves: usize,
     journal: Vec<Change>,
 }
 
@@ -44,9 +45,16 @@ impl<'a> Layout<'a> {
             moved_to: vec![Vec::new(); problem.nodes.len()],
             node_of: vec![None; problem.pods.len()],
             allowance: problem.allowance.clone(),
-            cost: 0.0,
+            price_change: 0.0,
+            moves: 0,
             journal: Vec::new(),
         }
+    }
+
+    /// What the search lowers.
+    pub fn cost(&self) -> f64 {
+        let surcharge = &self.problem.surcharge;
+        self.price_change + surcharge.per_move * self.moves.saturating_sub(surcharge.after_moves) as f64
     }
 
     pub fn is_open(&self, node: usize) -> bool {
@@ -181,11 +189,13 @@ impl<'a> Layout<'a> {
         if is_removed {
             self.free[node] = CLOSED;
             self.allowance.removals[existing.group] -= 1;
-            self.cost -= gain;
+            self.price_change -= gain;
+            self.moves += existing.pods.len();
         } else {
             self.free[node] = existing.free;
             self.allowance.removals[existing.group] += 1;
-            self.cost += gain;
+            self.price_change += gain;
+            self.moves -= existing.pods.len();
         }
     }
 
@@ -196,14 +206,14 @@ impl<'a> Layout<'a> {
         if let Some(previous) = previous.map(|previous| &self.problem.offers[previous]) {
             self.allowance.launches[previous.group] += 1;
             self.allowance.total_launches += 1;
-            self.cost -= previous.cost;
+            self.price_change -= previous.cost;
         }
         self.free[node] = CLOSED;
         if let Some(position) = offer {
             let offer = &self.problem.offers[position];
             self.allowance.launches[offer.group] -= 1;
             self.allowance.total_launches -= 1;
-            self.cost += offer.cost;
+            self.price_change += offer.cost;
             self.free[node] = offer.free.minus(&used);
             self.column[node] = self.problem.nodes.len() + position;
         }
@@ -222,7 +232,7 @@ impl<'a> Layout<'a> {
             removed: (0..existing).filter(|&node| !self.is_open(node)).collect(),
             launched,
             destinations: self.node_of.iter().map(|node| node.map(|node| destination_of[node])).collect(),
-            gain: -self.cost,
+            gain: -self.price_change,
             allowance: self.allowance.clone(),
         }
     }

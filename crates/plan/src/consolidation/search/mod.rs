@@ -6,6 +6,7 @@
 
 mod layout;
 mod problem;
+mod surplus;
 #[cfg(test)]
 mod tests;
 
@@ -14,25 +15,39 @@ pub(crate) use problem::*;
 use fastrand::Rng;
 use layout::Layout;
 
-fn tune(name: &str, default: f64) -> f64 {
-    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
+/// The temperature at the first and the last round, as shares of the mean gain of a node. A round that raises the cost by
+/// the temperature is kept about one time in three.
+const FIRST_TEMPERATURE: f64 = 0.05;
+const LAST_TEMPERATURE: f64 = 0.003;
+/// The weight of [`Search::unused_value_of_new_nodes`] in the first round. It falls to zero by the last.
+const FIRST_UNUSED_WEIGHT: f64 = 1.5;
+
+/// How often a round does each thing. These figures and the next were tuned on the clusters of the `search` benchmark.
+mod chance {
+    pub const RESTORE: f64 = 0.4;
+    pub const REMOVE: f64 = 0.4;
+    pub const REMOVE_ANOTHER: f64 = 0.1;
+    pub const CANCEL_LAUNCH: f64 = 0.4;
+    pub const CHANGE_LAUNCH: f64 = 0.6;
+    /// That a pod which fits no node takes the place of smaller ones.
+    pub const EJECT: f64 = 0.7;
+    /// The other rounds fail if a pod fits no node, which is quicker.
+    pub const MAY_LAUNCH: f64 = 0.5;
+    /// That a pod passes over the best node so far, so that the same pods can end up packed another way.
+    pub const PASS_OVER: f64 = 0.15;
 }
 
-struct T {
-    hot: f64,
-    cold: f64,
-    smooth: f64,
-    best_fit: f32,
-    skip: f64,
-    restore: f64,
-    enlarge: f64,
-    lifts: usize,
-    new_penalty: f32,
-    p1: f64,
-    p2: f64,
-    noise: f32,
-    dissolve: f64,
-}
+/// The node to remove or restore is the likeliest of this many that are drawn.
+const DRAWS_TO_REMOVE: usize = 3;
+const DRAWS_TO_RESTORE: usize = 2;
+/// A round lifts moved pods from at most this many nodes, and at most this many from each.
+const MAX_NODES_LIFTED_FROM: usize = 3;
+const MAX_PODS_LIFTED: usize = 6;
+const MAX_EJECTIONS: usize = 3;
+/// How much an existing node, whose free capacity is paid for already, is preferred to a new one.
+const EXISTING_NODE_WEIGHT: f32 = 0.3;
+/// How much a full node is preferred to one with a better balance of CPU and memory.
+const BEST_FIT_WEIGHT: f32 = 0.05;
 
 /// Sums of prices differ by this much from rounding alone.
 const ROUNDING: f64 = 1e-9;
@@ -46,27 +61,27 @@ pub(crate) fn search(problem: &Problem, rounds: usize) -> Answer {
     }
     let mut best_cost = 0.0;
     let mean_gain = gains.iter().sum::<f64>() / gains.len() as f64;
-    let mut temperature = mean_gain * search.t.hot;
-    let cooling = (search.t.cold / search.t.hot).powf(1.0 / rounds as f64);
+    let mut temperature = mean_gain * FIRST_TEMPERATURE;
+    let cooling = (LAST_TEMPERATURE / FIRST_TEMPERATURE).powf(1.0 / rounds as f64);
     let mut unused = 0.0;
     for round in 0..rounds {
         temperature *= cooling;
-        let cost_before = search.layout.cost;
+        let cost_before = search.layout.cost();
         let tolerance = -temperature * (1.0 - search.rng.f64()).ln();
         if !search.change() {
             search.layout.undo();
             continue;
         }
         let unused_after = search.unused_value_of_new_nodes();
-        let credit = search.t.smooth * (1.0 - round as f64 / rounds as f64) * (unused_after - unused);
-        if search.layout.cost - cost_before - credit > tolerance {
+        let credit = FIRST_UNUSED_WEIGHT * (1.0 - round as f64 / rounds as f64) * (unused_after - unused);
+        if search.layout.cost() - cost_before - credit > tolerance {
             search.layout.undo();
             continue;
         }
         search.layout.commit();
         unused = unused_after;
-        if search.layout.cost < best_cost - ROUNDING {
-            best_cost = search.layout.cost;
+        if search.layout.cost() < best_cost - ROUNDING {
+            best_cost = search.layout.cost();
             best = search.layout.answer();
         }
     }
@@ -74,12 +89,17 @@ pub(crate) fn search(problem: &Problem, rounds: usize) -> Answer {
 }
 
 struct Search<'a> {
-    t: T,
     problem: &'a Problem,
     layout: Layout<'a>,
     rng: Rng,
     /// The existing nodes that may go.
     removable: Vec<usize>,
+    /// By existing node. The higher, the likelier it should go.
+    surplus: Vec<f64>,
+    /// By pod: its CPU plus its memory, each in units of the mean pod's.
+    bulks: Vec<f32>,
+    /// Whether this round may launch a node.
+    may_launch: bool,
     /// The inverse of the mean pod's CPU and memory, which makes the two comparable.
     per_cpu: f32,
     per_memory: f32,
@@ -95,28 +115,18 @@ impl<'a> Search<'a> {
             let total: f64 = problem.pods.iter().map(|pod| f64::from(pod.size.0[dimension])).sum();
             if total > 0.0 { (problem.pods.len() as f64 / total) as f32 } else { 0.0 }
         };
+        let (per_cpu, per_memory) = (per_mean(CPU), per_mean(MEMORY));
+        let bulk = |pod: &MovablePod| pod.size.0[CPU] as f32 * per_cpu + pod.size.0[MEMORY] as f32 * per_memory;
         Self {
-            t: T {
-                hot: tune("HOT", 0.1),
-                cold: tune("COLD", 0.005),
-                smooth: tune("SMOOTH", 0.5),
-                best_fit: tune("BESTFIT", 0.05) as f32,
-                skip: tune("SKIP", 0.02),
-                restore: tune("RESTORE", 0.4),
-                enlarge: tune("ENLARGE", 0.2),
-                lifts: tune("LIFTS", 3.0) as usize,
-                new_penalty: tune("NEWPEN", 1.0) as f32,
-                p1: tune("P1", 0.6),
-                p2: tune("P2", 0.2),
-                noise: tune("NOISE", 0.0) as f32,
-                dissolve: tune("DISSOLVE", 0.2),
-            },
+            bulks: problem.pods.iter().map(bulk).collect(),
             problem,
             layout: Layout::new(problem),
-            rng: Rng::with_seed(tune("SEED", 0.0) as u64),
+            rng: Rng::with_seed(0),
             removable: (0..problem.nodes.len()).filter(|&node| problem.nodes[node].gain.is_some()).collect(),
-            per_cpu: per_mean(CPU),
-            per_memory: per_mean(MEMORY),
+            surplus: surplus::surplus_shares(problem),
+            may_launch: false,
+            per_cpu,
+            per_memory,
             lifted: Vec::new(),
             to_shrink: Vec::new(),
         }
@@ -126,22 +136,23 @@ impl<'a> Search<'a> {
     fn change(&mut self) -> bool {
         self.lifted.clear();
         self.to_shrink.clear();
-        if self.rng.f64() < self.t.restore {
+        self.may_launch = self.rng.f64() < chance::MAY_LAUNCH;
+        if self.rng.f64() < chance::RESTORE {
             self.restore_a_node();
         }
-        if self.rng.f64() < self.t.p1 {
+        if self.rng.f64() < chance::REMOVE {
             self.remove_a_node();
-            if self.rng.f64() < self.t.p2 {
+            if self.rng.f64() < chance::REMOVE_ANOTHER {
                 self.remove_a_node();
             }
         }
-        if self.rng.f64() < self.t.dissolve {
+        if self.rng.f64() < chance::CANCEL_LAUNCH {
             self.cancel_a_launch();
         }
-        if self.rng.f64() < self.t.enlarge {
+        if self.rng.f64() < chance::CHANGE_LAUNCH {
             self.change_a_launch();
         }
-        for _ in 0..self.rng.usize(..=self.t.lifts) {
+        for _ in 0..self.rng.usize(..=MAX_NODES_LIFTED_FROM) {
             self.lift_from_a_node();
         }
         if !self.place_lifted() {
@@ -167,13 +178,17 @@ impl<'a> Search<'a> {
     }
 
     fn restore_a_node(&mut self) {
-        let Some(node) = self.draw_removable(|layout, node| !layout.is_open(node)) else { return };
+        let drawn = [(); DRAWS_TO_RESTORE].map(|()| self.draw_removable(|layout, node| !layout.is_open(node)));
+        let by_surplus = |a: &usize, b: &usize| self.surplus[*a].total_cmp(&self.surplus[*b]);
+        let Some(node) = drawn.into_iter().flatten().min_by(by_surplus) else { return };
         self.to_shrink.extend(self.problem.nodes[node].pods.clone().filter_map(|pod| self.layout.node_of(pod)));
         self.layout.restore(node);
     }
 
     fn remove_a_node(&mut self) {
-        let Some(node) = self.draw_removable(|layout, node| layout.may_remove(node)) else { return };
+        let drawn = [(); DRAWS_TO_REMOVE].map(|()| self.draw_removable(|layout, node| layout.may_remove(node)));
+        let by_surplus = |a: &usize, b: &usize| self.surplus[*a].total_cmp(&self.surplus[*b]);
+        let Some(node) = drawn.into_iter().flatten().max_by(by_surplus) else { return };
         self.lift_all(node);
         self.layout.remove(node);
         self.lifted.extend(self.problem.nodes[node].pods.clone());
@@ -202,7 +217,7 @@ impl<'a> Search<'a> {
         let Some(source) = self.draw_removable(|layout, node| !layout.is_open(node)) else { return };
         let pod = self.rng.choice(self.problem.nodes[source].pods.clone());
         let Some(node) = pod.and_then(|pod| self.layout.node_of(pod)) else { return };
-        for _ in 0..self.rng.usize(1..=6) {
+        for _ in 0..self.rng.usize(1..=MAX_PODS_LIFTED) {
             let Some(&pod) = self.rng.choice(&self.layout.moved_to[node]) else { break };
             self.layout.lift(pod);
             self.lifted.push(pod);
@@ -217,21 +232,48 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn bulk(&self, amounts: &Amounts) -> f32 {
-        amounts.0[CPU] as f32 * self.per_cpu + amounts.0[MEMORY] as f32 * self.per_memory
-    }
-
     /// The largest pods go first.
     fn place_lifted(&mut self) -> bool {
-        let mut lifted = std::mem::take(&mut self.lifted);
-        let bulk = |pod: usize| self.bulk(&self.problem.pods[pod].size);
-        lifted.sort_by(|&a, &b| bulk(b).total_cmp(&bulk(a)));
-        let is_all_placed = lifted.iter().all(|&pod| {
-            let node = self.best_node_for(pod).or_else(|| self.launch_for(pod));
-            node.inspect(|&node| self.layout.place(pod, node)).is_some()
-        });
-        self.lifted = lifted;
-        is_all_placed
+        self.sort_lifted();
+        let mut ejections = 0;
+        while let Some(pod) = self.lifted.pop() {
+            let mut node = self.best_node_for(pod);
+            if node.is_none() && ejections < MAX_EJECTIONS && self.rng.f64() < chance::EJECT {
+                ejections += 1;
+                node = self.make_room_for(pod);
+            }
+            let Some(node) = node.or_else(|| self.launch_for(pod)) else { return false };
+            self.layout.place(pod, node);
+        }
+        true
+    }
+
+    fn sort_lifted(&mut self) {
+        let bulks = &self.bulks;
+        self.lifted.sort_unstable_by(|&a, &b| bulks[a].total_cmp(&bulks[b]).then(a.cmp(&b)));
+    }
+
+    /// Lifts smaller pods from some node until this one fits there. They have more gaps to choose from than it has.
+    fn make_room_for(&mut self, pod: usize) -> Option<usize> {
+        let pods = &self.problem.pods;
+        let is_smaller = |other: &usize| self.bulks[*other] < self.bulks[pod];
+        let first = self.rng.usize(..self.layout.free.len());
+        let node = (first..self.layout.free.len()).chain(0..first).find(|&node| {
+            let smaller = || self.layout.moved_to[node].iter().copied().filter(is_smaller);
+            !self.layout.moved_to[node].is_empty()
+                && self.problem.allowed[pods[pod].class][self.layout.column[node]]
+                && smaller()
+                    .fold(self.layout.free[node], |free, other| free.plus(&pods[other].size))
+                    .covers(&pods[pod].size)
+                && !self.layout.excludes(node, pod)
+        })?;
+        while !self.layout.free[node].covers(&pods[pod].size) {
+            let other = self.layout.moved_to[node].iter().copied().find(is_smaller)?;
+            self.layout.lift(other);
+            self.lifted.push(other);
+        }
+        self.sort_lifted();
+        Some(node)
     }
 
     /// Spare CPU is of no use without spare memory, nor the reverse. So the best node is the one whose two come closer
@@ -249,17 +291,14 @@ impl<'a> Search<'a> {
             let cpu = free.0[CPU] as f32 * self.per_cpu;
             let memory = free.0[MEMORY] as f32 * self.per_memory;
             let mut badness =
-                (cpu - memory - own_imbalance).abs() - (cpu - memory).abs() + self.t.best_fit * (cpu + memory);
+                (cpu - memory - own_imbalance).abs() - (cpu - memory).abs() + BEST_FIT_WEIGHT * (cpu + memory);
             if self.layout.is_new(node) {
-                badness += self.t.new_penalty * self.bulk(size);
-            }
-            if self.t.noise > 0.0 {
-                badness += self.t.noise * self.rng.f32() * self.bulk(size);
+                badness += EXISTING_NODE_WEIGHT * self.bulks[pod];
             }
             if badness < lowest
                 && allowed[self.layout.column[node]]
                 && !self.layout.excludes(node, pod)
-                && (best.is_none() || self.rng.f64() >= self.t.skip)
+                && (best.is_none() || self.rng.f64() >= chance::PASS_OVER)
             {
                 lowest = badness;
                 best = Some(node);
@@ -271,7 +310,7 @@ impl<'a> Search<'a> {
     /// Launches any node that the pod fits. It is shrunk once it has its pods.
     fn launch_for(&mut self, pod: usize) -> Option<usize> {
         let offers = &self.problem.offers;
-        let first = self.rng.choice(0..offers.len())?;
+        let first = self.rng.choice(0..offers.len()).filter(|_| self.may_launch)?;
         let offer = (first..offers.len()).chain(0..first).find(|&offer| {
             offers[offer].free.covers(&self.problem.pods[pod].size)
                 && self.problem.allows_offer(pod, offer)

@@ -39,6 +39,14 @@ pub(crate) struct Problem {
     /// For each class of pods: whether they may run on each of `nodes`, and then on each of `offers`.
     pub allowed: Vec<Vec<bool>>,
     pub allowance: Allowance,
+    pub surcharge: Surcharge,
+}
+
+/// What each move beyond some number costs on top of its eviction.
+#[derive(Debug, Default)]
+pub(crate) struct Surcharge {
+    pub after_moves: usize,
+    pub per_move: f64,
 }
 
 #[derive(Debug)]
