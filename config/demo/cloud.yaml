@@ -9,6 +9,15 @@ nodeGroups:
       csiDrivers: []
     delays: {boot: 4s, podStart: 1s, podStop: 1s}
 
+  - name: small
+    maxSize: 10
+    zones: [zone-a]
+    pricePerHour: 0.11
+    template:
+      allocatable: {cpu: 1930m, memory: 3Gi, pods: 29}
+      csiDrivers: []
+    delays: {boot: 4s, podStart: 1s, podStop: 1s}
+
   - name: db-a
     maxSize: 5
     zones: [zone-a]

@@ -38,6 +38,7 @@ pub fn explain_input(report: &PlanReport, settings: &Settings) -> ExplainInput {
         holds: plan.holds.clone(),
         timer_holds: report.timer_holds.clone(),
         disruptions: plan.disruptions.clone(),
+        replacements: plan.replacements.clone(),
         ..ExplainInput::default()
     };
     with_settings(input, settings)

@@ -47,7 +47,7 @@ pub async fn plan_once(flags: &Flags) -> Result<(), Failure> {
 
 fn print_plan(flags: &Flags, mut plan: Plan, input: &ExplainInput, load_ms: f64) -> Result<(), Failure> {
     plan.stats.load_ms = load_ms;
-    output::print(&plan, &input.world, flags.dry_run.output)?;
+    output::print(&plan, input, flags.dry_run.output)?;
     let failing_pods = match &plan.what_if {
         Some(what_if) => what_if.stranded_pods.len(),
         None => plan.unschedulable.len(),

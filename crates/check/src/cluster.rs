@@ -69,7 +69,7 @@ impl<'a> Cluster<'a> {
     pub fn launch(&mut self, group: &NodeGroup) -> usize {
         let template = &group.template;
         let position = self.nodes.len();
-        let node = new_node(group, format!("new-{position}").into());
+        let node = new_node(group, format!("launched-{position}").into());
 
         let disks = template.disks().iter().flat_map(|disks| std::iter::repeat_n(disks, disks.count as usize));
         for (number, disk) in disks.enumerate() {

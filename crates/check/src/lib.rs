@@ -7,6 +7,7 @@ mod cluster;
 mod cost;
 mod filters;
 pub mod random;
+mod replace;
 mod scale_down;
 mod scale_up;
 mod storage;
@@ -32,7 +33,18 @@ pub struct Case<'a> {
 pub fn check(case: &Case) -> Result<(), String> {
     let mut cluster = Cluster::new(case.snapshot);
     scale_up::check(case, &mut cluster)?;
-    scale_down::check(case, &mut cluster)
+    scale_down::check(case, &mut cluster)?;
+    scale_down::check_utilization(case)?;
+    require(case.plan.replace.is_empty(), || "it replaces nodes without --consolidate".into())
+}
+
+/// The same for a plan that was made under `--consolidate`, for groups that all have a price.
+pub fn check_consolidated(case: &Case) -> Result<(), String> {
+    let mut cluster = Cluster::new(case.snapshot);
+    scale_up::check(case, &mut cluster)?;
+    scale_down::check(case, &mut cluster)?;
+    scale_down::check_drains_pay(case)?;
+    replace::check(case, &mut cluster)
 }
 
 fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), String> {

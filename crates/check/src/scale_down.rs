@@ -1,6 +1,7 @@
 //! The rules for removing nodes.
 
 use crate::cluster::Cluster;
+use crate::replace::EVICTION_COST;
 use crate::storage::is_local_to;
 use crate::{Case, require};
 use bellows_model::{
@@ -35,6 +36,27 @@ pub(crate) fn check(case: &Case, cluster: &mut Cluster) -> Result<(), String> {
     check_moves(case, cluster, &evicted)
 }
 
+/// The rule that `--consolidate` lifts.
+pub(crate) fn check_utilization(case: &Case) -> Result<(), String> {
+    for ScaleDown { node, .. } in &case.plan.scale_down {
+        require(!is_busy(&case.snapshot.nodes[node], case.snapshot.pods_on(node)), || {
+            format!("{node} goes though it is busy")
+        })?;
+    }
+    Ok(())
+}
+
+/// The rule that takes its place. An unready node's pods move at any price.
+pub(crate) fn check_drains_pay(case: &Case) -> Result<(), String> {
+    for ScaleDown { node, moves, .. } in &case.plan.scale_down {
+        let node = &case.snapshot.nodes[node];
+        let price = group_of(case, node).and_then(|group| group.price_per_hour).unwrap_or(0.0);
+        let pays = moves.is_empty() || !node.ready || price > EVICTION_COST * moves.len() as f64;
+        require(pays, || format!("removing {} does not pay for its evictions", node.name))?;
+    }
+    Ok(())
+}
+
 fn check_removal(case: &Case, cluster: &Cluster, entry: &ScaleDown) -> Result<(), String> {
     let node = &case.snapshot.nodes[&entry.node];
     let group = group_of(case, node).ok_or_else(|| format!("{} is in no group", node.name))?;
@@ -49,8 +71,13 @@ fn check_removal(case: &Case, cluster: &Cluster, entry: &ScaleDown) -> Result<()
 
 /// Catches a node that is kept for no reason, where that is plain without trying to place its pods.
 fn check_kept(case: &Case, cluster: &Cluster, kept: &Kept, evicted: &[Arc<Pod>]) -> Result<(), String> {
+    use UnremovableReason::{DisruptionBudget, MinSize, Replaced};
     let node = &case.snapshot.nodes[&kept.node];
-    if kept.code == UnremovableReason::DisruptionBudget {
+    // The steps of `replace` use up budgets and minimum sizes too.
+    if !case.plan.replace.is_empty() && matches!(kept.code, DisruptionBudget | MinSize | Replaced) {
+        return Ok(());
+    }
+    if kept.code == DisruptionBudget {
         let with_its_pods: Vec<Arc<Pod>> =
             evicted.iter().chain(workload_pods(case.snapshot, &node.name)).cloned().collect();
         require(check_budgets(case.snapshot, &with_its_pods).is_err(), || {
@@ -59,7 +86,9 @@ fn check_kept(case: &Case, cluster: &Cluster, kept: &Kept, evicted: &[Arc<Pod>])
     }
     let pods = &cluster.nodes[cluster.position(&node.name)?].pods;
     let is_empty = pods.iter().all(|placed| placed.pod.shape.role != PodRole::Workload);
-    let is_target = case.plan.scale_down.iter().flat_map(|entry| &entry.moves).any(|planned| planned.to == node.name);
+    let moves = case.plan.scale_down.iter().flat_map(|entry| &entry.moves);
+    let mut moves = moves.chain(case.plan.replace.iter().flat_map(|entry| &entry.moves));
+    let is_target = moves.any(|planned| planned.to == node.name);
     let is_above_minimum = group_of(case, node).is_some_and(|group| size_after(case, group) > group.min_size);
     let could_go = is_empty && !is_target && is_above_minimum && check_removable(cluster, node).is_ok();
     require(!could_go, || format!("{} is empty and could go, but is kept: {}", node.name, kept.message))
@@ -91,7 +120,7 @@ fn check_moves(case: &Case, cluster: &mut Cluster, evicted: &[Arc<Pod>]) -> Resu
 }
 
 /// Takes expendable pods off the node, lowest priority first, until the moved pod fits.
-fn place_preempting(cluster: &mut Cluster, pod: &Arc<Pod>, position: usize) -> Result<(), String> {
+pub(crate) fn place_preempting(cluster: &mut Cluster, pod: &Arc<Pod>, position: usize) -> Result<(), String> {
     loop {
         let Err(refusal) = cluster.place(pod, position, true) else { return Ok(()) };
         let pods = &mut cluster.nodes[position].pods;
@@ -107,7 +136,7 @@ fn place_preempting(cluster: &mut Cluster, pod: &Arc<Pod>, position: usize) -> R
 }
 
 /// Checks what would keep a node wherever its pods might go.
-fn check_removable(cluster: &Cluster, node: &Node) -> Result<(), String> {
+pub(crate) fn check_removable(cluster: &Cluster, node: &Node) -> Result<(), String> {
     let snapshot = cluster.snapshot;
     let pods = snapshot.pods_on(&node.name);
     let forbid = |is_so: bool, what: &str| require(!is_so, || format!("{} goes though {what}", node.name));
@@ -122,7 +151,6 @@ fn check_removable(cluster: &Cluster, node: &Node) -> Result<(), String> {
         let is_ephemeral = volume.claim.as_ref().is_some_and(|claim| ephemeral_claims.contains(&claim.key));
         forbid(is_local_to(node, volume) && !is_ephemeral, "a bound volume lives on it")?;
     }
-    forbid(is_busy(node, pods), "it is busy")?;
     for pod in pods {
         let eviction = &pod.shape.eviction;
         forbid(eviction.safe_to_evict == Some(SafeToEvict::No), "a pod is not safe to evict")?;
@@ -150,7 +178,7 @@ fn is_busy(node: &Node, pods: &[Arc<Pod>]) -> bool {
 
 /// Evicts the pods one by one in the worst order: first those that get no replacement, whose disruptions never
 /// come back. Each of the others takes a disruption and gives it back when its replacement is ready.
-fn check_budgets(snapshot: &Snapshot, evicted: &[Arc<Pod>]) -> Result<(), String> {
+pub(crate) fn check_budgets(snapshot: &Snapshot, evicted: &[Arc<Pod>]) -> Result<(), String> {
     let is_replaced = |pod: &Pod| pod.shape.owner.is_some() && !is_expendable(pod);
     let mut running: Vec<&Arc<Pod>> =
         evicted.iter().filter(|pod| pod.phase == Phase::Running && pod.deletion.is_none()).collect();
@@ -178,15 +206,15 @@ fn covers(budget: &PodDisruptionBudget, pod: &Pod) -> bool {
         && budget.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
 }
 
-fn is_expendable(pod: &Pod) -> bool {
+pub(crate) fn is_expendable(pod: &Pod) -> bool {
     pod.shape.priority < EXPENDABLE_BELOW
 }
 
-fn workload_pods<'a>(snapshot: &'a Snapshot, node: &str) -> impl Iterator<Item = &'a Arc<Pod>> {
+pub(crate) fn workload_pods<'a>(snapshot: &'a Snapshot, node: &str) -> impl Iterator<Item = &'a Arc<Pod>> {
     snapshot.pods_on(node).iter().filter(|pod| pod.shape.role == PodRole::Workload)
 }
 
-fn group_of<'a>(case: &Case<'a>, node: &Node) -> Option<&'a NodeGroup> {
+pub(crate) fn group_of<'a>(case: &Case<'a>, node: &Node) -> Option<&'a NodeGroup> {
     case.groups.iter().find(|group| group.instances.iter().any(|instance| instance.node.as_ref() == Some(&node.name)))
 }
 

@@ -1,9 +1,15 @@
 //! The input of every explanation, and the lookups in it that several of them need.
 
 use crate::launch_holds::limits_behind;
-use bellows_model::{DisruptionStatus, Hold, HoldReason, MachineType, Node, NodeGroup, Plan, ScaleUp, Str, Timestamp};
-use bellows_plan::disruption::{AdmissionState, ScaleDownCooldowns, removal_budget_holds};
-use bellows_plan::{Diagnostics, Options, PlanningInput, Removal, UnneededNodes, admit_launches, estimate};
+use bellows_model::{
+    DisruptionStatus, Hold, HoldReason, MachineType, Node, NodeGroup, Plan, ReplacementStatus, ScaleUp, Str, Timestamp,
+};
+use bellows_plan::disruption::{
+    AdmissionState, Replacements, ScaleDownCooldowns, removal_budget_holds, step_budget_holds,
+};
+use bellows_plan::{
+    Diagnostics, Options, PlannedReplacement, PlanningInput, Removal, UnneededNodes, admit_launches, estimate,
+};
 use std::collections::{BTreeMap, BTreeSet};
 use std::slice;
 use std::sync::Arc;
@@ -31,6 +37,7 @@ pub struct ExplainInput {
     /// The holds that the original plan left out because it counted timers as elapsed. Only explanations show them.
     pub timer_holds: Vec<Hold>,
     pub disruptions: Vec<DisruptionStatus>,
+    pub replacements: Vec<ReplacementStatus>,
 }
 
 impl ExplainInput {
@@ -40,24 +47,26 @@ impl ExplainInput {
         let (output, diagnostics) = scale_up.plan_scale_down_with_diagnostics(&self.seniority);
         let mut plan = output.plan;
         plan.stats.plan_ms = started.elapsed().as_micros() as f64 / 1000.0;
-        self.add_holds(&mut plan, &output.removals);
+        self.add_holds(&mut plan, &output.removals, &output.replacements);
         plan.launches = self.world.fleet.launches.clone();
         plan.disruptions = self.disruptions.clone();
+        plan.replacements = self.replacements.clone();
         (plan, diagnostics)
     }
 
     /// Launches are admitted again, so that a changed cap or a larger scale-up shows. The admission of removals
     /// needs state that only the actors have, so a node that is still removed keeps the holds that it had.
     /// Windows need no such state, so they are judged again, at the time of this plan.
-    fn add_holds(&self, plan: &mut Plan, removals: &[Removal]) {
+    fn add_holds(&self, plan: &mut Plan, removals: &[Removal], steps: &[PlannedReplacement]) {
         let snapshot = &self.world.snapshot;
         let current: Vec<Hold> = self.holds.iter().filter(|hold| self.is_current(hold)).cloned().collect();
         let mut limits = limits_behind(&current, &plan.scale_up);
         limits.max_nodes = self.max_nodes_per_scale_up;
         plan.holds = admit_launches(&plan.scale_up, snapshot, &limits).holds;
 
-        let removed: BTreeSet<&Str> = plan.scale_down.iter().map(|removal| &removal.node).collect();
-        let budget_holds = self.stateless_budget_holds(removals);
+        let replaced = steps.iter().flat_map(|step| &step.removals);
+        let removed: BTreeSet<&Str> = removals.iter().chain(replaced).map(|removal| &removal.node).collect();
+        let budget_holds = self.stateless_budget_holds(removals, steps);
         for hold in current {
             let is_outdated = hold.reason == HoldReason::Window && !budget_holds.contains(&hold);
             if !is_outdated && hold.node.as_ref().is_some_and(|node| removed.contains(node)) {
@@ -75,11 +84,19 @@ impl ExplainInput {
     }
 
     /// The holds that removal budgets put on each removal even if no other is under way and nothing has been evicted.
-    fn stateless_budget_holds(&self, removals: &[Removal]) -> Vec<Hold> {
+    fn stateless_budget_holds(&self, removals: &[Removal], steps: &[PlannedReplacement]) -> Vec<Hold> {
         let groups = &self.world.fleet;
-        let state = AdmissionState { in_flight: &[], groups, cooldowns: &ScaleDownCooldowns::default() };
+        let state = AdmissionState {
+            in_flight: &[],
+            groups,
+            cooldowns: &ScaleDownCooldowns::default(),
+            replacements: &Replacements::default(),
+        };
         let holds_on = |removal| removal_budget_holds(slice::from_ref(removal), Duration::ZERO, &state, self.world.now);
-        removals.iter().filter(|removal| !groups.draining.contains(&removal.node)).flat_map(holds_on).collect()
+        let waiting = removals.iter().filter(|removal| !groups.draining.contains(&removal.node));
+        let waiting_steps = steps.iter().filter(|step| step.id.is_none());
+        let on_steps = waiting_steps.flat_map(|step| step_budget_holds(step, &state, self.world.now));
+        waiting.flat_map(holds_on).chain(on_steps).collect()
     }
 
     /// `--now` can move a replay past the end of a hold.

@@ -2,6 +2,7 @@
 //! cluster, from manifests or from a saved snapshot, and nothing here touches the network.
 
 mod compat;
+pub mod consolidation;
 pub mod dot;
 mod input;
 mod launch_holds;

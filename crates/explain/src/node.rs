@@ -1,10 +1,12 @@
 //! Why a node stays or its removal waits, how far that removal has come, and where its pods would move.
 
 use crate::ExplainInput;
+use crate::consolidation::{describe_replacement, describe_step};
 use crate::progress::{describe_disruption, describe_hold, describe_wait, format_time};
 use bellows_model::text::{count, duration, hourly};
 use bellows_model::{
-    DisruptionPhase, DisruptionStatus, Hold, HoldReason, Move, Plan, Str, Timestamp, UnremovableReason, after,
+    DisruptionPhase, DisruptionStatus, Hold, HoldReason, Move, Plan, Replace, ReplacementPhase, ReplacementStatus, Str,
+    Timestamp, UnremovableReason, after,
 };
 use bellows_plan::Blocker;
 use serde::Serialize;
@@ -25,9 +27,15 @@ pub struct NodeExplanation {
     node: Str,
     node_group: Option<Str>,
     price_per_hour: Option<f64>,
-    /// Whether the plan removes it.
+    /// Whether the plan removes or replaces it.
     unneeded: bool,
     blockers: Vec<Blocker>,
+    /// The entry of the plan's `replace` that removes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replaced_by: Option<Replace>,
+    /// Its replacement, if that has started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replacement: Option<ReplacementStatus>,
     /// Its removal, if that has started.
     disruption: Option<DisruptionStatus>,
     /// Why its removal does not start yet, if it is unneeded.
@@ -63,8 +71,12 @@ impl NodeExplanation {
         let unneeded = findings.blockers.is_empty();
         let disruption = plan.disruptions.iter().find(|disruption| disruption.node == *name).cloned();
         let holds = if unneeded && disruption.is_none() { holds_on(input, &plan, name) } else { Vec::new() };
+        let replacement = plan.replacements.iter().find(|replacement| replacement.remove.contains(name)).cloned();
+        let is_launching =
+            replacement.as_ref().is_some_and(|replacement| replacement.phase == ReplacementPhase::Launching);
         let forecast = match &disruption {
             Some(disruption) => Forecast::for_disruption(disruption),
+            None if unneeded && is_launching => Forecast::undated("It can go once the new nodes are ready.".into()),
             None if unneeded => Forecast::for_unneeded_node(input, name, &holds, unneeded_time),
             None => Forecast::for_blocked_node(&findings.blockers, unneeded_time),
         };
@@ -74,6 +86,8 @@ impl NodeExplanation {
             price_per_hour: findings.price_per_hour,
             unneeded,
             blockers: findings.blockers,
+            replaced_by: plan.replace.iter().find(|entry| entry.remove.contains(name)).cloned(),
+            replacement,
             disruption,
             holds,
             forecast,
@@ -83,6 +97,12 @@ impl NodeExplanation {
 
     pub(crate) fn lines(&self) -> Vec<String> {
         let mut lines = vec![self.headline()];
+        if let Some(entry) = &self.replaced_by {
+            lines.extend([String::new(), format!("One step of consolidation replaces it. {}", describe_step(entry))]);
+        }
+        if let Some(replacement) = &self.replacement {
+            lines.extend([String::new(), describe_replacement(replacement)]);
+        }
         if let Some(disruption) = &self.disruption {
             lines.extend([String::new(), describe_disruption(disruption)]);
             if let Some(wait) = describe_wait(disruption) {
@@ -118,6 +138,8 @@ impl NodeExplanation {
         };
         if self.disruption.as_ref().is_some_and(|disruption| disruption.phase != DisruptionPhase::RollingBack) {
             format!("Node {}{group} is being removed.", self.node)
+        } else if self.replaced_by.is_some() {
+            format!("Node {}{group} is to be replaced.", self.node)
         } else if self.unneeded {
             format!("Node {}{group} is unneeded.", self.node)
         } else {

@@ -6,7 +6,7 @@
 use crate::ExplainInput;
 use crate::input::groups_with_node_names;
 use bellows_decode::files::saved::{API_VERSION, KIND, without_scheme, write_items};
-use bellows_model::{DisruptionStatus, Hold, ObjectKey, Snapshot, Str, Timestamp};
+use bellows_model::{DisruptionStatus, Hold, ObjectKey, ReplacementStatus, Snapshot, Str, Timestamp};
 use bellows_plan::{LearnedTemplate, NodeGroupsState, Nomination, PlanningInput, PodOverride, UnneededNodes};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -50,6 +50,8 @@ struct Header {
     timer_holds: Vec<Hold>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     disruptions: Vec<DisruptionStatus>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    replacements: Vec<ReplacementStatus>,
 }
 
 /// `flags` are the command-line arguments that the input's options came from.
@@ -73,6 +75,7 @@ pub fn write(input: &ExplainInput, flags: &[String], out: &mut impl Write) -> io
         holds: input.holds.clone(),
         timer_holds: input.timer_holds.clone(),
         disruptions: input.disruptions.clone(),
+        replacements: input.replacements.clone(),
     })?;
     // The items are streamed into the same JSON object, so the header's closing brace has to go.
     header.pop();
@@ -118,6 +121,7 @@ pub fn open(header: &[u8], snapshot: Snapshot) -> Result<(ExplainInput, Vec<Stri
         holds: header.holds,
         timer_holds: header.timer_holds,
         disruptions: header.disruptions,
+        replacements: header.replacements,
     };
     Ok((input, header.flags))
 }

@@ -14,6 +14,8 @@ const LONGEST_IDLE: Duration = Duration::from_secs(10);
 /// A run ends once the cluster has been settled, with nothing launched, evicted or deleted, for this long.
 /// It is longer than the provision timeout and the longest backoff of a group.
 const QUIET_PERIOD: Duration = Duration::from_secs(130);
+/// The same under `--consolidate`. It outlasts the hour for which a replacement's node is left alone, and so two searches.
+const CONSOLIDATED_QUIET_PERIOD: Duration = Duration::from_mins(65);
 /// How long the cluster gets to settle after the faults. The longest backoff that they can earn is a pod's, of 30 minutes.
 const SETTLE_TIMEOUT: Duration = Duration::from_mins(45);
 /// How much longer it gets under a removal budget, against which an eviction counts for an hour.
@@ -73,10 +75,15 @@ fn is_over(world: &mut World, last_unsettled: &mut Duration) -> bool {
     if why_unsettled.is_some() {
         *last_unsettled = age;
     }
-    if age >= (*last_unsettled).max(world.last_action) + QUIET_PERIOD {
+    let quiet_period = if world.scenario.consolidates { CONSOLIDATED_QUIET_PERIOD } else { QUIET_PERIOD };
+    if age >= (*last_unsettled).max(world.last_action) + quiet_period {
         return true;
     }
-    let allowance = world.scenario.removal_budget.map_or(Duration::ZERO, |_| BUDGET_ALLOWANCE);
+    let mut allowance = world.scenario.removal_budget.map_or(Duration::ZERO, |_| BUDGET_ALLOWANCE);
+    if world.scenario.consolidates {
+        // Once for a replacement's node to be left alone, and once to see that nothing follows.
+        allowance += CONSOLIDATED_QUIET_PERIOD * 2;
+    }
     if age > FAULT_PHASE + SETTLE_TIMEOUT + allowance {
         world.report_unsettled(why_unsettled.as_deref().unwrap_or("nodes are still added or removed"));
         return true;

@@ -1,7 +1,7 @@
 //! The true state of the cluster and the cloud, with the clock, the random numbers and the timers that move it on.
 
 use crate::Safeguard;
-use crate::checks::{BudgetUse, Drain, ReadCounts};
+use crate::checks::{BudgetUse, ConsolidationRecord, Drain, ReadCounts};
 use crate::cloud::{CloudInstance, Group};
 use crate::cluster::{ApiServer, Binding, Workload};
 use crate::process::Process;
@@ -60,6 +60,7 @@ pub(crate) struct World {
     /// By node, for each that has the deletion taint.
     pub drains: BTreeMap<Str, Drain>,
     pub budget_use: BudgetUse,
+    pub consolidation: ConsolidationRecord,
     pub reads: ReadCounts,
     /// When Bellows last launched, evicted or deleted something.
     pub last_action: Duration,
@@ -93,6 +94,7 @@ impl SharedWorld {
             processes: BTreeMap::new(),
             drains: BTreeMap::new(),
             budget_use: BudgetUse::new(),
+            consolidation: ConsolidationRecord::default(),
             reads: ReadCounts::default(),
             last_action: Duration::ZERO,
             violation: None,

@@ -43,13 +43,14 @@ async fn demo(control_plane: &ControlPlane) -> Result<()> {
     eventually("the controllers have started", async || cluster.get("ServiceAccount", "default").await.map(|_| true))
         .await?;
     println!("Starting bellows {}", FLAGS.join(" "));
-    let bellows = Bellows::start(
-        Bellows::command()?.args(FLAGS).arg("--kubeconfig").arg(control_plane.kubeconfig()),
-        control_plane.folder(),
-    )?;
+    let start = |more_flags: &[&str]| {
+        let mut command = Bellows::command()?;
+        command.args(FLAGS).args(more_flags).arg("--kubeconfig").arg(control_plane.kubeconfig());
+        Bellows::start(&mut command, control_plane.folder())
+    };
     let mut narrator = Narrator {
         cluster: cluster.clone(),
-        bellows,
+        bellows: start(&[])?,
         started: Instant::now(),
         lines_printed: 0,
         nodes: BTreeSet::new(),
@@ -69,7 +70,9 @@ async fn demo(control_plane: &ControlPlane) -> Result<()> {
         cluster.scale(kind, name, replicas).await?;
     }
     narrator.until(|narrator| narrator.pods == 2 && narrator.nodes.len() == 3).await?;
-    println!("\n   bellows --dry-run --once says why these stay:\n");
+    // Consolidation leaves pods alone that have just moved, so until then the dry run would have nothing to say of it.
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    println!("\n   bellows --dry-run --once says why these stay, and what --consolidate would save:\n");
     let mut dry_run = Bellows::command()?;
     dry_run
         .args(FLAGS)
@@ -78,7 +81,15 @@ async fn demo(control_plane: &ControlPlane) -> Result<()> {
         .env("RUST_LOG", "warn")
         .status()?;
 
-    println!("\n4. The claims and web are deleted");
+    println!(
+        "\n4. Bellows is restarted with --consolidate; it launches a smaller node for web, and then drains the old one"
+    );
+    narrator.bellows.terminate().await?;
+    narrator.print_changes().await?;
+    (narrator.bellows, narrator.lines_printed) = (start(&["--consolidate"])?, 0);
+    narrator.until(|narrator| !narrator.bellows.logged("a step of consolidation has paid").is_empty()).await?;
+
+    println!("\n5. The claims and web are deleted");
     cluster.delete("Deployment", "web", 0).await?;
     cluster.delete_all("PersistentVolumeClaim", "").await?;
     narrator.until(|narrator| narrator.nodes.is_empty()).await

@@ -9,6 +9,7 @@ pub use series::PlanSeries;
 
 use crate::failure::Failure;
 use bellows_explain::progress::format_time;
+use bellows_explain::{ExplainInput, consolidation};
 use bellows_model::Plan;
 use bellows_plan::PlanningInput;
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -33,8 +34,19 @@ impl Format {
     }
 }
 
-pub fn print(plan: &Plan, input: &PlanningInput, format: Format) -> Result<(), Failure> {
-    write_stdout(|out| render(plan, input, format, out))
+/// Prints a single plan. A table or page ends with what `--consolidate` would save, unless it is of a what-if.
+pub fn print(plan: &Plan, input: &ExplainInput, format: Format) -> Result<(), Failure> {
+    let preview = || plan.what_if.is_none().then(|| consolidation::preview(input, plan)).flatten();
+    write_stdout(|out| match format {
+        Format::Table => {
+            render(plan, &input.world, format, out)?;
+            // In a large cluster the preview takes seconds, which the rest need not wait for.
+            out.flush()?;
+            preview().map_or(Ok(()), |preview| writeln!(out, "{preview}"))
+        }
+        Format::Html => bellows_explain::page::write_with_preview(plan, &input.world, preview().as_deref(), out),
+        Format::Json | Format::Yaml | Format::Dot => render(plan, &input.world, format, out),
+    })
 }
 
 pub fn print_text(text: &str) -> Result<(), Failure> {

@@ -1,8 +1,9 @@
 //! The table's sections for what has to wait and what is under way.
 
 use super::sections::{Section, group_by, list};
+use bellows_explain::consolidation::describe_phase;
 use bellows_explain::progress::{describe_launch_state, describe_wait, format_time};
-use bellows_model::text::count;
+use bellows_model::text::{count, hourly};
 use bellows_model::{Hold, HoldReason, Plan, Str, Timestamp};
 use comfy_table::Color;
 use std::collections::BTreeSet;
@@ -70,6 +71,23 @@ pub(super) fn launches(plan: &Plan) -> Section {
         header: &["GROUP", "LAUNCHES", "SINCE", "STATE"],
         rows,
     }
+}
+
+pub(super) fn replacements(plan: &Plan) -> Section {
+    let mut rows = Vec::new();
+    for replacement in &plan.replacements {
+        rows.push(vec![
+            replacement.id.to_string(),
+            list(&replacement.remove),
+            list(&replacement.launched),
+            hourly(replacement.saves_per_hour),
+            format!("{:?}", replacement.phase),
+            format_time(replacement.since),
+            describe_phase(replacement.phase).into(),
+        ]);
+    }
+    let header = &["ID", "STILL TO GO", "LAUNCHED IN", "SAVES", "PHASE", "SINCE", "WAITING FOR"];
+    Section { title: "Replacements under way", colour: Color::Yellow, header, rows }
 }
 
 pub(super) fn disruptions(plan: &Plan) -> Section {

@@ -2,9 +2,10 @@
 //! stays readable.
 
 use super::progress_sections;
+use bellows_explain::consolidation::describe_added;
 use bellows_explain::progress::format_time;
 use bellows_model::text::hourly;
-use bellows_model::{Kept, Plan, Prices, Str, WhatIf};
+use bellows_model::{Hold, HoldReason, Kept, Plan, Prices, Str, UnremovableReason, WhatIf};
 use comfy_table::Color;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -28,8 +29,10 @@ pub(super) fn all(plan: &Plan) -> Vec<Section> {
         waiting(plan),
         unschedulable(plan),
         scale_down(plan),
+        replace(plan),
         progress_sections::holds(plan),
         progress_sections::launches(plan),
+        progress_sections::replacements(plan),
         progress_sections::disruptions(plan),
         kept(plan),
     ];
@@ -134,9 +137,36 @@ fn scale_down(plan: &Plan) -> Section {
     Section { title: "Scale down", colour: Color::Yellow, header: &["NODE", "GROUP", "WHEN", "MOVES"], rows }
 }
 
+fn replace(plan: &Plan) -> Section {
+    let mut rows = Vec::new();
+    for (number, entry) in (1..).zip(&plan.replace) {
+        let is_own = |hold: &&Hold| hold.node.as_ref().is_some_and(|node| entry.remove.contains(node));
+        let holds: BTreeSet<HoldReason> = plan.holds.iter().filter(is_own).map(|hold| hold.reason).collect();
+        let when = match entry.id {
+            Some(id) => format!("under way as {id}"),
+            None if holds.is_empty() => "now".into(),
+            None => format!("held: {}", list(holds.iter().map(|reason| format!("{reason:?}")))),
+        };
+        rows.push(vec![
+            format!("{number}"),
+            format!("{:?}", entry.reason),
+            some_of(&entry.remove),
+            describe_added(entry),
+            entry.moves.len().to_string(),
+            hourly(entry.saves_per_hour),
+            when,
+        ]);
+    }
+    let header = &["STEP", "REASON", "REMOVE", "LAUNCH", "EVICTIONS", "SAVES", "WHEN"];
+    Section { title: "Replace", colour: Color::Yellow, header, rows }
+}
+
 fn kept(plan: &Plan) -> Section {
     let mut rows = Vec::new();
-    for same_code in group_by(&plan.kept, |kept| kept.code).into_values() {
+    let mut by_code = group_by(&plan.kept, |kept| kept.code);
+    // They have a section of their own.
+    by_code.remove(&UnremovableReason::Replaced);
+    for same_code in by_code.into_values() {
         // While only a few nodes have a code, each gets a row with its own message.
         if same_code.len() <= MAX_NAMES {
             rows.extend(same_code.iter().map(|&kept| kept_row(&[kept])));

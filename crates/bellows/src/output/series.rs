@@ -40,6 +40,9 @@ fn without_times(plan: &Plan) -> Plan {
         disruption.since = Timestamp::UNIX_EPOCH;
         erase(&mut disruption.until);
     }
+    for replacement in &mut plan.replacements {
+        replacement.since = Timestamp::UNIX_EPOCH;
+    }
     plan
 }
 

@@ -3,7 +3,7 @@
 use super::progress_sections::held_totals;
 use super::sections::{self, Section, some_of};
 use bellows_model::text::{count, hourly, printable};
-use bellows_model::{Plan, Prices};
+use bellows_model::{Plan, Prices, UnremovableReason};
 use comfy_table::{Attribute, Cell, ContentArrangement, Table, presets};
 use std::io::{self, Write};
 
@@ -29,6 +29,9 @@ pub(super) fn render(plan: &Plan, use_colour: bool, out: &mut impl Write) -> io:
     let changes_nodes = !plan.scale_up.is_empty() || !plan.scale_down.is_empty();
     if changes_nodes && let Some(prices) = &plan.prices {
         write_prices(prices, out)?;
+    }
+    if let Some(prices) = plan.prices.as_ref().filter(|_| !plan.replace.is_empty()) {
+        write_replacement_totals(plan, prices, out)?;
     }
     if let Some(what_if) = &plan.what_if {
         writeln!(out, "Against the plan for the cluster as it is: {}.", what_if.summary())?;
@@ -71,7 +74,7 @@ fn write_totals(plan: &Plan, out: &mut impl Write) -> io::Result<()> {
         "{} to add, {} to remove, {} kept; {} waiting, {} unschedulable.",
         count(plan.scale_up.iter().map(|scale_up| scale_up.nodes.len()).sum(), "node"),
         plan.scale_down.len(),
-        plan.kept.len(),
+        plan.kept.iter().filter(|kept| kept.code != UnremovableReason::Replaced).count(),
         count(plan.waiting.len(), "pod"),
         plan.unschedulable.len(),
     )
@@ -85,4 +88,16 @@ fn write_prices(prices: &Prices, out: &mut impl Write) -> io::Result<()> {
         write!(out, ", leaving out {}, for which no price is known", printable(&some_of(&prices.unpriced_groups)))?;
     }
     writeln!(out, ".")
+}
+
+fn write_replacement_totals(plan: &Plan, prices: &Prices, out: &mut impl Write) -> io::Result<()> {
+    writeln!(
+        out,
+        "Replacing {} with {} saves {}. The cluster costs {} now, and cannot cost less than {}.",
+        count(plan.replace.iter().map(|entry| entry.remove.len()).sum(), "node"),
+        plan.replace.iter().map(|entry| entry.add.len()).sum::<usize>(),
+        hourly(prices.replace_per_hour),
+        hourly(prices.cluster_per_hour),
+        hourly(prices.lower_bound_per_hour),
+    )
 }

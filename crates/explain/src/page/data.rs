@@ -6,10 +6,14 @@ use super::usage::NodeUsage;
 use crate::input::{Member, find_group, machine_type_to_create, members, node_price};
 use crate::launch_holds::LaunchHolds;
 use crate::progress::describe_hold;
-use bellows_model::{Hold, Node, NodeDriver, Plan, PodRole, Prices, ScaleUp, Str, UnremovableReason, WhatIf};
+use bellows_model::{
+    Hold, Node, NodeDriver, NodeTemplate, ObjectKey, Plan, Pod, PodRole, Prices, ScaleUp, Str, UnremovableReason,
+    WhatIf,
+};
 use bellows_plan::PlanningInput;
 use serde::Serialize;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,6 +22,8 @@ pub(super) struct Report<'a> {
     groups: Vec<Group<'a>>,
     nodes: Vec<NodeTile<'a>>,
     pending_pods: Vec<PendingPods<'a>>,
+    replace: Vec<ProgressCard>,
+    replacements: Vec<ProgressCard>,
     holds: Vec<ProgressCard>,
     launches: Vec<ProgressCard>,
     disruptions: Vec<ProgressCard>,
@@ -25,6 +31,7 @@ pub(super) struct Report<'a> {
     what_if: &'a Option<WhatIf>,
     what_if_summary: Option<String>,
     warnings: &'a [String],
+    preview: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -57,7 +64,7 @@ struct NodeTile<'a> {
     group: Option<&'a Str>,
     zone: Option<&'a Str>,
     outcome: Outcome,
-    /// Why a kept node stays, as a code and in words.
+    /// Why a kept node stays, as a code and in words. A replaced node has only the words.
     code: Option<UnremovableReason>,
     why: &'a str,
     /// `None` unless its launch or removal is held, or its removal is under way.
@@ -101,8 +108,11 @@ fn progress_by_node(plan: &Plan) -> BTreeMap<&Str, Progress> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(plan: &'a Plan, input: &'a PlanningInput) -> Self {
+    pub fn new(plan: &'a Plan, input: &'a PlanningInput, preview: Option<&'a str>) -> Self {
         Self {
+            preview,
+            replace: progress_cards::steps(plan),
+            replacements: progress_cards::replacements(plan),
             time: input.now.strftime("%F %T UTC").to_string(),
             groups: groups(plan, input),
             nodes: TileBuilder::new(plan, input).all_tiles(plan),
@@ -135,15 +145,19 @@ fn groups<'a>(plan: &'a Plan, input: &'a PlanningInput) -> Vec<Group<'a>> {
 struct TileBuilder<'a> {
     input: &'a PlanningInput,
     members: BTreeMap<&'a Str, Member<'a>>,
+    /// By group.
+    first_members: BTreeMap<&'a Str, &'a Node>,
     progress_by_node: BTreeMap<&'a Str, Progress>,
     launch_holds: LaunchHolds<'a>,
 }
 
 impl<'a> TileBuilder<'a> {
     fn new(plan: &'a Plan, input: &'a PlanningInput) -> Self {
+        let members = members(input);
         Self {
             input,
-            members: members(input),
+            first_members: members.values().rev().map(|member| (&member.group.name, &**member.node)).collect(),
+            members,
             progress_by_node: progress_by_node(plan),
             launch_holds: LaunchHolds::new(plan, &input.snapshot),
         }
@@ -160,12 +174,42 @@ impl<'a> TileBuilder<'a> {
             let pods = removal.moves.iter().map(|pod_move| format!("{} → {}", pod_move.pod, pod_move.to)).collect();
             tiles.push(NodeTile { pods, ..self.existing_node(node, Outcome::Removed) });
         }
-        for kept in &plan.kept {
+        tiles.extend(self.replacement_tiles(plan));
+        for kept in plan.kept.iter().filter(|kept| kept.code != UnremovableReason::Replaced) {
             let Some(node) = nodes.get(&kept.node) else { continue };
             tiles.push(NodeTile {
                 code: Some(kept.code),
                 why: &kept.message,
                 ..self.existing_node(node, Outcome::Kept)
+            });
+        }
+        tiles
+    }
+
+    /// The nodes that the plan's `replace` removes and adds.
+    fn replacement_tiles(&self, plan: &'a Plan) -> Vec<NodeTile<'a>> {
+        let snapshot = &self.input.snapshot;
+        let moves = plan.replace.iter().flat_map(|entry| &entry.moves);
+        let targets: BTreeMap<&ObjectKey, &Str> = moves.map(|pod_move| (&pod_move.pod, &pod_move.to)).collect();
+        let mut arriving: BTreeMap<&Str, Vec<&Arc<Pod>>> = BTreeMap::new();
+        let mut tiles = Vec::new();
+        for kept in plan.kept.iter().filter(|kept| kept.code == UnremovableReason::Replaced) {
+            let Some(node) = snapshot.nodes.get(&kept.node) else { continue };
+            let mut pods = Vec::new();
+            for pod in snapshot.pods_on(&node.name) {
+                if let Some(&target) = targets.get(&pod.key) {
+                    pods.push(format!("{} → {target}", pod.key));
+                    arriving.entry(target).or_default().push(pod);
+                }
+            }
+            tiles.push(NodeTile { pods, why: &kept.message, ..self.existing_node(node, Outcome::Removed) });
+        }
+        for added in plan.replace.iter().flat_map(|entry| &entry.add) {
+            let template = find_group(self.input, &added.node_group).map(|group| &group.template);
+            let pods = arriving.remove(&added.name).unwrap_or_default();
+            tiles.push(NodeTile {
+                zone: added.zone.as_ref(),
+                ..self.new_node(added.name.clone(), &added.node_group, template, &pods)
             });
         }
         tiles
@@ -196,36 +240,42 @@ impl<'a> TileBuilder<'a> {
         }
     }
 
-    /// A new node is drawn with the size of a member of its group, or failing that of the group's template.
     fn new_nodes(&self, scale_up_index: usize, scale_up: &'a ScaleUp) -> Vec<NodeTile<'a>> {
-        let snapshot = &self.input.snapshot;
         let template = match find_group(self.input, &scale_up.node_group) {
             Some(group) => Some(&group.template),
             None => machine_type_to_create(self.input, scale_up).map(|machine_type| &machine_type.template),
         };
-        let member = self.members.values().find(|member| member.group.name == scale_up.node_group);
-        let allocatable = match member {
-            Some(member) => member.node.allocatable.clone(),
-            None => template.and_then(|template| template.allocatable.clone()).unwrap_or_default(),
-        };
-        let member_drivers = member.and_then(|member| self.registered_drivers(member.node));
-        let drivers = member_drivers.or(template.map(|template| template.drivers())).unwrap_or_default();
-
         let mut tiles = Vec::new();
         for (position, node) in scale_up.nodes.iter().enumerate() {
-            let pods = node.pods.iter().filter_map(|key| snapshot.unbound_pods.get(key));
+            let pods: Vec<_> = node.pods.iter().filter_map(|key| self.input.snapshot.unbound_pods.get(key)).collect();
             tiles.push(NodeTile {
-                name: format!("new node {}", position + 1).into(),
-                group: Some(&scale_up.node_group),
                 zone: node.zone.as_ref(),
-                outcome: Outcome::Added,
-                code: None,
-                why: "",
                 progress: self.launch_holds.hold_on(scale_up_index, position).map(|hold| Progress::held(&[hold])),
-                usage: NodeUsage::new(pods, &allocatable, drivers, snapshot),
-                pods: node.pods.iter().map(ToString::to_string).collect(),
+                ..self.new_node(format!("new node {}", position + 1).into(), &scale_up.node_group, template, &pods)
             });
         }
         tiles
+    }
+
+    /// A new node is drawn with the size of a member of its group, or failing that of the group's template.
+    fn new_node(&self, name: Str, group: &'a Str, template: Option<&NodeTemplate>, pods: &[&Arc<Pod>]) -> NodeTile<'a> {
+        let member = self.first_members.get(group);
+        let allocatable = match member {
+            Some(member) => member.allocatable.clone(),
+            None => template.and_then(|template| template.allocatable.clone()).unwrap_or_default(),
+        };
+        let member_drivers = member.and_then(|member| self.registered_drivers(member));
+        let drivers = member_drivers.or(template.map(|template| template.drivers())).unwrap_or_default();
+        NodeTile {
+            name,
+            group: Some(group),
+            zone: None,
+            outcome: Outcome::Added,
+            code: None,
+            why: "",
+            progress: None,
+            usage: NodeUsage::new(pods.iter().copied(), &allocatable, drivers, &self.input.snapshot),
+            pods: pods.iter().map(|pod| pod.key.to_string()).collect(),
+        }
     }
 }

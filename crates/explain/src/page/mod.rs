@@ -14,8 +14,18 @@ const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = include_str!("script.js");
 
 pub fn write(plan: &Plan, input: &PlanningInput, out: &mut impl Write) -> io::Result<()> {
+    write_with_preview(plan, input, None, out)
+}
+
+/// The page ends with `preview`, which is from [`crate::consolidation::preview`].
+pub fn write_with_preview(
+    plan: &Plan,
+    input: &PlanningInput,
+    preview: Option<&str>,
+    out: &mut impl Write,
+) -> io::Result<()> {
     // With every `<` escaped, no name in the data can close the script element that holds it.
-    let json = serde_json::to_string(&data::Report::new(plan, input))?.replace('<', "\\u003c");
+    let json = serde_json::to_string(&data::Report::new(plan, input, preview))?.replace('<', "\\u003c");
     let (head, body) = FRAME.split_once("</head>").unwrap_or_default();
     write!(out, "{head}<style>\n{STYLE}</style>\n</head>{body}")?;
     writeln!(out, "<script id=\"data\" type=\"application/json\">{json}</script>")?;

@@ -1,10 +1,11 @@
 //! The page's cards for what has to wait and what is under way.
 
+use crate::consolidation::{describe_replacement, describe_step};
 use crate::progress::{describe_disruption, describe_hold, describe_launch_state, describe_wait};
 use bellows_model::text::count;
-use bellows_model::{DisruptionStatus, Hold, Plan, Str};
+use bellows_model::{DisruptionStatus, Hold, Plan, ReplacementStatus, Str};
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Serialize)]
 pub(super) struct ProgressCard {
@@ -12,6 +13,31 @@ pub(super) struct ProgressCard {
     lines: Vec<String>,
     /// The nodes or launches that it stands for, if the title does not name them.
     names: Vec<String>,
+}
+
+/// One card for each entry of `replace`, with what holds it.
+pub(super) fn steps(plan: &Plan) -> Vec<ProgressCard> {
+    let mut cards = Vec::new();
+    for (number, entry) in (1..).zip(&plan.replace) {
+        let own_holds =
+            plan.holds.iter().filter(|hold| hold.node.as_ref().is_some_and(|node| entry.remove.contains(node)));
+        let holds: BTreeSet<String> = own_holds.map(describe_hold).collect();
+        cards.push(ProgressCard {
+            title: format!("Step {number}"),
+            lines: std::iter::once(describe_step(entry)).chain(holds).collect(),
+            names: Vec::new(),
+        });
+    }
+    cards
+}
+
+pub(super) fn replacements(plan: &Plan) -> Vec<ProgressCard> {
+    let card = |status: &ReplacementStatus| ProgressCard {
+        title: format!("New nodes in {}", status.launched.join(", ")),
+        lines: vec![describe_replacement(status)],
+        names: status.remove.iter().map(ToString::to_string).collect(),
+    };
+    plan.replacements.iter().map(card).collect()
 }
 
 /// One card for each hold on launches, and one for each set of nodes whose holds read the same.

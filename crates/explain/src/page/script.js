@@ -11,9 +11,11 @@
  * @typedef {{title: string, details: string[], pods: string[]}} PendingPods
  * @typedef {{title: string, lines: string[], names: string[]}} ProgressCard
  * @typedef {{code: string, blocker: string, nodes: string[], pricePerHour: number}} BlockerCost
- * @typedef {{scaleUpPerHour: number, scaleDownPerHour: number, blockers: BlockerCost[], unpricedGroups: string[]}} Prices
+ * @typedef {{scaleUpPerHour: number, scaleDownPerHour: number, replacePerHour: number,
+ *   blockers: BlockerCost[], unpricedGroups: string[]}} Prices
  * @typedef {{changes: string[], strandedPods: {pod: string}[], strandedVolumes: {claim: string}[]}} WhatIf
  * @typedef {{time: string, groups: Group[], nodes: NodeTile[], pendingPods: PendingPods[], prices: ?Prices,
+ *   replace: ProgressCard[], replacements: ProgressCard[], preview: ?string,
  *   holds: ProgressCard[], launches: ProgressCard[], disruptions: ProgressCard[],
  *   whatIf: ?WhatIf, whatIfSummary: ?string, warnings: string[]}} Report
  */
@@ -142,6 +144,7 @@ function showNodeDialog(node) {
   dialog.replaceChildren(
     element("h2", OUTCOME_CLASSES[node.outcome], node.name, element("small", "", location)),
     paragraph(node.code ? `Stays (${node.code}): ${node.why}` : `This node is ${node.outcome} by the plan.`),
+    ...(!node.code && node.why ? [paragraph(`Consolidation: ${node.why}`)] : []),
     ...(node.progress?.lines ?? []).map(paragraph),
     paragraph(describeUsage(node)),
     element("h2", "", count(node.pods.length, "pod")),
@@ -315,6 +318,8 @@ function drawNotes(query) {
   byId("notes").replaceChildren(
     ...noteSection("What if", report.whatIf ? [report.whatIf] : [], whatIfCard),
     ...noteSection("Pending pods", pendingPods, pendingPodsCard),
+    ...noteSection("Replace", report.replace.filter(cardMatches), progressCard),
+    ...noteSection("Replacements under way", report.replacements.filter(cardMatches), progressCard),
     ...noteSection("Held", report.holds.filter(cardMatches), progressCard),
     ...noteSection("Launches under way", report.launches.filter(cardMatches), progressCard),
     ...noteSection("Removals under way", report.disruptions.filter(cardMatches), progressCard),
@@ -340,10 +345,14 @@ function drawTotals() {
     if (pending.details.length) unschedulablePods += pending.pods.length;
   }
   const caveat = prices?.unpricedGroups.length ? " where prices are known" : "";
+  // A replacement's saving is net of its new nodes, so those are not counted as a cost again.
+  const netOfReplacements = report.replace.length ? " net of replacements" : "";
+  const cost = prices ? `${report.replace.length ? "the scale-up " : ""}costs ${hourly(prices.scaleUpPerHour)}${caveat}` : "";
+  const saving = prices ? `saves ${hourly(prices.scaleDownPerHour + prices.replacePerHour)}${netOfReplacements}${caveat}` : "";
   byId("totals").replaceChildren(
     totalCard(nodes.length - added, "", "nodes now", `${count(nodes.length - removed, "node")} after the plan`),
-    totalCard(added, OUTCOME_CLASSES.added, "to add", prices ? `costs ${hourly(prices.scaleUpPerHour)}${caveat}` : ""),
-    totalCard(removed, OUTCOME_CLASSES.removed, "to remove", prices ? `saves ${hourly(prices.scaleDownPerHour)}${caveat}` : ""),
+    totalCard(added, OUTCOME_CLASSES.added, "to add", cost),
+    totalCard(removed, OUTCOME_CLASSES.removed, "to remove", saving),
     totalCard(unschedulablePods, "stuck", "unschedulable", `of ${count(pendingPods, "pending pod")}`),
   );
 }
@@ -355,6 +364,7 @@ function drawSearchResults() {
 }
 
 byId("time").textContent = report.time;
+byId("preview").textContent = report.preview;
 search.oninput = drawSearchResults;
 dialog.onclick = (event) => {
   // A click on the backdrop has the dialog itself as its target.

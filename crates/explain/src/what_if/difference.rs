@@ -1,7 +1,7 @@
 //! Compares the plan for the changed cluster with the plan for the actual one.
 
 use super::SimulatedCluster;
-use crate::input::node_price;
+use crate::input::{members, node_price};
 use bellows_model::{
     GroupDifference, ObjectKey, Plan, Reason, Str, StrandedPod, UnschedulableReason, WhatIf, total_price,
 };
@@ -38,9 +38,21 @@ impl SimulatedCluster {
         for (group, &lost) in &self.lost_nodes_by_group {
             counts.entry(group.clone()).or_default().lost = lost;
         }
+        let members = members(&self.input);
         for (plan, sign) in [(plan, 1), (actual_plan, -1)] {
             for scale_up in &plan.scale_up {
                 counts.entry(Some(scale_up.node_group.clone())).or_default().added += sign * i64::from(scale_up.delta);
+            }
+            for entry in &plan.replace {
+                for added in &entry.add {
+                    counts.entry(Some(added.node_group.clone())).or_default().added += sign;
+                }
+                for node in &entry.remove {
+                    // A lost node is no member any more, and is counted as lost.
+                    if let Some(member) = members.get(node) {
+                        counts.entry(Some(member.group.name.clone())).or_default().removed += sign;
+                    }
+                }
             }
             for removal in &plan.scale_down {
                 counts.entry(Some(removal.node_group.clone())).or_default().removed += sign;

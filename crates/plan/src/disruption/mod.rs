@@ -35,7 +35,7 @@ pub use removal_budgets::{most_evictions_an_hour, nodes_held_by_budgets, removal
 pub use replacement::{
     ActiveReplacement, ReplacementNode, ReplacementObservation, ReplacementOutcome, ReplacementResult,
 };
-pub use replacement_admission::admit_replacements;
+pub use replacement_admission::{admit_replacements, step_budget_holds};
 pub use replacements::Replacements;
 pub use steps::{Action, Step, Wait, next_step};
 

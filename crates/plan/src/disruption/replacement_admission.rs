@@ -33,7 +33,7 @@ pub fn admit_replacements(
             admissions.push(Admission::UnderWay);
             continue;
         }
-        let mut holds = removal_budget_holds(&step.removals, TIME_TO_START_DRAINS, state, now);
+        let mut holds = step_budget_holds(step, state, now);
         for removal in &step.removals {
             if !policy.timers_count_as_elapsed {
                 holds.extend(timer_holds(removal, proposal.unneeded_since, state.cooldowns, policy, now));
@@ -53,6 +53,11 @@ pub fn admit_replacements(
         }
     }
     admissions
+}
+
+/// The holds that the budgets in `--config` put on the launch of a step's nodes.
+pub fn step_budget_holds(step: &PlannedReplacement, state: &AdmissionState, now: Timestamp) -> Vec<Hold> {
+    removal_budget_holds(&step.removals, TIME_TO_START_DRAINS, state, now)
 }
 
 /// The steps were simulated in the plan's order, after its drains.

@@ -59,6 +59,7 @@ impl World {
         };
         drain.evictions += 1;
         self.check_eviction_against_budget(node);
+        self.check_eviction_is_not_churn(kind);
         // A pod under a dead kubelet is not running, so it loses nothing.
         if self.is_node_ready(node)
             && !self.has_lost_capacity_around(kind, self.age())

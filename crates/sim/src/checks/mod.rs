@@ -9,12 +9,14 @@
 //! | `evictions` | 10 |
 //! | `reports` | 11 |
 //! | `plans` | No healthy group is backed off, and no plan is far dearer than a greedy one |
+//! | `consolidation` | What a replacement may launch, that dear nodes do get replaced, and that the moves come to an end |
 //! | `reads` | The budget for reads of the API server |
 //! | `removal_budget` | The limits of a removal budget in `--config` |
 //!
 //! Promise 3 is checked in the API client, which fails the run on any deletion of a pod.
 
 mod authority;
+mod consolidation;
 mod deletions;
 mod evictions;
 mod plans;
@@ -24,6 +26,7 @@ mod reports;
 mod scale_ups;
 mod settled;
 
+pub(crate) use consolidation::ConsolidationRecord;
 pub(crate) use evictions::Drain;
 pub(crate) use reads::ReadCounts;
 pub(crate) use removal_budget::BudgetUse;

@@ -11,6 +11,7 @@ const MAX_COST_RATIO: f64 = 2.0;
 
 impl World {
     pub fn check_plan(&mut self, process: &str, report: &PlanReport) {
+        self.note_replacements(&report.plan);
         for (group, cause) in &report.world.fleet.backed_off {
             if self.is_healthy(group) && !self.may_mistake_deletion_for_launch(process, group) {
                 self.violate(format!("healthy group: {process} has backed off {group}: {cause}"));

@@ -127,7 +127,7 @@ impl World {
             return;
         }
         let since = request.called.saturating_sub(LONGEST_VIEW_LAG + self.batch_time(spec.pool));
-        let pending = self.workloads[&spec.pool].peak_pending_since(since);
+        let pending = self.workloads[&spec.pool].peak_pending_since(since) + self.replaceable_pods(spec, since);
 
         // Pods with zonal volumes cannot share a node across zones, so each zone is judged by itself.
         let is_zonal = spec.pool == WorkloadKind::Database;

@@ -40,7 +40,7 @@ impl World {
         self.target_size(group) > self.groups[group].spec.min_size
     }
 
-    fn can_scale_up(&self, group: &Group) -> bool {
+    pub(super) fn can_scale_up(&self, group: &Group) -> bool {
         let cluster_size = self.instances.values().filter(|instance| !instance.has_ended()).count() as u32;
         !group.spec.is_broken
             && self.target_size(&group.spec.name) < group.spec.max_size
@@ -103,6 +103,9 @@ impl World {
                 if self.could_be_drained(node, running) {
                     return Some(format!("{} is underutilized, and its pods fit elsewhere", node.name));
                 }
+                if self.could_be_replaced(node) {
+                    return Some(format!("{} could be replaced with a cheaper node", node.name));
+                }
             } else if allowed_idle > 0 {
                 allowed_idle -= 1;
             } else {
@@ -129,10 +132,13 @@ impl World {
         }
         let requested = i64::from(pods) * pool.millicores() + self.scenario.daemon_millicores;
         let is_underutilized = requested * 2 < node.allocatable.cpu;
-        let budget_refills = self.disruptions_allowed(pool) != Some(0) && !self.workloads[&pool].new_pods_never_ready;
         let others = self.nodes_of(pool).filter(|other| other.name != node.name && other.ready);
         let usable = others.filter(|other| !self.instances[&other.name].has_undecodable_pod);
         let free_slots: u32 = usable.map(|other| self.free_slots(other, |_| true)).sum();
-        is_underutilized && budget_refills && free_slots >= pods
+        is_underutilized && self.budget_refills(pool) && free_slots >= pods
+    }
+
+    pub(super) fn budget_refills(&self, pool: WorkloadKind) -> bool {
+        self.disruptions_allowed(pool) != Some(0) && !self.workloads[&pool].new_pods_never_ready
     }
 }

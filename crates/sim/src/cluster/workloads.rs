@@ -25,6 +25,9 @@ struct PendingCount {
 pub(crate) struct Workload {
     pub spec: WorkloadSpec,
     pub replicas: u32,
+    /// The most replicas that it has had, and when their number last fell.
+    pub peak_replicas: u32,
+    pub last_scale_in: Option<Duration>,
     shape: Arc<PodShape>,
     pods: BTreeSet<ObjectKey>,
     /// Oldest first.
@@ -70,6 +73,8 @@ impl World {
             let workload = Workload {
                 spec,
                 replicas: spec.initial_replicas,
+                peak_replicas: spec.initial_replicas,
+                last_scale_in: None,
                 shape: Arc::new(pod_shape(spec.kind)),
                 pods: BTreeSet::new(),
                 pending_history: Vec::new(),
@@ -100,7 +105,13 @@ impl World {
         if replicas > self.workloads[&kind].replicas {
             self.note_capacity_loss(kind);
         }
-        self.workload_mut(kind).replicas = replicas;
+        let now = self.age();
+        let workload = self.workload_mut(kind);
+        if replicas < workload.replicas {
+            workload.last_scale_in = Some(now);
+        }
+        workload.peak_replicas = workload.peak_replicas.max(replicas);
+        workload.replicas = replicas;
         self.request_reconcile();
     }
 

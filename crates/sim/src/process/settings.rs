@@ -6,7 +6,7 @@ use crate::Safeguard;
 use crate::world::World;
 use bellows_actors::{DrainSettings, LeaseSettings, Mode, ScaleDownSettings, ScaleUpSettings, Settings};
 use bellows_model::ObjectKey;
-use bellows_plan::{HoldOptions, Options};
+use bellows_plan::{ConsolidationOptions, HoldOptions, Options};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,6 +40,11 @@ pub(super) fn settings(world: &World, identity: &str, role: Role) -> Settings {
             max_nodes_total: world.scenario.max_nodes_total,
             enforce_min_size: world.scenario.enforces_min_size,
             max_node_startup_time: seconds(120),
+            consolidation: ConsolidationOptions {
+                enabled: world.scenario.consolidates,
+                quiet_time: seconds(10),
+                ..ConsolidationOptions::default()
+            },
             holds,
             ..Options::default()
         }),

@@ -35,6 +35,8 @@ pub(crate) struct Scenario {
     pub idle_claims: u32,
     pub max_nodes_total: Option<u32>,
     pub removal_budget: Option<BudgetSpec>,
+    /// `--consolidate`. Some pools then have a discounted group too.
+    pub consolidates: bool,
     pub enforces_min_size: bool,
     pub expander: Expander,
     /// Each planning step takes a random time up to this.
@@ -96,6 +98,8 @@ pub(crate) struct GroupSpec {
     pub initial_size: u32,
     /// The cloud denies every scale-up, after the fault phase too.
     pub is_broken: bool,
+    /// It starts empty, and is cheap enough that replacing a full node of the same size pays.
+    pub is_discounted: bool,
 }
 
 impl Scenario {
@@ -114,9 +118,9 @@ impl Scenario {
 }
 
 impl GroupSpec {
-    /// In proportion to its size, so that the cheapest packing is also the one that wastes least.
+    /// In proportion to its size but for a discount, so that the cheapest packing is also the one that wastes least.
     pub fn price_per_hour(&self) -> f64 {
-        self.cores as f64 * 0.05
+        self.cores as f64 * if self.is_discounted { 0.03 } else { 0.05 }
     }
 }
 

@@ -40,7 +40,8 @@ impl Scenario {
         if chance(rng, 0.1) {
             replicas.push(Role::DryRun);
         }
-        Self {
+        let mut scenario = Self {
+            consolidates: false,
             workloads,
             groups,
             provider: draw_provider(rng),
@@ -55,6 +56,32 @@ impl Scenario {
             longest_planning: Duration::from_millis(one_of(rng, &[0, 0, 300, 3000])),
             // Drawn from a copy, so that a seed without a budget runs as it would if none were drawn.
             removal_budget: if has_burst { None } else { draw_removal_budget(&mut rng.clone()) },
+        };
+        let mut own_rng = rng.clone().fork();
+        if !has_burst && chance(&mut own_rng, 0.3) {
+            scenario.add_consolidation(&mut own_rng, zones);
+        }
+        scenario
+    }
+
+    fn add_consolidation(&mut self, rng: &mut Rng, zones: &[&str]) {
+        self.consolidates = true;
+        for workload in &self.workloads {
+            let pool = workload.kind;
+            if matches!(pool, WorkloadKind::Web | WorkloadKind::Database | WorkloadKind::LocalDisk) {
+                self.groups.push(GroupSpec {
+                    name: format!("{}-discounted", pool.name()).into(),
+                    pool,
+                    cores: 4,
+                    zones: zones.iter().map(Str::new).collect(),
+                    zone_is_choosable: zones.len() > 1 && (pool == WorkloadKind::Database || rng.bool()),
+                    min_size: 0,
+                    max_size: rng.u32(1..=8),
+                    initial_size: 0,
+                    is_broken: false,
+                    is_discounted: true,
+                });
+            }
         }
     }
 }
@@ -146,6 +173,7 @@ fn draw_groups(rng: &mut Rng, pool: WorkloadKind, zones: &[&str]) -> Vec<GroupSp
             initial_size: 0,
             // The first by name, since that one wins a tie.
             is_broken: has_like_groups && index == 0 && sizes.len() > 1 && chance(rng, 0.15),
+            is_discounted: false,
         };
         if has_like_groups && pool.can_run() && !group.is_broken {
             group.min_size = one_of(rng, &[0, 0, 0, 1, 2]);

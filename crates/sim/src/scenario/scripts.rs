@@ -63,6 +63,7 @@ fn group(name: &str, pool: WorkloadKind, initial_size: u32) -> GroupSpec {
         max_size: 5,
         initial_size,
         is_broken: false,
+        is_discounted: false,
     }
 }
 
@@ -136,6 +137,7 @@ impl Script {
             idle_claims: 0,
             max_nodes_total: None,
             removal_budget: None,
+            consolidates: false,
             enforces_min_size: false,
             expander: Expander::LeastWaste,
             longest_planning: Duration::ZERO,

@@ -98,6 +98,7 @@ catalog! {
             holds ["reason"] "Removals and scale-ups that the plan calls for and that wait",
             disruptions ["phase"] "Removals under way",
             replacements ["phase"] "Replacements under way",
+            replacement_saving_per_hour ["reason", "remove", "add", "state"] "The saving of each replacement under way and of the next 20, with its phase or its first hold",
             cluster_price_per_hour [] "The price of the nodes that have one",
             cluster_price_lower_bound_per_hour [] "The least that nodes with the CPU and memory for their pods could cost",
             planned_saving_per_hour [] "What the plan's removals and replacements would save",

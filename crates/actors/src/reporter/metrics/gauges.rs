@@ -3,7 +3,10 @@
 use super::{Metrics, NO_LABELS};
 use crate::Settings;
 use crate::reporter::{PlanReport, RoundTimings};
-use bellows_model::{LimitReached, Plan, Prices, Reason, Snapshot, Taint, UnremovableReason, keys};
+use bellows_model::text::some_of;
+use bellows_model::{
+    DisruptionReason, LimitReached, Plan, Prices, Reason, Snapshot, Str, Taint, UnremovableReason, keys,
+};
 use bellows_plan::{ClusterStatus, Options};
 use prometheus::GaugeVec;
 use std::collections::{BTreeMap, BTreeSet};
@@ -168,6 +171,7 @@ impl Metrics {
         set_by_variant(&all.holds, plan.holds.iter().map(|hold| hold.reason));
         set_by_variant(&all.disruptions, plan.disruptions.iter().map(|disruption| disruption.phase));
         set_by_variant(&all.replacements, plan.replacements.iter().map(|replacement| replacement.phase));
+        self.record_replacements(plan);
         self.record_prices(plan.prices.as_ref());
 
         for limit in &plan.limits_reached {
@@ -179,6 +183,28 @@ impl Metrics {
                 LimitReached::MaxNodes(_) | LimitReached::MaxGpus | LimitReached::MinGpus => continue,
             };
             all.skipped_scale_events_count.with_label_values(&labels).inc();
+        }
+    }
+
+    fn record_replacements(&self, plan: &Plan) {
+        /// The labels hold node names, so the series are kept few and short.
+        const MAX_STEPS: usize = 20;
+        const MAX_NAMES: usize = 3;
+        let gauge = &self.0.all.replacement_saving_per_hour;
+        let add = |reason: DisruptionReason, remove: &[Str], groups: &[Str], state: String, saving: f64| {
+            let labels = [format!("{reason:?}"), some_of(remove, MAX_NAMES), some_of(groups, MAX_NAMES), state];
+            gauge.with_label_values(&labels).add(saving);
+        };
+        gauge.reset();
+        for status in &plan.replacements {
+            add(status.reason, &status.remove, &status.launched, format!("{:?}", status.phase), status.saves_per_hour);
+        }
+        for entry in plan.replace.iter().filter(|entry| entry.id.is_none()).take(MAX_STEPS) {
+            let hold =
+                plan.holds.iter().find(|hold| hold.node.as_ref().is_some_and(|node| entry.remove.contains(node)));
+            let state = hold.map_or("Planned".into(), |hold| format!("{:?}", hold.reason));
+            let groups: Vec<Str> = entry.add.iter().map(|node| node.node_group.clone()).collect();
+            add(entry.reason, &entry.remove, &groups, state, entry.saves_per_hour);
         }
     }
 
