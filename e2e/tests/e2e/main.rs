@@ -7,6 +7,7 @@ mod aws;
 mod bindings;
 mod budgets;
 mod connection;
+mod consolidation;
 mod differential;
 mod drains;
 mod dry_run;

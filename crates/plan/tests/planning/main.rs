@@ -2,6 +2,8 @@
 #![cfg(test)]
 
 mod choices;
+mod consolidation;
+mod consolidation_properties;
 mod field;
 mod history;
 mod nominations;
