@@ -1,6 +1,7 @@
 //! Explanations, saved snapshots, what-if plans and the report, through the binary.
 #![cfg(test)]
 
+mod consolidation;
 mod holds;
 mod page;
 mod reasons;

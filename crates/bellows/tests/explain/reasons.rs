@@ -35,7 +35,9 @@ fn explained(scenario: &Value) -> String {
     let template = json!({"allocatable": {"cpu": 4, "memory": "16Gi", "pods": 58}});
     let group = json!({"name": "web", "maxSize": 5, "zones": ["zone-a"], "pricePerHour": 0.2, "template": template});
     let cloud = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&cloud, json!({"nodeGroups": [merged(group, &scenario["group"])]}).to_string()).unwrap();
+    let mut groups = vec![merged(group.clone(), &scenario["group"])];
+    groups.extend(scenario.get("secondGroup").map(|changes| merged(group, changes)));
+    std::fs::write(&cloud, json!({"nodeGroups": groups}).to_string()).unwrap();
 
     let mut args = vec![
         "snapshot",
@@ -67,7 +69,9 @@ fn every_reason_code_has_its_words() {
     let texts: Vec<String> = scenarios.iter().map(explained).collect();
     assert_golden("tests/fixtures/reasons.txt", &texts.join("\n========\n"));
     for (scenario, text) in scenarios.iter().zip(&texts) {
-        assert!(text.lines().any(|line| scenario["code"] == line), "{}: {text}", scenario["code"]);
+        // A node that is to be replaced does not stay, so its answer has no list of codes.
+        let is_replaced = scenario["code"] == "Replaced" && text.contains("is to be replaced");
+        assert!(is_replaced || text.lines().any(|line| scenario["code"] == line), "{}: {text}", scenario["code"]);
         assert!(scenario["node"].is_object() || text.contains("Smallest change"), "{text}");
     }
     let covered: Vec<&str> = scenarios.iter().map(|scenario| scenario["code"].as_str().unwrap()).collect();

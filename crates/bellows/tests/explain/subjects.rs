@@ -59,6 +59,7 @@ fn a_plan_has_prices_with_the_most_expensive_blocker_first() {
         cost("NotReplicated", "pod shop/debug", "general-4", 0.19),
         cost("DisruptionBudget", "budget shop/api", "general-5", 0.19),
     ];
-    let expected = json!({"scaleUpPerHour": 0.5, "scaleDownPerHour": 0.38, "blockers": blockers, "unpricedGroups": []});
+    let expected = json!({"scaleUpPerHour": 0.5, "scaleDownPerHour": 0.38, "replacePerHour": 0.0,
+        "clusterPerHour": 2.23, "lowerBoundPerHour": 0.946611, "blockers": blockers, "unpricedGroups": []});
     assert_eq!(plan(&[DEMO], "")["prices"], expected);
 }

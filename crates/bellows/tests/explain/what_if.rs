@@ -29,11 +29,11 @@ fn a_deployment_that_exists_is_resized() {
     for same in [web("replicas: 9", "900m"), web("paused: false", "900m")] {
         assert_eq!((&same["changes"], &same["nodes"]), (&json!(["Deployment shop/web: stays at 9 pods"]), &json!(0)));
     }
-    // The six nodes hold 22 of them, and a new one 4. Two of the six would otherwise have been removed.
+    // The six nodes hold 22 of them, and a new small one 2. Two of the six would otherwise have been removed.
     let more = web("replicas: 30", "900m");
     assert_eq!(
-        (&more["groups"][0]["bought"], &more["nodes"], &more["pricePerHour"]),
-        (&json!(2), &json!(4), &json!(0.76))
+        (&more["groups"][1]["bought"], &more["nodes"], &more["pricePerHour"]),
+        (&json!(4), &json!(6), &json!(0.82))
     );
     assert_eq!(web("replicas: 0", "900m")["nodes"], -2);
     let larger = web("replicas: 9", "3");

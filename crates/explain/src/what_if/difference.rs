@@ -88,10 +88,10 @@ impl SimulatedCluster {
 }
 
 /// A taint or a node affinity only says that a group is not meant for the pod, so any other reason is preferred.
-/// Among those, the later codes mean that the pod came closer to getting a node.
+/// Among those, the later codes mean that the pod came closer to getting a node. Of equals it is the first, as in the table.
 fn most_relevant_message(reasons: &[Reason]) -> String {
     let is_specific = |code| !matches!(code, UnschedulableReason::Taint | UnschedulableReason::NodeAffinity);
-    let Some(reason) = reasons.iter().max_by_key(|reason| (is_specific(reason.code), reason.code)) else {
+    let Some(reason) = reasons.iter().rev().max_by_key(|reason| (is_specific(reason.code), reason.code)) else {
         return String::new();
     };
     match &reason.node_group {

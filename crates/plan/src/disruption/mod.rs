@@ -19,6 +19,8 @@ mod removal_budget_tests;
 mod removal_budgets;
 mod replacement;
 mod replacement_admission;
+#[cfg(test)]
+mod replacement_tests;
 mod replacements;
 mod steps;
 #[cfg(test)]

@@ -435,3 +435,17 @@ fn an_instance_is_not_gone_merely_because_its_group_cannot_be_read() {
     assert_eq!(status(None), InstanceStatus::Gone);
     assert!(matches!(status(Some("INTERNAL".into())), InstanceStatus::Unknown(_)));
 }
+
+#[test]
+fn under_consolidation_the_largest_pod_is_evicted_first() {
+    let mut drain = Drain::of(&["a", "b", "c"]);
+    Arc::make_mut(&mut drain.policy.options).consolidation.enabled = true;
+    for (name, cpu) in [("a", 100), ("b", 900), ("c", 500)] {
+        let mut pod = pod(name, Some("node"));
+        Arc::make_mut(&mut pod.shape).requests.cpu = cpu;
+        drain.cluster.apply(Object::Pod(pod));
+    }
+    let log = drain.run_until(60);
+    let evicted: Vec<&str> = log.iter().filter_map(|(_, entry)| entry.strip_prefix("evict ")).collect();
+    assert_eq!(evicted, ["b", "c", "a"]);
+}

@@ -1,6 +1,7 @@
 //! What consolidation leaves alone for a while: young nodes, pods that have just started, and workloads that are changing.
 
 use super::Cause;
+use crate::StartedReplacement;
 use crate::context::{ExistingNode, PlanningContext};
 use bellows_model::text::duration;
 use bellows_model::{Kind, ObjectKey, Pod, PodRole, Str, Timestamp, after, younger_than};
@@ -107,7 +108,12 @@ impl RecentChanges {
             return Vec::new();
         }
         let mut changes = Vec::new();
-        if state.replacements.iter().any(|started| started.registered.contains(name)) {
+        // A replacement learns that its node has registered only from the first plan that has the node.
+        let may_have_just_registered = pods.is_empty() && state.replacement_nodes.contains(name);
+        let is_for = |started: &StartedReplacement| {
+            started.registered.contains(name) || (may_have_just_registered && !started.awaited.is_empty())
+        };
+        if state.replacements.iter().any(is_for) {
             changes.push(RecentChange::AwaitsPods);
         } else if !pods.is_empty() && state.replacement_nodes.contains(name) {
             changes.push(RecentChange::ReplacementNode);

@@ -130,7 +130,9 @@ fn the_flag_and_the_annotation_raise_the_cost_of_an_eviction() {
     cluster.options.consolidation.eviction_cost = 1.5;
     assert_eq!(cluster.code(), SavingTooSmall);
 
-    for (value, flag, code) in [("1.5", 0.007, SavingTooSmall), ("0", 1.5, SavingTooSmall), ("lots", 0.007, NotSafeToEvict)] {
+    for (value, flag, code) in
+        [("1.5", 0.007, SavingTooSmall), ("0", 1.5, SavingTooSmall), ("lots", 0.007, NotSafeToEvict)]
+    {
         cluster.options.consolidation.eviction_cost = flag;
         cluster.pod["metadata"]["annotations"] = json!({"bellows.dev/eviction-cost": value});
         assert_eq!(cluster.code(), code, "{value}");
@@ -179,8 +181,10 @@ fn what_has_just_changed_is_left_alone() {
 
 #[test]
 fn a_replacement_is_in_the_zone_of_its_pods_volumes_and_runs_their_driver() {
-    let zone = json!([{"matchExpressions": [{"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["zone-a"]}]}]);
-    let spec = json!({"csi": {"driver": EBS, "volumeHandle": "v"}, "nodeAffinity": {"required": {"nodeSelectorTerms": zone}}});
+    let zone =
+        json!([{"matchExpressions": [{"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["zone-a"]}]}]);
+    let spec =
+        json!({"csi": {"driver": EBS, "volumeHandle": "v"}, "nodeAffinity": {"required": {"nodeSelectorTerms": zone}}});
     let bound = json!({"name": "data", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}});
     let mut cluster = Cluster::new();
     cluster.pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
@@ -196,7 +200,8 @@ fn a_replacement_is_in_the_zone_of_its_pods_volumes_and_runs_their_driver() {
         ("no-driver", 0.07, &["zone-a"], Some(Vec::new())),
         ("right", 0.3, &["zone-a"], ebs(25)),
     ] {
-        let mut group = NodeGroup { zones: zones.iter().map(|zone| (*zone).into()).collect(), ..priced(name, 2, price, &[]) };
+        let mut group =
+            NodeGroup { zones: zones.iter().map(|zone| (*zone).into()).collect(), ..priced(name, 2, price, &[]) };
         group.template.csi_drivers = drivers;
         cluster.groups.push(group);
     }
@@ -255,7 +260,8 @@ fn an_empty_node_takes_the_pods_in_place_of_a_new_one_unless_they_have_to_wait()
 fn pods_return_to_a_preferred_group_of_the_same_price_and_leave_it_for_no_other() {
     let mut cluster = Cluster::new();
     let metadata = json!({"name": "cluster-autoscaler-priority-expander", "namespace": "kube-system"});
-    cluster.others = vec![json!({"kind": "ConfigMap", "metadata": metadata, "data": {"priorities": "1: ['.*']\n9: [reserved]"}})];
+    cluster.others =
+        vec![json!({"kind": "ConfigMap", "metadata": metadata, "data": {"priorities": "1: ['.*']\n9: [reserved]"}})];
     cluster.options.expanders = vec![Expander::Priority];
     cluster.groups.push(priced("reserved", 16, 1.0, &[]));
     let plan = cluster.plan();
@@ -305,21 +311,24 @@ fn an_old_node_is_drained_only_once_the_new_one_is_ready_which_is_kept_meanwhile
     let mut cluster = Cluster::new();
     cluster.others = vec![node("fresh", 2, YOUNG)];
     cluster.groups[1] = priced("small", 2, 0.1, &["fresh"]);
-    let plan_while = |awaited: Vec<NodeRequest>| {
+    let plan_while = |awaited: &[NodeRequest], registered: &[&str]| {
         let mut input = cluster.input();
+        input.fleet.consolidation.replacement_nodes = ["fresh".into()].into();
         input.fleet.consolidation.replacements = vec![StartedReplacement {
             id: ReplacementId(7),
             reason: DisruptionReason::Cheaper,
             remove: vec!["big".into()],
-            awaited,
-            registered: vec!["fresh".into()],
+            awaited: awaited.to_vec(),
+            registered: registered.iter().map(|name| (*name).into()).collect(),
         }];
         cluster.round(&input, &mut UnneededNodes::default())
     };
-    let launching = plan_while(vec![NodeRequest { group: "small".into(), zone: Some("zone-a".into()) }]);
-    assert_eq!((launching.removals.len(), launching.plan.replace[0].id), (0, Some(ReplacementId(7))));
+    let awaited = [NodeRequest { group: "small".into(), zone: Some("zone-a".into()) }];
+    for launching in [plan_while(&awaited, &[]), plan_while(&awaited, &["fresh"])] {
+        assert_eq!((launching.removals.len(), launching.plan.replace[0].id), (0, Some(ReplacementId(7))));
+    }
 
-    let draining = plan_while(Vec::new());
+    let draining = plan_while(&[], &["fresh"]);
     assert_eq!((draining.removals.len(), draining.removals[0].reason()), (1, DisruptionReason::Cheaper));
     assert_eq!(draining.plan.scale_down[0].moves[0].to, "fresh");
 }

@@ -4,16 +4,29 @@ use crate::consolidation::consolidating;
 use crate::{decide, planning_input};
 use bellows_check::random::{Purpose, cluster, seeds};
 use bellows_check::{Case, check_consolidated};
-use bellows_model::Plan;
+use bellows_model::{NodeGroup, Plan};
 use bellows_plan::{Options, PlanningInput, PlanningOutput};
 use serde_json::json;
 
 /// Odd seeds are of a running cluster, whose pods land by the scheduler's scores.
 fn input_and_options(seed: u64) -> (PlanningInput, Options) {
     let mut cluster = cluster(seed, Purpose::Planning);
-    for pod in cluster.objects.iter_mut().filter(|object| object["kind"] == "Pod" && object["spec"]["nodeName"].is_null()) {
+    for pod in
+        cluster.objects.iter_mut().filter(|object| object["kind"] == "Pod" && object["spec"]["nodeName"].is_null())
+    {
         pod["status"]["conditions"] = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
     }
+    // Few random groups suit another's pods, so each gets a cheaper twin with no members.
+    let twin = |group: &NodeGroup| NodeGroup {
+        name: format!("{}-cheap", group.name).into(),
+        price_per_hour: group.price_per_hour.map(|price| price / 3.0),
+        min_size: 0,
+        target_size: 0,
+        instances: Vec::new(),
+        ..group.clone()
+    };
+    let twins: Vec<NodeGroup> = cluster.groups.iter().map(twin).collect();
+    cluster.groups.extend(twins);
     let input = PlanningInput { live: seed % 2 == 1, ..planning_input(&cluster.objects, cluster.groups) };
     (input, Options { max_nodes_total: seed.is_multiple_of(7).then_some(9), ..consolidating() })
 }
@@ -40,7 +53,7 @@ fn every_consolidated_plan_passes_the_checker_and_repeats_exactly() {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    assert!(replacements >= seeds.count() / 20, "too easy: {replacements} replacements");
+    assert!(replacements >= seeds.count() / 10, "too easy: {replacements} replacements");
 }
 
 #[test]
@@ -53,7 +66,8 @@ fn the_checker_catches_a_broken_replacement() {
         |plan| plan.replace[0].add[0].zone = Some("zone-x".into()),
         |plan| plan.replace.push(plan.replace[0].clone()),
     ];
-    let mut planned = (0..400).map(input_and_options).map(|(input, options)| (decide(&input, &options), input, options));
+    let mut planned =
+        (0..400).map(input_and_options).map(|(input, options)| (decide(&input, &options), input, options));
     let (output, input, options) = planned.find(|(output, ..)| !output.plan.replace.is_empty()).unwrap();
     assert_eq!(check(&input, &options, &output, &output.plan), Ok(()));
     for (index, change) in breaks.into_iter().enumerate() {

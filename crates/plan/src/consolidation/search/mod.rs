@@ -98,8 +98,9 @@ struct Search<'a> {
     surplus: Vec<f64>,
     /// By pod: its CPU plus its memory, each in units of the mean pod's.
     bulks: Vec<f32>,
-    /// Whether this round may launch a node.
-    may_launch: bool,
+    /// The offer that this round's launches try first. It is one for all of them, so that a large node can become many
+    /// small ones. `None` if the round may launch nothing.
+    first_offer: Option<usize>,
     /// The inverse of the mean pod's CPU and memory, which makes the two comparable.
     per_cpu: f32,
     per_memory: f32,
@@ -124,7 +125,7 @@ impl<'a> Search<'a> {
             rng: Rng::with_seed(0),
             removable: (0..problem.nodes.len()).filter(|&node| problem.nodes[node].gain.is_some()).collect(),
             surplus: surplus::surplus_shares(problem),
-            may_launch: false,
+            first_offer: None,
             per_cpu,
             per_memory,
             lifted: Vec::new(),
@@ -136,7 +137,8 @@ impl<'a> Search<'a> {
     fn change(&mut self) -> bool {
         self.lifted.clear();
         self.to_shrink.clear();
-        self.may_launch = self.rng.f64() < chance::MAY_LAUNCH;
+        self.first_offer =
+            self.rng.choice(0..self.problem.offers.len()).filter(|_| self.rng.f64() < chance::MAY_LAUNCH);
         if self.rng.f64() < chance::RESTORE {
             self.restore_a_node();
         }
@@ -310,7 +312,7 @@ impl<'a> Search<'a> {
     /// Launches any node that the pod fits. It is shrunk once it has its pods.
     fn launch_for(&mut self, pod: usize) -> Option<usize> {
         let offers = &self.problem.offers;
-        let first = self.rng.choice(0..offers.len()).filter(|_| self.may_launch)?;
+        let first = self.first_offer?;
         let offer = (first..offers.len()).chain(0..first).find(|&offer| {
             offers[offer].free.covers(&self.problem.pods[pod].size)
                 && self.problem.allows_offer(pod, offer)

@@ -10,7 +10,8 @@ fn amounts(cpu: i32, memory: i32) -> Amounts {
 /// much memory as CPU, and an eviction costs 0.01.
 fn problem(nodes: &[(f64, i32, &[i32])], offers: &[(f64, i32)]) -> Problem {
     let allowance = Allowance { removals: vec![100], launches: vec![100], total_launches: 100 };
-    let mut problem = Problem { allowance, allowed: vec![vec![true; nodes.len() + offers.len()]], ..Problem::default() };
+    let mut problem =
+        Problem { allowance, allowed: vec![vec![true; nodes.len() + offers.len()]], ..Problem::default() };
     for &(price, free, pods) in nodes {
         let first = problem.pods.len();
         problem.pods.extend(pods.iter().map(|&cpu| MovablePod { size: amounts(cpu, cpu), class: 0, exclusion: None }));
