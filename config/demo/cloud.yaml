@@ -9,15 +9,6 @@ nodeGroups:
       csiDrivers: []
     delays: {boot: 4s, podStart: 1s, podStop: 1s}
 
-  - name: small
-    maxSize: 10
-    zones: [zone-a]
-    pricePerHour: 0.11
-    template:
-      allocatable: {cpu: 1930m, memory: 3Gi, pods: 29}
-      csiDrivers: []
-    delays: {boot: 4s, podStart: 1s, podStop: 1s}
-
   - name: db-a
     maxSize: 5
     zones: [zone-a]
@@ -47,3 +38,12 @@ nodeGroups:
       localVolumes:
         - {storageClass: local-nvme, count: 2, capacity: 400Gi}
     delays: {boot: 4s, localVolumes: 5s}
+
+  - name: small
+    maxSize: 10
+    zones: [zone-a]
+    pricePerHour: 0.11
+    template:
+      allocatable: {cpu: 1930m, memory: 3Gi, pods: 29}
+      csiDrivers: []
+    delays: {boot: 4s, podStart: 1s, podStop: 1s}
