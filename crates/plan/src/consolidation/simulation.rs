@@ -171,7 +171,10 @@ impl<'a> Pass<'a> {
         }
         let mut removed = Vec::new();
         for candidate in round.candidates_named(&step.remove) {
-            removed.extend(self.simulator.drain(context, round.blockers, candidate).ok());
+            // A node that is empty by now has gone before the steps.
+            if !self.simulator.drains.has_drained(candidate.node) {
+                removed.extend(self.simulator.drain(context, round.blockers, candidate).ok());
+            }
         }
 
         let gains = || removed.iter().map(|removed| round.gains[&removed.candidate.node]);

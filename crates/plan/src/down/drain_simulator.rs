@@ -166,6 +166,10 @@ impl DrainSimulator {
         first_failure.map_or(Ok(()), Err)
     }
 
+    pub fn has_drained(&self, node: NodeId) -> bool {
+        self.is_drained[node.index()]
+    }
+
     /// Drains the node even though some of its pods fit nowhere, and returns those.
     pub fn force_drain(&mut self, sim: &mut Simulation, drain: &Drain) -> Vec<PodId> {
         self.drain_in_order(sim, drain, &drain.pods_to_place(), OnFailure::Continue)
