@@ -4,8 +4,9 @@ use super::simulation::SimulatedStep;
 use super::state::NodeRequest;
 use crate::Removal;
 use crate::context::PlanningContext;
-use bellows_fit::NodeId;
+use bellows_fit::{NodeId, PodId};
 use bellows_model::{AddedNode, DisruptionReason, Move, Replace, ReplacementId, Str};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
 /// One entry of a plan's `replace`, with the facts that starting it rests on.
@@ -28,18 +29,22 @@ pub struct PlannedLaunch {
     pub drivers: BTreeSet<Str>,
 }
 
-/// `removals` has one entry for each of the step's nodes.
+/// `removals` has one entry for each of the step's nodes. `turns` has each moved pod's place in the order of placement,
+/// which matters to affinity and spread.
 pub(crate) fn describe_step(
     context: &PlanningContext,
     step: &SimulatedStep,
     removals: Vec<Removal>,
+    turns: &FxHashMap<PodId, usize>,
 ) -> (Replace, PlannedReplacement) {
     let sim = &context.sim;
     let is_of_earlier_step =
         |node: NodeId| node.index() >= context.existing_nodes.len() && step.added.iter().all(|(own, _)| *own != node);
     let mut moves = Vec::new();
     let mut needs_earlier_step = false;
-    for &pod in step.removed.iter().flat_map(|removed| &removed.replacements) {
+    let mut pods: Vec<PodId> = step.removed.iter().flat_map(|removed| &removed.replacements).copied().collect();
+    pods.sort_by_key(|pod| turns.get(pod));
+    for pod in pods {
         if let Some(node) = sim.node_of(pod) {
             needs_earlier_step |= is_of_earlier_step(node);
             moves.push(Move { pod: sim.pod(pod).key.clone(), to: sim.node(node).name.clone() });

@@ -109,12 +109,14 @@ impl Estimate {
         }
         plan.scale_down.sort_by(|a, b| a.node.cmp(&b.node));
         let mut replacements = Vec::new();
+        let turns = drains.move_order(&context.sim).into_iter().zip(0..).collect();
         for step in &steps {
             let describe = |node| Removal {
                 replaced_as: Some(step.reason),
                 ..output::describe_removal(&context, &blockers, node, &per_node_keys).1
             };
-            let (entry, replacement) = describe_step(&context, step, step.removed.iter().map(describe).collect());
+            let (entry, replacement) =
+                describe_step(&context, step, step.removed.iter().map(describe).collect(), &turns);
             plan.replace.push(entry);
             replacements.push(replacement);
         }
