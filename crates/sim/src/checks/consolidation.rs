@@ -2,8 +2,9 @@
 
 use crate::scenario::{FAULT_PHASE, GroupSpec, WorkloadKind};
 use crate::world::World;
-use bellows_model::{Node, Plan, ReplacementPhase};
+use bellows_model::{Node, Plan, Pod, PodRole, ReplacementPhase};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Once the faults have stopped, the workloads stay as they are, and each pod is evicted about once. The scheduler here
@@ -27,7 +28,10 @@ impl World {
         if workload.last_scale_in.is_some_and(|at| at >= since) {
             return workload.peak_replicas;
         }
-        let nodes = self.pods_of(spec.pool).filter_map(|pod| pod.node.as_ref());
+        // A pod that tolerates every taint fits a node of any pool.
+        let may_move_there = |pod: &&Arc<Pod>| self.workload_of(pod).is_none_or(|kind| kind == spec.pool);
+        let pods = self.cluster().pods().filter(|pod| pod.shape.role == PodRole::Workload).filter(may_move_there);
+        let nodes = pods.filter_map(|pod| pod.node.as_ref());
         let groups = nodes.map(|node| &self.groups[&self.instances[node].group].spec);
         groups.filter(|group| group.price_per_hour() > spec.price_per_hour()).count() as u32
     }

@@ -22,7 +22,9 @@ impl World {
         self.check_limits(request, &spec);
         self.check_is_needed(request, &spec);
         if !spec.pool.can_run() {
-            let pool = self.instances.values().filter(|instance| instance.pool == spec.pool);
+            // A broken group's nodes never turn ready, so it is rightly tried again after each backoff.
+            let is_sound = |instance: &CloudInstance| !self.groups[&instance.group].spec.is_broken;
+            let pool = self.instances.values().filter(|instance| instance.pool == spec.pool && is_sound(instance));
             if pool.filter(|instance| instance.has_registered).count() as u32 + request.delta > MAX_FUTILE_NODES {
                 self.violate(format!(
                     "promise 5: {} is scaled up again and again for a pod it does not help",
