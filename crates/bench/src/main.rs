@@ -63,12 +63,16 @@ struct Args {
     /// For large: a folder with cluster.json and cloud.yaml, in place of the generated ones
     #[arg(long, value_name = "FOLDER")]
     input: Option<PathBuf>,
+    /// For consolidate: more flags for Bellows
+    #[arg(long = "flag", value_name = "FLAG", allow_hyphen_values = true)]
+    flags: Vec<String>,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     use Benchmark::*;
-    let Args { mut benchmarks, peer, karpenter, karpenter_crds, only, binary, size, seed, input } = Args::parse();
+    let Args { mut benchmarks, peer, karpenter, karpenter_crds, only, binary, size, seed, input, flags } =
+        Args::parse();
     if benchmarks.is_empty() {
         benchmarks = match (&peer, &karpenter) {
             (Some(_), _) => vec![React, Burst, Shrink, Consolidate, Steady],
@@ -94,7 +98,7 @@ async fn main() -> Result<()> {
             Burst => live::burst(&without_karpenter, size.unwrap_or(3000), seed).await?,
             Shrink => live::scale_down(&without_karpenter, size.unwrap_or(30), seed).await?,
             Consolidate => {
-                live::consolidate(&contestants, karpenter_crds.as_deref(), size.unwrap_or(600), seed).await?
+                live::consolidate(&contestants, karpenter_crds.as_deref(), &flags, size.unwrap_or(600), seed).await?
             }
             Steady => live::steady(&without_karpenter, size.unwrap_or(5000)).await?,
         }

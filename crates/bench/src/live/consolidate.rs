@@ -33,6 +33,7 @@ struct Scenario {
 pub async fn consolidate(
     contestants: &[Contestant],
     karpenter_crds: Option<&Path>,
+    bellows_flags: &[String],
     pods: usize,
     seed: u64,
 ) -> Result<()> {
@@ -42,7 +43,7 @@ pub async fn consolidate(
     compare("Consolidate", contestants, async |contestant| {
         let harness = Harness::with_scheduler(scenario.groups.clone(), BOOT).await?;
         let recorder = match contestant.autoscaler.karpenter_policy() {
-            None => run_with_node_groups(&scenario, &harness, contestant).await?,
+            None => run_with_node_groups(&scenario, &harness, contestant, bellows_flags).await?,
             Some(policy) => {
                 let crds = karpenter_crds.context("Karpenter needs --karpenter-crds")?;
                 let karpenter = Karpenter::start(&harness, &contestant.binary, crds, policy).await?;
@@ -68,7 +69,12 @@ pub async fn consolidate(
     .await
 }
 
-async fn run_with_node_groups(scenario: &Scenario, harness: &Harness, contestant: &Contestant) -> Result<Recorder> {
+async fn run_with_node_groups(
+    scenario: &Scenario,
+    harness: &Harness,
+    contestant: &Contestant,
+    bellows_flags: &[String],
+) -> Result<Recorder> {
     for &group in &scenario.nodes {
         harness.cloud.add_members(group, 1).await?;
     }
@@ -76,6 +82,7 @@ async fn run_with_node_groups(scenario: &Scenario, harness: &Harness, contestant
     let mut flags = SHORT_TIMERS.to_vec();
     if contestant.autoscaler == Autoscaler::Bellows {
         flags.push("--consolidate");
+        flags.extend(bellows_flags.iter().map(String::as_str));
     }
     let mut process = harness.start(&contestant.binary, &flags)?;
     recorder.until_quiet(TIME_LIMIT, harness, &mut process).await?;

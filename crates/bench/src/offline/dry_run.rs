@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use bellows_testbed::Process;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -90,10 +90,33 @@ fn price_of(groups: &[Group], name: &str) -> f64 {
 pub fn dry_run(binary: &Path, input: &Path, flags: &[&str]) -> Result<Run> {
     let mut command = Command::new(binary);
     command.args(["--dry-run", "--cloud-provider=fake", "--expander=price", "--output=json"]).args(flags);
-    command.arg("--snapshot").arg(input.join("cluster.json")).arg("--cloud-config").arg(input.join("cloud.yaml"));
+    measure(add_input(&mut command, input))
+}
+
+/// Saves the input as a snapshot of a running cluster, whose plan places evicted pods by the scheduler's scores.
+pub fn save_as_running(binary: &Path, input: &Path, flags: &[&str]) -> Result<PathBuf> {
+    let mut command = Command::new(binary);
+    let output = add_input(command.args(["snapshot", "--cloud-provider=fake"]).args(flags), input).output()?;
+    ensure!(output.status.success(), "the snapshot failed: {}", String::from_utf8_lossy(&output.stderr));
+    let saved = String::from_utf8(output.stdout)?;
+    ensure!(saved.contains(r#""live":false"#), "the snapshot does not say whether it is of a running cluster");
+    let path = input.join("running.json");
+    std::fs::write(&path, saved.replacen(r#""live":false"#, r#""live":true"#, 1))?;
+    Ok(path)
+}
+
+pub fn replay(binary: &Path, snapshot: &Path) -> Result<Run> {
+    measure(Command::new(binary).args(["--dry-run", "--output=json", "--snapshot"]).arg(snapshot))
+}
+
+fn add_input<'a>(command: &'a mut Command, input: &Path) -> &'a mut Command {
+    command.arg("--snapshot").arg(input.join("cluster.json")).arg("--cloud-config").arg(input.join("cloud.yaml"))
+}
+
+fn measure(command: &mut Command) -> Result<Run> {
     let scratch = tempfile::tempdir()?;
     let started = Instant::now();
-    let mut process = Process::spawn(&mut command, &scratch.path().join("bellows.log"))?;
+    let mut process = Process::spawn(command, &scratch.path().join("bellows.log"))?;
     let mut peak_mebibytes = 0.0;
     let status = loop {
         peak_mebibytes = mebibytes(process.id(), "VmHWM").unwrap_or(peak_mebibytes);

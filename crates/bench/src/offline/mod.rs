@@ -15,7 +15,7 @@ use crate::print_heading;
 use crate::usage::median;
 use anyhow::{Result, ensure};
 use clusters::Input;
-use dry_run::dry_run;
+use dry_run::{dry_run, replay, save_as_running};
 use fastrand::Rng;
 use fragmented::Fragmented;
 use std::path::Path;
@@ -76,25 +76,39 @@ pub fn packing(binary: &Path, pods: usize, first_seed: u64) -> Result<()> {
 pub fn search(binary: &Path, nodes: usize, seed: u64) -> Result<()> {
     print_heading(
         "Nodes",
-        &["Pods", "Price before", "Price after", "Lower bound", "Moves", "Steps", "Planning", "Peak memory"],
+        &[
+            "Placement",
+            "Pods",
+            "Price before",
+            "Price after",
+            "Lower bound",
+            "Moves",
+            "Steps",
+            "Planning",
+            "Peak memory",
+        ],
     );
     for nodes in [nodes.div_ceil(25), nodes] {
         let cluster = Fragmented::new(nodes, seed);
         let input = cluster.write()?;
-        let runs = (0..REPEATS).map(|_| dry_run(binary, input.folder(), &["--consolidate"]));
-        let runs = runs.collect::<Result<Vec<_>>>()?;
-        let plan = &runs[0].plan;
-        println!(
-            "| {nodes} | {} | ${:.2} | ${:.2} | ${:.2} | {} | {} | {:.0} ms | {:.0} MiB |",
-            cluster.pods(),
-            cluster.price(),
-            cluster.price() - plan.saving(&cluster.groups),
-            plan.prices.lower_bound_per_hour,
-            plan.moves(),
-            plan.replace.len(),
-            median(runs.iter().map(|run| run.plan.stats.plan_ms).collect()),
-            median(runs.iter().map(|run| run.peak_mebibytes).collect())
-        );
+        let running = save_as_running(binary, input.folder(), &["--consolidate"])?;
+        let packed = (0..REPEATS).map(|_| dry_run(binary, input.folder(), &["--consolidate"]));
+        let packed = packed.collect::<Result<Vec<_>>>()?;
+        let scored = (0..REPEATS).map(|_| replay(binary, &running)).collect::<Result<Vec<_>>>()?;
+        for (placement, runs) in [("Packed", packed), ("By score", scored)] {
+            let plan = &runs[0].plan;
+            println!(
+                "| {nodes} | {placement} | {} | ${:.2} | ${:.2} | ${:.2} | {} | {} | {:.0} ms | {:.0} MiB |",
+                cluster.pods(),
+                cluster.price(),
+                cluster.price() - plan.saving(&cluster.groups),
+                plan.prices.lower_bound_per_hour,
+                plan.moves(),
+                plan.replace.len(),
+                median(runs.iter().map(|run| run.plan.stats.plan_ms).collect()),
+                median(runs.iter().map(|run| run.peak_mebibytes).collect())
+            );
+        }
     }
     Ok(())
 }

@@ -16,6 +16,9 @@ use crate::groups::GroupId;
 /// The search's rounds for each node, and for the whole cluster. docs/performance.md says how long they take.
 const ROUNDS_PER_NODE: usize = 600;
 const MAX_ROUNDS: usize = 800_000;
+/// Each attempt has to be rehearsed, so a larger cluster gets fewer.
+const MAX_ATTEMPTS: usize = 10;
+const NODES_FOR_ALL_ATTEMPTS: usize = 1000;
 /// If the filters leave less than this share of what the search expected, it has missed something, such as a limit on
 /// the cluster's cores. A search that launches nothing may then do better.
 const TRUSTED_SHARE: f64 = 0.8;
@@ -34,6 +37,66 @@ pub(super) fn choose<'a>(round: &'a Round<'a>, context: &mut PlanningContext) ->
 
 /// Returns the target, and what it would gain if the search's simplifications all held.
 fn search_cluster<'a>(total_launches: u32, round: &'a Round<'a>, context: &mut PlanningContext) -> (Target, f64) {
+    let (mut target, expected_gain) = if context.mode.place_moved_pods_by_score {
+        search_for_scheduler(total_launches, round, context)
+    } else {
+        search_for_packing(total_launches, round, context)
+    };
+    target.keep_other_empty_nodes(round, context);
+    (target, expected_gain)
+}
+
+fn search_for_packing<'a>(total_launches: u32, round: &'a Round<'a>, context: &mut PlanningContext) -> (Target, f64) {
+    let mut target = Target::default();
+    let mut expected_gain = 0.0;
+    for (cell, answer) in search_cells(Attempt::ONLY, total_launches, round, context) {
+        let turns = order_as_packed(&answer, &cell, round, context, &mut target);
+        cut(turns, round, context, &mut target);
+        expected_gain += answer.gain;
+    }
+    (target, expected_gain)
+}
+
+/// The scheduler does not pack as the search does, so the tightest answer is not the one that ends cheapest. Several
+/// short searches are made instead, and the one whose drains rehearse best is kept.
+fn search_for_scheduler<'a>(total_launches: u32, round: &'a Round<'a>, context: &mut PlanningContext) -> (Target, f64) {
+    let attempts = (NODES_FOR_ALL_ATTEMPTS / context.existing_nodes.len().max(1)).clamp(1, MAX_ATTEMPTS);
+    let mut best = Draft::default();
+    let (mut best_gain, mut expected_gain) = (f64::NEG_INFINITY, 0.0);
+    for number in 0..attempts {
+        let answers = search_cells(Attempt { number, of: attempts }, total_launches, round, context);
+        let mut draft = Draft::default();
+        for (cell, answer) in &answers {
+            add_to_draft(answer, cell, round, context, &mut draft);
+        }
+        draft.sort(context);
+        let gain = draft.gain(round, context);
+        if gain > best_gain {
+            (best, best_gain) = (draft, gain);
+            expected_gain = answers.iter().map(|(_, answer)| answer.gain).sum();
+        }
+    }
+    best.improve(&round.searched().collect::<Vec<_>>(), round, context);
+    (best.into_target(round, context), expected_gain)
+}
+
+/// One of several searches that share the rounds. Each has other random numbers, and leaves more headroom than the last.
+#[derive(Clone, Copy)]
+struct Attempt {
+    number: usize,
+    of: usize,
+}
+
+impl Attempt {
+    const ONLY: Self = Self { number: 0, of: 1 };
+}
+
+fn search_cells<'a>(
+    attempt: Attempt,
+    total_launches: u32,
+    round: &'a Round<'a>,
+    context: &mut PlanningContext,
+) -> Vec<(CellProblem<'a>, Answer)> {
     let remaining = OtherRemovals::none(context).remaining;
     let mut allowance = Allowance {
         removals: GroupId::all(context.groups.len()).map(|group| remaining.above_min_size(context, group)).collect(),
@@ -41,30 +104,15 @@ fn search_cluster<'a>(total_launches: u32, round: &'a Round<'a>, context: &mut P
         total_launches,
     };
     let rounds_per_node = ROUNDS_PER_NODE.min(MAX_ROUNDS / context.existing_nodes.len().max(1));
-    let is_by_score = context.mode.place_moved_pods_by_score;
-
-    let mut target = Target::default();
-    let mut draft = Draft::default();
-    let mut expected_gain = 0.0;
+    let mut answers = Vec::new();
     for nodes in cells(context).iter().filter(|nodes| nodes.iter().any(|&node| round.is_searched(node))) {
-        let cell = describe_cell(nodes, allowance, round, context);
-        let answer = search(&cell.problem, rounds_per_node * nodes.len());
-        if is_by_score {
-            add_to_draft(&answer, &cell, round, context, &mut draft);
-        } else {
-            let turns = order_as_packed(&answer, &cell, round, context, &mut target);
-            cut(turns, round, context, &mut target);
-        }
-        expected_gain += answer.gain;
-        allowance = answer.allowance;
+        let mut cell = describe_cell(nodes, allowance, round, context);
+        cell.problem.leave_headroom(attempt.number as f64 / attempt.of as f64);
+        let answer = search(&cell.problem, rounds_per_node * nodes.len() / attempt.of, attempt.number as u64);
+        allowance = answer.allowance.clone();
+        answers.push((cell, answer));
     }
-    if is_by_score {
-        draft.sort(context);
-        draft.improve(round, context);
-        target = draft.into_target(round, context);
-    }
-    target.keep_other_empty_nodes(round, context);
-    (target, expected_gain)
+    answers
 }
 
 fn add_to_draft<'a>(

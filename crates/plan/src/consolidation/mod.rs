@@ -41,6 +41,8 @@ use simulation::Simulated;
 
 /// A new target restarts unneeded times, so it has to gain this many times as much as the one that it displaces.
 const WORTH_SWITCHING: f64 = 1.1;
+/// In a larger cluster, rehearsals take too long for every round. Its target is repaired only when a drain fails.
+const MAX_NODES_TO_REPAIR_ALWAYS: usize = 500;
 
 pub(crate) struct Consolidation<'a> {
     /// The plan's scale-down, and why each of the other candidates is not in it.
@@ -93,7 +95,8 @@ fn best_target(mut current: Target, round: &mut Round, context: &mut PlanningCon
 }
 
 /// Pods never land quite as simulated, so a drain that worked when it was chosen may come to need a new node, or another
-/// one. Rehearsing the same drains again finds that, where dropping them would let pods move onto their nodes.
+/// one, or none after all. Rehearsing the same drains again finds that, where dropping them would let pods move onto their
+/// nodes. No node is added to the target, since that would have to wait for its unneeded time.
 fn simulate_or_repair<'a>(
     target: &mut Target,
     has_searched: bool,
@@ -103,11 +106,15 @@ fn simulate_or_repair<'a>(
     let before = context.sim.checkpoint();
     let intended = target.clone();
     let simulated = simulation::simulate(target, has_searched, round, context);
-    if has_searched || target.node_count() >= intended.node_count() {
+    let has_lost_nodes = target.node_count() < intended.node_count();
+    let may_improve = intended.launch_count() > 0 && context.existing_nodes.len() <= MAX_NODES_TO_REPAIR_ALWAYS;
+    if has_searched || !(has_lost_nodes || may_improve) {
         return simulated;
     }
     context.sim.rollback(before);
-    let Target { deletions, steps, .. } = Draft::of(&intended, round).into_target(round, context);
+    let mut draft = Draft::of(&intended, round);
+    draft.improve(&draft.drains.clone(), round, context);
+    let Target { deletions, steps, .. } = draft.into_target(round, context);
     let mut repaired = Target { deletions, steps, ..intended };
     if simulation::gain_of(&mut repaired, round, context) > simulation::gain_of(target, round, context) {
         *target = repaired;

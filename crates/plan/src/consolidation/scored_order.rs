@@ -51,18 +51,22 @@ impl<'a> Draft<'a> {
         self.launches.sort_by(|a, b| b.price.total_cmp(&a.price));
     }
 
-    /// Keeps those of some random changes that make its rehearsal gain more.
-    pub fn improve(&mut self, round: &'a Round<'a>, context: &mut PlanningContext) {
-        let eligible: Vec<Candidate> = round.searched().collect();
+    /// What its rehearsal gains an hour. The drains that fail in that are dropped.
+    pub fn gain(&mut self, round: &'a Round<'a>, context: &mut PlanningContext) -> f64 {
+        self.rehearse_until_stable(round, context).iter().map(|turn| turn.gain(round)).sum()
+    }
+
+    /// Keeps those of some random changes that make its rehearsal gain more. It drains only nodes of `eligible`.
+    pub fn improve(&mut self, eligible: &[Candidate<'a>], round: &'a Round<'a>, context: &mut PlanningContext) {
         let gain_of = |turns: &[Turn]| turns.iter().map(|turn| turn.gain(round)).sum::<f64>();
         let work_before = context.sim.work();
-        let mut best_gain = gain_of(&self.rehearse_until_stable(round, context));
+        let mut best_gain = self.gain(round, context);
         let mut rng = Rng::with_seed(0);
         for _ in 0..eligible.len() * CHANGES_PER_NODE {
             if context.sim.work() - work_before > MAX_WORK {
                 return;
             }
-            let changed = self.changed(&eligible, round, &mut rng);
+            let changed = self.changed(eligible, round, &mut rng);
             let turns = changed.rehearse(round, context);
             if turns.len() == changed.drains.len() && gain_of(&turns) > best_gain + 1e-9 {
                 best_gain = gain_of(&turns);

@@ -2,7 +2,7 @@
 //!
 //! Each round removes or restores a few nodes, lifts some of the moved pods, puts them all back, and launches nodes for
 //! those that are left. A round that lowers the cost is kept. So, now and then, is one that raises it, less and less
-//! often as the search goes on. The random numbers have a fixed seed, so the same problem gives the same answer.
+//! often as the search goes on. The same problem and seed give the same answer.
 
 mod layout;
 mod problem;
@@ -52,8 +52,8 @@ const BEST_FIT_WEIGHT: f32 = 0.05;
 /// Sums of prices differ by this much from rounding alone.
 const ROUNDING: f64 = 1e-9;
 
-pub(crate) fn search(problem: &Problem, rounds: usize) -> Answer {
-    let mut search = Search::new(problem);
+pub(crate) fn search(problem: &Problem, rounds: usize, seed: u64) -> Answer {
+    let mut search = Search::new(problem, seed);
     let mut best = search.layout.answer();
     let gains: Vec<f64> = problem.nodes.iter().filter_map(|node| node.gain).collect();
     if gains.is_empty() {
@@ -111,7 +111,7 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    fn new(problem: &'a Problem) -> Self {
+    fn new(problem: &'a Problem, seed: u64) -> Self {
         let per_mean = |dimension: usize| {
             let total: f64 = problem.pods.iter().map(|pod| f64::from(pod.size.0[dimension])).sum();
             if total > 0.0 { (problem.pods.len() as f64 / total) as f32 } else { 0.0 }
@@ -122,7 +122,7 @@ impl<'a> Search<'a> {
             bulks: problem.pods.iter().map(bulk).collect(),
             problem,
             layout: Layout::new(problem),
-            rng: Rng::with_seed(0),
+            rng: Rng::with_seed(seed),
             removable: (0..problem.nodes.len()).filter(|&node| problem.nodes[node].gain.is_some()).collect(),
             surplus: surplus::surplus_shares(problem),
             first_offer: None,

@@ -109,6 +109,17 @@ pub(crate) struct Answer {
 }
 
 impl Problem {
+    /// Keeps the CPU and memory of this many mean pods free on each new node.
+    pub fn leave_headroom(&mut self, mean_pods: f64) {
+        for dimension in [CPU, MEMORY] {
+            let total: f64 = self.pods.iter().map(|pod| f64::from(pod.size.0[dimension])).sum();
+            let headroom = (mean_pods * total / self.pods.len().max(1) as f64) as i32;
+            for offer in &mut self.offers {
+                offer.free.0[dimension] = offer.free.0[dimension].saturating_sub(headroom).max(0);
+            }
+        }
+    }
+
     #[inline]
     pub(super) fn allows_offer(&self, pod: usize, offer: usize) -> bool {
         self.allowed[self.pods[pod].class][self.nodes.len() + offer]
