@@ -104,6 +104,9 @@ pub(crate) fn place_on_first_fit(
     }
 }
 
+/// The scheduler scores up to a tenth of a large cluster. Which part cannot be known, so a smaller sample does as well.
+const MAX_NODES_SCORED: usize = 100;
+
 /// Finds the node that kube-scheduler would bind a pod to.
 #[derive(Debug)]
 pub(crate) struct ScoredPlacer {
@@ -117,16 +120,17 @@ impl ScoredPlacer {
     }
 
     /// Does not place the pod. In a large cluster the scheduler scores only some of the nodes, from wherever it left off,
-    /// and it breaks a tie at random. Here the pod's name decides both.
+    /// and it breaks a tie at random. Here the pod's name and `draw` decide both.
     pub fn choose(
         &mut self,
         sim: &mut Simulation,
         pod: PodId,
         nodes: &[NodeId],
+        draw: u8,
         is_open: impl Fn(NodeId) -> bool,
     ) -> Result<NodeId, Rejection> {
-        let wanted = nodes_to_score(nodes.len());
-        let start = FxBuildHasher.hash_one(&sim.pod(pod).key) as usize % nodes.len().max(1);
+        let wanted = nodes_to_score(nodes.len()).min(MAX_NODES_SCORED);
+        let start = FxBuildHasher.hash_one((draw, &sim.pod(pod).key)) as usize % nodes.len().max(1);
         let requests = sim.pod(pod).shape.requests.clone();
         let mut rejection = Rejection::Final;
         self.feasible.clear();

@@ -94,9 +94,9 @@ pub fn dry_run(binary: &Path, input: &Path, flags: &[&str]) -> Result<Run> {
 }
 
 /// Saves the input as a snapshot of a running cluster, whose plan places evicted pods by the scheduler's scores.
-pub fn save_as_running(binary: &Path, input: &Path, flags: &[&str]) -> Result<PathBuf> {
+pub fn save_as_running(binary: &Path, input: &Path) -> Result<PathBuf> {
     let mut command = Command::new(binary);
-    let output = add_input(command.args(["snapshot", "--cloud-provider=fake"]).args(flags), input).output()?;
+    let output = add_input(command.args(["snapshot", "--cloud-provider=fake"]), input).output()?;
     ensure!(output.status.success(), "the snapshot failed: {}", String::from_utf8_lossy(&output.stderr));
     let saved = String::from_utf8(output.stdout)?;
     ensure!(saved.contains(r#""live":false"#), "the snapshot does not say whether it is of a running cluster");
@@ -105,8 +105,8 @@ pub fn save_as_running(binary: &Path, input: &Path, flags: &[&str]) -> Result<Pa
     Ok(path)
 }
 
-pub fn replay(binary: &Path, snapshot: &Path) -> Result<Run> {
-    measure(Command::new(binary).args(["--dry-run", "--output=json", "--snapshot"]).arg(snapshot))
+pub fn replay(binary: &Path, snapshot: &Path, flags: &[&str]) -> Result<Run> {
+    measure(Command::new(binary).args(["--dry-run", "--output=json", "--snapshot"]).arg(snapshot).args(flags))
 }
 
 fn add_input<'a>(command: &'a mut Command, input: &Path) -> &'a mut Command {

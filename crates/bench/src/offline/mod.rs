@@ -91,10 +91,11 @@ pub fn search(binary: &Path, nodes: usize, seed: u64) -> Result<()> {
     for nodes in [nodes.div_ceil(25), nodes] {
         let cluster = Fragmented::new(nodes, seed);
         let input = cluster.write()?;
-        let running = save_as_running(binary, input.folder(), &["--consolidate"])?;
+        // Saved with the flag, it would hold the search's answer already.
+        let running = save_as_running(binary, input.folder())?;
         let packed = (0..REPEATS).map(|_| dry_run(binary, input.folder(), &["--consolidate"]));
         let packed = packed.collect::<Result<Vec<_>>>()?;
-        let scored = (0..REPEATS).map(|_| replay(binary, &running)).collect::<Result<Vec<_>>>()?;
+        let scored = (0..REPEATS).map(|_| replay(binary, &running, &["--consolidate"])).collect::<Result<Vec<_>>>()?;
         for (placement, runs) in [("Packed", packed), ("By score", scored)] {
             let plan = &runs[0].plan;
             println!(

@@ -41,8 +41,6 @@ use simulation::Simulated;
 
 /// A new target restarts unneeded times, so it has to gain this many times as much as the one that it displaces.
 const WORTH_SWITCHING: f64 = 1.1;
-/// In a larger cluster, rehearsals take too long for every round. Its target is repaired only when a drain fails.
-const MAX_NODES_TO_REPAIR_ALWAYS: usize = 500;
 
 pub(crate) struct Consolidation<'a> {
     /// The plan's scale-down, and why each of the other candidates is not in it.
@@ -103,22 +101,23 @@ fn simulate_or_repair<'a>(
     round: &Round<'a>,
     context: &mut PlanningContext,
 ) -> Simulated<'a> {
-    let before = context.sim.checkpoint();
-    let intended = target.clone();
-    let simulated = simulation::simulate(target, has_searched, round, context);
-    let has_lost_nodes = target.node_count() < intended.node_count();
-    let may_improve = intended.launch_count() > 0 && context.existing_nodes.len() <= MAX_NODES_TO_REPAIR_ALWAYS;
-    if has_searched || !(has_lost_nodes || may_improve) {
-        return simulated;
+    if has_searched || !target.has_work() {
+        return simulation::simulate(target, has_searched, round, context);
     }
-    context.sim.rollback(before);
-    let mut draft = Draft::of(&intended, round);
+    // A large cluster's target is repaired only once a drain fails.
+    if !scored_order::is_small(context) {
+        let before = context.sim.checkpoint();
+        let mut remaining = target.clone();
+        let simulated = simulation::simulate(&mut remaining, false, round, context);
+        if remaining.node_count() >= target.node_count() {
+            *target = remaining;
+            return simulated;
+        }
+        context.sim.rollback(before);
+    }
+    let mut draft = Draft::of(target, round);
     draft.improve(&draft.drains.clone(), round, context);
-    let Target { deletions, steps, .. } = draft.into_target(round, context);
-    let mut repaired = Target { deletions, steps, ..intended };
-    if simulation::gain_of(&mut repaired, round, context) > simulation::gain_of(target, round, context) {
-        *target = repaired;
-    }
+    Target { deletions: target.deletions, steps: target.steps, .. } = draft.into_target(round, context);
     simulation::simulate(target, false, round, context)
 }
 

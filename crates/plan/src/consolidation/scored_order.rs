@@ -24,6 +24,14 @@ const MAX_WORK: u64 = 1_500_000;
 const MAX_REPEATS: usize = 4;
 /// A pod that this many kinds of node do not help is not going to be helped.
 const MAX_OFFERS_TRIED: usize = 6;
+/// Outcomes of the scheduler's random choices that each drain has to work under.
+const DRAWS: u8 = 4;
+const MAX_SMALL_CLUSTER: usize = 500;
+
+/// Whether rehearsals are quick enough to be made in every round, and under several draws.
+pub(super) fn is_small(context: &PlanningContext) -> bool {
+    context.existing_nodes.len() <= MAX_SMALL_CLUSTER
+}
 
 /// The nodes to drain, in order, and the nodes to launch for them if any are needed.
 #[derive(Clone, Default)]
@@ -176,12 +184,27 @@ impl<'a> Rehearsal<'a> {
         Self { simulator, round, spare: draft.launches.clone() }
     }
 
+    /// The scheduler breaks ties at random, so a drain has to work under several draws. One that works by luck would
+    /// leave a new node idle, or a pod pending.
+    fn drain(&mut self, candidate: Candidate<'a>, context: &mut PlanningContext) -> Result<(), Failure> {
+        let draws = if is_small(context) { DRAWS } else { 1 };
+        let failure = (1..draws).find_map(|draw| {
+            self.simulator.drains.set_draw(draw);
+            self.simulator.obstacle(context, self.round.blockers, candidate)
+        });
+        self.simulator.drains.set_draw(0);
+        match failure {
+            Some(failure) => Err(failure),
+            None => self.simulator.drain(context, self.round.blockers, candidate).map(drop),
+        }
+    }
+
     /// A node is launched only once the drain fails without it. An empty node attracts the small pods that would have
     /// fitted elsewhere.
     fn take_turn(&mut self, candidate: Candidate<'a>, context: &mut PlanningContext) -> Option<Turn<'a>> {
         let mut turn = Turn { candidate, launches: Vec::new() };
-        let mut stuck = match self.simulator.drain(context, self.round.blockers, candidate) {
-            Ok(_) => return Some(turn),
+        let mut stuck = match self.drain(candidate, context) {
+            Ok(()) => return Some(turn),
             Err(Failure::Unplaced { pod, is_own: true }) if self.round.gains[&candidate.node].price.is_some() => pod,
             Err(_) => return None,
         };
@@ -221,7 +244,7 @@ impl<'a> Rehearsal<'a> {
             tried.push(offer);
             let before = self.simulator.savepoint(context);
             let Some(node) = self.simulator.launch(context, offer, &self.round.offers) else { continue };
-            let next_stuck = match self.simulator.drain(context, self.round.blockers, candidate) {
+            let next_stuck = match self.drain(candidate, context) {
                 Err(Failure::Unplaced { pod, .. }) => Some(pod),
                 _ => None,
             };

@@ -4,7 +4,7 @@ use super::budget_turns::EVICTION_RETRY;
 use super::steps::{Action, Step, StepInput, Wait, pods_still_there};
 use super::{DisruptionPolicy, Outcome, PlanVerdict};
 use crate::DrainStatus;
-use crate::down::load_of;
+use crate::down::{eviction_rank, load_of};
 use bellows_model::text::{count, duration};
 use bellows_model::{DisruptionPhase, ObjectKey, Pod, Timestamp, after, elapsed};
 use std::collections::{BTreeMap, BTreeSet};
@@ -43,7 +43,11 @@ pub(super) fn evicting_step(input: &StepInput, cached: &DrainStatus) -> Step {
         if !terminating.is_empty() {
             return await_termination();
         }
-        return input.pause_or(message, Step::RollBack(Outcome::Blocked(message.clone())));
+        let roll_back = Step::RollBack(Outcome::Blocked(message.clone()));
+        if input.disruption.removal.under_consolidation {
+            return input.pause_up_to(input.policy.max_wait_for_capacity(), message, roll_back);
+        }
+        return input.pause_or(message, roll_back);
     }
     if !input.policy.options.consolidation.enabled {
         return eviction_step(input, due);
@@ -54,7 +58,8 @@ pub(super) fn evicting_step(input: &StepInput, cached: &DrainStatus) -> Step {
     if terminating.iter().any(|pod| !pod.shape.is_owned_by("ReplicaSet") && Some(load_of(pod)) > largest) {
         return await_termination();
     }
-    eviction_step(input, due.into_iter().filter(|pod| Some(load_of(pod)) == largest).collect())
+    let first = due.iter().map(|pod| eviction_rank(pod)).max();
+    eviction_step(input, due.into_iter().filter(|pod| Some(eviction_rank(pod)) == first).collect())
 }
 
 /// The pods of the lowest band of `--drain-priority-config`. A band is evicted only once those below it have gone.

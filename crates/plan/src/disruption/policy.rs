@@ -6,6 +6,8 @@ use std::time::Duration;
 
 /// A backoff of a node or workload doubles five times at most, so that it is tried again within a day or so.
 const MAX_BACKOFF_FACTOR: u32 = 32;
+/// However short `--consolidate-after` is, a plan gets the time to see a new node or a pod that has stopped.
+const MIN_WAIT_FOR_CAPACITY: Duration = Duration::from_secs(10);
 /// With a delay flag of zero, a removal that always fails would otherwise be tried in every round.
 const SHORTEST_BACKOFF: Duration = Duration::from_secs(5);
 
@@ -57,6 +59,13 @@ impl DisruptionPolicy {
 
     pub(super) fn consolidation_backoff(&self) -> BackoffPolicy {
         doubling_from(self.options.consolidation.quiet_time)
+    }
+
+    /// How long consolidation waits for a node's pods to have somewhere to go again, and the flag that sets that. While it
+    /// waits, it cannot search for another way.
+    pub(super) fn max_wait_for_capacity(&self) -> (Duration, &'static str) {
+        let quiet_time = self.options.consolidation.quiet_time.max(MIN_WAIT_FOR_CAPACITY);
+        (quiet_time, "--consolidate-after").min((self.options.holds.max_drain_pause, "--max-drain-pause-time"))
     }
 
     pub(super) fn workload_backoff(&self) -> BackoffPolicy {

@@ -14,8 +14,6 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-/// How long old nodes that cannot be drained are waited for, however short the flags are.
-const MIN_PATIENCE: Duration = Duration::from_secs(10);
 /// A StatefulSet creates a pod only once the old one has gone, and a node may be launched for it after that.
 const MIN_SETTLING_TIME: Duration = Duration::from_secs(10);
 /// Pods that are still pending after this long are not waiting for a launch.
@@ -282,9 +280,7 @@ impl ActiveReplacement {
             self.stalled_since = None;
             return;
         }
-        let options = &policy.options;
-        let patience = options.consolidation.quiet_time.min(options.holds.max_drain_pause).max(MIN_PATIENCE);
-        if elapsed(*self.stalled_since.get_or_insert(now), now) >= patience {
+        if elapsed(*self.stalled_since.get_or_insert(now), now) >= policy.max_wait_for_capacity().0 {
             self.give_up(format!("node {} can no longer be drained", self.old_nodes[0].name), now);
         }
     }

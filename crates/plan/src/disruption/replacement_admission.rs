@@ -23,9 +23,12 @@ pub fn admit_replacements(
 ) -> Vec<Admission> {
     let drains = proposal.removals.iter().zip(removals).filter(|(removal, _)| !removal.pods.is_empty());
     let queued_drain =
-        drains.filter(|(_, admission)| admission.only_waits_for_its_turn()).map(|(removal, _)| removal).next();
+        drains.clone().find(|(_, admission)| admission.only_waits_for_its_turn()).map(|(removal, _)| removal);
     let is_launching = |phase: ReplacementPhase| phase == ReplacementPhase::Launching;
-    let mut launching = state.replacements.active().iter().filter(|active| is_launching(active.phase())).count();
+    let launching = state.replacements.active().iter().filter(|active| is_launching(active.phase())).count();
+    // What a step has to launch depends on where the pods of the drains before it land.
+    let evicting = drains.filter(|(_, admission)| matches!(admission, Admission::Start | Admission::UnderWay)).count();
+    let mut under_way = launching + evicting;
 
     let mut admissions = Vec::with_capacity(steps.len());
     for step in steps {
@@ -43,10 +46,10 @@ pub fn admit_replacements(
             holds.extend(backoff_hold(removal, state, policy, now));
         }
         if holds.is_empty() {
-            holds = turn_holds(step, queued_drain, launching, policy);
+            holds = turn_holds(step, queued_drain, under_way, policy);
         }
         if holds.is_empty() {
-            launching += 1;
+            under_way += 1;
             admissions.push(Admission::Start);
         } else {
             admissions.push(Admission::Wait(holds));
@@ -64,7 +67,7 @@ pub fn step_budget_holds(step: &PlannedReplacement, state: &AdmissionState, now:
 fn turn_holds(
     step: &PlannedReplacement,
     queued_drain: Option<&Removal>,
-    launching: usize,
+    under_way: usize,
     policy: &DisruptionPolicy,
 ) -> Vec<Hold> {
     let limit = policy.scale_down.max_drains;
@@ -72,8 +75,8 @@ fn turn_holds(
         (HoldReason::EarlierStep, format!("the drain of node {} comes first", removal.node), None)
     } else if step.needs_earlier_step || step.launches.is_empty() {
         (HoldReason::EarlierStep, "its step builds on the nodes of an earlier one".to_owned(), None)
-    } else if launching >= limit {
-        let message = format!("at most {} can be launching nodes at a time", count(limit, "step"));
+    } else if under_way >= limit {
+        let message = format!("at most {} can launch nodes or evict pods at a time", count(limit, "step"));
         (HoldReason::Parallelism, message, Some("--max-drain-parallelism"))
     } else {
         return Vec::new();

@@ -148,12 +148,15 @@ impl StepInput<'_> {
     }
 
     pub(super) fn pause_or(&self, cause: &str, at_deadline: Step) -> Step {
-        let since = self.disruption.progress.paused_since(self.now);
-        let deadline = after(since, self.policy.options.holds.max_drain_pause);
+        self.pause_up_to((self.policy.options.holds.max_drain_pause, "--max-drain-pause-time"), cause, at_deadline)
+    }
+
+    pub(super) fn pause_up_to(&self, (limit, flag): (Duration, &'static str), cause: &str, at_deadline: Step) -> Step {
+        let deadline = after(self.disruption.progress.paused_since(self.now), limit);
         if self.now >= deadline {
             return at_deadline;
         }
-        Step::Pause(Wait::until(format!("this to change: {cause}"), deadline, "--max-drain-pause-time"))
+        Step::Pause(Wait::until(format!("this to change: {cause}"), deadline, flag))
     }
 
     /// The cause of the last step's failure, until it is time to try again.

@@ -3,7 +3,7 @@
 //! Planning and explanations both go through [`DrainSimulator::try_drain`], so they agree on what fits.
 
 use super::preemption::Victims;
-use super::{Blockers, Steering, load_of};
+use super::{Blockers, Steering, eviction_rank};
 use crate::context::{PlanningContext, taint_for_deletion};
 use crate::lifecycle::NodePhase;
 use crate::placement::{OnFailure, Placement, Rejection, ScoredPlacer, place_each, place_pods, placement_order};
@@ -47,7 +47,7 @@ pub(crate) fn prepare_replacements(context: &mut PlanningContext, node: NodeId, 
     }
     if context.options.consolidation.enabled {
         // The order in which the drain evicts them.
-        pods.sort_by_key(|pod| (context.options.scale_down.bands.of(pod).0, Reverse(load_of(pod))));
+        pods.sort_by_cached_key(|pod| (context.options.scale_down.bands.of(pod).0, Reverse(eviction_rank(pod))));
     } else {
         pods.sort_by_key(|pod| Reverse((pod.shape.requests.cpu, pod.shape.requests.memory)));
     }
@@ -132,6 +132,11 @@ impl DrainSimulator {
     /// For questions about what is possible, whatever the scheduler would do.
     pub fn place_by_first_fit(&mut self) {
         self.steering.is_by_score = false;
+    }
+
+    /// Drains from now on see another outcome of the scheduler's random choices.
+    pub fn set_draw(&mut self, draw: u8) {
+        self.steering.draw = draw;
     }
 
     /// Lets pods move to the simulation's newest node.
@@ -252,7 +257,8 @@ impl DrainSimulator {
     fn place_by_score(&mut self, sim: &mut Simulation, pods: &[PodId], on_failure: OnFailure) -> Placement {
         let placer = self.scored_placer.get_or_insert_with(|| ScoredPlacer::new(sim));
         place_each(sim, pods.iter().copied(), on_failure, |sim, pod| {
-            let node = placer.choose(sim, pod, &self.targets, |node| !self.is_drained[node.index()])?;
+            let node =
+                placer.choose(sim, pod, &self.targets, self.steering.draw, |node| !self.is_drained[node.index()])?;
             if self.steering.leaving.contains(&node) && !self.is_drain_under_way {
                 return Err(Rejection::Final);
             }

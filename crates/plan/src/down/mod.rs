@@ -37,7 +37,7 @@ pub(crate) use drain_rules::must_evict;
 pub(crate) use drain_simulator::{Drain, DrainSimulator, Savepoint, prepare_replacements};
 pub(crate) use eviction_cost::eviction_cost;
 pub(crate) use removal_simulator::{Failure, Outcome, RemovedNode, remove_in_order};
-pub(crate) use steering::{Steering, load_of};
+pub(crate) use steering::{Steering, eviction_rank, load_of};
 
 use crate::consolidation::{Consolidation, Target, consolidate, describe_step};
 use crate::context::PlanningContext;
