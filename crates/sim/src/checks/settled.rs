@@ -88,7 +88,7 @@ impl World {
         // Bellows cannot tell that such a node is in use. It may go on trying to remove it, and count on its capacity.
         let has_undecodable_pod = |node: &Node| self.instances[&node.name].has_undecodable_pod;
         // Under `--consolidate` each attempt may launch a node, and keeps the others at their group's minimum size.
-        if self.scenario.consolidates && self.nodes_of(pool).any(has_undecodable_pod) {
+        if self.scenario.consolidates && self.nodes_of(pool).any(|node| has_undecodable_pod(node)) {
             return None;
         }
         for node in self.nodes_of(pool).filter(|node| !has_undecodable_pod(node)) {
