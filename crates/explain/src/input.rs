@@ -4,9 +4,7 @@ use crate::launch_holds::limits_behind;
 use bellows_model::{
     DisruptionStatus, Hold, HoldReason, MachineType, Node, NodeGroup, Plan, ReplacementStatus, ScaleUp, Str, Timestamp,
 };
-use bellows_plan::disruption::{
-    AdmissionState, Replacements, ScaleDownCooldowns, removal_budget_holds, step_budget_holds,
-};
+use bellows_plan::disruption::{AdmissionState, ScaleDownCooldowns, removal_budget_holds, step_budget_holds};
 use bellows_plan::{
     Diagnostics, Options, PlannedReplacement, PlanningInput, Removal, UnneededNodes, admit_launches, estimate,
 };
@@ -86,12 +84,7 @@ impl ExplainInput {
     /// The holds that removal budgets put on each removal even if no other is under way and nothing has been evicted.
     fn stateless_budget_holds(&self, removals: &[Removal], steps: &[PlannedReplacement]) -> Vec<Hold> {
         let groups = &self.world.fleet;
-        let state = AdmissionState {
-            in_flight: &[],
-            groups,
-            cooldowns: &ScaleDownCooldowns::default(),
-            replacements: &Replacements::default(),
-        };
+        let state = AdmissionState { in_flight: &[], groups, cooldowns: &ScaleDownCooldowns::default() };
         let holds_on = |removal| removal_budget_holds(slice::from_ref(removal), Duration::ZERO, &state, self.world.now);
         let waiting = removals.iter().filter(|removal| !groups.draining.contains(&removal.node));
         let waiting_steps = steps.iter().filter(|step| step.id.is_none());

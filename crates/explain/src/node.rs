@@ -177,6 +177,9 @@ impl Forecast {
     }
 
     fn for_unneeded_node(input: &ExplainInput, name: &Str, holds: &[Hold], unneeded_time: Duration) -> Self {
+        if holds.iter().any(|hold| hold.reason == HoldReason::Budget && hold.until.is_none()) {
+            return Self::undated("It can go once its removal budget allows that.".into());
+        }
         let now = input.world.now;
         // `due` covers only the timers.
         let of_budgets = holds.iter().filter(|hold| matches!(hold.reason, HoldReason::Budget | HoldReason::Window));

@@ -204,6 +204,8 @@ pub enum UnremovableReason {
     NeededAsTarget,
     /// Under `--consolidate`: removing it would save less than its evictions cost.
     SavingTooSmall,
+    /// Under `--consolidate`: a removal budget or a backoff would hold it, and the plan does not remove it.
+    Postponed,
     /// An entry of the plan's `replace` removes it.
     Replaced,
 }

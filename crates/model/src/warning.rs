@@ -68,6 +68,11 @@ pub enum Warning {
     GroupsWithoutPriority(Vec<Str>),
     NoGroupHasPrice,
     GroupsWithoutPrice(Vec<Str>),
+    /// A pod that the plan evicts has Karpenter's annotation, with a value that means nothing.
+    UnknownDoNotDisrupt {
+        pod: ObjectKey,
+        value: Str,
+    },
     ConsolidationWithoutPrices,
     /// Under `--consolidate`, these have no price.
     GroupsNotReplaced(Vec<Str>),
@@ -143,6 +148,11 @@ impl fmt::Display for Warning {
             Self::GroupsWithoutPrice(groups) => {
                 write!(f, "the price expander puts groups with no price last: {}", groups.join(", "))
             }
+            Self::UnknownDoNotDisrupt { pod, value } => write!(
+                f,
+                "pod {pod} is not protected by {}={value:?}, which is neither true nor a duration such as 24h",
+                crate::keys::DO_NOT_DISRUPT
+            ),
             Self::ConsolidationWithoutPrices => f.write_str(
                 "no node group has a price, so --consolidate only deletes nodes; give prices in --config to replace them",
             ),

@@ -10,8 +10,8 @@ use bellows_model::{
     keys,
 };
 use bellows_plan::disruption::{
-    ActiveReplacement, Admission, AdmissionState, CooldownCause, Disruption, InstanceStatus, PlanVerdict, Proposal,
-    admit, admit_replacements, removal_hold, timer_holds,
+    ActiveReplacement, Admission, AdmissionState, ConsolidationProgress, CooldownCause, Disruption, InstanceStatus,
+    PlanVerdict, Proposal, admit_removals, admit_replacements, removal_hold, timer_holds,
 };
 use bellows_plan::{DrainGraph, NodeGroupsState, PlannedReplacement, Removal};
 use std::collections::{BTreeMap, BTreeSet};
@@ -127,18 +127,15 @@ impl DisruptionController {
             unneeded_since: &plan.unneeded_since,
             known_disruptions: &plan.planned_groups.draining,
             stale_reason,
-            lacks_soft_taint: self.node_awaiting_soft_taint(plan),
         };
         let in_flight: Vec<&Disruption> = self.disruptions().collect();
-        let state = AdmissionState {
-            in_flight: &in_flight,
-            groups: &plan.cloud.groups,
-            cooldowns: &self.cooldowns,
-            replacements: &self.replacements,
-        };
+        let state = AdmissionState { in_flight: &in_flight, groups: &plan.cloud.groups, cooldowns: &self.cooldowns };
+        let replacements = &self.replacements;
+        let progress = ConsolidationProgress { replacements, lacks_soft_taint: self.node_awaiting_soft_taint(plan) };
         let now = self.runtime.now();
-        let removals = admit(&proposal, &state, &self.policy, now);
-        let steps = admit_replacements(&plan.replacements, &removals, &proposal, &state, &self.policy, now);
+        let removals = admit_removals(&proposal, &state, &progress, &self.policy, now);
+        let steps =
+            admit_replacements(&plan.replacements, &removals, &proposal, &state, replacements, &self.policy, now);
         (removals, steps)
     }
 

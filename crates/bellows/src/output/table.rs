@@ -93,10 +93,11 @@ fn write_prices(prices: &Prices, out: &mut impl Write) -> io::Result<()> {
 fn write_replacement_totals(plan: &Plan, prices: &Prices, out: &mut impl Write) -> io::Result<()> {
     writeln!(
         out,
-        "Replacing {} with {} saves {}. The cluster costs {} now, and cannot cost less than {}.",
+        "Besides, replacing {} with {} {} {}. The cluster costs {} now, and cannot cost less than {}.",
         count(plan.replace.iter().map(|entry| entry.remove.len()).sum(), "node"),
         plan.replace.iter().map(|entry| entry.add.len()).sum::<usize>(),
-        hourly(prices.replace_per_hour),
+        if prices.replace_per_hour < 0.0 { "costs" } else { "saves" },
+        hourly(prices.replace_per_hour.abs()),
         hourly(prices.cluster_per_hour),
         hourly(prices.lower_bound_per_hour),
     )

@@ -119,7 +119,7 @@ pub(super) fn describe_cell<'a>(
     CellProblem { problem, nodes: cell.to_vec(), pods, offers: available }
 }
 
-/// Moving most of a cluster's pods is more of an upheaval than the sum of its evictions, so those beyond half
+/// Moving most of a cluster's pods is a greater risk than the sum of its evictions, so those beyond half
 /// cost half as much again.
 fn surcharge(cell: &[NodeId], context: &PlanningContext) -> Surcharge {
     let pods = cell.iter().flat_map(|&node| context.sim.pods_on(node));

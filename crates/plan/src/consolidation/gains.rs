@@ -1,10 +1,10 @@
 //! What removing each node is worth: its price, less the cost of its evictions.
 
-use super::offers::Offers;
+use super::offers::{NodeOffer, Offers};
 use crate::context::PlanningContext;
-use crate::down::{Candidate, eviction_cost};
+use crate::down::{Candidate, eviction_cost, prepare_replacements};
 use bellows_fit::NodeId;
-use bellows_model::Pod;
+use bellows_model::DisruptionReason;
 use rustc_hash::FxHashMap;
 
 /// A node returns to a preferred group if that costs no more than this share of its price on top.
@@ -27,37 +27,48 @@ impl Gain {
         match self.price {
             Some(price) if self.has_preferred_group => price * (1.0 + PREFERENCE_PREMIUM),
             Some(price) if price > 0.0 || self.eviction_cost > 0.0 => price - self.eviction_cost,
-            // Of two such nodes, the one with fewer evictions goes.
-            _ => NOMINAL_GAIN * (1.0 + 1.0 / (1.0 + self.eviction_cost / NOMINAL_GAIN)),
+            // This falls from twice the nominal gain towards once, so that the node with fewer evictions goes first.
+            _ => NOMINAL_GAIN * (1.0 + NOMINAL_GAIN / (NOMINAL_GAIN + self.eviction_cost)),
         }
+    }
+
+    /// Whether its removal pays only if its pods go to a preferred group.
+    pub fn rests_on_preference(&self) -> bool {
+        self.has_preferred_group && self.price.is_some_and(|price| price <= self.eviction_cost)
+    }
+
+    /// The reason that a step which replaces it would probably have.
+    pub fn likely_reason(&self) -> DisruptionReason {
+        if self.has_preferred_group { DisruptionReason::Preferred } else { DisruptionReason::Cheaper }
     }
 }
 
 pub(super) type Gains = FxHashMap<NodeId, Gain>;
 
-pub(super) fn gains_of(candidates: &[Candidate], context: &PlanningContext, offers: &Offers) -> Gains {
+pub(super) fn gains_of(candidates: &[Candidate], context: &mut PlanningContext, offers: &Offers) -> Gains {
     let mut gains = Gains::default();
     for candidate in candidates {
-        let pods = &candidate.evictions.pods;
         let options = &context.options.consolidation;
-        let mut preferred =
-            offers.available().filter(|offer| offers.priorities[offer.group] > offers.priorities[candidate.group]);
-        // A pod that has raised its own cost does not move for a preference.
-        let has_preferred_group = !pods.is_empty()
-            && pods.iter().all(|pod| pod.shape.eviction.cost.is_none())
-            && preferred.any(|offer| {
-                let template = &context.template_nodes[offer.templates[0]];
-                let suits = |pod: &Pod| {
-                    pod.shape.node_rules.admits(&template.node_spec.node) && template.free.covers(&pod.shape.requests)
-                };
-                pods.iter().all(|pod| suits(pod))
-            });
         let gain = Gain {
             price: context.groups[candidate.group].spec.price_per_hour,
-            eviction_cost: pods.iter().map(|pod| eviction_cost(pod, options)).sum(),
-            has_preferred_group,
+            eviction_cost: candidate.evictions.pods.iter().map(|pod| eviction_cost(pod, options)).sum(),
+            has_preferred_group: has_preferred_group(candidate, context, offers),
         };
         gains.insert(candidate.node, gain);
     }
     gains
+}
+
+fn has_preferred_group(candidate: &Candidate, context: &mut PlanningContext, offers: &Offers) -> bool {
+    let evicted = &candidate.evictions.pods;
+    let preferred: Vec<&NodeOffer> = offers
+        .available()
+        .filter(|offer| offers.priorities[offer.group] > offers.priorities[candidate.group])
+        .collect();
+    // A pod that has raised its own cost does not move for a preference.
+    if preferred.is_empty() || evicted.is_empty() || evicted.iter().any(|pod| pod.shape.eviction.cost.is_some()) {
+        return false;
+    }
+    let pods = prepare_replacements(context, candidate.node, evicted);
+    !pods.is_empty() && pods.into_iter().all(|pod| preferred.iter().any(|offer| offer.could_take(pod, context)))
 }

@@ -14,6 +14,7 @@ mod choosing;
 mod cutting;
 mod dimensions;
 mod gains;
+mod kept;
 mod offers;
 mod output;
 mod packed_order;

@@ -6,7 +6,7 @@ use crate::context::PlanningContext;
 use crate::groups::GroupId;
 use crate::limits::ClusterTotals;
 use crate::up::{ScaleUpLimits, TemplateId, group_priorities};
-use bellows_fit::NodeId;
+use bellows_fit::{FilterFailure, NodeId, PodId};
 use bellows_model::{Node, Str, elapsed};
 
 /// A launch counts as this much dearer than it is, so that no node is swapped for one of the same price.
@@ -38,6 +38,19 @@ impl NodeOffer {
             context.sim.replace_node(id, node);
         }
         id
+    }
+
+    /// A quick test, without the filters that depend on other pods.
+    pub fn could_take(&self, pod: PodId, context: &mut PlanningContext) -> bool {
+        if !context.template_nodes[self.templates[0]].free.covers(&context.sim.pod(pod).shape.requests) {
+            return false;
+        }
+        let before = context.sim.checkpoint();
+        let node = self.build(context);
+        // The pod that it replaces is still on its node at this point, and may hold its claim.
+        let fits = matches!(context.sim.run_node_filters(pod, node), Ok(()) | Err(FilterFailure::ClaimInUse(_)));
+        context.sim.rollback(before);
+        fits
     }
 
     /// What launching it weighs against the gains of the nodes that it replaces.

@@ -29,13 +29,13 @@ pub struct PlannedLaunch {
     pub drivers: BTreeSet<Str>,
 }
 
-/// `removals` has one entry for each of the step's nodes. `turns` has each moved pod's place in the order of placement,
+/// `removals` has one entry for each of the step's nodes. `move_ranks` has each moved pod's place in the order of placement,
 /// which matters to affinity and spread.
 pub(crate) fn describe_step(
     context: &PlanningContext,
     step: &SimulatedStep,
     removals: Vec<Removal>,
-    turns: &FxHashMap<PodId, usize>,
+    move_ranks: &FxHashMap<PodId, usize>,
 ) -> (Replace, PlannedReplacement) {
     let sim = &context.sim;
     let is_of_earlier_step =
@@ -43,7 +43,7 @@ pub(crate) fn describe_step(
     let mut moves = Vec::new();
     let mut needs_earlier_step = false;
     let mut pods: Vec<PodId> = step.removed.iter().flat_map(|removed| &removed.replacements).copied().collect();
-    pods.sort_by_key(|pod| turns.get(pod));
+    pods.sort_by_key(|pod| move_ranks.get(pod));
     for pod in pods {
         if let Some(node) = sim.node_of(pod) {
             needs_earlier_step |= is_of_earlier_step(node);

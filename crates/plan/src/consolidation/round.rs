@@ -5,9 +5,10 @@ use super::offers::Offers;
 use super::state::Target;
 use crate::UnneededNodes;
 use crate::context::PlanningContext;
+use crate::disruption::are_drains_closed;
 use crate::down::{Blockers, Candidate, OtherRemovals};
 use bellows_fit::NodeId;
-use bellows_model::{Effect, Node, Str, Taint, keys};
+use bellows_model::{DisruptionReason, Effect, Node, Str, Taint, keys};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(super) struct Round<'a> {
@@ -21,13 +22,15 @@ pub(super) struct Round<'a> {
     eligible: FxHashSet<NodeId>,
     /// Those of them with pods whose removal would have to wait long, for a budget or a backoff.
     held: FxHashSet<NodeId>,
+    /// Those whose replacement would have to wait for a budget, though their deletion might not.
+    held_from_replacing: FxHashSet<NodeId>,
     /// Whether a search may choose the held ones too.
     pub searches_held_nodes: bool,
 }
 
 impl<'a> Round<'a> {
     pub fn new(
-        context: &PlanningContext,
+        context: &mut PlanningContext,
         blockers: &'a Blockers,
         candidates: &'a [Candidate<'a>],
         unneeded: &UnneededNodes,
@@ -38,6 +41,8 @@ impl<'a> Round<'a> {
         let mut by_name = FxHashMap::default();
         let mut eligible = FxHashSet::default();
         let mut held = FxHashSet::default();
+        let mut held_from_replacing = FxHashSet::default();
+        let mut closed = FxHashMap::default();
         for &candidate in candidates {
             let existing = &context.existing_nodes[candidate.node.index()];
             let name = &existing.node.name;
@@ -54,8 +59,24 @@ impl<'a> Round<'a> {
             if unneeded.deferred.contains(name) && !candidate.evictions.pods.is_empty() {
                 held.insert(candidate.node);
             }
+            let reason = gains[&candidate.node].likely_reason();
+            let group = &context.groups[candidate.group].spec.name;
+            let is_closed = || are_drains_closed(&context.provider_info, group, reason, context.now);
+            if *closed.entry((candidate.group, reason == DisruptionReason::Preferred)).or_insert_with(is_closed) {
+                held_from_replacing.insert(candidate.node);
+            }
         }
-        Self { blockers, candidates, by_name, offers, gains, eligible, held, searches_held_nodes: false }
+        Self {
+            blockers,
+            candidates,
+            by_name,
+            offers,
+            gains,
+            eligible,
+            held,
+            held_from_replacing,
+            searches_held_nodes: false,
+        }
     }
 
     pub fn is_eligible(&self, node: NodeId) -> bool {
@@ -64,6 +85,10 @@ impl<'a> Round<'a> {
 
     pub fn has_held_nodes(&self) -> bool {
         !self.held.is_empty()
+    }
+
+    pub fn is_postponed(&self, node: NodeId) -> bool {
+        self.is_eligible(node) && !self.is_searched(node)
     }
 
     /// Whether a search may choose the node.
@@ -82,7 +107,11 @@ impl<'a> Round<'a> {
     /// Whether one of the target's deletions, or its first step, has no node that is held.
     pub fn can_progress(&self, target: &Target) -> bool {
         let is_free = |name: &Str| self.candidate(name).is_some_and(|candidate| !self.held.contains(&candidate.node));
-        target.deletions.iter().any(is_free) || target.steps.first().is_some_and(|step| step.remove.iter().all(is_free))
+        let may_be_replaced = |name: &Str| {
+            is_free(name) && self.candidate(name).is_some_and(|old| !self.held_from_replacing.contains(&old.node))
+        };
+        target.deletions.iter().any(is_free)
+            || target.steps.first().is_some_and(|step| step.remove.iter().all(may_be_replaced))
     }
 
     pub fn candidate(&self, name: &str) -> Option<Candidate<'a>> {

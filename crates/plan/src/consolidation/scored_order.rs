@@ -11,7 +11,7 @@ use super::state::{Target, TargetLaunch};
 use super::step_simulator::StepSimulator;
 use crate::context::PlanningContext;
 use crate::down::{Candidate, DrainSimulator, Failure, OtherRemovals, Steering, load_of};
-use bellows_fit::{FilterFailure, NodeId, PodId};
+use bellows_fit::{NodeId, PodId};
 use fastrand::Rng;
 use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
@@ -86,13 +86,12 @@ impl<'a> Draft<'a> {
 
     fn changed(&self, eligible: &[Candidate<'a>], round: &'a Round<'a>, rng: &mut Rng) -> Self {
         let mut draft = self.clone();
-        let (drops_drain, adds_drain, drops_launch, adds_launch) = match rng.u8(..10) {
-            0 | 1 => (true, false, rng.bool(), false),
-            2 | 3 => (false, true, false, false),
-            4..=6 => (true, true, false, false),
-            7 => (false, false, true, false),
-            _ => (false, rng.bool(), true, true),
-        };
+        // Of ten changes, two drop a drain, two add one, three swap one, one drops a launch and two swap one.
+        let kind = rng.u8(..10);
+        let swaps_launch = kind >= 8;
+        let drops_drain = matches!(kind, 0 | 1 | 4..=6);
+        let adds_drain = matches!(kind, 2..=6) || (swaps_launch && rng.bool());
+        let drops_launch = kind >= 7 || (kind <= 1 && rng.bool());
         if drops_drain && let Some(position) = rng.choice(0..draft.drains.len()) {
             draft.drains.remove(position);
         }
@@ -104,7 +103,7 @@ impl<'a> Draft<'a> {
         if drops_launch && let Some(position) = rng.choice(0..draft.launches.len()) {
             draft.launches.remove(position);
         }
-        if adds_launch && let Some(offer) = rng.choice(round.offers.available().collect::<Vec<_>>()) {
+        if swaps_launch && let Some(offer) = rng.choice(round.offers.available().collect::<Vec<_>>()) {
             draft.launches.insert(rng.usize(..=draft.launches.len()), offer);
         }
         draft
@@ -232,13 +231,15 @@ impl<'a> Rehearsal<'a> {
         context: &mut PlanningContext,
     ) -> Option<(&'a NodeOffer, Option<PodId>)> {
         let mut offers: Vec<&NodeOffer> = self.spare.iter().copied().chain(self.round.offers.available()).collect();
-        offers.sort_by_key(|offer| Reverse(self.round.offers.priorities[offer.group]));
+        let priority = |offer: &NodeOffer| self.round.offers.priorities[offer.group];
+        offers.sort_by_key(|offer| Reverse(priority(offer)));
         let mut tried: Vec<&NodeOffer> = Vec::new();
         for offer in offers {
-            if tried.len() == MAX_OFFERS_TRIED {
+            // As in a scale-up, only the groups with the highest priority among those that fit get nodes.
+            if tried.len() == MAX_OFFERS_TRIED || tried.first().is_some_and(|first| priority(first) > priority(offer)) {
                 break;
             }
-            if tried.iter().any(|other| other.request == offer.request) || !could_take(offer, stuck, context) {
+            if tried.iter().any(|other| other.request == offer.request) || !offer.could_take(stuck, context) {
                 continue;
             }
             tried.push(offer);
@@ -261,17 +262,4 @@ impl<'a> Rehearsal<'a> {
         }
         None
     }
-}
-
-/// A cheap first test, without the filters that depend on other pods.
-fn could_take(offer: &NodeOffer, pod: PodId, context: &mut PlanningContext) -> bool {
-    if !context.template_nodes[offer.templates[0]].free.covers(&context.sim.pod(pod).shape.requests) {
-        return false;
-    }
-    let before = context.sim.checkpoint();
-    let node = offer.build(context);
-    // The pod that it replaces is still on its node at this point, and may hold its claim.
-    let fits = matches!(context.sim.run_node_filters(pod, node), Ok(()) | Err(FilterFailure::ClaimInUse(_)));
-    context.sim.rollback(before);
-    fits
 }

@@ -1,5 +1,6 @@
 //! Simulates a target on the cluster as it is now, with every filter, and drops what no longer works or pays.
 
+use super::kept::why_kept;
 use super::round::Round;
 use super::state::{NodeRequest, StartedReplacement, Target, TargetLaunch, TargetStep};
 use super::step_simulator::StepSimulator;
@@ -104,14 +105,16 @@ impl<'a> Pass<'a> {
             target.delete_what_needs_no_launch();
         }
         let mut order = unconditional_removals(target, &draining, round, context);
-        order.extend(round.candidates_named(&target.deletions));
+        // A plain deletion's pods can land in any group, so it has to pay in money.
+        let pays = |candidate: &Candidate| !round.gains[&candidate.node].rests_on_preference();
+        order.extend(round.candidates_named(&target.deletions).into_iter().filter(pays));
         let in_steps = launching.iter().flat_map(|started| &started.remove).chain(target.nodes_in_steps());
         let meant_to_go = order.iter().copied().chain(round.candidates_named(in_steps));
         let leaving = unblocked(meant_to_go.filter(|candidate| !staying.contains(&candidate.node)), round, context);
         round.simulate_soft_taints(context, &leaving);
 
         if tries_others {
-            order.extend(round.searched());
+            order.extend(round.searched().filter(pays));
         }
         let mut seen = FxHashSet::default();
         order.retain(|candidate| seen.insert(candidate.node));
@@ -185,7 +188,12 @@ impl<'a> Pass<'a> {
         let pays_in_money = saves_per_hour > gains().map(|gain| gain.eviction_cost).sum();
         let is_for_preference = !pays_in_money && gains().any(|gain| gain.has_preferred_group);
         let is_priced = added.is_empty() || gains().all(|gain| gain.price.is_some());
-        if removed.is_empty() || (started.is_none() && !(gain > 0.0 && is_priced)) {
+        let new_nodes: Vec<(NodeId, NodeRequest)> =
+            added.iter().map(|(node, launch, _)| (*node, launch.request.clone())).collect();
+        let is_worth_it = gain > 0.0
+            && is_priced
+            && (!is_for_preference || self.moves_to_preferred_groups(&removed, &new_nodes, round, context));
+        if removed.is_empty() || (started.is_none() && !is_worth_it) {
             self.simulator.rollback(context, before);
             return None;
         }
@@ -198,12 +206,36 @@ impl<'a> Pass<'a> {
         self.steps.push(SimulatedStep {
             id: started.map(|started| started.id),
             reason: started.map_or(reason, |started| started.reason),
-            added: added.into_iter().map(|(node, launch, _)| (node, launch.request.clone())).collect(),
+            added: new_nodes,
             removed,
             saves_per_hour,
             gain,
         });
         Some(worked)
+    }
+
+    /// Whether each node that counts on a preference sends pods to a group of a higher priority. The scheduler may put its
+    /// other pods in the gaps of any node.
+    fn moves_to_preferred_groups(
+        &self,
+        removed: &[RemovedNode],
+        new_nodes: &[(NodeId, NodeRequest)],
+        round: &Round,
+        context: &PlanningContext,
+    ) -> bool {
+        let priority_of = |node: NodeId| {
+            let mut launched = self.steps.iter().flat_map(|step| &step.added).chain(new_nodes);
+            let group = match launched.find(|(new, _)| *new == node) {
+                Some((_, request)) => round.offers.find(request)?.group,
+                None => context.existing_nodes.get(node.index())?.membership.as_ref()?.group,
+            };
+            round.offers.priorities[group]
+        };
+        let mut returning = removed.iter().filter(|old| round.gains[&old.candidate.node].has_preferred_group);
+        returning.all(|old| {
+            let mut targets = old.replacements.iter().filter_map(|&pod| context.sim.node_of(pod));
+            targets.any(|node| priority_of(node) > round.offers.priorities[old.candidate.group])
+        })
     }
 
     fn delete_others_after_steps(&mut self, target: &mut Target, round: &Round<'a>, context: &mut PlanningContext) {
@@ -230,7 +262,7 @@ impl<'a> Pass<'a> {
         let explained: FxHashSet<NodeId> = self.kept.iter().map(|kept| kept.node).collect();
         for &candidate in round.candidates {
             if !gone.contains(&candidate.node) && !explained.contains(&candidate.node) {
-                let cause = self.why_kept(candidate, round, context);
+                let cause = why_kept(candidate, &mut self.simulator, round, context);
                 self.kept.push(KeptNode { node: candidate.node, cause });
             }
         }
@@ -244,21 +276,6 @@ impl<'a> Pass<'a> {
         let StepSimulator { drains, removals, .. } = self.simulator;
         let outcome = Outcome { removed: self.removed, kept: self.kept, move_order: self.move_order, removals, drains };
         Simulated { outcome, steps: self.steps }
-    }
-
-    fn why_kept(&mut self, candidate: Candidate, round: &Round, context: &mut PlanningContext) -> Cause {
-        let gain = round.gains[&candidate.node];
-        let obstacle = self.simulator.obstacle(context, round.blockers, candidate);
-        match (obstacle.map(|failure| failure.into_cause(context)), gain.price) {
-            (Some(Cause::NoPlaceToMove { pod, detail }), Some(_)) if detail.is_empty() => {
-                Cause::NoPlaceToMove { pod, detail: ", and no replacement saves more than its evictions cost".into() }
-            }
-            (Some(cause), _) => cause,
-            (None, Some(price)) if gain.net() <= 0.0 => {
-                Cause::SavingTooSmall { price, eviction_cost: gain.eviction_cost }
-            }
-            (None, _) => Cause::NotChosen,
-        }
     }
 }
 

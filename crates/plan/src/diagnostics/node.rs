@@ -76,7 +76,10 @@ impl Diagnostics {
         causes.extend(simulated.causes);
         // A drain can work as the last of the plan's and still fail when all of them run at once.
         let planned = &self.kept[position].cause;
-        if causes.iter().all(|cause| cause.code() != planned.code()) {
+        // Only the plan's own cause says why no new node takes its pods either.
+        let rules_out_replacing =
+            self.context.options.consolidation.enabled && matches!(planned, Cause::NoPlaceToMove { .. });
+        if rules_out_replacing || causes.iter().all(|cause| cause.code() != planned.code()) {
             causes.push(planned.clone());
         }
         causes.sort_by_key(Cause::code);

@@ -71,6 +71,14 @@ fn is_waste(code: UnremovableReason) -> bool {
     use UnremovableReason::*;
     !matches!(
         code,
-        NotManaged | Starting | InFlightPod | Utilization | RecentlyChanged | NoPlaceToMove | NeededAsTarget | Replaced
+        NotManaged
+            | Starting
+            | InFlightPod
+            | Utilization
+            | RecentlyChanged
+            | NoPlaceToMove
+            | NeededAsTarget
+            | Postponed
+            | Replaced
     )
 }

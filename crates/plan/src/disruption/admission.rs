@@ -20,8 +20,6 @@ pub struct Proposal<'a> {
     pub known_disruptions: &'a BTreeSet<Str>,
     /// Why the cluster state behind the plan cannot be trusted.
     pub stale_reason: Option<&'a str>,
-    /// A node that is to go and has yet to get the soft taint.
-    pub lacks_soft_taint: Option<&'a Str>,
 }
 
 /// What is going on at the moment of admission, which may be more than the plan knew.
@@ -29,7 +27,13 @@ pub struct AdmissionState<'a> {
     pub in_flight: &'a [&'a Disruption],
     pub groups: &'a NodeGroupsState,
     pub cooldowns: &'a ScaleDownCooldowns,
+}
+
+/// What admission has to know besides, under `--consolidate`.
+pub struct ConsolidationProgress<'a> {
     pub replacements: &'a Replacements,
+    /// A node that is to go and has yet to get the soft taint.
+    pub lacks_soft_taint: Option<&'a Str>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,17 +57,24 @@ impl Admission {
     pub fn is_imminent(&self) -> bool {
         use HoldReason::{Budget, MinSize, NodeBackoff, Window, WorkloadBackoff};
         let Self::Wait(holds) = self else { return true };
-        // A budget's hold with no end waits for other removals to finish.
-        let may_last = |hold: &Hold| {
-            matches!(hold.reason, MinSize | NodeBackoff | Window | WorkloadBackoff)
-                || (hold.reason == Budget && hold.until.is_some())
-        };
-        !holds.iter().any(may_last)
+        !holds.iter().any(|hold| matches!(hold.reason, Budget | MinSize | NodeBackoff | Window | WorkloadBackoff))
     }
 }
 
 /// One answer for each of the proposal's removals. Each assumes that those before it which may start do.
 pub fn admit(proposal: &Proposal, state: &AdmissionState, policy: &DisruptionPolicy, now: Timestamp) -> Vec<Admission> {
+    let nothing = ConsolidationProgress { replacements: &Replacements::default(), lacks_soft_taint: None };
+    admit_removals(proposal, state, &nothing, policy, now)
+}
+
+/// Like [`admit`], with the holds of consolidation.
+pub fn admit_removals(
+    proposal: &Proposal,
+    state: &AdmissionState,
+    progress: &ConsolidationProgress,
+    policy: &DisruptionPolicy,
+    now: Timestamp,
+) -> Vec<Admission> {
     let mut load = Load::of(state);
     let mut budgets = RemovalBudgets::new(state, now);
     let mut admissions = Vec::with_capacity(proposal.removals.len());
@@ -79,15 +90,15 @@ pub fn admit(proposal: &Proposal, state: &AdmissionState, policy: &DisruptionPol
             holds.extend(scale_up_hold(removal, state.groups, policy));
         }
         holds.extend(budgets.holds(&[removal], Duration::ZERO));
-        holds.extend(stale_hold(removal, proposal, state));
+        holds.extend(stale_hold(removal, proposal, state, progress.replacements));
         if removal.replaced_as.is_some() {
             // It was unneeded for long enough before its replacement was launched.
             holds.retain(|hold| hold.reason != HoldReason::UnneededTime);
         } else if removal.is_consolidation() {
-            holds.extend(backoff_hold(removal, state, policy, now));
+            holds.extend(backoff_hold(removal, progress.replacements, policy, now));
         }
         if holds.is_empty() && removal.is_consolidation() {
-            holds.extend(proposal.lacks_soft_taint.map(|node| {
+            holds.extend(progress.lacks_soft_taint.map(|node| {
                 let message = format!("its pods could land on node {node}, which is to go and has no soft taint yet");
                 removal_hold(removal, HoldReason::SoftTaints, message, None, Some("--max-bulk-soft-taint-count"))
             }));
@@ -109,20 +120,24 @@ pub fn admit(proposal: &Proposal, state: &AdmissionState, policy: &DisruptionPol
     admissions
 }
 
-pub(super) fn stale_hold(removal: &Removal, proposal: &Proposal, state: &AdmissionState) -> Option<Hold> {
+pub(super) fn stale_hold(
+    removal: &Removal,
+    proposal: &Proposal,
+    state: &AdmissionState,
+    replacements: &Replacements,
+) -> Option<Hold> {
     let has_just_ended = || {
         let was_disrupted = proposal.known_disruptions.contains(&removal.node);
         was_disrupted.then(|| "its last disruption ended after this plan was made".to_owned())
     };
     let reason = proposal.stale_reason.map(str::to_owned).or_else(|| why_outdated(proposal, state));
-    let reason = reason.or_else(has_just_ended).or_else(|| why_replaced_already(removal, state))?;
+    let reason = reason.or_else(has_just_ended).or_else(|| why_replaced_already(removal, replacements))?;
     Some(removal_hold(removal, HoldReason::StaleState, reason, None, None))
 }
 
 /// A plan that was made just before a replacement started still proposes its nodes.
-fn why_replaced_already(removal: &Removal, state: &AdmissionState) -> Option<String> {
-    let mut launching =
-        state.replacements.active().iter().filter(|active| active.phase() == ReplacementPhase::Launching);
+fn why_replaced_already(removal: &Removal, replacements: &Replacements) -> Option<String> {
+    let mut launching = replacements.active().iter().filter(|active| active.phase() == ReplacementPhase::Launching);
     let active = launching.find(|active| active.removes(&removal.node)).filter(|_| !removal.pods.is_empty())?;
     Some(format!("this plan was made before {} started", active.id))
 }

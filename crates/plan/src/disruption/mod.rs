@@ -6,6 +6,7 @@
 //! Under `--consolidate`, [`admit_replacements`] says which steps may launch their nodes, and [`Replacements`] follows
 //! each until its old nodes have gone.
 
+mod active_replacement;
 mod admission;
 mod budget_turns;
 mod cooldowns;
@@ -17,7 +18,6 @@ mod progress;
 #[cfg(test)]
 mod removal_budget_tests;
 mod removal_budgets;
-mod replacement;
 mod replacement_admission;
 #[cfg(test)]
 mod replacement_tests;
@@ -26,17 +26,20 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
-pub use admission::{Admission, AdmissionState, Proposal, admit, removal_hold, timer_holds};
+pub use active_replacement::{
+    ActiveReplacement, ReplacementNode, ReplacementObservation, ReplacementOutcome, ReplacementResult,
+};
+pub use admission::{
+    Admission, AdmissionState, ConsolidationProgress, Proposal, admit, admit_removals, removal_hold, timer_holds,
+};
 pub use budget_turns::BudgetTurns;
 pub use cooldowns::{CooldownCause, ScaleDownCooldowns};
 pub use eviction_history::EvictionHistory;
 pub use observation::{InstanceStatus, NodeObservation};
 pub use policy::{DisruptionPolicy, DrainSettings, ScaleDownSettings};
 pub use progress::{DeletionResult, PlanVerdict};
+pub(crate) use removal_budgets::are_drains_closed;
 pub use removal_budgets::{most_evictions_an_hour, nodes_held_by_budgets, removal_budget_holds};
-pub use replacement::{
-    ActiveReplacement, ReplacementNode, ReplacementObservation, ReplacementOutcome, ReplacementResult,
-};
 pub use replacement_admission::{admit_replacements, step_budget_holds};
 pub use replacements::Replacements;
 pub use steps::{Action, Step, Wait, next_step};

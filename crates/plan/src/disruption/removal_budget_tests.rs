@@ -37,18 +37,12 @@ impl Cluster {
 
     fn in_state<T>(&self, read: impl FnOnce(&AdmissionState) -> T) -> T {
         let in_flight: Vec<&Disruption> = self.in_flight.iter().collect();
-        read(&AdmissionState {
-            replacements: &Replacements::default(),
-            in_flight: &in_flight,
-            groups: &self.groups,
-            cooldowns: &self.cooldowns,
-        })
+        read(&AdmissionState { in_flight: &in_flight, groups: &self.groups, cooldowns: &self.cooldowns })
     }
 
     /// The first hold of each removal.
     fn admit(&self, removals: &[Removal], at: u64) -> Vec<Option<Hold>> {
         let proposal = Proposal {
-            lacks_soft_taint: None,
             removals,
             graph: &DrainGraph::default(),
             unneeded_since: &BTreeMap::new(),

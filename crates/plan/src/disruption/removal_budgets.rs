@@ -6,7 +6,7 @@ use crate::down::must_evict;
 use crate::{NodeGroupsState, PlanningInput, Removal};
 use bellows_model::text::{count, duration};
 use bellows_model::{
-    DisruptionReason, Hold, HoldReason, InstanceState, ProviderInfo, RemovalBudget, Str, Timestamp, elapsed,
+    DisruptionReason, Hold, HoldReason, InstanceState, ProviderInfo, RemovalBudget, Schedule, Str, Timestamp, elapsed,
 };
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -34,6 +34,13 @@ pub fn most_evictions_an_hour(terms: &ProviderInfo, group: &str, reason: Disrupt
     budgets.filter_map(|budget| if budget.stops_removals() { Some(0) } else { budget.max_evictions_per_hour }).min()
 }
 
+/// Whether a budget allows no such drain now, however little else is under way.
+pub(crate) fn are_drains_closed(terms: &ProviderInfo, group: &str, reason: DisruptionReason, now: Timestamp) -> bool {
+    let is_open = |schedule: &Schedule| schedule.open_periods(now).iter().any(|period| period.contains(&now));
+    let mut budgets = terms.removal_budgets.iter().filter(|budget| budget.covers(group, reason));
+    budgets.any(|budget| budget.stops_removals() || !budget.schedule.as_ref().is_none_or(is_open))
+}
+
 /// The nodes that a budget would hold even with nothing under way and nothing evicted. A plan has to try them last, or it
 /// would keep other nodes, even empty ones, for pods that are not going to move.
 pub fn nodes_held_by_budgets(input: &PlanningInput) -> BTreeSet<Str> {
@@ -41,12 +48,7 @@ pub fn nodes_held_by_budgets(input: &PlanningInput) -> BTreeSet<Str> {
     if input.fleet.terms.removal_budgets.is_empty() {
         return held;
     }
-    let state = AdmissionState {
-        in_flight: &[],
-        groups: &input.fleet,
-        cooldowns: &ScaleDownCooldowns::default(),
-        replacements: &super::Replacements::default(),
-    };
+    let state = AdmissionState { in_flight: &[], groups: &input.fleet, cooldowns: &ScaleDownCooldowns::default() };
     let budgets = RemovalBudgets::new(&state, input.now);
     for joined in input.joined_instances() {
         let Some(node) = joined.node else { continue };

@@ -1,7 +1,10 @@
 //! Decides which of a plan's replacements launch their nodes now, and says why each of the others waits.
 
 use super::admission::{scale_up_hold, stale_hold};
-use super::{Admission, AdmissionState, DisruptionPolicy, Proposal, removal_budget_holds, removal_hold, timer_holds};
+use super::{
+    Admission, AdmissionState, DisruptionPolicy, Proposal, Replacements, removal_budget_holds, removal_hold,
+    timer_holds,
+};
 use crate::{PlannedReplacement, Removal};
 use bellows_model::text::count;
 use bellows_model::{Hold, HoldReason, ReplacementPhase, Timestamp};
@@ -18,6 +21,7 @@ pub fn admit_replacements(
     removals: &[Admission],
     proposal: &Proposal,
     state: &AdmissionState,
+    replacements: &Replacements,
     policy: &DisruptionPolicy,
     now: Timestamp,
 ) -> Vec<Admission> {
@@ -25,7 +29,7 @@ pub fn admit_replacements(
     let queued_drain =
         drains.clone().find(|(_, admission)| admission.only_waits_for_its_turn()).map(|(removal, _)| removal);
     let is_launching = |phase: ReplacementPhase| phase == ReplacementPhase::Launching;
-    let launching = state.replacements.active().iter().filter(|active| is_launching(active.phase())).count();
+    let launching = replacements.active().iter().filter(|active| is_launching(active.phase())).count();
     // What a step has to launch depends on where the pods of the drains before it land.
     let evicting = drains.filter(|(_, admission)| matches!(admission, Admission::Start | Admission::UnderWay)).count();
     let mut under_way = launching + evicting;
@@ -42,8 +46,8 @@ pub fn admit_replacements(
                 holds.extend(timer_holds(removal, proposal.unneeded_since, state.cooldowns, policy, now));
                 holds.extend(scale_up_hold(removal, state.groups, policy));
             }
-            holds.extend(stale_hold(removal, proposal, state));
-            holds.extend(backoff_hold(removal, state, policy, now));
+            holds.extend(stale_hold(removal, proposal, state, replacements));
+            holds.extend(backoff_hold(removal, replacements, policy, now));
         }
         if holds.is_empty() {
             holds = turn_holds(step, queued_drain, under_way, policy);
@@ -86,11 +90,11 @@ fn turn_holds(
 
 pub(super) fn backoff_hold(
     removal: &Removal,
-    state: &AdmissionState,
+    replacements: &Replacements,
     policy: &DisruptionPolicy,
     now: Timestamp,
 ) -> Option<Hold> {
-    let backoff = state.replacements.backoff(now).filter(|_| policy.options.consolidation.enabled)?;
+    let backoff = replacements.backoff(now).filter(|_| policy.options.consolidation.enabled)?;
     let message = format!("consolidation is backed off: {}", backoff.cause());
     let flag = Some("--consolidate-after");
     Some(removal_hold(removal, HoldReason::ConsolidationBackoff, message, Some(backoff.until()), flag))

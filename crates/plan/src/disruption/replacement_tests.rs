@@ -130,16 +130,14 @@ impl Cluster {
             unneeded_since: &unneeded_since,
             known_disruptions: &BTreeSet::new(),
             stale_reason: None,
-            lacks_soft_taint: None,
         };
         let cooldowns = &ScaleDownCooldowns::default();
-        let state =
-            AdmissionState { in_flight: &[], groups: &self.groups, cooldowns, replacements: &self.replacements };
+        let state = AdmissionState { in_flight: &[], groups: &self.groups, cooldowns };
         let first_hold = |admission| match admission {
             Admission::Wait(holds) => Some(holds[0].reason),
             _ => None,
         };
-        admit_replacements(steps, &[], &proposal, &state, &self.policy, second(at))
+        admit_replacements(steps, &[], &proposal, &state, &self.replacements, &self.policy, second(at))
             .into_iter()
             .map(first_hold)
             .collect()
@@ -251,4 +249,23 @@ fn a_new_leader_gives_up_a_step_that_it_cannot_or_may_not_resume() {
         cluster.fail_over(70);
         assert_eq!((cluster.phase(), cluster.replacements.for_planning().replacements), (Settling, Vec::new()));
     }
+}
+
+#[test]
+fn a_launch_that_goes_on_after_another_has_failed_counts_as_a_miss() {
+    let mut cluster = Cluster::new();
+    let mut two_nodes = step("old");
+    two_nodes.launches.push(two_nodes.launches[0].clone());
+    let id = cluster.replacements.start(&two_nodes, &cluster.groups, second(0)).id;
+    cluster.replacements.record_launches(id, &[LaunchId(6), LAUNCH]);
+    cluster.set_launch(LaunchState::Launched);
+    assert_eq!((cluster.observe(10), cluster.phase()), (None, Settling));
+    let result = cluster.observe(20).unwrap();
+    assert_eq!((result.outcome, result.real_saving), (ReplacementOutcome::Missed, -0.1));
+}
+
+#[test]
+fn a_drain_that_a_budget_holds_with_no_end_is_not_imminent() {
+    let held = |reason| Admission::Wait(vec![removal_hold(&removal("old", &[]), reason, String::new(), None, None)]);
+    assert!(!held(Budget).is_imminent() && held(Parallelism).is_imminent());
 }

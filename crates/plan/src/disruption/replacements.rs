@@ -1,6 +1,6 @@
 //! The steps of consolidation that are under way, and what their results mean for the next.
 
-use super::replacement::{ActiveReplacement, ReplacementObservation, ReplacementOutcome, ReplacementResult};
+use super::active_replacement::{ActiveReplacement, ReplacementObservation, ReplacementOutcome, ReplacementResult};
 use super::{DisruptionPolicy, Outcome};
 use crate::{ConsolidationState, ExponentialBackoff, NodeGroupsState, PlannedReplacement, Removal};
 use bellows_model::text::hourly;
@@ -85,7 +85,7 @@ impl Replacements {
         }
     }
 
-    /// For one of whose nodes none was asked for.
+    /// Forgets a replacement whose launches were refused before any reached the cloud.
     pub fn cancel(&mut self, id: ReplacementId) {
         self.active.retain(|active| active.id != id);
     }

@@ -343,7 +343,6 @@ fn a_new_leader_finishes_a_disruption_from_any_second_and_evicts_nothing_twice()
 fn holds(removals: &[Removal], cooldowns: &ScaleDownCooldowns, min_size: u32, now: Timestamp) -> Vec<Vec<HoldReason>> {
     let unneeded_since = removals.iter().map(|removal| (removal.node.clone(), second(0))).collect();
     let proposal = Proposal {
-        lacks_soft_taint: None,
         removals,
         graph: &DrainGraph::default(),
         unneeded_since: &unneeded_since,
@@ -352,12 +351,7 @@ fn holds(removals: &[Removal], cooldowns: &ScaleDownCooldowns, min_size: u32, no
     };
     let group = NodeGroup { name: "web".into(), target_size: 10, min_size, ..NodeGroup::default() };
     let groups = NodeGroupsState { groups: vec![group], ..NodeGroupsState::default() };
-    let admissions = admit(
-        &proposal,
-        &AdmissionState { replacements: &Replacements::default(), in_flight: &[], groups: &groups, cooldowns },
-        &policy(),
-        now,
-    );
+    let admissions = admit(&proposal, &AdmissionState { in_flight: &[], groups: &groups, cooldowns }, &policy(), now);
     let reasons = |admission| match admission {
         Admission::Wait(holds) => holds.iter().map(|hold: &Hold| hold.reason).collect(),
         _ => Vec::new(),

@@ -80,6 +80,8 @@ pub(crate) enum Cause {
         price: f64,
         eviction_cost: f64,
     },
+    /// A budget or a backoff would hold its removal, so consolidation went on without it.
+    Postponed,
     /// Its pods fit elsewhere, and consolidation's target does not have it.
     NotChosen,
     /// `step` counts the plan's `replace` from one.
@@ -115,6 +117,7 @@ impl Cause {
             Self::NoPlaceToMove { .. } => UnremovableReason::NoPlaceToMove,
             Self::NeededAsTarget { .. } => UnremovableReason::NeededAsTarget,
             Self::RecentChange(_) => UnremovableReason::RecentlyChanged,
+            Self::Postponed => UnremovableReason::Postponed,
             Self::SavingTooSmall { .. } | Self::NotChosen => UnremovableReason::SavingTooSmall,
             Self::Replaced { .. } => UnremovableReason::Replaced,
         }
@@ -131,6 +134,7 @@ impl Cause {
             | Self::Starting(_)
             | Self::Utilization(_)
             | Self::NotChosen
+            | Self::Postponed
             | Self::Replaced { .. } => format!("node {node}"),
             Self::RecentChange(change) => change.subject(node),
             Self::SavingTooSmall { .. } => "--consolidate-eviction-cost".into(),
@@ -217,6 +221,9 @@ impl fmt::Display for Cause {
             Self::SavingTooSmall { price, eviction_cost } => {
                 write!(f, "it costs {}, and evicting its pods has to save {}", hourly(*price), hourly(*eviction_cost))
             }
+            Self::Postponed => f.write_str(
+                "a removal budget, its window or a backoff would hold its removal, so consolidation leaves it for later",
+            ),
             Self::NotChosen => f.write_str(
                 "the last search found no step with it that pays, if pods land where the scheduler puts them",
             ),

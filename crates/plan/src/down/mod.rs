@@ -109,20 +109,20 @@ impl Estimate {
         }
         plan.scale_down.sort_by(|a, b| a.node.cmp(&b.node));
         let mut replacements = Vec::new();
-        let turns = drains.move_order(&context.sim).into_iter().zip(0..).collect();
+        let move_ranks = drains.move_order(&context.sim).into_iter().zip(0..).collect();
         for step in &steps {
             let describe = |node| Removal {
                 replaced_as: Some(step.reason),
                 ..output::describe_removal(&context, &blockers, node, &per_node_keys).1
             };
             let (entry, replacement) =
-                describe_step(&context, step, step.removed.iter().map(describe).collect(), &turns);
+                describe_step(&context, step, step.removed.iter().map(describe).collect(), &move_ranks);
             plan.replace.push(entry);
             replacements.push(replacement);
         }
         let all_removed: Vec<&RemovedNode> =
             removed.iter().chain(steps.iter().flat_map(|step| &step.removed)).collect();
-        for warning in context.warnings.iter().cloned().chain(output::grace_period_warnings(&context, &all_removed)) {
+        for warning in context.warnings.iter().cloned().chain(output::eviction_warnings(&context, &all_removed)) {
             plan.warn(warning);
         }
         plan.prices = price_plan(&plan, &context, &blockers, &kept);

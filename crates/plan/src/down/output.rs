@@ -7,6 +7,7 @@ use crate::context::PlanningContext;
 use crate::lifecycle::NodePhase;
 use crate::{PlannedReplacement, Target};
 use bellows_fit::PodId;
+use bellows_model::text::parse_duration;
 use bellows_model::{
     DisruptionReason, Move, ObjectKey, Origin, Plan, ScaleDown, ScaleUp, Str, Timestamp, Waiting, Warning,
 };
@@ -184,14 +185,22 @@ pub(super) fn empty_autoprovisioned_groups(context: &PlanningContext, scale_up: 
 }
 
 /// One warning for each workload whose pods would get less time to stop than they ask for.
-pub(super) fn grace_period_warnings(context: &PlanningContext, removed: &[&RemovedNode]) -> Vec<Warning> {
+pub(super) fn eviction_warnings(context: &PlanningContext, removed: &[&RemovedNode]) -> Vec<Warning> {
     let mut by_workload = BTreeMap::new();
+    let mut unprotected = BTreeMap::new();
     for pod in removed.iter().flat_map(|removed| &removed.candidate.evictions.pods) {
         let asked = pod.shape.eviction.grace_seconds;
         let (_band, granted) = context.options.scale_down.bands.of(pod);
         if granted < asked {
             by_workload.insert(pod.workload(), Warning::GracePeriodCut { pod: pod.key.clone(), asked, granted });
         }
+        let is_unknown = |value: &&Str| **value != "false" && parse_duration(value).is_err();
+        if let Some(value) = pod.shape.eviction.do_not_disrupt.as_ref().filter(is_unknown)
+            && context.options.consolidation.enabled
+        {
+            let warning = Warning::UnknownDoNotDisrupt { pod: pod.key.clone(), value: value.clone() };
+            unprotected.insert(pod.workload(), warning);
+        }
     }
-    by_workload.into_values().collect()
+    by_workload.into_values().chain(unprotected.into_values()).collect()
 }

@@ -48,6 +48,18 @@ impl Cluster {
         }
     }
 
+    fn add_volume_in_zone_a(&mut self) {
+        let zone = json!([{"matchExpressions": [{"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["zone-a"]}]}]);
+        let spec = json!({"csi": {"driver": EBS, "volumeHandle": "v"}, "nodeAffinity": {"required": {"nodeSelectorTerms": zone}}});
+        let bound = json!({"name": "data", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}});
+        self.pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+        self.others.extend([
+            csi_node("big", Some(25)),
+            json!({"kind": "PersistentVolume", "metadata": {"name": "pv"}, "spec": spec}),
+            json!({"kind": "PersistentVolumeClaim", "metadata": bound, "spec": {"volumeName": "pv"}}),
+        ]);
+    }
+
     fn input(&self) -> PlanningInput {
         planning_input(&[vec![self.node.clone(), self.pod.clone()], self.others.clone()].concat(), self.groups.clone())
     }
@@ -181,18 +193,8 @@ fn what_has_just_changed_is_left_alone() {
 
 #[test]
 fn a_replacement_is_in_the_zone_of_its_pods_volumes_and_runs_their_driver() {
-    let zone =
-        json!([{"matchExpressions": [{"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["zone-a"]}]}]);
-    let spec =
-        json!({"csi": {"driver": EBS, "volumeHandle": "v"}, "nodeAffinity": {"required": {"nodeSelectorTerms": zone}}});
-    let bound = json!({"name": "data", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}});
     let mut cluster = Cluster::new();
-    cluster.pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
-    cluster.others = vec![
-        csi_node("big", Some(25)),
-        json!({"kind": "PersistentVolume", "metadata": {"name": "pv"}, "spec": spec}),
-        json!({"kind": "PersistentVolumeClaim", "metadata": bound, "spec": {"volumeName": "pv"}}),
-    ];
+    cluster.add_volume_in_zone_a();
     cluster.groups.pop();
     for (name, price, zones, drivers) in [
         ("other-zone", 0.05, &["zone-b"][..], ebs(25)),
@@ -289,21 +291,69 @@ fn a_group_that_was_backed_off_gets_no_node_at_first_and_then_one_at_a_time() {
 }
 
 #[test]
-fn the_target_stays_the_same_until_a_later_search_finds_a_clearly_better_one() {
+fn the_target_keeps_its_nodes_until_a_later_search_finds_a_clearly_better_one() {
     let mut cluster = Cluster::new();
-    cluster.groups[1].price_per_hour = Some(0.5);
     let mut unneeded = UnneededNodes::default();
-    let mut at = |cluster: &Cluster, minutes: u64| {
+    let mut removed_at = |cluster: &Cluster, minutes: u64| {
         let mut input = cluster.input();
         input.now = after(input.now, Duration::from_mins(minutes));
-        added_groups(&cluster.round(&input, &mut unneeded).plan).concat()
+        let plan = cluster.round(&input, &mut unneeded).plan;
+        plan.scale_down.len() + plan.replace.iter().map(|entry| entry.remove.len()).sum::<usize>()
     };
-    assert_eq!(at(&cluster, 0), "small");
-    cluster.groups.push(priced("slightly-cheaper", 2, 0.48, &[]));
-    assert_eq!(at(&cluster, 31), "small");
-    cluster.groups.push(priced("far-cheaper", 2, 0.1, &[]));
-    assert_eq!(at(&cluster, 35), "small");
-    assert_eq!(at(&cluster, 62), "far-cheaper");
+    assert_eq!(removed_at(&cluster, 0), 1);
+    cluster.others = [vec![node("second", 16, OLD)], running("api", 1, 1, "second")].concat();
+    cluster.groups[0] = priced("large", 16, 1.0, &["big", "second"]);
+    assert_eq!(removed_at(&cluster, 5), 1);
+    assert_eq!(removed_at(&cluster, 31), 2);
+}
+
+#[test]
+fn no_node_is_launched_in_place_of_an_equal_one_that_could_stay() {
+    let mut cluster = Cluster::new();
+    cluster.others = [vec![node("little", 2, OLD)], running("api", 1, 2, "little")].concat();
+    cluster.groups[1] = NodeGroup { max_size: 1, ..priced("small", 2, 0.1, &["little"]) };
+    let plan = cluster.plan();
+    assert_eq!((plan.scale_down[0].node.as_str(), plan.replace.len()), ("little", 0));
+}
+
+#[test]
+fn a_preference_moves_no_pod_that_would_stay_in_its_own_group() {
+    let metadata = json!({"name": "cluster-autoscaler-priority-expander", "namespace": "kube-system"});
+    let priorities =
+        json!({"kind": "ConfigMap", "metadata": metadata, "data": {"priorities": "1: ['.*']\n9: [reserved]"}});
+    let mut cluster = Cluster::new();
+    cluster.options.expanders = vec![Expander::Priority];
+    cluster.groups[1] = NodeGroup { zones: vec!["zone-b".into()], ..priced("reserved", 16, 1.0, &[]) };
+    cluster.groups[1].template.csi_drivers = ebs(25);
+    cluster.groups[0].template.csi_drivers = ebs(25);
+    cluster.others = vec![priorities];
+    cluster.add_volume_in_zone_a();
+    assert_eq!(cluster.code(), NoPlaceToMove);
+}
+
+#[test]
+fn an_empty_node_is_not_kept_for_a_step_whose_window_is_closed() {
+    let mut cluster = Cluster::new();
+    cluster.others = [vec![node("idle", 2, OLD)], running("api", 1, 2, "big")].concat();
+    cluster.groups[1] = priced("small", 2, 0.1, &["idle"]);
+    let deleted_under = |budgets: Value| {
+        let mut input = cluster.input();
+        input.fleet.terms.removal_budgets = serde_json::from_value(budgets).unwrap();
+        cluster.round(&input, &mut UnneededNodes::default()).plan.scale_down.len()
+    };
+    assert_eq!(deleted_under(json!([])), 0);
+    let nights = json!({"timeZone": "UTC", "windows": [{"start": "02:00", "end": "04:00"}]});
+    assert_eq!(deleted_under(json!([{"reasons": ["Cheaper"], "schedule": nights}])), 1);
+}
+
+#[test]
+fn a_node_says_which_cheaper_group_is_closed_and_a_mistyped_protection_is_named() {
+    let mut cluster = Cluster::new();
+    cluster.pod["metadata"]["annotations"] = json!({"karpenter.sh/do-not-disrupt": "1d"});
+    let warnings = cluster.plan().warnings.join("; ");
+    assert!(warnings.contains(r#"default/web-0 is not protected by karpenter.sh/do-not-disrupt="1d""#), "{warnings}");
+    cluster.groups[1].max_size = 0;
+    assert!(cluster.plan().kept[0].message.ends_with("at a maximum or a limit, or backed off: small"));
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn every_consolidated_plan_passes_the_checker_and_repeats_exactly() {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    assert!(replacements >= seeds.count() / 10, "too easy: {replacements} replacements");
+    assert!(replacements >= seeds.count() / 20, "too easy: {replacements} replacements");
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn unremovable_reason(code: UnremovableReason) -> &'static str {
         ClusterLimit => "9",
         Utilization => "11",
         Starting | InFlightPod | LocalVolume => "12",
-        NoPlaceToMove | NeededAsTarget | RecentlyChanged | SavingTooSmall | Replaced => "14",
+        NoPlaceToMove | NeededAsTarget | RecentlyChanged | SavingTooSmall | Postponed | Replaced => "14",
         DynamicResources | NotSafeToEvict | NotReplicated | SystemPod | LocalStorage | DisruptionBudget => "15",
     }
 }

@@ -72,6 +72,11 @@ pub(crate) fn search(problem: &Problem, rounds: usize, seed: u64) -> Answer {
             search.layout.undo();
             continue;
         }
+        // The credit below may reject a change that gives the best answer so far.
+        if search.layout.cost() < best_cost - ROUNDING {
+            best_cost = search.layout.cost();
+            best = search.layout.answer();
+        }
         let unused_after = search.unused_value_of_new_nodes();
         let credit = FIRST_UNUSED_WEIGHT * (1.0 - round as f64 / rounds as f64) * (unused_after - unused);
         if search.layout.cost() - cost_before - credit > tolerance {
@@ -80,10 +85,6 @@ pub(crate) fn search(problem: &Problem, rounds: usize, seed: u64) -> Answer {
         }
         search.layout.commit();
         unused = unused_after;
-        if search.layout.cost() < best_cost - ROUNDING {
-            best_cost = search.layout.cost();
-            best = search.layout.answer();
-        }
     }
     best
 }

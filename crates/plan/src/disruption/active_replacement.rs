@@ -252,10 +252,13 @@ impl ActiveReplacement {
         now: Timestamp,
     ) -> Option<Str> {
         let mut failure = None;
+        let mut prices_of_booting = Vec::new();
         for node in &mut self.new_nodes {
             let had_registered = node.name.is_some();
             if let Err(cause) = node.follow(observation, policy, now) {
                 failure = Some((node.request.group.clone(), cause));
+            } else if node.name.is_none() {
+                prices_of_booting.push(node.price);
             }
             if node.name.is_some() && !had_registered {
                 self.real_saving -= node.price;
@@ -263,6 +266,9 @@ impl ActiveReplacement {
             }
         }
         if let Some((group, cause)) = failure {
+            // The other launches go on, and will be paid for.
+            self.has_had_effect |= !prices_of_booting.is_empty();
+            self.real_saving -= total_price(prices_of_booting);
             self.give_up(format!("a launch in group {group} failed: {cause}"), now);
             return Some(group);
         }
@@ -297,8 +303,9 @@ impl ActiveReplacement {
             return None;
         }
         let real_saving = total_price([self.real_saving]);
-        // A return to a preferred group may be planned to cost a little.
-        let outcome = if self.setback.is_none() || real_saving > self.planned_saving - self.planned_saving.abs() / 2.0 {
+        let shortfall = self.planned_saving - real_saving;
+        // A return to a preferred group may have a planned saving below zero.
+        let outcome = if self.setback.is_none() || shortfall < self.planned_saving.abs() / 2.0 {
             ReplacementOutcome::Saved
         } else {
             ReplacementOutcome::Missed
