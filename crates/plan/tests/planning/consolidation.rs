@@ -173,7 +173,8 @@ fn what_has_just_changed_is_left_alone() {
         let owners = json!([{"kind": "Deployment", "name": "shop", "controller": true}]);
         json!({"kind": "ReplicaSet", "metadata": {"name": name, "ownerReferences": owners}, "spec": {"replicas": replicas}})
     }
-    let changes: [(fn(&mut Cluster), &str); 4] = [
+    type Change = fn(&mut Cluster);
+    let changes: [(Change, &str); 4] = [
         (|cluster| cluster.node = node("big", 16, YOUNG), "it is younger than --consolidate-after=10m"),
         (|cluster| cluster.pod["metadata"]["creationTimestamp"] = json!(YOUNG), "pod default/web-0 is younger than"),
         (|cluster| cluster.others = vec![replica_set("web", 1), replica_set("next", 1)], "in the middle of a rollout"),
