@@ -105,6 +105,11 @@ fn simulate_or_repair<'a>(
     if has_searched || !target.has_work() {
         return simulation::simulate(target, has_searched, round, context);
     }
+    // A rehearsal would turn the drains that follow a launching step into deletions, which start at once and take the
+    // capacity of its new nodes.
+    if context.consolidation.replacements.iter().any(|started| !started.awaited.is_empty()) {
+        return simulation::simulate(&mut target.clone(), false, round, context);
+    }
     // A large cluster's target is repaired only once a drain fails.
     if !scored_order::is_small(context) {
         let before = context.sim.checkpoint();

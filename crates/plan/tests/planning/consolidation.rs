@@ -395,3 +395,27 @@ fn in_a_running_cluster_a_drain_has_to_work_as_the_scheduler_would_place_its_pod
     assert_eq!(plan.scale_down[0].moves[0].to, "wide");
     assert_eq!(decide(&PlanningInput { live: true, ..input }, &consolidating()).plan.scale_down, []);
 }
+
+#[test]
+fn no_other_drain_takes_the_node_that_has_just_registered_for_a_step() {
+    let mut cluster = Cluster::new();
+    cluster.pod = running("web", 1, 2, "big").remove(0);
+    cluster.node = node("big", 3, OLD);
+    cluster.others = [vec![node("second", 3, OLD)], running("api", 1, 2, "second")].concat();
+    cluster.groups[0] = priced("large", 3, 1.0, &["big", "second"]);
+    let mut unneeded = UnneededNodes::default();
+    let first = cluster.round(&cluster.input(), &mut unneeded).replacements.remove(0);
+
+    cluster.others.push(node("fresh", 2, YOUNG));
+    cluster.groups[1] = priced("small", 2, 0.1, &["fresh"]);
+    let mut input = cluster.input();
+    input.fleet.consolidation.replacement_nodes = ["fresh".into()].into();
+    input.fleet.consolidation.replacements = vec![StartedReplacement {
+        id: ReplacementId(1),
+        reason: first.reason,
+        remove: vec![first.removals[0].node.clone()],
+        awaited: vec![first.launches[0].request.clone()],
+        registered: Vec::new(),
+    }];
+    assert_eq!(cluster.round(&input, &mut unneeded).plan.scale_down, []);
+}
