@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// The default of `--consolidate-eviction-cost`, which is the least that any pod's eviction has to save.
-pub(crate) const EVICTION_COST: f64 = 0.007;
+pub(crate) const EVICTION_COST: f64 = 0.0075;
 
 /// Checks each entry of `replace` in turn against `cluster`, which is as the scale-down leaves it.
 pub(crate) fn check(case: &Case, cluster: &mut Cluster) -> Result<(), String> {

@@ -60,7 +60,7 @@ pub struct ConsolidationOptions {
 
 impl Default for ConsolidationOptions {
     fn default() -> Self {
-        Self { enabled: false, eviction_cost: 0.007, quiet_time: Duration::from_mins(10), uses_soft_taints: true }
+        Self { enabled: false, eviction_cost: 0.0075, quiet_time: Duration::from_mins(10), uses_soft_taints: true }
     }
 }
 

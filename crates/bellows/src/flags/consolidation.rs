@@ -11,7 +11,7 @@ pub struct ConsolidationFlags {
     #[arg(long, default_value = "false")]
     consolidate: Switch,
     /// The hourly saving that each eviction has to bring, and four times that for a stateful or Job pod; higher moves fewer pods
-    #[arg(long, value_name = "PRICE", default_value = "0.007", value_parser = price)]
+    #[arg(long, value_name = "PRICE", default_value = "0.0075", value_parser = price)]
     consolidate_eviction_cost: f64,
     /// How long new nodes and new pods are left alone [default: --scale-down-unneeded-time]
     #[arg(long, value_parser = duration)]

@@ -143,7 +143,7 @@ fn the_flag_and_the_annotation_raise_the_cost_of_an_eviction() {
     assert_eq!(cluster.code(), SavingTooSmall);
 
     for (value, flag, code) in
-        [("1.5", 0.007, SavingTooSmall), ("0", 1.5, SavingTooSmall), ("lots", 0.007, NotSafeToEvict)]
+        [("1.5", 0.0075, SavingTooSmall), ("0", 1.5, SavingTooSmall), ("lots", 0.0075, NotSafeToEvict)]
     {
         cluster.options.consolidation.eviction_cost = flag;
         cluster.pod["metadata"]["annotations"] = json!({"bellows.dev/eviction-cost": value});
