@@ -4,6 +4,7 @@
 //! [`Estimate::plan_scale_down`] decides which nodes can be removed from that.
 
 mod backoff;
+mod cluster_price;
 mod compat;
 mod consolidation;
 mod context;

@@ -58,12 +58,14 @@ pub(super) fn describe_cell<'a>(
         ranges.push(first..pods.len());
     }
     let dimensions = Dimensions::for_pods(&context.sim, &pods);
-    let mut problem = Problem { allowance, surcharge: surcharge(cell, context), ..Problem::default() };
+    let discount = round.discount.for_share(cell.len() as f64 / context.existing_nodes.len() as f64);
+    let mut problem = Problem { allowance, discount, surcharge: surcharge(cell, context), ..Problem::default() };
     for (&node, range) in cell.iter().zip(&ranges) {
         let membership = context.existing_nodes[node.index()].membership.as_ref();
         problem.nodes.push(ExistingNode {
             free: dimensions.free(&context.sim, node),
             gain: may_go(node, &context.sim).then(|| gains[&node].net()),
+            price: gains.get(&node).and_then(|gain| gain.price).unwrap_or(0.0),
             group: membership.map_or(0, |membership| membership.group.0),
             pods: range.clone(),
         });

@@ -18,6 +18,11 @@ pub(super) struct Turn<'a> {
 }
 
 impl Turn<'_> {
+    pub fn saving(&self, round: &Round) -> f64 {
+        let offers = self.launches.iter().filter_map(|launch| round.offers.find(&launch.request));
+        round.gains[&self.candidate.node].price.unwrap_or(0.0) - offers.map(|offer| offer.price).sum::<f64>()
+    }
+
     pub fn gain(&self, round: &Round) -> f64 {
         let offers = self.launches.iter().filter_map(|launch| round.offers.find(&launch.request));
         round.gains[&self.candidate.node].net() - offers.map(|offer| offer.cost()).sum::<f64>()

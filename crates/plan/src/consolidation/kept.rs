@@ -41,6 +41,9 @@ fn why_not_replaced(candidate: Candidate, price: f64, round: &Round, context: &P
     let mut text =
         format!(", and no group that suits its pods has nodes that save more than their evictions cost ({cost})");
 
+    if round.discount.applies_to_every_saving() {
+        text += "; the cluster's price is near its lower bound, where only a fifth of a saving counts";
+    }
     let cheaper = round.offers.all.iter().filter(|offer| offer.price < price);
     let closed = cheaper.filter(|offer| !offer.is_available || round.offers.total_launches == 0);
     let closed: BTreeSet<&Str> = closed.map(|offer| &offer.request.group).collect();

@@ -1,18 +1,20 @@
 //! Scale-down under `--consolidate`: chooses the cluster that should be, and the steps that lead there.
 //!
-//! 1. `gains` says what removing each node is worth, and `offers` what may be launched.
+//! 1. `gains` says what removing each node is worth, `discount` how much of a saving counts, and `offers` what may be
+//!    launched.
 //! 2. When a search is due (`schedule`), `choosing` splits the cluster into `cells`. Each is described as a problem of
 //!    numbers (`cell_problem`), and `search` picks the nodes to remove and to launch.
 //! 3. The drains are put in order: by the scheduler's scores in a running cluster (`scored_order`), and as the search
 //!    packed the pods in a plan from files (`packed_order`). `cutting` makes steps of them, which are the [`Target`].
-//! 4. Every round simulates the target on the cluster as it is then (`simulation`), and drops what no longer works.
-//!    The plan has what is left.
+//! 4. Every round simulates the target on the cluster as it is then (`simulation`). If the cluster has changed, its
+//!    drains are first rehearsed again, which repairs their order and their launches. The plan has what still works.
 
 mod cell_problem;
 mod cells;
 mod choosing;
 mod cutting;
 mod dimensions;
+mod discount;
 mod gains;
 mod kept;
 mod offers;
@@ -110,8 +112,9 @@ fn simulate_or_repair<'a>(
     if context.consolidation.replacements.iter().any(|started| !started.awaited.is_empty()) {
         return simulation::simulate(&mut target.clone(), false, round, context);
     }
-    // A large cluster's target is repaired only once a drain fails.
-    if !scored_order::is_small(context) {
+    // Rehearsals take time, so they are made once a drain fails, or once a small cluster has changed.
+    let fingerprint = Some(schedule::fingerprint(round, context));
+    if !scored_order::is_small(context) || target.repaired_for == fingerprint {
         let before = context.sim.checkpoint();
         let mut remaining = target.clone();
         let simulated = simulation::simulate(&mut remaining, false, round, context);
@@ -124,6 +127,7 @@ fn simulate_or_repair<'a>(
     let mut draft = Draft::of(target, round);
     draft.improve(&draft.drains.clone(), round, context);
     Target { deletions: target.deletions, steps: target.steps, .. } = draft.into_target(round, context);
+    target.repaired_for = fingerprint;
     simulation::simulate(target, false, round, context)
 }
 

@@ -1,15 +1,17 @@
 //! What every part of consolidation reads in one round.
 
+use super::discount::Discount;
 use super::gains::{Gains, gains_of};
 use super::offers::Offers;
 use super::state::Target;
-use crate::UnneededNodes;
 use crate::context::PlanningContext;
-use crate::disruption::are_drains_closed;
+use crate::disruption::RemovalBudgets;
 use crate::down::{Blockers, Candidate, OtherRemovals};
+use crate::{Removal, UnneededNodes};
 use bellows_fit::NodeId;
-use bellows_model::{DisruptionReason, Effect, Node, Str, Taint, keys};
+use bellows_model::{Effect, Node, Str, Taint, keys};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::time::Duration;
 
 pub(super) struct Round<'a> {
     pub blockers: &'a Blockers,
@@ -18,6 +20,7 @@ pub(super) struct Round<'a> {
     by_name: FxHashMap<Str, Candidate<'a>>,
     pub offers: Offers,
     pub gains: Gains,
+    pub discount: Discount,
     /// The candidates that may be in a target: nothing keeps them, and removing them would gain something.
     eligible: FxHashSet<NodeId>,
     /// Those of them with pods whose removal would have to wait long, for a budget or a backoff.
@@ -42,7 +45,7 @@ impl<'a> Round<'a> {
         let mut eligible = FxHashSet::default();
         let mut held = FxHashSet::default();
         let mut held_from_replacing = FxHashSet::default();
-        let mut closed = FxHashMap::default();
+        let budgets = RemovalBudgets::unused(&context.provider_info, context.now);
         for &candidate in candidates {
             let existing = &context.existing_nodes[candidate.node.index()];
             let name = &existing.node.name;
@@ -59,10 +62,14 @@ impl<'a> Round<'a> {
             if unneeded.deferred.contains(name) && !candidate.evictions.pods.is_empty() {
                 held.insert(candidate.node);
             }
-            let reason = gains[&candidate.node].likely_reason();
-            let group = &context.groups[candidate.group].spec.name;
-            let is_closed = || are_drains_closed(&context.provider_info, group, reason, context.now);
-            if *closed.entry((candidate.group, reason == DisruptionReason::Preferred)).or_insert_with(is_closed) {
+            let replacing = Removal {
+                group: context.groups[candidate.group].spec.name.clone(),
+                ready: true,
+                pods: candidate.evictions.pods.iter().map(|pod| (pod.key.clone(), pod.uid.clone())).collect(),
+                replaced_as: Some(gains[&candidate.node].likely_reason()),
+                ..Removal::default()
+            };
+            if !budgets.holds(&[&replacing], Duration::ZERO).is_empty() {
                 held_from_replacing.insert(candidate.node);
             }
         }
@@ -70,6 +77,7 @@ impl<'a> Round<'a> {
             blockers,
             candidates,
             by_name,
+            discount: Discount::new(context, &offers),
             offers,
             gains,
             eligible,

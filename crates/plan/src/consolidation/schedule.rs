@@ -42,8 +42,8 @@ fn is_moving_pods(context: &PlanningContext) -> bool {
         || context.existing_nodes.iter().any(|existing| existing.draining && has_pods_to_evict(&existing.node.name))
 }
 
-/// It has 32 bits so that it survives JSON.
-fn fingerprint(round: &Round, context: &PlanningContext) -> u32 {
+/// A hash of what a search reads. It has 32 bits so that it survives JSON.
+pub(super) fn fingerprint(round: &Round, context: &PlanningContext) -> u32 {
     let mut hasher = FxHasher::default();
     for existing in &context.existing_nodes {
         (&existing.node.name, existing.phase, existing.node.cordoned, context.sim.free(existing.id)).hash(&mut hasher);

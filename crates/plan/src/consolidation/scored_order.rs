@@ -28,7 +28,7 @@ const MAX_OFFERS_TRIED: usize = 6;
 const DRAWS: u8 = 4;
 const MAX_SMALL_CLUSTER: usize = 500;
 
-/// Whether rehearsals are quick enough to be made in every round, and under several draws.
+/// Whether rehearsals are quick enough to be made after every change, and under several draws.
 pub(super) fn is_small(context: &PlanningContext) -> bool {
     context.existing_nodes.len() <= MAX_SMALL_CLUSTER
 }
@@ -61,12 +61,11 @@ impl<'a> Draft<'a> {
 
     /// What its rehearsal gains an hour. The drains that fail in that are dropped.
     pub fn gain(&mut self, round: &'a Round<'a>, context: &mut PlanningContext) -> f64 {
-        self.rehearse_until_stable(round, context).iter().map(|turn| turn.gain(round)).sum()
+        total_gain(&self.rehearse_until_stable(round, context), round)
     }
 
     /// Keeps those of some random changes that make its rehearsal gain more. It drains only nodes of `eligible`.
     pub fn improve(&mut self, eligible: &[Candidate<'a>], round: &'a Round<'a>, context: &mut PlanningContext) {
-        let gain_of = |turns: &[Turn]| turns.iter().map(|turn| turn.gain(round)).sum::<f64>();
         let work_before = context.sim.work();
         let mut best_gain = self.gain(round, context);
         let mut rng = Rng::with_seed(0);
@@ -76,8 +75,8 @@ impl<'a> Draft<'a> {
             }
             let changed = self.changed(eligible, round, &mut rng);
             let turns = changed.rehearse(round, context);
-            if turns.len() == changed.drains.len() && gain_of(&turns) > best_gain + 1e-9 {
-                best_gain = gain_of(&turns);
+            if turns.len() == changed.drains.len() && total_gain(&turns, round) > best_gain + 1e-9 {
+                best_gain = total_gain(&turns, round);
                 *self = changed;
                 self.keep_launches_of(&turns, round);
             }
@@ -125,9 +124,8 @@ impl<'a> Draft<'a> {
         let mut repeats = 0;
         loop {
             let mut turns = self.rehearse(round, context);
-            let (mut gain, mut best_gain, mut best_length) = (0.0, 0.0, 0);
-            for (position, turn) in turns.iter().enumerate() {
-                gain += turn.gain(round);
+            let (mut best_gain, mut best_length) = (0.0, 0);
+            for (position, gain) in running_gains(&turns, round).enumerate() {
                 if gain > best_gain {
                     (best_gain, best_length) = (gain, position + 1);
                 }
@@ -151,6 +149,20 @@ impl<'a> Draft<'a> {
         context.sim.rollback(before);
         turns
     }
+}
+
+/// After each turn: what it and those before it gain, less the discount on what they save.
+fn running_gains(turns: &[Turn], round: &Round) -> impl Iterator<Item = f64> {
+    let (mut gain, mut saving) = (0.0, 0.0);
+    turns.iter().map(move |turn| {
+        gain += turn.gain(round);
+        saving += turn.saving(round);
+        gain - round.discount.on(saving)
+    })
+}
+
+fn total_gain(turns: &[Turn], round: &Round) -> f64 {
+    running_gains(turns, round).last().unwrap_or(0.0)
 }
 
 struct Rehearsal<'a> {

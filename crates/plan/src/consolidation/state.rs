@@ -22,6 +22,9 @@ pub struct Target {
     /// Empty nodes that stay, to take other nodes' pods.
     pub(super) kept_empty: BTreeSet<Str>,
     pub(super) last_search: Option<SearchRecord>,
+    /// The cluster's fingerprint when these drains were last rehearsed again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) repaired_for: Option<u32>,
     /// By pod: the existing node that the search put it on. Like a launch's `pods`, it holds only in the search's round.
     #[serde(skip)]
     pub(super) placements: FxHashMap<ObjectKey, NodeId>,

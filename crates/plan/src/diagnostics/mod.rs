@@ -1,7 +1,6 @@
 //! Answers that go beyond a plan's one reason for each pod and node: everything that keeps a node, what would get a
 //! pod a node, and what the blockers cost.
 
-mod lower_bound;
 mod node;
 mod prices;
 mod suggestions;

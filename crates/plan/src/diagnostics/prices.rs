@@ -1,6 +1,6 @@
 //! What a plan's scale-up costs, what its scale-down saves, and what the nodes cost that blockers keep.
 
-use super::lower_bound::cluster_price;
+use crate::cluster_price::cluster_price;
 use crate::context::PlanningContext;
 use crate::down::{Blockers, KeptNode};
 use bellows_model::{BlockerCost, Plan, Prices, Str, UnremovableReason, total_price};

@@ -38,7 +38,7 @@ pub use eviction_history::EvictionHistory;
 pub use observation::{InstanceStatus, NodeObservation};
 pub use policy::{DisruptionPolicy, DrainSettings, ScaleDownSettings};
 pub use progress::{DeletionResult, PlanVerdict};
-pub(crate) use removal_budgets::are_drains_closed;
+pub(crate) use removal_budgets::RemovalBudgets;
 pub use removal_budgets::{most_evictions_an_hour, nodes_held_by_budgets, removal_budget_holds};
 pub use replacement_admission::{admit_replacements, step_budget_holds};
 pub use replacements::Replacements;

@@ -1,12 +1,12 @@
 //! Which removals the budgets in `--config` allow to start: nodes at a time, evictions an hour, and windows.
 
 use super::eviction_history::CountedEvictions;
-use super::{AdmissionState, ScaleDownCooldowns, removal_hold};
+use super::{AdmissionState, removal_hold};
 use crate::down::must_evict;
 use crate::{NodeGroupsState, PlanningInput, Removal};
 use bellows_model::text::{count, duration};
 use bellows_model::{
-    DisruptionReason, Hold, HoldReason, InstanceState, ProviderInfo, RemovalBudget, Schedule, Str, Timestamp, elapsed,
+    DisruptionReason, Hold, HoldReason, InstanceState, ProviderInfo, RemovalBudget, Str, Timestamp, elapsed,
 };
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -34,13 +34,6 @@ pub fn most_evictions_an_hour(terms: &ProviderInfo, group: &str, reason: Disrupt
     budgets.filter_map(|budget| if budget.stops_removals() { Some(0) } else { budget.max_evictions_per_hour }).min()
 }
 
-/// Whether a budget allows no such drain now, however little else is under way.
-pub(crate) fn are_drains_closed(terms: &ProviderInfo, group: &str, reason: DisruptionReason, now: Timestamp) -> bool {
-    let is_open = |schedule: &Schedule| schedule.open_periods(now).iter().any(|period| period.contains(&now));
-    let mut budgets = terms.removal_budgets.iter().filter(|budget| budget.covers(group, reason));
-    budgets.any(|budget| budget.stops_removals() || !budget.schedule.as_ref().is_none_or(is_open))
-}
-
 /// The nodes that a budget would hold even with nothing under way and nothing evicted. A plan has to try them last, or it
 /// would keep other nodes, even empty ones, for pods that are not going to move.
 pub fn nodes_held_by_budgets(input: &PlanningInput) -> BTreeSet<Str> {
@@ -48,8 +41,7 @@ pub fn nodes_held_by_budgets(input: &PlanningInput) -> BTreeSet<Str> {
     if input.fleet.terms.removal_budgets.is_empty() {
         return held;
     }
-    let state = AdmissionState { in_flight: &[], groups: &input.fleet, cooldowns: &ScaleDownCooldowns::default() };
-    let budgets = RemovalBudgets::new(&state, input.now);
+    let budgets = RemovalBudgets::unused(&input.fleet.terms, input.now);
     for joined in input.joined_instances() {
         let Some(node) = joined.node else { continue };
         let pods = input.snapshot.pods_on(&node.name).iter().filter(|pod| must_evict(pod, input.now));
@@ -67,7 +59,7 @@ pub fn nodes_held_by_budgets(input: &PlanningInput) -> BTreeSet<Str> {
 }
 
 /// Every budget, with how much of it is used.
-pub(super) struct RemovalBudgets<'a> {
+pub(crate) struct RemovalBudgets<'a> {
     usages: Vec<Usage<'a>>,
     now: Timestamp,
 }
@@ -94,6 +86,11 @@ impl<'a> RemovalBudgets<'a> {
     pub fn new(state: &AdmissionState<'a>, now: Timestamp) -> Self {
         let budgets = &state.groups.terms.removal_budgets;
         Self { usages: budgets.iter().map(|budget| Usage::of(budget, state, now)).collect(), now }
+    }
+
+    /// As they would be with nothing under way and nothing evicted. What these hold has to wait long.
+    pub fn unused(terms: &'a ProviderInfo, now: Timestamp) -> Self {
+        Self { usages: terms.removal_budgets.iter().map(|budget| Usage::none(budget, now)).collect(), now }
     }
 
     /// See [`removal_budget_holds`].
@@ -138,17 +135,27 @@ impl<'a> RemovalBudgets<'a> {
 }
 
 impl<'a> Usage<'a> {
+    fn none(budget: &'a RemovalBudget, now: Timestamp) -> Self {
+        Self {
+            budget,
+            max_nodes: None,
+            nodes_in_flight: 0,
+            past_evictions: Vec::new(),
+            pending_evictions: 0,
+            open_periods: budget.schedule.as_ref().map(|schedule| schedule.open_periods(now)).unwrap_or_default(),
+        }
+    }
+
     fn of(budget: &'a RemovalBudget, state: &AdmissionState, now: Timestamp) -> Self {
         let in_flight =
             state.in_flight.iter().filter(|disruption| budget.covers(&disruption.removal.group, disruption.reason));
         Self {
-            budget,
             // The node that is to go is one, even if the cloud has not been read since it registered.
             max_nodes: budget.max_nodes.map(|limit| limit.of(count_nodes(budget, state.groups).max(1))),
             nodes_in_flight: in_flight.clone().filter(|disruption| !disruption.only_awaits_cloud()).count(),
             past_evictions: state.cooldowns.evictions.counted_against(budget, now),
             pending_evictions: in_flight.map(|disruption| disruption.pending_evictions()).sum(),
-            open_periods: budget.schedule.as_ref().map(|schedule| schedule.open_periods(now)).unwrap_or_default(),
+            ..Self::none(budget, now)
         }
     }
 

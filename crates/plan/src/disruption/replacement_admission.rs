@@ -28,8 +28,7 @@ pub fn admit_replacements(
     let drains = proposal.removals.iter().zip(removals).filter(|(removal, _)| !removal.pods.is_empty());
     let queued_drain =
         drains.clone().find(|(_, admission)| admission.only_waits_for_its_turn()).map(|(removal, _)| removal);
-    let is_launching = |phase: ReplacementPhase| phase == ReplacementPhase::Launching;
-    let launching = replacements.active().iter().filter(|active| is_launching(active.phase())).count();
+    let launching = replacements.active().iter().filter(|active| active.phase() == ReplacementPhase::Launching).count();
     // What a step has to launch depends on where the pods of the drains before it land.
     let evicting = drains.filter(|(_, admission)| matches!(admission, Admission::Start | Admission::UnderWay)).count();
     let mut under_way = launching + evicting;

@@ -419,3 +419,19 @@ fn no_other_drain_takes_the_node_that_has_just_registered_for_a_step() {
     }];
     assert_eq!(cluster.round(&input, &mut unneeded).plan.scale_down, []);
 }
+
+#[test]
+fn near_its_lower_bound_a_running_cluster_moves_pods_only_for_a_larger_saving() {
+    let plan_at = |price: f64, cores: u32| {
+        let mut cluster = Cluster::new();
+        cluster.others = running("api", 3, cores, "big");
+        cluster.pod = running("web", 1, cores, "big").remove(0);
+        cluster.groups[1] = priced("cheaper", 16, price, &[]);
+        cluster.round(&cluster.input(), &mut UnneededNodes::default()).plan
+    };
+    // Four evictions cost 0.03. With the node a quarter full, the bound is far below any price.
+    assert_eq!(added_groups(&plan_at(0.9, 1)), ["cheaper"]);
+    let full = plan_at(0.9, 4);
+    assert!(full.replace.is_empty() && full.kept[0].message.contains("near its lower bound"), "{:?}", full.kept);
+    assert_eq!(added_groups(&plan_at(0.8, 4)), ["cheaper"]);
+}

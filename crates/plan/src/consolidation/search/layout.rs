@@ -30,7 +30,9 @@ pub(super) struct Layout<'a> {
     node_of: Vec<Option<usize>>,
     allowance: Allowance,
     /// The cost of the new nodes, less the gains of the removed ones.
-    price_change: f64,
+    net_cost: f64,
+    /// The prices of the removed nodes, less the cost of the new ones.
+    saving: f64,
     moves: usize,
     journal: Vec<Change>,
 }
@@ -45,7 +47,8 @@ impl<'a> Layout<'a> {
             moved_to: vec![Vec::new(); problem.nodes.len()],
             node_of: vec![None; problem.pods.len()],
             allowance: problem.allowance.clone(),
-            price_change: 0.0,
+            net_cost: 0.0,
+            saving: 0.0,
             moves: 0,
             journal: Vec::new(),
         }
@@ -54,7 +57,8 @@ impl<'a> Layout<'a> {
     /// What the search lowers.
     pub fn cost(&self) -> f64 {
         let surcharge = &self.problem.surcharge;
-        self.price_change + surcharge.per_move * self.moves.saturating_sub(surcharge.after_moves) as f64
+        let surcharged_moves = self.moves.saturating_sub(surcharge.after_moves);
+        self.net_cost + surcharge.per_move * surcharged_moves as f64 + self.problem.discount.on(self.saving)
     }
 
     pub fn is_open(&self, node: usize) -> bool {
@@ -189,12 +193,14 @@ impl<'a> Layout<'a> {
         if is_removed {
             self.free[node] = CLOSED;
             self.allowance.removals[existing.group] -= 1;
-            self.price_change -= gain;
+            self.net_cost -= gain;
+            self.saving += existing.price;
             self.moves += existing.pods.len();
         } else {
             self.free[node] = existing.free;
             self.allowance.removals[existing.group] += 1;
-            self.price_change += gain;
+            self.net_cost += gain;
+            self.saving -= existing.price;
             self.moves -= existing.pods.len();
         }
     }
@@ -206,14 +212,16 @@ impl<'a> Layout<'a> {
         if let Some(previous) = previous.map(|previous| &self.problem.offers[previous]) {
             self.allowance.launches[previous.group] += 1;
             self.allowance.total_launches += 1;
-            self.price_change -= previous.cost;
+            self.net_cost -= previous.cost;
+            self.saving += previous.cost;
         }
         self.free[node] = CLOSED;
         if let Some(position) = offer {
             let offer = &self.problem.offers[position];
             self.allowance.launches[offer.group] -= 1;
             self.allowance.total_launches -= 1;
-            self.price_change += offer.cost;
+            self.net_cost += offer.cost;
+            self.saving -= offer.cost;
             self.free[node] = offer.free.minus(&used);
             self.column[node] = self.problem.nodes.len() + position;
         }
@@ -232,7 +240,7 @@ impl<'a> Layout<'a> {
             removed: (0..existing).filter(|&node| !self.is_open(node)).collect(),
             launched,
             destinations: self.node_of.iter().map(|node| node.map(|node| destination_of[node])).collect(),
-            gain: -self.price_change,
+            gain: -self.net_cost,
             allowance: self.allowance.clone(),
         }
     }

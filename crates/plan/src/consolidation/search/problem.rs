@@ -1,5 +1,6 @@
 //! The search's view of some nodes: amounts, prices, and which pods may go where. It knows nothing of Kubernetes.
 
+use crate::consolidation::discount::Discount;
 use std::ops::Range;
 
 /// CPU, memory, pod slots, ephemeral storage, and the four extended resources or attach limits that are most in use.
@@ -40,6 +41,7 @@ pub(crate) struct Problem {
     pub allowed: Vec<Vec<bool>>,
     pub allowance: Allowance,
     pub surcharge: Surcharge,
+    pub discount: Discount,
 }
 
 /// What each move beyond some number costs on top of its eviction.
@@ -54,6 +56,8 @@ pub(crate) struct ExistingNode {
     pub free: Amounts,
     /// What removing it gains an hour, less the cost of its evictions. `None` if it has to stay.
     pub gain: Option<f64>,
+    /// Zero if it is not known.
+    pub price: f64,
     pub group: usize,
     /// Positions in the problem's `pods`.
     pub pods: Range<usize>,

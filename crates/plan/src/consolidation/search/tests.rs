@@ -1,4 +1,5 @@
 use super::*;
+use crate::consolidation::discount::Discount;
 
 fn amounts(cpu: i32, memory: i32) -> Amounts {
     let mut amounts = Amounts::default();
@@ -16,7 +17,13 @@ fn problem(nodes: &[(f64, i32, &[i32])], offers: &[(f64, i32)]) -> Problem {
         let first = problem.pods.len();
         problem.pods.extend(pods.iter().map(|&cpu| MovablePod { size: amounts(cpu, cpu), class: 0, exclusion: None }));
         let gain = Some(price - 0.01 * pods.len() as f64);
-        problem.nodes.push(ExistingNode { free: amounts(free, free), gain, group: 0, pods: first..problem.pods.len() });
+        problem.nodes.push(ExistingNode {
+            free: amounts(free, free),
+            gain,
+            price,
+            group: 0,
+            pods: first..problem.pods.len(),
+        });
     }
     problem.offers.extend(offers.iter().map(|&(cost, cpu)| Offer { free: amounts(cpu, cpu), cost, group: 0 }));
     problem
@@ -58,4 +65,12 @@ fn moves_beyond_the_threshold_have_to_pay_the_surcharge_too() {
     assert_eq!(search(&problem, 1000, 0).removed, [0, 1]);
     problem.surcharge = Surcharge { after_moves: 1, per_move: 0.05 };
     assert_eq!(search(&problem, 1000, 0).removed, [0]);
+}
+
+#[test]
+fn a_saving_beyond_the_discounts_threshold_has_to_pay_with_what_is_left_of_it() {
+    let mut problem = problem(&[(1.0, 0, &[8]), (0.4, 0, &[8]), (0.14, 0, &[8])], &[(0.1, 10)]);
+    assert_eq!(search(&problem, 1000, 0).removed, [0, 1, 2]);
+    problem.discount = Discount { after_saving: 0.9, rate: 0.8 };
+    assert_eq!(search(&problem, 1000, 0).removed, [0, 1]);
 }

@@ -6,7 +6,7 @@ use bellows_model::{Resources, total_price};
 /// How many ways to split a node's price between its CPU and its memory are tried. Each gives a valid bound.
 const SPLITS: u32 = 100;
 
-pub(super) struct ClusterPrice {
+pub(crate) struct ClusterPrice {
     pub actual: f64,
     pub lower_bound: f64,
 }
@@ -15,7 +15,7 @@ pub(super) struct ClusterPrice {
 ///
 /// For one split, the bound is the pods' size at the rate of the machine that is cheapest for its size. It ignores every
 /// rule about placement, so it may be out of reach.
-pub(super) fn cluster_price(context: &PlanningContext) -> ClusterPrice {
+pub(crate) fn cluster_price(context: &PlanningContext) -> ClusterPrice {
     let mut prices = Vec::new();
     let mut requested = Resources::default();
     // Each with its price, and what it has for pods besides its DaemonSets' own.
