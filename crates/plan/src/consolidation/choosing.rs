@@ -16,6 +16,8 @@ use crate::groups::GroupId;
 /// The search's rounds for each node, and for the whole cluster. docs/performance.md says how long they take.
 const ROUNDS_PER_NODE: usize = 600;
 const MAX_ROUNDS: usize = 800_000;
+/// An answer that the scheduler has to carry out gains little from tight packing, and its rehearsals take time too.
+const ROUNDS_PER_NODE_BY_SCORE: usize = 350;
 /// Each attempt has to be rehearsed, so a larger cluster gets fewer.
 const MAX_ATTEMPTS: usize = 10;
 const NODES_FOR_ALL_ATTEMPTS: usize = 1000;
@@ -103,7 +105,8 @@ fn search_cells<'a>(
         launches: round.offers.launches_by_group.clone(),
         total_launches,
     };
-    let rounds_per_node = ROUNDS_PER_NODE.min(MAX_ROUNDS / context.existing_nodes.len().max(1));
+    let wanted = if context.mode.place_moved_pods_by_score { ROUNDS_PER_NODE_BY_SCORE } else { ROUNDS_PER_NODE };
+    let rounds_per_node = wanted.min(MAX_ROUNDS / context.existing_nodes.len().max(1));
     let mut answers = Vec::new();
     for nodes in cells(context).iter().filter(|nodes| nodes.iter().any(|&node| round.is_searched(node))) {
         let mut cell = describe_cell(nodes, allowance, round, context);

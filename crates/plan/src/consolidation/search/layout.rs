@@ -92,6 +92,22 @@ impl<'a> Layout<'a> {
         }
     }
 
+    /// The nodes that have this much free, which are written to `buffer`.
+    ///
+    /// This is where the search spends most of its time. It writes every node and keeps only those that cover, because the
+    /// processor cannot predict a branch on that.
+    #[inline]
+    pub fn nodes_that_cover<'b>(&self, size: &Amounts, buffer: &'b mut Vec<usize>) -> &'b [usize] {
+        buffer.resize(self.free.len(), 0);
+        let (size, buffer) = (*size, buffer.as_mut_slice());
+        let mut count = 0;
+        for (node, free) in self.free.iter().enumerate() {
+            buffer[count] = node;
+            count += usize::from(free.covers(&size));
+        }
+        &buffer[..count]
+    }
+
     /// Whether a moved pod on the node excludes this one.
     #[inline]
     pub fn excludes(&self, node: usize, pod: usize) -> bool {

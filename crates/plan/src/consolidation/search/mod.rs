@@ -109,6 +109,8 @@ struct Search<'a> {
     lifted: Vec<usize>,
     /// The new nodes that this round may have left too large.
     to_shrink: Vec<usize>,
+    /// Kept so that placing a pod need not allocate.
+    node_buffer: Vec<usize>,
 }
 
 impl<'a> Search<'a> {
@@ -131,6 +133,7 @@ impl<'a> Search<'a> {
             per_memory,
             lifted: Vec::new(),
             to_shrink: Vec::new(),
+            node_buffer: Vec::new(),
         }
     }
 
@@ -287,10 +290,8 @@ impl<'a> Search<'a> {
         let own_imbalance = size.0[CPU] as f32 * self.per_cpu - size.0[MEMORY] as f32 * self.per_memory;
         let mut best = None;
         let mut lowest = f32::INFINITY;
-        for (node, free) in self.layout.free.iter().enumerate() {
-            if !free.covers(size) {
-                continue;
-            }
+        for &node in self.layout.nodes_that_cover(size, &mut self.node_buffer) {
+            let free = &self.layout.free[node];
             let cpu = free.0[CPU] as f32 * self.per_cpu;
             let memory = free.0[MEMORY] as f32 * self.per_memory;
             let mut badness =
