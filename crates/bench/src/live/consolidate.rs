@@ -58,6 +58,7 @@ pub async fn consolidate(
             Figure { name: "Price after", value: price },
             Figure { name: "Above the CPU and memory floor, percent", value: (price / floor - 1.0) * 100.0 },
             Figure { name: "Evictions", value: evictions },
+            Figure { name: "Fewest evictions for that price", value: recorder.fewest_evictions_for(price) },
             Figure { name: "Evictions for each pod", value: evictions / pods as f64 },
             Figure { name: "Seconds down for each eviction", value: recorder.pod_seconds_down / evictions.max(1.0) },
             Figure { name: "Nodes bought", value: recorder.bought() as f64 },

@@ -38,6 +38,10 @@ impl Kubelet {
         self.count(|pod| pod.node.is_some() || pod.marked_unschedulable)
     }
 
+    pub fn pods_on(&self, node: &str) -> usize {
+        self.count(|pod| pod.node.as_deref() == Some(node))
+    }
+
     pub fn owned(&self) -> usize {
         self.count(|pod| pod.shape.owner.is_some())
     }

@@ -19,11 +19,22 @@ pub struct Recorder {
     pods: usize,
     instances: BTreeSet<String>,
     bought: BTreeSet<String>,
+    first_nodes: Vec<FirstNode>,
+}
+
+/// A node as it was at the start.
+struct FirstNode {
+    price: f64,
+    pods: usize,
 }
 
 impl Recorder {
     pub fn new(harness: &Harness, pods: usize) -> Self {
         let price = harness.cloud.price();
+        let first_node = |name: &String| {
+            let price = harness.cloud.group(harness.cloud.group_of(name)?).price;
+            Some(FirstNode { price, pods: harness.kubelet.pods_on(name) })
+        };
         let recorder = Self {
             first_price: price,
             peak_price: price,
@@ -34,6 +45,7 @@ impl Recorder {
             pods,
             instances: harness.cloud.instances(),
             bought: BTreeSet::new(),
+            first_nodes: harness.cloud.instances().iter().filter_map(first_node).collect(),
         };
         recorder.print_progress(harness);
         recorder
@@ -45,6 +57,11 @@ impl Recorder {
 
     pub fn bought_in_vain(&self) -> usize {
         self.bought.difference(&self.instances).count()
+    }
+
+    /// No autoscaler can bring the cluster down to this price with fewer evictions.
+    pub fn fewest_evictions_for(&self, price: f64) -> f64 {
+        fewest_evictions(&self.first_nodes, self.first_price - price)
     }
 
     /// Records until all pods have run for [`QUIET`], with no launch, deletion or eviction. Returns false if `limit`,
@@ -95,5 +112,32 @@ impl Recorder {
             harness.cloud.price(),
             harness.kubelet.stopped()
         );
+    }
+}
+
+/// Removes the nodes with the fewest pods for their price, and only a part of the last. It assumes that every pod fits
+/// elsewhere and that nothing has to be launched, so the real number is higher.
+fn fewest_evictions(nodes: &[FirstNode], saving: f64) -> f64 {
+    let pods_per_dollar = |node: &FirstNode| node.pods as f64 / node.price;
+    let mut nodes: Vec<&FirstNode> = nodes.iter().collect();
+    nodes.sort_by(|a, b| pods_per_dollar(a).total_cmp(&pods_per_dollar(b)));
+    let mut left_to_save = saving.max(0.0);
+    let mut evictions = 0.0;
+    for node in nodes {
+        let saved = node.price.min(left_to_save);
+        evictions += saved * pods_per_dollar(node);
+        left_to_save -= saved;
+    }
+    evictions
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fewest_evictions_come_from_the_nodes_with_the_fewest_pods_for_their_price() {
+        let nodes = [(1.0, 10), (2.0, 4), (0.5, 0), (1.0, 30)].map(|(price, pods)| FirstNode { price, pods });
+        assert_eq!([-1.0, 0.5, 2.5, 3.0].map(|saving| fewest_evictions(&nodes, saving)), [0.0, 0.0, 4.0, 9.0]);
     }
 }

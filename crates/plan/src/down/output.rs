@@ -22,8 +22,8 @@ use std::time::Duration;
 #[serde(rename_all = "camelCase", default)]
 pub struct UnneededNodes {
     pub unneeded_since: BTreeMap<Str, Timestamp>,
-    /// Nodes whose removal failed lately, or that a budget holds. They are tried last, so that they use no free capacity that another
-    /// removal could.
+    /// Nodes whose removal failed lately, or that a budget holds. They are tried last, so that they use no free
+    /// capacity that another removal could.
     pub deferred: BTreeSet<Str>,
     /// The last plan's [`PlanningOutput::target`].
     #[serde(skip_serializing_if = "Target::is_unset")]
