@@ -227,17 +227,19 @@ impl Handler<GetDisruptions> for DisruptionController {
     type Result = DisruptionsView;
 
     fn handle(&mut self, _: GetDisruptions, _: &mut Context<Self>) -> DisruptionsView {
+        let now = self.runtime.now();
         let mut consolidation = ConsolidationState::default();
+        let mut backed_off_nodes: BTreeSet<Str> = self.cooldowns.backed_off_nodes(now).cloned().collect();
         if self.policy.options.consolidation.enabled {
+            backed_off_nodes.extend(self.cooldowns.nodes_not_to_replace(now).cloned());
             consolidation = self.replacements.for_planning();
-            consolidation.backed_off_workloads =
-                self.cooldowns.backed_off_workloads(self.runtime.now()).cloned().collect();
+            consolidation.backed_off_workloads = self.cooldowns.backed_off_workloads(now).cloned().collect();
         }
         DisruptionsView {
             consolidation,
             nodes: self.disruptions().map(|disruption| disruption.node().clone()).collect(),
             refilling_budgets: self.budget_turns.refilling(&self.policy, self.clock.now()),
-            backed_off_nodes: self.cooldowns.backed_off_nodes(self.runtime.now()).cloned().collect(),
+            backed_off_nodes,
         }
     }
 }

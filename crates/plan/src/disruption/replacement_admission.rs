@@ -1,6 +1,6 @@
 //! Decides which of a plan's replacements launch their nodes now, and says why each of the others waits.
 
-use super::admission::{scale_up_hold, stale_hold};
+use super::admission::{scale_up_hold, stale_hold, with_cause};
 use super::{
     Admission, AdmissionState, DisruptionPolicy, Proposal, Replacements, removal_budget_holds, removal_hold,
     timer_holds,
@@ -44,6 +44,7 @@ pub fn admit_replacements(
             if !policy.timers_count_as_elapsed {
                 holds.extend(timer_holds(removal, proposal.unneeded_since, state.cooldowns, policy, now));
                 holds.extend(scale_up_hold(removal, state.groups, policy));
+                holds.extend(rollbacks_hold(removal, state, now));
             }
             holds.extend(stale_hold(removal, proposal, state, replacements));
             holds.extend(backoff_hold(removal, replacements, policy, now));
@@ -85,6 +86,12 @@ fn turn_holds(
         return Vec::new();
     };
     step.removals.iter().map(|removal| removal_hold(removal, reason, message.clone(), None, flag)).collect()
+}
+
+fn rollbacks_hold(removal: &Removal, state: &AdmissionState, now: Timestamp) -> Option<Hold> {
+    let (backoff, until) = state.cooldowns.replacement_pause(&removal.node, now)?;
+    let message = format!("no node is launched to replace it, since {} removals were rolled back", backoff.failures());
+    Some(removal_hold(removal, HoldReason::NodeBackoff, with_cause(message, backoff.cause()), Some(until), None))
 }
 
 pub(super) fn backoff_hold(

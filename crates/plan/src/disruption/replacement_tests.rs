@@ -33,6 +33,7 @@ fn web_pod() -> Pod {
 
 struct Cluster {
     replacements: Replacements,
+    cooldowns: ScaleDownCooldowns,
     policy: DisruptionPolicy,
     store: Store,
     groups: NodeGroupsState,
@@ -52,6 +53,7 @@ impl Cluster {
         Arc::make_mut(&mut policy.options).consolidation.enabled = true;
         Self {
             replacements: Replacements::default(),
+            cooldowns: ScaleDownCooldowns::default(),
             policy,
             store: Store::default(),
             groups: NodeGroupsState { groups: [("web", 0.4), ("small", 0.1)].map(group).into(), ..Default::default() },
@@ -131,8 +133,7 @@ impl Cluster {
             known_disruptions: &BTreeSet::new(),
             stale_reason: None,
         };
-        let cooldowns = &ScaleDownCooldowns::default();
-        let state = AdmissionState { in_flight: &[], groups: &self.groups, cooldowns };
+        let state = AdmissionState { in_flight: &[], groups: &self.groups, cooldowns: &self.cooldowns };
         let first_hold = |admission| match admission {
             Admission::Wait(holds) => Some(holds[0].reason),
             _ => None,
@@ -150,6 +151,18 @@ fn a_step_waits_for_its_unneeded_time_and_its_turn() {
     assert_eq!(Cluster::new().holds(&steps, 599), [Some(UnneededTime); 3]);
     assert_eq!(Cluster::new().holds(&steps, 600), [None, Some(Parallelism), Some(EarlierStep)]);
     assert_eq!(Cluster::launching().holds(&steps[..1], 600), [Some(Parallelism)]);
+}
+
+#[test]
+fn a_node_whose_removal_keeps_being_rolled_back_is_not_replaced_for_a_day() {
+    const HOUR: u64 = 3600;
+    let mut cluster = Cluster::new();
+    for (hour, hold) in [(0, None), (1, None), (2, Some(HoldReason::NodeBackoff))] {
+        cluster.cooldowns.back_off_node(&"a".into(), "a webhook refused", &cluster.policy, second(hour * HOUR));
+        assert_eq!(cluster.holds(&[step("a")], (hour + 1) * HOUR), [hold]);
+    }
+    assert_eq!(cluster.holds(&[step("a"), step("b")], 25 * HOUR), [Some(HoldReason::NodeBackoff), None]);
+    assert_eq!(cluster.holds(&[step("a")], 26 * HOUR), [None]);
 }
 
 #[test]

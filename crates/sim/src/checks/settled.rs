@@ -7,6 +7,14 @@ use crate::world::World;
 use bellows_model::{Node, Pod, keys};
 
 impl World {
+    /// Bellows has launched, evicted or deleted something.
+    pub fn record_action(&mut self, pool: WorkloadKind) {
+        self.last_action = self.age();
+        if pool.can_run() {
+            self.last_action_for_runnable_pods = self.last_action;
+        }
+    }
+
     /// The first thing that is not yet as it should be.
     pub fn why_unsettled(&self) -> Option<String> {
         for &pool in self.workloads.keys() {
