@@ -14,8 +14,8 @@ const LONGEST_IDLE: Duration = Duration::from_secs(10);
 /// A run ends once the cluster has been settled, with nothing launched, evicted or deleted, for this long.
 /// It is longer than the provision timeout and the longest backoff of a group.
 const QUIET_PERIOD: Duration = Duration::from_secs(130);
-/// Under `--consolidate`, the pods that can run must also have been left alone for this long. It outlasts the hour for which
-/// a replacement's node is left alone, and so two searches. For the other pods, a broken group is tried after each backoff.
+/// Under `--consolidate` it must also have been quiet for this long, but for the retries of a broken group or of a pod that
+/// can never run. This outlasts the hour for which a replacement's node is left alone, and so two searches.
 const CONSOLIDATED_QUIET_PERIOD: Duration = Duration::from_mins(65);
 /// How long the cluster gets to settle after the faults. The longest backoff that they can earn is a pod's, of 30 minutes.
 const SETTLE_TIMEOUT: Duration = Duration::from_mins(45);
@@ -76,8 +76,8 @@ fn is_over(world: &mut World, last_unsettled: &mut Duration) -> bool {
     if why_unsettled.is_some() {
         *last_unsettled = age;
     }
-    let may_consolidate_more = world.scenario.consolidates
-        && age < world.last_action_for_runnable_pods.max(FAULT_PHASE) + CONSOLIDATED_QUIET_PERIOD;
+    let may_consolidate_more =
+        world.scenario.consolidates && age < world.last_useful_action.max(FAULT_PHASE) + CONSOLIDATED_QUIET_PERIOD;
     if age >= (*last_unsettled).max(world.last_action) + QUIET_PERIOD && !may_consolidate_more {
         return true;
     }

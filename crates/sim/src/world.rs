@@ -64,8 +64,8 @@ pub(crate) struct World {
     pub reads: ReadCounts,
     /// When Bellows last launched, evicted or deleted something.
     pub last_action: Duration,
-    /// The same, leaving out the pools whose pods can never run.
-    pub last_action_for_runnable_pods: Duration,
+    /// The same, leaving out broken groups, and the pools whose pods can never run.
+    pub last_useful_action: Duration,
     pub journal: Vec<String>,
     pub violation: Option<Violation>,
 }
@@ -99,7 +99,7 @@ impl SharedWorld {
             consolidation: ConsolidationRecord::default(),
             reads: ReadCounts::default(),
             last_action: Duration::ZERO,
-            last_action_for_runnable_pods: Duration::ZERO,
+            last_useful_action: Duration::ZERO,
             violation: None,
         };
         world.create_storage();

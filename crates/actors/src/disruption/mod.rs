@@ -231,7 +231,7 @@ impl Handler<GetDisruptions> for DisruptionController {
         let mut consolidation = ConsolidationState::default();
         let mut backed_off_nodes: BTreeSet<Str> = self.cooldowns.backed_off_nodes(now).cloned().collect();
         if self.policy.options.consolidation.enabled {
-            backed_off_nodes.extend(self.cooldowns.nodes_not_to_replace(now).cloned());
+            backed_off_nodes.extend(self.replacements.nodes_not_to_replace(now).cloned());
             consolidation = self.replacements.for_planning();
             consolidation.backed_off_workloads = self.cooldowns.backed_off_workloads(now).cloned().collect();
         }

@@ -127,6 +127,7 @@ mod tests {
     const AFTER_A_TRIAL: &str = include_str!("../../fixtures/state-v1-trial.json");
     const WITH_EVICTIONS: &str = include_str!("../../fixtures/state-v1-evictions.json");
     const WITH_REPLACEMENTS: &str = include_str!("../../fixtures/state-v1-replacements.json");
+    const WITH_ROLLBACKS: &str = include_str!("../../fixtures/state-v1-rollbacks.json");
 
     /// Fails unless `written` has every value of `stored` in the same place. It may have more fields.
     fn assert_keeps(stored: &Value, written: &Value, path: &str) {
@@ -148,7 +149,9 @@ mod tests {
 
     #[test]
     fn version_1_opens_whole() {
-        for fixture in [VERSION_1, WITH_WORK_IN_FLIGHT, AFTER_A_TRIAL, WITH_EVICTIONS, WITH_REPLACEMENTS] {
+        for fixture in
+            [VERSION_1, WITH_WORK_IN_FLIGHT, AFTER_A_TRIAL, WITH_EVICTIONS, WITH_REPLACEMENTS, WITH_ROLLBACKS]
+        {
             let state: PersistedState = serde_json::from_str(fixture).unwrap();
             let written: Value = serde_json::from_str(&state.encode().json).unwrap();
             assert_keeps(&serde_json::from_str(fixture).unwrap(), &written, "state");

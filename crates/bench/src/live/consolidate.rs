@@ -158,7 +158,7 @@ impl Scenario {
         // The disruption controller needs a moment to count the last pods as healthy.
         tokio::time::sleep(Duration::from_secs(5)).await;
         ensure!(harness.cloud.size() == self.nodes.len(), "the nodes changed before the start");
-        Ok(Recorder::new(harness, pods))
+        Recorder::new(harness, pods).await
     }
 }
 

@@ -2,7 +2,8 @@
 
 use super::QUIET;
 use super::harness::Harness;
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use bellows_e2e::name_of;
 use bellows_testbed::Process;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -29,12 +30,8 @@ struct FirstNode {
 }
 
 impl Recorder {
-    pub fn new(harness: &Harness, pods: usize) -> Self {
+    pub async fn new(harness: &Harness, pods: usize) -> Result<Self> {
         let price = harness.cloud.price();
-        let first_node = |name: &String| {
-            let price = harness.cloud.group(harness.cloud.group_of(name)?).price;
-            Some(FirstNode { price, pods: harness.kubelet.pods_on(name) })
-        };
         let recorder = Self {
             first_price: price,
             peak_price: price,
@@ -45,10 +42,10 @@ impl Recorder {
             pods,
             instances: harness.cloud.instances(),
             bought: BTreeSet::new(),
-            first_nodes: harness.cloud.instances().iter().filter_map(first_node).collect(),
+            first_nodes: first_nodes(harness).await?,
         };
         recorder.print_progress(harness);
-        recorder
+        Ok(recorder)
     }
 
     pub fn bought(&self) -> usize {
@@ -113,6 +110,19 @@ impl Recorder {
             harness.kubelet.stopped()
         );
     }
+}
+
+/// Karpenter's nodes are in no group, so a node's CPU tells its type.
+async fn first_nodes(harness: &Harness) -> Result<Vec<FirstNode>> {
+    let mut nodes = Vec::new();
+    for node in harness.cluster.list("Node", "").await? {
+        let name = name_of(&node);
+        let mut groups = harness.cloud.group_indexes().map(|index| harness.cloud.group(index));
+        let group = groups.find(|group| group.allocatable()["cpu"] == node["status"]["allocatable"]["cpu"]);
+        let price = group.with_context(|| format!("node {name} is of no known type"))?.price;
+        nodes.push(FirstNode { price, pods: harness.kubelet.pods_on(name) });
+    }
+    Ok(nodes)
 }
 
 /// Removes the nodes with the fewest pods for their price, and only a part of the last. It assumes that every pod fits

@@ -284,7 +284,7 @@ impl<'a> Load<'a> {
     }
 }
 
-pub(super) fn with_cause(message: String, cause: &str) -> String {
+fn with_cause(message: String, cause: &str) -> String {
     if cause.is_empty() { message } else { format!("{message}: {cause}") }
 }
 

@@ -6,13 +6,9 @@ use crate::ExponentialBackoff;
 use bellows_model::{Kind, ObjectKey, Pod, Snapshot, Str, Timestamp, after, elapsed};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 /// The key of a cooldown that holds for every group.
 const ALL_GROUPS: &str = "";
-/// Each attempt to replace a node costs a new one. So after this many rollbacks, there is none for a day.
-const MAX_ROLLBACKS_OF_REPLACED_NODE: u32 = 3;
-const REPLACEMENT_PAUSE: Duration = Duration::from_hours(24);
 
 /// What started a cooldown. Each has its own `--scale-down-delay-after-*` flag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,17 +93,6 @@ impl ScaleDownCooldowns {
 
     pub fn backed_off_nodes(&self, now: Timestamp) -> impl Iterator<Item = &Str> {
         self.node_backoffs.iter().filter(move |(_, backoff)| backoff.is_active(now)).map(|(node, _)| node)
-    }
-
-    /// The backoff of a node that is not to be replaced for now, and until when. It may still be deleted.
-    pub(super) fn replacement_pause(&self, node: &str, now: Timestamp) -> Option<(&ExponentialBackoff, Timestamp)> {
-        let backoff = self.node_backoffs.get(node)?;
-        let until = after(backoff.failed_at(), REPLACEMENT_PAUSE);
-        (backoff.failures() >= MAX_ROLLBACKS_OF_REPLACED_NODE && now < until).then_some((backoff, until))
-    }
-
-    pub fn nodes_not_to_replace(&self, now: Timestamp) -> impl Iterator<Item = &Str> {
-        self.node_backoffs.keys().filter(move |node| self.replacement_pause(node, now).is_some())
     }
 
     /// Returns when the backoff ends.

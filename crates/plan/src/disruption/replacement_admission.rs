@@ -1,6 +1,7 @@
 //! Decides which of a plan's replacements launch their nodes now, and says why each of the others waits.
 
-use super::admission::{scale_up_hold, stale_hold, with_cause};
+use super::admission::{scale_up_hold, stale_hold};
+use super::replacements::MAX_ROLLBACKS;
 use super::{
     Admission, AdmissionState, DisruptionPolicy, Proposal, Replacements, removal_budget_holds, removal_hold,
     timer_holds,
@@ -44,7 +45,7 @@ pub fn admit_replacements(
             if !policy.timers_count_as_elapsed {
                 holds.extend(timer_holds(removal, proposal.unneeded_since, state.cooldowns, policy, now));
                 holds.extend(scale_up_hold(removal, state.groups, policy));
-                holds.extend(rollbacks_hold(removal, state, now));
+                holds.extend(rollbacks_hold(removal, replacements, now));
             }
             holds.extend(stale_hold(removal, proposal, state, replacements));
             holds.extend(backoff_hold(removal, replacements, policy, now));
@@ -88,10 +89,10 @@ fn turn_holds(
     step.removals.iter().map(|removal| removal_hold(removal, reason, message.clone(), None, flag)).collect()
 }
 
-fn rollbacks_hold(removal: &Removal, state: &AdmissionState, now: Timestamp) -> Option<Hold> {
-    let (backoff, until) = state.cooldowns.replacement_pause(&removal.node, now)?;
-    let message = format!("no node is launched to replace it, since {} removals were rolled back", backoff.failures());
-    Some(removal_hold(removal, HoldReason::NodeBackoff, with_cause(message, backoff.cause()), Some(until), None))
+fn rollbacks_hold(removal: &Removal, replacements: &Replacements, now: Timestamp) -> Option<Hold> {
+    let until = replacements.not_replaced_until(&removal.node, now)?;
+    let message = format!("{MAX_ROLLBACKS} attempts to replace it were rolled back within a day");
+    Some(removal_hold(removal, HoldReason::NodeBackoff, message, Some(until), None))
 }
 
 pub(super) fn backoff_hold(

@@ -33,7 +33,6 @@ fn web_pod() -> Pod {
 
 struct Cluster {
     replacements: Replacements,
-    cooldowns: ScaleDownCooldowns,
     policy: DisruptionPolicy,
     store: Store,
     groups: NodeGroupsState,
@@ -53,7 +52,6 @@ impl Cluster {
         Arc::make_mut(&mut policy.options).consolidation.enabled = true;
         Self {
             replacements: Replacements::default(),
-            cooldowns: ScaleDownCooldowns::default(),
             policy,
             store: Store::default(),
             groups: NodeGroupsState { groups: [("web", 0.4), ("small", 0.1)].map(group).into(), ..Default::default() },
@@ -133,7 +131,8 @@ impl Cluster {
             known_disruptions: &BTreeSet::new(),
             stale_reason: None,
         };
-        let state = AdmissionState { in_flight: &[], groups: &self.groups, cooldowns: &self.cooldowns };
+        let cooldowns = &ScaleDownCooldowns::default();
+        let state = AdmissionState { in_flight: &[], groups: &self.groups, cooldowns };
         let first_hold = |admission| match admission {
             Admission::Wait(holds) => Some(holds[0].reason),
             _ => None,
@@ -154,15 +153,19 @@ fn a_step_waits_for_its_unneeded_time_and_its_turn() {
 }
 
 #[test]
-fn a_node_whose_removal_keeps_being_rolled_back_is_not_replaced_for_a_day() {
+fn a_node_is_replaced_in_vain_three_times_a_day_at_most() {
     const HOUR: u64 = 3600;
     let mut cluster = Cluster::new();
     for (hour, hold) in [(0, None), (1, None), (2, Some(HoldReason::NodeBackoff))] {
-        cluster.cooldowns.back_off_node(&"a".into(), "a webhook refused", &cluster.policy, second(hour * HOUR));
+        let (old, at) = (&step("a").removals[0], second(hour * HOUR));
+        let id = cluster.replacements.start(&step("a"), &cluster.groups, at).id;
+        cluster.replacements.record_disruption_end(old, &Outcome::Blocked("a webhook refused".into()), at);
+        cluster.replacements.cancel(id);
+        cluster.fail_over(hour * HOUR);
         assert_eq!(cluster.holds(&[step("a")], (hour + 1) * HOUR), [hold]);
     }
-    assert_eq!(cluster.holds(&[step("a"), step("b")], 25 * HOUR), [Some(HoldReason::NodeBackoff), None]);
-    assert_eq!(cluster.holds(&[step("a")], 26 * HOUR), [None]);
+    assert_eq!(cluster.holds(&[step("a"), step("b")], 23 * HOUR), [Some(HoldReason::NodeBackoff), None]);
+    assert_eq!(cluster.holds(&[step("a")], 24 * HOUR), [None]);
 }
 
 #[test]

@@ -4,13 +4,16 @@ use super::active_replacement::{ActiveReplacement, ReplacementObservation, Repla
 use super::{DisruptionPolicy, Outcome};
 use crate::{ConsolidationState, ExponentialBackoff, NodeGroupsState, PlannedReplacement, Removal};
 use bellows_model::text::hourly;
-use bellows_model::{LaunchId, ObjectKey, Pod, ReplacementId, ReplacementPhase, Str, Timestamp, elapsed};
+use bellows_model::{LaunchId, ObjectKey, Pod, ReplacementId, ReplacementPhase, Str, Timestamp, after, elapsed};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// For this long after its backoff, a group gets one replacement node at a time.
 const RECOVERY_TIME: Duration = Duration::from_hours(1);
+/// Each attempt to replace a node costs a new one, so only this many may be rolled back within the period.
+pub(super) const MAX_ROLLBACKS: usize = 3;
+const ROLLBACK_PERIOD: Duration = Duration::from_hours(24);
 /// A pod's successor is created after its eviction, and so stays young for this much longer.
 const SUCCESSOR_DELAY: Duration = Duration::from_secs(5);
 
@@ -27,6 +30,9 @@ pub struct Replacements {
     /// By group: when it was last seen backed off, or failed a launch.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     last_backed_off: BTreeMap<Str, Timestamp>,
+    /// By node: when its drains were rolled back after nodes had been launched for them. The oldest first.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    rollbacks: BTreeMap<Str, Vec<Timestamp>>,
     /// By workload: when a drain last evicted one of its pods, or had one of them left.
     #[serde(skip)]
     last_evicted: BTreeMap<ObjectKey, Timestamp>,
@@ -44,6 +50,16 @@ impl Replacements {
 
     pub(super) fn backoff(&self, now: Timestamp) -> Option<&ExponentialBackoff> {
         self.backoff.as_ref().filter(|backoff| backoff.is_active(now))
+    }
+
+    /// Set if the node has had too many rollbacks to be replaced now. It may still be deleted.
+    pub(super) fn not_replaced_until(&self, node: &str, now: Timestamp) -> Option<Timestamp> {
+        let oldest_that_counts = self.rollbacks.get(node)?.iter().nth_back(MAX_ROLLBACKS - 1)?;
+        Some(after(*oldest_that_counts, ROLLBACK_PERIOD)).filter(|until| now < *until)
+    }
+
+    pub fn nodes_not_to_replace(&self, now: Timestamp) -> impl Iterator<Item = &Str> {
+        self.rollbacks.keys().filter(move |node| self.not_replaced_until(node, now).is_some())
     }
 
     /// The state for the next plan. The nodes that replacements launched, and workloads' backoffs, are known elsewhere.
@@ -114,8 +130,11 @@ impl Replacements {
         for workload in &removal.workloads {
             self.last_evicted.entry(workload.clone()).and_modify(|at| *at = now);
         }
-        if let Some(replacement) = self.of_node(&removal.node) {
-            replacement.record_disruption_end(&removal.node, (*outcome != Outcome::Deleted).then(|| outcome.cause()));
+        let Some(replacement) = self.of_node(&removal.node) else { return };
+        let is_rolled_back = *outcome != Outcome::Deleted;
+        replacement.record_disruption_end(&removal.node, is_rolled_back.then(|| outcome.cause()));
+        if is_rolled_back && replacement.launches_nodes() {
+            self.rollbacks.entry(removal.node.clone()).or_default().push(now);
         }
     }
 
@@ -152,6 +171,10 @@ impl Replacements {
         let quiet_time = policy.options.consolidation.quiet_time;
         self.last_backed_off.retain(|_, at| elapsed(*at, now) < RECOVERY_TIME.max(quiet_time));
         self.last_evicted.retain(|_, at| elapsed(*at, now) < quiet_time.saturating_add(SUCCESSOR_DELAY));
+        self.rollbacks.retain(|_, times| {
+            times.retain(|at| elapsed(*at, now) < ROLLBACK_PERIOD);
+            !times.is_empty()
+        });
         results
     }
 

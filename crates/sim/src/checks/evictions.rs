@@ -53,7 +53,7 @@ impl World {
     pub fn check_eviction(&mut self, pod: &Pod) {
         let Some(kind) = self.workload_of(pod) else { return };
         let Some(node) = &pod.node else { return };
-        self.record_action(kind);
+        self.record_action(node);
         let Some(drain) = self.drains.get_mut(node) else {
             return self.violate(format!("promise 10: {} was evicted from {node}, which is not tainted", pod.key));
         };

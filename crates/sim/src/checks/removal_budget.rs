@@ -37,6 +37,7 @@ impl World {
         }
     }
 
+    /// For the call of the provider. Bellows cannot tell whether one that times out in the provider's queue has been sent.
     pub fn check_deletion_against_budget(&mut self, process: &Str, node: &Str) {
         let age = self.age();
         let Some((budget, drain)) = self.covered_drain(node) else { return };
@@ -49,7 +50,8 @@ impl World {
     }
 
     fn covered_drain(&mut self, node: &Str) -> Option<(BudgetSpec, &mut CoveredDrain)> {
-        let budget = self.scenario.removal_budget.filter(|budget| budget.covers(self.instances[node].pool))?;
+        let pool = self.instances.get(node)?.pool;
+        let budget = self.scenario.removal_budget.filter(|budget| budget.covers(pool))?;
         let drain = self.drains.get(node)?;
         let covered = self.budget_use.entry((node.clone(), drain.tainted_at)).or_insert_with(|| CoveredDrain {
             tainted_by: drain.tainted_by.clone(),

@@ -129,7 +129,8 @@ impl World {
             return;
         }
         let since = request.called.saturating_sub(LONGEST_VIEW_LAG + self.batch_time(spec.pool));
-        let pending = self.workloads[&spec.pool].peak_pending_since(since) + self.replaceable_pods(spec, since);
+        let pending = self.workloads[&spec.pool].peak_pending_since(since);
+        let replaceable = self.replaceable_pods(spec, since);
 
         // Pods with zonal volumes cannot share a node across zones, so each zone is judged by itself.
         let is_zonal = spec.pool == WorkloadKind::Database;
@@ -153,12 +154,19 @@ impl World {
                     && !self.may_be_blamed_for_unstored_launch(instance)
                     && (instance.group == spec.name || !self.is_trial_node(instance))
             });
-            let upcoming_slots: u32 =
-                upcoming.iter().map(|instance| self.slots_per_node(&self.groups[&instance.group].spec)).sum();
-            if upcoming_slots + (delta as u32 - 1) * self.slots_per_node(spec) >= pending {
+            let (mut dearer_slots, mut other_slots) = (0, (delta as u32 - 1) * self.slots_per_node(spec));
+            for group in upcoming.iter().map(|instance| &self.groups[&instance.group].spec) {
+                if group.price_per_hour() > spec.price_per_hour() {
+                    dearer_slots += self.slots_per_node(group);
+                } else {
+                    other_slots += self.slots_per_node(group);
+                }
+            }
+            // A pod that moves to save money does not wait for a dearer node.
+            if dearer_slots.min(pending) + other_slots >= pending + replaceable {
                 let described: Vec<String> = upcoming.iter().map(|instance| self.describe_upcoming(instance)).collect();
                 self.violate(format!(
-                    "promise 4: {} is scaled up by {delta} for at most {pending} pending pods, with {described:?} upcoming",
+                    "promise 4: {} is scaled up by {delta} for at most {pending} pending pods and {replaceable} on dearer nodes, with {described:?} upcoming",
                     spec.name
                 ));
             }

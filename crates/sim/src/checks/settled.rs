@@ -7,11 +7,12 @@ use crate::world::World;
 use bellows_model::{Node, Pod, keys};
 
 impl World {
-    /// Bellows has launched, evicted or deleted something.
-    pub fn record_action(&mut self, pool: WorkloadKind) {
+    /// Bellows has launched or deleted this instance, or evicted a pod from it.
+    pub fn record_action(&mut self, instance: &str) {
         self.last_action = self.age();
-        if pool.can_run() {
-            self.last_action_for_runnable_pods = self.last_action;
+        let group = &self.groups[&self.instances[instance].group].spec;
+        if group.pool.can_run() && !group.is_broken {
+            self.last_useful_action = self.last_action;
         }
     }
 

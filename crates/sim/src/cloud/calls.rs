@@ -132,7 +132,7 @@ impl World {
             has_timed_out: outcome.answer.is_err(),
         };
         let id = self.add_instance(group, zone, Some(origin));
-        self.record_action(self.instances[&id].pool);
+        self.record_action(&id);
         let told_id = self.scenario.provider.returns_instance_ids.then(|| id.clone());
         self.after(effect_after, move |world| world.add_to_target_size(&id));
         match &outcome.answer {
@@ -172,7 +172,7 @@ impl World {
             self.allow_rollback(id);
         }
         if let Some(delay) = outcome.effect_after {
-            self.record_action(self.instances[id].pool);
+            self.record_action(id);
             self.instance_mut(id).is_deletion_sent = true;
             let id = id.clone();
             self.after(delay, move |world| {
