@@ -63,7 +63,13 @@ pub fn preview(input: &ExplainInput, plan: &Plan) -> Option<String> {
         let more = consolidated.scale_down.len().checked_sub(plan.scale_down.len()).filter(|more| *more > 0)?;
         return Some(format!("--consolidate would remove {}; no group has a price.", count(more, "more node")));
     };
-    if more <= 0.0 {
+    if more < 0.0 {
+        let less = hourly(-more);
+        return Some(format!(
+            "--consolidate would save {less} less: it keeps nodes that are protected, have just changed or save too little."
+        ));
+    }
+    if more == 0.0 {
         return Some("--consolidate would save nothing more.".into());
     }
     let removed =

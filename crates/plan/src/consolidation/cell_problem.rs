@@ -33,7 +33,6 @@ struct ClassKey {
     filters: EquivalenceKey,
     /// The topology domains, other than hosts, that it has to stay in.
     domains: Vec<(Str, Option<Str>)>,
-    /// No node is launched for the pods of one whose price is unknown.
     may_use_new_nodes: bool,
 }
 
@@ -58,8 +57,7 @@ pub(super) fn describe_cell<'a>(
         ranges.push(first..pods.len());
     }
     let dimensions = Dimensions::for_pods(&context.sim, &pods);
-    let discount = round.discount.for_share(cell.len() as f64 / context.existing_nodes.len() as f64);
-    let mut problem = Problem { allowance, discount, surcharge: surcharge(cell, context), ..Problem::default() };
+    let mut problem = Problem { allowance, surcharge: surcharge(cell, context), ..Problem::default() };
     for (&node, range) in cell.iter().zip(&ranges) {
         let membership = context.existing_nodes[node.index()].membership.as_ref();
         problem.nodes.push(ExistingNode {
@@ -80,7 +78,7 @@ pub(super) fn describe_cell<'a>(
             let key = ClassKey {
                 filters: sim.equivalence_key(pod, |_| false),
                 domains: domains_to_stay_in(sim, pod, source),
-                may_use_new_nodes: gains[&source].price.is_some(),
+                may_use_new_nodes: round.may_launch_for(source),
             };
             let class = *class_ids.entry(key).or_insert_with_key(|key| {
                 classes.push(Class {

@@ -108,11 +108,18 @@ fn search_cells<'a>(
     let wanted = if context.mode.place_moved_pods_by_score { ROUNDS_PER_NODE_BY_SCORE } else { ROUNDS_PER_NODE };
     let rounds_per_node = wanted.min(MAX_ROUNDS / context.existing_nodes.len().max(1));
     let mut answers = Vec::new();
-    for nodes in cells(context).iter().filter(|nodes| nodes.iter().any(|&node| round.is_searched(node))) {
+    let mut cells = cells(context);
+    cells.retain(|nodes| nodes.iter().any(|&node| round.is_searched(node)));
+    let mut discount = round.discount;
+    for (position, nodes) in cells.iter().enumerate() {
         let mut cell = describe_cell(nodes, allowance, round, context);
+        // What a cell does not use of its share is left for the later ones.
+        let nodes_left: usize = cells[position..].iter().map(Vec::len).sum();
+        cell.problem.discount = discount.for_share(nodes.len() as f64 / nodes_left as f64);
         cell.problem.leave_headroom(attempt.number as f64 / attempt.of as f64);
         let answer = search(&cell.problem, rounds_per_node * nodes.len() / attempt.of, attempt.number as u64);
         allowance = answer.allowance.clone();
+        discount = discount.after(answer.saving);
         answers.push((cell, answer));
     }
     answers

@@ -8,18 +8,23 @@ use crate::cluster_price::cluster_price;
 use crate::context::PlanningContext;
 use bellows_model::total_price;
 
-/// Savings count in full until the cluster's price is this many times its lower bound. It is about where Karpenter ends in
-/// the `consolidate` benchmark, which is the bill to beat.
+/// Savings count in full until the cluster's price is this many times its lower bound. That is about where Karpenter ends
+/// in the `consolidate` benchmark, so Bellows costs no more by default.
 const NEAR_BOUND: f64 = 1.18;
-/// The share of any further saving that does not count, so that an eviction has to bring five times its cost.
-const RATE: f64 = 0.8;
+/// Nearer than that, an eviction has to save this many times its cost.
+pub(super) const COST_FACTOR_NEAR_BOUND: f64 = 5.0;
 
-/// The default discounts nothing.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Discount {
-    /// The hourly saving that counts in full.
-    pub after_saving: f64,
-    pub rate: f64,
+    /// The hourly saving that counts in full. It is never negative.
+    pub undiscounted_saving: f64,
+}
+
+impl Default for Discount {
+    /// Discounts nothing.
+    fn default() -> Self {
+        Self { undiscounted_saving: f64::INFINITY }
+    }
 }
 
 impl Discount {
@@ -29,23 +34,23 @@ impl Discount {
             return Self::default();
         }
         let near_bound = cluster_price(context).lower_bound * NEAR_BOUND;
-        Self { after_saving: (price_after_current_steps(context, offers) - near_bound).max(0.0), rate: RATE }
+        Self { undiscounted_saving: (price_after_current_steps(context, offers) - near_bound).max(0.0) }
     }
 
     /// For this share of the cluster.
     pub(super) fn for_share(self, share: f64) -> Self {
-        Self { after_saving: self.after_saving * share, ..self }
+        Self { undiscounted_saving: self.undiscounted_saving * share }
     }
 
-    /// Whether no saving counts in full any more.
-    pub(super) fn applies_to_every_saving(&self) -> bool {
-        self.rate > 0.0 && self.after_saving == 0.0
+    /// For what is saved on top of this.
+    pub(super) fn after(self, saving: f64) -> Self {
+        Self { undiscounted_saving: (self.undiscounted_saving - saving).max(0.0) }
     }
 
     /// What to take off the gain of changes that save this much an hour.
     #[inline]
-    pub fn on(&self, saving: f64) -> f64 {
-        self.rate * (saving - self.after_saving).max(0.0)
+    pub fn amount_for(self, saving: f64) -> f64 {
+        (saving - self.undiscounted_saving).max(0.0) * (1.0 - 1.0 / COST_FACTOR_NEAR_BOUND)
     }
 }
 

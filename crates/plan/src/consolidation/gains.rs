@@ -1,5 +1,6 @@
 //! What removing each node is worth: its price, less the cost of its evictions.
 
+use super::discount::Discount;
 use super::offers::{NodeOffer, Offers};
 use crate::context::PlanningContext;
 use crate::down::{Candidate, eviction_cost, prepare_replacements};
@@ -30,6 +31,11 @@ impl Gain {
             // This falls from twice the nominal gain towards once, so that the node with fewer evictions goes first.
             _ => NOMINAL_GAIN * (1.0 + NOMINAL_GAIN / (NOMINAL_GAIN + self.eviction_cost)),
         }
+    }
+
+    /// Whether its removal still pays under the discount.
+    pub fn pays_under(&self, discount: Discount) -> bool {
+        self.net() > discount.amount_for(self.price.unwrap_or(0.0))
     }
 
     /// Whether its removal pays only if its pods go to a preferred group.

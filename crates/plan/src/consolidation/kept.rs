@@ -1,20 +1,22 @@
 //! Why a node stays that consolidation was free to remove.
 
+use super::discount::{COST_FACTOR_NEAR_BOUND, Discount};
 use super::round::Round;
 use super::step_simulator::StepSimulator;
 use crate::context::PlanningContext;
 use crate::disruption::most_evictions_an_hour;
 use crate::down::{Candidate, Cause};
 use bellows_model::text::{count, hourly, some_of};
-use bellows_model::{DisruptionReason, Str};
+use bellows_model::{DisruptionReason, Str, keys};
 use std::collections::BTreeSet;
 
 const MAX_GROUPS_NAMED: usize = 3;
 
-/// `simulator` has the cluster as the plan leaves it.
+/// `simulator` and `discount` are for the cluster as the plan leaves it.
 pub(super) fn why_kept(
     candidate: Candidate,
     simulator: &mut StepSimulator,
+    discount: Discount,
     round: &Round,
     context: &mut PlanningContext,
 ) -> Cause {
@@ -23,10 +25,14 @@ pub(super) fn why_kept(
     match (obstacle, gain.price) {
         (None | Some(Cause::NoPlaceToMove { .. }), _) if round.is_postponed(candidate.node) => Cause::Postponed,
         (None | Some(Cause::NoPlaceToMove { .. }), Some(price)) if gain.net() <= 0.0 => {
-            Cause::SavingTooSmall { price, eviction_cost: gain.eviction_cost }
+            Cause::SavingTooSmall { price, eviction_cost: gain.eviction_cost, detail: annotation_clause(candidate) }
+        }
+        (None, Some(price)) if !gain.pays_under(discount) => {
+            let eviction_cost = gain.eviction_cost * COST_FACTOR_NEAR_BOUND;
+            Cause::SavingTooSmall { price, eviction_cost, detail: annotation_clause(candidate) + &near_bound_clause() }
         }
         (Some(Cause::NoPlaceToMove { pod, detail }), Some(price)) if detail.is_empty() => {
-            Cause::NoPlaceToMove { pod, detail: why_not_replaced(candidate, price, round, context) }
+            Cause::NoPlaceToMove { pod, detail: why_not_replaced(candidate, price, discount, round, context) }
         }
         (Some(cause), _) => cause,
         (None, _) => Cause::NotChosen,
@@ -34,15 +40,23 @@ pub(super) fn why_kept(
 }
 
 /// A clause that follows "pod ... fits on no node that stays".
-fn why_not_replaced(candidate: Candidate, price: f64, round: &Round, context: &PlanningContext) -> String {
+fn why_not_replaced(
+    candidate: Candidate,
+    price: f64,
+    discount: Discount,
+    round: &Round,
+    context: &PlanningContext,
+) -> String {
     let group = &context.groups[candidate.group].spec.name;
     let limit = most_evictions_an_hour(&context.provider_info, group, DisruptionReason::Cheaper);
     let cost = hourly(round.gains[&candidate.node].eviction_cost);
     let mut text =
         format!(", and no group that suits its pods has nodes that save more than their evictions cost ({cost})");
 
-    if round.discount.applies_to_every_saving() {
-        text += "; the cluster's price is near its lower bound, where only a fifth of a saving counts";
+    text += &annotation_clause(candidate);
+    let has_cheaper_offer = round.offers.available().any(|offer| offer.price < price);
+    if has_cheaper_offer && round.gains[&candidate.node].eviction_cost > 0.0 && discount.amount_for(price) > 0.0 {
+        text += &near_bound_clause();
     }
     let cheaper = round.offers.all.iter().filter(|offer| offer.price < price);
     let closed = cheaper.filter(|offer| !offer.is_available || round.offers.total_launches == 0);
@@ -55,8 +69,21 @@ fn why_not_replaced(candidate: Candidate, price: f64, round: &Round, context: &P
     if round.offers.priorities.iter().any(Option::is_some) {
         text += "; only groups of the highest priority count";
     }
-    if let Some(limit) = limit {
-        text += &format!("; a removal budget limits a step to {}", count(limit as usize, "eviction"));
+    match limit {
+        Some(0) => text += "; a removal budget allows no replacement in its group",
+        Some(limit) => text += &format!("; a removal budget limits a step to {}", count(limit as usize, "eviction")),
+        None => {}
     }
     text
+}
+
+fn annotation_clause(candidate: Candidate) -> String {
+    let annotated = candidate.evictions.pods.iter().find(|pod| pod.shape.eviction.cost.is_some());
+    annotated.map(|pod| format!("; pod {} has the annotation {}", pod.key, keys::EVICTION_COST)).unwrap_or_default()
+}
+
+fn near_bound_clause() -> String {
+    format!(
+        "; the cluster's price is near its lower bound, where evictions cost {COST_FACTOR_NEAR_BOUND} times as much"
+    )
 }

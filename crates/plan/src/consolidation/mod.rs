@@ -6,8 +6,8 @@
 //!    numbers (`cell_problem`), and `search` picks the nodes to remove and to launch.
 //! 3. The drains are put in order: by the scheduler's scores in a running cluster (`scored_order`), and as the search
 //!    packed the pods in a plan from files (`packed_order`). `cutting` makes steps of them, which are the [`Target`].
-//! 4. Every round simulates the target on the cluster as it is then (`simulation`). If the cluster has changed, its
-//!    drains are first rehearsed again, which repairs their order and their launches. The plan has what still works.
+//! 4. Every round simulates the target on the cluster as it is then (`simulation`), and the plan has what still works.
+//!    Once pods have landed elsewhere than expected, `simulate_or_repair` first rehearses the drains again.
 
 mod cell_problem;
 mod cells;
@@ -68,8 +68,12 @@ pub(crate) fn consolidate<'a>(
     target.retain_nodes(|name| round.candidate(name).is_some_and(|candidate| round.is_eligible(candidate.node)));
 
     let search = schedule::due_search(&target, &round, context);
-    if search.is_some() {
-        target = Target { last_search: search, ..best_target(target, &mut round, context) };
+    if let Some(record) = search {
+        target = Target {
+            last_search: search,
+            rehearsed_for: Some(record.fingerprint),
+            ..best_target(target, &mut round, context)
+        };
     }
     // An empty node is not kept for pods that are not about to move.
     if !round.can_progress(&target) && context.consolidation.replacements.is_empty() {
@@ -114,7 +118,7 @@ fn simulate_or_repair<'a>(
     }
     // Rehearsals take time, so they are made once a drain fails, or once a small cluster has changed.
     let fingerprint = Some(schedule::fingerprint(round, context));
-    if !scored_order::is_small(context) || target.repaired_for == fingerprint {
+    if !scored_order::is_small(context) || target.rehearsed_for == fingerprint {
         let before = context.sim.checkpoint();
         let mut remaining = target.clone();
         let simulated = simulation::simulate(&mut remaining, false, round, context);
@@ -127,7 +131,7 @@ fn simulate_or_repair<'a>(
     let mut draft = Draft::of(target, round);
     draft.improve(&draft.drains.clone(), round, context);
     Target { deletions: target.deletions, steps: target.steps, .. } = draft.into_target(round, context);
-    target.repaired_for = fingerprint;
+    target.rehearsed_for = fingerprint;
     simulation::simulate(target, false, round, context)
 }
 

@@ -45,7 +45,7 @@ impl<'a> Round<'a> {
         let mut eligible = FxHashSet::default();
         let mut held = FxHashSet::default();
         let mut held_from_replacing = FxHashSet::default();
-        let budgets = RemovalBudgets::unused(&context.provider_info, context.now);
+        let budgets = RemovalBudgets::with_no_usage(&context.provider_info, context.now);
         for &candidate in candidates {
             let existing = &context.existing_nodes[candidate.node.index()];
             let name = &existing.node.name;
@@ -92,7 +92,12 @@ impl<'a> Round<'a> {
     }
 
     pub fn has_held_nodes(&self) -> bool {
-        !self.held.is_empty()
+        !self.held.is_empty() || !self.held_from_replacing.is_empty()
+    }
+
+    /// Whether a search may launch nodes for this one's pods. It never does where the old price is unknown.
+    pub fn may_launch_for(&self, node: NodeId) -> bool {
+        self.gains[&node].price.is_some() && (self.searches_held_nodes || !self.held_from_replacing.contains(&node))
     }
 
     pub fn is_postponed(&self, node: NodeId) -> bool {

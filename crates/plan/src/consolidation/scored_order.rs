@@ -157,7 +157,7 @@ fn running_gains(turns: &[Turn], round: &Round) -> impl Iterator<Item = f64> {
     turns.iter().map(move |turn| {
         gain += turn.gain(round);
         saving += turn.saving(round);
-        gain - round.discount.on(saving)
+        gain - round.discount.amount_for(saving)
     })
 }
 
@@ -216,7 +216,7 @@ impl<'a> Rehearsal<'a> {
         let mut turn = Turn { candidate, launches: Vec::new() };
         let mut stuck = match self.drain(candidate, context) {
             Ok(()) => return Some(turn),
-            Err(Failure::Unplaced { pod, is_own: true }) if self.round.gains[&candidate.node].price.is_some() => pod,
+            Err(Failure::Unplaced { pod, is_own: true }) if self.round.may_launch_for(candidate.node) => pod,
             Err(_) => return None,
         };
         let before = (self.simulator.savepoint(context), self.spare.clone());

@@ -30,7 +30,7 @@ pub(super) struct Simulated<'a> {
     pub steps: Vec<SimulatedStep<'a>>,
 }
 
-/// What the target would gain an hour. The simulation is left as it was.
+/// What the target would gain an hour, less the discount. The simulation is left as it was.
 pub(super) fn gain_of(target: &mut Target, round: &Round, context: &mut PlanningContext) -> f64 {
     if !target.has_work() {
         return 0.0;
@@ -38,9 +38,9 @@ pub(super) fn gain_of(target: &mut Target, round: &Round, context: &mut Planning
     let before = context.sim.checkpoint();
     let pass = Pass::until_stable(target, round, context);
     let deletions = pass.removed.iter().map(|removed| round.gains[&removed.candidate.node].net());
-    let gain = deletions.chain(pass.steps.iter().map(|step| step.gain)).sum();
+    let gain: f64 = deletions.chain(pass.steps.iter().map(|step| step.gain)).sum();
     context.sim.rollback(before);
-    gain
+    gain - round.discount.amount_for(pass.saving(round, context))
 }
 
 /// Leaves the simulation as the plan would leave the cluster. With `may_extend`, the target also gets every other node
@@ -55,8 +55,9 @@ pub(super) fn simulate<'a>(
     let mut pass = Pass::until_stable(target, round, context);
     if may_extend && pass.steps.is_empty() {
         // Without steps to follow, a node can go even if others' pods were to move there, since they can move elsewhere.
+        let others = pass.others_that_pay(round, context);
         context.sim.rollback(before);
-        pass = Pass::run(target, &pass.staying, true, round, context);
+        pass = Pass::run(target, &pass.staying, &others, round, context);
     } else if may_extend {
         pass.delete_others_after_steps(target, round, context);
     }
@@ -81,7 +82,7 @@ impl<'a> Pass<'a> {
         let mut passes = 1;
         loop {
             let launches = target.launch_count();
-            let pass = Self::run(target, &staying, false, round, context);
+            let pass = Self::run(target, &staying, &[], round, context);
             if passes == MAX_PASSES || (pass.staying == staying && target.launch_count() == launches) {
                 return pass;
             }
@@ -91,11 +92,11 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Rewrites the target to what worked.
+    /// Rewrites the target to what worked. `others` are tried after its deletions.
     fn run(
         target: &mut Target,
         staying: &FxHashSet<NodeId>,
-        tries_others: bool,
+        others: &[Candidate<'a>],
         round: &Round<'a>,
         context: &mut PlanningContext,
     ) -> Self {
@@ -113,9 +114,7 @@ impl<'a> Pass<'a> {
         let leaving = unblocked(meant_to_go.filter(|candidate| !staying.contains(&candidate.node)), round, context);
         round.simulate_soft_taints(context, &leaving);
 
-        if tries_others {
-            order.extend(round.searched().filter(pays));
-        }
+        order.extend(others.iter().copied().filter(pays));
         let mut seen = FxHashSet::default();
         order.retain(|candidate| seen.insert(candidate.node));
         let steering = if context.mode.place_moved_pods_by_score {
@@ -144,6 +143,23 @@ impl<'a> Pass<'a> {
         let gone = pass.gone();
         pass.staying.extend(leaving.difference(&gone));
         pass
+    }
+
+    /// What it saves an hour on top of the steps that are under way, which the discount has counted already.
+    fn saving(&self, round: &Round, context: &PlanningContext) -> f64 {
+        let is_new = |node: &NodeId| {
+            let existing = &context.existing_nodes[node.index()];
+            !existing.draining && !context.consolidation.removes(&existing.node.name)
+        };
+        let deleted = self.removed.iter().map(|removed| removed.candidate.node).filter(is_new);
+        let steps = self.steps.iter().filter(|step| step.id.is_none()).map(|step| step.saves_per_hour);
+        total_price(deleted.filter_map(|node| round.gains[&node].price).chain(steps))
+    }
+
+    /// The nodes whose deletion would pay on top of its own.
+    fn others_that_pay(&self, round: &Round<'a>, context: &PlanningContext) -> Vec<Candidate<'a>> {
+        let discount = round.discount.after(self.saving(round, context));
+        round.searched().filter(|candidate| round.gains[&candidate.node].pays_under(discount)).collect()
     }
 
     fn gone(&self) -> FxHashSet<NodeId> {
@@ -240,9 +256,9 @@ impl<'a> Pass<'a> {
 
     fn delete_others_after_steps(&mut self, target: &mut Target, round: &Round<'a>, context: &mut PlanningContext) {
         let gone = self.gone();
-        for &candidate in round.candidates {
+        for candidate in self.others_that_pay(round, context) {
             let is_free = context.sim.placed_on(candidate.node).next().is_none();
-            if is_free && round.is_searched(candidate.node) && !gone.contains(&candidate.node) {
+            if is_free && !gone.contains(&candidate.node) {
                 let step = TargetStep { add: Vec::new(), remove: vec![name_of(candidate, context).clone()] };
                 target.steps.extend(self.take_step(&step, None, round, context));
             }
@@ -259,10 +275,11 @@ impl<'a> Pass<'a> {
         };
         self.kept.retain(|kept| !gone.contains(&kept.node) && is_committed(kept.node));
         self.simulator.drains.place_by_first_fit();
+        let discount = round.discount.after(self.saving(round, context));
         let explained: FxHashSet<NodeId> = self.kept.iter().map(|kept| kept.node).collect();
         for &candidate in round.candidates {
             if !gone.contains(&candidate.node) && !explained.contains(&candidate.node) {
-                let cause = why_kept(candidate, &mut self.simulator, round, context);
+                let cause = why_kept(candidate, &mut self.simulator, discount, round, context);
                 self.kept.push(KeptNode { node: candidate.node, cause });
             }
         }

@@ -22,9 +22,9 @@ pub struct Target {
     /// Empty nodes that stay, to take other nodes' pods.
     pub(super) kept_empty: BTreeSet<Str>,
     pub(super) last_search: Option<SearchRecord>,
-    /// The cluster's fingerprint when these drains were last rehearsed again.
+    /// The cluster's fingerprint when these drains were last chosen or repaired.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) repaired_for: Option<u32>,
+    pub(super) rehearsed_for: Option<u32>,
     /// By pod: the existing node that the search put it on. Like a launch's `pods`, it holds only in the search's round.
     #[serde(skip)]
     pub(super) placements: FxHashMap<ObjectKey, NodeId>,
@@ -53,6 +53,9 @@ pub(super) struct SearchRecord {
     pub at: Timestamp,
     /// A hash of what the search read. While that stays the same, another would find nothing new.
     pub fingerprint: u32,
+    /// How many nodes it could choose from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub eligible_nodes: Option<usize>,
 }
 
 impl Target {

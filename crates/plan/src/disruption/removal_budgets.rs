@@ -41,7 +41,7 @@ pub fn nodes_held_by_budgets(input: &PlanningInput) -> BTreeSet<Str> {
     if input.fleet.terms.removal_budgets.is_empty() {
         return held;
     }
-    let budgets = RemovalBudgets::unused(&input.fleet.terms, input.now);
+    let budgets = RemovalBudgets::with_no_usage(&input.fleet.terms, input.now);
     for joined in input.joined_instances() {
         let Some(node) = joined.node else { continue };
         let pods = input.snapshot.pods_on(&node.name).iter().filter(|pod| must_evict(pod, input.now));
@@ -89,7 +89,7 @@ impl<'a> RemovalBudgets<'a> {
     }
 
     /// As they would be with nothing under way and nothing evicted. What these hold has to wait long.
-    pub fn unused(terms: &'a ProviderInfo, now: Timestamp) -> Self {
+    pub fn with_no_usage(terms: &'a ProviderInfo, now: Timestamp) -> Self {
         Self { usages: terms.removal_budgets.iter().map(|budget| Usage::none(budget, now)).collect(), now }
     }
 

@@ -91,7 +91,7 @@ fn turn_holds(
 
 fn rollbacks_hold(removal: &Removal, replacements: &Replacements, now: Timestamp) -> Option<Hold> {
     let until = replacements.not_replaced_until(&removal.node, now)?;
-    let message = format!("{MAX_ROLLBACKS} attempts to replace it were rolled back within a day");
+    let message = format!("{MAX_ROLLBACKS} attempts to replace it have failed within a day");
     Some(removal_hold(removal, HoldReason::NodeBackoff, message, Some(until), None))
 }
 

@@ -30,7 +30,7 @@ pub struct Replacements {
     /// By group: when it was last seen backed off, or failed a launch.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     last_backed_off: BTreeMap<Str, Timestamp>,
-    /// By node: when its drains were rolled back after nodes had been launched for them. The oldest first.
+    /// By node: when its drain was rolled back or given up though its new nodes were ready. The oldest first.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     rollbacks: BTreeMap<Str, Vec<Timestamp>>,
     /// By workload: when a drain last evicted one of its pods, or had one of them left.
@@ -157,7 +157,13 @@ impl Replacements {
         let mut failed_groups: Vec<Str> = observation.groups.backed_off.keys().cloned().collect();
         let mut results = Vec::new();
         self.active.retain_mut(|replacement| {
+            let to_drain = replacement.for_planning().filter(|_| replacement.phase() == ReplacementPhase::Draining);
             failed_groups.extend(replacement.advance(observation, policy, now));
+            if let Some(given_up) = to_drain.filter(|_| replacement.phase() == ReplacementPhase::Settling) {
+                for node in given_up.remove {
+                    self.rollbacks.entry(node).or_default().push(now);
+                }
+            }
             let result = replacement.result(observation.snapshot, now);
             let goes_on = result.is_none();
             results.extend(result);

@@ -79,6 +79,8 @@ pub(crate) enum Cause {
     SavingTooSmall {
         price: f64,
         eviction_cost: f64,
+        /// Clauses that say what has raised that cost, each after a semicolon.
+        detail: String,
     },
     /// A budget or a backoff would hold its removal, so consolidation went on without it.
     Postponed,
@@ -218,8 +220,8 @@ impl fmt::Display for Cause {
             Self::NoPlaceToMove { pod, detail } => write!(f, "pod {} fits on no node that stays{detail}", pod.key),
             Self::NeededAsTarget { pod } => write!(f, "pod {} needs its free capacity", pod.key),
             Self::RecentChange(change) => change.fmt(f),
-            Self::SavingTooSmall { price, eviction_cost } => {
-                write!(f, "it costs {}, and evicting its pods has to save {}", hourly(*price), hourly(*eviction_cost))
+            Self::SavingTooSmall { price, eviction_cost, detail } => {
+                write!(f, "it costs {}, and evicting its pods has to save {}{detail}", hourly(*price), hourly(*eviction_cost))
             }
             Self::Postponed => f.write_str(
                 "a removal budget, its window or a backoff would hold its removal, so consolidation leaves it for later",

@@ -148,6 +148,7 @@ fn the_flag_and_the_annotation_raise_the_cost_of_an_eviction() {
         cluster.options.consolidation.eviction_cost = flag;
         cluster.pod["metadata"]["annotations"] = json!({"bellows.dev/eviction-cost": value});
         assert_eq!(cluster.code(), code, "{value}");
+        assert!(cluster.plan().kept[0].message.contains("default/web-0 has"), "{value}");
     }
 }
 
@@ -301,11 +302,30 @@ fn the_target_keeps_its_nodes_until_a_later_search_finds_a_clearly_better_one() 
         let plan = cluster.round(&input, &mut unneeded).plan;
         plan.scale_down.len() + plan.replace.iter().map(|entry| entry.remove.len()).sum::<usize>()
     };
-    assert_eq!(removed_at(&cluster, 0), 1);
-    cluster.others = [vec![node("second", 16, OLD)], running("api", 1, 1, "second")].concat();
+    // Its pod fits no other node, and its group is no dearer than any other that would do.
+    cluster.others = [vec![node("second", 16, OLD)], running("api", 1, 16, "second")].concat();
     cluster.groups[0] = priced("large", 16, 1.0, &["big", "second"]);
+    assert_eq!(removed_at(&cluster, 0), 1);
+    cluster.groups.push(priced("cheaper", 16, 0.5, &[]));
     assert_eq!(removed_at(&cluster, 5), 1);
     assert_eq!(removed_at(&cluster, 31), 2);
+}
+
+#[test]
+fn a_target_that_was_chosen_from_few_nodes_is_chosen_again_once_more_are_eligible() {
+    let mut cluster = Cluster::new();
+    cluster.others = [vec![node("second", 16, OLD)], running("api", 1, 1, "second")].concat();
+    cluster.others[1]["metadata"]["creationTimestamp"] = json!(YOUNG);
+    cluster.others[0]["spec"] = json!({"unschedulable": true});
+    cluster.groups[0] = priced("large", 16, 1.0, &["big", "second"]);
+    let mut unneeded = UnneededNodes::default();
+    let mut removed_at = |minutes: u64| {
+        let mut input = cluster.input();
+        input.now = after(input.now, Duration::from_mins(minutes));
+        let plan = cluster.round(&input, &mut unneeded).plan;
+        plan.scale_down.len() + plan.replace.iter().map(|entry| entry.remove.len()).sum::<usize>()
+    };
+    assert_eq!([0, 11].map(&mut removed_at), [1, 2]);
 }
 
 #[test]
@@ -434,4 +454,35 @@ fn near_its_lower_bound_a_running_cluster_moves_pods_only_for_a_larger_saving() 
     let full = plan_at(0.9, 4);
     assert!(full.replace.is_empty() && full.kept[0].message.contains("near its lower bound"), "{:?}", full.kept);
     assert_eq!(added_groups(&plan_at(0.8, 4)), ["cheaper"]);
+}
+
+#[test]
+fn near_its_lower_bound_a_deletion_that_saves_little_stays_out_of_every_plan() {
+    let mut cluster = Cluster::new();
+    cluster.pod = running("web", 1, 14, "big").remove(0);
+    cluster.others = [vec![node("little", 2, OLD)], running("api", 2, 1, "little")].concat();
+    cluster.groups[1] = NodeGroup { max_size: 1, ..priced("small", 2, 0.125, &["little"]) };
+    cluster.options.consolidation.eviction_cost = 0.02;
+    assert_eq!(cluster.plan().scale_down[0].node, "little");
+    let mut unneeded = UnneededNodes::default();
+    for _ in 0..2 {
+        let plan = cluster.round(&cluster.input(), &mut unneeded).plan;
+        let kept = plan.kept.iter().find(|kept| kept.node == "little").unwrap();
+        assert!(kept.code == SavingTooSmall && kept.message.contains("near its lower bound"), "{kept:?}");
+    }
+}
+
+#[test]
+fn a_node_that_no_window_lets_be_replaced_is_left_out_while_others_can_be() {
+    let mut cluster = Cluster::new();
+    cluster.node["spec"] = json!({"unschedulable": true});
+    cluster.others = [vec![node("second", 16, OLD)], running("api", 1, 2, "second")].concat();
+    cluster.others[0]["spec"] = json!({"unschedulable": true});
+    cluster.groups.push(priced("other", 16, 0.9, &["second"]));
+    let mut input = cluster.input();
+    let nights = json!({"timeZone": "UTC", "windows": [{"start": "02:00", "end": "04:00"}]});
+    let budgets = json!([{"nodeGroups": ["large"], "reasons": ["Cheaper"], "schedule": nights}]);
+    input.fleet.terms.removal_budgets = serde_json::from_value(budgets).unwrap();
+    let plan = cluster.round(&input, &mut UnneededNodes::default()).plan;
+    assert_eq!(plan.replace.iter().flat_map(|step| &step.remove).collect::<Vec<_>>(), ["second"]);
 }

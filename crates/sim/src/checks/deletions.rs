@@ -26,6 +26,7 @@ impl World {
             self.violate(format!("promise 7: {process} asked to delete {id} while a watch was failing"));
         }
         self.check_min_size(id);
+        self.check_deletion_against_budget(process, id);
         let now = self.now();
         let is_too_new_to_see = |pod: &Pod| {
             tolerates_every_taint(pod) && pod.created.is_some_and(|bound| elapsed(bound, now) <= LAST_CHECK_FLIGHT)

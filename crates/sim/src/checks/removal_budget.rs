@@ -37,21 +37,21 @@ impl World {
         }
     }
 
-    /// For the call of the provider. Bellows cannot tell whether one that times out in the provider's queue has been sent.
     pub fn check_deletion_against_budget(&mut self, process: &Str, node: &Str) {
         let age = self.age();
+        let term_start = self.processes[process].term_start;
         let Some((budget, drain)) = self.covered_drain(node) else { return };
         let is_repeated = std::mem::replace(&mut drain.is_deletion_requested, true);
-        // A node no longer counts once its deletion may have been asked for, which a new leader has to assume.
-        if !is_repeated && drain.tainted_by == *process {
+        // A node no longer counts once its deletion may have been asked for, which a leader has to assume of those
+        // that it resumes, even its own from an earlier term.
+        if !is_repeated && drain.tainted_by == *process && drain.tainted_at >= term_start {
             drain.last_action = age;
             self.check_max_nodes(budget);
         }
     }
 
     fn covered_drain(&mut self, node: &Str) -> Option<(BudgetSpec, &mut CoveredDrain)> {
-        let pool = self.instances.get(node)?.pool;
-        let budget = self.scenario.removal_budget.filter(|budget| budget.covers(pool))?;
+        let budget = self.scenario.removal_budget.filter(|budget| budget.covers(self.instances[node].pool))?;
         let drain = self.drains.get(node)?;
         let covered = self.budget_use.entry((node.clone(), drain.tainted_at)).or_insert_with(|| CoveredDrain {
             tainted_by: drain.tainted_by.clone(),

@@ -79,7 +79,6 @@ impl CloudProvider for SimulatedProvider {
     async fn delete_instance(&self, _: &str, id: &Str, precondition: &dyn Precondition) -> Result<(), CloudFailure> {
         let checks_before_queue = {
             let mut world = self.world.lock();
-            world.check_deletion_against_budget(&self.process, id);
             race_with_deletion(&mut world, id);
             world.lacks(Safeguard::PreconditionAfterQueue)
         };

@@ -180,6 +180,7 @@ impl ClusterApi for ApiClient {
                 for process in world.processes.values_mut() {
                     process.note_state_read(now);
                 }
+                world.processes.entry(self.process.clone()).and_modify(|process| process.term_start = now);
             }
             Ok(if world.lacks(Safeguard::StoredState) { BTreeMap::new() } else { world.api.config_map.clone() })
         })

@@ -47,6 +47,8 @@ pub(crate) struct Process {
     state_write_landed: Option<Duration>,
     /// The times at which it began things that were still not stored when a leader next read the state.
     unstored: Vec<RangeInclusive<Duration>>,
+    /// When it last read the stored state, as it does whenever it becomes the leader.
+    pub term_start: Duration,
     pub tally: Tally,
 }
 
@@ -83,6 +85,7 @@ impl World {
             state_write_sent: None,
             state_write_landed: None,
             unstored: Vec::new(),
+            term_start: Duration::ZERO,
             tally: Tally::default(),
         };
         self.processes.insert(name.clone(), process);

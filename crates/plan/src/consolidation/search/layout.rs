@@ -58,7 +58,7 @@ impl<'a> Layout<'a> {
     pub fn cost(&self) -> f64 {
         let surcharge = &self.problem.surcharge;
         let surcharged_moves = self.moves.saturating_sub(surcharge.after_moves);
-        self.net_cost + surcharge.per_move * surcharged_moves as f64 + self.problem.discount.on(self.saving)
+        self.net_cost + surcharge.per_move * surcharged_moves as f64 + self.problem.discount.amount_for(self.saving)
     }
 
     pub fn is_open(&self, node: usize) -> bool {
@@ -256,7 +256,8 @@ impl<'a> Layout<'a> {
             removed: (0..existing).filter(|&node| !self.is_open(node)).collect(),
             launched,
             destinations: self.node_of.iter().map(|node| node.map(|node| destination_of[node])).collect(),
-            gain: -self.net_cost,
+            gain: -self.net_cost - self.problem.discount.amount_for(self.saving),
+            saving: self.saving,
             allowance: self.allowance.clone(),
         }
     }

@@ -106,8 +106,10 @@ pub(crate) struct Answer {
     pub launched: Vec<usize>,
     /// For each of the problem's pods. `None` for one whose node stays.
     pub destinations: Vec<Option<Destination>>,
-    /// The gains of the removed nodes, less the cost of the launched ones.
+    /// The gains of the removed nodes, less the cost of the launched ones and the discount.
     pub gain: f64,
+    /// The prices of the removed nodes, less the cost of the launched ones.
+    pub saving: f64,
     /// What is left of the problem's.
     pub allowance: Allowance,
 }

@@ -68,9 +68,9 @@ fn moves_beyond_the_threshold_have_to_pay_the_surcharge_too() {
 }
 
 #[test]
-fn a_saving_beyond_the_discounts_threshold_has_to_pay_with_what_is_left_of_it() {
+fn savings_beyond_the_threshold_are_discounted() {
     let mut problem = problem(&[(1.0, 0, &[8]), (0.4, 0, &[8]), (0.14, 0, &[8])], &[(0.1, 10)]);
     assert_eq!(search(&problem, 1000, 0).removed, [0, 1, 2]);
-    problem.discount = Discount { after_saving: 0.9, rate: 0.8 };
+    problem.discount = Discount { undiscounted_saving: 0.9 };
     assert_eq!(search(&problem, 1000, 0).removed, [0, 1]);
 }
