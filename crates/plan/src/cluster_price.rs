@@ -1,6 +1,7 @@
 //! The price of the cluster's nodes, and a price that no set of nodes for their pods can go below.
 
 use crate::context::PlanningContext;
+use bellows_fit::NodeId;
 use bellows_model::{Resources, total_price};
 
 /// How many ways to split a node's price between its CPU and its memory are tried. Each gives a valid bound.
@@ -16,6 +17,12 @@ pub(crate) struct ClusterPrice {
 /// For one split, the bound is the pods' size at the rate of the machine that is cheapest for its size. It ignores every
 /// rule about placement, so it may be out of reach.
 pub(crate) fn cluster_price(context: &PlanningContext) -> ClusterPrice {
+    cluster_price_keeping(context, |_| false)
+}
+
+/// The bound is for clusters that have all the nodes which `stays` names. Their capacity is used first.
+pub(crate) fn cluster_price_keeping(context: &PlanningContext, stays: impl Fn(NodeId) -> bool) -> ClusterPrice {
+    let (mut staying_price, mut staying_capacity) = (0.0, Resources::default());
     let mut prices = Vec::new();
     let mut requested = Resources::default();
     // Each with its price, and what it has for pods besides its DaemonSets' own.
@@ -30,6 +37,10 @@ pub(crate) fn cluster_price(context: &PlanningContext) -> ClusterPrice {
                 requested.subtract(&agent.shape.requests);
                 usable.subtract(&agent.shape.requests);
             }
+        }
+        if stays(existing.id) {
+            staying_price += price;
+            staying_capacity.add(&usable);
         }
         prices.push(price);
         machines.push((price, usable));
@@ -52,7 +63,8 @@ pub(crate) fn cluster_price(context: &PlanningContext) -> ClusterPrice {
         };
         let rates =
             machines.iter().filter(|(_, usable)| size(usable) > 0.0).map(|(price, usable)| price / size(usable));
-        rates.reduce(f64::min).unwrap_or(0.0) * size(&requested)
+        let left_over = (size(&requested) - size(&staying_capacity)).max(0.0);
+        staying_price + rates.reduce(f64::min).unwrap_or(0.0) * left_over
     };
     ClusterPrice {
         actual: total_price(prices),

@@ -77,7 +77,7 @@ impl<'a> Round<'a> {
             blockers,
             candidates,
             by_name,
-            discount: Discount::new(context, &offers),
+            discount: Discount::new(context, &offers, &eligible),
             offers,
             gains,
             eligible,
