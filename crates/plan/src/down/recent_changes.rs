@@ -4,7 +4,9 @@ use super::Cause;
 use crate::StartedReplacement;
 use crate::context::{ExistingNode, PlanningContext};
 use bellows_model::text::duration;
-use bellows_model::{Kind, ObjectKey, Pod, PodRole, Str, Timestamp, after, younger_than};
+use bellows_model::{
+    Instance, Kind, LaunchPurpose, NodesByInstance, ObjectKey, Pod, PodRole, Str, Timestamp, after, younger_than,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fmt;
 use std::sync::Arc;
@@ -113,7 +115,7 @@ impl RecentChanges {
         let is_for = |started: &StartedReplacement| {
             started.registered.contains(name) || (may_have_just_registered && !started.awaited.is_empty())
         };
-        if state.replacements.iter().any(is_for) {
+        if state.replacements.iter().any(is_for) || has_open_replacement_launch(context, existing) {
             changes.push(RecentChange::AwaitsPods);
         } else if !pods.is_empty() && state.replacement_nodes.contains(name) {
             changes.push(RecentChange::ReplacementNode);
@@ -140,6 +142,16 @@ impl RecentChanges {
         }
         changes.into_iter().map(Cause::RecentChange).collect()
     }
+}
+
+/// A launch ends only once an inventory shows its instance, which can be long after its node has registered.
+fn has_open_replacement_launch(context: &PlanningContext, existing: &ExistingNode) -> bool {
+    let mut launches = context.launches.iter().filter(|launch| launch.purpose == LaunchPurpose::Replacement);
+    launches.any(|launch| {
+        let Some(id) = launch.instance.clone() else { return false };
+        let this_node = NodesByInstance::new(std::iter::once(&existing.node));
+        this_node.node_of(&Instance { id, ..Instance::default() }).is_some()
+    })
 }
 
 fn is_of_job(pod: &Pod) -> bool {

@@ -3,7 +3,10 @@
 use crate::objects::*;
 use crate::{decide, planning_input};
 use bellows_model::UnremovableReason::*;
-use bellows_model::{DisruptionReason, NodeGroup, Plan, ReplacementId, UnremovableReason, after};
+use bellows_model::{
+    DisruptionReason, Launch, LaunchId, LaunchPurpose, LaunchState, NodeGroup, Plan, ReplacementId, UnremovableReason,
+    after,
+};
 use bellows_plan::{
     ConsolidationOptions, Expander, NodeRequest, Options, PlanningInput, PlanningOutput, StartedReplacement,
     UnneededNodes, estimate,
@@ -485,4 +488,25 @@ fn a_node_that_no_window_lets_be_replaced_is_left_out_while_others_can_be() {
     input.fleet.terms.removal_budgets = serde_json::from_value(budgets).unwrap();
     let plan = cluster.round(&input, &mut UnneededNodes::default()).plan;
     assert_eq!(plan.replace.iter().flat_map(|step| &step.remove).collect::<Vec<_>>(), ["second"]);
+}
+
+#[test]
+fn a_new_node_is_kept_while_no_inventory_has_ended_its_launch() {
+    let mut cluster = Cluster::new();
+    cluster.pod["metadata"]["annotations"] = json!({"karpenter.sh/do-not-disrupt": "true"});
+    cluster.others = vec![node("fresh", 2, YOUNG)];
+    cluster.others[0]["spec"] = json!({"providerID": "i-1"});
+    cluster.groups[1] = priced("small", 2, 0.1, &["fresh"]);
+    let mut input = cluster.input();
+    assert_eq!(cluster.round(&input, &mut UnneededNodes::default()).plan.scale_down[0].node, "fresh");
+    input.fleet.launches = vec![Launch {
+        id: LaunchId(1),
+        group: "small".into(),
+        zone: None,
+        purpose: LaunchPurpose::Replacement,
+        state: LaunchState::Launched,
+        since: input.now,
+        instance: Some("i-1".into()),
+    }];
+    assert_eq!(cluster.round(&input, &mut UnneededNodes::default()).plan.scale_down, []);
 }
