@@ -72,8 +72,7 @@ fn near_bound_when_packed(context: &PlanningContext, eligible: &FxHashSet<NodeId
 fn price_after_current_steps(context: &PlanningContext, offers: &Offers) -> f64 {
     let mut prices = Vec::new();
     for existing in &context.existing_nodes {
-        let is_leaving =
-            existing.is_being_deleted() || existing.draining || context.consolidation.removes(&existing.node.name);
+        let is_leaving = existing.is_being_deleted() || context.consolidation.is_removal_under_way(existing);
         if let Some(membership) = existing.membership.as_ref().filter(|_| !is_leaving) {
             prices.extend(context.groups[membership.group].spec.price_per_hour);
         }

@@ -50,9 +50,8 @@ impl<'a> Round<'a> {
             let existing = &context.existing_nodes[candidate.node.index()];
             let name = &existing.node.name;
             by_name.insert(name.clone(), candidate);
-            let is_under_way = existing.draining || context.consolidation.removes(name);
             if !existing.ready
-                || is_under_way
+                || context.consolidation.is_removal_under_way(existing)
                 || gains[&candidate.node].net() <= 0.0
                 || blockers.of(context, existing, &no_removals).next().is_some()
             {

@@ -147,10 +147,7 @@ impl<'a> Pass<'a> {
 
     /// What it saves an hour on top of the steps that are under way, which the discount has counted already.
     fn saving(&self, round: &Round, context: &PlanningContext) -> f64 {
-        let is_new = |node: &NodeId| {
-            let existing = &context.existing_nodes[node.index()];
-            !existing.draining && !context.consolidation.removes(&existing.node.name)
-        };
+        let is_new = |node: &NodeId| !context.consolidation.is_removal_under_way(&context.existing_nodes[node.index()]);
         let deleted = self.removed.iter().map(|removed| removed.candidate.node).filter(is_new);
         let steps = self.steps.iter().filter(|step| step.id.is_none()).map(|step| step.saves_per_hour);
         total_price(deleted.filter_map(|node| round.gains[&node].price).chain(steps))
@@ -269,10 +266,8 @@ impl<'a> Pass<'a> {
     fn finish(mut self, round: &Round<'a>, context: &mut PlanningContext) -> Simulated<'a> {
         let gone = self.gone();
         // A drain that is under way or paid for is judged as the scheduler would place its pods.
-        let is_committed = |node: NodeId| {
-            let existing = &context.existing_nodes[node.index()];
-            existing.draining || context.consolidation.removes(&existing.node.name)
-        };
+        let is_committed =
+            |node: NodeId| context.consolidation.is_removal_under_way(&context.existing_nodes[node.index()]);
         self.kept.retain(|kept| !gone.contains(&kept.node) && is_committed(kept.node));
         self.simulator.drains.place_by_first_fit();
         let discount = round.discount.after(self.saving(round, context));

@@ -1,7 +1,7 @@
 //! What consolidation carries from one round to the next. The serde names are part of the snapshot format.
 
 use super::round::Round;
-use crate::context::PlanningContext;
+use crate::context::{ExistingNode, PlanningContext};
 use bellows_fit::NodeId;
 use bellows_model::{DisruptionReason, ObjectKey, ReplacementId, Str, Timestamp};
 use rustc_hash::FxHashMap;
@@ -142,9 +142,9 @@ impl ConsolidationState {
         *self == Self::default()
     }
 
-    /// Whether nodes have been launched to replace this one.
-    pub(crate) fn removes(&self, node: &Str) -> bool {
-        self.replacement_of(node).is_some()
+    /// Whether the node is being drained, or nodes have been launched to replace it.
+    pub(crate) fn is_removal_under_way(&self, existing: &ExistingNode) -> bool {
+        existing.draining || self.replacement_of(&existing.node.name).is_some()
     }
 
     pub(crate) fn replacement_of(&self, node: &Str) -> Option<&StartedReplacement> {

@@ -106,7 +106,7 @@ impl RecentChanges {
         let name = &existing.node.name;
         let state = &context.consolidation;
         // An unready node's pods gain by moving, and a drain that is under way or paid for is better finished.
-        if !context.options.consolidation.enabled || !existing.ready || existing.draining || state.removes(name) {
+        if !context.options.consolidation.enabled || !existing.ready || state.is_removal_under_way(existing) {
             return Vec::new();
         }
         let mut changes = Vec::new();
