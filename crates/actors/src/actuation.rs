@@ -1,7 +1,7 @@
 //! What was done to the cluster and the cloud, and what came of it. Events and metrics both render these.
 
 use bellows_model::{
-    CloudErrorKind, DisruptionReason, Labels, ObjectKey, Pod, ReplacementStatus, Resources, Str, keys,
+    CloudErrorKind, DisruptionReason, Labels, NoticeKind, ObjectKey, Pod, ReplacementStatus, Resources, Str, keys,
 };
 use bellows_plan::disruption::{Outcome, ReplacementResult};
 use std::sync::Arc;
@@ -60,6 +60,7 @@ pub(crate) enum ActuationEvent {
     },
     DisruptionStarted {
         node: NodeRef,
+        reason: DisruptionReason,
         pods: usize,
     },
     Evicted {
@@ -94,6 +95,20 @@ pub(crate) enum ActuationEvent {
     ReplacementEnded(ReplacementResult),
     OrphanedTaintLifted {
         node: NodeRef,
+    },
+    /// A new one, about an instance of these groups.
+    NoticeReceived(NoticeKind),
+    OptionalCallFailed(OptionalCall),
+    OutOfServiceTaintSet {
+        node: NodeRef,
+    },
+    /// The pod has been released from its ReplicaSet.
+    SurgeStarted {
+        pod: Arc<Pod>,
+    },
+    SurgeRefused {
+        pod: Arc<Pod>,
+        why: String,
     },
 }
 
@@ -135,5 +150,23 @@ impl GpuLabels {
         let Some((resource, _)) = allocatable.and_then(Resources::gpu) else { return Self::default() };
         let model = keys::GPU_TYPES.iter().find_map(|key| labels.get(key));
         Self { resource: resource.clone(), model: model.cloned().unwrap_or("generic".into()) }
+    }
+}
+
+/// A call that only an opt-in feature makes. While it fails, plans warn of that and everything else goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum OptionalCall {
+    ReceiveNotices,
+    ReadPowerStates,
+    CompleteLifecycleHook,
+}
+
+impl OptionalCall {
+    pub fn consequence(self) -> &'static str {
+        match self {
+            Self::ReceiveNotices => "no interruption notice is received",
+            Self::ReadPowerStates => "stopped and terminated instances are not recognized",
+            Self::CompleteLifecycleHook => "a lifecycle hook is left to time out",
+        }
     }
 }

@@ -100,7 +100,7 @@ impl ScaleUpEstimator {
                 this.peers.actuator.do_send(NodeStartupTimedOut(timeout));
             }
             let apply = ApplyScaleUp {
-                scale_ups: next.estimate.scale_up.clone(),
+                scale_ups: next.estimate.launches(),
                 snapshot: next.input.snapshot.clone(),
                 batch: round.batch,
                 last_known_launch,

@@ -3,7 +3,7 @@
 use crate::lease::LeaseGuard;
 use async_trait::async_trait;
 use bellows_cluster::live::{
-    ApiError, ClusterApi, Event, EventSeries, Eviction, Lease, ListScope, NodeEdit, WatchEvent,
+    ApiError, ClusterApi, Event, EventSeries, Eviction, Lease, ListScope, NodeEdit, PodRelease, WatchEvent,
 };
 use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
 use std::collections::BTreeMap;
@@ -41,6 +41,14 @@ impl ClusterApi for FencedApi {
 
     async fn evict(&self, pod: &Pod, grace_seconds: u32) -> Result<Eviction, ApiError> {
         self.checked()?.evict(pod, grace_seconds).await
+    }
+
+    async fn release_pod(&self, pod: &Pod) -> Result<PodRelease, ApiError> {
+        self.checked()?.release_pod(pod).await
+    }
+
+    async fn restore_pod(&self, pod: &Pod) -> Result<(), ApiError> {
+        self.checked()?.restore_pod(pod).await
     }
 
     async fn delete(&self, kind: Kind, key: &ObjectKey, uid: &str) -> Result<(), ApiError> {

@@ -148,6 +148,7 @@ impl ScaleDownPlanner {
                 removals: std::mem::take(&mut output.removals),
                 replacements: std::mem::take(&mut output.replacements),
                 initialized_replacement_nodes: std::mem::take(&mut output.initialized_replacement_nodes),
+                maintenance: std::mem::take(&mut output.maintenance),
                 last_known_launch: round.last_known_launch,
                 graph: std::mem::take(&mut output.graph),
                 unneeded_since,

@@ -111,7 +111,7 @@ impl Cloud {
 
 #[cfg(feature = "aws")]
 async fn aws_provider(flags: &Flags, settings: &Settings, metrics: Metrics) -> Result<Arc<dyn CloudProvider>, Failure> {
-    use bellows_cloud_aws::{Aws, Clients, Discovery, Endpoints, load_sdk_config};
+    use bellows_cloud_aws::{Aws, Clients, Discovery, Endpoints, InterruptionQueue, load_sdk_config};
     let cloud = &flags.cloud;
     let settings = bellows_cloud_aws::Settings {
         discovery: Discovery::parse(&cloud.nodes, &cloud.node_group_auto_discovery, cloud.aws_discovery_union.is_on())
@@ -131,7 +131,9 @@ async fn aws_provider(flags: &Flags, settings: &Settings, metrics: Metrics) -> R
         Arc::new(move |action, status, took| metrics.observe_aws_call(action, status, took)),
     )
     .map_err(Failure::Input)?;
-    Ok(Arc::new(Aws::new(clients, settings)))
+    let queue =
+        cloud.interruption_queue.clone().map(|queue| InterruptionQueue::new(queue, cloud.aws_lifecycle_hook.clone()));
+    Ok(Arc::new(Aws::new(clients, settings).with_interruption_queue(queue)))
 }
 
 #[cfg(not(feature = "aws"))]

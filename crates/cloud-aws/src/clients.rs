@@ -1,5 +1,6 @@
 //! The SDK's clients, and what their errors mean.
 
+use crate::queue::LONG_POLL;
 use crate::{Endpoints, launch_error};
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 /// A read with all its attempts takes at most about a minute, which is half of a call's deadline.
 pub(crate) const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 const READ_ATTEMPTS: u32 = 4;
+const LONG_POLL_MARGIN: Duration = Duration::from_secs(5);
 /// The time for one lookup of a group's details, retries included. An inventory can do without any of them.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// An error's text ends up in Events, whose text is limited to 1 kB.
@@ -137,6 +139,8 @@ pub struct Clients {
     pub(crate) writer: aws_sdk_autoscaling::Client,
     pub(crate) ec2: aws_sdk_ec2::Client,
     pub(crate) eks: aws_sdk_eks::Client,
+    /// Its attempts outlast a long poll.
+    pub(crate) sqs: aws_sdk_sqs::Client,
     /// `None` where the partition has no Price List API.
     pub(crate) pricing: Option<aws_sdk_pricing::Client>,
     observer: Observer,
@@ -164,11 +168,15 @@ impl Clients {
         }
         let scaling = config_for!(aws_sdk_autoscaling, "autoscaling", region);
         let price_list = price_list_region(&region).or(endpoints.find("pricing", &region).map(|_| region.as_str()));
+        let long_poll = TimeoutConfig::builder().operation_attempt_timeout(LONG_POLL + LONG_POLL_MARGIN).build();
         Ok(Self {
             scaling: aws_sdk_autoscaling::Client::from_conf(scaling.clone().build()),
             writer: aws_sdk_autoscaling::Client::from_conf(scaling.retry_config(RetryConfig::disabled()).build()),
             ec2: aws_sdk_ec2::Client::from_conf(config_for!(aws_sdk_ec2, "ec2", region).build()),
             eks: aws_sdk_eks::Client::from_conf(config_for!(aws_sdk_eks, "eks", region).build()),
+            sqs: aws_sdk_sqs::Client::from_conf(
+                config_for!(aws_sdk_sqs, "sqs", region).timeout_config(long_poll).build(),
+            ),
             pricing: price_list
                 .map(|home| aws_sdk_pricing::Client::from_conf(config_for!(aws_sdk_pricing, "pricing", home).build())),
             region,

@@ -1,6 +1,7 @@
 //! What takes further calls to learn about a group: its template, options and price, and why its launches fail.
 
 use crate::clients::AwsError;
+use crate::drift::Drift;
 use crate::launch_error::LaunchError;
 use crate::size::Size;
 use crate::template::{Source, Tags, Variant, template};
@@ -26,6 +27,7 @@ pub(crate) struct Details {
     pub scale_up_blocked: Option<String>,
     pub scale_down_blocked: Option<String>,
     pub launch_failure: Option<LaunchError>,
+    pub drift: Drift,
     pub warnings: Vec<String>,
     /// Scale-up waits for a lookup that may work in a moment.
     pub is_provisional: bool,
@@ -42,6 +44,7 @@ impl Details {
 impl Aws {
     pub(crate) async fn details(&self, name: &str, group: &AutoScalingGroup, size: &Size) -> Details {
         let mut details = Details::default();
+        self.group_state(name, |state| state.note_instances(group));
         let mut managed = None;
         if let Some((cluster, node_group)) = managed_group_name(group) {
             match self.catalog.node_group(cluster, node_group).await {
@@ -78,6 +81,12 @@ impl Aws {
             && (status == Some(&NodegroupStatus::Updating) || self.catalog.is_refreshing(name).await)
         {
             details.scale_down_blocked = Some("an update or instance refresh of its group is under way".into());
+        }
+        let launches: Vec<_> = variants.iter().map(|variant| &variant.launch).collect();
+        details.drift = self.group_state(name, |state| Drift::of(group, &launches, &state.first_seen));
+        if details.scale_down_blocked.is_some() {
+            // The update or the refresh is replacing the drifted instances already.
+            details.drift.drifted.clear();
         }
         details.launch_failure = self.launch_failure(name, size).await;
 

@@ -1,7 +1,7 @@
 //! Upstream's `--cloud-config` for AWS: an INI file of endpoint overrides.
 
 /// The services whose endpoints can be overridden.
-const SERVICES: [&str; 4] = ["autoscaling", "ec2", "eks", "pricing"];
+const SERVICES: [&str; 5] = ["autoscaling", "ec2", "eks", "pricing", "sqs"];
 
 /// The parser's own message lists Rust values, and gives the place where it gave up and not that of the mistake.
 const NOT_INI: &str = " it is not an INI file: each line must be a [section], a key=value pair or a comment";

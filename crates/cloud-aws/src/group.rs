@@ -94,6 +94,8 @@ impl Aws {
             no_removal: scale_down_blocked.or(details.scale_down_blocked).map(Str::from),
             launch_failure_kind: details.launch_failure.as_ref().map(|failure| failure.kind),
             launch_failure: details.launch_failure.map(|failure| failure.cause.into()),
+            revision: details.drift.revision,
+            drifted: details.drift.drifted,
             ..NodeGroup::default()
         };
         DescribedGroup {

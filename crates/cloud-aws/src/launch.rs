@@ -5,6 +5,7 @@ use crate::user_data::Bootstrap;
 use aws_sdk_autoscaling::types::LaunchConfiguration;
 use aws_sdk_ec2::types::{InstanceRequirementsRequest, LaunchTemplateVersion, MarketType, PlatformValues};
 use std::collections::BTreeMap;
+use tokio::time::Instant;
 
 /// The EBS volumes present at boot, by device, with their sizes in GiB where given.
 pub(crate) type Mappings = BTreeMap<String, Option<i32>>;
@@ -14,6 +15,8 @@ pub(crate) type Mappings = BTreeMap<String, Option<i32>>;
 pub(crate) struct Launch {
     /// It changes whenever the launch template or configuration does.
     pub revision: String,
+    /// When `$Latest` or `$Default` was resolved to that revision. `None` where the group names it itself.
+    pub resolved_at: Option<Instant>,
     pub instance_type: Option<String>,
     pub requirements: Option<InstanceRequirementsRequest>,
     pub image_id: Option<String>,
@@ -45,6 +48,7 @@ impl Launch {
             instance_type: data.instance_type().map(|instance_type| instance_type.as_str().into()),
             requirements: data.instance_requirements().map(requirements::of_launch_template),
             image_id: data.image_id.clone(),
+            resolved_at: None,
             image_alias: None,
             mappings: ebs.collect(),
             vcpus: threads,

@@ -7,6 +7,7 @@ use aws_sdk_ec2::types::{ArchitectureType, InstanceRequirementsRequest, Virtuali
 use aws_sdk_eks::types::Nodegroup;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use tokio::time::Instant;
 
 pub(crate) async fn launch_template(
     clients: Arc<Clients>,
@@ -29,6 +30,7 @@ async fn template_version(
     resolves_alias: bool,
 ) -> Result<Launch, AwsError> {
     const ACTION: &str = "ec2:DescribeLaunchTemplateVersions";
+    let resolved_at = version.starts_with('$').then(Instant::now);
     let request = clients.ec2.describe_launch_template_versions().versions(version);
     let request = match template.launch_template_id() {
         Some(id) => request.launch_template_id(id),
@@ -36,7 +38,9 @@ async fn template_version(
     };
     let answer = clients.look_up(ACTION, request.set_resolve_alias(resolves_alias.then_some(true)).send()).await?;
     let launch = answer.launch_template_versions().first().and_then(Launch::of_template);
-    launch.ok_or_else(|| AwsError::missing(ACTION, "its launch template"))
+    launch
+        .map(|launch| Launch { resolved_at, ..launch })
+        .ok_or_else(|| AwsError::missing(ACTION, "its launch template"))
 }
 
 pub(crate) async fn launch_configuration(clients: Arc<Clients>, name: String) -> Result<Launch, AwsError> {

@@ -8,11 +8,12 @@ use crate::prices::Prices;
 use crate::recent_writes::RecentWrites;
 use crate::withdrawal::Withdrawal;
 use crate::writes::GroupLocks;
-use crate::{Clients, Discovery};
+use crate::{Clients, Discovery, InterruptionQueue};
 use async_trait::async_trait;
+use aws_sdk_autoscaling::types::AutoScalingGroup;
 use bellows_cloud::{CloudError, CloudFailure, CloudProvider, LaunchResult, Precondition, Unconditional};
-use bellows_model::{Inventory, Node, Str, Timestamp};
-use std::collections::HashMap;
+use bellows_model::{InterruptionNotice, Inventory, Node, PowerState, Str, Timestamp};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -35,6 +36,7 @@ pub struct Aws {
     pub(crate) settings: Settings,
     pub(crate) catalog: Catalog,
     pub(crate) prices: Option<Prices>,
+    pub(crate) queue: Option<InterruptionQueue>,
     pub(crate) inventory_cache: tokio::sync::Mutex<InventoryCache>,
     /// Never locked across a call to AWS.
     groups: Mutex<HashMap<String, GroupState>>,
@@ -47,7 +49,7 @@ pub(crate) struct GroupState {
     pub writes: RecentWrites,
     /// When desired capacity was last raised, or was first seen to be unfulfilled. Older launch failures are ignored.
     pub unfulfilled_since: Option<Timestamp>,
-    /// Goes up as each write ends.
+    /// Goes up as each write ends, and when a message says that one of its instances has changed.
     pub write_count: u64,
     pub withdrawal: Option<Withdrawal>,
     /// When instances were last released from the protection that a withdrawal gave them.
@@ -58,6 +60,16 @@ pub(crate) struct GroupState {
     pub managed_group_unknown_since: Option<Instant>,
     pub last_details: Option<Details>,
     pub untracked_calls: Option<UntrackedCalls>,
+    /// By id of each of its instances: when that was first listed.
+    pub first_seen: HashMap<String, Instant>,
+}
+
+impl GroupState {
+    pub fn note_instances(&mut self, group: &AutoScalingGroup) {
+        let now = Instant::now();
+        let ids = group.instances().iter().filter_map(|instance| instance.instance_id());
+        self.first_seen = ids.map(|id| (id.to_owned(), self.first_seen.get(id).copied().unwrap_or(now))).collect();
+    }
 }
 
 /// A kind of write that Bellows can do without, and when it last turned out not to work for a group.
@@ -80,10 +92,22 @@ impl Aws {
         Self {
             catalog: Catalog::new(clients.clone(), settings.uses_static_instance_list),
             prices: settings.looks_up_prices.then(|| Prices::new(clients.clone())),
+            queue: None,
             inventory_cache: Default::default(),
             groups: Mutex::default(),
             clients,
             settings,
+        }
+    }
+
+    pub fn with_interruption_queue(self, queue: Option<InterruptionQueue>) -> Self {
+        Self { queue, ..self }
+    }
+
+    /// Has the next inventory read the instance's group again.
+    pub(crate) fn note_change_of(&self, instance: &str) {
+        for state in self.groups().values_mut().filter(|state| state.first_seen.contains_key(instance)) {
+            state.write_count += 1;
         }
     }
 
@@ -130,6 +154,18 @@ impl CloudProvider for Aws {
         precondition: &dyn Precondition,
     ) -> Result<(), CloudFailure> {
         Box::pin(self.queue_termination(group, instance, precondition)).await
+    }
+
+    async fn interruption_notices(&self) -> Result<Vec<InterruptionNotice>, CloudError> {
+        Box::pin(self.receive_notices()).await
+    }
+
+    async fn power_states(&self, instances: &[Str]) -> Result<BTreeMap<Str, PowerState>, CloudError> {
+        Box::pin(self.read_power_states(instances)).await
+    }
+
+    async fn complete_lifecycle_hook(&self, group: &str, instance: &Str) -> Result<(), CloudError> {
+        Box::pin(self.complete_hook(group, instance)).await
     }
 
     async fn withdraw(&self, group: &str, count: u32) -> Result<(), CloudError> {

@@ -1,7 +1,7 @@
 //! Parses and validates the fake cloud's `--cloud-config` file.
 
 use bellows_cloud::config::{ConfigError, MachineTypeEntry, TemplateEntry, parse_yaml, price};
-use bellows_model::text::parse_duration;
+use bellows_model::text::{digest, parse_duration};
 use bellows_model::{MachineType, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, Str, keys};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
@@ -45,6 +45,10 @@ pub(crate) struct Delays {
     pub detach: Delay,
     pub pod_start: Delay,
     pub pod_stop: Delay,
+    /// From a Spot warning to the end of the instance. Two minutes if absent.
+    pub interruption: Option<Delay>,
+    /// From the end of a killed or interrupted instance to the deletion of its Node. Ten minutes if absent.
+    pub node_deletion: Option<Delay>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -72,6 +76,8 @@ pub(crate) struct Faults {
     pub grow_timeouts: u32,
     /// How many of the first deletions are refused.
     pub delete_errors: u32,
+    /// Every instance that is launched counts as drifted from the start.
+    pub launches_drifted: bool,
 }
 
 #[derive(Deserialize)]
@@ -142,6 +148,7 @@ impl Config {
             max_size: NodeGroupSpec::MAX_SIZE,
             price_per_hour: machine_type.price_per_hour,
             template: template.clone(),
+            revision: Some(digest(&template).into()),
             origin: Origin::Autoprovisioned,
             ..NodeGroup::default()
         };
@@ -205,8 +212,18 @@ impl GroupEntry {
         actual.overlay(&self.machine.unwrap_or_default().validate()?);
         let zones = self.zones.into_iter().flatten().map(Str::from).collect();
         let price_per_hour = price(self.price_per_hour)?;
+        let revision = Some(digest(&actual).into());
         Ok(GroupConfig {
-            group: NodeGroup { name, min_size, max_size, zones, price_per_hour, template, ..NodeGroup::default() },
+            group: NodeGroup {
+                name,
+                min_size,
+                max_size,
+                zones,
+                price_per_hour,
+                template,
+                revision,
+                ..NodeGroup::default()
+            },
             listed_nodes: self.nodes.into_iter().flatten().map(|node| node.value.into()).collect(),
             target_size: self.target_size,
             actual,

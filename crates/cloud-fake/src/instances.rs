@@ -1,8 +1,9 @@
 //! The fake cloud's record of its groups and instances, shared between the provider and the controllers.
 
 use crate::config::{Delay, Faults, GroupConfig};
+use crate::events::Event;
 use bellows_cloud::CloudError;
-use bellows_model::{Labels, Node, Str, keys};
+use bellows_model::{InterruptionNotice, Labels, Node, Str, keys};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
@@ -25,6 +26,8 @@ pub(crate) enum Phase {
     /// Its launch failed, because of `faults.capacity`. It counts toward the target size until it is deleted.
     NoCapacity,
     Deleting,
+    /// It was killed or interrupted at this time. Its group no longer has it, and its Node is still there.
+    Terminated(Instant),
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +38,10 @@ pub(crate) struct FakeInstance {
     pub zone: Option<Str>,
     pub launched: Instant,
     pub phase: Phase,
+    /// What its Node's annotation asks for, and since when.
+    pub event: Option<(Event, Instant)>,
+    /// Because of `faults.launchesDrifted`.
+    pub is_launched_drifted: bool,
 }
 
 impl FakeInstance {
@@ -44,6 +51,19 @@ impl FakeInstance {
 
     pub fn is_registered(&self) -> bool {
         matches!(self.phase, Phase::Registered(_))
+    }
+
+    pub fn has_event(&self, event: Event) -> bool {
+        self.event.is_some_and(|(own, _)| own == event)
+    }
+
+    pub fn has_live_kubelet(&self) -> bool {
+        self.is_registered() && !self.has_event(Event::Hang)
+    }
+
+    /// Whether its group's target size includes it.
+    pub fn is_counted(&self) -> bool {
+        !matches!(self.phase, Phase::Deleting | Phase::Terminated(_))
     }
 
     pub fn has_been_registered_for(&self, delay: Delay) -> bool {
@@ -78,6 +98,8 @@ pub(crate) struct State {
     /// The file's groups, followed by those created since.
     pub groups: Vec<GroupState>,
     pub instances: BTreeMap<Str, FakeInstance>,
+    /// Those that nobody has received yet.
+    pub notices: Vec<InterruptionNotice>,
 }
 
 #[derive(Clone, Default)]
@@ -116,14 +138,14 @@ impl State {
     }
 
     pub fn target_size(&self, group: &Arc<GroupConfig>) -> usize {
-        self.instances_of(group).filter(|instance| instance.phase != Phase::Deleting).count()
+        self.instances_of(group).filter(|instance| instance.is_counted()).count()
     }
 
     /// Adds an instance in the group's emptiest zone, and returns its id.
     pub fn launch(&mut self, config: &Arc<GroupConfig>) -> Str {
         let running: Vec<&FakeInstance> = self
             .instances_of(config)
-            .filter(|instance| !matches!(instance.phase, Phase::Deleting | Phase::NoCapacity))
+            .filter(|instance| instance.is_counted() && instance.phase != Phase::NoCapacity)
             .collect();
         let running_in = |zone: &&Str| running.iter().filter(|instance| instance.zone.as_ref() == Some(*zone)).count();
         let zone = config.group.zones.iter().min_by_key(running_in).or(config.actual.labels.get(keys::ZONE)).cloned();
@@ -140,8 +162,15 @@ impl State {
 
         let suffix: String = std::iter::repeat_with(fastrand::lowercase).take(7).collect();
         let name = Str::from(format!("{}-{suffix}", config.group.name));
-        let instance =
-            FakeInstance { name: name.clone(), config: config.clone(), zone, launched: Instant::now(), phase };
+        let instance = FakeInstance {
+            name: name.clone(),
+            config: config.clone(),
+            zone,
+            launched: Instant::now(),
+            phase,
+            event: None,
+            is_launched_drifted: config.faults.launches_drifted,
+        };
         let id = instance.provider_id();
         self.instances.insert(name, instance);
         id
@@ -159,6 +188,8 @@ impl State {
                 zone: node.zone().cloned(),
                 launched: now,
                 phase: Phase::Registered(now.checked_sub(age).unwrap_or(now)),
+                event: None,
+                is_launched_drifted: false,
             };
             if instance.provider_id() == node.provider_id {
                 self.instances.insert(node.name.clone(), instance);

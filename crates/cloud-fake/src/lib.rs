@@ -6,6 +6,7 @@
 mod compat;
 mod config;
 mod controllers;
+mod events;
 mod instances;
 mod offline;
 mod provider;

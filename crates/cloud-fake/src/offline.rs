@@ -1,6 +1,7 @@
 //! The read-only provider for dry runs, and the rules for which nodes are members of the file's groups.
 
 use crate::Config;
+use crate::events::{DRIFT, EVENT_ANNOTATION, Event};
 use async_trait::async_trait;
 use bellows_cloud::{CloudError, CloudProvider};
 use bellows_model::{
@@ -24,8 +25,9 @@ impl Config {
         warnings
     }
 
-    pub(crate) fn provider_info(&self) -> ProviderInfo {
-        ProviderInfo { machine_types: self.machine_types.clone(), ..ProviderInfo::default() }
+    pub(crate) fn provider_info(&self, nodes: &[Arc<Node>]) -> ProviderInfo {
+        let warnings = nodes.iter().filter_map(|node| event_of(node)?.err()).collect();
+        ProviderInfo { machine_types: self.machine_types.clone(), warnings, ..ProviderInfo::default() }
     }
 
     /// This file plus the groups that an earlier process autoprovisioned, rebuilt from their nodes' labels.
@@ -70,6 +72,10 @@ impl Config {
     }
 }
 
+fn event_of(node: &Node) -> Option<Result<Event, String>> {
+    node.annotations.get(EVENT_ANNOTATION).map(|value| Event::parse(&node.name, value))
+}
+
 pub(crate) fn instance_for(node: &Node, state: InstanceState) -> Instance {
     Instance { id: node.name.clone(), node: Some(node.name.clone()), state, zone: None }
 }
@@ -86,13 +92,15 @@ impl CloudProvider for OfflineProvider {
         let mut groups = Vec::new();
         for config in &file.groups {
             let members = members.remove(&config.group.name).unwrap_or_default();
+            let drifted = members.iter().filter(|node| event_of(node) == Some(Ok(Event::Drift)));
             groups.push(NodeGroup {
+                drifted: drifted.map(|node| (node.name.clone(), DRIFT.into())).collect(),
                 target_size: config.target_size.unwrap_or(members.len() as u32),
                 instances: members.into_iter().map(|node| instance_for(node, InstanceState::Alive)).collect(),
                 ..config.group.clone()
             });
         }
-        Ok(Inventory { groups, terms: file.provider_info() })
+        Ok(Inventory { groups, terms: file.provider_info(nodes) })
     }
 
     async fn grow(&self, _group: &str, _delta: u32, _zones: &[Str]) -> Result<(), CloudError> {

@@ -1,15 +1,23 @@
 //! The fake cloud's [`CloudProvider`]. It only changes the shared record, which the controllers then make real.
 
+use crate::events::{DRIFT, Event};
 use crate::instances::{FakeInstance, Phase, SharedState, is_own_node, take_fault};
 use crate::offline::instance_for;
 use crate::{Config, controllers};
 use async_trait::async_trait;
 use bellows_cloud::{CloudError, CloudProvider, LaunchResult};
-use bellows_model::{CloudErrorKind, Instance, InstanceState, Inventory, Node, NodeGroup, NodeGroupSpec, Str};
+use bellows_model::{
+    CloudErrorKind, Instance, InstanceState, InterruptionNotice, Inventory, Node, NodeGroup, NodeGroupSpec, PowerState,
+    Str,
+};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
+
+/// The longest that a notice takes to arrive.
+const NOTICE_DELAY: Duration = Duration::from_millis(200);
 
 /// A cloud whose instances are Node objects. They outlive the process, and the next one adopts them.
 pub struct FakeCloud {
@@ -87,7 +95,7 @@ impl FakeCloud {
 fn describe(instance: &FakeInstance) -> Instance {
     let state = match instance.phase {
         Phase::NoCapacity => InstanceState::Failed("the cloud has no capacity for this group".into()),
-        Phase::Deleting => InstanceState::Deleting,
+        Phase::Deleting | Phase::Terminated(_) => InstanceState::Deleting,
         Phase::Booting | Phase::Registered(_) | Phase::NeverRegisters => InstanceState::Alive,
     };
     Instance { id: instance.provider_id(), node: None, zone: None, state }
@@ -112,6 +120,9 @@ impl CloudProvider for FakeCloud {
             let mut group = NodeGroup { target_size: state.target_size(config) as u32, ..config.group.clone() };
             for instance in state.instances_of(config) {
                 group.instances.push(describe(instance));
+                if instance.is_launched_drifted || instance.has_event(Event::Drift) {
+                    group.drifted.insert(instance.provider_id(), DRIFT.into());
+                }
                 if instance.phase == Phase::NoCapacity {
                     group.launch_failure_kind = Some(CloudErrorKind::InsufficientCapacity);
                 }
@@ -125,7 +136,7 @@ impl CloudProvider for FakeCloud {
             }
             groups.push(group);
         }
-        Ok(Inventory { groups, terms: self.config.provider_info() })
+        Ok(Inventory { groups, terms: self.config.provider_info(nodes) })
     }
 
     async fn grow(&self, group: &str, delta: u32, _zones: &[Str]) -> Result<(), CloudError> {
@@ -149,7 +160,9 @@ impl CloudProvider for FakeCloud {
         }
         for instance in state.instances.values_mut() {
             if instance.config.group.name == group && instance.provider_id() == *id {
-                instance.phase = Phase::Deleting;
+                if instance.is_counted() {
+                    instance.phase = Phase::Deleting;
+                }
                 return Ok(());
             }
         }
@@ -160,6 +173,22 @@ impl CloudProvider for FakeCloud {
     async fn withdraw(&self, group: &str, _count: u32) -> Result<(), CloudError> {
         self.state.lock().group_mut(group)?;
         Ok(())
+    }
+
+    async fn interruption_notices(&self) -> Result<Vec<InterruptionNotice>, CloudError> {
+        tokio::time::sleep(NOTICE_DELAY).await;
+        Ok(std::mem::take(&mut self.state.lock().notices))
+    }
+
+    async fn power_states(&self, ids: &[Str]) -> Result<BTreeMap<Str, PowerState>, CloudError> {
+        let state = self.state.lock();
+        let known = state.instances.values().filter(|instance| ids.contains(&instance.provider_id()));
+        let power_state = |instance: &FakeInstance| match instance.phase {
+            Phase::Terminated(_) => PowerState::Terminated,
+            Phase::Deleting | Phase::NoCapacity => PowerState::Stopped,
+            Phase::Booting | Phase::Registered(_) | Phase::NeverRegisters => PowerState::Running,
+        };
+        Ok(known.map(|instance| (instance.provider_id(), power_state(instance))).collect())
     }
 
     async fn create_group(&self, spec: &NodeGroupSpec) -> Result<(), CloudError> {

@@ -9,7 +9,8 @@ pub use compat::*;
 pub use overlay::{Overlay, OverlayProvider};
 
 use async_trait::async_trait;
-use bellows_model::{CloudErrorKind, Inventory, Node, NodeGroupSpec, Str};
+use bellows_model::{CloudErrorKind, InterruptionNotice, Inventory, Node, NodeGroupSpec, PowerState, Str};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -119,6 +120,23 @@ pub trait CloudProvider: Send + Sync {
     /// Deletes a group that Bellows created, provided that it is empty.
     async fn delete_group(&self, _group: &str) -> Result<(), CloudError> {
         Err(CloudError::Refused("this provider cannot delete groups".into()))
+    }
+
+    /// Waits a while for notices about instances, and returns those that came. They may repeat, come out of order, or be
+    /// about other clusters' instances. Calling it again acknowledges them, so the caller stores them first.
+    async fn interruption_notices(&self) -> Result<Vec<InterruptionNotice>, CloudError> {
+        Err(CloudError::Refused("this provider reports no interruptions".into()))
+    }
+
+    /// Asks the cloud itself, with no cache, about instances, each given by its id or by its Node's `spec.providerID`.
+    /// The answer has the same keys, and leaves out those that the cloud says nothing definite about.
+    async fn power_states(&self, _instances: &[Str]) -> Result<BTreeMap<Str, PowerState>, CloudError> {
+        Err(CloudError::Refused("this provider cannot tell whether an instance has terminated".into()))
+    }
+
+    /// Lets the termination of an instance go on that waits for Bellows' lifecycle hook. Like a deletion, it ends the instance.
+    async fn complete_lifecycle_hook(&self, _group: &str, _instance: &Str) -> Result<(), CloudError> {
+        Err(CloudError::Refused("this provider has no lifecycle hooks".into()))
     }
 
     /// After this long, any of these calls is abandoned with an unknown outcome.

@@ -7,10 +7,12 @@ use crate::{CloudError, CloudFailure, CloudProvider, LaunchResult, Precondition}
 use async_trait::async_trait;
 use bellows_model::text::matches_pattern;
 use bellows_model::{
-    Inventory, MachineType, Node, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, RemovalBudget, Str, keys,
+    InterruptionNotice, Inventory, MachineType, Node, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, PowerState,
+    RemovalBudget, Str, keys,
 };
 use serde::Deserialize;
 use serde_saphyr::Spanned;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -147,6 +149,18 @@ impl CloudProvider for OverlayProvider {
 
     async fn delete_group(&self, group: &str) -> Result<(), CloudError> {
         self.0.delete_group(group).await
+    }
+
+    async fn interruption_notices(&self) -> Result<Vec<InterruptionNotice>, CloudError> {
+        self.0.interruption_notices().await
+    }
+
+    async fn power_states(&self, instances: &[Str]) -> Result<BTreeMap<Str, PowerState>, CloudError> {
+        self.0.power_states(instances).await
+    }
+
+    async fn complete_lifecycle_hook(&self, group: &str, instance: &Str) -> Result<(), CloudError> {
+        self.0.complete_lifecycle_hook(group, instance).await
     }
 
     fn deadline(&self) -> Duration {

@@ -27,6 +27,8 @@ pub(crate) fn describe_step(entry: &Replace) -> String {
         DisruptionReason::Preferred if entry.saves_per_hour <= 0.0 => {
             format!("costs {} more, in a preferred group", hourly(entry.saves_per_hour.abs()))
         }
+        reason if reason.is_maintenance() && entry.saves_per_hour == 0.0 => "saves nothing".into(),
+        _ if entry.saves_per_hour < 0.0 => format!("costs {} more", hourly(entry.saves_per_hour.abs())),
         _ => format!("saves {}", hourly(entry.saves_per_hour)),
     };
     let (added, removed) = (describe_added(entry), some_of(&entry.remove, MAX_NAMES));
@@ -38,7 +40,7 @@ pub fn describe_phase(phase: ReplacementPhase) -> &'static str {
     match phase {
         ReplacementPhase::Launching => "its new nodes to be ready, with their drivers",
         ReplacementPhase::Draining => "its old nodes to be drained and deleted",
-        ReplacementPhase::Settling => "its evicted pods to be bound, to know its real saving",
+        ReplacementPhase::Settling => "its evicted pods to be bound, to know how it went",
     }
 }
 

@@ -6,6 +6,7 @@ pub mod consolidation;
 pub mod dot;
 mod input;
 mod launch_holds;
+pub mod maintenance;
 mod node;
 pub mod page;
 mod pod;

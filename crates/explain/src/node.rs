@@ -2,11 +2,12 @@
 
 use crate::ExplainInput;
 use crate::consolidation::{describe_replacement, describe_step};
+use crate::maintenance::{describe_action, describe_why_due};
 use crate::progress::{describe_disruption, describe_hold, describe_wait, format_time};
 use bellows_model::text::{count, duration, hourly};
 use bellows_model::{
-    DisruptionPhase, DisruptionStatus, Hold, HoldReason, Move, Plan, Replace, ReplacementPhase, ReplacementStatus, Str,
-    Timestamp, UnremovableReason, after,
+    DisruptionPhase, DisruptionStatus, DueAction, DueNode, Hold, HoldReason, Move, Plan, Replace, ReplacementPhase,
+    ReplacementStatus, Str, Timestamp, UnremovableReason, after,
 };
 use bellows_plan::Blocker;
 use serde::Serialize;
@@ -30,6 +31,9 @@ pub struct NodeExplanation {
     /// Whether the plan removes or replaces it.
     unneeded: bool,
     blockers: Vec<Blocker>,
+    /// Set if it is interrupted, unhealthy, drifted or too old.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    due: Option<DueNode>,
     /// The entry of the plan's `replace` that removes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     replaced_by: Option<Replace>,
@@ -74,8 +78,16 @@ impl NodeExplanation {
         let replacement = plan.replacements.iter().find(|replacement| replacement.remove.contains(name)).cloned();
         let is_launching =
             replacement.as_ref().is_some_and(|replacement| replacement.phase == ReplacementPhase::Launching);
+        let due = plan.due.iter().find(|due| due.node == *name).cloned();
+        let replaced_by = plan.replace.iter().find(|entry| entry.remove.contains(name)).cloned();
+        // Scale-down may still remove a due node for its own reasons, and then its timers hold.
+        let is_scaled_down = unneeded
+            && replacement.is_none()
+            && replaced_by.as_ref().is_none_or(|entry| !entry.reason.is_maintenance());
+        let action = due.as_ref().map(|due| due.action).filter(|action| *action != DueAction::Avoid && !is_scaled_down);
         let forecast = match &disruption {
             Some(disruption) => Forecast::for_disruption(disruption),
+            None if let Some(action) = action => Forecast::undated(describe_action(action).into()),
             None if unneeded && is_launching => Forecast::undated("It can go once the new nodes are ready.".into()),
             None if unneeded => Forecast::for_unneeded_node(input, name, &holds, unneeded_time),
             None => Forecast::for_blocked_node(&findings.blockers, unneeded_time),
@@ -86,7 +98,8 @@ impl NodeExplanation {
             price_per_hour: findings.price_per_hour,
             unneeded,
             blockers: findings.blockers,
-            replaced_by: plan.replace.iter().find(|entry| entry.remove.contains(name)).cloned(),
+            due,
+            replaced_by,
             replacement,
             disruption,
             holds,
@@ -97,8 +110,12 @@ impl NodeExplanation {
 
     pub(crate) fn lines(&self) -> Vec<String> {
         let mut lines = vec![self.headline()];
+        if let Some(due) = &self.due {
+            lines.extend([String::new(), format!("{:?}: {}.", due.reason, describe_why_due(due))]);
+        }
         if let Some(entry) = &self.replaced_by {
-            lines.extend([String::new(), format!("One step of consolidation replaces it. {}", describe_step(entry))]);
+            let kind = if entry.reason.is_maintenance() { "maintenance" } else { "consolidation" };
+            lines.extend([String::new(), format!("One step of {kind} replaces it. {}", describe_step(entry))]);
         }
         if let Some(replacement) = &self.replacement {
             lines.extend([String::new(), describe_replacement(replacement)]);

@@ -1,9 +1,9 @@
 //! Node groups and their instances, as a cloud provider reports them.
 
-use crate::{Labels, Node, NodeTemplate, Str};
+use crate::{InterruptionNotice, Labels, Node, NodeTemplate, Str};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,6 +52,18 @@ pub struct NodeGroup {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_launching: bool,
     pub origin: Origin,
+    /// Changes whenever the group would launch another kind of instance. `None` where the provider cannot tell drift.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Str>,
+    /// By instance id: how it differs from what the group would launch now, as a clause in which "it" is the node.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub drifted: BTreeMap<Str, Str>,
+    /// What the cloud has announced about its instances.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<InterruptionNotice>,
+    /// Zones in which one of its Spot instances was interrupted lately. An empty name stands for an unknown zone.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub interrupted_zones: BTreeSet<Str>,
 }
 
 impl NodeGroup {

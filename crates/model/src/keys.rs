@@ -37,6 +37,24 @@ pub const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// Upstream's `PreferNoSchedule` taint on an unneeded node.
 pub const CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
 
+/// Makes Kubernetes delete a node's pods and detach their volumes without waiting for its kubelet.
+pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
+/// The taints of AWS's and GKE's termination handlers.
+pub const TERMINATION_TAINTS: [&str; 5] = [
+    "aws-node-termination-handler/spot-itn",
+    "aws-node-termination-handler/rebalance-recommendation",
+    "aws-node-termination-handler/scheduled-maintenance",
+    "aws-node-termination-handler/asg-lifecycle-termination",
+    "cloud.google.com/impending-node-termination",
+];
+
+/// On a Deployment's pod: `true` asks that its successor be ready before it is evicted.
+pub const SURGE: &str = "bellows.dev/surge";
+/// On a pod that Bellows has released from its ReplicaSet. The value is a [`Release`](crate::Release).
+pub const RELEASED: &str = "bellows.dev/released";
+/// The label that tells the ReplicaSets of one Deployment apart.
+pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
+
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const DISPOSABLE_DATA: &str = "bellows.dev/disposable-data";
 /// Karpenter's annotation on a node or pod: `true`, or on a pod also a duration from its start.

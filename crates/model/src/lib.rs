@@ -15,7 +15,9 @@
 
 mod cloud_error;
 mod compat;
+mod due;
 mod group;
+mod interruption;
 mod inventory;
 pub mod keys;
 mod labels;
@@ -49,7 +51,9 @@ mod workload;
 
 pub use cloud_error::*;
 pub use compat::*;
+pub use due::*;
 pub use group::*;
+pub use interruption::*;
 pub use inventory::*;
 pub use jiff::Timestamp;
 pub use labels::*;

@@ -37,6 +37,17 @@ pub struct Node {
     /// It has a `deletionTimestamp`, and only a finalizer keeps it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub deleting: bool,
+    /// Its conditions, less the kubelet's own while they are as on a healthy node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<NodeCondition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeCondition {
+    pub r#type: Str,
+    pub status: Str,
+    /// `lastTransitionTime`.
+    pub since: Option<Timestamp>,
 }
 
 /// An unknown annotation could hold a secret, so a saved snapshot has only those of Cluster API and the known providers.
@@ -48,6 +59,16 @@ fn serialize_known_annotations<S: serde::Serializer>(annotations: &Labels, seria
 impl Node {
     pub fn zone(&self) -> Option<&Str> {
         self.labels.get(keys::ZONE).or_else(|| self.labels.get(keys::BETA_ZONE))
+    }
+
+    /// Whether its `Ready` condition is false or unknown. It can be not [`Node::ready`] for other reasons too.
+    pub fn is_kubelet_unready(&self) -> bool {
+        self.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status != "True")
+    }
+
+    /// The taint by which a termination handler says that it is draining the node.
+    pub fn termination_taint(&self) -> Option<&Taint> {
+        self.taints.iter().find(|taint| keys::TERMINATION_TAINTS.contains(&taint.key.as_str()))
     }
 
     pub fn has_taint(&self, key: &str) -> bool {

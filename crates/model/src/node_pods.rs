@@ -21,6 +21,8 @@ pub struct NodePodsSummary {
     pub lowest_priority: Option<i32>,
     /// Whether any pod has a `deletionTimestamp`.
     pub has_terminating: bool,
+    /// Whether any pod [is released](Pod::is_released).
+    pub has_released: bool,
 }
 
 impl NodePods {
@@ -30,6 +32,7 @@ impl NodePods {
             for pod in &self.pods {
                 summary.requests.add(&pod.shape.requests);
                 summary.has_terminating |= pod.deletion.is_some();
+                summary.has_released |= pod.is_released();
                 if pod.shape.role == PodRole::Workload {
                     let lowest = summary.lowest_priority.unwrap_or(i32::MAX);
                     summary.lowest_priority = Some(lowest.min(pod.shape.priority));

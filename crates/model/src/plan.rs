@@ -1,6 +1,6 @@
 //! The one value that every run produces and every output renders. Its JSON form is a public format.
 
-use crate::{DisruptionStatus, Hold, Launch, LimitReached, Replace, ReplacementStatus, Warning};
+use crate::{DisruptionStatus, DueNode, Hold, Launch, LimitReached, Replace, ReplacementStatus, Warning};
 use crate::{NodeGroupSpec, ObjectKey, Str, Timestamp};
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -22,6 +22,9 @@ pub struct Plan {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replace: Vec<Replace>,
     pub kept: Vec<Kept>,
+    /// The nodes that are interrupted, unhealthy, drifted or too old. Each is in `scale_down` or `kept` too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub due: Vec<DueNode>,
     /// Autoprovisioned groups that are empty, and are to be deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub delete_groups: Vec<Str>,
@@ -198,13 +201,13 @@ pub enum UnremovableReason {
     SystemPod,
     LocalStorage,
     DisruptionBudget,
-    /// Under `--consolidate`: the node, one of its pods or a pod's workload has changed too recently.
+    /// It waits for the pods of a replacement. Or, under `--consolidate`, it or its pods or their workloads have just changed.
     RecentlyChanged,
     NoPlaceToMove,
     NeededAsTarget,
     /// Under `--consolidate`: removing it would save less than its evictions cost.
     SavingTooSmall,
-    /// Under `--consolidate`: a removal budget or a backoff would hold it, and the plan does not remove it.
+    /// A removal budget or a backoff would hold it, and the plan does not remove it.
     Postponed,
     /// An entry of the plan's `replace` removes it.
     Replaced,

@@ -75,6 +75,11 @@ impl Pod {
         }
     }
 
+    /// Whether Bellows has released it from its ReplicaSet, which has then created its successor.
+    pub fn is_released(&self) -> bool {
+        self.shape.eviction.release.is_some()
+    }
+
     pub fn has_claims(&self) -> bool {
         !self.claims.is_empty() || !self.shape.ephemeral_volumes.is_empty()
     }
@@ -378,6 +383,23 @@ pub struct EvictionSettings {
     /// The value of [`keys::EVICTION_COST`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<Str>,
+    /// Its [`keys::SURGE`] annotation is `true`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub wants_surge: bool,
+    /// Set while Bellows has it released from its ReplicaSet. The shape's `owner` still names that ReplicaSet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Box<Release>>,
+}
+
+/// What it takes to give a released pod back to its ReplicaSet. Its JSON is the value of [`keys::RELEASED`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Release {
+    pub replica_set: Str,
+    /// The value that its [`keys::POD_TEMPLATE_HASH`] label had.
+    pub template_hash: Str,
+    /// The Deployment owns the pod meanwhile, so that deleting the Deployment deletes the pod.
+    pub deployment_uid: Str,
 }
 
 /// The values of the `safe-to-evict` annotation.

@@ -59,6 +59,8 @@ pub enum HoldReason {
     EarlierStep,
     /// Other nodes that are to go have no soft taint yet, so evicted pods could land on them.
     SoftTaints,
+    /// Another node of its group is being repaired, or is the first to be replaced for drift.
+    OneAtATime,
 }
 
 /// Disruptions are numbered in the order in which they started. The counter is stored, so it outlasts a leader.
@@ -72,7 +74,7 @@ impl fmt::Display for DisruptionId {
 }
 
 /// Why a node is taken out of the cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum DisruptionReason {
     /// It runs only DaemonSet and mirror pods.
     Empty,
@@ -82,6 +84,21 @@ pub enum DisruptionReason {
     Cheaper,
     /// It is replaced by nodes of a group that the priority expander prefers.
     Preferred,
+    /// It is older than `--max-node-age`.
+    Expired,
+    /// Its group would no longer launch an instance like it.
+    Drifted,
+    /// It has been unready, or has had a fatal condition, for `--repair-after`.
+    Unhealthy,
+    /// The cloud is going to take its instance away.
+    Interrupted,
+}
+
+impl DisruptionReason {
+    /// Whether the node has to go even if that saves nothing.
+    pub fn is_maintenance(self) -> bool {
+        matches!(self, Self::Expired | Self::Drifted | Self::Unhealthy | Self::Interrupted)
+    }
 }
 
 /// How far a disruption has come. The phases follow each other in this order, and any can lead to `RollingBack`.

@@ -12,9 +12,10 @@ pub struct Replace {
     /// In the order in which they are drained.
     pub remove: Vec<Str>,
     pub add: Vec<AddedNode>,
-    /// To existing nodes, or to nodes that this step or an earlier one adds.
+    /// To existing nodes, or to nodes that this step or an earlier one adds. An interrupted node's pods have no move if
+    /// they wait for a node that is on its way or in `scaleUp`, or if they get no node at all.
     pub moves: Vec<Move>,
-    /// The price of `remove` less that of `add`.
+    /// The price of `remove` less that of `add`. Zero if one of these has no price.
     pub saves_per_hour: f64,
     /// Set once the step has started. The plan's `replacements` then say how far it has come.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -76,6 +76,12 @@ pub enum Warning {
     ConsolidationWithoutPrices,
     /// Under `--consolidate`, these have no price.
     GroupsNotReplaced(Vec<Str>),
+    /// Under `--replace-drifted-nodes`, the provider reports no revision for these.
+    DriftUnknown(Vec<Str>),
+    /// A pod that the plan evicts asks for a surge, and `--surge-before-eviction` is off.
+    SurgeDisabled {
+        pod: ObjectKey,
+    },
     GracePeriodCut {
         pod: ObjectKey,
         asked: u32,
@@ -159,6 +165,17 @@ impl fmt::Display for Warning {
             Self::GroupsNotReplaced(groups) => {
                 write!(f, "--consolidate only deletes the nodes of groups that have no price: {}", groups.join(", "))
             }
+            Self::DriftUnknown(groups) => write!(
+                f,
+                "--replace-drifted-nodes has no effect on groups whose drift the provider cannot tell (AWS needs \
+                 ec2:DescribeLaunchTemplateVersions): {}",
+                groups.join(", ")
+            ),
+            Self::SurgeDisabled { pod } => write!(
+                f,
+                "pod {pod} has the annotation {}, which has no effect without --surge-before-eviction",
+                crate::keys::SURGE
+            ),
             Self::GracePeriodCut { pod, asked, granted } => {
                 write!(f, "pod {pod} asks for {asked}s to stop, and its eviction will give it {granted}s")
             }

@@ -39,6 +39,9 @@ pub struct Controller {
     /// It is a StatefulSet whose rolling update has pods left to replace.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_updating: bool,
+    /// `spec.minReadySeconds`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_ready_seconds: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,12 +6,13 @@ use crate::groups::{
 };
 use crate::input::PlanningMode;
 use crate::lifecycle::{GroupInstances, InstanceJoin, Membership, NodeFacts, NodePhase, NodeState};
+use crate::maintenance::Interruption;
 use crate::up::FutureNodes;
 use crate::{ConsolidationState, Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, may_be_per_node, per_node_keys};
 use bellows_model::{
-    CsiNode, InstanceState, Launch, Node, ObjectKey, PodRole, ProviderInfo, Snapshot, Str, Taint, Timestamp, Warning,
-    keys,
+    CsiNode, Effect, InstanceState, Launch, Node, ObjectKey, PodRole, ProviderInfo, Snapshot, Str, Taint, Timestamp,
+    Warning, keys,
 };
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -32,11 +33,19 @@ pub(crate) struct ExistingNode {
     pub ready: bool,
     /// Bellows is removing it. This stays true in the phase `Deleting`.
     pub draining: bool,
+    /// Set if it is about to be taken away. The simulation then has it tainted, and scale-up moves its pods.
+    pub interruption: Option<Interruption>,
+    /// It is about to be replaced, or at risk of an interruption, so pods are not moved to it. Scale-down sets this.
+    pub is_avoided: bool,
 }
 
 impl ExistingNode {
     pub fn is_being_deleted(&self) -> bool {
         self.phase == NodePhase::Deleting
+    }
+
+    pub fn can_take_moved_pods(&self) -> bool {
+        self.phase == NodePhase::Initialized && self.interruption.is_none()
     }
 
     /// Whether it counts against the health of its group, its zone and the cluster.
@@ -47,9 +56,9 @@ impl ExistingNode {
 
 /// What one round plans with.
 ///
-/// Invariants: only `sim`, `future_nodes`, `warnings` and the groups' `failed_trial` change once it is set up. The
-/// simulation's first nodes are `existing_nodes`, in order, and those that are being drained or deleted have the
-/// deletion taint there.
+/// Invariants: only `sim`, `future_nodes`, `warnings`, the groups' `failed_trial` and what `DueNodes::find` marks change
+/// once it is set up. The simulation's first nodes are `existing_nodes`, in order, and those that are interrupted or are
+/// being drained or deleted have the deletion taint there.
 #[derive(Debug)]
 pub(crate) struct PlanningContext {
     pub sim: Simulation,
@@ -181,6 +190,10 @@ impl PlanningContext {
         self.sim.pods_on(node).any(|pod| pod.shape.role == PodRole::Workload)
     }
 
+    pub fn group_name_of(&self, existing: &ExistingNode) -> Option<Str> {
+        existing.membership.as_ref().map(|membership| self.groups[membership.group].spec.name.clone())
+    }
+
     pub fn rules(&self) -> RuleContext<'_> {
         RuleContext::new(&self.snapshot, &self.volumes, &self.options, self.now)
     }
@@ -201,6 +214,19 @@ pub(crate) fn taint_for_deletion(sim: &mut Simulation, id: NodeId) {
         node.taints.push(Taint::no_schedule(keys::DELETION_TAINT));
         sim.replace_node(id, node);
     }
+}
+
+/// Gives a node the soft taint in the simulation, or takes it away.
+pub(crate) fn set_soft_taint(sim: &mut Simulation, id: NodeId, is_tainted: bool) {
+    if sim.node(id).has_taint(keys::CANDIDATE_TAINT) == is_tainted {
+        return;
+    }
+    let mut node = Node::clone(sim.node(id));
+    node.taints.retain(|taint| taint.key != keys::CANDIDATE_TAINT);
+    if is_tainted {
+        node.taints.push(Taint { effect: Effect::PreferNoSchedule, ..Taint::no_schedule(keys::CANDIDATE_TAINT) });
+    }
+    sim.replace_node(id, node);
 }
 
 /// What giving each Node its phase reads.
@@ -247,11 +273,22 @@ impl Setup<'_> {
                 sim.add_real_node(NodeSpec { node: node.clone(), csi, ..NodeSpec::default() }, class)
             }
         };
-        if matches!(phase, NodePhase::Disrupting | NodePhase::Deleting) {
+        let interruption = Interruption::of(node, membership.as_ref(), facts.is_draining, rules.options, rules.now);
+        if interruption.is_some() || matches!(phase, NodePhase::Disrupting | NodePhase::Deleting) {
             taint_for_deletion(sim, id);
         }
         let node = node.clone();
-        ExistingNode { id, node, membership, phase, starting, ready: facts.is_ready, draining: facts.is_draining }
+        ExistingNode {
+            id,
+            node,
+            membership,
+            phase,
+            starting,
+            ready: facts.is_ready,
+            draining: facts.is_draining,
+            interruption,
+            is_avoided: false,
+        }
     }
 }
 

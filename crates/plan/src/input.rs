@@ -98,6 +98,10 @@ pub struct NodeGroupsState {
 }
 
 impl NodeGroupsState {
+    pub(crate) fn revision_of(&self, group: &str) -> Option<&Str> {
+        self.groups.iter().find(|listed| listed.name == group)?.revision.as_ref()
+    }
+
     /// The hourly price of one of a group's nodes.
     pub fn price_of(&self, group: &str) -> Option<f64> {
         self.groups.iter().find(|listed| listed.name == group)?.price_per_hour

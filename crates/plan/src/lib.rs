@@ -19,16 +19,16 @@ mod input;
 mod launch_admission;
 mod lifecycle;
 mod limits;
+mod maintenance;
 mod options;
 mod placement;
 mod status;
+mod steps;
 mod up;
 
 pub use backoff::{BackoffPolicy, ExponentialBackoff};
 pub use compat::*;
-pub use consolidation::{
-    ConsolidationState, NodeRequest, PlannedLaunch, PlannedReplacement, StartedReplacement, Target,
-};
+pub use consolidation::{ConsolidationState, NodeRequest, StartedReplacement, Target};
 pub use diagnostics::{Blocker, Diagnostics, NodeFindings, Suggestion};
 pub use down::{
     DrainGraph, DrainStatus, PlanningOutput, Removal, UnneededNodes, drain_progress, parse_eviction_cost,
@@ -40,6 +40,8 @@ pub use hold_options::HoldOptions;
 pub use input::*;
 pub use launch_admission::{LaunchAdmission, LaunchLimits, OpenBatch, admit_launches};
 pub use lifecycle::{JoinedInstance, NodePhase, NodeState};
+pub use maintenance::{FatalCondition, MaintenanceFindings, MaintenanceOptions, RepairOptions};
 pub use options::*;
 pub use status::{ClusterStatus, NodeCounts, NodeGroupStatus};
+pub use steps::{PlannedLaunch, PlannedReplacement};
 pub use up::{Estimate, LaunchAssignment, Nomination, Replacement, estimate};

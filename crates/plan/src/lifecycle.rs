@@ -4,8 +4,10 @@
 //! the counts of upcoming nodes all read the resulting [`NodeState`]s.
 
 use crate::groups::GroupId;
-use crate::{Estimate, PlanningInput};
-use bellows_model::{Instance, InstanceState, Node, NodeGroup, NodesByInstance, Str, Warning};
+use crate::{Estimate, Options, PlanningInput};
+use bellows_model::{
+    Instance, InstanceState, InterruptionNotice, Node, NodeGroup, NodesByInstance, NoticeKind, Str, Timestamp, Warning,
+};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -80,6 +82,17 @@ impl Estimate {
 pub(crate) struct Membership {
     pub group: GroupId,
     pub state: InstanceState,
+    /// How it differs from what its group would launch now.
+    pub drift: Option<Str>,
+    notices: Vec<InterruptionNotice>,
+}
+
+impl Membership {
+    /// The one with the earliest deadline, if there are several. Notices count only under `--handle-interruptions`.
+    pub fn open_notice(&self, kind: NoticeKind, options: &Options, now: Timestamp) -> Option<&InterruptionNotice> {
+        let notices = self.notices.iter().filter(|_| options.maintenance.handles_interruptions);
+        notices.filter(|notice| notice.kind == kind && notice.is_open(now)).min_by_key(|notice| notice.deadline)
+    }
 }
 
 /// A Node's instance.
@@ -165,7 +178,12 @@ impl<'a> InstanceJoin<'a> {
                 claimed_twice += 1;
                 continue;
             }
-            let membership = Membership { group: id, state: instance.state.clone() };
+            let membership = Membership {
+                group: id,
+                state: instance.state.clone(),
+                drift: group.drifted.get(&instance.id).cloned(),
+                notices: group.notices.iter().filter(|notice| notice.instance == instance.id).cloned().collect(),
+            };
             self.by_node.insert(&node.name, RegisteredInstance { membership, instance });
             if instance.state != InstanceState::Deleting {
                 instances.members.push(node.clone());
@@ -178,6 +196,11 @@ impl<'a> InstanceJoin<'a> {
         let not_upcoming =
             [instances.members.len() as u32, instances.count(NodePhase::Failed), timed_out, claimed_twice];
         instances.upcoming = not_upcoming.into_iter().fold(group.target_size, u32::saturating_sub);
+        // With Capacity Rebalancing, AWS launches a warned instance's successor ahead of time, beyond the target size.
+        let is_warning =
+            |notice: &&InterruptionNotice| notice.kind == NoticeKind::SpotWarning && notice.is_open(input.now);
+        let warned = group.notices.iter().filter(is_warning).count() as u32;
+        instances.upcoming += instances.count(NodePhase::Launched).saturating_sub(instances.upcoming).min(warned);
         let requested = instances.upcoming.saturating_sub(instances.count(NodePhase::Launched));
         instances.add_without_instance(group, NodePhase::Requested, requested);
         instances.add_without_instance(group, NodePhase::Failed, timed_out);

@@ -43,6 +43,7 @@ pub struct Options {
     pub max_unready_percentage: f64,
     pub scale_down: ScaleDownOptions,
     pub consolidation: ConsolidationOptions,
+    pub maintenance: crate::MaintenanceOptions,
     pub holds: crate::HoldOptions,
 }
 
@@ -151,6 +152,7 @@ impl Default for Options {
             ok_unready_count: 3,
             max_unready_percentage: 45.0,
             consolidation: ConsolidationOptions::default(),
+            maintenance: crate::MaintenanceOptions::default(),
             holds: crate::HoldOptions::default(),
             scale_down: ScaleDownOptions {
                 enabled: true,
@@ -184,6 +186,17 @@ impl Options {
             memory_total: narrow(&self.memory_total, &provider.memory),
             ..self.clone()
         }
+    }
+
+    /// Whether nodes are replaced for age, drift or ill health.
+    pub(crate) fn replaces_nodes_for_maintenance(&self) -> bool {
+        let maintenance = &self.maintenance;
+        maintenance.max_node_age.is_some() || maintenance.replaces_drifted_nodes || maintenance.repair.is_some()
+    }
+
+    /// Whether any flag has Bellows replace nodes, which upstream never does.
+    pub fn replaces_nodes(&self) -> bool {
+        self.consolidation.enabled || self.maintenance.handles_interruptions || self.replaces_nodes_for_maintenance()
     }
 
     pub(crate) fn is_expendable(&self, pod: &Pod) -> bool {

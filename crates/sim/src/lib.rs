@@ -6,7 +6,7 @@
 //! | `scenario` | What a seed draws: workloads, groups, the provider's behaviour and faults. Also the scripts. |
 //! | `world` | The true state, and the timers that move it on |
 //! | `cluster` | The API server, the controllers, the scheduler and the kubelets |
-//! | `cloud` | Groups and instances, and the provider in front of them |
+//! | `cloud` | Groups, instances and interruptions, and the provider in front of them |
 //! | `process` | A Bellows process, with its API client and its watches |
 //! | `checks` | The promises, judged against the true state |
 

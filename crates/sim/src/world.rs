@@ -1,8 +1,8 @@
 //! The true state of the cluster and the cloud, with the clock, the random numbers and the timers that move it on.
 
 use crate::Safeguard;
-use crate::checks::{BudgetUse, ConsolidationRecord, Drain, ReadCounts};
-use crate::cloud::{CloudInstance, Group};
+use crate::checks::{BudgetUse, ConsolidationRecord, Drain, MaintenanceRecord, ReadCounts};
+use crate::cloud::{CloudInstance, Group, Message};
 use crate::cluster::{ApiServer, Binding, Workload};
 use crate::process::Process;
 use crate::scenario::{FAULT_PHASE, Fault, Scenario, Trigger, WorkloadKind};
@@ -53,6 +53,8 @@ pub(crate) struct World {
     pub bindings: BTreeMap<ObjectKey, Binding>,
     pub groups: BTreeMap<Str, Group>,
     pub instances: BTreeMap<Str, CloudInstance>,
+    /// The interruption queue.
+    pub queue: Vec<Message>,
     /// Set by a script: the next call that changes the cloud times out, and takes effect this much later.
     pub next_call_acts_late: Option<Duration>,
     pub processes: BTreeMap<Str, Process>,
@@ -61,6 +63,7 @@ pub(crate) struct World {
     pub drains: BTreeMap<Str, Drain>,
     pub budget_use: BudgetUse,
     pub consolidation: ConsolidationRecord,
+    pub maintenance: MaintenanceRecord,
     pub reads: ReadCounts,
     /// When Bellows last launched, evicted or deleted something.
     pub last_action: Duration,
@@ -92,11 +95,13 @@ impl SharedWorld {
             bindings: BTreeMap::new(),
             groups: BTreeMap::new(),
             instances: BTreeMap::new(),
+            queue: Vec::new(),
             next_call_acts_late: None,
             processes: BTreeMap::new(),
             drains: BTreeMap::new(),
             budget_use: BudgetUse::new(),
             consolidation: ConsolidationRecord::default(),
+            maintenance: MaintenanceRecord::default(),
             reads: ReadCounts::default(),
             last_action: Duration::ZERO,
             last_useful_action: Duration::ZERO,
@@ -107,6 +112,7 @@ impl SharedWorld {
         world.create_workloads();
         world.create_groups();
         world.schedule_faults();
+        world.schedule_maintenance();
         if let Some(script) = world.scenario.script {
             script.schedule(&mut world);
         }

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 /// Phrases of the journal that show that the runs exercise Bellows. Each must occur once in this many seeds.
 /// The last two each come from one fault, which few seeds draw.
-const ACTIVITIES: [(&str, usize); 10] = [
+const ACTIVITIES: [(&str, usize); 14] = [
     ("asks to scale up", 2),
     ("asks to delete", 2),
     ("evicts", 2),
@@ -17,6 +17,10 @@ const ACTIVITIES: [(&str, usize); 10] = [
     ("no answer", 2),
     ("cannot be decoded", 2),
     ("has its new nodes", 10),
+    ("(Drifted) has replaced", 40),
+    ("(Expired) has replaced", 40),
+    ("the node is interrupted", 40),
+    ("releases", 10),
     ("is dropped silently", 10),
     ("before its instance", 10),
 ];

@@ -7,7 +7,7 @@ use crate::tracker::{FailedInstance, FailedLaunches, launch_span};
 use actix::prelude::*;
 use bellows_cluster::live::{ClusterApi, ListScope};
 use bellows_model::{
-    Instance, InstanceState, Inventory, Kind, LaunchFailure, Node, NodesByInstance, Object, PodRole, Str,
+    Instance, InstanceState, Inventory, Kind, LaunchFailure, Node, NodesByInstance, Object, Phase, Pod, PodRole, Str,
 };
 use bellows_plan::disruption::DeletionResult;
 use futures::FutureExt;
@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 impl CloudActuator {
     pub(super) fn clean_up_failed_launches(&mut self, ctx: &mut Context<Self>) {
         let Some(api) = self.api.clone() else { return };
-        let nodes = Arc::new(NodeSources { api, cache: self.peers.cache.clone(), listed: OnceCell::new() });
+        let nodes = NodeSources::new(api, self.peers.cache.clone());
         for FailedLaunches { group, instances, decrease } in self.tracker.take_failed_launches(self.runtime.now()) {
             if decrease > 0 {
                 self.decrease_target_size(group.clone(), decrease, ctx);
@@ -89,7 +89,7 @@ impl CloudActuator {
 }
 
 /// Where one batch of cleanups looks for Nodes.
-struct NodeSources {
+pub(super) struct NodeSources {
     api: Arc<dyn ClusterApi>,
     cache: Addr<ClusterCache>,
     /// All Nodes, straight from the API server. It is large, so it is listed once for the whole batch.
@@ -97,6 +97,31 @@ struct NodeSources {
 }
 
 impl NodeSources {
+    pub fn new(api: Arc<dyn ClusterApi>, cache: Addr<ClusterCache>) -> Arc<Self> {
+        Arc::new(Self { api, cache, listed: OnceCell::new() })
+    }
+
+    /// `Err` unless the instance has no Node, or one on which no workload pod runs.
+    pub async fn confirm_empty(self: Arc<Self>, instance: Instance) -> Result<(), String> {
+        let nodes = self.all().await?;
+        let Some(node) = NodesByInstance::new(nodes.iter()).node_of(&instance).cloned() else { return Ok(()) };
+        // A dead kubelet cannot finish a pod that has been evicted.
+        let is_left = |pod: &Pod| node.ready || pod.deletion.is_none();
+        if self.workload_pods(&node).await?.iter().any(is_left) {
+            return Err(format!("node {} still runs pods", node.name));
+        }
+        Ok(())
+    }
+
+    async fn workload_pods(&self, node: &Node) -> Result<Vec<Pod>, String> {
+        let objects = self.api.list(&ListScope::pods_on(&node.name)).await.map_err(|error| error.to_string())?;
+        let pods = objects.into_iter().filter_map(|object| match object {
+            Object::Pod(pod) if pod.shape.role == PodRole::Workload && pod.phase != Phase::Finished => Some(pod),
+            _ => None,
+        });
+        Ok(pods.collect())
+    }
+
     /// The list shows what a lagging watch would hide, and the cache what has registered since the list.
     async fn all(&self) -> Result<Vec<Arc<Node>>, String> {
         let mut nodes = self.listed.get_or_try_init(|| self.list()).await?.clone();
@@ -134,8 +159,7 @@ async fn confirm_unregistered(
         return Ok(());
     }
     for node in nodes.iter().filter(|node| node.provider_id.is_empty()) {
-        let pods = sources.api.list(&ListScope::pods_on(&node.name)).await.map_err(|error| error.to_string())?;
-        if pods.iter().any(|object| matches!(object, Object::Pod(pod) if pod.shape.role == PodRole::Workload)) {
+        if !sources.workload_pods(node).await?.is_empty() {
             return Err(format!("node {} runs pods and has no spec.providerID, so it may be this instance", node.name));
         }
     }

@@ -26,7 +26,11 @@ impl Handler<DeleteInstance> for CloudActuator {
     type Result = ResponseActFuture<Self, DeletionResult>;
 
     fn handle(&mut self, request: DeleteInstance, ctx: &mut Context<Self>) -> Self::Result {
-        self.delete_instance(request, ctx)
+        let hooks = self.tracker.open_hooks(self.runtime.now());
+        match hooks.into_iter().find(|hook| hook.instance.id == request.instance && self.api.is_some()) {
+            Some(hook) => self.complete_hook(hook, request.check),
+            None => self.delete_instance(request, ctx),
+        }
     }
 }
 

@@ -113,7 +113,13 @@ impl CloudActuator {
                 self.polling.failure_logged_at = None;
                 self.report_deleted_unregistered(&inventory);
                 self.tracker.observe(inventory, &cluster, started, self.runtime.now());
+                // Only now can a notice be matched to an instance, and so be stored.
+                if self.published.is_none() {
+                    self.receive_notices(ctx);
+                }
+                self.check_state_changes(ctx);
                 if cluster.stale_reason.is_none() {
+                    self.complete_hooks_without_drain(&cluster.snapshot, ctx);
                     self.clean_up_failed_launches(ctx);
                 }
             }

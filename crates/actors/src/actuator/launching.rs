@@ -113,7 +113,7 @@ impl Handler<LaunchReplacement> for CloudActuator {
             }
             self.send_increase(request, Vec::new(), None, ctx);
         }
-        self.last_replacement_launch = self.tracker.last_launch();
+        self.last_replacement_launch = launches.iter().copied().fold(self.last_replacement_launch, LaunchId::max);
         self.publish();
         Ok(launches)
     }

@@ -1,15 +1,18 @@
-//! The only actor that calls the cloud. It takes inventories, launches instances and deletes them.
+//! The only actor that calls the cloud. It takes inventories and notices, launches instances and deletes them.
 
 mod cleanup;
 mod deleting;
+mod hooks;
 mod inventory;
 mod launching;
+mod notices;
 
 pub(crate) use cleanup::DeleteGroups;
 pub(crate) use deleting::{DeleteInstance, FinalCheck};
 pub(crate) use launching::{ApplyScaleUp, LaunchReplacement, NodeStartupTimedOut, ScaleUpApplied};
+pub(crate) use notices::ReadPowerStates;
 
-use crate::actuation::ActuationEvent;
+use crate::actuation::{ActuationEvent, OptionalCall};
 use crate::cache::{ClusterCache, RoundWanted};
 use crate::lease::LeaseGuard;
 use crate::messages::{CloudView, stop_when_leadership_is_lost};
@@ -21,7 +24,7 @@ use bellows_cloud::{CloudError, CloudProvider};
 use bellows_cluster::live::ClusterApi;
 use bellows_model::{LaunchId, Str};
 use inventory::InventoryPolling;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,6 +46,11 @@ pub(crate) struct CloudActuator {
     /// Instances that never registered and that the cloud was asked to delete. Each is reported once that shows.
     unregistered_deletions: BTreeSet<Str>,
     last_replacement_launch: LaunchId,
+    /// Each with the cause of its first failure in a row.
+    failing_calls: BTreeMap<OptionalCall, String>,
+    is_checking_state_changes: bool,
+    /// The instances whose lifecycle hooks are being completed without a drain.
+    hooks_in_flight: BTreeSet<Str>,
     /// What the last round was asked for with. A change calls for another.
     published: Option<Arc<CloudView>>,
 }
@@ -64,6 +72,9 @@ impl CloudActuator {
             polling: InventoryPolling::default(),
             unregistered_deletions: BTreeSet::new(),
             last_replacement_launch: LaunchId::default(),
+            failing_calls: BTreeMap::new(),
+            is_checking_state_changes: false,
+            hooks_in_flight: BTreeSet::new(),
             published: None,
             runtime,
             peers,
@@ -79,7 +90,10 @@ impl CloudActuator {
         }
         self.peers.state_writer.do_send(Persist::Tracker(self.tracker.to_stored(now)));
         let Some(view) = self.tracker.view(now) else { return };
-        let view = CloudView { failure: self.polling.failure.clone(), ..view };
+        let mut view = CloudView { failure: self.polling.failure.clone(), ..view };
+        for (call, cause) in &self.failing_calls {
+            view.groups.terms.warnings.push(format!("{}: {cause}", call.consequence()));
+        }
         if self.published.as_deref() != Some(&view) {
             self.peers.cache.do_send(RoundWanted { at_once: self.published.is_none() });
             self.published = Some(Arc::new(view));

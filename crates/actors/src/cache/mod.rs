@@ -92,6 +92,11 @@ impl ClusterCache {
                     self.scheduler.note_progress(now);
                 }
             }
+            Object::Node(node) if node.termination_taint().is_some() => {
+                if snapshot.nodes.get(&node.name).is_none_or(|before| before.termination_taint().is_none()) {
+                    self.scheduler.note_urgent_change(now);
+                }
+            }
             // A claim that appears or binds can turn a pod that no node would help into one that needs a node.
             Object::Claim(claim) if !snapshot.unbound_pods.is_empty() && claim.selected_node.is_none() => {
                 let is_new_or_newly_bound =
@@ -214,7 +219,7 @@ impl Handler<ApplyWatchEvents> for ClusterCache {
 #[derive(Message)]
 #[rtype("()")]
 pub(crate) struct RoundWanted {
-    /// Set for the first inventory, which the first plan has been waiting for.
+    /// Set for an interruption, and for the first inventory, which the first plan has been waiting for.
     pub at_once: bool,
 }
 
@@ -223,7 +228,11 @@ impl Handler<RoundWanted> for ClusterCache {
 
     fn handle(&mut self, RoundWanted { at_once }: RoundWanted, ctx: &mut Context<Self>) {
         let now = Instant::now();
-        self.scheduler.note_change(now);
+        if at_once {
+            self.scheduler.note_urgent_change(now);
+        } else {
+            self.scheduler.note_change(now);
+        }
         self.schedule_round(if at_once { now } else { self.scheduler.next_round() }, ctx);
     }
 }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 /// A round is due at the earliest of three times: when the short window closes, when a large batch
 /// closes, and one scan interval after the last round.
 ///
-/// Invariant: while a large batch is open, the short window holds only pods of a higher priority than the batch's.
+/// Invariant: while a large batch is open, the short window holds only urgent changes and pods of a higher priority than the batch's.
 pub(super) struct RoundScheduler {
     options: HoldOptions,
     scan_interval: Duration,
@@ -62,6 +62,11 @@ impl RoundScheduler {
         if self.large_batch.is_none() {
             self.window.get_or_insert(Window { first: now, last: now });
         }
+    }
+
+    /// The same for a change that must not wait for a large batch either.
+    pub fn note_urgent_change(&mut self, now: Instant) {
+        self.window.get_or_insert(Window { first: now, last: now });
     }
 
     /// The scheduler is binding pods that had to wait. It is worth letting it finish, within the short window.

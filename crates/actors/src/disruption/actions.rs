@@ -1,6 +1,7 @@
 //! Carries out the steps that call the API server or the cloud, and records each result on its disruption.
 
 use super::live_check::CheckFailure;
+use super::surging::{failed_successor, restore};
 use super::{Activity, DisruptionController, InFlight};
 use crate::actuation::ActuationEvent;
 use crate::actuator::{DeleteInstance, FinalCheck};
@@ -9,7 +10,7 @@ use actix::prelude::*;
 use bellows_cluster::live::{ApiError, ClusterApi, Eviction, NodeEdit};
 use bellows_model::{DisruptionId, DisruptionPhase, Kind, ObjectKey, Pod, Snapshot, Timestamp};
 use bellows_plan::DrainStatus;
-use bellows_plan::disruption::{Action, DeletionResult, Disruption, Outcome};
+use bellows_plan::disruption::{Action, DeletionResult, Disruption, Outcome, ready_successors};
 use futures::FutureExt;
 use futures::future::join_all;
 use std::sync::Arc;
@@ -52,12 +53,18 @@ impl DisruptionController {
                 for pod in &pods {
                     entry.disruption.record_eviction_sent(&pod.key);
                 }
+                // A forced drain has no time to wait for a successor.
+                let awaits_successors = entry.disruption.removal.forced_until.is_none();
+                let evictions = self.evict(api, pods, awaits_successors.then_some(snapshot));
                 let snapshot = snapshot.clone();
-                let evictions = self.evict(api, pods);
                 self.run(id, evictions, ctx, move |this, answers, _| this.record_evictions(id, answers, &snapshot));
             }
+            Action::ReleasePods(pods) => self.release_pods(id, api, pods, ctx),
+            Action::RestorePods(pods) => {
+                self.run_write(id, restore(api, pods, snapshot).map(Ok), Disruption::record_pods_restored, ctx);
+            }
             Action::EvictDaemonSetPods(pods) => {
-                let evictions = self.evict(api, pods.clone());
+                let evictions = self.evict(api, pods.clone(), None);
                 self.run(id, evictions, ctx, move |this, _, _| {
                     if let Some(entry) = this.in_flight.get_mut(&id) {
                         entry.disruption.record_daemon_evictions(pods, this.clock.now());
@@ -85,7 +92,7 @@ impl DisruptionController {
     }
 
     /// Runs a step in the background. `record` gets its result, within the disruption's span.
-    fn run<T: 'static>(
+    pub(super) fn run<T: 'static>(
         &mut self,
         id: DisruptionId,
         step: impl Future<Output = T> + 'static,
@@ -120,7 +127,7 @@ impl DisruptionController {
         });
     }
 
-    fn forbid_interruption(&mut self, id: DisruptionId) {
+    pub(super) fn forbid_interruption(&mut self, id: DisruptionId) {
         if let Some(entry) = self.in_flight.get_mut(&id) {
             entry.activity = Activity::Uninterruptible;
         }
@@ -151,17 +158,24 @@ impl DisruptionController {
         Err(blocker)
     }
 
-    /// Each granted eviction is reported at once, so that it is counted even if the step is abandoned.
+    /// Each granted eviction is reported at once, so that it is counted even if the step is abandoned. Given
+    /// `successors_in`, a released pod is evicted only if the API server itself says that its successor is ready.
     fn evict(
         &self,
         api: Arc<dyn ClusterApi>,
         pods: Vec<Arc<Pod>>,
+        successors_in: Option<&Snapshot>,
     ) -> impl Future<Output = Vec<EvictionAnswer>> + use<> {
         let evictions = pods.into_iter().map(|pod| {
             let grace_seconds = self.policy.options.scale_down.bands.of(&pod).1;
             let (api, reporter) = (api.clone(), self.peers.reporter.clone());
+            let snapshot = successors_in.filter(|_| pod.is_released());
+            let successors = snapshot.and_then(|snapshot| ready_successors(&pod, snapshot)).unwrap_or_default();
             async move {
-                let answer = api.evict(&pod, grace_seconds).await;
+                let answer = match failed_successor(&*api, &successors).await {
+                    Ok(None) => api.evict(&pod, grace_seconds).await,
+                    Ok(Some(cause)) | Err(ApiError { cause, .. }) => Ok(Eviction::Refused(cause)),
+                };
                 if matches!(answer, Ok(Eviction::Granted)) {
                     reporter.do_send(ActuationEvent::Evicted { pod: pod.clone() });
                 }
@@ -188,8 +202,11 @@ impl DisruptionController {
                 Ok(Eviction::Granted) => {
                     tracing::info!(pod = ?pod.key.to_string(), node = ?disruption.node(), "evicted a pod");
                     disruption.record_eviction(&pod.key, now);
-                    self.cooldowns.record_eviction(&pod, snapshot, self.runtime.now());
-                    if self.policy.options.consolidation.enabled {
+                    // A node that is launched for an interrupted pod is no sign that its eviction was in vain.
+                    if disruption.removal.forced_until.is_none() {
+                        self.cooldowns.record_eviction(&pod, snapshot, self.runtime.now());
+                    }
+                    if self.policy.options.replaces_nodes() {
                         self.replacements.record_eviction(disruption.node(), &pod, self.runtime.now());
                     }
                 }
@@ -305,7 +322,7 @@ impl DisruptionController {
     /// The disruption, unless it has been rolled back or has given up on the deletion that was queued then.
     fn deleting(&mut self, id: DisruptionId, queued_at: Instant) -> Option<&mut InFlight> {
         let entry = self.in_flight.get_mut(&id)?;
-        (entry.disruption.phase() == DisruptionPhase::Deleting && entry.deletion_queued_at == Some(queued_at))
-            .then_some(entry)
+        let is_wanted = entry.disruption.phase() == DisruptionPhase::Deleting && !entry.disruption.is_left_to_cloud();
+        (is_wanted && entry.deletion_queued_at == Some(queued_at)).then_some(entry)
     }
 }

@@ -13,7 +13,7 @@ use bellows_plan::disruption::{
     ActiveReplacement, Admission, AdmissionState, ConsolidationProgress, CooldownCause, Disruption, InstanceStatus,
     PlanVerdict, Proposal, admit_removals, admit_replacements, removal_hold, timer_holds,
 };
-use bellows_plan::{DrainGraph, NodeGroupsState, PlannedReplacement, Removal};
+use bellows_plan::{DrainGraph, MaintenanceFindings, NodeGroupsState, PlannedReplacement, Removal};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -30,6 +30,7 @@ pub(crate) struct ApplyScaleDown {
     pub removals: Vec<Removal>,
     pub replacements: Vec<PlannedReplacement>,
     pub initialized_replacement_nodes: BTreeSet<Str>,
+    pub maintenance: MaintenanceFindings,
     /// The newest launch that the plan knew of.
     pub last_known_launch: LaunchId,
     pub graph: DrainGraph,
@@ -91,6 +92,8 @@ impl Handler<ApplyScaleDown> for DisruptionController {
             }
         }
         if self.checker.is_some() && !self.is_shutting_down && stale_reason.is_none() {
+            applied.holds.extend(self.force_drains(&plan));
+            self.restore_stray_pods(&plan, ctx);
             for (removal, admission) in plan.removals.iter().zip(&removal_admissions) {
                 if *admission == Admission::Start
                     && let Err(why) = self.start(removal, &plan)
@@ -98,7 +101,7 @@ impl Handler<ApplyScaleDown> for DisruptionController {
                     applied.holds.push(removal_hold(removal, HoldReason::StaleState, why.into(), None, None));
                 }
             }
-            if self.policy.options.consolidation.enabled || !self.replacements.active().is_empty() {
+            if self.policy.options.replaces_nodes() || !self.replacements.active().is_empty() {
                 applied.has_given_up_replacement = self.advance_replacements(&plan, &removal_admissions);
             }
             // One for each plan, so that the next plan counts its nodes against the limits.
@@ -109,8 +112,8 @@ impl Handler<ApplyScaleDown> for DisruptionController {
             self.update_idle_taints(&plan, ctx);
             self.tick_now(ctx);
         }
-        let with_launches = self.replacements.active().iter().filter(|active| active.launches_nodes());
-        applied.replacements = with_launches.map(ActiveReplacement::status).collect();
+        let steps = self.replacements.active().iter().filter(|active| active.is_planned_as_step());
+        applied.replacements = steps.map(ActiveReplacement::status).collect();
         self.persist();
         applied.disruptions = self.disruptions().map(Disruption::status).collect();
         applied.is_cooling_down = self.cooldowns.is_cooling_down(now);
@@ -137,6 +140,22 @@ impl DisruptionController {
         let steps =
             admit_replacements(&plan.replacements, &removals, &proposal, &state, replacements, &self.policy, now);
         (removals, steps)
+    }
+
+    /// An interrupted node waits for no admission. Returns the holds of those whose drain has to wait for the next plan.
+    fn force_drains(&mut self, plan: &ApplyScaleDown) -> Vec<Hold> {
+        let mut holds = Vec::new();
+        for removal in &plan.maintenance.interrupted {
+            if let Some(entry) = self.in_flight.values_mut().find(|entry| *entry.disruption.node() == removal.node) {
+                entry.disruption.force(removal);
+            } else if plan.planned_groups.draining.contains(&removal.node) {
+                // Its drain has ended since this plan was made.
+                self.peers.cache.do_send(RoundWanted { at_once: false });
+            } else if let Err(why) = self.start(removal, plan) {
+                holds.push(removal_hold(removal, HoldReason::StaleState, why.into(), None, None));
+            }
+        }
+        holds
     }
 
     fn record_verdicts(&mut self, plan: &ApplyScaleDown) {
@@ -167,16 +186,19 @@ impl DisruptionController {
             return Err("its taints are being updated");
         }
         let node = plan.snapshot.nodes.get(&removal.node).ok_or("the Node is gone")?;
+        let is_forced = removal.forced_until.is_some();
         let this_node = NodesByInstance::new(std::iter::once(node));
         let groups = &plan.cloud.groups;
         let mut instances =
             groups.groups.iter().filter(|group| group.name == removal.group).flat_map(|group| &group.instances);
         let instance = instances
             .find(|instance| this_node.node_of(instance).is_some())
-            .filter(|instance| InstanceStatus::of(&removal.group, &instance.id, groups) == InstanceStatus::Running)
+            .filter(|instance| {
+                is_forced || InstanceStatus::of(&removal.group, &instance.id, groups) == InstanceStatus::Running
+            })
             .ok_or("the provider can no longer delete its instance")?;
         // Some providers delete by the Node, and learn of that only from the inventory that ends its launch.
-        if groups.launches.iter().any(|launch| launch.instance.as_ref() == Some(&instance.id)) {
+        if !is_forced && groups.launches.iter().any(|launch| launch.instance.as_ref() == Some(&instance.id)) {
             return Err("the cloud has not been read since the node registered");
         }
 
@@ -190,10 +212,16 @@ impl DisruptionController {
             let (reason, pods) = (entry.disruption.reason, removal.pods.len());
             tracing::info!(node = ?removal.node, group = ?removal.group, ?reason, pods, "removing a node");
         });
-        self.peers.reporter.do_send(ActuationEvent::DisruptionStarted { node: entry.node(), pods: removal.pods.len() });
+        self.peers.reporter.do_send(ActuationEvent::DisruptionStarted {
+            node: entry.node(),
+            reason: removal.reason(),
+            pods: removal.pods.len(),
+        });
         self.peers.cache.do_send(WatchForBindings(removal.clone()));
         self.peers.cache.do_send(RoundWanted { at_once: false });
-        self.cooldowns.start_cooldown(&removal.group, CooldownCause::Removal, self.runtime.now(), &self.policy);
+        if !is_forced {
+            self.cooldowns.start_cooldown(&removal.group, CooldownCause::Removal, self.runtime.now(), &self.policy);
+        }
         self.replacements.record_disruption_start(removal, groups, self.runtime.now());
         self.in_flight.insert(self.last_id, entry);
         Ok(())

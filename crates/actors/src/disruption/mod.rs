@@ -4,8 +4,10 @@
 mod actions;
 mod admitting;
 mod live_check;
+mod out_of_service;
 mod replacing;
 mod stepping;
+mod surging;
 mod taints;
 
 pub(crate) use admitting::{ApplyScaleDown, ScaleDownApplied};
@@ -56,6 +58,7 @@ pub(crate) struct DisruptionController {
     replacements: Replacements,
     budget_turns: BudgetTurns,
     idle_taints: IdleNodeTaints,
+    is_restoring_strays: bool,
     clock: SteadyClock,
     tick: TickState,
     is_shutting_down: bool,
@@ -123,6 +126,7 @@ impl Actor for DisruptionController {
         if self.checker.is_some() {
             self.replacements.resume(&self.policy, self.runtime.now());
         }
+        self.taint_terminated_nodes(ctx);
         self.tick_now(ctx);
     }
 }
@@ -160,6 +164,7 @@ impl DisruptionController {
             replacements,
             budget_turns: BudgetTurns::default(),
             idle_taints: IdleNodeTaints::default(),
+            is_restoring_strays: false,
             clock: SteadyClock::new(&runtime),
             tick: TickState::Idle,
             is_shutting_down: false,
@@ -190,6 +195,9 @@ impl DisruptionController {
     /// Adds evictions by this disruption to those of the last hour, unless no removal budget needs them.
     fn count_evictions(&mut self, id: DisruptionId, count: usize) {
         let Some(InFlight { disruption, .. }) = self.in_flight.get(&id) else { return };
+        if disruption.removal.ignores_budgets {
+            return;
+        }
         let (history, now) = (&mut self.cooldowns.evictions, self.runtime.now());
         history.record(&disruption.removal.group, disruption.reason, count, now);
         if let Some(budgets) = &self.removal_budgets {
@@ -230,9 +238,10 @@ impl Handler<GetDisruptions> for DisruptionController {
         let now = self.runtime.now();
         let mut consolidation = ConsolidationState::default();
         let mut backed_off_nodes: BTreeSet<Str> = self.cooldowns.backed_off_nodes(now).cloned().collect();
-        if self.policy.options.consolidation.enabled {
+        if self.policy.options.replaces_nodes() {
             backed_off_nodes.extend(self.replacements.nodes_not_to_replace(now).cloned());
             consolidation = self.replacements.for_planning();
+            consolidation.drift_stops = self.replacements.drift_stops(now);
             consolidation.backed_off_workloads = self.cooldowns.backed_off_workloads(now).cloned().collect();
         }
         DisruptionsView {
@@ -285,7 +294,10 @@ impl Handler<RollBackAll> for DisruptionController {
     fn handle(&mut self, _: RollBackAll, ctx: &mut Context<Self>) -> bool {
         self.is_shutting_down = true;
         let now = self.clock.now();
-        let undoable = self.in_flight.iter().filter(|(_, entry)| !entry.disruption.may_be_deleted(now));
+        let undoable = self
+            .in_flight
+            .iter()
+            .filter(|(_, entry)| !entry.disruption.may_be_deleted(now) && !entry.disruption.is_forced(now));
         let undoable: Vec<DisruptionId> = undoable.map(|(id, _)| *id).collect();
         for &id in &undoable {
             self.roll_back(id, Outcome::Cancelled("Bellows is shutting down".into()), ctx);

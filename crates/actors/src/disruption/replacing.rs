@@ -30,7 +30,15 @@ impl DisruptionController {
         let before = self.replacements.for_planning();
         let launching = self.launching_replacements();
         let results = self.replacements.observe(&observation, &self.policy, self.runtime.now());
-        if self.replacements.for_planning().replacements != before.replacements {
+        let is_draining = |node: &Str| self.in_flight.values().any(|entry| entry.disruption.node() == node);
+        self.replacements.observe_maintenance(
+            &plan.maintenance,
+            &observation,
+            is_draining,
+            &self.policy,
+            self.runtime.now(),
+        );
+        if !results.is_empty() || self.replacements.for_planning().replacements != before.replacements {
             self.peers.cache.do_send(RoundWanted { at_once: false });
         }
         let mut has_given_up = false;
@@ -44,7 +52,10 @@ impl DisruptionController {
         }
         for result in results {
             let (id, planned, real, why) = (result.id, result.planned_saving, result.real_saving, &result.setback);
+            let reason = result.reason;
             match result.outcome {
+                ReplacementOutcome::Saved if reason.is_maintenance() => tracing::info!(%id, ?reason, "replaced a node"),
+                _ if reason.is_maintenance() => tracing::warn!(%id, ?reason, why, "a replacement was given up"),
                 ReplacementOutcome::Saved => {
                     tracing::info!(%id, planned, real, why, "a step of consolidation has paid")
                 }
@@ -79,8 +90,10 @@ impl DisruptionController {
         let launched = self.peers.actuator.send(launch).into_actor(self).map(move |launches, this, _| {
             match launches.unwrap_or(Err("the actuator has stopped".into())) {
                 Ok(launches) => {
-                    tracing::info!(%id, remove = ?status.remove, add = ?status.launched, saves = status.saves_per_hour, "replacing nodes");
+                    tracing::info!(%id, reason = ?status.reason, remove = ?status.remove, add = ?status.launched, saves = status.saves_per_hour, "replacing nodes");
                     this.replacements.record_launches(id, &launches);
+                    // A step that launches nothing is drained by the next plan.
+                    this.peers.cache.do_send(RoundWanted { at_once: false });
                     this.peers.reporter.do_send(ActuationEvent::ReplacementStarted { status, old_nodes });
                 }
                 Err(why) => {

@@ -181,7 +181,7 @@ impl DisruptionController {
         self.roll_back(id, Outcome::Blocked(cause), ctx);
     }
 
-    /// Does nothing if the disruption is being rolled back already.
+    /// Does nothing if the disruption is being rolled back already. A forced drain goes on, and only its deletion is given up.
     pub(super) fn roll_back(&mut self, id: DisruptionId, outcome: Outcome, ctx: &mut Context<Self>) {
         let Some(entry) = self.in_flight.get_mut(&id).filter(|entry| !entry.disruption.is_rolling_back()) else {
             return;
@@ -189,6 +189,10 @@ impl DisruptionController {
         if let Activity::Interruptible(step) = entry.activity {
             ctx.cancel_future(step);
             entry.activity = Activity::Idle;
+        }
+        if entry.disruption.is_forced(self.clock.now()) {
+            entry.disruption.leave_to_cloud(outcome.cause().to_owned());
+            return self.persist();
         }
         let node = entry.disruption.node();
         entry.span.in_scope(|| tracing::info!(?node, why = ?outcome.cause(), "rolling a removal back"));
@@ -204,6 +208,7 @@ impl DisruptionController {
         let (node, group) = (entry.disruption.node(), &entry.disruption.removal.group);
         match &outcome {
             Outcome::Deleted => tracing::info!(?node, ?group, "removed a node"),
+            Outcome::Reclaimed => tracing::info!(?node, ?group, "the cloud has ended an interrupted node's instance"),
             Outcome::Cancelled(why) => tracing::info!(?node, ?why, "cancelled a removal"),
             Outcome::Blocked(why) | Outcome::Failed(why) => {
                 tracing::warn!(?node, ?why, "rolled back a removal");

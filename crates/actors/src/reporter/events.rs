@@ -6,8 +6,11 @@ use crate::Settings;
 use crate::actuation::{ActuationEvent, NodeRef, ScaleUpFailure};
 use bellows_cluster::live::Event;
 use bellows_model::text::{hourly, some_of};
-use bellows_model::{Kind, LimitReached, ObjectKey, Pod, Reason, Str, UnschedulableReason, Warning, keys};
-use bellows_plan::disruption::{Outcome, ReplacementOutcome};
+use bellows_model::{
+    DueAction, DueNode, Kind, LimitReached, ObjectKey, Pod, Reason, ReplacementStatus, Str, UnschedulableReason,
+    Warning, keys,
+};
+use bellows_plan::disruption::{Outcome, ReplacementOutcome, ReplacementResult};
 
 /// An Event's message is limited to a kilobyte.
 const MOST_NAMES: usize = 5;
@@ -110,13 +113,10 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
             let message = format!("the instance of node {node} in group {group} ended without Bellows asking");
             events.add_general(Warning, "MachineVanished", message);
         }
-        ActuationEvent::DisruptionStarted { node, pods } => {
-            events.add(
-                Subject::node(node),
-                Normal,
-                "ScaleDown",
-                "the node is unneeded, and is being tainted for deletion",
-            );
+        ActuationEvent::DisruptionStarted { node, reason, pods } => {
+            let state = if reason.is_maintenance() { format!("{reason:?}").to_lowercase() } else { "unneeded".into() };
+            let message = format!("the node is {state}, and is being tainted for deletion");
+            events.add(Subject::node(node), Normal, "ScaleDown", message);
             if *pods == 0 {
                 events.add_general(
                     Normal,
@@ -157,6 +157,7 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
         ActuationEvent::DisruptionEnded { node, outcome, .. } => {
             let (severity, reason, message) = match outcome {
                 Outcome::Deleted => (Normal, "ScaleDown", "its instance has been deleted".to_owned()),
+                Outcome::Reclaimed => (Normal, "Reclaimed", "the cloud has ended its instance".to_owned()),
                 Outcome::Cancelled(why) => {
                     (Normal, "ClusterAutoscalerCleanup", format!("its removal was cancelled: {why}"))
                 }
@@ -167,17 +168,19 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
             events.add(Subject::node(node), severity, reason, message);
         }
         ActuationEvent::ReplacementStarted { status, old_nodes } => {
-            let message = format!(
-                "{} launches nodes in {} to replace {}, which is to save {}",
-                status.id,
-                some_of(&status.launched, MOST_NAMES),
-                some_of(&status.remove, MOST_NAMES),
-                hourly(status.saves_per_hour)
-            );
+            let message = describe_start(status);
             for node in old_nodes {
                 events.add(Subject::node(node), Normal, "Replacing", &message);
             }
             events.add_general(Normal, "Replacing", message);
+        }
+        ActuationEvent::ReplacementEnded(ReplacementResult { id, reason, setback, .. }) if reason.is_maintenance() => {
+            match setback {
+                None => events.add_general(Normal, "Replaced", format!("{id} ({reason:?}) has replaced its node")),
+                Some(why) => {
+                    events.add_general(Warning, "ReplacementFailed", format!("{id} ({reason:?}) was given up: {why}"))
+                }
+            }
         }
         ActuationEvent::ReplacementEnded(result) => {
             let (id, real, planned) = (result.id, hourly(result.real_saving), hourly(result.planned_saving));
@@ -197,9 +200,54 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
             let message = "lifted a deletion taint that had no removal behind it";
             events.add(Subject::node(node), Normal, "ClusterAutoscalerCleanup", message);
         }
-        ActuationEvent::GroupCreated | ActuationEvent::GroupDeleted | ActuationEvent::InventoryRead { .. } => {}
+        ActuationEvent::OutOfServiceTaintSet { node } => {
+            let message =
+                "its instance has terminated, so it gets the out-of-service taint, which releases its pods and volumes";
+            events.add(Subject::node(node), Normal, "OutOfService", message);
+        }
+        ActuationEvent::SurgeStarted { pod } => {
+            let message = "released from its ReplicaSet; it is evicted once its successor is ready";
+            events.add(Subject::pod(pod), Normal, "SurgeStarted", message);
+        }
+        ActuationEvent::SurgeRefused { pod, why } => {
+            events.add(Subject::pod(pod), Warning, "SurgeRefused", format!("it is not moved, since {why}"));
+        }
+        ActuationEvent::GroupCreated
+        | ActuationEvent::GroupDeleted
+        | ActuationEvent::InventoryRead { .. }
+        | ActuationEvent::NoticeReceived(_)
+        | ActuationEvent::OptionalCallFailed(_) => {}
     }
     events.all
+}
+
+fn describe_start(status: &ReplacementStatus) -> String {
+    let ReplacementStatus { id, reason, .. } = status;
+    let (launched, old) = (some_of(&status.launched, MOST_NAMES), some_of(&status.remove, MOST_NAMES));
+    if !reason.is_maintenance() {
+        format!(
+            "{id} launches nodes in {launched} to replace {old}, which is to save {}",
+            hourly(status.saves_per_hour)
+        )
+    } else if status.launched.is_empty() {
+        format!("{id} ({reason:?}) moves the pods of {old} to nodes that exist")
+    } else {
+        format!("{id} ({reason:?}) launches nodes in {launched} to replace {old}")
+    }
+}
+
+/// A node that only waits for its turn gets its Event when its replacement starts.
+fn of_due_node(due: &DueNode) -> Option<(Severity, &'static str, String)> {
+    let (severity, reason) = match due.action {
+        DueAction::Drain | DueAction::MakeRoom => (Severity::Warning, "Interrupted"),
+        DueAction::Avoid => (Severity::Normal, "InterruptionLikely"),
+        DueAction::Stopped => (Severity::Warning, "ReplacementStopped"),
+        DueAction::Blocked => (Severity::Warning, "ReplacementBlocked"),
+        DueAction::Replace | DueAction::Postponed => return None,
+    };
+    let detail = due.detail.as_ref().filter(|_| matches!(due.action, DueAction::Stopped | DueAction::Blocked));
+    let detail = detail.map(|detail| format!(", but {detail}")).unwrap_or_default();
+    Some((severity, reason, format!("{:?}: {}{detail}", due.reason, due.cause)))
 }
 
 /// It asks `outbox` which pods are due an Event, so that no message is built only to be dropped as a repeat.
@@ -212,6 +260,18 @@ pub(super) fn of_round(report: &PlanReport, settings: &Settings, outbox: &Outbox
     for entry in unhelped.filter(|entry| outbox.is_due(&entry.pod, NO_SCALE_UP, input.now)).take(outbox::CAPACITY) {
         if let Some(pod) = input.snapshot.unbound_pods.get(&entry.pod) {
             events.add(Subject::pod(pod), Severity::Normal, NO_SCALE_UP, summarize(&entry.reasons));
+        }
+    }
+    for due in &plan.due {
+        if let Some(node) = input.snapshot.nodes.get(&due.node)
+            && let Some((severity, reason, message)) = of_due_node(due)
+        {
+            events.add(
+                Subject::node(&NodeRef { name: node.name.clone(), uid: node.uid.clone() }),
+                severity,
+                reason,
+                message,
+            );
         }
     }
     for limit in &plan.limits_reached {

@@ -1,8 +1,8 @@
 //! Logs what each plan says that the one before did not.
 
 use bellows_model::text::printable;
-use bellows_model::{Hold, HoldReason, ObjectKey, Plan, Reason, Replace, Str, Timestamp, UnschedulableReason};
-use std::collections::{HashMap, HashSet};
+use bellows_model::{DueNode, Hold, HoldReason, ObjectKey, Plan, Reason, Replace, Str, Timestamp, UnschedulableReason};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// A burst of pods that can never run, or of nodes that all wait, should not flood the log.
 const MAX_LINES_OF_A_KIND: usize = 10;
@@ -13,6 +13,7 @@ pub(super) fn log_changes(plan: &Plan, previous: &Plan) {
     }
     log_unschedulable_pods(plan, previous);
     log_nodes(plan, previous);
+    log_due_nodes(plan, previous);
     log_holds(plan, previous);
     tracing::trace!(ms = plan.stats.plan_ms, "planned");
 }
@@ -52,7 +53,9 @@ fn log_nodes(plan: &Plan, previous: &Plan) {
         tracing::info!(node = ?entry.node, pods = entry.moves.len(), not_before, "a node is unneeded");
     }
     let was_replaced: HashSet<&Str> = previous.replace.iter().flat_map(|entry| &entry.remove).collect();
-    let is_new = |entry: &&Replace| !entry.remove.iter().all(|node| was_replaced.contains(node));
+    let is_new = |entry: &&Replace| {
+        !entry.reason.is_maintenance() && !entry.remove.iter().all(|node| was_replaced.contains(node))
+    };
     for entry in plan.replace.iter().filter(is_new).take(MAX_LINES_OF_A_KIND) {
         let add: Vec<&Str> = entry.add.iter().map(|node| &node.node_group).collect();
         tracing::info!(remove = ?entry.remove, ?add, pods = entry.moves.len(), saves = entry.saves_per_hour, "nodes can be replaced");
@@ -60,6 +63,19 @@ fn log_nodes(plan: &Plan, previous: &Plan) {
     let was_kept: HashMap<_, _> = previous.kept.iter().map(|entry| (&entry.node, entry.code)).collect();
     for entry in plan.kept.iter().filter(|entry| was_kept.get(&entry.node) != Some(&entry.code)) {
         tracing::debug!(node = ?entry.node, code = ?entry.code, why = ?entry.message, "a node stays");
+    }
+}
+
+fn log_due_nodes(plan: &Plan, previous: &Plan) {
+    let before: BTreeSet<_> = previous.due.iter().map(|due| (&due.node, due.reason, due.action)).collect();
+    let mut changed = plan.due.iter().filter(|due| !before.contains(&(&due.node, due.reason, due.action)));
+    for DueNode { node, reason, cause, action, detail, deadline, .. } in changed.by_ref().take(MAX_LINES_OF_A_KIND) {
+        let deadline = time_text(*deadline);
+        tracing::info!(?node, ?reason, ?cause, deadline, ?action, detail, "a node is due");
+    }
+    let count = changed.count();
+    if count > 0 {
+        tracing::info!(count, "further nodes are due");
     }
 }
 

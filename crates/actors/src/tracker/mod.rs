@@ -9,6 +9,7 @@ mod cleanup;
 mod deletions;
 mod group;
 mod launching;
+mod notices;
 mod reconcile;
 mod stored;
 #[cfg(test)]
@@ -16,6 +17,7 @@ mod tests;
 
 pub(crate) use cleanup::{FailedInstance, FailedLaunches};
 pub(crate) use launching::IncreaseRequest;
+pub(crate) use notices::OpenHook;
 pub(crate) use stored::TrackerState;
 
 use crate::ScaleUpSettings;
@@ -23,8 +25,8 @@ use crate::actuation::{ActuationEvent, GpuLabels, ScaleUpFailure};
 use crate::messages::{CloudView, ClusterView};
 use bellows_model::text::duration;
 use bellows_model::{
-    CloudErrorKind, InstanceState, Inventory, LaunchFailure, LaunchId, LaunchPurpose, NodeGroup, NodesByInstance,
-    ProviderInfo, Str, Timestamp, elapsed,
+    CloudErrorKind, InstanceState, InterruptionNotice, Inventory, LaunchFailure, LaunchId, LaunchPurpose, NodeGroup,
+    NodesByInstance, ProviderInfo, Str, Timestamp, elapsed,
 };
 use bellows_plan::disruption::ReplacementNode;
 use bellows_plan::{NodeGroupsState, Options, is_startup_taint};
@@ -50,6 +52,8 @@ pub(crate) struct NodeGroupTracker {
     last_inherited_launch: LaunchId,
     /// By group: when the cloud last accepted a launch.
     last_scale_up: BTreeMap<Str, Timestamp>,
+    /// Notices about instances that no inventory has listed, each with the time at which it came. The oldest is first.
+    unmatched_notices: Vec<(Timestamp, InterruptionNotice)>,
     pending_events: Vec<ActuationEvent>,
 }
 
@@ -67,6 +71,7 @@ impl NodeGroupTracker {
             last_inherited_launch: stored.last_launch_id.last(),
             stored,
             last_scale_up: BTreeMap::new(),
+            unmatched_notices: Vec::new(),
             pending_events: Vec::new(),
         }
     }
@@ -117,6 +122,7 @@ impl NodeGroupTracker {
         for tracked in self.groups.as_ref()? {
             let mut group = tracked.effective();
             group.closed_zones.extend(backoffs.backed_off_zones(&group.name, now));
+            self.add_notices_to(&mut group, tracked, now);
             view.groups.abandoned.insert(group.name.clone(), tracked.failed_without_instance());
             view.groups.launches.extend(tracked.launches.iter().cloned());
             view.groups.groups.push(group);
@@ -226,6 +232,7 @@ impl NodeGroupTracker {
         self.stored.backoffs.forget_old(&self.settings, &self.options.holds, now);
         self.stored.replacement_nodes.retain(|node| elapsed(node.registered, now) < REPLACEMENT_NODE_MEMORY);
         self.close_half_open_groups(&nodes);
+        self.update_notices(now);
         for (group, changes) in all_changes {
             self.report_changes(&group, changes, now);
         }

@@ -2,6 +2,7 @@
 
 use super::backoffs::GroupBackoffs;
 use super::group::{LaunchCounter, TrackedGroup};
+use super::notices::Notices;
 use bellows_model::{Launch, LaunchPurpose, LaunchState, NodeGroup, Str, Timestamp};
 use bellows_plan::disruption::ReplacementNode;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,8 @@ pub(crate) struct TrackerState {
     pub(super) groups: BTreeMap<Str, StoredGroup>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) replacement_nodes: Vec<ReplacementNode>,
+    #[serde(skip_serializing_if = "Notices::has_nothing_to_store")]
+    pub(super) notices: Notices,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

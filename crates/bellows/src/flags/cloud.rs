@@ -1,6 +1,7 @@
 //! The flags that choose the cloud provider and its node groups.
 
 use super::values::Switch;
+use clap::builder::NonEmptyStringValueParser;
 use std::path::PathBuf;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -49,6 +50,12 @@ pub struct CloudFlags {
     #[arg(long, default_value = "false")]
     pub aws_prices: Switch,
 
+    /// The SQS queue, by name or URL, that gets this cluster's Spot warnings and other notices about instances
+    #[arg(long, value_name = "QUEUE", value_parser = NonEmptyStringValueParser::new())]
+    pub interruption_queue: Option<String>,
+    /// The lifecycle hook for which Bellows drains a terminating instance's node, and which it then completes
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub aws_lifecycle_hook: Option<String>,
     /// Create the groups of --nodes, and further groups for pods that fit none (for grpc, with --grpc-create-groups)
     #[arg(long, default_value = "false")]
     pub node_autoprovisioning_enabled: Switch,
@@ -72,6 +79,20 @@ impl CloudFlags {
         self.node_autoprovisioning_enabled.is_on().then_some(self.max_autoprovisioned_node_group_count)
     }
 
+    /// `handles_interruptions` is the value of that flag, if it was given.
+    pub fn validate(&self, handles_interruptions: Option<bool>) -> Result<(), &'static str> {
+        if self.interruption_queue.is_some() {
+            return Ok(());
+        }
+        if self.aws_lifecycle_hook.is_some() {
+            return Err("--aws-lifecycle-hook needs --interruption-queue");
+        }
+        if handles_interruptions == Some(true) && self.cloud_provider == Some(ProviderName::Aws) {
+            return Err("--handle-interruptions needs --interruption-queue with --cloud-provider=aws");
+        }
+        Ok(())
+    }
+
     pub fn log_notes(&self) {
         use ProviderName::{Aws, Fake, Grpc};
         if !self.nodes.is_empty() {
@@ -79,6 +100,9 @@ impl CloudFlags {
         }
         if !self.node_group_auto_discovery.is_empty() {
             self.warn_unless_provider_is(&[Aws], "--node-group-auto-discovery");
+        }
+        if self.interruption_queue.is_some() {
+            self.warn_unless_provider_is(&[Aws], "--interruption-queue");
         }
         if self.node_autoprovisioning_enabled.is_on() {
             self.warn_unless_provider_is(&[Grpc, Fake], "--node-autoprovisioning-enabled");

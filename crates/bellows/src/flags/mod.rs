@@ -5,6 +5,7 @@ mod consolidation;
 mod dry_run;
 mod go_style;
 mod holds;
+mod maintenance;
 mod process;
 mod queries;
 mod reference;
@@ -33,6 +34,7 @@ mod headings {
     pub const SCALE_UP: &str = "Scale-up";
     pub const SCALE_DOWN: &str = "Scale-down";
     pub const CONSOLIDATION: &str = "Consolidation";
+    pub const MAINTENANCE: &str = "Maintenance";
     pub const HOLDS: &str = "Holds";
     pub const WORKLOADS: &str = "Nodes and pods";
 }
@@ -60,6 +62,8 @@ pub struct Flags {
     #[command(flatten, next_help_heading = headings::CONSOLIDATION)]
     consolidation: consolidation::ConsolidationFlags,
 
+    #[command(flatten, next_help_heading = headings::MAINTENANCE)]
+    maintenance: maintenance::MaintenanceFlags,
     #[command(flatten, next_help_heading = headings::HOLDS)]
     holds: holds::HoldFlags,
 
@@ -148,11 +152,16 @@ impl Invocation {
 
 impl Flags {
     fn from_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self {
+        let mut flags = Self {
             unused: UnusedFlags::find(matches),
             planning_args: replay::planning_args(matches),
             ..Self::from_arg_matches(matches)?
-        })
+        };
+        // A snapshot does not save the queue, so it saves what that implies.
+        if flags.cloud.interruption_queue.is_some() && flags.maintenance.handles_interruptions().is_none() {
+            flags.planning_args.push("--handle-interruptions=true".into());
+        }
+        Ok(flags)
     }
 
     /// Checks the rules that span several flags. Each value by itself is checked by its parser.
@@ -179,6 +188,7 @@ impl Flags {
         if process.report_address.is_some() && matches!(dry_run.mode(), Mode::Once | Mode::Offline) {
             return Err("--report-address needs a run that keeps going; for one plan, use --output html");
         }
+        cloud.validate(self.maintenance.handles_interruptions())?;
         process.validate()?;
         dry_run.validate()?;
         self.workloads.validate()?;
@@ -191,6 +201,7 @@ impl Flags {
             max_autoprovisioned_groups: self.cloud.max_autoprovisioned_groups(),
             scale_down: self.scale_down.options(),
             consolidation: self.consolidation.options(&self.scale_down.settings()),
+            maintenance: self.maintenance.options(self.cloud.interruption_queue.is_some()),
             holds: self.holds.options(),
             ..self.workloads.apply_to(self.scale_up.options())
         };
@@ -211,6 +222,12 @@ impl Flags {
         self.unused.log();
         self.scale_up.log_notes();
         self.cloud.log_notes();
+        self.maintenance.log_notes();
+        if self.dry_run.mode() != Mode::Act && self.settings().planning.maintenance.handles_interruptions {
+            tracing::info!(
+                "a dry run receives no interruption notices, since it would take them from the replica that acts"
+            );
+        }
         if !self.positional_args.is_empty() {
             tracing::warn!(
                 args = ?self.positional_args,

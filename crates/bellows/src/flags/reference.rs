@@ -4,7 +4,7 @@ use super::unused::{self, Category};
 use clap::{Arg, Command};
 
 /// What `--help` shows. The rest is tuning, and is in the reference.
-const COMMON: [&str; 33] = [
+const COMMON: [&str; 37] = [
     "cloud-provider",
     "cloud-config",
     "config",
@@ -28,6 +28,10 @@ const COMMON: [&str; 33] = [
     "report-address",
     "expander",
     "consolidate",
+    "interruption-queue",
+    "max-node-age",
+    "replace-drifted-nodes",
+    "repair-nodes",
     "max-nodes-total",
     "cores-total",
     "memory-total",

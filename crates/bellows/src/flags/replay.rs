@@ -5,8 +5,14 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
 
 /// Every flag under these headings is a planning flag.
-const PLANNING_HEADINGS: [&str; 5] =
-    [headings::SCALE_UP, headings::SCALE_DOWN, headings::CONSOLIDATION, headings::HOLDS, headings::WORKLOADS];
+const PLANNING_HEADINGS: [&str; 6] = [
+    headings::SCALE_UP,
+    headings::SCALE_DOWN,
+    headings::CONSOLIDATION,
+    headings::MAINTENANCE,
+    headings::HOLDS,
+    headings::WORKLOADS,
+];
 /// The planning flags under other headings.
 const OTHER_PLANNING_FLAGS: [&str; 3] =
     ["namespace", "node-autoprovisioning-enabled", "max-autoprovisioned-node-group-count"];

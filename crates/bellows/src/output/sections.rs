@@ -3,6 +3,7 @@
 
 use super::progress_sections;
 use bellows_explain::consolidation::describe_added;
+use bellows_explain::maintenance::describe_why_due;
 use bellows_explain::progress::format_time;
 use bellows_model::text::hourly;
 use bellows_model::{Hold, HoldReason, Kept, Plan, Prices, Str, UnremovableReason, WhatIf};
@@ -30,6 +31,7 @@ pub(super) fn all(plan: &Plan) -> Vec<Section> {
         unschedulable(plan),
         scale_down(plan),
         replace(plan),
+        due(plan),
         progress_sections::holds(plan),
         progress_sections::launches(plan),
         progress_sections::replacements(plan),
@@ -144,6 +146,9 @@ fn replace(plan: &Plan) -> Section {
         let holds: BTreeSet<HoldReason> = plan.holds.iter().filter(is_own).map(|hold| hold.reason).collect();
         let when = match entry.id {
             Some(id) => format!("under way as {id}"),
+            None if plan.disruptions.iter().any(|disruption| entry.remove.contains(&disruption.node)) => {
+                "under way".into()
+            }
             None if holds.is_empty() => "now".into(),
             None => format!("held: {}", list(holds.iter().map(|reason| format!("{reason:?}")))),
         };
@@ -159,6 +164,18 @@ fn replace(plan: &Plan) -> Section {
     }
     let header = &["STEP", "REASON", "REMOVE", "LAUNCH", "EVICTIONS", "SAVES", "WHEN"];
     Section { title: "Replace", colour: Color::Yellow, header, rows }
+}
+
+/// Nodes share a row if only their names differ.
+fn due(plan: &Plan) -> Section {
+    let mut rows = Vec::new();
+    for same in group_by(&plan.due, |due| (due.action, due.reason, &due.cause, due.deadline, &due.detail)).into_values()
+    {
+        let first = same[0];
+        let nodes = list(same.iter().map(|due| &due.node));
+        rows.push(vec![nodes, format!("{:?}", first.reason), format!("{:?}", first.action), describe_why_due(first)]);
+    }
+    Section { title: "Due", colour: Color::Magenta, header: &["NODES", "REASON", "ACTION", "WHY"], rows }
 }
 
 fn kept(plan: &Plan) -> Section {

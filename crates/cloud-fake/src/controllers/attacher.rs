@@ -5,6 +5,7 @@ use super::cache::get;
 use super::kubelet::{is_finished, node_of};
 use super::work_queue::{WorkQueue, Write};
 use crate::instances::FakeInstance;
+use bellows_model::keys;
 use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::ResourceExt;
@@ -35,13 +36,23 @@ pub(super) fn reconcile(ctx: &Context, queue: &mut WorkQueue) -> HashSet<String>
 
     for attachment in &attacher.attachments {
         if !attacher.desired.contains(&attachment.name_any())
-            && let Some(instance) = ctx.registered_instance(&attachment.spec.node_name)
+            && let Some(instance) = ctx.instances.get(attachment.spec.node_name.as_str())
+            && (instance.has_live_kubelet() || is_released(&instance.name, ctx))
         {
             let detach = || vec![Write::delete::<VolumeAttachment>(&attachment.metadata)];
             queue.after(instance.config.delays.detach.0, format!("detach {}", attachment.name_any()), detach);
         }
     }
     mountable_pods
+}
+
+/// Only a kubelet can unmount a volume. Without one, Kubernetes detaches it early only from a node that has the
+/// out-of-service taint and none of its pods.
+fn is_released(name: &str, ctx: &Context) -> bool {
+    let Some(node) = get(&ctx.cache.nodes, name) else { return false };
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    let has_volumes = |pod: &Arc<Pod>| node_of(pod) == name && !volumes_of(pod, ctx).is_empty();
+    taints.any(|taint| taint.key == keys::OUT_OF_SERVICE_TAINT) && !ctx.cache.pods.state().iter().any(has_volumes)
 }
 
 /// For each of the pod's claims, its volume if it is bound.

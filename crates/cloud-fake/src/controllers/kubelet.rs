@@ -24,7 +24,10 @@ fn is_ready(pod: &Pod) -> bool {
 /// `mountable_pods` holds the uids of the pods whose volumes are all ready to be mounted.
 pub(super) fn reconcile(ctx: &Context, mountable_pods: &HashSet<String>, queue: &mut WorkQueue) {
     for pod in ctx.cache.pods.state() {
-        let Some(instance) = ctx.registered_instance(node_of(&pod)) else { continue };
+        let Some(instance) = ctx.registered_instance(node_of(&pod)).filter(|instance| instance.has_live_kubelet())
+        else {
+            continue;
+        };
         let uid = pod.uid().unwrap_or_default();
         let delays = &instance.config.delays;
         if pod.metadata.deletion_timestamp.is_some() {

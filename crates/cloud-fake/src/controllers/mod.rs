@@ -5,6 +5,7 @@
 
 mod attacher;
 mod cache;
+mod events;
 mod kubelet;
 mod local_volumes;
 mod node_lifecycle;
@@ -44,6 +45,7 @@ pub(crate) async fn run(client: kube::Client, state: SharedState) {
         cache.synced().await;
         let mut queue = WorkQueue::new(client);
         loop {
+            events::reconcile(&cache, &state);
             let instances = state.lock().instances.clone();
             let ctx = Context { cache: &cache, instances: &instances };
             node_lifecycle::reconcile(&ctx, &state, &mut queue);

@@ -24,14 +24,18 @@ pub(super) fn reconcile(ctx: &Context, state: &SharedState, queue: &mut WorkQueu
                 let key = format!("register {name}");
                 queue.now_and_then(key, || register(instance), move || mark_registered(&state, &name));
             }
-            Phase::Registered(_) => {
+            Phase::Registered(_) if instance.has_live_kubelet() => {
                 if let Some(node) = get(&ctx.cache.nodes, &name) {
                     renew_lease(instance, queue);
                     update_status(instance, &node, queue);
                     register_drivers(instance, &node, ctx, queue);
                 }
             }
-            Phase::Deleting => {
+            Phase::Registered(_) => mark_unreachable(instance, ctx, queue),
+            Phase::Terminated(since) if since.elapsed() < node_deletion_delay(instance) => {
+                mark_unreachable(instance, ctx, queue)
+            }
+            Phase::Deleting | Phase::Terminated(_) => {
                 let key = format!("delete {name}");
                 let forget = move || {
                     state.lock().instances.remove(&name);
@@ -41,6 +45,27 @@ pub(super) fn reconcile(ctx: &Context, state: &SharedState, queue: &mut WorkQueu
             Phase::Booting | Phase::NeverRegisters | Phase::NoCapacity => {}
         }
     }
+}
+
+/// A cloud controller is quicker. This leaves the time to see what becomes of a dead machine's pods.
+fn node_deletion_delay(instance: &FakeInstance) -> Duration {
+    instance.config.delays.node_deletion.map_or(Duration::from_mins(10), |delay| delay.0)
+}
+
+/// What the node controller does once the heartbeats have stopped for about a minute, without that wait.
+fn mark_unreachable(instance: &FakeInstance, ctx: &Context, queue: &mut WorkQueue) {
+    let Some(node) = get(&ctx.cache.nodes, &instance.name).filter(|node| is_ready(node)) else { return };
+    queue.now(format!("unreachable {}", instance.name), || {
+        let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
+        let ready =
+            json!({"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown", "lastTransitionTime": now});
+        vec![Write::status::<Node>(&node.metadata, json!({"conditions": [ready]}))]
+    });
+}
+
+fn is_ready(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 fn mark_registered(state: &SharedState, name: &str) {
@@ -124,15 +149,13 @@ fn renew_lease(instance: &FakeInstance, queue: &mut WorkQueue) {
 /// Reports the node as Ready, and adds its extended resources once `delays.devices` has passed.
 fn update_status(instance: &FakeInstance, node: &Node, queue: &mut WorkQueue) {
     let reported = node.status.clone().unwrap_or_default();
-    let conditions = reported.conditions.unwrap_or_default();
-    let is_ready = conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True");
 
     let has_devices = instance.has_been_registered_for(instance.config.delays.devices);
     let allocatable = reported.allocatable.unwrap_or_default();
     let mut devices = instance.config.actual.allocatable.iter().flat_map(Resources::extended);
     let lacks_a_device = devices.any(|(device, _)| !allocatable.contains_key(device.as_str()));
 
-    if !is_ready || (has_devices && lacks_a_device) {
+    if !is_ready(node) || (has_devices && lacks_a_device) {
         queue.now(format!("status {}", instance.name), || {
             vec![Write::status::<Node>(&node.metadata, status(instance, has_devices))]
         });

@@ -32,6 +32,15 @@ pub enum Eviction {
     Refused(String),
 }
 
+/// What came of asking to release a pod from its ReplicaSet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PodRelease {
+    /// It is released, or has gone.
+    Released,
+    /// It would not be safe, for the reason given as a clause in which "it" is the pod. Nothing was changed.
+    Refused(String),
+}
+
 /// Every call that Bellows makes to the cluster besides its watches. Each has a timeout.
 #[async_trait]
 pub trait ClusterApi: Send + Sync {
@@ -59,6 +68,16 @@ pub trait ClusterApi: Send + Sync {
 
     /// Evicts this very pod, and never a later one of the same name.
     async fn evict(&self, pod: &Pod, grace_seconds: u32) -> Result<Eviction, ApiError>;
+
+    /// Takes a Deployment's pod from its ReplicaSet, which then starts another. The pod goes on running and serving.
+    async fn release_pod(&self, _pod: &Pod) -> Result<PodRelease, ApiError> {
+        Ok(PodRelease::Refused("this client cannot release pods".into()))
+    }
+
+    /// Gives a released pod back to its ReplicaSet. Does nothing if the pod is gone.
+    async fn restore_pod(&self, pod: &Pod) -> Result<(), ApiError> {
+        Err(ApiError::without_status(&format!("patch pod {}", pod.key), "this client cannot restore pods"))
+    }
 
     /// Does nothing if the object is gone, or is another of the same name.
     async fn delete(&self, kind: Kind, key: &ObjectKey, uid: &str) -> Result<(), ApiError>;

@@ -3,7 +3,10 @@
 use super::list::Pages;
 use super::node_edit::field;
 use super::requests::{BuiltRequest, CALL_TIMEOUT, Failure, FailureKind, retry_read, send};
-use super::{ApiError, ClusterApi, Event, EventSeries, Eviction, Lease, ListScope, NodeEdit, WatchEvent, changes};
+use super::{
+    ApiError, ClusterApi, Event, EventSeries, Eviction, Lease, ListScope, NodeEdit, PodRelease, WatchEvent, changes,
+    surge,
+};
 use async_trait::async_trait;
 use bellows_model::text::go_time;
 use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
@@ -25,7 +28,7 @@ const CONFLICT_RETRIES: usize = 8;
 /// Upstream's annotation on the status ConfigMap.
 const LAST_UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";
 
-/// It gets and updates objects, and patches only Events, because upstream's RBAC role allows no other patch.
+/// It gets and updates objects, since upstream's RBAC role allows a patch only of Events. A surge also patches pods.
 ///
 /// Gets and lists are retried for a few seconds after a 429, a 5xx or a broken connection. Requests about the Lease
 /// are not, since the leader election has its own period and deadline. A write is repeated only after a conflict.
@@ -33,7 +36,7 @@ const LAST_UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";
 pub struct KubeApi(pub Client);
 
 impl KubeApi {
-    async fn send_once(&self, action: &str, request: BuiltRequest) -> Result<String, Failure> {
+    pub(super) async fn send_once(&self, action: &str, request: BuiltRequest) -> Result<String, Failure> {
         send(&self.0, action, request, CALL_TIMEOUT).await
     }
 
@@ -171,6 +174,14 @@ impl ClusterApi for KubeApi {
             Err(failure) if failure.error.status == Some(429) => Ok(Eviction::Refused(failure.error.cause)),
             Err(failure) => Err(failure.error),
         }
+    }
+
+    async fn release_pod(&self, pod: &Pod) -> Result<PodRelease, ApiError> {
+        surge::release(self, pod).await
+    }
+
+    async fn restore_pod(&self, pod: &Pod) -> Result<(), ApiError> {
+        surge::restore(self, pod).await
     }
 
     async fn delete(&self, kind: Kind, key: &ObjectKey, uid: &str) -> Result<(), ApiError> {

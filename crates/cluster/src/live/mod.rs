@@ -14,6 +14,7 @@ mod node_edit;
 mod proxy;
 mod requests;
 mod scope;
+mod surge;
 mod transport;
 mod watch;
 mod watch_event;
@@ -21,7 +22,7 @@ mod watch_stream;
 
 #[allow(deprecated)]
 pub use crate::compat::{Change, Scope};
-pub use api::{ApiError, ClusterApi, Eviction};
+pub use api::{ApiError, ClusterApi, Eviction, PodRelease};
 pub use connect::{ConnectError, Target, connect};
 pub use event::{Event, EventSeries};
 pub use kube_api::KubeApi;

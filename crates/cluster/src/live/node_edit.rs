@@ -21,6 +21,8 @@ pub enum NodeEdit {
     MarkCandidate { at: Timestamp },
     /// Removes the soft taint.
     UnmarkCandidate,
+    /// Adds the out-of-service taint, unless the node is Ready: its kubelet is then still running.
+    MarkOutOfService { at: Timestamp },
 }
 
 impl NodeEdit {
@@ -56,6 +58,17 @@ impl NodeEdit {
             }
             Self::MarkCandidate { at } => add_taint(node, keys::CANDIDATE_TAINT, "PreferNoSchedule", at),
             Self::UnmarkCandidate => remove_taint(node, keys::CANDIDATE_TAINT),
+            Self::MarkOutOfService { at } => {
+                let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+                if !conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True") {
+                    let added = at.strftime("%FT%TZ").to_string();
+                    let key = keys::OUT_OF_SERVICE_TAINT;
+                    push_taint(
+                        node,
+                        json!({"key": key, "value": "nodeshutdown", "effect": "NoExecute", "timeAdded": added}),
+                    );
+                }
+            }
         }
     }
 }
@@ -91,10 +104,15 @@ fn remove_metadata_entry(node: &mut Value, map: &str, key: &str) -> bool {
 
 /// As with upstream, the value is the Unix time at which the taint was first added.
 fn add_taint(node: &mut Value, key: &str, effect: &str, at: Timestamp) {
+    push_taint(node, json!({"key": key, "value": at.as_second().to_string(), "effect": effect}));
+}
+
+/// Does nothing if the node has a taint with that key.
+fn push_taint(node: &mut Value, new: Value) {
     let taints = field(field(node, "spec"), "taints");
     let mut all = taints.as_array().cloned().unwrap_or_default();
-    if !all.iter().any(|taint| taint["key"] == key) {
-        all.push(json!({"key": key, "value": at.as_second().to_string(), "effect": effect}));
+    if !all.iter().any(|taint| taint["key"] == new["key"]) {
+        all.push(new);
     }
     *taints = all.into();
 }

@@ -24,6 +24,7 @@ pub(super) struct AnyController<S: Default> {
 #[serde(default, rename_all = "camelCase", expecting = "a mapping")]
 struct Spec<S: Default> {
     replicas: Number<u32>,
+    min_ready_seconds: Number<u32>,
     selector: OrEmpty<S>,
     template: Option<PodWire>,
     update_strategy: OrEmpty<UpdateStrategy>,
@@ -51,6 +52,7 @@ impl<S: Default> AnyController<S> {
             owner: self.metadata.controller().filter(|_| has_replicas).map(|owner| owner.name.0.clone()),
             selector: selector.filter(|selector| !selector.0.is_empty()),
             is_updating: self.is_updating(),
+            min_ready_seconds: self.spec.min_ready_seconds.0,
         };
         Object::Controller(kind, controller)
     }

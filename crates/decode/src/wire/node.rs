@@ -8,6 +8,15 @@ use std::time::Duration;
 /// A kubelet sets its first conditions as it registers. This allows for that, and for its clock being a little off.
 const FIRST_STATUS_DELAY: Duration = Duration::from_secs(10);
 
+/// The kubelet's conditions as a healthy node has them. Leaving them out keeps most nodes' lists empty.
+const HEALTHY_CONDITIONS: [(&str, &str); 5] = [
+    ("Ready", "True"),
+    ("MemoryPressure", "False"),
+    ("DiskPressure", "False"),
+    ("PIDPressure", "False"),
+    ("NetworkUnavailable", "False"),
+];
+
 wire_structs! {
     pub(super) struct NodeWire {
         /// Providers are sent all of a node's annotations.
@@ -68,7 +77,14 @@ converts!(NodeWire, |node, _| {
     capacity.raise_to(&allocatable);
     let mut declared_features = status.declared_features.strings();
     declared_features.retain(|feature| keys::SCHEDULING_FEATURES.contains(&feature.as_str()));
+    let conditions = status.conditions.iter().map(|condition| bellows_model::NodeCondition {
+        r#type: condition.r#type.0.clone(),
+        status: if condition.status.is_true() { "True".into() } else { condition.status.0.clone() },
+        since: condition.last_transition_time.0,
+    });
+    let conditions = conditions.filter(|found| !HEALTHY_CONDITIONS.contains(&(&found.r#type, &found.status))).collect();
     Some(Object::Node(Node {
+        conditions,
         provider_id: spec.provider_id.0,
         created: metadata.creation_timestamp.0,
         annotations: metadata.provider_annotations(),

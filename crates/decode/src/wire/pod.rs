@@ -8,7 +8,7 @@ use super::storage::ClaimSpecWire;
 use super::volume_source::{DiskWire, InTreeSources};
 use bellows_model::{
     ContainerRole, EphemeralVolume, EvictionSettings, HostPort, InlineDisk, NodeConstraints, Object, Owner, Phase, Pod,
-    PodRole, PodShape, Preferences, RequestSpec, SafeToEvict, Str, keys,
+    PodRole, PodShape, Preferences, Release, RequestSpec, SafeToEvict, Str, keys,
 };
 use serde::de::IgnoredAny;
 use std::sync::Arc;
@@ -146,6 +146,9 @@ impl PodWire {
         let owner = meta
             .controller()
             .map(|owner| Owner::from_reference(&owner.api_version, owner.kind.0.clone(), owner.name.0.clone()));
+        let eviction = self.eviction_settings();
+        let released_from = |release: &Release| Owner { kind: "ReplicaSet".into(), name: release.replica_set.clone() };
+        let owner = owner.or_else(|| eviction.release.as_deref().map(released_from));
         let role = self.role();
         // A DaemonSet pins each pod to its node with node affinity. Those pods never move, and without the affinity
         // they all share one shape.
@@ -184,7 +187,7 @@ impl PodWire {
                 .iter()
                 .filter_map(|volume| volume.csi.as_ref()?.driver.clone().non_empty())
                 .collect(),
-            eviction: self.eviction_settings(),
+            eviction,
             claims_devices: !spec.resource_claims.is_empty(),
             scale_up_delay: meta.autoscaler_annotation("pod-scale-up-delay").and_then(go_duration).unwrap_or_default(),
         }
@@ -234,6 +237,12 @@ impl PodWire {
             grace_seconds: u32::try_from(grace.max(0)).unwrap_or(u32::MAX),
             do_not_disrupt: meta.annotation(keys::DO_NOT_DISRUPT).map(Str::from),
             cost: meta.annotation(keys::EVICTION_COST).map(Str::from),
+            wants_surge: meta.annotation(keys::SURGE) == Some("true"),
+            // A pod that has a controller is not released, whatever has been copied into its annotations.
+            release: meta
+                .annotation(keys::RELEASED)
+                .filter(|_| meta.controller().is_none())
+                .and_then(|value| serde_json::from_str(value).ok()),
         }
     }
 }

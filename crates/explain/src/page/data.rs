@@ -23,6 +23,7 @@ pub(super) struct Report<'a> {
     nodes: Vec<NodeTile<'a>>,
     pending_pods: Vec<PendingPods<'a>>,
     replace: Vec<ProgressCard>,
+    due: Vec<ProgressCard>,
     replacements: Vec<ProgressCard>,
     holds: Vec<ProgressCard>,
     launches: Vec<ProgressCard>,
@@ -112,6 +113,7 @@ impl<'a> Report<'a> {
         Self {
             preview,
             replace: progress_cards::steps(plan),
+            due: progress_cards::due(plan),
             replacements: progress_cards::replacements(plan),
             time: input.now.strftime("%F %T UTC").to_string(),
             groups: groups(plan, input),

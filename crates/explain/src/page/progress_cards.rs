@@ -1,6 +1,7 @@
 //! The page's cards for what has to wait and what is under way.
 
 use crate::consolidation::{describe_replacement, describe_step};
+use crate::maintenance::{describe_action, describe_why_due};
 use crate::progress::{describe_disruption, describe_hold, describe_launch_state, describe_wait};
 use bellows_model::text::count;
 use bellows_model::{DisruptionStatus, Hold, Plan, ReplacementStatus, Str};
@@ -23,7 +24,7 @@ pub(super) fn steps(plan: &Plan) -> Vec<ProgressCard> {
             plan.holds.iter().filter(|hold| hold.node.as_ref().is_some_and(|node| entry.remove.contains(node)));
         let holds: BTreeSet<String> = own_holds.map(describe_hold).collect();
         cards.push(ProgressCard {
-            title: format!("Step {number}"),
+            title: format!("Step {number}: {:?}", entry.reason),
             lines: std::iter::once(describe_step(entry)).chain(holds).collect(),
             names: Vec::new(),
         });
@@ -31,9 +32,26 @@ pub(super) fn steps(plan: &Plan) -> Vec<ProgressCard> {
     cards
 }
 
+/// One card for each set of due nodes that read the same.
+pub(super) fn due(plan: &Plan) -> Vec<ProgressCard> {
+    let mut nodes_by_text: BTreeMap<_, Vec<String>> = BTreeMap::new();
+    for due in &plan.due {
+        nodes_by_text.entry((due.action, due.reason, describe_why_due(due))).or_default().push(due.node.to_string());
+    }
+    let cards = nodes_by_text.into_iter().map(|((action, reason, why), nodes)| ProgressCard {
+        title: format!("{reason:?}: {}", count(nodes.len(), "node")),
+        lines: vec![why, describe_action(action).into()],
+        names: nodes,
+    });
+    cards.collect()
+}
+
 pub(super) fn replacements(plan: &Plan) -> Vec<ProgressCard> {
     let card = |status: &ReplacementStatus| ProgressCard {
-        title: format!("New nodes in {}", status.launched.join(", ")),
+        title: match status.launched.as_slice() {
+            [] => "No new nodes".into(),
+            groups => format!("New nodes in {}", groups.join(", ")),
+        },
         lines: vec![describe_replacement(status)],
         names: status.remove.iter().map(ToString::to_string).collect(),
     };

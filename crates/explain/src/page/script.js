@@ -15,7 +15,7 @@
  *   blockers: BlockerCost[], unpricedGroups: string[]}} Prices
  * @typedef {{changes: string[], strandedPods: {pod: string}[], strandedVolumes: {claim: string}[]}} WhatIf
  * @typedef {{time: string, groups: Group[], nodes: NodeTile[], pendingPods: PendingPods[], prices: ?Prices,
- *   replace: ProgressCard[], replacements: ProgressCard[], preview: ?string,
+ *   replace: ProgressCard[], due: ProgressCard[], replacements: ProgressCard[], preview: ?string,
  *   holds: ProgressCard[], launches: ProgressCard[], disruptions: ProgressCard[],
  *   whatIf: ?WhatIf, whatIfSummary: ?string, warnings: string[]}} Report
  */
@@ -319,6 +319,7 @@ function drawNotes(query) {
     ...noteSection("What if", report.whatIf ? [report.whatIf] : [], whatIfCard),
     ...noteSection("Pending pods", pendingPods, pendingPodsCard),
     ...noteSection("Replace", report.replace.filter(cardMatches), progressCard),
+    ...noteSection("Due", report.due.filter(cardMatches), progressCard),
     ...noteSection("Replacements under way", report.replacements.filter(cardMatches), progressCard),
     ...noteSection("Held", report.holds.filter(cardMatches), progressCard),
     ...noteSection("Launches under way", report.launches.filter(cardMatches), progressCard),

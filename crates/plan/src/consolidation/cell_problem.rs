@@ -5,11 +5,11 @@
 //! of one workload with a rule about hosts do not move to the same node.
 
 use super::dimensions::Dimensions;
-use super::offers::NodeOffer;
 use super::round::Round;
 use super::search::{Allowance, ExistingNode, MovablePod, Offer, Problem, Surcharge};
 use crate::context::PlanningContext;
 use crate::down::prepare_replacements;
+use crate::steps::NodeOffer;
 use crate::up::TemplateId;
 use bellows_fit::{EquivalenceKey, NodeId, PodId, Simulation};
 use bellows_model::{ObjectKey, PodRole, PodShape, Str, keys};

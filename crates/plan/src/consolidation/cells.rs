@@ -1,7 +1,6 @@
 //! Splits a large cluster into cells that are searched one by one, so that the work grows no faster than the cluster.
 
 use crate::context::PlanningContext;
-use crate::lifecycle::NodePhase;
 use bellows_fit::NodeId;
 use bellows_model::{PodRole, Str, keys};
 use rustc_hash::FxBuildHasher;
@@ -12,7 +11,8 @@ const MAX_CELL_NODES: usize = 250;
 
 /// The nodes that can take pods, in cells of about equal size. Nodes whose pods can share machines tend to share a cell.
 pub(super) fn cells(context: &PlanningContext) -> Vec<Vec<NodeId>> {
-    let usable = context.existing_nodes.iter().filter(|existing| existing.phase == NodePhase::Initialized);
+    let usable =
+        context.existing_nodes.iter().filter(|existing| existing.can_take_moved_pods() && !existing.is_avoided);
     let mut nodes: Vec<NodeId> = usable.map(|existing| existing.id).collect();
     if nodes.len() > MAX_CELL_NODES {
         nodes.sort_by_cached_key(|&node| CellOrder::of(context, node));

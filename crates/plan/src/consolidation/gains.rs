@@ -1,9 +1,10 @@
 //! What removing each node is worth: its price, less the cost of its evictions.
 
 use super::discount::Discount;
-use super::offers::{NodeOffer, Offers};
+use super::offers::Offers;
 use crate::context::PlanningContext;
 use crate::down::{Candidate, eviction_cost, prepare_replacements};
+use crate::steps::NodeOffer;
 use bellows_fit::NodeId;
 use bellows_model::DisruptionReason;
 use rustc_hash::FxHashMap;

@@ -2,10 +2,10 @@
 
 use super::discount::{COST_FACTOR_NEAR_BOUND, Discount};
 use super::round::Round;
-use super::step_simulator::StepSimulator;
 use crate::context::PlanningContext;
 use crate::disruption::most_evictions_an_hour;
 use crate::down::{Candidate, Cause};
+use crate::steps::StepSimulator;
 use bellows_model::text::{count, hourly, some_of};
 use bellows_model::{DisruptionReason, Str, keys};
 use std::collections::BTreeSet;
@@ -59,7 +59,7 @@ fn why_not_replaced(
         text += &near_bound_clause();
     }
     let cheaper = round.offers.all.iter().filter(|offer| offer.price < price);
-    let closed = cheaper.filter(|offer| !offer.is_available || round.offers.total_launches == 0);
+    let closed = cheaper.filter(|offer| !round.offers.is_available(offer) || round.offers.total_launches == 0);
     let closed: BTreeSet<&Str> = closed.map(|offer| &offer.request.group).collect();
     if !closed.is_empty() {
         let closed: Vec<&Str> = closed.into_iter().collect();

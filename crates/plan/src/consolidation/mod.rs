@@ -18,7 +18,6 @@ mod discount;
 mod gains;
 mod kept;
 mod offers;
-mod output;
 mod packed_order;
 mod round;
 mod schedule;
@@ -26,17 +25,13 @@ mod scored_order;
 mod search;
 mod simulation;
 mod state;
-mod step_simulator;
 
-pub use output::{PlannedLaunch, PlannedReplacement};
 pub use state::{ConsolidationState, NodeRequest, StartedReplacement, Target};
-
-pub(crate) use output::describe_step;
-pub(crate) use simulation::SimulatedStep;
 
 use crate::UnneededNodes;
 use crate::context::PlanningContext;
 use crate::down::{Blockers, Candidate, Outcome};
+use crate::steps::SimulatedStep;
 use bellows_model::{Str, Warning};
 use round::Round;
 use scored_order::Draft;

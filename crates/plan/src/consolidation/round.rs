@@ -4,12 +4,12 @@ use super::discount::Discount;
 use super::gains::{Gains, gains_of};
 use super::offers::Offers;
 use super::state::Target;
-use crate::context::PlanningContext;
+use crate::context::{PlanningContext, set_soft_taint};
 use crate::disruption::RemovalBudgets;
 use crate::down::{Blockers, Candidate, OtherRemovals};
 use crate::{Removal, UnneededNodes};
 use bellows_fit::NodeId;
-use bellows_model::{Effect, Node, Str, Taint, keys};
+use bellows_model::Str;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Duration;
 
@@ -141,18 +141,8 @@ impl<'a> Round<'a> {
         }
         // A node that a pod keeps may have the taint so that it comes free when that pod ends.
         for candidate in self.candidates.iter().filter(|candidate| candidate.evictions.forbidden.is_empty()) {
-            let node = context.sim.node(candidate.node);
-            let is_leaving = leaving.contains(&candidate.node);
-            if node.has_taint(keys::CANDIDATE_TAINT) == is_leaving {
-                continue;
-            }
-            let mut node = Node::clone(node);
-            node.taints.retain(|taint| taint.key != keys::CANDIDATE_TAINT);
-            if is_leaving {
-                node.taints
-                    .push(Taint { effect: Effect::PreferNoSchedule, ..Taint::no_schedule(keys::CANDIDATE_TAINT) });
-            }
-            context.sim.replace_node(candidate.node, node);
+            let is_avoided = context.existing_nodes[candidate.node.index()].is_avoided;
+            set_soft_taint(&mut context.sim, candidate.node, is_avoided || leaving.contains(&candidate.node));
         }
     }
 }

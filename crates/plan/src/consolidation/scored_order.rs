@@ -5,12 +5,12 @@
 //! and those that gain more are kept.
 
 use super::cutting::{Turn, cut};
-use super::offers::NodeOffer;
 use super::round::Round;
 use super::state::{Target, TargetLaunch};
-use super::step_simulator::StepSimulator;
 use crate::context::PlanningContext;
 use crate::down::{Candidate, DrainSimulator, Failure, OtherRemovals, Steering, load_of};
+use crate::steps::NodeOffer;
+use crate::steps::StepSimulator;
 use bellows_fit::{NodeId, PodId};
 use fastrand::Rng;
 use rustc_hash::FxHashSet;
@@ -256,7 +256,7 @@ impl<'a> Rehearsal<'a> {
             }
             tried.push(offer);
             let before = self.simulator.savepoint(context);
-            let Some(node) = self.simulator.launch(context, offer, &self.round.offers) else { continue };
+            let Some(node) = self.round.offers.launch(offer, &mut self.simulator, context) else { continue };
             let next_stuck = match self.drain(candidate, context) {
                 Err(Failure::Unplaced { pod, .. }) => Some(pod),
                 _ => None,

@@ -3,26 +3,16 @@
 use super::kept::why_kept;
 use super::round::Round;
 use super::state::{NodeRequest, StartedReplacement, Target, TargetLaunch, TargetStep};
-use super::step_simulator::StepSimulator;
 use crate::context::PlanningContext;
 use crate::down::{Candidate, Cause, KeptNode, OtherRemovals, Outcome, RemovedNode, Steering, remove_in_order};
+use crate::steps::{SimulatedStep, StepSimulator};
 use bellows_fit::NodeId;
-use bellows_model::{DisruptionReason, ReplacementId, Str, total_price};
+use bellows_model::{DisruptionReason, Str, total_price};
 use rustc_hash::FxHashSet;
 
 /// A node that has to stay after all takes pods, which changes where all the others land. So the simulation is repeated
 /// without it. The last pass is valid even if it drops more.
 const MAX_PASSES: usize = 4;
-
-/// A step as the simulation holds it.
-pub(crate) struct SimulatedStep<'a> {
-    pub id: Option<ReplacementId>,
-    pub reason: DisruptionReason,
-    pub added: Vec<(NodeId, NodeRequest)>,
-    pub removed: Vec<RemovedNode<'a>>,
-    pub saves_per_hour: f64,
-    gain: f64,
-}
 
 pub(super) struct Simulated<'a> {
     /// The plan's scale-down, with the reasons for all the other candidates.
@@ -38,7 +28,7 @@ pub(super) fn gain_of(target: &mut Target, round: &Round, context: &mut Planning
     let before = context.sim.checkpoint();
     let pass = Pass::until_stable(target, round, context);
     let deletions = pass.removed.iter().map(|removed| round.gains[&removed.candidate.node].net());
-    let gain: f64 = deletions.chain(pass.steps.iter().map(|step| step.gain)).sum();
+    let gain: f64 = deletions.chain(pass.step_gains.iter().copied()).sum();
     context.sim.rollback(before);
     gain - round.discount.amount_for(pass.saving(round, context))
 }
@@ -71,6 +61,8 @@ struct Pass<'a> {
     kept: Vec<KeptNode>,
     move_order: Vec<bellows_fit::PodId>,
     steps: Vec<SimulatedStep<'a>>,
+    /// For each of those, what it gains an hour.
+    step_gains: Vec<f64>,
     /// The nodes that were meant to go and cannot, by this pass or an earlier one.
     staying: FxHashSet<NodeId>,
 }
@@ -125,14 +117,22 @@ impl<'a> Pass<'a> {
         let Outcome { removed, kept, move_order, removals, drains } =
             remove_in_order(context, round.blockers, &order, steering);
         let simulator = StepSimulator::new(context, drains, removals);
-        let mut pass = Self { simulator, removed, kept, move_order, steps: Vec::new(), staying: staying.clone() };
+        let mut pass = Self {
+            simulator,
+            removed,
+            kept,
+            move_order,
+            steps: Vec::new(),
+            step_gains: Vec::new(),
+            staying: staying.clone(),
+        };
 
         let is_chosen = |removed: &&RemovedNode| {
             !removed.candidate.evictions.pods.is_empty() && round.is_eligible(removed.candidate.node)
         };
         target.deletions =
             pass.removed.iter().filter(is_chosen).map(|removed| name_of(removed.candidate, context).clone()).collect();
-        for started in launching {
+        for started in launching.into_iter().filter(|started| !started.reason.is_maintenance()) {
             let add = started.awaited.iter().map(|request| TargetLaunch { request: request.clone(), pods: Vec::new() });
             let step = TargetStep { add: add.collect(), remove: started.remove.clone() };
             pass.take_step(&step, Some(started), round, context);
@@ -178,7 +178,7 @@ impl<'a> Pass<'a> {
             let Some(offer) = round.offers.find(&launch.request) else { continue };
             let node = match started {
                 Some(_) => Some(self.simulator.add_node(context, offer)),
-                None => self.simulator.launch(context, offer, &round.offers),
+                None => round.offers.launch(offer, &mut self.simulator, context),
             };
             if let Some(node) = node {
                 self.simulator.drains.prefer(&launch.pods, node);
@@ -222,8 +222,8 @@ impl<'a> Pass<'a> {
             added: new_nodes,
             removed,
             saves_per_hour,
-            gain,
         });
+        self.step_gains.push(gain);
         Some(worked)
     }
 

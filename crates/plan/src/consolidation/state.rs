@@ -122,7 +122,7 @@ pub struct NodeRequest {
     pub zone: Option<Str>,
 }
 
-/// What planning has to know of the consolidation that is under way or has just happened.
+/// What planning has to know of the replacements that are under way or have just happened, maintenance's too.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ConsolidationState {
@@ -135,6 +135,9 @@ pub struct ConsolidationState {
     pub backed_off_workloads: BTreeSet<ObjectKey>,
     /// By group: when it was last seen backed off, if that was lately.
     pub last_backed_off: BTreeMap<Str, Timestamp>,
+    /// By group whose drifted nodes are not replaced: until when and why, as a clause that starts with "until".
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub drift_stops: BTreeMap<Str, String>,
 }
 
 impl ConsolidationState {
@@ -152,7 +155,7 @@ impl ConsolidationState {
     }
 }
 
-/// A replacement that has launched nodes and has old ones left.
+/// A replacement that has old nodes left. Consolidation's count only if they have launched nodes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StartedReplacement {

@@ -4,7 +4,7 @@ use crate::Diagnostics;
 use crate::down::{Cause, Drain, prepare_replacements};
 use bellows_fit::{NodeId, PodId};
 use bellows_model::text::count;
-use bellows_model::{GroupOptions, Move, Plan, Str, Timestamp, UnremovableReason, UnschedulableReason};
+use bellows_model::{DueAction, GroupOptions, Move, Plan, Str, Timestamp, UnremovableReason, UnschedulableReason};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -71,9 +71,15 @@ impl Diagnostics {
             return Some(findings);
         }
 
-        let mut causes: Vec<Cause> = self.blockers.of(&self.context, existing, &self.removals).collect();
+        let is_kept_from_replacing = plan.due.iter().any(|due| due.node == name && due.action == DueAction::Blocked);
+        let mut causes: Vec<Cause> = if is_kept_from_replacing {
+            self.blockers.against_replacing(&self.context, existing, &self.removals).collect()
+        } else {
+            self.blockers.of(&self.context, existing, &self.removals).collect()
+        };
         let simulated = self.simulate_removal(node);
-        causes.extend(simulated.causes);
+        // A replacement would launch a node for pods that fit no other.
+        causes.extend(simulated.causes.into_iter().filter(|_| !is_kept_from_replacing));
         // A drain can work as the last of the plan's and still fail when all of them run at once.
         let planned = &self.kept[position].cause;
         // Only the plan's own cause says why no new node takes its pods either.

@@ -1,14 +1,14 @@
-//! One step of consolidation from its start until its real saving is known: launch, wait, drain, compare.
+//! One step of consolidation or maintenance, from its start until its real saving is known: launch, wait, drain, compare.
 //!
 //! It removes no node itself. Once its new nodes are ready, plans put the old ones in their scale-down, where each is
 //! simulated afresh and admitted like any other.
 
-use super::DisruptionPolicy;
+use super::{DisruptionPolicy, is_serving};
 use crate::{NodeGroupsState, NodeRequest, PlannedReplacement, Removal, StartedReplacement};
 use bellows_model::text::duration;
 use bellows_model::{
-    DisruptionReason, LaunchId, LaunchState, ObjectKey, ReplacementId, ReplacementPhase, ReplacementStatus, Snapshot,
-    Str, Timestamp, elapsed, total_price,
+    DisruptionReason, LaunchId, LaunchState, ObjectKey, PodRole, ReplacementId, ReplacementPhase, ReplacementStatus,
+    Snapshot, Str, Timestamp, elapsed, total_price,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -26,6 +26,9 @@ const MAX_SETTLING_TIME: Duration = Duration::from_mins(5);
 pub struct ActiveReplacement {
     pub id: ReplacementId,
     pub reason: DisruptionReason,
+    /// For a step of maintenance: the group of its old node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) group: Option<Str>,
     phase: ReplacementPhase,
     /// When it entered this phase.
     since: Timestamp,
@@ -63,6 +66,9 @@ struct NewNode {
     /// The CSI drivers that it has to run before anything is evicted.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     drivers: BTreeSet<Str>,
+    /// Its group's, when it was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    revision: Option<Str>,
     /// `None` until the launch has been numbered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     launch: Option<LaunchId>,
@@ -98,6 +104,7 @@ pub struct ReplacementObservation<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReplacementResult {
     pub id: ReplacementId,
+    pub reason: DisruptionReason,
     pub planned_saving: f64,
     pub real_saving: f64,
     pub outcome: ReplacementOutcome,
@@ -107,7 +114,7 @@ pub struct ReplacementResult {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReplacementOutcome {
-    /// It saved at least half of what was planned.
+    /// It saved at least half of what was planned. A step of maintenance has removed its node, whatever that saved.
     Saved,
     /// It evicted pods or launched nodes, and saved less than that.
     Missed,
@@ -126,13 +133,15 @@ impl ActiveReplacement {
             request: launch.request.clone(),
             price: groups.price_of(&launch.request.group).unwrap_or(0.0),
             drivers: launch.drivers.clone(),
+            revision: groups.revision_of(&launch.request.group).cloned(),
             launch: None,
             name: None,
             is_ready: false,
         });
         Self {
             reason: step.reason,
-            phase: ReplacementPhase::Launching,
+            group: step.removals.first().filter(|_| step.reason.is_maintenance()).map(|old| old.group.clone()),
+            phase: if step.launches.is_empty() { ReplacementPhase::Draining } else { ReplacementPhase::Launching },
             new_nodes: new_nodes.collect(),
             planned_saving: step.saves_per_hour,
             ..Self::without_launches(id, &step.removals, groups, now)
@@ -153,6 +162,7 @@ impl ActiveReplacement {
         Self {
             id,
             reason: DisruptionReason::Underutilized,
+            group: None,
             phase: ReplacementPhase::Draining,
             since: now,
             planned_saving: total_price(old_nodes.iter().map(|node| node.price)),
@@ -172,6 +182,43 @@ impl ActiveReplacement {
 
     pub fn launches_nodes(&self) -> bool {
         !self.new_nodes.is_empty()
+    }
+
+    /// Whether plans know of it. A drain that consolidation starts without a launch is only in their scale-down.
+    pub fn is_planned_as_step(&self) -> bool {
+        self.launches_nodes() || self.reason.is_maintenance()
+    }
+
+    /// Its launch in its old node's own group, if the group still has the revision that it had then.
+    fn launch_in_own_group(&self, revision: &Str) -> Option<&NewNode> {
+        let mut nodes = self.new_nodes.iter();
+        nodes.find(|node| Some(&node.request.group) == self.group.as_ref() && node.revision.as_ref() == Some(revision))
+    }
+
+    pub(super) fn tests_revision(&self, revision: &Str) -> bool {
+        self.launch_in_own_group(revision).is_some()
+    }
+
+    /// The node that it has launched from this revision of its old node's group, once that has registered.
+    pub(super) fn node_of_revision(&self, revision: &Str) -> Option<&Str> {
+        self.launch_in_own_group(revision)?.name.as_ref()
+    }
+
+    pub(super) fn setback(&self) -> Option<&str> {
+        self.setback.as_deref()
+    }
+
+    pub(super) fn old_nodes(&self) -> impl Iterator<Item = &Str> {
+        self.old_nodes.iter().map(|old| &old.name)
+    }
+
+    /// A new node that has pods, of which none is ready. A node with a broken network or runtime can be Ready itself.
+    pub(super) fn node_without_ready_pods(&self, snapshot: &Snapshot) -> Option<&Str> {
+        let mut names = self.new_nodes.iter().filter_map(|node| node.name.as_ref());
+        names.find(|name| {
+            let mut pods = snapshot.pods_on(name).iter().filter(|pod| pod.shape.role == PodRole::Workload).peekable();
+            self.reason == DisruptionReason::Drifted && pods.peek().is_some() && !pods.any(|pod| is_serving(pod))
+        })
     }
 
     pub fn requests(&self) -> Vec<NodeRequest> {
@@ -210,7 +257,7 @@ impl ActiveReplacement {
 
     /// Returns whether the workload is one of its own.
     pub(super) fn record_node_launched_for(&mut self, workload: &ObjectKey, price: f64) -> bool {
-        let is_own = self.has_had_effect && self.workloads.contains(workload);
+        let is_own = !self.reason.is_maintenance() && self.has_had_effect && self.workloads.contains(workload);
         if is_own {
             self.real_saving -= price;
             self.setback = Some(format!("a node had to be launched for workload {workload}"));
@@ -295,17 +342,20 @@ impl ActiveReplacement {
     pub(super) fn result(&self, snapshot: &Snapshot, now: Timestamp) -> Option<ReplacementResult> {
         let settled_for = elapsed(self.since, now);
         let mut pending = snapshot.unbound_pods.values().filter(|pod| pod.awaits_binding());
+        let has_pods_settled = !pending.any(|pod| self.workloads.contains(&pod.workload()))
+            && self.node_without_ready_pods(snapshot).is_none();
         let is_settled = self.phase == ReplacementPhase::Settling
             && (!self.has_had_effect
                 || settled_for >= MAX_SETTLING_TIME
-                || (settled_for >= MIN_SETTLING_TIME && !pending.any(|pod| self.workloads.contains(&pod.workload()))));
+                || (settled_for >= MIN_SETTLING_TIME && has_pods_settled));
         if !is_settled {
             return None;
         }
         let real_saving = total_price([self.real_saving]);
         let shortfall = self.planned_saving - real_saving;
         // A return to a preferred group may have a planned saving below zero.
-        let outcome = if self.setback.is_none() || shortfall < self.planned_saving.abs() / 2.0 {
+        let has_saved_enough = !self.reason.is_maintenance() && shortfall < self.planned_saving.abs() / 2.0;
+        let outcome = if self.setback.is_none() || has_saved_enough {
             ReplacementOutcome::Saved
         } else {
             ReplacementOutcome::Missed
@@ -313,6 +363,7 @@ impl ActiveReplacement {
         let is_cancelled = self.setback.is_some() && !self.has_had_effect && real_saving == 0.0;
         Some(ReplacementResult {
             id: self.id,
+            reason: self.reason,
             planned_saving: self.planned_saving,
             real_saving,
             outcome: if is_cancelled { ReplacementOutcome::Cancelled } else { outcome },
@@ -322,7 +373,7 @@ impl ActiveReplacement {
 
     /// `None` once, or if, there is nothing in it for a plan to count.
     pub(super) fn for_planning(&self) -> Option<StartedReplacement> {
-        (self.launches_nodes() && !self.old_nodes.is_empty()).then(|| StartedReplacement {
+        (self.is_planned_as_step() && !self.old_nodes.is_empty()).then(|| StartedReplacement {
             id: self.id,
             reason: self.reason,
             remove: self.old_nodes.iter().map(|old| old.name.clone()).collect(),

@@ -1,6 +1,6 @@
 //! Decides which of a plan's removals start now, and says why each of the others waits.
 
-use super::cooldowns::CooldownCause;
+use super::cooldowns::{Cooldown, CooldownCause};
 use super::removal_budgets::RemovalBudgets;
 use super::replacement_admission::backoff_hold;
 use super::{Disruption, DisruptionPolicy, InstanceStatus, Replacements, ScaleDownCooldowns};
@@ -137,9 +137,9 @@ pub(super) fn stale_hold(
 
 /// A plan that was made just before a replacement started still proposes its nodes.
 fn why_replaced_already(removal: &Removal, replacements: &Replacements) -> Option<String> {
-    let mut launching = replacements.active().iter().filter(|active| active.phase() == ReplacementPhase::Launching);
-    let active = launching.find(|active| active.removes(&removal.node)).filter(|_| !removal.pods.is_empty())?;
-    Some(format!("this plan was made before {} started", active.id))
+    let active = replacements.of(&removal.node).filter(|active| active.phase() == ReplacementPhase::Launching)?;
+    let needs_its_new_nodes = !removal.pods.is_empty() || removal.reason().is_maintenance();
+    needs_its_new_nodes.then(|| format!("this plan was made before {} started", active.id))
 }
 
 /// A plan that neither knew of a disruption nor proposes it has kept no capacity for its pods,
@@ -172,11 +172,14 @@ pub fn timer_holds(
     };
     let unneeded_time = removal.wait.unwrap_or(default_time);
     let due = after(unneeded_since.get(&removal.node).copied().unwrap_or(now), unneeded_time);
-    if now < due {
+    let is_maintenance = removal.reason().is_maintenance();
+    if now < due && !is_maintenance {
         let message = format!("it has been unneeded for less than {}", duration(unneeded_time));
         add(HoldReason::UnneededTime, message, due, flag);
     }
-    if let Some(cooldown) = cooldowns.cooldown(&removal.group, now) {
+    // A scale-up shows that capacity is needed, and maintenance takes none away.
+    let applies = |cooldown: &Cooldown| !is_maintenance || cooldown.cause != Some(CooldownCause::ScaleUp);
+    if let Some(cooldown) = cooldowns.cooldown(&removal.group, now).filter(applies) {
         let (event, flag) = match cooldown.cause {
             Some(CooldownCause::ScaleUp) => ("a scale-up", "--scale-down-delay-after-add"),
             Some(CooldownCause::Removal) => ("a removal", "--scale-down-delay-after-delete"),
@@ -200,7 +203,7 @@ pub fn timer_holds(
 
 /// The cooldown starts once the cloud has accepted a launch. This covers the time until it answers.
 pub(super) fn scale_up_hold(removal: &Removal, groups: &NodeGroupsState, policy: &DisruptionPolicy) -> Option<Hold> {
-    if policy.scale_down.delay_after_add.is_zero() {
+    if policy.scale_down.delay_after_add.is_zero() || removal.reason().is_maintenance() {
         return None;
     }
     // A launch in a group that cannot be read may stay unanswered for long, and must not hold the other groups.
@@ -232,7 +235,7 @@ impl<'a> Load<'a> {
         for disruption in state.in_flight {
             if disruption.only_awaits_termination() {
                 load.terminating.push(&disruption.removal);
-            } else if !disruption.only_awaits_cloud() {
+            } else if !disruption.only_awaits_cloud() && disruption.removal.forced_until.is_none() {
                 load.active.push(&disruption.removal);
             }
             let instance = InstanceStatus::of(&disruption.removal.group, &disruption.instance, state.groups);

@@ -2,6 +2,7 @@
 
 use super::budget_turns::EVICTION_RETRY;
 use super::steps::{Action, Step, StepInput, Wait, pods_still_there};
+use super::surge::surge_step;
 use super::{DisruptionPolicy, Outcome, PlanVerdict};
 use crate::DrainStatus;
 use crate::down::{eviction_rank, load_of};
@@ -48,6 +49,10 @@ pub(super) fn evicting_step(input: &StepInput, cached: &DrainStatus) -> Step {
             return input.pause_up_to(input.policy.max_wait_for_capacity(), message, roll_back);
         }
         return input.pause_or(message, roll_back);
+    }
+    let running: Vec<Arc<Pod>> = remaining.iter().filter(|pod| !is_leaving(pod)).cloned().collect();
+    if let Some(step) = surge_step(input, &running) {
+        return step;
     }
     if !input.policy.options.consolidation.enabled {
         return eviction_step(input, due);
@@ -108,20 +113,22 @@ fn eviction_step(input: &StepInput, due: Vec<Arc<Pod>>) -> Step {
     }
     let pods = pods_whose_turn_it_is(input, due.clone());
     if pods.is_empty() {
-        let budget = due.iter().find_map(|pod| input.disruption.removal.budgets.get(&pod.key));
-        let what = match budget {
-            Some(budget) => format!("budget {budget} to allow an eviction"),
-            None => format!("the eviction of {} to be granted", count(due.len(), "pod")),
-        };
-        return Step::Wait(Wait {
-            is_for_eviction: true,
-            ..Wait::new(what, Some(deadline), Some("--max-pod-eviction-time"))
-        });
+        return await_eviction(input, &due, Some(deadline));
     }
     match &input.disruption.progress.live_check {
         Some(check) if elapsed(check.finished, input.now) < LIVE_CHECK_LIFETIME => Step::Act(Action::Evict(pods)),
         _ => Step::Act(Action::LiveCheck),
     }
+}
+
+/// `deadline` is the one that `--max-pod-eviction-time` sets, if that applies.
+pub(super) fn await_eviction(input: &StepInput, due: &[Arc<Pod>], deadline: Option<Timestamp>) -> Step {
+    let budget = due.iter().find_map(|pod| input.disruption.removal.budgets.get(&pod.key));
+    let what = match budget {
+        Some(budget) => format!("budget {budget} to allow an eviction"),
+        None => format!("the eviction of {} to be granted", count(due.len(), "pod")),
+    };
+    Step::Wait(Wait { is_for_eviction: true, ..Wait::new(what, deadline, deadline.map(|_| "--max-pod-eviction-time")) })
 }
 
 /// An eviction by another drain under the same budget shows that it refills, so it restarts the time too.
@@ -132,7 +139,7 @@ fn eviction_deadline(input: &StepInput, due: &[Arc<Pod>]) -> Timestamp {
     after(evictions.fold(stalled_since, Timestamp::max), input.policy.drain.max_eviction_time)
 }
 
-fn pods_whose_turn_it_is(input: &StepInput, mut due: Vec<Arc<Pod>>) -> Vec<Arc<Pod>> {
+pub(super) fn pods_whose_turn_it_is(input: &StepInput, mut due: Vec<Arc<Pod>>) -> Vec<Arc<Pod>> {
     let refusals = &input.disruption.progress.refusals;
     let refused_at = |pod: &Pod| refusals.get(&pod.key).map(|refusal| refusal.at);
     // Pods that are not ready cost their workload least. A refused pod goes last, so that it holds up no other.

@@ -3,15 +3,17 @@
 //! [`admit`] says which of a plan's removals may start. Each that does becomes a [`Disruption`], and [`next_step`]
 //! says what to do for it next. The caller carries the step out and records the result on the disruption.
 //!
-//! Under `--consolidate`, [`admit_replacements`] says which steps may launch their nodes, and [`Replacements`] follows
-//! each until its old nodes have gone.
+//! [`admit_replacements`] says which steps of consolidation and maintenance may launch their nodes, and [`Replacements`]
+//! follows each until its old nodes have gone. The drain of an interrupted node needs no admission.
 
 mod active_replacement;
 mod admission;
 mod budget_turns;
 mod cooldowns;
+mod drift_rollout;
 mod evicting;
 mod eviction_history;
+mod forced;
 mod observation;
 mod policy;
 mod progress;
@@ -23,6 +25,7 @@ mod replacement_admission;
 mod replacement_tests;
 mod replacements;
 mod steps;
+mod surge;
 #[cfg(test)]
 mod tests;
 
@@ -43,6 +46,7 @@ pub use removal_budgets::{most_evictions_an_hour, nodes_held_by_budgets, removal
 pub use replacement_admission::{admit_replacements, step_budget_holds};
 pub use replacements::Replacements;
 pub use steps::{Action, Step, Wait, next_step};
+pub use surge::{is_serving, ready_successors, released_pods};
 
 use crate::Removal;
 use bellows_model::{
@@ -88,6 +92,9 @@ pub struct Disruption {
     orphaned_volumes: BTreeMap<Str, Str>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     outcome: Option<Outcome>,
+    /// For a forced drain: why Bellows will not delete the instance, and waits for the cloud to end it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    left_to_cloud: Option<String>,
     #[serde(skip)]
     progress: Progress,
 }
@@ -105,6 +112,8 @@ struct DeletionRequests {
 pub enum Outcome {
     /// An inventory shows that the instance has been deleted.
     Deleted,
+    /// The cloud ended an interrupted instance before Bellows had deleted it.
+    Reclaimed,
     /// Called off through no fault of the node.
     Cancelled(String),
     /// The node turned out to be in use, or its pods would not leave.
@@ -117,7 +126,7 @@ impl Outcome {
     /// Why the node was not removed. Empty if it was.
     pub fn cause(&self) -> &str {
         match self {
-            Self::Deleted => "",
+            Self::Deleted | Self::Reclaimed => "",
             Self::Cancelled(cause) | Self::Blocked(cause) | Self::Failed(cause) => cause,
         }
     }
@@ -139,6 +148,7 @@ impl Disruption {
             untaint_not_before: was_tainted.then(|| after(now, INHERITED_TAINT_GRACE)),
             orphaned_volumes: BTreeMap::new(),
             outcome: None,
+            left_to_cloud: None,
             progress: Progress { verdict: PlanVerdict::Removes, ..Progress::default() },
         }
     }
@@ -167,6 +177,28 @@ impl Disruption {
 
     pub fn is_rolling_back(&self) -> bool {
         self.outcome.is_some()
+    }
+
+    /// Whether its instance is about to end in any case, so that rolling it back would help no pod.
+    pub fn is_forced(&self, now: Timestamp) -> bool {
+        self.removal.forced_until.is_some_and(|until| now < until) && !self.is_rolling_back()
+    }
+
+    /// The node has been interrupted during its drain, or has had a further notice.
+    pub fn force(&mut self, forced: &Removal) {
+        self.reason = forced.reason();
+        self.removal.replaced_as = forced.replaced_as;
+        self.removal.ignores_budgets = forced.ignores_budgets;
+        self.removal.forced_until = self.removal.forced_until.max(forced.forced_until);
+    }
+
+    /// Takes the place of a rollback while the drain is forced.
+    pub fn leave_to_cloud(&mut self, cause: String) {
+        self.left_to_cloud.get_or_insert(cause);
+    }
+
+    pub fn is_left_to_cloud(&self) -> bool {
+        self.left_to_cloud.is_some()
     }
 
     pub fn advance(&mut self, phase: DisruptionPhase, now: Timestamp) {

@@ -2,7 +2,7 @@
 
 use super::{BudgetTurns, Disruption};
 use crate::NodeGroupsState;
-use bellows_model::{InstanceState, Snapshot, keys};
+use bellows_model::{InstanceState, InterruptionNotice, NoticeKind, Snapshot, keys};
 
 /// The state of a node's instance in the cloud.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +25,11 @@ impl InstanceStatus {
             return Self::Unknown(format!("the provider does not list group {group}"));
         };
         let state = group.instances.iter().find(|listed| listed.id == instance).map(|listed| &listed.state);
+        let is_open_hook = |notice: &InterruptionNotice| notice.kind == NoticeKind::LifecycleHook && !notice.is_closed;
+        let awaits_hook = group.notices.iter().any(|notice| notice.instance == instance && is_open_hook(notice));
         match (state, &group.read_failure, &group.no_removal) {
+            // It runs until Bellows completes the hook, which is then the deletion.
+            (Some(InstanceState::Deleting), ..) if awaits_hook => Self::Running,
             (Some(InstanceState::Deleting), ..) => Self::Gone,
             (_, Some(cause), _) => Self::Unknown(format!("group {} cannot be read: {cause}", group.name)),
             (None, ..) => Self::Gone,

@@ -61,6 +61,10 @@ impl DisruptionPolicy {
         doubling_from(self.options.consolidation.quiet_time)
     }
 
+    pub(super) fn drift_backoff(&self) -> BackoffPolicy {
+        doubling_from(self.options.maintenance.drift_backoff)
+    }
+
     /// How long consolidation waits for a node's pods to have somewhere to go again, and the flag that sets that. While it
     /// waits, it cannot search for another way.
     pub(super) fn max_wait_for_capacity(&self) -> (Duration, &'static str) {

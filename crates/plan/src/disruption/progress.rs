@@ -2,6 +2,7 @@
 
 use super::observation::NodeObservation;
 use super::steps::{Wait, pods_still_there};
+use super::surge::{ready_successors, released_pods};
 use super::{BudgetTurns, Disruption, DisruptionPolicy, Outcome};
 use crate::DrainStatus;
 use bellows_model::{
@@ -75,6 +76,12 @@ pub(super) struct Progress {
     pub pause: Option<Pause>,
     /// From the last check until the cloud answers.
     pub is_deletion_in_flight: bool,
+    /// When it first released pods for a surge, and when it last did.
+    pub surge_started: Option<Timestamp>,
+    pub released_at: Option<Timestamp>,
+    /// Since when every released pod has had a ready successor.
+    pub successors_ready_since: Option<Timestamp>,
+    pub are_pods_restored: bool,
     pub is_untainted: bool,
     /// What it waits for at present.
     pub wait: Option<Wait>,
@@ -142,6 +149,16 @@ impl Disruption {
         if may_count_taint && observation.shows_taint(self) {
             self.progress.taint_seen_at.get_or_insert(now);
         }
+        let mut released = released_pods(observation.snapshot, self.node()).peekable();
+        let has_released = released.peek().is_some();
+        if has_released {
+            self.progress.surge_started.get_or_insert(now);
+        }
+        if has_released && released.all(|pod| ready_successors(pod, observation.snapshot).is_some()) {
+            self.progress.successors_ready_since.get_or_insert(now);
+        } else {
+            self.progress.successors_ready_since = None;
+        }
         if let Some(since) = self.progress.terminating_since {
             self.progress.is_termination_slow = elapsed(since, now) >= SLOW_TERMINATION;
         }
@@ -201,6 +218,16 @@ impl Disruption {
 
     pub fn record_taint(&mut self) {
         self.progress.is_taint_written = true;
+    }
+
+    /// The requests may have taken effect, whatever their answers.
+    pub fn record_release_sent(&mut self, now: Timestamp) {
+        self.progress.surge_started.get_or_insert(now);
+        self.progress.released_at = Some(now);
+    }
+
+    pub fn record_pods_restored(&mut self) {
+        self.progress.are_pods_restored = true;
     }
 
     pub fn record_untaint(&mut self) {

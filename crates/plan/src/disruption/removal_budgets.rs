@@ -147,8 +147,9 @@ impl<'a> Usage<'a> {
     }
 
     fn of(budget: &'a RemovalBudget, state: &AdmissionState, now: Timestamp) -> Self {
-        let in_flight =
-            state.in_flight.iter().filter(|disruption| budget.covers(&disruption.removal.group, disruption.reason));
+        let in_flight = state.in_flight.iter().filter(|disruption| {
+            !disruption.removal.ignores_budgets && budget.covers(&disruption.removal.group, disruption.reason)
+        });
         Self {
             // The node that is to go is one, even if the cloud has not been read since it registered.
             max_nodes: budget.max_nodes.map(|limit| limit.of(count_nodes(budget, state.groups).max(1))),
@@ -160,7 +161,7 @@ impl<'a> Usage<'a> {
     }
 
     fn covers(&self, removal: &Removal) -> bool {
-        self.budget.covers(&removal.group, removal.reason())
+        !removal.ignores_budgets && self.budget.covers(&removal.group, removal.reason())
     }
 
     fn refusal(&self, reason: HoldReason, clause: &str, until: Option<Timestamp>) -> Refusal {

@@ -1,6 +1,7 @@
 //! Decides which of a plan's replacements launch their nodes now, and says why each of the others waits.
 
 use super::admission::{scale_up_hold, stale_hold};
+use super::removal_budgets::RemovalBudgets;
 use super::replacements::MAX_ROLLBACKS;
 use super::{
     Admission, AdmissionState, DisruptionPolicy, Proposal, Replacements, removal_budget_holds, removal_hold,
@@ -8,7 +9,7 @@ use super::{
 };
 use crate::{PlannedReplacement, Removal};
 use bellows_model::text::count;
-use bellows_model::{Hold, HoldReason, ReplacementPhase, Timestamp};
+use bellows_model::{DisruptionReason, Hold, HoldReason, ReplacementPhase, Timestamp};
 use std::time::Duration;
 
 /// A window has to stay open for this long, so that the new nodes can boot and the drains can start within it.
@@ -32,15 +33,30 @@ pub fn admit_replacements(
     let launching = replacements.active().iter().filter(|active| active.phase() == ReplacementPhase::Launching).count();
     // What a step has to launch depends on where the pods of the drains before it land.
     let evicting = drains.filter(|(_, admission)| matches!(admission, Admission::Start | Admission::UnderWay)).count();
-    let mut under_way = launching + evicting;
+    // A plan that was made before a step without launches started still has that step, and not its drain.
+    let is_started = |step: &&PlannedReplacement| step.removals.iter().any(|old| replacements.of(&old.node).is_some());
+    let about_to_evict = steps.iter().filter(|step| step.launches.is_empty()).filter(is_started).count();
+    let mut under_way = launching + evicting + about_to_evict;
 
-    let mut admissions = Vec::with_capacity(steps.len());
-    for step in steps {
-        if step.id.is_some() {
-            admissions.push(Admission::UnderWay);
-            continue;
+    // A step's drains count against the budgets from its start, or several steps would launch nodes for one place.
+    let mut budgets = RemovalBudgets::new(state, now);
+    for (removal, admission) in proposal.removals.iter().zip(removals) {
+        if *admission == Admission::Start || (matches!(admission, Admission::Wait(_)) && removal.replaced_as.is_some())
+        {
+            budgets.add(removal);
         }
-        let mut holds = step_budget_holds(step, state, now);
+    }
+    for removal in steps.iter().filter(is_started).flat_map(|step| &step.removals) {
+        budgets.add(removal);
+    }
+
+    let mut admissions = vec![Admission::UnderWay; steps.len()];
+    let mut starting: Vec<&Removal> = Vec::new();
+    let mut new_steps: Vec<_> = steps.iter().enumerate().filter(|(_, step)| step.id.is_none()).collect();
+    // Maintenance has the first claim on a free slot.
+    new_steps.sort_by_key(|(_, step)| !step.reason.is_maintenance());
+    for (position, step) in new_steps {
+        let mut holds = budgets.holds(&step.removals.iter().collect::<Vec<_>>(), TIME_TO_START_DRAINS);
         for removal in &step.removals {
             if !policy.timers_count_as_elapsed {
                 holds.extend(timer_holds(removal, proposal.unneeded_since, state.cooldowns, policy, now));
@@ -48,19 +64,54 @@ pub fn admit_replacements(
                 holds.extend(rollbacks_hold(removal, replacements, now));
             }
             holds.extend(stale_hold(removal, proposal, state, replacements));
-            holds.extend(backoff_hold(removal, replacements, policy, now));
+            if step.reason.is_maintenance() {
+                holds.extend(maintenance_hold(removal, replacements, &starting, &budgets).filter(|_| holds.is_empty()));
+            } else {
+                holds.extend(backoff_hold(removal, replacements, policy, now));
+            }
         }
         if holds.is_empty() {
             holds = turn_holds(step, queued_drain, under_way, policy);
         }
         if holds.is_empty() {
             under_way += 1;
-            admissions.push(Admission::Start);
+            for removal in &step.removals {
+                budgets.add(removal);
+                starting.push(removal);
+            }
+            admissions[position] = Admission::Start;
         } else {
-            admissions.push(Admission::Wait(holds));
+            admissions[position] = Admission::Wait(holds);
         }
     }
     admissions
+}
+
+/// `starting` has the nodes of the steps that have been admitted before this one.
+fn maintenance_hold(
+    removal: &Removal,
+    replacements: &Replacements,
+    starting: &[&Removal],
+    budgets: &RemovalBudgets,
+) -> Option<Hold> {
+    if let Some(active) = replacements.of(&removal.node) {
+        let message = format!("this plan was made before {} started", active.id);
+        return Some(removal_hold(removal, HoldReason::StaleState, message, None, None));
+    }
+    let (group, reason) = (&removal.group, removal.reason());
+    let rule = match reason {
+        DisruptionReason::Unhealthy => Some(format!("group {group} has one node repaired at a time")),
+        DisruptionReason::Drifted if !replacements.has_proven_revision(group) => {
+            Some(format!("group {group} has one drifted node replaced at a time, until a new node has worked"))
+        }
+        _ => None,
+    };
+    let is_another_under_way = replacements.is_replacing_in(group, reason)
+        || starting.iter().any(|other| other.group == *group && other.reason() == reason);
+    match rule.filter(|_| is_another_under_way) {
+        Some(message) => Some(removal_hold(removal, HoldReason::OneAtATime, message, None, None)),
+        None => budgets.max_nodes_hold(removal),
+    }
 }
 
 /// The holds that the budgets in `--config` put on the launch of a step's nodes.
@@ -78,7 +129,7 @@ fn turn_holds(
     let limit = policy.scale_down.max_drains;
     let (reason, message, flag) = if let Some(removal) = queued_drain {
         (HoldReason::EarlierStep, format!("the drain of node {} comes first", removal.node), None)
-    } else if step.needs_earlier_step || step.launches.is_empty() {
+    } else if step.needs_earlier_step || (step.launches.is_empty() && !step.reason.is_maintenance()) {
         (HoldReason::EarlierStep, "its step builds on the nodes of an earlier one".to_owned(), None)
     } else if under_way >= limit {
         let message = format!("at most {} can launch nodes or evict pods at a time", count(limit, "step"));

@@ -1,10 +1,15 @@
-//! The steps of consolidation that are under way, and what their results mean for the next.
+//! The steps of consolidation and maintenance that are under way, and what their results mean for the next.
 
 use super::active_replacement::{ActiveReplacement, ReplacementObservation, ReplacementOutcome, ReplacementResult};
+use super::drift_rollout::DriftRollout;
 use super::{DisruptionPolicy, Outcome};
-use crate::{ConsolidationState, ExponentialBackoff, NodeGroupsState, PlannedReplacement, Removal};
+use crate::{
+    ConsolidationState, ExponentialBackoff, MaintenanceFindings, NodeGroupsState, PlannedReplacement, Removal,
+};
 use bellows_model::text::hourly;
-use bellows_model::{LaunchId, ObjectKey, Pod, ReplacementId, ReplacementPhase, Str, Timestamp, after, elapsed};
+use bellows_model::{
+    DisruptionReason, LaunchId, ObjectKey, Pod, ReplacementId, ReplacementPhase, Str, Timestamp, after, elapsed,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -33,6 +38,9 @@ pub struct Replacements {
     /// By node: when its drain was rolled back or given up though its new nodes were ready. The oldest first.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     rollbacks: BTreeMap<Str, Vec<Timestamp>>,
+    /// By group in which maintenance has replaced a node.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    drift_rollouts: BTreeMap<Str, DriftRollout>,
     /// By workload: when a drain last evicted one of its pods, or had one of them left.
     #[serde(skip)]
     last_evicted: BTreeMap<ObjectKey, Timestamp>,
@@ -46,6 +54,26 @@ impl Replacements {
 
     pub fn active(&self) -> &[ActiveReplacement] {
         &self.active
+    }
+
+    /// The one that has still to remove this node.
+    pub(super) fn of(&self, node: &str) -> Option<&ActiveReplacement> {
+        self.active.iter().find(|active| active.removes(node))
+    }
+
+    /// Whether a step of maintenance is under way for a node of this group, or its pods have yet to settle.
+    pub(super) fn is_replacing_in(&self, group: &Str, reason: DisruptionReason) -> bool {
+        self.active.iter().any(|active| active.reason == reason && active.group.as_ref() == Some(group))
+    }
+
+    pub(super) fn has_proven_revision(&self, group: &str) -> bool {
+        self.drift_rollouts.get(group).is_some_and(|rollout| rollout.is_proven)
+    }
+
+    /// See [`ConsolidationState::drift_stops`].
+    pub fn drift_stops(&self, now: Timestamp) -> BTreeMap<Str, String> {
+        let rollouts = self.drift_rollouts.iter();
+        rollouts.filter_map(|(group, rollout)| Some((group.clone(), rollout.why_stopped(now)?))).collect()
     }
 
     pub(super) fn backoff(&self, now: Timestamp) -> Option<&ExponentialBackoff> {
@@ -76,7 +104,7 @@ impl Replacements {
     /// others, and one that the flags no longer ask for must not evict.
     pub fn resume(&mut self, policy: &DisruptionPolicy, now: Timestamp) {
         for replacement in self.active.iter_mut().filter(|active| active.phase() != ReplacementPhase::Settling) {
-            if !policy.options.consolidation.enabled {
+            if !policy.options.consolidation.enabled && !replacement.reason.is_maintenance() {
                 replacement.give_up("--consolidate is off".into(), now);
             } else if replacement.awaits_launch_ids() {
                 replacement.give_up("its leader stopped while it was starting".into(), now);
@@ -87,6 +115,11 @@ impl Replacements {
     /// The caller launches its nodes, and then calls [`Self::record_launches`] or [`Self::cancel`].
     pub fn start(&mut self, step: &PlannedReplacement, groups: &NodeGroupsState, now: Timestamp) -> &ActiveReplacement {
         let id = self.next_id();
+        if let Some(old) = step.removals.first().filter(|_| step.reason.is_maintenance())
+            && let Some(revision) = groups.revision_of(&old.group)
+        {
+            self.drift_rollouts.entry(old.group.clone()).or_insert_with(|| DriftRollout::of_revision(revision));
+        }
         self.active.push_mut(ActiveReplacement::start(id, step, groups, now))
     }
 
@@ -131,7 +164,7 @@ impl Replacements {
             self.last_evicted.entry(workload.clone()).and_modify(|at| *at = now);
         }
         let Some(replacement) = self.of_node(&removal.node) else { return };
-        let is_rolled_back = *outcome != Outcome::Deleted;
+        let is_rolled_back = !matches!(outcome, Outcome::Deleted | Outcome::Reclaimed);
         replacement.record_disruption_end(&removal.node, is_rolled_back.then(|| outcome.cause()));
         if is_rolled_back && replacement.launches_nodes() {
             self.rollbacks.entry(removal.node.clone()).or_default().push(now);
@@ -158,18 +191,32 @@ impl Replacements {
         let mut results = Vec::new();
         self.active.retain_mut(|replacement| {
             let to_drain = replacement.for_planning().filter(|_| replacement.phase() == ReplacementPhase::Draining);
-            failed_groups.extend(replacement.advance(observation, policy, now));
+            let failed_group = replacement.advance(observation, policy, now);
             if let Some(given_up) = to_drain.filter(|_| replacement.phase() == ReplacementPhase::Settling) {
                 for node in given_up.remove {
                     self.rollbacks.entry(node).or_default().push(now);
                 }
             }
             let result = replacement.result(observation.snapshot, now);
+            if replacement.reason == DisruptionReason::Drifted
+                && let Some(rollout) = replacement.group.as_ref().and_then(|group| self.drift_rollouts.get_mut(group))
+                && replacement.tests_revision(&rollout.revision)
+            {
+                let idle_node = replacement.node_without_ready_pods(observation.snapshot).filter(|_| result.is_some());
+                if failed_group.is_some() {
+                    rollout.record_failure(replacement.setback().unwrap_or_default(), policy, now);
+                } else if let Some(node) = idle_node {
+                    rollout.record_failure(&format!("no pod has turned ready on its new node {node}"), policy, now);
+                } else if result.as_ref().is_some_and(|result| result.outcome == ReplacementOutcome::Saved) {
+                    rollout.is_proven = true;
+                }
+            }
+            failed_groups.extend(failed_group);
             let goes_on = result.is_none();
             results.extend(result);
             goes_on
         });
-        for result in &results {
+        for result in results.iter().filter(|result| !result.reason.is_maintenance()) {
             self.learn_from(result, policy, now);
         }
         self.last_backed_off.extend(failed_groups.into_iter().map(|group| (group, now)));
@@ -182,6 +229,48 @@ impl Replacements {
             !times.is_empty()
         });
         results
+    }
+
+    /// Call it after [`Self::observe`], with the same observation. It stops a group whose new nodes fail or have drifted, and
+    /// gives up the steps whose nodes may no longer be replaced, unless their drains have begun.
+    pub fn observe_maintenance(
+        &mut self,
+        findings: &MaintenanceFindings,
+        observation: &ReplacementObservation,
+        is_draining: impl Fn(&Str) -> bool,
+        policy: &DisruptionPolicy,
+        now: Timestamp,
+    ) {
+        // A provider that cannot tell the revision for the moment says nothing about it.
+        self.drift_rollouts.retain(|name, rollout| {
+            let group = observation.groups.groups.iter().find(|group| group.name == *name);
+            group.is_some_and(|group| group.revision.as_ref().is_none_or(|revision| *revision == rollout.revision))
+        });
+        for (group, rollout) in &mut self.drift_rollouts {
+            let of_group = self.active.iter().filter(|active| active.group.as_ref() == Some(group));
+            let launching = of_group.filter(|active| active.phase() != ReplacementPhase::Settling);
+            rollout
+                .new_nodes
+                .extend(launching.filter_map(|active| active.node_of_revision(&rollout.revision)).cloned());
+            rollout.new_nodes.retain(|name| observation.replacement_nodes.iter().any(|node| node.name == *name));
+            if let Some(node) = rollout.new_nodes.intersection(&findings.drifted_replacement_nodes).next() {
+                rollout.drifted_new_node = Some(node.clone());
+            }
+            if let Some(node) = rollout.new_nodes.intersection(&findings.unready_replacement_nodes).next().cloned() {
+                rollout.record_failure(&format!("its new node {node} has turned unready"), policy, now);
+                rollout.new_nodes.remove(&node);
+            }
+        }
+        for replacement in self.active.iter_mut().filter(|active| active.reason.is_maintenance()) {
+            let Some(node) = replacement.old_nodes().find(|node| !is_draining(node)).cloned() else { continue };
+            let rollout = replacement.group.as_ref().and_then(|group| self.drift_rollouts.get(group));
+            let stop = rollout.and_then(|rollout| rollout.why_stopped(now));
+            if let Some(why) = stop.filter(|_| replacement.reason == DisruptionReason::Drifted) {
+                replacement.give_up(format!("node {node} stays {why}"), now);
+            } else if !findings.replaceable.contains(&node) {
+                replacement.give_up(format!("node {node} is no longer to be replaced"), now);
+            }
+        }
     }
 
     fn learn_from(&mut self, result: &ReplacementResult, policy: &DisruptionPolicy, now: Timestamp) {

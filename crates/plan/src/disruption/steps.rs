@@ -4,6 +4,8 @@
 //! balancers, check live, wait two seconds, and delete the instance if one more live check passes.
 
 use super::evicting::{evicting_step, lowest_band};
+use super::forced::forced_step;
+use super::surge::released_pods;
 use super::{Disruption, DisruptionPolicy, InstanceStatus, NodeObservation, Outcome, PlanVerdict};
 use crate::{DrainStatus, drain_progress};
 use bellows_model::text::count;
@@ -56,6 +58,10 @@ pub enum Action {
     /// Read the node, its pods and the cluster's bindings from the API server itself.
     LiveCheck,
     Evict(Vec<Arc<Pod>>),
+    /// Take these pods from their ReplicaSets, so that those start successors.
+    ReleasePods(Vec<Arc<Pod>>),
+    /// Undo that.
+    RestorePods(Vec<Arc<Pod>>),
     EvictDaemonSetPods(Vec<Arc<Pod>>),
     /// Delete claims of disposable local data.
     ReleaseClaims(Vec<Arc<PersistentVolumeClaim>>),
@@ -108,13 +114,18 @@ pub fn next_step(
     now: Timestamp,
 ) -> Step {
     let input = StepInput { disruption, observation, policy, now };
+    if let Some(forced_until) = disruption.removal.forced_until.filter(|_| !disruption.is_rolling_back())
+        && let Some(step) = forced_step(&input, forced_until)
+    {
+        return step;
+    }
     if observation.instance == InstanceStatus::Gone {
         return input.instance_gone_step();
     }
     if let Some(outcome) = &disruption.outcome {
         return input.rollback_step(outcome);
     }
-    if let Some(step) = input.await_deletion().or_else(|| input.interruption()).or_else(|| input.await_taint()) {
+    if let Some(step) = input.await_deletion().or_else(|| input.obstacle()).or_else(|| input.await_taint()) {
         return step;
     }
     let status = match drain_progress(observation.snapshot, &disruption.removal, now) {
@@ -160,7 +171,7 @@ impl StepInput<'_> {
     }
 
     /// The cause of the last step's failure, until it is time to try again.
-    fn recent_fault(&self) -> Option<&str> {
+    pub(super) fn recent_fault(&self) -> Option<&str> {
         let fault = self.disruption.progress.fault.as_ref()?;
         (self.now < fault.retry_at).then_some(&fault.cause)
     }
@@ -182,6 +193,10 @@ impl StepInput<'_> {
         let disruption = self.disruption;
         if disruption.progress.is_untainted {
             return Step::Finish(outcome.clone());
+        }
+        let released: Vec<Arc<Pod>> = released_pods(self.observation.snapshot, disruption.node()).cloned().collect();
+        if !released.is_empty() && !disruption.progress.are_pods_restored {
+            return Step::Act(Action::RestorePods(released));
         }
         let what = "certainty that its instance is not being deleted";
         if disruption.may_be_deleted(self.now) {
@@ -218,7 +233,7 @@ impl StepInput<'_> {
     }
 
     /// Whatever rolls back or pauses a disruption in any phase.
-    fn interruption(&self) -> Option<Step> {
+    fn obstacle(&self) -> Option<Step> {
         if let Some(evidence) = self.observation.binding_evidence {
             return Some(Step::RollBack(Outcome::Blocked(evidence.to_owned())));
         }
@@ -236,6 +251,7 @@ impl StepInput<'_> {
             return Some(Step::RollBack(Outcome::Cancelled("the Node is gone".into())));
         }
         match &self.disruption.progress.verdict {
+            _ if self.disruption.removal.forced_until.is_some() => None,
             PlanVerdict::Unknown => Some(self.pause("no current plan covers the node")),
             PlanVerdict::Keeps { code, message } if *code == UnremovableReason::Disabled || !self.has_evicted() => {
                 Some(Step::RollBack(Outcome::Cancelled(format!("the node is needed again: {message}"))))

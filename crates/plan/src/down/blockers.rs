@@ -7,7 +7,7 @@ use super::Cause;
 use super::budgets::{BudgetUsage, BudgetedPods, Budgets};
 use super::drain_rules::{broken_rules, must_evict};
 use super::local_volumes::{LocalVolumes, is_ephemeral_volume_on};
-use super::recent_changes::RecentChanges;
+use super::recent_changes::{RecentChange, RecentChanges};
 use super::remaining::Remaining;
 use super::replicas::replica_blockers;
 use super::utilization::Utilization;
@@ -15,7 +15,7 @@ use crate::Options;
 use crate::context::{ExistingNode, PlanningContext};
 use crate::groups::RuleContext;
 use bellows_fit::InFlightBinding;
-use bellows_model::{InstanceState, Node, PersistentVolume, Pod, Str};
+use bellows_model::{DisruptionReason, InstanceState, Node, PersistentVolume, Pod, Str};
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, OnceLock};
 
@@ -149,6 +149,22 @@ impl Blockers {
         self.eligibility(context, existing).chain(limits).chain(drain_rules).chain(budgets).chain(recent_changes)
     }
 
+    /// Those of [`Blockers::of`] that also keep a node which is due for maintenance. The others only make sure that a
+    /// removal is worth its evictions.
+    pub fn against_replacing<'a>(
+        &'a self,
+        context: &'a PlanningContext,
+        existing: &'a ExistingNode,
+        others: &'a OtherRemovals,
+    ) -> impl Iterator<Item = Cause> + 'a {
+        self.of(context, existing, others).filter(|cause| match cause {
+            Cause::Utilization(_) => false,
+            Cause::UnreadyScaleDownDisabled => context.options.maintenance.repair.is_none(),
+            Cause::RecentChange(change) => matches!(change, RecentChange::AwaitsPods),
+            _ => true,
+        })
+    }
+
     /// The first steps of [`Blockers::of`]. A node that passes them is a candidate for removal.
     pub fn eligibility<'a>(
         &'a self,
@@ -164,7 +180,7 @@ impl Blockers {
             LocalVolumes::on(name, is_ephemeral, context.rules()).blockers
         });
         let utilization = lazily(move || {
-            if context.options.consolidation.enabled {
+            if context.options.consolidation.enabled || context.consolidation.replacement_of(name).is_some() {
                 return None;
             }
             let utilization = self.utilization(context, existing)?;
@@ -220,7 +236,7 @@ pub(super) fn drain_blockers<'a>(
 
 /// Upstream does not read Karpenter's annotation, so neither does Bellows in its place.
 fn do_not_disrupt(node: &Node, options: &Options) -> Option<Cause> {
-    (node.do_not_disrupt && options.consolidation.enabled).then_some(Cause::DoNotDisrupt)
+    (node.do_not_disrupt && options.replaces_nodes()).then_some(Cause::DoNotDisrupt)
 }
 
 fn binding_blockers<'a>(bindings: &'a BindingsByNode, node: &'a str) -> impl Iterator<Item = Cause> + 'a {
@@ -255,10 +271,15 @@ fn out_of_scope(context: &PlanningContext, existing: &ExistingNode) -> Vec<Cause
     }
     if let Some(why) = &existing.starting {
         causes.push(Cause::Starting(why.clone()));
-    } else if !existing.ready && !options.unready_enabled {
+    } else if !existing.ready && !options.unready_enabled && !is_being_repaired(context, existing) {
         causes.push(Cause::UnreadyScaleDownDisabled);
     }
     causes
+}
+
+fn is_being_repaired(context: &PlanningContext, existing: &ExistingNode) -> bool {
+    let started = context.consolidation.replacement_of(&existing.node.name);
+    started.is_some_and(|started| started.reason == DisruptionReason::Unhealthy)
 }
 
 /// Runs `step` only if the iterator gets that far.

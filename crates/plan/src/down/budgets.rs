@@ -6,6 +6,7 @@
 
 use super::Cause;
 use super::drain_rules::will_be_replaced;
+use super::surge::needs_surge;
 use crate::groups::RuleContext;
 use bellows_model::text::count;
 use bellows_model::{ObjectKey, Phase, Pod, PodDisruptionBudget, SelectorIndex, Snapshot, Str};
@@ -146,7 +147,8 @@ impl BudgetedPods {
             let second = budgets.get(second).key.name.clone();
             return Err(Cause::TwoBudgets { pod: pod.clone(), first: budget.key.name.clone(), second });
         }
-        if pod.ready || !budget.waives_unhealthy {
+        // A pod's ready successor gives its budget the disruption that the eviction takes.
+        if (pod.ready || !budget.waives_unhealthy) && !needs_surge(pod, rules.options) {
             let is_replaced = will_be_replaced(pod, rules);
             let usage =
                 Usage { has_replaced: is_replaced, unreplaced: u32::from(!is_replaced), example: pod.key.clone() };

@@ -6,6 +6,7 @@ use crate::context::PlanningContext;
 use crate::groups::GroupId;
 use bellows_fit::NodeId;
 use bellows_model::Timestamp;
+use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 
 /// A managed node that is idle enough to go. A limit, a drain rule or a budget may still keep it.
@@ -28,14 +29,18 @@ impl Candidate<'_> {
     }
 }
 
-/// The candidates, and the other nodes.
+/// The candidates, and the other nodes. Interrupted nodes and those in `left_out` are in neither list.
 pub(super) fn find_candidates<'a>(
     context: &PlanningContext,
     blockers: &'a Blockers,
+    left_out: &FxHashSet<NodeId>,
 ) -> (Vec<Candidate<'a>>, Vec<KeptNode>) {
     let mut candidates = Vec::new();
     let mut kept = Vec::new();
     for existing in &context.existing_nodes {
+        if existing.interruption.is_some() || left_out.contains(&existing.id) {
+            continue;
+        }
         if let Some(cause) = blockers.eligibility(context, existing).next() {
             kept.push(KeptNode { node: existing.id, cause });
         } else if let Some(membership) = &existing.membership {
@@ -82,6 +87,8 @@ pub(super) fn candidate_orders<'a>(
 struct CandidateOrder {
     /// A drain under way has the first claim on free capacity.
     is_not_draining: bool,
+    /// Next come the nodes whose replacements are ready.
+    is_not_replaced: bool,
     is_deferred: bool,
     unneeded_since: Timestamp,
     is_target_of_pending_pods: bool,
@@ -118,6 +125,7 @@ impl CandidateOrder {
         };
         Self {
             is_not_draining: !existing.draining,
+            is_not_replaced: context.consolidation.replacement_of(&existing.node.name).is_none(),
             is_deferred: unneeded.deferred.contains(&existing.node.name),
             unneeded_since: unneeded.unneeded_since.get(&existing.node.name).copied().unwrap_or(Timestamp::MAX),
             is_target_of_pending_pods: context.sim.placed_on(existing.id).next().is_some(),

@@ -232,6 +232,9 @@ impl fmt::Display for Cause {
             Self::Replaced { step, reason: DisruptionReason::Preferred, .. } => {
                 write!(f, "step {step} replaces it with nodes of a preferred group")
             }
+            Self::Replaced { step, reason, .. } if reason.is_maintenance() => {
+                write!(f, "step {step} replaces it, for the reason {reason:?}")
+            }
             Self::Replaced { step, saves_per_hour, .. } => {
                 write!(f, "step {step} replaces it, and saves {}", hourly(*saves_per_hour))
             }

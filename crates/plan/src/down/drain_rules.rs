@@ -2,6 +2,7 @@
 
 use super::budgets::Budgets;
 use super::parse_eviction_cost;
+use super::surge::why_surge_is_unsafe;
 use crate::groups::RuleContext;
 use bellows_model::text::{duration, parse_duration};
 use bellows_model::{
@@ -26,6 +27,8 @@ pub(crate) enum DrainRule {
     InvalidEvictionCost {
         value: Str,
     },
+    /// It asks for a ready successor first, which cannot be had for the reason given.
+    UnsafeSurge(String),
     OnlyOnCompletion,
     NoController,
     ControllerGone(Owner),
@@ -51,6 +54,7 @@ impl DrainRule {
             Self::NotSafeToEvict
             | Self::DoNotDisrupt { .. }
             | Self::InvalidEvictionCost { .. }
+            | Self::UnsafeSurge(_)
             | Self::OnlyOnCompletion => UnremovableReason::NotSafeToEvict,
             Self::NoController
             | Self::ControllerGone(_)
@@ -71,6 +75,7 @@ impl fmt::Display for DrainRule {
             Self::InvalidEvictionCost { value } => {
                 write!(f, "has {}={value:?}, which is not a price such as 0.25", keys::EVICTION_COST)
             }
+            Self::UnsafeSurge(why) => write!(f, "has the annotation {}, but {why}", keys::SURGE),
             Self::OnlyOnCompletion => f.write_str("may go only once it completes"),
             Self::NoController => f.write_str("has no controller"),
             Self::ControllerGone(owner) => {
@@ -113,8 +118,11 @@ pub(super) fn broken_rules(pod: &Pod, budgets: &Budgets, rules: RuleContext) -> 
     if shape.eviction.safe_to_evict == Some(SafeToEvict::No) {
         broken.push(DrainRule::NotSafeToEvict);
     }
-    if rules.options.consolidation.enabled {
+    broken.extend(why_surge_is_unsafe(pod, budgets, rules).map(DrainRule::UnsafeSurge));
+    if rules.options.replaces_nodes() {
         broken.extend(do_not_disrupt(pod, rules.now));
+    }
+    if rules.options.consolidation.enabled {
         // Its owner wanted it moved less readily, and how much less is unknown.
         let invalid_cost = shape.eviction.cost.clone().filter(|value| parse_eviction_cost(value).is_none());
         broken.extend(invalid_cost.map(|value| DrainRule::InvalidEvictionCost { value }));
@@ -123,7 +131,8 @@ pub(super) fn broken_rules(pod: &Pod, budgets: &Budgets, rules: RuleContext) -> 
         return broken;
     }
     // As in upstream, this holds for DaemonSet pods and under safe-to-evict=true too.
-    if options.skip_custom_controllers {
+    // A released pod has to go even if its ReplicaSet has been deleted since.
+    if options.skip_custom_controllers && !pod.is_released() {
         broken.extend(controller_rule(pod, rules));
     }
     if shape.role == PodRole::Daemon || shape.eviction.safe_to_evict == Some(SafeToEvict::Yes) {

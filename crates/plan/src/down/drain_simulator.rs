@@ -3,9 +3,10 @@
 //! Planning and explanations both go through [`DrainSimulator::try_drain`], so they agree on what fits.
 
 use super::preemption::Victims;
+use super::surge::needs_surge;
 use super::{Blockers, Steering, eviction_rank};
+use crate::Options;
 use crate::context::{PlanningContext, taint_for_deletion};
-use crate::lifecycle::NodePhase;
 use crate::placement::{OnFailure, Placement, Rejection, ScoredPlacer, place_each, place_pods, placement_order};
 use bellows_fit::{Checkpoint, NodeId, PodId, PodOrigin, Simulation};
 use bellows_model::{ObjectKey, Pod, Resources, keys};
@@ -41,7 +42,7 @@ pub(crate) fn prepare_replacements(context: &mut PlanningContext, node: NodeId, 
     for pod in evicted {
         // A ReplicaSet does not wait for an evicted pod to stop, so the snapshot has its replacement already.
         let is_replaced = is_draining && pod.deletion.is_some() && pod.shape.is_owned_by("ReplicaSet");
-        if !is_replaced && !context.options.is_expendable(pod) {
+        if !is_replaced && !(is_draining && pod.is_released()) && !context.options.is_expendable(pod) {
             pods.push(context.snapshot.replacement_of(pod));
         }
     }
@@ -90,16 +91,22 @@ pub(crate) struct DrainSimulator {
     scored_placer: Option<ScoredPlacer>,
     /// The node in hand is being drained already, so its pods may land on a node that was to go later.
     is_drain_under_way: bool,
+    /// The targets that maintenance has moved pods avoid. They are among the steering's `leaving` too.
+    avoided: Vec<NodeId>,
+    /// Lets pods go to those where no other node takes them, as the pods of a drain that is under way always may.
+    pub may_use_avoided_nodes: bool,
+    options: Arc<Options>,
     start: Savepoint,
 }
 
 impl DrainSimulator {
     /// `preferred` lists existing nodes, those that should take pods first at the front.
     pub fn new(context: &PlanningContext, blockers: &Blockers, preferred: impl Iterator<Item = NodeId>) -> Self {
-        let can_take_pods = |node: &NodeId| context.existing_nodes[node.index()].phase == NodePhase::Initialized;
+        let can_take_pods = |node: &NodeId| context.existing_nodes[node.index()].can_take_moved_pods();
         let targets: Vec<NodeId> = preferred.filter(can_take_pods).collect();
         let victims = targets.iter().filter_map(|&node| Victims::on(node, context, blockers)).collect();
-        Self { targets, victims, ..Self::without_targets(context) }
+        let avoided = targets.iter().copied().filter(|node| context.existing_nodes[node.index()].is_avoided).collect();
+        Self { targets, victims, avoided, ..Self::without_targets(context) }.steered(Steering::default())
     }
 
     /// One that can only empty nodes.
@@ -116,11 +123,15 @@ impl DrainSimulator {
             steering: Steering::default(),
             scored_placer: None,
             is_drain_under_way: false,
+            avoided: Vec::new(),
+            may_use_avoided_nodes: false,
+            options: context.options.clone(),
             start: Savepoint { checkpoint: context.sim.checkpoint(), placements: 0, drained: 0, added_targets: 0 },
         }
     }
 
-    pub fn steered(mut self, steering: Steering) -> Self {
+    pub fn steered(mut self, mut steering: Steering) -> Self {
+        steering.leaving.extend(&self.avoided);
         if steering.is_by_score {
             // The scheduler's choice does not depend on Bellows' order of preference.
             self.targets.sort();
@@ -132,6 +143,16 @@ impl DrainSimulator {
     /// For questions about what is possible, whatever the scheduler would do.
     pub fn place_by_first_fit(&mut self) {
         self.steering.is_by_score = false;
+    }
+
+    pub fn place_by_score_under(&mut self, draw: u8) {
+        self.steering.is_by_score = true;
+        self.set_draw(draw);
+    }
+
+    /// Lets no further pod move to a node.
+    pub fn close(&mut self, node: NodeId) {
+        self.is_drained[node.index()] = true;
     }
 
     /// Drains from now on see another outcome of the scheduler's random choices.
@@ -189,11 +210,17 @@ impl DrainSimulator {
     ) -> Vec<PodId> {
         self.replacements.extend(drain.replacements);
         self.is_drain_under_way = sim.node(drain.node).has_taint(keys::DELETION_TAINT);
-        self.empty_node(sim, drain.node, drain.evicted);
+        // A pod that waits for its successor is still there when that is scheduled.
+        let (surged, others): (Vec<_>, Vec<_>) =
+            drain.evicted.iter().cloned().partition(|pod| needs_surge(pod, &self.options));
+        self.empty_node(sim, drain.node, &others);
         // The scale-up's other placements may rest on where such a pending pod is, so it must not move.
         let is_pinned = |pod: &PodId| !self.replacements.contains(pod) && sim.is_order_dependent(*pod);
         let pinned: Vec<PodId> = drain.displaced.iter().copied().filter(is_pinned).collect();
         let mut unplaced = self.place_on_targets(sim, pods, on_failure);
+        for pod in &surged {
+            sim.evict(drain.node, pod);
+        }
         for pod in pinned {
             if !unplaced.contains(&pod) {
                 unplaced.push(pod);
@@ -250,7 +277,9 @@ impl DrainSimulator {
             let preferred = self.steering.preferred.get(&pod.key).copied();
             let preferred = preferred.filter(|node| !self.is_drained[node.index()]);
             let others = self.targets_from(self.full_targets.get(&pod.shape.requests).copied().unwrap_or(0));
-            preferred.into_iter().chain(others)
+            let avoided = self.avoided.iter().copied().filter(|node| !self.is_drained[node.index()]);
+            let is_last_resort_open = self.is_drain_under_way || self.may_use_avoided_nodes;
+            preferred.into_iter().chain(others).chain(is_last_resort_open.then_some(avoided).into_iter().flatten())
         })
     }
 

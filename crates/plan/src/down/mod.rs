@@ -2,7 +2,7 @@
 //!
 //! [`blockers`] says what keeps a node wherever its pods might go. The nodes that are eligible become
 //! [`candidates`], and [`removal_simulator`] tries to remove them one after another. Under `--consolidate`,
-//! [`crate::consolidation`] chooses among the candidates.
+//! [`crate::consolidation`] chooses among the candidates. [`crate::maintenance`] then adds the nodes that are due.
 
 mod binding_evidence;
 mod blockers;
@@ -13,6 +13,7 @@ mod drain_rules;
 mod drain_simulator;
 mod eviction_cost;
 mod graph;
+mod interrupted;
 mod local_volumes;
 mod output;
 mod preemption;
@@ -22,6 +23,7 @@ mod removal_simulator;
 mod replicas;
 mod soft_taints;
 mod steering;
+mod surge;
 mod utilization;
 mod validation;
 
@@ -38,14 +40,18 @@ pub(crate) use drain_simulator::{Drain, DrainSimulator, Savepoint, prepare_repla
 pub(crate) use eviction_cost::eviction_cost;
 pub(crate) use removal_simulator::{Failure, Outcome, RemovedNode, remove_in_order};
 pub(crate) use steering::{Steering, eviction_rank, load_of};
+pub(crate) use surge::needs_surge;
 
-use crate::consolidation::{Consolidation, Target, consolidate, describe_step};
+use crate::consolidation::{Consolidation, Target, consolidate};
 use crate::context::PlanningContext;
 use crate::diagnostics::price_plan;
+use crate::maintenance::DueNodes;
+use crate::steps::describe_step;
 use crate::{Diagnostics, Estimate};
 use bellows_fit::{NodeId, PodId};
-use bellows_model::{Kept, ObjectKey, Plan};
+use bellows_model::{DisruptionReason, Kept, ObjectKey, Plan, Str};
 use removal_simulator::remove_in_best_order;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// A node that stays, with the first thing that keeps it.
@@ -72,19 +78,27 @@ impl Estimate {
             order,
             census,
             limits_reached,
+            room_for_interrupted,
             ..
         } = self;
         let blockers = Blockers::new(&context, bindings);
-        let (candidates, mut kept) = candidates::find_candidates(&context, &blockers);
+        let mut due = DueNodes::find(&mut context, &blockers, |node| unneeded.deferred.contains(node));
+        let awaiting_steps = due.awaiting_steps(&context, &blockers).collect();
+        let (candidates, not_eligible) = candidates::find_candidates(&context, &blockers, &awaiting_steps);
         let orders = candidates::candidate_orders(&candidates, &context, &blockers, unneeded);
-        let Consolidation { outcome, steps, target } = if context.options.consolidation.enabled {
+        let Consolidation { mut outcome, mut steps, target } = if context.options.consolidation.enabled {
             consolidate(&mut context, &blockers, &orders[0], unneeded)
         } else {
             let outcome = remove_in_best_order(&mut context, &blockers, &orders);
             Consolidation { outcome, steps: Vec::new(), target: Target::default() }
         };
-        let Outcome { removed, kept: kept_candidates, move_order, removals: all_removals, drains } = outcome;
-        kept.extend(kept_candidates);
+        outcome.kept.extend(not_eligible);
+        let Outcome { removed, mut kept, move_order, removals: all_removals, drains } =
+            due.plan_steps(&mut context, &blockers, outcome, &mut steps);
+        for ((node, _), step) in room_for_interrupted.nodes.iter().zip(steps.len() + 1..) {
+            let cause = Cause::Replaced { step, saves_per_hour: 0.0, reason: DisruptionReason::Interrupted };
+            kept.push(KeptNode { node: *node, cause });
+        }
         kept.sort_by_key(|kept| kept.node);
 
         let mut plan = Plan {
@@ -103,18 +117,15 @@ impl Estimate {
         let per_node_keys = Arc::new(context.volumes.per_node_keys().clone());
         let mut removals = Vec::new();
         for node in &removed {
-            let (entry, removal) = output::describe_removal(&context, &blockers, node, &per_node_keys);
-            plan.scale_down.push(entry);
-            removals.push(removal);
+            plan.scale_down.push(output::describe_scale_down(&context, node));
+            removals.push(output::describe_removal(&context, &blockers, node, None, &per_node_keys));
         }
         plan.scale_down.sort_by(|a, b| a.node.cmp(&b.node));
         let mut replacements = Vec::new();
         let move_ranks = drains.move_order(&context.sim).into_iter().zip(0..).collect();
         for step in &steps {
-            let describe = |node| Removal {
-                replaced_as: Some(step.reason),
-                ..output::describe_removal(&context, &blockers, node, &per_node_keys).1
-            };
+            let describe =
+                |node| output::describe_removal(&context, &blockers, node, Some(step.reason), &per_node_keys);
             let (entry, replacement) =
                 describe_step(&context, step, step.removed.iter().map(describe).collect(), &move_ranks);
             plan.replace.push(entry);
@@ -125,6 +136,12 @@ impl Estimate {
         for warning in context.warnings.iter().cloned().chain(output::eviction_warnings(&context, &all_removed)) {
             plan.warn(warning);
         }
+        let name_of = |node: NodeId| context.existing_nodes[node.index()].node.name.clone();
+        let removed_names: BTreeSet<Str> = all_removed.iter().map(|removed| name_of(removed.candidate.node)).collect();
+        interrupted::describe_interruptions(&mut plan, &context, &room_for_interrupted);
+        plan.due.extend(due.describe(&context, |node| removed_names.contains(node)));
+        let mut steered = soft_taints::nodes_to_soft_taint(&context, &orders[0], &all_removed, &all_removals.remaining);
+        steered.extend(context.existing_nodes.iter().filter(|node| node.is_avoided).map(|node| name_of(node.id)));
         plan.prices = price_plan(&plan, &context, &blockers, &kept);
 
         let output = PlanningOutput {
@@ -134,7 +151,8 @@ impl Estimate {
             initialized_replacement_nodes: output::initialized_replacement_nodes(&context),
             target,
             graph: DrainGraph::new(&context, &removed),
-            steered: soft_taints::nodes_to_soft_taint(&context, &orders[0], &all_removed, &all_removals.remaining),
+            maintenance: due.findings(&context, interrupted::forced_removals(&context, &blockers, &per_node_keys)),
+            steered,
             census,
             order: [
                 pod_keys(&context, &order.before_scale_up),

@@ -3,9 +3,11 @@
 use super::local_volumes::{LocalVolumes, is_ephemeral_volume_on};
 use super::removal_simulator::RemovedNode;
 use super::{Blockers, DrainGraph};
-use crate::context::PlanningContext;
+use crate::context::{ExistingNode, PlanningContext};
+use crate::groups::GroupId;
 use crate::lifecycle::NodePhase;
-use crate::{PlannedReplacement, Target};
+use crate::maintenance::has_imminent_change;
+use crate::{MaintenanceFindings, PlannedReplacement, Target};
 use bellows_fit::PodId;
 use bellows_model::text::parse_duration;
 use bellows_model::{
@@ -36,14 +38,16 @@ pub struct PlanningOutput {
     pub plan: Plan,
     /// One for each of the plan's `scale_down`, in the order in which they should start.
     pub removals: Vec<Removal>,
-    /// One for each of the plan's `replace`.
+    /// One for each of the plan's `replace`, but for the last entries, which are for interrupted nodes.
     pub replacements: Vec<PlannedReplacement>,
     /// The new nodes of replacements under way that are ready, and lack nothing that their group promises.
     pub initialized_replacement_nodes: BTreeSet<Str>,
     /// What consolidation has chosen, for the next round.
     pub target: Target,
+    pub maintenance: MaintenanceFindings,
     pub graph: DrainGraph,
-    /// Nodes that stay for now and should get the soft taint, since they become removable once their jobs finish.
+    /// Nodes that stay for now and should get the soft taint: they become removable once their jobs finish, are about
+    /// to be replaced, or are at risk of an interruption.
     pub steered: BTreeSet<Str>,
     pub census: crate::ClusterStatus,
     /// An order in which the scheduler could do what the plan says: the pending pods that fit now, those that fit
@@ -65,6 +69,12 @@ pub struct Removal {
     /// It was chosen under `--consolidate`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub under_consolidation: bool,
+    /// Set if its instance is about to end in any case. Until then it is drained whatever would keep it, and not rolled back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forced_until: Option<Timestamp>,
+    /// No removal budget holds it or counts it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ignores_budgets: bool,
     /// How long it has to be unneeded, where its group sets that.
     pub wait: Option<Duration>,
     /// The pods to evict, with their uids. If any other workload pod lands on the node, the removal is rolled back.
@@ -83,11 +93,13 @@ pub struct Removal {
 impl Removal {
     /// Whether it moves pods to save money. Empty and unready nodes go for reasons of their own.
     pub fn is_consolidation(&self) -> bool {
-        self.under_consolidation && self.ready && !self.pods.is_empty()
+        self.under_consolidation && self.ready && !self.pods.is_empty() && !self.reason().is_maintenance()
     }
 
     pub fn reason(&self) -> DisruptionReason {
-        if !self.ready {
+        if let Some(reason) = self.replaced_as.filter(|reason| reason.is_maintenance()) {
+            reason
+        } else if !self.ready {
             DisruptionReason::Unready
         } else if self.pods.is_empty() {
             DisruptionReason::Empty
@@ -97,19 +109,8 @@ impl Removal {
     }
 }
 
-/// A removed node as the plan shows it, and as its drain needs it.
-pub(super) fn describe_removal(
-    context: &PlanningContext,
-    blockers: &Blockers,
-    removed: &RemovedNode,
-    per_node_keys: &Arc<BTreeSet<Str>>,
-) -> (ScaleDown, Removal) {
-    let existing = &context.existing_nodes[removed.candidate.node.index()];
-    let group = &context.groups[removed.candidate.group].spec;
-    let name = &existing.node.name;
-    let volumes =
-        LocalVolumes::on(name, |volume| is_ephemeral_volume_on(name, volume, &context.snapshot), context.rules());
-
+pub(super) fn describe_scale_down(context: &PlanningContext, removed: &RemovedNode) -> ScaleDown {
+    let name = &context.existing_nodes[removed.candidate.node.index()].node.name;
     let mut moves = Vec::new();
     for &pod in &removed.replacements {
         if let Some(to) = existing_node_of(context, pod) {
@@ -117,27 +118,41 @@ pub(super) fn describe_removal(
         }
     }
     moves.sort_by(|a, b| a.pod.cmp(&b.pod));
-    let entry = ScaleDown {
+    ScaleDown {
         node: name.clone(),
-        node_group: group.name.clone(),
+        node_group: context.groups[removed.candidate.group].spec.name.clone(),
         moves,
-        released_claims: volumes.released_claims,
+        released_claims: local_volumes(context, name).released_claims,
         not_before: None,
-    };
+    }
+}
 
+fn local_volumes(context: &PlanningContext, node: &Str) -> LocalVolumes {
+    LocalVolumes::on(node, |volume| is_ephemeral_volume_on(node, volume, &context.snapshot), context.rules())
+}
+
+/// A node as its drain needs it.
+pub(super) fn removal_of(
+    context: &PlanningContext,
+    blockers: &Blockers,
+    existing: &ExistingNode,
+    group: GroupId,
+    per_node_keys: &Arc<BTreeSet<Str>>,
+) -> Removal {
+    let group = &context.groups[group].spec;
+    let name = &existing.node.name;
     let mut removal = Removal {
         node: name.clone(),
         uid: existing.node.uid.clone(),
         group: group.name.clone(),
         ready: existing.ready,
-        replaced_as: context.consolidation.replacement_of(name).map(|started| started.reason),
         under_consolidation: context.options.consolidation.enabled,
         wait: if existing.ready { group.options.unneeded_time } else { group.options.unready_time },
-        ephemeral_volumes: volumes.ephemeral,
+        ephemeral_volumes: local_volumes(context, name).ephemeral,
         per_node_keys: per_node_keys.clone(),
         ..Removal::default()
     };
-    let evictions = removed.candidate.evictions;
+    let evictions = blockers.evictions(context, existing);
     for pod in &evictions.pods {
         removal.pods.insert(pod.key.clone(), pod.uid.clone());
         removal.workloads.insert(pod.workload());
@@ -145,7 +160,25 @@ pub(super) fn describe_removal(
     for (pod, budget) in &evictions.budgets.covered {
         removal.budgets.insert(pod.key.clone(), blockers.budgets.get(*budget).key.clone());
     }
-    (entry, removal)
+    removal
+}
+
+/// `step_reason` is that of the step that removes the node. Without one, the node is in the plan's scale-down.
+pub(super) fn describe_removal(
+    context: &PlanningContext,
+    blockers: &Blockers,
+    removed: &RemovedNode,
+    step_reason: Option<DisruptionReason>,
+    per_node_keys: &Arc<BTreeSet<Str>>,
+) -> Removal {
+    let existing = &context.existing_nodes[removed.candidate.node.index()];
+    let started = context.consolidation.replacement_of(&existing.node.name);
+    let replaced_as = step_reason.or(started.map(|started| started.reason));
+    Removal {
+        replaced_as,
+        ignores_budgets: replaced_as == Some(DisruptionReason::Interrupted) && has_imminent_change(context, existing),
+        ..removal_of(context, blockers, existing, removed.candidate.group, per_node_keys)
+    }
 }
 
 pub(super) fn initialized_replacement_nodes(context: &PlanningContext) -> BTreeSet<Str> {
@@ -184,23 +217,27 @@ pub(super) fn empty_autoprovisioned_groups(context: &PlanningContext, scale_up: 
     empty
 }
 
-/// One warning for each workload whose pods would get less time to stop than they ask for.
+/// One warning for each workload whose pods ask for something that their eviction will not give them.
 pub(super) fn eviction_warnings(context: &PlanningContext, removed: &[&RemovedNode]) -> Vec<Warning> {
     let mut by_workload = BTreeMap::new();
     let mut unprotected = BTreeMap::new();
+    let mut unsurged = BTreeMap::new();
     for pod in removed.iter().flat_map(|removed| &removed.candidate.evictions.pods) {
         let asked = pod.shape.eviction.grace_seconds;
         let (_band, granted) = context.options.scale_down.bands.of(pod);
         if granted < asked {
             by_workload.insert(pod.workload(), Warning::GracePeriodCut { pod: pod.key.clone(), asked, granted });
         }
+        if pod.shape.eviction.wants_surge && context.options.maintenance.surge_timeout.is_none() {
+            unsurged.insert(pod.workload(), Warning::SurgeDisabled { pod: pod.key.clone() });
+        }
         let is_unknown = |value: &&Str| **value != "false" && parse_duration(value).is_err();
         if let Some(value) = pod.shape.eviction.do_not_disrupt.as_ref().filter(is_unknown)
-            && context.options.consolidation.enabled
+            && context.options.replaces_nodes()
         {
             let warning = Warning::UnknownDoNotDisrupt { pod: pod.key.clone(), value: value.clone() };
             unprotected.insert(pod.workload(), warning);
         }
     }
-    by_workload.into_values().chain(unprotected.into_values()).collect()
+    by_workload.into_values().chain(unprotected.into_values()).chain(unsurged.into_values()).collect()
 }

@@ -106,7 +106,7 @@ impl RecentChanges {
         let name = &existing.node.name;
         let state = &context.consolidation;
         // An unready node's pods gain by moving, and a drain that is under way or paid for is better finished.
-        if !context.options.consolidation.enabled || !existing.ready || state.is_removal_under_way(existing) {
+        if !context.options.replaces_nodes() || !existing.ready || state.is_removal_under_way(existing) {
             return Vec::new();
         }
         let mut changes = Vec::new();
@@ -115,7 +115,11 @@ impl RecentChanges {
         let is_for = |started: &StartedReplacement| {
             started.registered.contains(name) || (may_have_just_registered && !started.awaited.is_empty())
         };
-        if state.replacements.iter().any(is_for) || has_open_replacement_launch(context, existing) {
+        let awaits_pods = state.replacements.iter().any(is_for) || has_open_replacement_launch(context, existing);
+        if !context.options.consolidation.enabled {
+            return Vec::from_iter(awaits_pods.then_some(Cause::RecentChange(RecentChange::AwaitsPods)));
+        }
+        if awaits_pods {
             changes.push(RecentChange::AwaitsPods);
         } else if !pods.is_empty() && state.replacement_nodes.contains(name) {
             changes.push(RecentChange::ReplacementNode);

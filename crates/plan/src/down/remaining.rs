@@ -15,7 +15,7 @@ pub(crate) struct Remaining {
     /// Indexed by [`GroupId`].
     group_sizes: Vec<u32>,
     cluster: ClusterTotals,
-    /// The nodes that are being drained or deleted, and those that the plan removes.
+    /// The nodes that are interrupted or are being drained or deleted, and those that the plan removes.
     gone: FxHashSet<Str>,
     /// Set while too many nodes are unready for any to be removed.
     outage: Option<Cause>,
@@ -43,11 +43,19 @@ impl Remaining {
             if existing.is_being_deleted() {
                 // The sizes and the totals leave it out already.
                 remaining.gone.insert(existing.node.name.clone());
-            } else if existing.draining {
+            } else if existing.draining || existing.interruption.is_some() {
                 remaining.remove(context, existing);
             }
         }
         remaining
+    }
+
+    /// Counts a node that a step launches. `group` is `None` if the group's size includes it already.
+    pub fn add(&mut self, group: Option<GroupId>, size: &NodeSize) {
+        self.cluster.add(size, 1);
+        if let Some(group) = group {
+            self.group_sizes[group] += 1;
+        }
     }
 
     /// Does nothing for a node that is gone already.

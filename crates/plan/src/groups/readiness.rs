@@ -23,7 +23,7 @@ const TRANSIENT: [&str; 9] = [
     "node.kubernetes.io/memory-pressure",
     "node.kubernetes.io/pid-pressure",
     "node.cloudprovider.kubernetes.io/shutdown",
-    "cloud.google.com/impending-node-termination",
+    keys::OUT_OF_SERVICE_TAINT,
     "NodeWithImpairedVolumes",
     keys::UNSCHEDULABLE_TAINT,
     keys::DELETION_TAINT,
@@ -45,6 +45,7 @@ pub fn is_startup_taint(taint: &Taint, options: &Options) -> bool {
 pub(super) fn is_lasting_taint(taint: &Taint, options: &Options) -> bool {
     !(is_startup_taint(taint, options)
         || TRANSIENT.contains(&taint.key.as_str())
+        || keys::TERMINATION_TAINTS.contains(&taint.key.as_str())
         || taint.key.starts_with(STATUS_PREFIX)
         || options.status_taints.contains(&taint.key))
 }

@@ -4,9 +4,10 @@ use crate::{PlanningOutput, Removal, UnneededNodes};
 use bellows_model::Timestamp;
 
 impl UnneededNodes {
-    /// Like [`Self::observe`], with the nodes that the plan replaces. It also keeps consolidation's target.
+    /// Like [`Self::observe`], with the nodes that consolidation replaces. It also keeps consolidation's target.
     pub fn observe_plan(&mut self, output: &PlanningOutput, now: Timestamp) {
-        let replaced = output.replacements.iter().flat_map(|step| &step.removals);
+        let replaced =
+            output.replacements.iter().filter(|step| !step.reason.is_maintenance()).flat_map(|step| &step.removals);
         self.observe(output.removals.iter().chain(replaced), now);
         self.target = output.target.clone();
     }

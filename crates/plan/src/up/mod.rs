@@ -8,6 +8,8 @@
 //! 3. Pack the rest on new nodes with two strategies (`cutting_stock`, `greedy`), and keep the better one (`choose`).
 //! 4. Try one node for pods that only a guess or a memory refuses (`trials`).
 //! 5. Give the reasons for what is left (`reasons`).
+//!
+//! It then does the same for the pods of nodes that are about to be taken away (`interrupted`).
 
 mod assumptions;
 mod balance;
@@ -21,6 +23,7 @@ mod free_capacity;
 mod go_regex;
 mod greedy;
 mod ids;
+mod interrupted;
 mod limits;
 mod min_size;
 mod node_options;
@@ -46,7 +49,8 @@ pub use nomination::{LaunchAssignment, Nomination};
 pub use replacement::Replacement;
 
 pub(crate) use ids::TemplateId;
-pub(crate) use limits::ScaleUpLimits;
+pub(crate) use interrupted::RoomForInterrupted;
+pub(crate) use limits::{ScaleUpLimits, ScaleUpRefusal};
 pub(crate) use priorities::group_priorities;
 pub(crate) use sim_node::{FutureNodes, SimNode};
 
@@ -86,6 +90,7 @@ pub struct Estimate {
     /// Pending pods that fit an existing or upcoming node.
     pub(crate) waiting: Vec<PodId>,
     pub(crate) order: PendingOrder,
+    pub(crate) room_for_interrupted: RoomForInterrupted,
 }
 
 /// An order in which the scheduler could place the pending pods.
@@ -117,11 +122,12 @@ pub fn estimate(input: &PlanningInput, options: &Arc<Options>) -> Estimate {
     context.warnings.extend(provisioning.warnings);
 
     let placed = [order.before_scale_up.as_slice(), &order.after_scale_up].concat();
+    let room_for_interrupted = interrupted::make_room(&mut context, &input.expected);
     let is_waiting = |&pod: &PodId| !matches!(context.sim_node_of(pod), Some(SimNode::Planned(_)));
     Estimate {
         scale_up,
         memory: learned_templates(&context),
-        expected: nomination::nominate(&context, &placed),
+        expected: nomination::nominate(&context, &[placed.as_slice(), &room_for_interrupted.placed].concat()),
         starting: starting_nodes(&context),
         unready: unready_nodes(&context),
         doubted: disputed_pods(&context, &order),
@@ -132,11 +138,27 @@ pub fn estimate(input: &PlanningInput, options: &Arc<Options>) -> Estimate {
         in_flight,
         waiting: placed.into_iter().filter(is_waiting).collect(),
         order,
+        room_for_interrupted,
         context,
     }
 }
 
 impl Estimate {
+    /// All the nodes to launch now: `scale_up`, and after them in each group those for the pods of interrupted nodes.
+    pub fn launches(&self) -> Vec<ScaleUp> {
+        let mut launches = self.scale_up.clone();
+        for more in &self.room_for_interrupted.scale_up {
+            match launches.iter_mut().find(|entry| entry.node_group == more.node_group) {
+                Some(entry) => {
+                    entry.delta += more.delta;
+                    entry.nodes.extend_from_slice(&more.nodes);
+                }
+                None => launches.push(more.clone()),
+            }
+        }
+        launches
+    }
+
     /// By group, the nodes that were launched before this plan and cannot take pods yet.
     pub fn upcoming_and_starting(&self) -> BTreeMap<Str, u32> {
         let mut counts: Vec<u32> = self.context.groups.iter().map(|group| group.upcoming).collect();

@@ -76,7 +76,13 @@ fn pack(context: &mut PlanningContext, demand: &Demand, pod_sets: &[&PodSet]) ->
     use_free_capacity(&mut state, demand.nominations);
     let on_free_capacity = state.take_placements();
     let before_packing = state.checkpoint();
+    state.avoids_interrupted_pools =
+        state.context().groups.iter().any(|group| !group.spec.interrupted_zones.is_empty());
     choose_packing(&mut state);
+    // A node that may soon be interrupted too is still better than none.
+    if std::mem::take(&mut state.avoids_interrupted_pools) {
+        state.pack_on_top(choose_packing);
+    }
     if demand.enforce_min_size {
         let packed = state.planned().len();
         enforce_min_sizes(&mut state);

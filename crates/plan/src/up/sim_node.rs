@@ -111,6 +111,14 @@ impl PlanningContext {
         self.template_nodes[template].zone.as_ref().is_some_and(|zone| self.impaired_zones.contains_key(zone))
     }
 
+    /// Whether a Spot instance like this one was interrupted lately. Where the cloud picks the zone, any zone counts.
+    pub(crate) fn is_interrupted_pool(&self, template: TemplateId) -> bool {
+        let group = self.group_of_template(template);
+        let zone = self.template_nodes[template].zone.as_ref().filter(|_| !group.spans_zones());
+        let mut interrupted = group.spec.interrupted_zones.iter();
+        interrupted.any(|interrupted| interrupted.is_empty() || zone.is_none_or(|zone| zone == interrupted))
+    }
+
     /// The certainty of a new node's zone, unless pods speculate on it.
     pub(super) fn zone_certainty(&self, template: TemplateId) -> ZoneCertainty {
         if self.group_of_template(template).spans_zones() { ZoneCertainty::Guessed } else { ZoneCertainty::Certain }

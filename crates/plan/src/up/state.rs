@@ -34,6 +34,8 @@ pub(super) struct PackingState<'a> {
     log: Vec<PodId>,
     /// The simulation's domain generation at the first entry of `log`.
     first_domain_generation: u64,
+    /// While it is set, no node is planned in a pool whose Spot instances were interrupted lately.
+    pub avoids_interrupted_pools: bool,
 }
 
 /// The unplaced pods of one equivalence group, and how far the search for a node has got.
@@ -76,6 +78,7 @@ impl<'a> PackingState<'a> {
             limits: ScaleUpLimits::new(context),
             log: Vec::new(),
             first_domain_generation: 0,
+            avoids_interrupted_pools: false,
             context,
             problem,
         }
@@ -113,6 +116,7 @@ impl<'a> PackingState<'a> {
 
     pub fn may_plan(&self, template: TemplateId) -> bool {
         self.refusal(template).is_none()
+            && !(self.avoids_interrupted_pools && self.context.is_interrupted_pool(template))
     }
 
     pub fn targets(&self) -> &[NodeId] {
@@ -343,6 +347,15 @@ impl<'a> PackingState<'a> {
     /// Ends a phase, whose placements no later step moves. Returns them in an order that the scheduler could follow.
     pub fn take_placements(&mut self) -> Vec<PodId> {
         placement_order(&std::mem::take(&mut self.log))
+    }
+
+    /// Runs a further packing for the pods that are left. It leaves the nodes and placements so far as they are.
+    pub fn pack_on_top(&mut self, pack: impl FnOnce(&mut Self)) {
+        let planned_earlier = std::mem::replace(&mut self.planned_earlier, self.context.future_nodes.planned.len());
+        let log = std::mem::take(&mut self.log);
+        pack(self);
+        self.planned_earlier = planned_earlier;
+        self.log.splice(..0, log);
     }
 
     pub fn layout(&self) -> Layout {

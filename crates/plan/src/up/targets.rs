@@ -12,7 +12,10 @@ use bellows_fit::NodeId;
 /// Of the nodes that run no workload the cheapest come first, since a pod that waits for one keeps it.
 pub(super) fn initial_targets(context: &PlanningContext, excluded_nodes: &[NodeId]) -> Vec<NodeId> {
     let is_target = |existing: &&ExistingNode| {
-        !existing.draining && !existing.is_being_deleted() && !excluded_nodes.contains(&existing.id)
+        !existing.draining
+            && !existing.is_being_deleted()
+            && existing.interruption.is_none()
+            && !excluded_nodes.contains(&existing.id)
     };
     let mut existing: Vec<&ExistingNode> = context.existing_nodes.iter().filter(is_target).collect();
     existing.sort_by_cached_key(|node| {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// Once the faults have stopped, the workloads stay as they are, and each pod is evicted about once. The scheduler here
-/// ignores soft taints, so a pod may land on the next node to go.
+/// ignores soft taints, so a pod may land on the next node to go. With maintenance, twice as many nodes can go.
 const MAX_EVICTIONS_PER_POD: u32 = 4;
 
 #[derive(Default)]
@@ -51,12 +51,13 @@ impl World {
     }
 
     pub fn check_eviction_is_not_churn(&mut self, kind: WorkloadKind) {
-        if !self.scenario.consolidates || self.age() < FAULT_PHASE {
+        let is_maintained = self.scenario.maintenance.replaces_nodes();
+        if !(self.scenario.consolidates || is_maintained) || self.age() < FAULT_PHASE {
             return;
         }
         let evictions = self.consolidation.evictions_after_faults.entry(kind).or_default();
         *evictions += 1;
-        if *evictions > self.workloads[&kind].replicas.max(1) * MAX_EVICTIONS_PER_POD {
+        if *evictions > self.workloads[&kind].replicas.max(1) * MAX_EVICTIONS_PER_POD * (1 + u32::from(is_maintained)) {
             self.violate(format!("churn: the pods of {} are evicted again and again", kind.name()));
         }
     }

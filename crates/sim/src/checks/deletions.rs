@@ -27,6 +27,19 @@ impl World {
         }
         self.check_min_size(id);
         self.check_deletion_against_budget(process, id);
+        self.check_node_is_empty_when_sent(id);
+    }
+
+    /// It ends the instance, like a deletion. One that waits for no hook is not harmed by it.
+    pub fn check_hook_completion(&mut self, process: &Str, id: &Str) {
+        self.reads.removal_attempts += 1;
+        self.check_may_write(process, "complete a lifecycle hook");
+        if self.instances[id].awaits_hook {
+            self.check_node_is_empty_when_sent(id);
+        }
+    }
+
+    fn check_node_is_empty_when_sent(&mut self, id: &Str) {
         let now = self.now();
         let is_too_new_to_see = |pod: &Pod| {
             tolerates_every_taint(pod) && pod.created.is_some_and(|bound| elapsed(bound, now) <= LAST_CHECK_FLIGHT)

@@ -2,7 +2,7 @@
 
 use super::LONGEST_VIEW_LAG;
 use crate::process::{MAX_DRAIN_PAUSE, MAX_EVICTION_TIME};
-use crate::scenario::WorkloadKind;
+use crate::scenario::{SURGE_TIMEOUT, WorkloadKind};
 use crate::world::World;
 use bellows_model::{Node, Pod, Str};
 use std::time::Duration;
@@ -58,13 +58,20 @@ impl World {
             return self.violate(format!("promise 10: {} was evicted from {node}, which is not tainted", pod.key));
         };
         drain.evictions += 1;
+        if self.instances[node].interrupted.is_some() {
+            // Its pods take the capacity that other drains may have counted on.
+            return self.note_capacity_loss(kind);
+        }
         self.check_eviction_against_budget(node);
         self.check_eviction_is_not_churn(kind);
         // A pod under a dead kubelet is not running, so it loses nothing.
-        if self.is_node_ready(node)
-            && !self.has_lost_capacity_around(kind, self.age())
-            && !self.has_capacity_for(kind, pod)
-        {
+        if !self.is_node_ready(node) || self.has_lost_capacity_around(kind, self.age()) {
+            return;
+        }
+        if self.wants_surge(kind) {
+            self.check_successor_is_ready(kind, pod);
+        }
+        if !pod.is_released() && !self.has_capacity_for(kind, pod) {
             self.violate(format!("promise 10: {} was evicted from {node} with no free capacity for it", pod.key));
         }
     }
@@ -82,7 +89,10 @@ impl World {
             return free_slots > 0;
         }
         let is_placed = |other: &Pod| other.node.is_some() || self.bindings.contains_key(&other.key);
-        let placed = self.pods_of(kind).filter(|other| other.deletion.is_none() && is_placed(other)).count() as u32;
+        let placed = self
+            .pods_of(kind)
+            .filter(|other| other.deletion.is_none() && !other.is_released() && is_placed(other))
+            .count() as u32;
         free_slots > self.workloads[&kind].replicas.saturating_sub(placed)
     }
 
@@ -101,7 +111,9 @@ impl World {
         let duration = self.age() - drain.tainted_at;
         let was_never_stored =
             *process != drain.tainted_by && self.processes[&drain.tainted_by].has_failed_to_store(drain.tainted_at);
+        let has_surge_timed_out = self.wants_surge(pool) && duration >= SURGE_TIMEOUT;
         drain.may_roll_back
+            || has_surge_timed_out
             || was_never_stored
             || duration >= MAX_DRAIN_PAUSE
             || self.has_lost_capacity_around(pool, drain.tainted_at)

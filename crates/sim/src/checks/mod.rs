@@ -10,15 +10,17 @@
 //! | `reports` | 11 |
 //! | `plans` | No healthy group is backed off, and no plan is far dearer than a greedy one |
 //! | `consolidation` | What a replacement may launch, that dear nodes do get replaced, and that the moves come to an end |
+//! | `maintenance` | No false notice is believed, due nodes do get replaced, and a surge leaves no gap and no stray pod |
 //! | `reads` | The budget for reads of the API server |
 //! | `removal_budget` | The limits of a removal budget in `--config` |
 //!
-//! Promise 3 is checked in the API client, which fails the run on any deletion of a pod.
+//! Promise 3 is checked in the API client, which fails the run on any deletion of a pod. `maintenance` checks its exception.
 
 mod authority;
 mod consolidation;
 mod deletions;
 mod evictions;
+mod maintenance;
 mod plans;
 mod reads;
 mod removal_budget;
@@ -28,6 +30,7 @@ mod settled;
 
 pub(crate) use consolidation::ConsolidationRecord;
 pub(crate) use evictions::Drain;
+pub(crate) use maintenance::MaintenanceRecord;
 pub(crate) use reads::ReadCounts;
 pub(crate) use removal_budget::BudgetUse;
 pub(crate) use reports::Tally;

@@ -12,6 +12,7 @@ const MAX_COST_RATIO: f64 = 2.0;
 impl World {
     pub fn check_plan(&mut self, process: &str, report: &PlanReport) {
         self.note_replacements(&report.plan);
+        self.check_maintenance_in_plan(process, &report.plan);
         for (group, cause) in &report.world.fleet.backed_off {
             if self.is_healthy(group) && !self.may_mistake_deletion_for_launch(process, group) {
                 self.violate(format!("healthy group: {process} has backed off {group}: {cause}"));
@@ -69,6 +70,7 @@ impl World {
             && group.no_growth.is_none()
             && group.launch_failure.is_none()
             && group.closed_zones.is_empty()
+            && group.interrupted_zones.is_empty()
             && group.target_size + nodes <= group.effective_max_size();
         is_available.then(|| f64::from(nodes) * spec.price_per_hour())
     }

@@ -51,7 +51,9 @@ impl World {
     }
 
     fn covered_drain(&mut self, node: &Str) -> Option<(BudgetSpec, &mut CoveredDrain)> {
-        let budget = self.scenario.removal_budget.filter(|budget| budget.covers(self.instances[node].pool))?;
+        let instance = &self.instances[node];
+        let is_exempt = instance.interrupted.is_some() || instance.is_change_imminent;
+        let budget = self.scenario.removal_budget.filter(|budget| budget.covers(instance.pool) && !is_exempt)?;
         let drain = self.drains.get(node)?;
         let covered = self.budget_use.entry((node.clone(), drain.tainted_at)).or_insert_with(|| CoveredDrain {
             tainted_by: drain.tainted_by.clone(),

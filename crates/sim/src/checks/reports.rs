@@ -47,6 +47,9 @@ impl World {
             (Kind::Node, "ScaleDown") if message.contains("deleted") => {
                 (!self.instances[&event.object.name].has_ended()).then_some("the instance is running")
             }
+            (Kind::Node, "Reclaimed") => {
+                (!self.instances[&event.object.name].has_ended()).then_some("the instance is running")
+            }
             (Kind::Pod, "ScaleDown") => {
                 let pod = self.api.pod(&event.object)?;
                 (pod.uid == event.uid && pod.deletion.is_none()).then_some("the pod was not evicted")

@@ -17,10 +17,11 @@ const MAX_FUTILE_NODES: u32 = 8;
 const LONGEST_BATCH: Duration = Duration::from_secs(30);
 
 impl World {
-    pub fn check_scale_up(&mut self, request: &ScaleUpRequest) {
+    /// Returns whether only the replacement of a due node justifies it.
+    pub fn check_scale_up(&mut self, request: &ScaleUpRequest) -> bool {
         let spec = self.groups[&request.group].spec.clone();
         self.check_limits(request, &spec);
-        self.check_is_needed(request, &spec);
+        let is_for_due_node = self.check_is_needed(request, &spec);
         if !spec.pool.can_run() {
             // A broken group's nodes never turn ready, so it is rightly tried again after each backoff.
             let is_sound = |instance: &CloudInstance| !self.groups[&instance.group].spec.is_broken;
@@ -32,6 +33,7 @@ impl World {
                 ));
             }
         }
+        is_for_due_node
     }
 
     /// How many of the pool's pods a new node of the group is expected to take.
@@ -116,7 +118,8 @@ impl World {
     }
 
     /// The last node of the request must have a pod left for it, once the upcoming nodes and its own others are full.
-    fn check_is_needed(&mut self, request: &ScaleUpRequest, spec: &GroupSpec) {
+    /// Failing that it must be for a due node, and then the result is true.
+    fn check_is_needed(&mut self, request: &ScaleUpRequest, spec: &GroupSpec) -> bool {
         // A new leader cannot know whether the last one sent the deletion of a tainted node, so it may make up for it.
         let is_known_member = |instance: &&CloudInstance| {
             !self.drains.contains_key(&instance.id)
@@ -126,10 +129,11 @@ impl World {
         };
         let size = self.instances_of(&spec.name).filter(is_known_member).count() as u32;
         if self.scenario.enforces_min_size && size + request.delta <= spec.min_size {
-            return;
+            return false;
         }
         let since = request.called.saturating_sub(LONGEST_VIEW_LAG + self.batch_time(spec.pool));
-        let pending = self.workloads[&spec.pool].peak_pending_since(since);
+        let pending = self.workloads[&spec.pool].peak_pending_since(since) + self.interrupted_pods(spec.pool, since);
+        let mut is_for_due_node = false;
         let replaceable = self.replaceable_pods(spec, since);
 
         // Pods with zonal volumes cannot share a node across zones, so each zone is judged by itself.
@@ -163,7 +167,12 @@ impl World {
                 }
             }
             // A pod that moves to save money does not wait for a dearer node.
-            if dearer_slots.min(pending) + other_slots >= pending + replaceable {
+            if dearer_slots.min(pending) + other_slots < pending + replaceable {
+                continue;
+            }
+            if self.may_replace_due_node(request, &upcoming, since) {
+                is_for_due_node = true;
+            } else {
                 let described: Vec<String> = upcoming.iter().map(|instance| self.describe_upcoming(instance)).collect();
                 self.violate(format!(
                     "promise 4: {} is scaled up by {delta} for at most {pending} pending pods and {replaceable} on dearer nodes, with {described:?} upcoming",
@@ -171,6 +180,7 @@ impl World {
                 ));
             }
         }
+        is_for_due_node
     }
 
     fn batch_time(&self, pool: WorkloadKind) -> Duration {

@@ -29,7 +29,7 @@ impl World {
                 return why;
             }
         }
-        None
+        self.stray_pod()
     }
 
     pub fn report_unsettled(&mut self, why: &str) {
@@ -96,16 +96,26 @@ impl World {
         let mut allowed_idle = u32::from(pool == WorkloadKind::AlwaysRejected);
         // Bellows cannot tell that such a node is in use. It may go on trying to remove it, and count on its capacity.
         let has_undecodable_pod = |node: &Node| self.instances[&node.name].has_undecodable_pod;
-        // Under `--consolidate` each attempt may launch a node, and keeps the others at their group's minimum size.
-        if self.scenario.consolidates && self.nodes_of(pool).any(|node| has_undecodable_pod(node)) {
+        // Where nodes are replaced, each attempt may launch a node, and keeps the others at their group's minimum size.
+        let replaces_nodes = self.scenario.consolidates || self.scenario.maintenance.replaces_nodes();
+        if replaces_nodes && self.nodes_of(pool).any(|node| has_undecodable_pod(node)) {
+            return None;
+        }
+        // Every surge then times out, and is tried again after a backoff.
+        if self.wants_surge(pool) && self.workloads[&pool].new_pods_never_ready {
             return None;
         }
         for node in self.nodes_of(pool).filter(|node| !has_undecodable_pod(node)) {
             if self.may_wait_for_eviction_limit(node) {
                 continue;
             }
-            if node.has_taint(keys::DELETION_TAINT) || node.has_taint(keys::CANDIDATE_TAINT) {
+            if node.has_taint(keys::DELETION_TAINT)
+                || (node.has_taint(keys::CANDIDATE_TAINT) && !self.may_be_avoided(node))
+            {
                 return Some(format!("{} is still tainted", node.name));
+            }
+            if let Some(why) = self.unreplaced_due_node(node) {
+                return Some(why);
             }
             if !self.is_above_min_size(&self.instances[&node.name].group) || self.has_local_data(node) {
                 continue;
@@ -128,6 +138,11 @@ impl World {
         None
     }
 
+    fn may_be_avoided(&self, node: &Node) -> bool {
+        let instance = &self.instances[&node.name];
+        instance.is_at_risk || self.may_be_due(instance)
+    }
+
     /// Only a script runs for the hours that it can take to drain every node under `maxEvictionsPerHour`.
     fn may_wait_for_eviction_limit(&self, node: &Node) -> bool {
         let budget = self.scenario.removal_budget.filter(|budget| budget.covers(self.instances[&node.name].pool));
@@ -146,7 +161,8 @@ impl World {
         let requested = i64::from(pods) * pool.millicores() + self.scenario.daemon_millicores;
         let is_underutilized = requested * 2 < node.allocatable.cpu;
         let others = self.nodes_of(pool).filter(|other| other.name != node.name && other.ready);
-        let usable = others.filter(|other| !self.instances[&other.name].has_undecodable_pod);
+        let usable =
+            others.filter(|other| !self.instances[&other.name].has_undecodable_pod && !self.may_be_avoided(other));
         let free_slots: u32 = usable.map(|other| self.free_slots(other, |_| true)).sum();
         is_underutilized && self.budget_refills(pool) && free_slots >= pods
     }

@@ -95,13 +95,13 @@ impl World {
             outcome.effect_after = None;
         }
         self.note(format_args!("{process} asks to scale up {group} by {delta} {zones:?}: {}", outcome.describe()));
-        self.check_scale_up(request);
+        let is_for_due_node = self.check_scale_up(request);
         if outcome.effect_after.is_none() && !outcome.is_refused_as(CloudErrorKind::Throttled) {
             self.group_mut(group).has_failed_launch = true;
         }
         let mut results = Vec::new();
         for index in 0..*delta as usize {
-            let result = self.request_instance(request, zones.get(index), &outcome);
+            let result = self.request_instance(request, zones.get(index), &outcome, is_for_due_node);
             if matches!(result, LaunchResult::Accepted { .. }) && outcome.effect_after.is_none() {
                 self.process_mut(process).tally.launches_accepted_in_vain += 1;
             }
@@ -110,7 +110,13 @@ impl World {
         Reply { value: results, latency: outcome.latency }
     }
 
-    fn request_instance(&mut self, request: &ScaleUpRequest, zone: Option<&Str>, outcome: &Outcome) -> LaunchResult {
+    fn request_instance(
+        &mut self,
+        request: &ScaleUpRequest,
+        zone: Option<&Str>,
+        outcome: &Outcome,
+        is_for_due_node: bool,
+    ) -> LaunchResult {
         let group = &request.group;
         let Some(effect_after) = outcome.effect_after else {
             return match &outcome.answer {
@@ -130,6 +136,7 @@ impl World {
             process: request.process.clone(),
             called: request.called,
             has_timed_out: outcome.answer.is_err(),
+            is_for_due_node,
         };
         let id = self.add_instance(group, zone, Some(origin));
         self.record_action(&id);
@@ -184,6 +191,17 @@ impl World {
         }
         self.fire(Trigger::DeletionSent);
         Reply { value: outcome.answer, latency: outcome.latency }
+    }
+
+    pub(super) fn send_hook_completion(&mut self, process: &Str, id: &Str) -> Reply<Result<(), CloudError>> {
+        let outcome = self.draw_outcome();
+        self.note(format_args!("{process} completes the hook of {id}: {}", outcome.describe()));
+        self.check_hook_completion(process, id);
+        if let Some(delay) = outcome.effect_after {
+            let id = id.clone();
+            self.after(delay, move |world| world.end_hook(&id));
+        }
+        Reply { value: outcome.answer.map_err(|failure| failure.error), latency: outcome.latency }
     }
 
     fn delete_node_first(&mut self, id: &Str, delay: Duration) {

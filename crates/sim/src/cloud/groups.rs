@@ -3,7 +3,7 @@
 use super::CloudInstance;
 use crate::Safeguard;
 use crate::cluster::{CSI_DRIVER, DISKS_PER_NODE, resources};
-use crate::scenario::{GroupSpec, WorkloadKind};
+use crate::scenario::{FAULT_PHASE, GroupSpec, Revision, WorkloadKind};
 use crate::world::World;
 use bellows_cloud::{CloudError, Overlay};
 use bellows_model::{
@@ -31,9 +31,15 @@ pub(crate) struct Group {
     /// Scale-ups that wait in the provider's queue, or that were dropped there when their process stopped leading.
     pub unsent_scale_ups: u32,
     pub last_vanished: Option<Duration>,
+    /// Each change of its launch template, with the time. The oldest is first.
+    pub revisions: Vec<(Duration, Revision)>,
 }
 
 impl Group {
+    fn revisions_at(&self, time: Duration) -> &[(Duration, Revision)] {
+        &self.revisions[..self.revisions.partition_point(|(at, _)| *at <= time)]
+    }
+
     pub fn is_unreadable_for_good(&self) -> bool {
         self.unreadable_until == Duration::MAX
     }
@@ -75,6 +81,7 @@ impl World {
 
                 unsent_scale_ups: 0,
                 last_vanished: None,
+                revisions: Vec::new(),
             };
             self.groups.insert(spec.name.clone(), group);
             for _ in 0..spec.initial_size {
@@ -94,6 +101,22 @@ impl World {
     pub fn target_size(&self, group: &str) -> u32 {
         let age = self.age();
         self.instances_of(group).filter(|instance| instance.is_in_target_size_at(age)).count() as u32
+    }
+
+    pub fn revise_group(&mut self, name: &Str, revision: Revision) {
+        self.note(format_args!("group {name} gets a new launch template: {revision:?}"));
+        let age = self.age();
+        self.group_mut(name).revisions.push((age, revision));
+        if revision == Revision::Broken {
+            let name = name.clone();
+            self.after(FAULT_PHASE - age, move |world| world.revise_group(&name, Revision::Sound));
+        }
+    }
+
+    pub fn has_drifted_at(&self, instance: &CloudInstance, time: Duration) -> bool {
+        let revisions = self.groups[&instance.group].revisions_at(time);
+        instance.revision < revisions.len()
+            || revisions.last().is_some_and(|(_, revision)| *revision == Revision::AlwaysDrifted)
     }
 
     pub fn fail_a_zone(&mut self) {
@@ -157,7 +180,11 @@ impl World {
 
     fn describe_at(&self, group: &Group, time: Duration) -> NodeGroup {
         let mut described = describe_empty(group);
+        described.revision = Some(group.revisions_at(time).len().to_string().into());
         for instance in self.instances_of(&group.spec.name) {
+            if instance.describe_at(time).is_some() && self.has_drifted_at(instance, time) {
+                described.drifted.insert(instance.id.clone(), "its group has another launch template".into());
+            }
             let is_in_target_size = instance.is_in_target_size_at(time);
             described.target_size += u32::from(is_in_target_size);
             match instance.describe_at(time) {

@@ -1,8 +1,8 @@
 //! The life of an instance, from the request for it until it is gone.
 
-use crate::scenario::{Fault, WorkloadKind};
+use crate::scenario::{Fault, MAX_NODE_AGE, Revision, WorkloadKind};
 use crate::world::World;
-use bellows_model::{Instance, InstanceState, Str};
+use bellows_model::{Instance, InstanceState, NoticeKind, Str};
 use std::time::Duration;
 
 const LONGEST_BOOT: Duration = Duration::from_secs(25);
@@ -40,6 +40,8 @@ pub(crate) struct LaunchOrigin {
     /// When Bellows called the provider, which may be long before the call left its queue.
     pub called: Duration,
     pub has_timed_out: bool,
+    /// Nothing but the replacement of a due node can have called for it.
+    pub is_for_due_node: bool,
 }
 
 /// When each change that an inventory shows took place. They let it show the cloud as it was at any earlier time.
@@ -72,6 +74,17 @@ pub(crate) struct CloudInstance {
     pub is_deletion_sent: bool,
     /// Its node holds a pod that can never be decoded, so it can never be shown to be empty.
     pub has_undecodable_pod: bool,
+    /// How many revisions its group had had when it was launched.
+    pub revision: usize,
+    /// Its node has been unready, or has had a fatal condition.
+    pub has_been_unhealthy: bool,
+    /// Since when the cloud or a termination handler has said that it is about to end.
+    pub interrupted: Option<Duration>,
+    pub awaits_hook: bool,
+    /// It has had a rebalance recommendation.
+    pub is_at_risk: bool,
+    pub has_scheduled_change: bool,
+    pub is_change_imminent: bool,
 }
 
 fn has_passed(milestone: Option<Duration>, time: Duration) -> bool {
@@ -125,6 +138,13 @@ impl World {
             has_vanished: false,
             is_deletion_sent: false,
             has_undecodable_pod: false,
+            revision: 0,
+            has_been_unhealthy: false,
+            interrupted: None,
+            awaits_hook: false,
+            is_at_risk: false,
+            has_scheduled_change: false,
+            is_change_imminent: false,
         };
         self.instances.insert(id.clone(), instance);
         id
@@ -135,7 +155,7 @@ impl World {
         zones[self.rng.usize(..zones.len())].clone()
     }
 
-    /// A node that has been running for an hour when the run starts.
+    /// A node that has been running for an hour when the run starts, or for about `--max-node-age`.
     pub fn add_initial_node(&mut self, group: &Str) {
         let zone = self.random_zone(group);
         let id = self.add_instance(group, zone, None);
@@ -144,7 +164,9 @@ impl World {
         instance.has_registered = true;
         instance.milestones.added_to_target = Some(Duration::ZERO);
         instance.milestones.launched = Some(Duration::ZERO);
-        self.register_node(&id, self.now() - Duration::from_hours(1));
+        let is_old = self.scenario.maintenance.expires && self.chance(0.7);
+        let age = if is_old { MAX_NODE_AGE.mul_f64(0.95 + self.rng.f64() * 0.2) } else { Duration::from_hours(1) };
+        self.register_node(&id, self.now() - age);
         self.publish_storage(&id);
     }
 
@@ -190,7 +212,13 @@ impl World {
 
     fn launch(&mut self, id: &Str) {
         self.instance_mut(id).milestones.launched = Some(self.age());
-        if self.groups[&self.instances[id].group].spec.is_broken || self.inject(Fault::InstanceDropped, 0.1) {
+        let revisions = self.groups[&self.instances[id].group].revisions.clone();
+        self.instance_mut(id).revision = revisions.len();
+        if revisions.last().is_some_and(|(_, revision)| *revision == Revision::Broken)
+            && !self.instances[id].was_unfilled
+        {
+            self.record_failed_launch(id, InstancePhase::NeverRegisters);
+        } else if self.groups[&self.instances[id].group].spec.is_broken || self.inject(Fault::InstanceDropped, 0.1) {
             self.record_failed_launch(id, InstancePhase::ToBeDropped);
             let boot = self.up_to(LONGEST_BOOT);
             let step = if self.rng.bool() { Self::drop_instance } else { Self::register_and_drop };
@@ -247,32 +275,50 @@ impl World {
     }
 
     fn vanish(&mut self, id: &Str) {
+        self.mark_vanished(id);
+        self.remove_instance(id);
+    }
+
+    pub fn mark_vanished(&mut self, id: &Str) {
         let instance = self.instance_mut(id);
         instance.has_vanished = true;
         let group = instance.group.clone();
         self.group_mut(&group).last_vanished = Some(self.age());
-        self.remove_instance(id);
     }
 
-    /// Lowers the target size and shuts the instance down. Its Node is not ready while that lasts.
+    /// Lowers the target size and shuts the instance down, after its lifecycle hook if it has one.
     pub fn terminate_instance(&mut self, id: &Str) {
+        if self.scenario.maintenance.has_hook {
+            self.note(format_args!("{id} waits for its hook"));
+            self.await_hook(id, NoticeKind::LifecycleHook);
+        } else {
+            self.shut_down(id);
+        }
+    }
+
+    /// Its Node is not ready while that lasts.
+    pub fn shut_down(&mut self, id: &Str) {
         self.note(format_args!("{id} terminates"));
         let age = self.age();
         let instance = self.instance_mut(id);
         instance.phase = InstancePhase::Terminating;
-        instance.milestones.removed_from_target = Some(age);
+        instance.milestones.removed_from_target.get_or_insert(age);
         self.set_node_ready(id, false);
         let shutdown = self.up_to(LONGEST_SHUTDOWN);
         self.advance_after(shutdown, id, Self::remove_instance);
     }
 
     pub fn remove_instance(&mut self, id: &Str) {
+        self.mark_gone(id);
+        self.remove_node(id);
+    }
+
+    pub fn mark_gone(&mut self, id: &Str) {
         let age = self.age();
         let instance = self.instance_mut(id);
         instance.phase = InstancePhase::Gone;
         instance.milestones.removed_from_target.get_or_insert(age);
         instance.milestones.gone = Some(age);
-        self.remove_node(id);
     }
 
     /// An instance ends without Bellows asking. Half of the time the cloud keeps the target size and replaces it.
@@ -282,15 +328,17 @@ impl World {
         candidates
             .retain(|id| self.instances[id].pool != WorkloadKind::LocalDisk && !self.instances[id].is_deletion_sent);
         let Some(id) = self.rng.choice(candidates) else { return };
-        let CloudInstance { group, zone, pool, .. } = &self.instances[&id];
-        let group = group.clone();
-        let zone = zone.clone();
-        self.note_capacity_loss(*pool);
+        self.note_capacity_loss(self.instances[&id].pool);
         self.note(format_args!("{id} vanishes"));
         self.vanish(&id);
         if self.rng.bool() {
-            let replacement = self.add_instance(&group, zone, None);
-            self.add_to_target_size(&replacement);
+            self.launch_unasked_in_place_of(&id);
         }
+    }
+
+    pub fn launch_unasked_in_place_of(&mut self, id: &Str) {
+        let (group, zone) = (self.instances[id].group.clone(), self.instances[id].zone.clone());
+        let replacement = self.add_instance(&group, zone, None);
+        self.add_to_target_size(&replacement);
     }
 }

@@ -3,14 +3,18 @@
 use super::ScaleUpRequest;
 use super::calls::Reply;
 use crate::Safeguard;
-use crate::scenario::Fault;
+use crate::scenario::{FAULT_PHASE, Fault};
 use crate::world::{SharedWorld, World};
 use async_trait::async_trait;
 use bellows_cloud::{CloudError, CloudFailure, CloudProvider, LaunchResult, Precondition};
-use bellows_model::{Inventory, Node, Str};
+use bellows_model::{InterruptionNotice, Inventory, Node, PowerState, Str};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{Mutex, MutexGuard};
+
+const SHORT_POLL: Duration = Duration::from_secs(1);
+const LONG_POLL: Duration = Duration::from_secs(20);
 
 pub(crate) struct SimulatedProvider {
     world: SharedWorld,
@@ -96,6 +100,38 @@ impl CloudProvider for SimulatedProvider {
         self.world.lock().check_may_write(&self.process, "lower a target size");
         let _turn = self.take_turn().await;
         self.send(|world| world.send_withdrawal(&self.process, &group.into(), count)).await
+    }
+
+    /// The queue is a service of its own, so this waits for no other call.
+    async fn interruption_notices(&self) -> Result<Vec<InterruptionNotice>, CloudError> {
+        let process = &self.process;
+        let acknowledged = self.send(|world| {
+            let is_refused = world.inject(Fault::CloudRefuses, 0.2);
+            if !is_refused {
+                world.acknowledge_messages(process);
+            }
+            // Messages are rare once the faults have stopped, and each poll costs the run time.
+            let poll = if world.age() < FAULT_PHASE * 2 { SHORT_POLL } else { LONG_POLL };
+            Reply { value: !is_refused, latency: poll }
+        });
+        if !acknowledged.await {
+            return Err(CloudError::Refused("the queue is unavailable".into()));
+        }
+        Ok(self.send(|world| Reply { value: world.receive_messages(process), latency: Duration::ZERO }).await)
+    }
+
+    async fn power_states(&self, ids: &[Str]) -> Result<BTreeMap<Str, PowerState>, CloudError> {
+        self.send(|world| {
+            let states = ids.iter().filter_map(|id| Some((id.clone(), world.power_state(id)?))).collect();
+            let is_refused = world.inject(Fault::CloudThrottles, 0.2);
+            let value = if is_refused { Err(CloudError::Refused("rate exceeded".into())) } else { Ok(states) };
+            Reply { value, latency: world.cloud_latency() }
+        })
+        .await
+    }
+
+    async fn complete_lifecycle_hook(&self, _: &str, id: &Str) -> Result<(), CloudError> {
+        self.send(|world| world.send_hook_completion(&self.process, id)).await
     }
 
     async fn grow(&self, group: &str, delta: u32, zones: &[Str]) -> Result<(), CloudError> {

@@ -130,6 +130,7 @@ fn kind_of(object: &Object) -> Kind {
         Object::StorageClass(_) => Kind::StorageClass,
         Object::Budget(_) => Kind::PodDisruptionBudget,
         Object::DaemonSet(_) => Kind::DaemonSet,
+        Object::Controller(kind, _) => *kind,
         other => unreachable!("the simulation makes no {other:?}"),
     }
 }
@@ -150,6 +151,10 @@ pub(crate) fn objects_of(cluster: &Snapshot, kind: Kind) -> Vec<Object> {
         Kind::StorageClass => wrap_all(cluster.storage_classes.values(), Object::StorageClass),
         Kind::PodDisruptionBudget => wrap_all(cluster.budgets.values(), Object::Budget),
         Kind::DaemonSet => wrap_all(cluster.daemon_sets.values(), |set| Object::DaemonSet(Box::new(set))),
+        Kind::ReplicaSet => {
+            let sets = cluster.controllers.get(&kind).into_iter().flat_map(|sets| sets.values());
+            wrap_all(sets, |set| Object::Controller(Kind::ReplicaSet, set))
+        }
         _ => Vec::new(),
     }
 }

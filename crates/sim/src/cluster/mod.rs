@@ -4,6 +4,7 @@ mod api_server;
 mod extra_pods;
 mod nodes;
 mod scheduler;
+mod surge;
 mod volumes;
 mod workloads;
 

@@ -5,13 +5,16 @@ use crate::cloud::InstancePhase;
 use crate::scenario::{Trigger, WorkloadKind};
 use crate::world::World;
 use bellows_cluster::live::NodeEdit;
-use bellows_model::{CsiNode, Effect, Kind, Node, Object, ObjectKey, Pod, Str, Taint, Timestamp, keys};
+use bellows_model::{CsiNode, Effect, Kind, Node, NodeCondition, Object, ObjectKey, Pod, Str, Taint, Timestamp, keys};
 use std::sync::Arc;
 use std::time::Duration;
 
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 /// How long pods tolerate a node that is not ready before Kubernetes deletes them.
 const NOT_READY_TOLERATION: Duration = Duration::from_secs(100);
+
+/// How often Kubernetes deletes the pods of nodes that are out of service.
+const POD_COLLECTION_PERIOD: Duration = Duration::from_secs(20);
 
 impl World {
     pub fn nodes_of(&self, pool: WorkloadKind) -> impl Iterator<Item = &Arc<Node>> {
@@ -68,14 +71,49 @@ impl World {
         let Some(node) = self.node(name) else { return };
         self.drains.remove(name);
         self.bindings.retain(|_, binding| binding.node != *name);
-        for pod in self.cluster().pods_on(name).to_vec() {
-            self.remove_pod(&pod);
-        }
+        self.remove_pods_on(name);
         for volume in self.local_volumes_of(&node).cloned().collect::<Vec<_>>() {
             self.remove(Kind::PersistentVolume, &ObjectKey::global(volume.name.clone()));
         }
         self.remove(Kind::Node, &ObjectKey::global(name.clone()));
         self.remove(Kind::CSINode, &ObjectKey::global(name.clone()));
+    }
+
+    fn remove_pods_on(&mut self, node: &str) {
+        for pod in self.cluster().pods_on(node).to_vec() {
+            self.remove_pod(&pod);
+        }
+    }
+
+    /// As Kubernetes does on a node that stays unready, and a termination handler on one that is about to end.
+    pub fn delete_workload_pods(&mut self, node: &str) {
+        self.note_capacity_loss(self.instances[node].pool);
+        for pod in self.cluster().pods_on(node).to_vec() {
+            if pod.deletion.is_none() && self.workload_of(&pod).is_some() {
+                self.terminate_pod(&pod);
+            }
+        }
+    }
+
+    pub fn add_handler_taint(&mut self, name: &str) {
+        let Some(mut node) = self.node(name) else { return };
+        add_taint(&mut node, keys::TERMINATION_TAINTS[0], Effect::NoSchedule);
+        self.put(Object::Node(node));
+    }
+
+    /// The node stays ready.
+    pub fn give_a_node_a_fatal_condition(&mut self) {
+        let Some(mut node) = self.rng.choice(self.established_nodes()).and_then(|name| self.node(&name)) else {
+            return;
+        };
+        self.note(format_args!("{} has a kernel deadlock", node.name));
+        self.instance_mut(&node.name).has_been_unhealthy = true;
+        node.conditions.push(NodeCondition {
+            r#type: "KernelDeadlock".into(),
+            status: "True".into(),
+            since: Some(self.now()),
+        });
+        self.put(Object::Node(node));
     }
 
     pub fn edit_node(&mut self, process: &Str, name: &str, edit: NodeEdit) {
@@ -92,6 +130,14 @@ impl World {
             }
             NodeEdit::MarkCandidate { .. } => add_taint(&mut node, keys::CANDIDATE_TAINT, Effect::PreferNoSchedule),
             NodeEdit::UnmarkCandidate => remove_taint(&mut node, keys::CANDIDATE_TAINT),
+            NodeEdit::MarkOutOfService { .. } if node.ready => {}
+            NodeEdit::MarkOutOfService { .. } => {
+                add_taint(&mut node, keys::OUT_OF_SERVICE_TAINT, Effect::NoExecute);
+                self.note(format_args!("{process} marks {name} out of service"));
+                self.check_out_of_service_taint(name);
+                let (name, delay) = (node.name.clone(), self.up_to(POD_COLLECTION_PERIOD));
+                self.after(delay, move |world| world.remove_pods_on(&name));
+            }
         }
         self.put(Object::Node(node.clone()));
 
@@ -141,14 +187,7 @@ impl World {
                 }
             });
         } else {
-            self.after(NOT_READY_TOLERATION, move |world| {
-                world.note_capacity_loss(pool);
-                for pod in world.cluster().pods_on(&name).to_vec() {
-                    if pod.deletion.is_none() && world.workload_of(&pod).is_some() {
-                        world.terminate_pod(&pod);
-                    }
-                }
-            });
+            self.after(NOT_READY_TOLERATION, move |world| world.delete_workload_pods(&name));
         }
     }
 
@@ -157,9 +196,16 @@ impl World {
         let Some(mut node) = self.node(name) else { return };
         node.has_turned_unready = !ready;
         node.ready = ready;
+        node.conditions.retain(|condition| condition.r#type != "Ready");
         if ready {
             remove_taint(&mut node, NOT_READY_TAINT);
         } else {
+            self.instance_mut(name).has_been_unhealthy = true;
+            node.conditions.push(NodeCondition {
+                r#type: "Ready".into(),
+                status: "Unknown".into(),
+                since: Some(self.now()),
+            });
             add_taint(&mut node, NOT_READY_TAINT, Effect::NoSchedule);
         }
         self.put(Object::Node(node));

@@ -73,7 +73,7 @@ impl World {
         let mut open_nodes = Vec::new();
         for node in self.nodes_of(kind) {
             let sees_taint = self.drains.get(&node.name).is_some_and(|drain| drain.scheduler_sees_taint <= self.age());
-            if node.ready && !sees_taint {
+            if node.ready && !sees_taint && node.termination_taint().is_none() {
                 open_nodes.push(OpenNode { node: node.clone(), free_slots: self.free_slots(node, |_| true) });
             }
         }

@@ -5,9 +5,9 @@ use crate::scenario::{Fault, WorkloadKind, WorkloadSpec};
 use crate::world::World;
 use bellows_model::{
     EvictionSettings, Kind, LabelSelector, NodeConstraints, Object, ObjectKey, Owner, Phase, Pod, PodDisruptionBudget,
-    PodShape, Requirement, Str, after,
+    PodShape, Requirement, Str, after, keys,
 };
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +33,8 @@ pub(crate) struct Workload {
     /// Oldest first.
     pending_history: Vec<PendingCount>,
     pub new_pods_never_ready: bool,
+    /// By pod that is ready.
+    pub ready_since: BTreeMap<ObjectKey, Duration>,
     /// When its replicas last rose or its pool lost a node, either of which can take the capacity that a drain counted on.
     pub last_capacity_loss: Option<Duration>,
     /// When its budget last went from allowing no eviction to allowing one.
@@ -53,7 +55,7 @@ impl Workload {
     }
 }
 
-fn pod_shape(kind: WorkloadKind) -> PodShape {
+fn pod_shape(kind: WorkloadKind, wants_surge: bool) -> PodShape {
     let owner_kind = if kind.is_stateful_set() { "StatefulSet" } else { "ReplicaSet" };
     PodShape {
         owner: Some(Owner { kind: owner_kind.into(), name: kind.name().into() }),
@@ -62,7 +64,7 @@ fn pod_shape(kind: WorkloadKind) -> PodShape {
             selector: LabelSelector(vec![Requirement::equals("pool".into(), kind.name().into())]),
             ..NodeConstraints::default()
         },
-        eviction: EvictionSettings { grace_seconds: GRACE_SECONDS, ..EvictionSettings::default() },
+        eviction: EvictionSettings { grace_seconds: GRACE_SECONDS, wants_surge, ..EvictionSettings::default() },
         ..PodShape::default()
     }
 }
@@ -75,10 +77,11 @@ impl World {
                 replicas: spec.initial_replicas,
                 peak_replicas: spec.initial_replicas,
                 last_scale_in: None,
-                shape: Arc::new(pod_shape(spec.kind)),
+                shape: Arc::new(pod_shape(spec.kind, self.wants_surge(spec.kind))),
                 pods: BTreeSet::new(),
                 pending_history: Vec::new(),
                 new_pods_never_ready: false,
+                ready_since: BTreeMap::new(),
                 last_capacity_loss: None,
                 budget_refilled: Duration::ZERO,
             };
@@ -161,12 +164,19 @@ impl World {
         }
         self.record_pending_count(kind);
         self.reconcile_budget(kind);
+        if self.wants_surge(kind) {
+            let since = |pod: &Arc<Pod>| self.workloads[&kind].ready_since.get(&pod.key).copied().unwrap_or(self.age());
+            let ready = self.pods_of(kind).filter(|pod| pod.ready).map(|pod| (pod.key.clone(), since(pod))).collect();
+            self.workload_mut(kind).ready_since = ready;
+        }
     }
 
     /// A terminating pod is replaced at once, under a new name. Pods that are not ready are the first to be deleted.
     fn reconcile_replica_set(&mut self, kind: WorkloadKind) {
         let replicas = self.workloads[&kind].replicas as usize;
-        let mut active: Vec<Arc<Pod>> = self.pods_of(kind).filter(|pod| pod.deletion.is_none()).cloned().collect();
+        self.publish_replica_set(kind);
+        let is_active = |pod: &&Arc<Pod>| pod.deletion.is_none() && !pod.is_released();
+        let mut active: Vec<Arc<Pod>> = self.pods_of(kind).filter(is_active).cloned().collect();
         for _ in active.len()..replicas {
             let name = self.unique_name(kind.name());
             self.create_pod(kind, namespaced(name));
@@ -231,7 +241,7 @@ impl World {
             key,
             uid: self.unique_name("pod"),
             created: Some(self.now()),
-            labels: [("app", kind.name())].into_iter().collect(),
+            labels: [("app", kind.name()), (keys::POD_TEMPLATE_HASH, "1")].into_iter().collect(),
             shape: self.workloads[&kind].shape.clone(),
             claims: claims.into(),
             phase: Phase::Pending,

@@ -6,7 +6,9 @@ use crate::cluster::{StoredLease, objects_of};
 use crate::scenario::{Fault, Trigger};
 use crate::world::{SharedWorld, World};
 use async_trait::async_trait;
-use bellows_cluster::live::{ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit, WatchEvent};
+use bellows_cluster::live::{
+    ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit, PodRelease, WatchEvent,
+};
 use bellows_model::{Kind, Object, ObjectKey, Pod, Snapshot, Str, Timestamp};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -160,6 +162,17 @@ impl ClusterApi for ApiClient {
             Eviction::Granted
         })
         .await
+    }
+
+    /// It takes several reads and a write, each as slow as any other call.
+    async fn release_pod(&self, pod: &Pod) -> Result<PodRelease, ApiError> {
+        self.call(|_| Ok(())).await?;
+        self.write("release a pod", |world| world.set_released(&self.process, pod, true)).await?;
+        Ok(PodRelease::Released)
+    }
+
+    async fn restore_pod(&self, pod: &Pod) -> Result<(), ApiError> {
+        self.write("restore a pod", |world| world.set_released(&self.process, pod, false)).await
     }
 
     /// No workload has opted in to losing its data, so there is nothing that Bellows may delete.

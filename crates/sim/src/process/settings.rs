@@ -45,6 +45,7 @@ pub(super) fn settings(world: &World, identity: &str, role: Role) -> Settings {
                 quiet_time: seconds(10),
                 ..ConsolidationOptions::default()
             },
+            maintenance: world.scenario.maintenance.options(),
             holds,
             ..Options::default()
         }),

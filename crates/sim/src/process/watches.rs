@@ -7,7 +7,7 @@ use bellows_cluster::live::{ApiError, WatchEvent};
 use bellows_model::{Kind, Str};
 use std::time::Duration;
 
-pub(crate) const WATCHED_KINDS: [Kind; 8] = [
+pub(crate) const WATCHED_KINDS: [Kind; 9] = [
     Kind::Pod,
     Kind::Node,
     Kind::PersistentVolumeClaim,
@@ -16,6 +16,7 @@ pub(crate) const WATCHED_KINDS: [Kind; 8] = [
     Kind::StorageClass,
     Kind::PodDisruptionBudget,
     Kind::DaemonSet,
+    Kind::ReplicaSet,
 ];
 
 const LONGEST_FIRST_SYNC: Duration = Duration::from_secs(3);

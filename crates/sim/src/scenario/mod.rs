@@ -2,11 +2,13 @@
 
 mod budget;
 mod faults;
+mod maintenance;
 mod random;
 mod scripts;
 
 pub(crate) use budget::BudgetSpec;
 pub(crate) use faults::Fault;
+pub(crate) use maintenance::{MAX_NODE_AGE, MaintenanceSpec, Revision, SURGE_TIMEOUT};
 pub use scripts::Script;
 pub(crate) use scripts::Trigger;
 
@@ -37,6 +39,7 @@ pub(crate) struct Scenario {
     pub removal_budget: Option<BudgetSpec>,
     /// `--consolidate`. Some pools then have a discounted group too.
     pub consolidates: bool,
+    pub maintenance: MaintenanceSpec,
     pub enforces_min_size: bool,
     pub expander: Expander,
     /// Each planning step takes a random time up to this.

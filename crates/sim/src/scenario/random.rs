@@ -1,7 +1,7 @@
 //! Draws a scenario from a seed. The odds are set so that forty seeds meet every common feature several times,
 //! and so that the dear ones, bursts and idle claims, take a small share of the time.
 
-use super::{BudgetSpec, Fault, GroupSpec, ProviderBehavior, Scenario, WorkloadKind, WorkloadSpec};
+use super::{BudgetSpec, Fault, GroupSpec, MaintenanceSpec, ProviderBehavior, Scenario, WorkloadKind, WorkloadSpec};
 use crate::process::Role;
 use bellows_model::Str;
 use bellows_plan::Expander;
@@ -42,6 +42,7 @@ impl Scenario {
         }
         let mut scenario = Self {
             consolidates: false,
+            maintenance: MaintenanceSpec::default(),
             workloads,
             groups,
             provider: draw_provider(rng),
@@ -60,6 +61,9 @@ impl Scenario {
         let mut own_rng = rng.clone().fork();
         if !has_burst && chance(&mut own_rng, 0.3) {
             scenario.add_consolidation(&mut own_rng, zones);
+        }
+        if !has_burst && chance(&mut own_rng, 0.5) {
+            scenario.maintenance = MaintenanceSpec::random(&mut own_rng);
         }
         scenario
     }

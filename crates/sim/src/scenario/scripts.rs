@@ -1,7 +1,7 @@
 //! Scripted scenarios: races that need several faults within seconds of each other, which random seeds meet
 //! rarely, and the smallest case of each way in which a slow or faulty provider can do harm.
 
-use super::{BudgetSpec, GroupSpec, ProviderBehavior, Scenario, WorkloadKind, WorkloadSpec};
+use super::{BudgetSpec, GroupSpec, MaintenanceSpec, ProviderBehavior, Scenario, WorkloadKind, WorkloadSpec};
 use crate::cloud::CloudInstance;
 use crate::process::{Exit, Role};
 use crate::world::World;
@@ -138,6 +138,7 @@ impl Script {
             max_nodes_total: None,
             removal_budget: None,
             consolidates: false,
+            maintenance: MaintenanceSpec::default(),
             enforces_min_size: false,
             expander: Expander::LeastWaste,
             longest_planning: Duration::ZERO,

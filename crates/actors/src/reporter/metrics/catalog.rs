@@ -95,6 +95,7 @@ catalog! {
             pods_waiting [] "Pending pods that fit a node that exists or is upcoming",
             pods_refused ["code"] "Pending pods that get no node, under each code among their reasons",
             nodes_kept ["code"] "Nodes that stay",
+            nodes_due ["reason", "action"] "Nodes that are interrupted, unhealthy, drifted or too old, by what is done about it",
             holds ["reason"] "Removals and scale-ups that the plan calls for and that wait",
             disruptions ["phase"] "Removals under way",
             replacements ["phase"] "Replacements under way",
@@ -108,6 +109,12 @@ catalog! {
         counter IntCounterVec {
             removals_undone_total [] "Removals that were rolled back or cancelled",
             consolidation_steps_total ["outcome"] "Steps of consolidation that have ended: Saved, Missed or Cancelled",
+            nodes_removed_total ["reason"] "Nodes removed, or drained until the cloud ended them, by the disruption's reason",
+            maintenance_steps_total ["reason", "outcome"] "Replacements of due nodes that have ended: Replaced or GivenUp",
+            interruption_notices_total ["kind"] "New notices about the groups' instances",
+            optional_calls_failed_total ["call"] "Failed calls for notices, power states and lifecycle hooks",
+            out_of_service_taints_total [] "Nodes of terminated instances that got the out-of-service taint",
+            surges_total ["outcome"] "Pods whose successor was to start first: Started or Refused",
             machines_vanished_total [] "Instances that ended without Bellows asking",
         }
         histogram HistogramVec {

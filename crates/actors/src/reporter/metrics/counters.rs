@@ -2,7 +2,7 @@
 
 use super::catalog::Catalog;
 use super::{Metrics, NO_LABELS};
-use crate::actuation::{ActuationEvent, GpuLabels, NodeRef, ScaleUpFailure};
+use crate::actuation::{ActuationEvent, GpuLabels, NodeRef, OptionalCall, ScaleUpFailure};
 use bellows_model::{DisruptionReason, Timestamp, elapsed};
 use bellows_plan::disruption::{Outcome, ReplacementOutcome};
 use prometheus::IntCounterVec;
@@ -30,6 +30,13 @@ pub(super) fn start_at_zero(all: &Catalog) {
             all.skipped_scale_events_count.with_label_values(&[direction, reason]);
         }
     }
+    for call in [OptionalCall::ReceiveNotices, OptionalCall::ReadPowerStates, OptionalCall::CompleteLifecycleHook] {
+        all.optional_calls_failed_total.with_label_values(&[format!("{call:?}")]);
+    }
+    for outcome in ["Started", "Refused"] {
+        all.surges_total.with_label_values(&[outcome]);
+    }
+    all.out_of_service_taints_total.with_label_values(NO_LABELS);
     all.scaled_up_nodes_total.with_label_values(&["", "", ""]);
     for counter in [&all.old_unregistered_nodes_removed_count, &all.removals_undone_total, &all.machines_vanished_total]
     {
@@ -106,14 +113,24 @@ impl Metrics {
                 }
                 all.node_removal_latency_seconds.with_label_values(&["true"]).observe(took.as_secs_f64());
                 self.record_duration("scaleDown:nodeDeletion", *took);
+                all.nodes_removed_total.with_label_values(&[format!("{reason:?}")]).inc();
                 let reason = match reason {
                     DisruptionReason::Empty => "empty",
                     DisruptionReason::Underutilized | DisruptionReason::Cheaper | DisruptionReason::Preferred => {
                         "underutilized"
                     }
                     DisruptionReason::Unready => "unready",
+                    DisruptionReason::Unhealthy => "unhealthy",
+                    DisruptionReason::Expired => "expired",
+                    DisruptionReason::Drifted => "drifted",
+                    DisruptionReason::Interrupted => "interrupted",
                 };
                 count_nodes(&all.scaled_down_nodes_total, &all.scaled_down_gpu_nodes_total, gpu, Some(reason), 1);
+            }
+            ActuationEvent::DisruptionEnded { node, reason, outcome: Outcome::Reclaimed, .. } => {
+                if self.note_removal(node) {
+                    all.nodes_removed_total.with_label_values(&[format!("{reason:?}")]).inc();
+                }
             }
             ActuationEvent::DisruptionEnded { outcome, took, .. } => {
                 all.node_removal_latency_seconds.with_label_values(&["false"]).observe(took.as_secs_f64());
@@ -127,6 +144,23 @@ impl Metrics {
                 if *has_failed {
                     count_error(CLOUD_ERROR);
                 }
+            }
+            ActuationEvent::NoticeReceived(kind) => {
+                all.interruption_notices_total.with_label_values(&[format!("{kind:?}")]).inc()
+            }
+            ActuationEvent::OptionalCallFailed(call) => {
+                all.optional_calls_failed_total.with_label_values(&[format!("{call:?}")]).inc()
+            }
+            ActuationEvent::OutOfServiceTaintSet { .. } => {
+                all.out_of_service_taints_total.with_label_values(NO_LABELS).inc()
+            }
+            ActuationEvent::SurgeStarted { .. } => all.surges_total.with_label_values(&["Started"]).inc(),
+            ActuationEvent::SurgeRefused { .. } => all.surges_total.with_label_values(&["Refused"]).inc(),
+            ActuationEvent::ReplacementEnded(result) if result.reason.is_maintenance() => {
+                let outcome = if result.outcome == ReplacementOutcome::Saved { "Replaced" } else { "GivenUp" };
+                all.maintenance_steps_total
+                    .with_label_values(&[format!("{:?}", result.reason).as_str(), outcome])
+                    .inc();
             }
             ActuationEvent::ReplacementEnded(result) => {
                 all.consolidation_steps_total.with_label_values(&[&format!("{:?}", result.outcome)]).inc();

@@ -168,6 +168,10 @@ impl Metrics {
         set_by_variant(&all.nodes_kept, plan.kept.iter().map(|kept| kept.code));
         let distinct_codes = |reasons: &[Reason]| reasons.iter().map(|reason| reason.code).collect::<BTreeSet<_>>();
         set_by_variant(&all.pods_refused, plan.unschedulable.iter().flat_map(|entry| distinct_codes(&entry.reasons)));
+        all.nodes_due.reset();
+        for ((reason, action), count) in tally(plan.due.iter().map(|due| (due.reason, due.action))) {
+            all.nodes_due.with_label_values(&[format!("{reason:?}"), format!("{action:?}")]).set(count);
+        }
         set_by_variant(&all.holds, plan.holds.iter().map(|hold| hold.reason));
         set_by_variant(&all.disruptions, plan.disruptions.iter().map(|disruption| disruption.phase));
         set_by_variant(&all.replacements, plan.replacements.iter().map(|replacement| replacement.phase));

@@ -1,9 +1,8 @@
 //! A simulated step as the plan shows it, and as carrying it out needs it.
 
-use super::simulation::SimulatedStep;
-use super::state::NodeRequest;
-use crate::Removal;
+use super::SimulatedStep;
 use crate::context::PlanningContext;
+use crate::{NodeRequest, Removal};
 use bellows_fit::{NodeId, PodId};
 use bellows_model::{AddedNode, DisruptionReason, Move, Replace, ReplacementId, Str};
 use rustc_hash::FxHashMap;

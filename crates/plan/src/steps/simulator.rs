@@ -1,47 +1,78 @@
 //! Launches and drains nodes in the simulation, one on top of another, within every limit.
 
-use super::offers::{NodeOffer, Offers};
+use super::{NodeOffer, SimulatedStep};
 use crate::context::PlanningContext;
 use crate::down::{
     Blockers, Candidate, Drain, DrainSimulator, Failure, OtherRemovals, RemovedNode, Savepoint, prepare_replacements,
 };
-use crate::up::ScaleUpLimits;
+use crate::up::{ScaleUpLimits, ScaleUpRefusal};
 use bellows_fit::{NodeId, PodId};
-use bellows_model::{Node, Str};
+use bellows_model::{Node, Pod, Str};
+use rustc_hash::FxHashSet;
+use std::sync::Arc;
 
 /// A state of a [`StepSimulator`] to go back to.
-pub(super) struct StepSavepoint {
+pub(crate) struct StepSavepoint {
     drains: Savepoint,
     removals: OtherRemovals,
     limits: ScaleUpLimits,
     last_number: usize,
 }
 
-pub(super) struct StepSimulator {
+pub(crate) struct StepSimulator {
     pub drains: DrainSimulator,
     pub removals: OtherRemovals,
-    limits: ScaleUpLimits,
+    pub limits: ScaleUpLimits,
     /// In the name of the last new node.
     last_number: usize,
+    /// Those of the new nodes of another simulator's steps.
+    earlier_names: FxHashSet<Str>,
 }
 
 impl StepSimulator {
     /// Goes on from the removals that `drains` and `removals` hold.
     pub fn new(context: &PlanningContext, drains: DrainSimulator, removals: OtherRemovals) -> Self {
-        Self { drains, removals, limits: ScaleUpLimits::new(context), last_number: 0 }
+        Self {
+            drains,
+            removals,
+            limits: ScaleUpLimits::new(context),
+            last_number: 0,
+            earlier_names: FxHashSet::default(),
+        }
     }
 
-    /// `None` if the group or the cluster may not grow.
-    pub fn launch(&mut self, context: &mut PlanningContext, offer: &NodeOffer, offers: &Offers) -> Option<NodeId> {
-        let template = offer.templates[0];
-        let launched = self.limits.group_size(offer.group) - context.groups[offer.group].size();
-        if !offer.is_available
-            || launched >= offers.launches_by_group[offer.group]
-            || self.limits.refusal(context, template).is_some()
-        {
+    /// Goes on after `earlier` steps. Their nodes count against the limits, and take no further pods.
+    pub fn after(
+        context: &PlanningContext,
+        drains: DrainSimulator,
+        removals: OtherRemovals,
+        earlier: &[SimulatedStep],
+        offers: &[NodeOffer],
+    ) -> Self {
+        let mut simulator = Self::new(context, drains, removals);
+        for step in earlier {
+            for (node, request) in &step.added {
+                simulator.drains.close(*node);
+                simulator.earlier_names.insert(context.sim.node(*node).name.clone());
+                if let Some(offer) = offers.iter().find(|offer| offer.request == *request && step.id.is_none()) {
+                    simulator.limits.add_planned(context, offer.templates[0]);
+                }
+            }
+        }
+        simulator
+    }
+
+    /// Why the group or the cluster may not grow by this node.
+    pub fn refusal(&self, context: &PlanningContext, offer: &NodeOffer) -> Option<ScaleUpRefusal> {
+        offer.templates.iter().find_map(|&template| self.limits.refusal(context, template))
+    }
+
+    /// `None` if there is a [`Self::refusal`].
+    pub fn launch(&mut self, context: &mut PlanningContext, offer: &NodeOffer) -> Option<NodeId> {
+        if self.refusal(context, offer).is_some() {
             return None;
         }
-        self.limits.add_planned(context, template);
+        self.limits.add_planned(context, offer.templates[0]);
         Some(self.add_node(context, offer))
     }
 
@@ -58,7 +89,7 @@ impl StepSimulator {
         loop {
             self.last_number += 1;
             let name = Str::from(format!("new-{}", self.last_number));
-            if !context.node_ids.contains_key(&name) {
+            if !context.node_ids.contains_key(&name) && !self.earlier_names.contains(&name) {
                 return name;
             }
         }
@@ -99,11 +130,20 @@ impl StepSimulator {
         if let Some(cause) = blockers.of(context, &context.existing_nodes[node.index()], &self.removals).next() {
             return Err(Failure::Blocked(cause));
         }
+        self.move_pods(context, node, &candidate.evictions.pods)
+    }
+
+    /// Drains the node of these pods whatever keeps it, and returns their successors. Changes nothing if it fails.
+    pub fn move_pods(
+        &mut self,
+        context: &mut PlanningContext,
+        node: NodeId,
+        evicted: &[Arc<Pod>],
+    ) -> Result<Vec<PodId>, Failure> {
         // No pod moves twice, so a node that has taken one stays.
         if let Some(pod) = context.sim.placed_on(node).next() {
             return Err(Failure::Unplaced { pod, is_own: false });
         }
-        let evicted = &candidate.evictions.pods;
         let replacements = prepare_replacements(context, node, evicted);
         let drain = Drain { node, evicted, replacements: &replacements, displaced: &[] };
         match self.drains.try_drain(&mut context.sim, &drain) {
