@@ -44,6 +44,7 @@ const KINDS: [Kinds; 13] = [
             "Event",
             "LimitRange",
             "ReplicationController",
+            "ResourceQuota",
             "Service",
             "ServiceAccount",
         ],

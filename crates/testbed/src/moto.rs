@@ -74,6 +74,12 @@ impl Moto {
         Ok(self.post(service, "/").send_form(form).with_context(|| action.to_owned())?.body_mut().read_to_string()?)
     }
 
+    /// A call in the JSON protocol of SQS and EventBridge. `target` is as in `AmazonSQS.SendMessage`.
+    pub fn json(&self, service: &str, target: &str, json: &str) -> Result<String> {
+        let request = self.post(service, "/").header("X-Amz-Target", target).content_type("application/x-amz-json-1.0");
+        Ok(request.send(json).with_context(|| target.to_owned())?.body_mut().read_to_string()?)
+    }
+
     pub fn eks(&self, path: &str, json: &str) -> Result<()> {
         self.post("eks", path).content_type("application/json").send(json).with_context(|| path.to_owned())?;
         Ok(())

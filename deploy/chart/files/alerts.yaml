@@ -48,3 +48,43 @@
   annotations:
     summary: Instances were launched that never registered as nodes.
     description: Check the group's image, bootstrap script and route to the API server.
+- alert: BellowsCannotReplaceNodes
+  expr: max by (reason) (bellows_nodes_due{TARGET,action="Blocked",reason=~"Drifted|Expired"}) > 0
+  for: 24h
+  labels: {severity: info}
+  annotations:
+    summary: Nodes that are {{ $labels.reason }} cannot be replaced.
+    description: Each node's ReplacementBlocked event says what keeps it, and what its owner has to do.
+- alert: BellowsCannotReplaceFailingNodes
+  expr: max by (reason) (bellows_nodes_due{TARGET,action="Blocked",reason=~"Interrupted|Unhealthy"}) > 0
+  for: 15m
+  labels: {severity: warning}
+  annotations:
+    summary: Nodes that are {{ $labels.reason }} cannot be replaced.
+    description: They are unhealthy, or the cloud has scheduled their end. Each node's ReplacementBlocked event says what keeps it.
+- alert: BellowsHasStoppedReplacingNodes
+  expr: max by (reason) (bellows_nodes_due{TARGET,action="Stopped"}) > 0
+  for: 10m
+  labels: {severity: warning}
+  annotations:
+    summary: Bellows has stopped replacing nodes that are {{ $labels.reason }}.
+    description: A group's new node has failed, or many nodes are unhealthy. The ReplacementStopped events say which.
+- alert: BellowsOptionalCloudCallsFail
+  expr: sum by (call) (increase(bellows_optional_calls_failed_total{TARGET}[5m])) > 0
+  for: 10m
+  labels: {severity: warning}
+  annotations:
+    summary: The call {{ $labels.call }} keeps failing, so interruptions or dead machines go unhandled.
+    description: The plan's warnings name the cause, such as a missing permission.
+- alert: BellowsFoundADeadMachine
+  expr: sum(increase(bellows_out_of_service_taints_total{TARGET}[15m])) > 0
+  labels: {severity: info}
+  annotations:
+    summary: An instance ended with pods or volumes still on it.
+    description: Its node has the out-of-service taint, so its pods start elsewhere. They were not shut down cleanly.
+- alert: BellowsRefusesSurges
+  expr: sum(increase(bellows_surges_total{TARGET,outcome="Refused"}[1h])) > 0
+  labels: {severity: info}
+  annotations:
+    summary: A pod that asks for a successor before its eviction cannot have one, and keeps its node.
+    description: Its SurgeRefused event gives the reason.

@@ -63,6 +63,7 @@ address: {{ include "bellows.fullname" . }}-fake-cloud.{{ .Release.Namespace }}.
   "leader-elect-resource-name" "cluster-autoscaler"
   "release-disposable-volumes" "false"
   "status-config-map-name" "cluster-autoscaler-status"
+  "surge-before-eviction" "false"
   "write-status-configmap" "true" }}
 {{- $open := "" }}
 {{- range include "bellows.args" . | fromJsonArray }}
@@ -77,7 +78,7 @@ address: {{ include "bellows.fullname" . }}-fake-cloud.{{ .Release.Namespace }}.
     {{- $open = "" }}
   {{- end }}
 {{- end }}
-{{- range list "leader-elect" "release-disposable-volumes" "write-status-configmap" }}
+{{- range list "leader-elect" "release-disposable-volumes" "surge-before-eviction" "write-status-configmap" }}
   {{- $_ := set $flags . (has (get $flags . | lower) (list "1" "t" "true")) }}
 {{- end }}
 {{- toJson $flags }}

@@ -31,6 +31,11 @@ rules:
   {{- if get $flags "release-disposable-volumes" }}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [delete]}
   {{- end }}
+  {{- if get $flags "surge-before-eviction" }}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
+  {{- end }}
   {{- with .Values.rbac.additionalRules }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

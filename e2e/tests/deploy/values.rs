@@ -86,6 +86,9 @@ fn the_permissions_to_write_follow_the_flags() -> Result<()> {
         writes(&on_aws(json!({"replicaCount": 1, "extraArgs": flags})))?,
         permissions(&["delete persistentvolumeclaims", "delete persistentvolumes"])
     );
+
+    let with_surge = writes(&on_aws(json!({"extraArgs": {"surge-before-eviction": true}})))?;
+    assert_eq!(with_surge.difference(&writes(&on_aws(json!({})))?).collect::<Vec<_>>(), ["patch pods"]);
     Ok(())
 }
 

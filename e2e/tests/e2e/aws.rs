@@ -8,10 +8,10 @@ use bellows_testbed::fake_aws::{FakeAws, Fault, Group};
 use bellows_testbed::{Moto, isolate_aws};
 use serde_json::{Value, json};
 
-const EBS: &str = "ebs.csi.aws.com";
+pub const EBS: &str = "ebs.csi.aws.com";
 const TEMPLATE: &str = "k8s.io/cluster-autoscaler/node-template/";
 
-fn start(s: &Scenario, url: &str, flags: &[&str]) -> Result<Bellows> {
+pub fn start(s: &Scenario, url: &str, flags: &[&str]) -> Result<Bellows> {
     let mut command = s.command()?;
     isolate_aws(
         command.args(["--cloud-provider=aws", "--node-group-auto-discovery=asg:tag=cluster=ours"]).args(flags),
@@ -21,7 +21,7 @@ fn start(s: &Scenario, url: &str, flags: &[&str]) -> Result<Bellows> {
 }
 
 /// Neither stand-in runs an instance, so this does one pass of what the kubelets of a group's instances would do.
-async fn simulate_kubelets(s: &Scenario, group: &str, ids: &[String], zone: &str, driver: &str) -> Result<()> {
+pub async fn simulate_kubelets(s: &Scenario, group: &str, ids: &[String], zone: &str, driver: &str) -> Result<()> {
     let existing = s.cluster.list("Node", &format!("group={group},bellows.dev/e2e={}", s.id())).await?;
     for gone in existing.iter().map(name_of).filter(|name| !ids.iter().any(|id| id == name)) {
         s.cluster.delete("Node", gone, 0).await?;
@@ -53,7 +53,7 @@ async fn simulate_kubelets(s: &Scenario, group: &str, ids: &[String], zone: &str
     Ok(())
 }
 
-fn add_group(s: &Scenario, moto: &Moto, name: &str, zone: &str, size: &str, tags: &[(&str, &str)]) -> Result<()> {
+pub fn add_group(s: &Scenario, moto: &Moto, name: &str, zone: &str, size: &str, tags: &[(&str, &str)]) -> Result<()> {
     let image = moto.query("ec2", "DescribeImages", &[("Filter.1.Name", "name"), ("Filter.1.Value.1", "amzn*")])?;
     let image = image.split("<imageId>").nth(1).unwrap().split('<').next().unwrap();
     let data = [
@@ -86,7 +86,7 @@ fn add_group(s: &Scenario, moto: &Moto, name: &str, zone: &str, size: &str, tags
     Ok(())
 }
 
-fn instances(moto: &Moto, group: &str) -> Result<Vec<String>> {
+pub fn instances(moto: &Moto, group: &str) -> Result<Vec<String>> {
     let xml = moto.query("autoscaling", "DescribeAutoScalingGroups", &[("AutoScalingGroupNames.member.1", group)])?;
     Ok(xml.split("<InstanceId>").skip(1).map(|rest| rest.split('<').next().unwrap().into()).collect())
 }
@@ -163,7 +163,7 @@ async fn a_managed_node_group_whose_labels_and_tags_outrank_its_auto_scaling_gro
     .await
 }
 
-fn priced_group(s: &Scenario, zones: &[&'static str], size: usize, price: &str) -> Group {
+pub fn priced_group(s: &Scenario, zones: &[&'static str], size: usize, price: &str) -> Group {
     let mut group = Group::new("m5.large", zones, size);
     group.suspended = vec!["AZRebalance"];
     group.tags.push((format!("{TEMPLATE}label/bellows.dev/e2e"), s.id().into()));
@@ -172,7 +172,7 @@ fn priced_group(s: &Scenario, zones: &[&'static str], size: usize, price: &str) 
 }
 
 /// Every instance is taken to be in the zone of its group's first.
-async fn simulate_account(s: &Scenario, aws: &FakeAws) -> Result<()> {
+pub async fn simulate_account(s: &Scenario, aws: &FakeAws) -> Result<()> {
     let groups = aws.account().groups.clone();
     for (name, group) in groups {
         let running = group.instances.iter().filter(|instance| instance.state == "InService");

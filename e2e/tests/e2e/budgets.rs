@@ -2,7 +2,7 @@
 
 use crate::ROLLED_BACK;
 use crate::drains::{hold_eviction, tainted_nodes};
-use crate::fixtures::{ProxiedCloud, granted_evictions, nodes_of, place_web_pods, rolled_back};
+use crate::fixtures::{ProxiedCloud, add_budget, granted_evictions, nodes_of, place_web_pods, rolled_back};
 use anyhow::Result;
 use bellows_e2e::provider_proxy::Timing;
 use bellows_e2e::{Scenario, eventually, is_running, throughout};
@@ -22,8 +22,7 @@ async fn drains_that_share_a_budget() -> Result<()> {
 async fn two_pods_a_node_under_a_budget(s: &Scenario) -> Result<()> {
     let nodes = nodes_of(s, "web").await?;
     place_web_pods(s, &[nodes.as_slice(), &nodes].concat(), json!({})).await?;
-    let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "web"}}});
-    s.create(json!({"kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": spec})).await?;
+    add_budget(s, "web", json!({"maxUnavailable": 1})).await?;
     eventually("the budget allows one disruption", async || {
         Ok(s.cluster.get("PodDisruptionBudget", "web").await?["status"]["disruptionsAllowed"] == 1)
     })

@@ -1,6 +1,6 @@
 //! Replacing nodes with cheaper ones.
 
-use crate::fixtures::{granted_evictions, nodes_of, stored_state};
+use crate::fixtures::{add_budget, granted_evictions, nodes_of, stored_state};
 use crate::{REMOVED, SCALING_UP};
 use anyhow::Result;
 use bellows_e2e::manifests::{DRIVER, drivers, merged};
@@ -79,8 +79,7 @@ async fn nothing_is_evicted_for_a_launch_that_fails() -> Result<()> {
 async fn busy_nodes_are_replaced_with_each_pod_evicted_once_and_then_nothing_moves() -> Result<()> {
     Scenario::run(async |s| {
         let groups = on_dear_nodes(s, s.deployment("web", 6, "1200m"), json!({})).await?;
-        let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "web"}}});
-        s.create(json!({"kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": spec})).await?;
+        add_budget(s, "web", json!({"maxUnavailable": 1})).await?;
         let bellows = s.bellows(&groups, &[CONSOLIDATE])?;
         eventually("the dear nodes have gone", async || Ok(nodes_of(s, "dear").await?.is_empty())).await?;
         s.until_running("web", 6).await?;

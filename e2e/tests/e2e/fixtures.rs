@@ -4,7 +4,7 @@ use crate::is_deletion_taint;
 use anyhow::{Context, Result};
 use bellows_e2e::manifests::merged;
 use bellows_e2e::provider_proxy::{DELETE_NODES, INCREASE_SIZE, ProviderProxy, REFRESH, Timing};
-use bellows_e2e::{Bellows, Endpoints, Scenario, Seen, eventually};
+use bellows_e2e::{Bellows, Endpoints, Scenario, Seen, eventually, is_running};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -178,4 +178,48 @@ pub async fn until_stored_phase(s: &Scenario, count: usize, phase: &str) -> Resu
     .await;
     outcome.with_context(|| format!("stored: {}", json!(disruptions)))?;
     disruptions.iter().map(|disruption| disruption["id"].as_u64().context("a disruption has no id")).collect()
+}
+
+/// Makes something happen to a node's instance in the fake cloud.
+pub async fn fake_event(s: &Scenario, node: &str, event: &str) -> Result<()> {
+    s.cluster.patch("Node", node, json!({"metadata": {"annotations": {"bellows.dev/fake-event": event}}})).await?;
+    Ok(())
+}
+
+/// Waits for an Event of this reason about a node or pod, and returns its message.
+pub async fn until_event(s: &Scenario, object: &str, reason: &str) -> Result<String> {
+    let mut message = None;
+    eventually(&format!("{object} has the event {reason}"), async || {
+        // A node's Events are in the default namespace.
+        let mut events = s.cluster.within("default").list("Event", "").await?;
+        events.extend(s.cluster.list("Event", "").await?);
+        let event = events.iter().find(|event| event["involvedObject"]["name"] == object && event["reason"] == reason);
+        message = event.and_then(|event| event["message"].as_str()).map(Into::into);
+        Ok(message.is_some())
+    })
+    .await?;
+    message.context("the event has no message")
+}
+
+/// Waits until `count` pods of a workload run, none of them on one of these nodes.
+pub async fn until_running_off(s: &Scenario, app: &str, count: usize, nodes: &[String]) -> Result<()> {
+    let has_moved = |pod: &&Value| is_running(pod) && nodes.iter().all(|node| pod["spec"]["nodeName"] != *node);
+    eventually(&format!("{count} pods of {app} run elsewhere"), async || {
+        Ok(s.pods(app).await?.iter().filter(has_moved).count() == count)
+    })
+    .await
+}
+
+pub async fn until_gone(s: &Scenario, nodes: &[String]) -> Result<()> {
+    eventually(&format!("{nodes:?} have gone"), async || {
+        Ok(s.node_names().await?.iter().all(|node| !nodes.contains(node)))
+    })
+    .await
+}
+
+/// Creates a PodDisruptionBudget with this spec for a workload's pods.
+pub async fn add_budget(s: &Scenario, app: &str, spec: Value) -> Result<()> {
+    let spec = merged(spec, json!({"selector": {"matchLabels": {"app": app}}}));
+    s.create(json!({"kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec})).await?;
+    Ok(())
 }

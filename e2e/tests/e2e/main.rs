@@ -14,12 +14,15 @@ mod dry_run;
 mod failover;
 mod fixtures;
 mod grpc;
+mod interruptions;
+mod maintenance;
 mod production;
 mod questions;
 mod scale_up;
 mod scores;
 mod slow_cloud;
 mod storage;
+mod surges;
 
 use bellows_e2e::{DELETION_TAINT, Seen};
 

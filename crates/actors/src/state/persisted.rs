@@ -128,6 +128,7 @@ mod tests {
     const WITH_EVICTIONS: &str = include_str!("../../fixtures/state-v1-evictions.json");
     const WITH_REPLACEMENTS: &str = include_str!("../../fixtures/state-v1-replacements.json");
     const WITH_ROLLBACKS: &str = include_str!("../../fixtures/state-v1-rollbacks.json");
+    const WITH_MAINTENANCE: &str = include_str!("../../fixtures/state-v1-maintenance.json");
 
     /// Fails unless `written` has every value of `stored` in the same place. It may have more fields.
     fn assert_keeps(stored: &Value, written: &Value, path: &str) {
@@ -149,9 +150,15 @@ mod tests {
 
     #[test]
     fn version_1_opens_whole() {
-        for fixture in
-            [VERSION_1, WITH_WORK_IN_FLIGHT, AFTER_A_TRIAL, WITH_EVICTIONS, WITH_REPLACEMENTS, WITH_ROLLBACKS]
-        {
+        for fixture in [
+            VERSION_1,
+            WITH_WORK_IN_FLIGHT,
+            AFTER_A_TRIAL,
+            WITH_EVICTIONS,
+            WITH_REPLACEMENTS,
+            WITH_ROLLBACKS,
+            WITH_MAINTENANCE,
+        ] {
             let state: PersistedState = serde_json::from_str(fixture).unwrap();
             let written: Value = serde_json::from_str(&state.encode().json).unwrap();
             assert_keeps(&serde_json::from_str(fixture).unwrap(), &written, "state");

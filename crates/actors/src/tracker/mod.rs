@@ -9,6 +9,8 @@ mod cleanup;
 mod deletions;
 mod group;
 mod launching;
+#[cfg(test)]
+mod notice_tests;
 mod notices;
 mod reconcile;
 mod stored;

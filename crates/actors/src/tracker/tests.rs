@@ -20,10 +20,10 @@ fn group(name: &str, target_size: u32, instances: &[&str]) -> NodeGroup {
     NodeGroup { name: name.into(), max_size: 10, target_size, instances, ..NodeGroup::default() }
 }
 
-struct Fixture {
-    tracker: NodeGroupTracker,
+pub(super) struct Fixture {
+    pub tracker: NodeGroupTracker,
     cluster: Store,
-    now: Timestamp,
+    pub now: Timestamp,
 }
 
 impl Fixture {
@@ -40,7 +40,7 @@ impl Fixture {
     }
 
     /// The group `web`, whose instances have all registered.
-    fn with_nodes(nodes: &[&str]) -> Self {
+    pub fn with_nodes(nodes: &[&str]) -> Self {
         let mut fixture = Self::resuming(TrackerState::default(), Timestamp::UNIX_EPOCH);
         for node in nodes {
             fixture.register(node);
@@ -49,12 +49,12 @@ impl Fixture {
         fixture
     }
 
-    fn restart(&mut self) {
+    pub fn restart(&mut self) {
         let stored = serde_json::to_string(&self.tracker.to_stored(self.now)).unwrap();
         self.tracker = Self::resuming(serde_json::from_str(&stored).unwrap(), self.now).tracker;
     }
 
-    fn wait(&mut self, seconds: u64) -> &mut Self {
+    pub fn wait(&mut self, seconds: u64) -> &mut Self {
         self.now = after(self.now, Duration::from_secs(seconds));
         self
     }
@@ -80,12 +80,12 @@ impl Fixture {
     }
 
     /// Takes an inventory of `web` alone, and returns the target size that a plan would go by.
-    fn web(&mut self, target_size: u32, instances: &[&str]) -> u32 {
+    pub fn web(&mut self, target_size: u32, instances: &[&str]) -> u32 {
         self.inventory(vec![group("web", target_size, instances)]);
         self.view().groups.groups[0].target_size
     }
 
-    fn view(&self) -> CloudView {
+    pub fn view(&self) -> CloudView {
         self.tracker.view(self.now).unwrap()
     }
 
@@ -100,7 +100,7 @@ impl Fixture {
         self.tracker.record_results(&request, vec![result], self.now);
     }
 
-    fn delete(&mut self, instance: &str) {
+    pub fn delete(&mut self, instance: &str) {
         self.tracker.begin_deletion("web", &instance.into()).unwrap();
         self.tracker.end_deletion("web", &instance.into(), true, self.now);
     }

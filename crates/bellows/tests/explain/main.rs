@@ -3,6 +3,7 @@
 
 mod consolidation;
 mod holds;
+mod maintenance;
 mod page;
 mod reasons;
 mod removal_budgets;

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod acting;
+mod interruptions;
 mod outcomes;
 mod polling;
 mod reading;

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 pub(super) fn node_of(pod: &Pod) -> &str {
@@ -54,5 +55,16 @@ fn running_status(pod: &Pod) -> Value {
             "ready": true, "started": true, "state": {"running": {"startedAt": now}},
         })
     });
-    json!({"phase": "Running", "startTime": now, "conditions": conditions, "containerStatuses": containers.collect::<Vec<_>>()})
+    json!({
+        "phase": "Running", "startTime": now, "podIP": address_of(pod),
+        "conditions": conditions, "containerStatuses": containers.collect::<Vec<_>>(),
+    })
+}
+
+/// A pod is among a Service's endpoints only if it has an address. This one is in 198.18.0.0/15, which is set aside for tests.
+fn address_of(pod: &Pod) -> String {
+    let mut hasher = DefaultHasher::new();
+    pod.uid().hash(&mut hasher);
+    let [.., high, low] = hasher.finish().to_be_bytes();
+    format!("198.18.{high}.{low}")
 }

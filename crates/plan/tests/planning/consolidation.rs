@@ -23,14 +23,6 @@ fn priced(name: &str, cores: i64, price: f64, members: &[&str]) -> NodeGroup {
     NodeGroup { price_per_hour: Some(price), ..with_members(group(name, cores), members) }
 }
 
-fn running(app: &str, count: u32, cores: u32, node: &str) -> Vec<Value> {
-    let mut pods = pods(app, count, cores);
-    for pod in &mut pods {
-        pod["spec"]["nodeName"] = json!(node);
-    }
-    pods
-}
-
 /// One pod of one core on the node `big`, which costs 1.00 where a node for 0.10 would do.
 struct Cluster {
     node: Value,
@@ -88,10 +80,6 @@ impl Cluster {
         *unneeded = serde_json::from_str(&serde_json::to_string(unneeded).unwrap()).unwrap();
         output
     }
-}
-
-fn added_groups(plan: &Plan) -> Vec<&str> {
-    plan.replace.iter().flat_map(|entry| &entry.add).map(|node| node.node_group.as_str()).collect()
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod consolidation;
 mod consolidation_properties;
 mod field;
 mod history;
+mod maintenance;
 mod nominations;
 mod objects;
 mod packing;

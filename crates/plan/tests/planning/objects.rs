@@ -84,3 +84,15 @@ pub fn scale_up_deltas(plan: &Plan) -> Vec<(&str, u32)> {
 pub fn refusals(plan: &Plan) -> Vec<UnschedulableReason> {
     plan.unschedulable.iter().map(|entry| entry.reasons[0].code).collect()
 }
+
+pub fn running(app: &str, count: u32, cores: u32, node: &str) -> Vec<Value> {
+    let mut pods = pods(app, count, cores);
+    for pod in &mut pods {
+        pod["spec"]["nodeName"] = json!(node);
+    }
+    pods
+}
+
+pub fn added_groups(plan: &Plan) -> Vec<&str> {
+    plan.replace.iter().flat_map(|entry| &entry.add).map(|node| node.node_group.as_str()).collect()
+}

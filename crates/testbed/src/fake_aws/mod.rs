@@ -9,6 +9,10 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// SQS holds a poll until it has a message. An answer at once would make its reader spin.
+const LONG_POLL: Duration = Duration::from_millis(200);
 
 /// A call in the JSON protocol has its whole body under `json`.
 pub type Parameters = BTreeMap<String, String>;
@@ -93,6 +97,9 @@ impl FakeAws {
             parameters = [("json".into(), String::from_utf8_lossy(&body).into())].into();
         }
         let action = target.or(parameters.get("Action").cloned()).unwrap_or("DescribeNodegroup".into());
+        if action == "ReceiveMessage" {
+            tokio::time::sleep(LONG_POLL).await;
+        }
         let (fault, answer) = {
             let account = &mut *self.account();
             account.calls.push((action.clone(), parameters.clone()));
