@@ -8,7 +8,7 @@ use crate::reporter::{PlanReport, Report, Reporter, RoundTimings};
 use crate::runtime::Runtime;
 use crate::state::{Persist, StateWriter};
 use actix::prelude::*;
-use bellows_model::{Hold, LaunchId, Str, Timestamp, Warning};
+use bellows_model::{Hold, HoldReason, LaunchId, Str, Timestamp, Warning};
 use bellows_plan::disruption::nodes_held_by_budgets;
 use bellows_plan::{Estimate, PlanningInput, PlanningOutput, Target, UnneededNodes};
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +25,9 @@ pub(crate) struct ScaleDownPlanner {
     runtime: Runtime,
     peers: PlannerPeers,
     unneeded: UnneededNodes,
+    /// By node whose drain has met a budget's limit on evictions: when that has room for it. Plans try such a node last,
+    /// or they would keep an empty one for its pods all that time.
+    held_by_eviction_limit: BTreeMap<Str, Timestamp>,
     is_busy: bool,
     /// A round that came while another was being planned. Only the latest is kept, so a slow scale-down
     /// never holds up a scale-up.
@@ -83,7 +86,7 @@ impl Handler<PlanScaleDown> for ScaleDownPlanner {
 impl ScaleDownPlanner {
     pub fn new(runtime: Runtime, peers: PlannerPeers, unneeded_since: BTreeMap<Str, Timestamp>) -> Self {
         let unneeded = UnneededNodes { unneeded_since, ..UnneededNodes::default() };
-        Self { runtime, peers, unneeded, is_busy: false, queued: None }
+        Self { runtime, peers, unneeded, held_by_eviction_limit: BTreeMap::new(), is_busy: false, queued: None }
     }
 
     fn plan_next(&mut self, ctx: &mut Context<Self>) {
@@ -92,7 +95,9 @@ impl ScaleDownPlanner {
         }
         let Some(round) = self.queued.take() else { return };
         self.is_busy = true;
+        self.held_by_eviction_limit.retain(|_, until| round.input.now < *until);
         self.unneeded.deferred = round.backed_off_nodes;
+        self.unneeded.deferred.extend(self.held_by_eviction_limit.keys().cloned());
         let mut unneeded = self.unneeded.clone();
         let planning = self.runtime.plan(move || {
             let started = Instant::now();
@@ -117,6 +122,8 @@ impl ScaleDownPlanner {
                 if is_target_void {
                     this.unneeded.target = Target::default();
                 }
+                let holds = report.report.plan.holds.iter().filter(|hold| hold.reason == HoldReason::Budget);
+                this.held_by_eviction_limit.extend(holds.filter_map(|hold| hold.node.clone().zip(hold.until)));
                 this.peers.reporter.do_send(report);
             }
             this.is_busy = false;

@@ -106,7 +106,7 @@ mod tests {
         assert!(endpoints.unused("eu-west-1").is_empty());
         assert_eq!(endpoints.unused("us-east-1"), ["that of ec2 is for eu-west-1, and the region is us-east-1"]);
         let misspelt = Endpoints::parse(&EC2.replace("= ec2", "= ecc2")).unwrap();
-        assert_eq!(misspelt.unused("eu-west-1"), ["service ecc2 is not one of autoscaling, ec2, eks, pricing"]);
+        assert_eq!(misspelt.unused("eu-west-1"), ["service ecc2 is not one of autoscaling, ec2, eks, pricing, sqs"]);
     }
 
     #[test]

@@ -19,7 +19,7 @@ pub(crate) fn describe_action(action: DueAction) -> &'static str {
         }
         DueAction::Replace => "It is removed once its pods have ready nodes to go to.",
         DueAction::Avoid => "New pods are steered away from it, and it stays.",
-        DueAction::Postponed => "It is replaced once the removal budgets allow that.",
+        DueAction::Postponed => "It is replaced once that hold has ended.",
         DueAction::Stopped => "It is not replaced while its group is stopped.",
         DueAction::Blocked => "It is replaced once that no longer keeps it.",
     }

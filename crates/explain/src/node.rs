@@ -33,7 +33,7 @@ pub struct NodeExplanation {
     blockers: Vec<Blocker>,
     /// Set if it is interrupted, unhealthy, drifted or too old.
     #[serde(skip_serializing_if = "Option::is_none")]
-    due: Option<DueNode>,
+    due: Option<Box<DueNode>>,
     /// The entry of the plan's `replace` that removes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     replaced_by: Option<Replace>,
@@ -78,7 +78,7 @@ impl NodeExplanation {
         let replacement = plan.replacements.iter().find(|replacement| replacement.remove.contains(name)).cloned();
         let is_launching =
             replacement.as_ref().is_some_and(|replacement| replacement.phase == ReplacementPhase::Launching);
-        let due = plan.due.iter().find(|due| due.node == *name).cloned();
+        let due = plan.due.iter().find(|due| due.node == *name).cloned().map(Box::new);
         let replaced_by = plan.replace.iter().find(|entry| entry.remove.contains(name)).cloned();
         // Scale-down may still remove a due node for its own reasons, and then its timers hold.
         let is_scaled_down = unneeded

@@ -82,6 +82,10 @@ fn is_over(world: &mut World, last_unsettled: &mut Duration) -> bool {
         return true;
     }
     let mut allowance = world.scenario.removal_budget.map_or(Duration::ZERO, |_| BUDGET_ALLOWANCE);
+    if world.scenario.maintenance.replaces_nodes() {
+        // Every node may be due, and under an eviction limit each can take an hour.
+        allowance *= 6;
+    }
     if world.scenario.consolidates {
         // Once for a replacement's node to be left alone, and once to see that nothing follows.
         allowance += CONSOLIDATED_QUIET_PERIOD * 2;

@@ -38,7 +38,7 @@ fn call_queue(moto: &Moto, action: &str, mut body: Value) -> Result<Value> {
 /// Publishes an event of EC2, which reaches the queue only if one of the template's rules matches it.
 fn publish(moto: &Moto, detail_type: &str, detail: Value, time: Timestamp) -> Result<()> {
     let entry =
-        json!({"Source": "aws.ec2", "DetailType": detail_type, "Detail": detail.to_string(), "Time": time.to_string()});
+        json!({"Source": "aws.ec2", "DetailType": detail_type, "Detail": detail.to_string(), "Time": time.as_second()});
     moto.json("events", "AWSEvents.PutEvents", &json!({"Entries": [entry]}).to_string())?;
     Ok(())
 }

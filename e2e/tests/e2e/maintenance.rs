@@ -144,6 +144,10 @@ async fn one_unhealthy_node_is_repaired_and_many_are_not() -> Result<()> {
         s.until_running("web", 5).await?;
         let old = s.node_names().await?;
 
+        // A node that Bellows has never seen ready would count as still starting.
+        let counts =
+            async || anyhow::Ok(s.status().await?["nodeGroups"][0]["health"]["nodeCounts"]["registered"].clone());
+        eventually("Bellows has seen the nodes ready", async || Ok(counts().await?["ready"] == 5)).await?;
         fake_event(s, &old[0], "hang").await?;
         until_gone(s, &old[..1]).await?;
         until_running_off(s, "web", 5, &old[..1]).await?;

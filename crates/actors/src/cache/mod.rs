@@ -92,10 +92,11 @@ impl ClusterCache {
                     self.scheduler.note_progress(now);
                 }
             }
-            Object::Node(node) if node.termination_taint().is_some() => {
-                if snapshot.nodes.get(&node.name).is_none_or(|before| before.termination_taint().is_none()) {
-                    self.scheduler.note_urgent_change(now);
-                }
+            Object::Node(node)
+                if node.termination_taint().is_some()
+                    && snapshot.nodes.get(&node.name).is_none_or(|before| before.termination_taint().is_none()) =>
+            {
+                self.scheduler.note_urgent_change(now);
             }
             // A claim that appears or binds can turn a pod that no node would help into one that needs a node.
             Object::Claim(claim) if !snapshot.unbound_pods.is_empty() && claim.selected_node.is_none() => {

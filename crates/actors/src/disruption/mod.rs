@@ -240,8 +240,7 @@ impl Handler<GetDisruptions> for DisruptionController {
         let mut backed_off_nodes: BTreeSet<Str> = self.cooldowns.backed_off_nodes(now).cloned().collect();
         if self.policy.options.replaces_nodes() {
             backed_off_nodes.extend(self.replacements.nodes_not_to_replace(now).cloned());
-            consolidation = self.replacements.for_planning();
-            consolidation.drift_stops = self.replacements.drift_stops(now);
+            consolidation = self.replacements.for_planning_at(now);
             consolidation.backed_off_workloads = self.cooldowns.backed_off_workloads(now).cloned().collect();
         }
         DisruptionsView {

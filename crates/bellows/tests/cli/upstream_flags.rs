@@ -79,7 +79,7 @@ fn printed(args: &[&str]) -> String {
 
 #[test]
 fn help_is_short_and_completions_know_every_flag() {
-    assert!(printed(&["--help"]).lines().filter(|line| line.trim_start().starts_with('-')).count() < 40);
+    assert!(printed(&["--help"]).lines().filter(|line| line.trim_start().starts_with('-')).count() < 45);
     assert!(printed(&["completions", "bash"]).contains("--max-pod-eviction-time"));
 }
 

@@ -45,7 +45,7 @@ fn the_page_shows_each_step_or_else_what_the_flag_would_save() {
     let probe = r##"return [all("#notes h3").map((element) => element.firstChild.textContent),
         ["comes", "goes"].map((outcome) => all(".tile." + outcome).length), preview.textContent]"##;
     let with_flag = in_chromium(&output(&["--dry-run", "-ohtml", "--consolidate"]), probe);
-    assert!(with_flag[0].as_array().unwrap().contains(&json!("Step 2")), "{with_flag}");
+    assert!(with_flag[0].as_array().unwrap().contains(&json!("Step 2: Cheaper")), "{with_flag}");
     assert_eq!((&with_flag[1], &with_flag[2]), (&json!([2, 2]), &json!("")));
 
     let without_flag = in_chromium(&output(&["--dry-run", "-ohtml"]), probe);

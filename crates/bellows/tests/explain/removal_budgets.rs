@@ -69,7 +69,7 @@ fn a_bad_budget_is_refused_with_its_file_line_and_key() {
         ("{maxEvictionsPerHour: -1}", "maxEvictionsPerHour: \"-1\" is not"),
         ("{maxEvictionsPerHour: 10%}", "maxEvictionsPerHour: \"10%\" is not"),
         ("{maxEvictionsPerHour: 99999999999999999999}", "maxEvictionsPerHour: \"99999999999999999999\" is not"),
-        ("{maxNodes: 1, reasons: [Drifted]}", "reasons: unknown variant `Drifted`, expected one of `Empty`"),
+        ("{maxNodes: 1, reasons: [Stale]}", "reasons: unknown variant `Stale`, expected one of `Empty`"),
         ("{maxNodes: 1, reasons: []}", "reasons may not be empty"),
         ("{maxNodes: 1, nodeGroups: []}", "nodeGroups may not be empty"),
         ("{maxNodes: 1, nodeGroups: web}", "nodeGroups: expected sequence"),

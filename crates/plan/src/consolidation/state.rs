@@ -138,6 +138,9 @@ pub struct ConsolidationState {
     /// By group whose drifted nodes are not replaced: until when and why, as a clause that starts with "until".
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub drift_stops: BTreeMap<Str, String>,
+    /// By node whose replacement has failed too often: when it may be tried again.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub not_replaced_until: BTreeMap<Str, Timestamp>,
 }
 
 impl ConsolidationState {

@@ -189,19 +189,17 @@ impl ActiveReplacement {
         self.launches_nodes() || self.reason.is_maintenance()
     }
 
-    /// Its launch in its old node's own group, if the group still has the revision that it had then.
-    fn launch_in_own_group(&self, revision: &Str) -> Option<&NewNode> {
-        let mut nodes = self.new_nodes.iter();
-        nodes.find(|node| Some(&node.request.group) == self.group.as_ref() && node.revision.as_ref() == Some(revision))
-    }
-
+    /// Whether it has launched a node from this revision of its old node's own group.
     pub(super) fn tests_revision(&self, revision: &Str) -> bool {
-        self.launch_in_own_group(revision).is_some()
+        let mut nodes = self.new_nodes.iter();
+        nodes.any(|node| Some(&node.request.group) == self.group.as_ref() && node.revision.as_ref() == Some(revision))
     }
 
-    /// The node that it has launched from this revision of its old node's group, once that has registered.
-    pub(super) fn node_of_revision(&self, revision: &Str) -> Option<&Str> {
-        self.launch_in_own_group(revision)?.name.as_ref()
+    /// The group, revision and name of each of its new nodes that has registered.
+    pub(super) fn registered_nodes(&self) -> impl Iterator<Item = (&Str, &Str, &Str)> {
+        self.new_nodes
+            .iter()
+            .filter_map(|node| Some((&node.request.group, node.revision.as_ref()?, node.name.as_ref()?)))
     }
 
     pub(super) fn setback(&self) -> Option<&str> {

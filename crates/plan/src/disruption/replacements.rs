@@ -38,7 +38,7 @@ pub struct Replacements {
     /// By node: when its drain was rolled back or given up though its new nodes were ready. The oldest first.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     rollbacks: BTreeMap<Str, Vec<Timestamp>>,
-    /// By group in which maintenance has replaced a node.
+    /// By group in which a node has been replaced, or launched as a replacement.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     drift_rollouts: BTreeMap<Str, DriftRollout>,
     /// By workload: when a drain last evicted one of its pods, or had one of them left.
@@ -70,12 +70,6 @@ impl Replacements {
         self.drift_rollouts.get(group).is_some_and(|rollout| rollout.is_proven)
     }
 
-    /// See [`ConsolidationState::drift_stops`].
-    pub fn drift_stops(&self, now: Timestamp) -> BTreeMap<Str, String> {
-        let rollouts = self.drift_rollouts.iter();
-        rollouts.filter_map(|(group, rollout)| Some((group.clone(), rollout.why_stopped(now)?))).collect()
-    }
-
     pub(super) fn backoff(&self, now: Timestamp) -> Option<&ExponentialBackoff> {
         self.backoff.as_ref().filter(|backoff| backoff.is_active(now))
     }
@@ -97,6 +91,17 @@ impl Replacements {
             evicted_workloads: self.last_evicted.keys().cloned().collect(),
             last_backed_off: self.last_backed_off.clone(),
             ..ConsolidationState::default()
+        }
+    }
+
+    /// Like [`Self::for_planning`], with the groups and nodes whose replacements are stopped at this time.
+    pub fn for_planning_at(&self, now: Timestamp) -> ConsolidationState {
+        let stop = |(group, rollout): (&Str, &DriftRollout)| Some((group.clone(), rollout.why_stopped(now)?));
+        let next_attempt = |node: &Str| Some((node.clone(), self.not_replaced_until(node, now)?));
+        ConsolidationState {
+            drift_stops: self.drift_rollouts.iter().filter_map(stop).collect(),
+            not_replaced_until: self.rollbacks.keys().filter_map(next_attempt).collect(),
+            ..self.for_planning()
         }
     }
 
@@ -246,12 +251,10 @@ impl Replacements {
             let group = observation.groups.groups.iter().find(|group| group.name == *name);
             group.is_some_and(|group| group.revision.as_ref().is_none_or(|revision| *revision == rollout.revision))
         });
-        for (group, rollout) in &mut self.drift_rollouts {
-            let of_group = self.active.iter().filter(|active| active.group.as_ref() == Some(group));
-            let launching = of_group.filter(|active| active.phase() != ReplacementPhase::Settling);
-            rollout
-                .new_nodes
-                .extend(launching.filter_map(|active| active.node_of_revision(&rollout.revision)).cloned());
+        if policy.options.maintenance.replaces_drifted_nodes {
+            self.note_new_nodes(observation.groups);
+        }
+        for rollout in self.drift_rollouts.values_mut() {
             rollout.new_nodes.retain(|name| observation.replacement_nodes.iter().any(|node| node.name == *name));
             if let Some(node) = rollout.new_nodes.intersection(&findings.drifted_replacement_nodes).next() {
                 rollout.drifted_new_node = Some(node.clone());
@@ -269,6 +272,19 @@ impl Replacements {
                 replacement.give_up(format!("node {node} stays {why}"), now);
             } else if !findings.replaceable.contains(&node) {
                 replacement.give_up(format!("node {node} is no longer to be replaced"), now);
+            }
+        }
+    }
+
+    /// Any replacement's node tests its group's revision. Otherwise consolidation could launch drifted nodes without end,
+    /// each to be replaced with one of another group.
+    fn note_new_nodes(&mut self, groups: &NodeGroupsState) {
+        let under_way = self.active.iter().filter(|active| active.phase() != ReplacementPhase::Settling);
+        for (group, revision, node) in under_way.flat_map(ActiveReplacement::registered_nodes) {
+            if groups.revision_of(group) == Some(revision) {
+                let rollout =
+                    self.drift_rollouts.entry(group.clone()).or_insert_with(|| DriftRollout::of_revision(revision));
+                rollout.new_nodes.insert(node.clone());
             }
         }
     }

@@ -37,12 +37,15 @@ impl Drain<'_> {
 
 /// Adds to the simulation, on no node yet, the pods that will replace `evicted`, largest first.
 pub(crate) fn prepare_replacements(context: &mut PlanningContext, node: NodeId, evicted: &[Arc<Pod>]) -> Vec<PodId> {
-    let is_draining = context.existing_nodes[node.index()].draining;
+    let existing = &context.existing_nodes[node.index()];
+    let started = context.consolidation.replacement_of(&existing.node.name);
+    let is_going = existing.draining || started.is_some_and(|started| started.reason.is_maintenance());
     let mut pods = Vec::new();
     for pod in evicted {
         // A ReplicaSet does not wait for an evicted pod to stop, so the snapshot has its replacement already.
-        let is_replaced = is_draining && pod.deletion.is_some() && pod.shape.is_owned_by("ReplicaSet");
-        if !is_replaced && !(is_draining && pod.is_released()) && !context.options.is_expendable(pod) {
+        let has_successor = pod.is_released() || (pod.deletion.is_some() && pod.shape.is_owned_by("ReplicaSet"));
+        let is_replaced = is_going && has_successor;
+        if !is_replaced && !context.options.is_expendable(pod) {
             pods.push(context.snapshot.replacement_of(pod));
         }
     }

@@ -33,10 +33,16 @@ pub(super) enum Obstacle {
     Stopped(String),
     Postponed(String),
     Blocked {
-        cause: Cause,
+        cause: Box<Cause>,
         /// Why its group cannot launch a node, where that would have helped.
         launch_refusal: Option<String>,
     },
+}
+
+impl Obstacle {
+    pub fn blocked(cause: Cause, launch_refusal: Option<String>) -> Self {
+        Self::Blocked { cause: Box::new(cause), launch_refusal }
+    }
 }
 
 impl DueNodes {
@@ -174,7 +180,16 @@ impl<'a> Gates<'a> {
             return stop;
         }
         // A blocker is named first, since someone has to act on it.
-        self.blocker(existing, group).or(stop).or_else(|| self.budget_hold(existing, group, reason))
+        let hold = || self.rollbacks_hold(existing).or_else(|| self.budget_hold(existing, group, reason));
+        self.blocker(existing, group).or(stop).or_else(hold)
+    }
+
+    /// Scale-down may still remove such a node, since that costs no new one.
+    fn rollbacks_hold(&self, existing: &ExistingNode) -> Option<Obstacle> {
+        let until = self.context.consolidation.not_replaced_until.get(&existing.node.name)?.strftime("%FT%TZ");
+        Some(Obstacle::Postponed(format!(
+            "several attempts to replace it have failed, so the next waits until {until}"
+        )))
     }
 
     fn why_stopped(&self, group: GroupId, reason: DisruptionReason) -> Option<String> {
@@ -208,7 +223,7 @@ impl<'a> Gates<'a> {
         })?;
         let launch_refusal = matches!(cause, Cause::MinSize { .. })
             .then(|| format!("the group is at its maximum size of {}", group.spec.max_size));
-        Some(Obstacle::Blocked { cause, launch_refusal })
+        Some(Obstacle::blocked(cause, launch_refusal))
     }
 
     fn budget_hold(&self, existing: &ExistingNode, group: GroupId, reason: DisruptionReason) -> Option<Obstacle> {

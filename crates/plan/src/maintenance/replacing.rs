@@ -51,7 +51,7 @@ impl DueNodes {
             let started = context.consolidation.replacement_of(&existing.node.name).cloned();
             let is_under_way = context.consolidation.is_removal_under_way(existing);
             if let Some(cause) = kept.get(&entry.node).filter(|_| is_under_way) {
-                entry.obstacle = Some(Obstacle::Blocked { cause: cause.clone(), launch_refusal: None });
+                entry.obstacle = Some(Obstacle::blocked(cause.clone(), None));
             } else if entry.obstacle.is_none() {
                 match replacer.step_for(context, entry, started.as_ref()) {
                     Ok(step) => {
@@ -63,7 +63,7 @@ impl DueNodes {
                 }
             }
             if let Some(Obstacle::Blocked { cause, .. }) = &entry.obstacle {
-                kept.insert(entry.node, cause.clone());
+                kept.insert(entry.node, Cause::clone(cause));
             }
         }
         let StepSimulator { drains, removals, .. } = replacer.simulator;
@@ -136,7 +136,7 @@ impl<'a> Replacer<'a, '_> {
         }
         match self.attempt(context, old, &awaited.iter().collect::<Vec<_>>(), true) {
             Ok(step) => Ok(SimulatedStep { id: Some(started.id), ..step }),
-            Err(failure) => Err(Obstacle::Blocked { cause: failure.into_cause(context), launch_refusal: None }),
+            Err(failure) => Err(Obstacle::blocked(failure.into_cause(context), None)),
         }
     }
 
@@ -161,7 +161,7 @@ impl<'a> Replacer<'a, '_> {
         self.simulator.drains.may_use_avoided_nodes = group.scale_up_blocked.is_none() && launch_refusal.is_some();
         let last_resort = self.attempt(context, old, &[], false);
         self.simulator.drains.may_use_avoided_nodes = false;
-        last_resort.map_err(|failure| Obstacle::Blocked { cause: failure.into_cause(context), launch_refusal })
+        last_resort.map_err(|failure| Obstacle::blocked(failure.into_cause(context), launch_refusal))
     }
 
     /// A pod that the scheduler left over would wait for a node to boot, so a tight fit gets a new node instead.
@@ -187,8 +187,12 @@ impl<'a> Replacer<'a, '_> {
         let zone = context.sim.node(old.candidate.node).zone();
         let can_wait = matches!(old.reason, DisruptionReason::Expired | DisruptionReason::Drifted);
         let stays_in_group = can_wait && context.groups[own_group].scale_up_blocked.is_some();
+        // A stopped group's new nodes fail or have drifted themselves, so a move there would gain nothing.
+        let is_stopped =
+            |offer: &NodeOffer| can_wait && context.consolidation.drift_stops.contains_key(&offer.request.group);
+        let is_allowed = |offer: &&NodeOffer| offer.group == own_group || !(stays_in_group || is_stopped(offer));
         let mut offers = Vec::new();
-        for offer in self.offers.iter().filter(|offer| offer.group == own_group || !stays_in_group) {
+        for offer in self.offers.iter().filter(is_allowed) {
             offers.push(offer.clone());
             // For pods with zonal volumes. A node that lands in another zone is given up before anything is evicted.
             offers.extend(offer.assuming_zone(context, zone));
@@ -210,6 +214,9 @@ impl<'a> Replacer<'a, '_> {
             match self.attempt(context, old, &vec![offer; count], false) {
                 Ok(step) => return Some(step),
                 Err(Failure::Unplaced { pod, is_own: true }) if offer.could_take(pod, context) => {}
+                // Instances that have failed do not count towards a minimum, so one new node may not make up for it.
+                Err(Failure::Blocked(Cause::MinSize { .. })) if offer.group == old.candidate.group => {}
+                Err(Failure::Blocked(Cause::ClusterMinimum(_))) => {}
                 Err(_) => return None,
             }
         }

@@ -4,8 +4,11 @@ use crate::objects::*;
 use crate::{decide, planning_input};
 use bellows_model::DisruptionReason::*;
 use bellows_model::DueAction::*;
-use bellows_model::{DisruptionReason, DueAction, InterruptionNotice, NodeGroup, NoticeKind, Plan, Timestamp, after};
-use bellows_plan::{FatalCondition, MaintenanceOptions, Options, PlanningOutput, RepairOptions};
+use bellows_model::{
+    DisruptionReason, DueAction, Instance, InstanceState, InterruptionNotice, NodeGroup, NoticeKind, Plan, Timestamp,
+    after,
+};
+use bellows_plan::{ConsolidationState, FatalCondition, MaintenanceOptions, Options, PlanningOutput, RepairOptions};
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -15,6 +18,7 @@ struct Cluster {
     pods: Vec<Value>,
     others: Vec<Value>,
     groups: Vec<NodeGroup>,
+    state: ConsolidationState,
     options: Options,
 }
 
@@ -37,6 +41,7 @@ impl Cluster {
             pods: names.iter().flat_map(|name| running(&format!("on-{name}"), 1, 3, name)).collect(),
             others: Vec::new(),
             groups: vec![NodeGroup { revision: Some("2".into()), ..web }],
+            state: ConsolidationState::default(),
             options: Options { maintenance, ..Options::default() },
         }
     }
@@ -81,7 +86,9 @@ impl Cluster {
 
     fn output(&self) -> PlanningOutput {
         let objects = [&self.nodes[..], &self.pods, &self.others].concat();
-        decide(&planning_input(&objects, self.groups.clone()), &self.options)
+        let mut input = planning_input(&objects, self.groups.clone());
+        input.fleet.consolidation = self.state.clone();
+        decide(&input, &self.options)
     }
 
     fn plan(&self) -> Plan {
@@ -150,6 +157,39 @@ fn a_group_at_its_minimum_gets_its_new_node_even_for_no_pods() {
     cluster.drift("n0");
     (cluster.groups[0].min_size, cluster.pods) = (1, Vec::new());
     assert_eq!(added_groups(&cluster.plan()), ["web"]);
+}
+
+#[test]
+fn a_failed_instance_in_a_group_at_its_minimum_is_made_up_for_too() {
+    let mut cluster = Cluster::of(1);
+    cluster.drift("n0");
+    let failed =
+        Instance { id: "i-1".into(), state: InstanceState::Failed("no capacity".into()), ..Instance::default() };
+    cluster.groups[0].instances.push(failed);
+    (cluster.groups[0].min_size, cluster.groups[0].target_size) = (2, 2);
+    assert_eq!(added_groups(&cluster.plan()), ["web", "web"]);
+}
+
+#[test]
+fn a_node_whose_replacement_has_failed_too_often_is_left_to_scale_down() {
+    let mut cluster = Cluster::of(1);
+    cluster.set_condition(0, "Ready", "Unknown", OLD);
+    cluster.pods.clear();
+    assert_eq!(cluster.plan().scale_down.len(), 0);
+    cluster.state.not_replaced_until.insert("n0".into(), after(now(), Duration::from_hours(1)));
+    assert_eq!(cluster.plan().scale_down.len(), 1);
+}
+
+#[test]
+fn no_drifted_node_is_replaced_with_one_of_a_stopped_group() {
+    let mut cluster = Cluster::of(1);
+    cluster.drift("n0");
+    cluster.groups[0].max_size = 1;
+    cluster.groups.push(group("other", 4));
+    cluster.state.drift_stops.insert("other".into(), "until it changes".into());
+    cluster.assert_stays(Blocked, "its group can launch no node");
+    cluster.state.drift_stops.insert("web".into(), "until it changes".into());
+    cluster.assert_stays(Stopped, "until it changes");
 }
 
 #[test]

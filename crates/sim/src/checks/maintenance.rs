@@ -114,7 +114,7 @@ impl World {
     pub fn may_replace_due_node(&self, request: &ScaleUpRequest, upcoming: &[&CloudInstance], since: Duration) -> bool {
         let pool = self.groups[&request.group].spec.pool;
         let was_there = |instance: &&CloudInstance| {
-            instance.pool == pool
+            (instance.pool == pool || instance.has_had_tolerant_pod)
                 && instance.has_registered
                 && instance
                     .milestones

@@ -74,6 +74,8 @@ pub(crate) struct CloudInstance {
     pub is_deletion_sent: bool,
     /// Its node holds a pod that can never be decoded, so it can never be shown to be empty.
     pub has_undecodable_pod: bool,
+    /// Such a pod fits a node of any pool.
+    pub has_had_tolerant_pod: bool,
     /// How many revisions its group had had when it was launched.
     pub revision: usize,
     /// Its node has been unready, or has had a fatal condition.
@@ -138,6 +140,7 @@ impl World {
             has_vanished: false,
             is_deletion_sent: false,
             has_undecodable_pod: false,
+            has_had_tolerant_pod: false,
             revision: 0,
             has_been_unhealthy: false,
             interrupted: None,

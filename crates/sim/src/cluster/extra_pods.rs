@@ -82,6 +82,7 @@ impl World {
     fn run_tolerant_pod(&mut self, pod: Pod, node: &Str, lifetime: Option<Duration>) {
         self.note(format_args!("{} is bound to {node}", pod.key));
         self.note_binding_to(node);
+        self.instance_mut(node).has_had_tolerant_pod = true;
         self.put(Object::Pod(pod.clone()));
         if let Some(lifetime) = lifetime {
             self.after(lifetime, move |world| {

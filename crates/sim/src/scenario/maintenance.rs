@@ -88,7 +88,8 @@ impl World {
                 }
             }
         }
-        let events: [(bool, u32, fn(&mut Self)); 4] = [
+        type Event = fn(&mut World);
+        let events: [(bool, u32, Event); 4] = [
             (spec.repairs, 2, Self::give_a_node_a_fatal_condition),
             (spec.handles_interruptions, 5, Self::announce_something),
             (spec.has_termination_handler, 1, Self::let_the_handler_drain_a_node),
