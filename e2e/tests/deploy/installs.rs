@@ -59,6 +59,17 @@ async fn run_as_its_pod(s: &Scenario, name: &str, replacements: &[String]) -> Re
     Bellows::start(&mut command, s.folder())
 }
 
+/// Runs the fake cloud of the release `bellows`. Also returns the flags with which a Bellows on this host reaches it.
+async fn serve_fake_cloud(s: &Scenario, group: Value) -> Result<(Bellows, [String; 2])> {
+    let address = format!("127.0.0.1:{}", bellows_testbed::free_port());
+    let client_config = s.folder().join("client.yaml");
+    std::fs::write(&client_config, format!("address: {address}"))?;
+    let serving = [format!("--cloud-config={}", s.cloud_file(&[group])?.display()), format!("--listen={address}")];
+    let cloud = run_as_its_pod(s, "bellows-fake-cloud", &serving).await?;
+    cloud.logs("serving the fake cloud").await?;
+    Ok((cloud, [format!("--cloud-config={}", client_config.display()), "--address=127.0.0.1:0".into()]))
+}
+
 pub fn quick_flags() -> Value {
     json!({
         "scan-interval": "1s", "scale-down-unneeded-time": "2s", "scale-down-delay-after-add": "2s",
@@ -78,13 +89,7 @@ async fn the_roles_are_enough_to_scale_up_drain_and_shadow() -> Result<()> {
         let shadow = json!({"cloudProvider": "externalgrpc", "cloudConfigPath": "/file", "dryRun": true, "replicaCount": 0, "extraArgs": quick_flags()});
         install(&s.kubeconfig, s.id(), "shadow", &shadow)?;
 
-        let address = format!("127.0.0.1:{}", bellows_testbed::free_port());
-        let client_config = s.folder().join("client.yaml");
-        std::fs::write(&client_config, format!("address: {address}"))?;
-        let serving = [format!("--cloud-config={}", s.cloud_file(&[group])?.display()), format!("--listen={address}")];
-        let cloud = run_as_its_pod(s, "bellows-fake-cloud", &serving).await?;
-        cloud.logs("serving the fake cloud").await?;
-        let local = [format!("--cloud-config={}", client_config.display()), "--address=127.0.0.1:0".into()];
+        let (_cloud, local) = serve_fake_cloud(s, group).await?;
         let shadow = run_as_its_pod(s, "shadow-bellows", &local).await?;
         eventually("the shadow prints a plan", async || Ok(!shadow.0.output().is_empty())).await?;
 
@@ -106,6 +111,26 @@ async fn the_roles_are_enough_to_scale_up_drain_and_shadow() -> Result<()> {
         }
         let refused: Vec<_> = seen.iter().filter(|request| request.status == 403).collect();
         assert!(refused.is_empty(), "{refused:?}");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn the_roles_are_enough_for_a_surge() -> Result<()> {
+    Scenario::run_on_own(Setup::default(), async |s| {
+        let group = s.group("web", json!({}));
+        let flags = json!({"surge-before-eviction": true, "max-node-age": "5s", "scan-interval": "1s"});
+        let values = json!({"cloudProvider": "fake", "fakeCloud": {"nodeGroups": [group]}, "extraArgs": flags});
+        install(&s.kubeconfig, s.id(), "bellows", &values)?;
+        let (_cloud, local) = serve_fake_cloud(s, group).await?;
+        let bellows = run_as_its_pod(s, "bellows", &local).await?;
+        let mut web = s.deployment("web", 1, "3");
+        web["spec"]["template"]["metadata"]["annotations"] = json!({"bellows.dev/surge": "true"});
+        s.create(web).await?;
+        bellows.logs("released a pod").await?;
+        bellows.logs("evicted a pod").await?;
+        assert!(s.proxy.seen().iter().all(|request| request.status != 403));
         Ok(())
     })
     .await

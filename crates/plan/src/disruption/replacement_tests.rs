@@ -2,7 +2,7 @@
 
 use super::tests::{key, policy, removal, second};
 use super::*;
-use crate::{DrainGraph, NodeGroupsState, NodeRequest, PlannedLaunch, PlannedReplacement};
+use crate::{DrainGraph, MaintenanceFindings, NodeGroupsState, NodeRequest, PlannedLaunch, PlannedReplacement};
 use bellows_model::HoldReason::{Budget, ConsolidationBackoff, EarlierStep, Parallelism, UnneededTime, Window};
 use bellows_model::ReplacementPhase::{Draining, Launching, Settling};
 use bellows_model::*;
@@ -39,6 +39,7 @@ struct Cluster {
     registered: Vec<ReplacementNode>,
     initialized: BTreeSet<Str>,
     progressing: BTreeSet<Str>,
+    findings: MaintenanceFindings,
 }
 
 impl Cluster {
@@ -46,6 +47,7 @@ impl Cluster {
         let group = |(name, price): (&str, f64)| NodeGroup {
             name: name.into(),
             price_per_hour: Some(price),
+            revision: Some("1".into()),
             ..Default::default()
         };
         let mut policy = policy();
@@ -58,6 +60,7 @@ impl Cluster {
             registered: Vec::new(),
             initialized: BTreeSet::new(),
             progressing: BTreeSet::new(),
+            findings: MaintenanceFindings::default(),
         }
     }
 
@@ -114,7 +117,9 @@ impl Cluster {
             initialized: &self.initialized,
             progressing: &self.progressing,
         };
-        self.replacements.observe(&observation, &self.policy, second(at)).pop()
+        let result = self.replacements.observe(&observation, &self.policy, second(at)).pop();
+        self.replacements.observe_maintenance(&self.findings, &observation, |_| false, &self.policy, second(at));
+        result
     }
 
     fn phase(&self) -> ReplacementPhase {
@@ -284,4 +289,19 @@ fn a_launch_that_goes_on_after_another_has_failed_counts_as_a_miss() {
 fn a_drain_that_a_budget_holds_with_no_end_is_not_imminent() {
     let held = |reason| Admission::Wait(vec![removal_hold(&removal("old", &[]), reason, String::new(), None, None)]);
     assert!(!held(Budget).is_imminent() && held(Parallelism).is_imminent());
+}
+
+#[test]
+fn a_drifted_node_that_consolidation_launched_stops_its_groups_drift_until_the_group_changes() {
+    let mut cluster = Cluster::launching();
+    Arc::make_mut(&mut cluster.policy.options).maintenance.replaces_drifted_nodes = true;
+    cluster.register();
+    cluster.findings.drifted_replacement_nodes.insert("new".into());
+    cluster.observe(40);
+    cluster.fail_over(50);
+    assert!(cluster.replacements.for_planning_at(second(100_000)).drift_stops["small"].contains("new node new"));
+
+    cluster.groups.groups[1].revision = Some("2".into());
+    cluster.observe(60);
+    assert!(cluster.replacements.for_planning_at(second(60)).drift_stops.is_empty());
 }

@@ -195,7 +195,8 @@ impl Replacements {
         let mut failed_groups: Vec<Str> = observation.groups.backed_off.keys().cloned().collect();
         let mut results = Vec::new();
         self.active.retain_mut(|replacement| {
-            let to_drain = replacement.for_planning().filter(|_| replacement.phase() == ReplacementPhase::Draining);
+            let has_new_nodes = replacement.launches_nodes() && replacement.phase() == ReplacementPhase::Draining;
+            let to_drain = replacement.for_planning().filter(|_| has_new_nodes);
             let failed_group = replacement.advance(observation, policy, now);
             if let Some(given_up) = to_drain.filter(|_| replacement.phase() == ReplacementPhase::Settling) {
                 for node in given_up.remove {

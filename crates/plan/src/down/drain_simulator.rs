@@ -59,6 +59,12 @@ pub(crate) fn prepare_replacements(context: &mut PlanningContext, node: NodeId, 
     pods.iter().map(|pod| context.sim.prepare(pod, origin)).collect()
 }
 
+fn nodes_about_to_drain(context: &PlanningContext) -> FxHashSet<NodeId> {
+    let started = context.consolidation.replacements.iter();
+    let ready = started.filter(|started| started.reason.is_maintenance() && started.awaited.is_empty());
+    ready.flat_map(|started| &started.remove).filter_map(|name| context.node_ids.get(name).copied()).collect()
+}
+
 /// A state of a [`DrainSimulator`] and its simulation to go back to.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Savepoint {
@@ -98,6 +104,9 @@ pub(crate) struct DrainSimulator {
     avoided: Vec<NodeId>,
     /// Lets pods go to those where no other node takes them, as the pods of a drain that is under way always may.
     pub may_use_avoided_nodes: bool,
+    /// The nodes whose step of maintenance has only its drain left. That counts as under way, since the step may rest on
+    /// the avoided nodes.
+    about_to_drain: FxHashSet<NodeId>,
     options: Arc<Options>,
     start: Savepoint,
 }
@@ -128,6 +137,7 @@ impl DrainSimulator {
             is_drain_under_way: false,
             avoided: Vec::new(),
             may_use_avoided_nodes: false,
+            about_to_drain: nodes_about_to_drain(context),
             options: context.options.clone(),
             start: Savepoint { checkpoint: context.sim.checkpoint(), placements: 0, drained: 0, added_targets: 0 },
         }
@@ -212,7 +222,8 @@ impl DrainSimulator {
         on_failure: OnFailure,
     ) -> Vec<PodId> {
         self.replacements.extend(drain.replacements);
-        self.is_drain_under_way = sim.node(drain.node).has_taint(keys::DELETION_TAINT);
+        self.is_drain_under_way =
+            sim.node(drain.node).has_taint(keys::DELETION_TAINT) || self.about_to_drain.contains(&drain.node);
         // A pod that waits for its successor is still there when that is scheduled.
         let (surged, others): (Vec<_>, Vec<_>) =
             drain.evicted.iter().cloned().partition(|pod| needs_surge(pod, &self.options));

@@ -159,7 +159,9 @@ impl<'a> Replacer<'a, '_> {
         // Moving pods twice is worth it only where waiting would not help.
         let group = &context.groups[old.candidate.group];
         self.simulator.drains.may_use_avoided_nodes = group.scale_up_blocked.is_none() && launch_refusal.is_some();
-        let last_resort = self.attempt(context, old, &[], false);
+        // A pod that is stuck terminating loses nothing, and may get a node only once this one has left room for it.
+        let pods = old.pods.iter().filter(|pod| pod.deletion.is_none()).cloned().collect();
+        let last_resort = self.attempt(context, &OldNode { pods, ..*old }, &[], false);
         self.simulator.drains.may_use_avoided_nodes = false;
         last_resort.map_err(|failure| Obstacle::blocked(failure.into_cause(context), launch_refusal))
     }

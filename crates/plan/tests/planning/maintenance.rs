@@ -8,7 +8,9 @@ use bellows_model::{
     DisruptionReason, DueAction, Instance, InstanceState, InterruptionNotice, NodeGroup, NoticeKind, Plan, Timestamp,
     after,
 };
-use bellows_plan::{ConsolidationState, FatalCondition, MaintenanceOptions, Options, PlanningOutput, RepairOptions};
+use bellows_plan::{
+    ConsolidationState, FatalCondition, MaintenanceOptions, Options, PlanningOutput, RepairOptions, StartedReplacement,
+};
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -84,6 +86,11 @@ impl Cluster {
         self.others.push(json!({"kind": "PodDisruptionBudget", "metadata": {"name": "strict"}, "spec": spec, "status": {"disruptionsAllowed": 0}}));
     }
 
+    fn start_step_without_launches(&mut self, node: &str, reason: DisruptionReason) {
+        let (id, awaited, registered) = Default::default();
+        self.state.replacements.push(StartedReplacement { id, reason, remove: vec![node.into()], awaited, registered });
+    }
+
     fn output(&self) -> PlanningOutput {
         let objects = [&self.nodes[..], &self.pods, &self.others].concat();
         let mut input = planning_input(&objects, self.groups.clone());
@@ -139,6 +146,12 @@ fn free_room_is_used_before_a_launch_but_not_that_of_another_due_node() {
     cluster.drift("n1");
     let plan = cluster.plan();
     assert!(plan.replace.iter().flat_map(|entry| &entry.moves).all(|moved| moved.to == "new-1"), "{:?}", plan.replace);
+
+    // Only a group that can launch nothing falls back on that, and the drain then has to work too.
+    cluster.groups[0].max_size = 2;
+    assert_eq!(cluster.plan().replace[0].moves[0].to, "n1");
+    cluster.start_step_without_launches("n0", Drifted);
+    assert_eq!(cluster.plan().scale_down[0].moves[0].to, "n1");
 }
 
 #[test]
@@ -178,6 +191,28 @@ fn a_node_whose_replacement_has_failed_too_often_is_left_to_scale_down() {
     assert_eq!(cluster.plan().scale_down.len(), 0);
     cluster.state.not_replaced_until.insert("n0".into(), after(now(), Duration::from_hours(1)));
     assert_eq!(cluster.plan().scale_down.len(), 1);
+}
+
+#[test]
+fn a_repair_needs_no_room_for_a_terminating_pod_that_has_its_successor() {
+    let mut cluster = Cluster::of(1);
+    cluster.set_condition(0, "Ready", "Unknown", OLD);
+    cluster.pods[0]["metadata"]["deletionTimestamp"] = json!(now());
+    assert_eq!(added_groups(&cluster.plan()), [""; 0]);
+
+    cluster.start_step_without_launches("n0", Unhealthy);
+    assert_eq!(cluster.plan().scale_down.len(), 1);
+}
+
+#[test]
+fn a_stateful_pod_that_is_stuck_on_a_dead_node_gets_a_new_one_first_unless_its_group_is_full() {
+    let mut cluster = Cluster::of(1);
+    cluster.set_condition(0, "Ready", "Unknown", OLD);
+    cluster.pods[0]["metadata"]["deletionTimestamp"] = json!(OLD);
+    cluster.pods[0]["metadata"]["ownerReferences"][0]["kind"] = json!("StatefulSet");
+    assert_eq!(added_groups(&cluster.plan()), ["web"]);
+    cluster.groups[0].max_size = 1;
+    assert_eq!((added_groups(&cluster.plan()), cluster.due()), (vec![], vec![(Unhealthy, Replace)]));
 }
 
 #[test]

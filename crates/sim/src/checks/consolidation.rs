@@ -69,6 +69,7 @@ impl World {
             self.groups.values().filter(|other| other.spec.pool == group.pool && other.spec.is_discounted);
         group.pool == WorkloadKind::Web
             && !group.is_discounted
+            && self.has_attempts_left(node)
             && self.budget_refills(group.pool)
             && discounted.any(|discounted| self.can_scale_up(discounted))
     }

@@ -79,6 +79,10 @@ impl World {
             || self.has_drifted_at(instance, self.age())
     }
 
+    pub fn has_attempts_left(&self, node: &Node) -> bool {
+        self.maintenance.attempts.get(&node.name).map_or(0, BTreeSet::len) < MAX_ATTEMPTS
+    }
+
     fn is_surely_due(&self, node: &Node) -> bool {
         let instance = &self.instances[&node.name];
         let group = &self.groups[&instance.group];
@@ -91,12 +95,11 @@ impl World {
     /// Judged only for the web pods, which fit on any node of their pool.
     pub fn unreplaced_due_node(&self, node: &Node) -> Option<String> {
         let group = &self.groups[&self.instances[&node.name].group];
-        let attempts = self.maintenance.attempts.get(&node.name).map_or(0, BTreeSet::len);
         let could_be_replaced = group.spec.pool == WorkloadKind::Web
             && self.budget_refills(group.spec.pool)
             && self.can_scale_up(group)
             && self.target_size(&group.spec.name) >= group.spec.min_size
-            && attempts < MAX_ATTEMPTS;
+            && self.has_attempts_left(node);
         (could_be_replaced && self.is_surely_due(node)).then(|| format!("{} is due, and could be replaced", node.name))
     }
 
@@ -121,11 +124,14 @@ impl World {
                     .removed_from_target
                     .is_none_or(|at| at + self.scenario.provider.inventory_lag >= since)
         };
-        let due = self.instances.values().filter(was_there).filter(|instance| self.may_be_due(instance)).count();
+        // A node may go only once its group has its minimum size without it.
+        let launches_for = |instance: &CloudInstance| self.groups[&instance.group].spec.min_size.max(1) as usize;
+        let due = self.instances.values().filter(was_there).filter(|instance| self.may_be_due(instance));
+        let launches: usize = due.map(launches_for).sum();
         // A replacement is given up, and its launch left to itself, if its leader could not store it or another of its launches fails.
         let is_awaited = |instance: &&&CloudInstance| {
             instance.origin.as_ref().is_some_and(|origin| origin.is_for_due_node && origin.process == request.process)
         };
-        due > upcoming.iter().filter(is_awaited).count()
+        launches > upcoming.iter().filter(is_awaited).count()
     }
 }

@@ -120,11 +120,12 @@ impl World {
     /// The last node of the request must have a pod left for it, once the upcoming nodes and its own others are full.
     /// Failing that it must be for a due node, and then the result is true.
     fn check_is_needed(&mut self, request: &ScaleUpRequest, spec: &GroupSpec) -> bool {
-        // A new leader cannot know whether the last one sent the deletion of a tainted node, so it may make up for it.
+        // A new leader cannot know whether the last one sent a deletion that it had begun, so it may make up for it.
         let is_known_member = |instance: &&CloudInstance| {
             !self.drains.contains_key(&instance.id)
                 && !instance.has_ended()
                 && !instance.is_deletion_sent
+                && !instance.is_deletion_queued
                 && self.can_know_of(request, instance)
         };
         let size = self.instances_of(&spec.name).filter(is_known_member).count() as u32;

@@ -72,6 +72,8 @@ pub(crate) struct CloudInstance {
     pub has_vanished: bool,
     /// A request to delete it has left the provider, and has taken effect or will.
     pub is_deletion_sent: bool,
+    /// Its deletion waits in a provider's queue, or did when that process stopped leading.
+    pub is_deletion_queued: bool,
     /// Its node holds a pod that can never be decoded, so it can never be shown to be empty.
     pub has_undecodable_pod: bool,
     /// Such a pod fits a node of any pool.
@@ -139,6 +141,7 @@ impl World {
             has_registered: false,
             has_vanished: false,
             is_deletion_sent: false,
+            is_deletion_queued: false,
             has_undecodable_pod: false,
             has_had_tolerant_pod: false,
             revision: 0,

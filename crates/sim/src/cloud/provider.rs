@@ -89,7 +89,10 @@ impl CloudProvider for SimulatedProvider {
         if checks_before_queue {
             precondition.check().await.map_err(CloudError::Refused)?;
         }
+        self.world.lock().instance_mut(id).is_deletion_queued = true;
         let _turn = self.take_turn().await;
+        let is_killed = self.world.lock().processes[&self.process].is_killed();
+        self.world.lock().instance_mut(id).is_deletion_queued = is_killed;
         if !checks_before_queue {
             precondition.check().await.map_err(CloudError::Refused)?;
         }
