@@ -15,7 +15,7 @@ pub(crate) struct Drift {
 }
 
 impl Drift {
-    /// `launches` has one entry for each of the group's overrides. `first_seen` says when each instance was first listed.
+    /// `launches` has one entry for each instance type. `first_seen` says when each instance was first listed.
     pub fn of(group: &AutoScalingGroup, launches: &[&Launch], first_seen: &HashMap<String, Instant>) -> Self {
         if launches.is_empty() || launches.iter().any(|launch| launch.revision.is_empty()) {
             return Self::default();

@@ -20,7 +20,7 @@ pub(crate) struct DescribedGroup {
     /// its Node shows in the watch.
     pub is_changing: bool,
     /// The group's count of writes when the read began.
-    pub write_count: u64,
+    pub change_count: u64,
 }
 
 impl DescribedGroup {
@@ -104,7 +104,7 @@ impl Aws {
             // EKS drains a managed node group's instances before they end.
             rebalances_undrained: rebalances_zones(scaling_group) && managed_group_name(scaling_group).is_none(),
             is_changing: awaits_instances || is_withdrawing || !shows_all_writes || details.is_provisional,
-            write_count: 0,
+            change_count: 0,
         }
     }
 

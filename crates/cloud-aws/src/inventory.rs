@@ -50,10 +50,11 @@ impl Aws {
         let started = Instant::now();
         let lists_all = cache.listed_at.is_none_or(|at| at.elapsed() >= LISTING_INTERVAL);
         // These are counted before the read, so that a write that ends during it causes another.
-        let write_counts = self.write_counts();
-        let write_count = |name: &str| write_counts.get(name).copied().unwrap_or(0);
-        let is_due =
-            |name: &str, last: &DescribedGroup| lists_all || last.is_changing || last.write_count != write_count(name);
+        let change_counts = self.change_counts();
+        let change_count = |name: &str| change_counts.get(name).copied().unwrap_or(0);
+        let is_due = |name: &str, last: &DescribedGroup| {
+            lists_all || last.is_changing || last.change_count != change_count(name)
+        };
         let due: Vec<String> =
             cache.groups.iter().filter(|(name, last)| is_due(name, last)).map(|(name, _)| name.clone()).collect();
         let listing = if lists_all {
@@ -66,8 +67,8 @@ impl Aws {
         self.follow_up_withdrawals(&listing).await;
 
         for (name, described) in self.describe_groups(&listing, &mut cache.zone_ids).await {
-            let write_count = write_count(&name);
-            cache.groups.insert(name, DescribedGroup { write_count, ..described });
+            let change_count = change_count(&name);
+            cache.groups.insert(name, DescribedGroup { change_count, ..described });
         }
         let failure = listing.failure.as_ref().map(AwsError::to_string);
         for name in due.iter().filter(|name| !listing.groups.contains_key(*name)) {

@@ -50,7 +50,7 @@ pub(crate) struct GroupState {
     /// When desired capacity was last raised, or was first seen to be unfulfilled. Older launch failures are ignored.
     pub unfulfilled_since: Option<Timestamp>,
     /// Goes up as each write ends, and when a message says that one of its instances has changed.
-    pub write_count: u64,
+    pub change_count: u64,
     pub withdrawal: Option<Withdrawal>,
     /// When instances were last released from the protection that a withdrawal gave them.
     pub last_release: Option<Instant>,
@@ -107,7 +107,7 @@ impl Aws {
     /// Has the next inventory read the instance's group again.
     pub(crate) fn note_change_of(&self, instance: &str) {
         for state in self.groups().values_mut().filter(|state| state.first_seen.contains_key(instance)) {
-            state.write_count += 1;
+            state.change_count += 1;
         }
     }
 
@@ -119,8 +119,8 @@ impl Aws {
         access(self.groups().entry(group.into()).or_default())
     }
 
-    pub(crate) fn write_counts(&self) -> HashMap<String, u64> {
-        self.groups().iter().map(|(name, state)| (name.clone(), state.write_count)).collect()
+    pub(crate) fn change_counts(&self) -> HashMap<String, u64> {
+        self.groups().iter().map(|(name, state)| (name.clone(), state.change_count)).collect()
     }
 }
 

@@ -39,7 +39,7 @@ pub(crate) struct GroupWriter<'a> {
 
 impl Drop for GroupWriter<'_> {
     fn drop(&mut self) {
-        self.state(|state| state.write_count += 1);
+        self.state(|state| state.change_count += 1);
     }
 }
 

@@ -32,7 +32,7 @@ pub enum DueAction {
     Replace,
     /// It gets the soft taint and no moved pods, and nothing else happens.
     Avoid,
-    /// A removal budget or its window does not allow that now, or earlier attempts have failed.
+    /// It has to wait, such as for a removal budget or its window.
     Postponed,
     /// Replacing such nodes has been stopped for its whole group, since it might do harm.
     Stopped,

@@ -42,11 +42,14 @@ pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
 /// The taints of AWS's and GKE's termination handlers.
 pub const TERMINATION_TAINTS: [&str; 5] = [
     "aws-node-termination-handler/spot-itn",
-    "aws-node-termination-handler/rebalance-recommendation",
-    "aws-node-termination-handler/scheduled-maintenance",
+    ADVANCE_NOTICE_TAINTS[0],
+    ADVANCE_NOTICE_TAINTS[1],
     "aws-node-termination-handler/asg-lifecycle-termination",
     "cloud.google.com/impending-node-termination",
 ];
+/// Those of them that can come long before the instance ends.
+pub const ADVANCE_NOTICE_TAINTS: [&str; 2] =
+    ["aws-node-termination-handler/rebalance-recommendation", "aws-node-termination-handler/scheduled-maintenance"];
 
 /// On a Deployment's pod: `true` asks that its successor be ready before it is evicted.
 pub const SURGE: &str = "bellows.dev/surge";

@@ -75,6 +75,11 @@ impl Pod {
         }
     }
 
+    /// A dead kubelet cannot finish a pod, so on an unready node a terminating one counts as stopped when its grace period ends.
+    pub fn may_still_run(&self, is_node_ready: bool, now: Timestamp) -> bool {
+        is_node_ready || self.deletion.is_none_or(|deadline| now < deadline)
+    }
+
     /// Whether Bellows has released it from its ReplicaSet, which has then created its successor.
     pub fn is_released(&self) -> bool {
         self.shape.eviction.release.is_some()

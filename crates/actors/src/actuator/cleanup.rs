@@ -8,6 +8,7 @@ use actix::prelude::*;
 use bellows_cluster::live::{ClusterApi, ListScope};
 use bellows_model::{
     Instance, InstanceState, Inventory, Kind, LaunchFailure, Node, NodesByInstance, Object, Phase, Pod, PodRole, Str,
+    Timestamp,
 };
 use bellows_plan::disruption::DeletionResult;
 use futures::FutureExt;
@@ -102,12 +103,10 @@ impl NodeSources {
     }
 
     /// `Err` unless the instance has no Node, or one on which no workload pod runs.
-    pub async fn confirm_empty(self: Arc<Self>, instance: Instance) -> Result<(), String> {
+    pub async fn confirm_empty(self: Arc<Self>, instance: Instance, now: Timestamp) -> Result<(), String> {
         let nodes = self.all().await?;
         let Some(node) = NodesByInstance::new(nodes.iter()).node_of(&instance).cloned() else { return Ok(()) };
-        // A dead kubelet cannot finish a pod that has been evicted.
-        let is_left = |pod: &Pod| node.ready || pod.deletion.is_none();
-        if self.workload_pods(&node).await?.iter().any(is_left) {
+        if self.workload_pods(&node).await?.iter().any(|pod| pod.may_still_run(node.ready, now)) {
             return Err(format!("node {} still runs pods", node.name));
         }
         Ok(())

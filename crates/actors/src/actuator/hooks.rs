@@ -23,8 +23,8 @@ impl CloudActuator {
             if (hook.is_own_deletion || nodes.node_of(&hook.instance).is_none())
                 && self.hooks_in_flight.insert(id.clone())
             {
-                let (sources, instance) = (sources.clone(), hook.instance.clone());
-                let check: FinalCheck = Box::new(move || sources.clone().confirm_empty(instance.clone()).boxed());
+                let (sources, instance, now) = (sources.clone(), hook.instance.clone(), self.runtime.now());
+                let check: FinalCheck = Box::new(move || sources.clone().confirm_empty(instance.clone(), now).boxed());
                 ctx.spawn(self.complete_hook(hook, check).map(move |_, this, _| {
                     this.hooks_in_flight.remove(&id);
                 }));

@@ -32,7 +32,7 @@ impl DisruptionController {
                     api.edit_node(&node.name, &node.uid, edit).await
                 };
                 self.run_write(id, taint, Disruption::record_taint, ctx);
-                self.forbid_interruption(id);
+                self.forbid_cancellation(id);
             }
             Action::Untaint => {
                 let untaint = async move { api.edit_node(&node.name, &node.uid, NodeEdit::Reopen).await };
@@ -106,7 +106,7 @@ impl DisruptionController {
             this.tick_now(ctx);
         }));
         if let Some(entry) = self.in_flight.get_mut(&id) {
-            entry.activity = Activity::Interruptible(handle);
+            entry.activity = Activity::Cancellable(handle);
         }
     }
 
@@ -127,9 +127,9 @@ impl DisruptionController {
         });
     }
 
-    pub(super) fn forbid_interruption(&mut self, id: DisruptionId) {
+    pub(super) fn forbid_cancellation(&mut self, id: DisruptionId) {
         if let Some(entry) = self.in_flight.get_mut(&id) {
-            entry.activity = Activity::Uninterruptible;
+            entry.activity = Activity::Uncancellable;
         }
     }
 
@@ -170,9 +170,9 @@ impl DisruptionController {
             let grace_seconds = self.policy.options.scale_down.bands.of(&pod).1;
             let (api, reporter) = (api.clone(), self.peers.reporter.clone());
             let snapshot = successors_in.filter(|_| pod.is_released());
-            let successors = snapshot.and_then(|snapshot| ready_successors(&pod, snapshot)).unwrap_or_default();
+            let successors = snapshot.map_or(Some(Vec::new()), |snapshot| ready_successors(&pod, snapshot));
             async move {
-                let answer = match failed_successor(&*api, &successors).await {
+                let answer = match failed_successor(&*api, successors.as_deref()).await {
                     Ok(None) => api.evict(&pod, grace_seconds).await,
                     Ok(Some(cause)) | Err(ApiError { cause, .. }) => Ok(Eviction::Refused(cause)),
                 };
@@ -310,7 +310,7 @@ impl Handler<RunFinalCheck> for DisruptionController {
             span.in_scope(|| this.record_live_check(id, result, started, ctx))?;
             let entry = this.deleting(id, queued_at).ok_or(NOT_WANTED)?;
             entry.disruption.record_deletion_sent();
-            entry.activity = Activity::Uninterruptible;
+            entry.activity = Activity::Uncancellable;
             Ok(())
         }))
     }

@@ -1,6 +1,6 @@
 //! Takes a plan's removals: starts those that may start, and tells the disruptions under way what it says of them.
 
-use super::{DisruptionController, InFlight, SteadyClock};
+use super::{Activity, DisruptionController, InFlight, SteadyClock};
 use crate::actuation::{ActuationEvent, GpuLabels};
 use crate::cache::{RoundWanted, WatchForBindings};
 use crate::messages::CloudView;
@@ -91,8 +91,13 @@ impl Handler<ApplyScaleDown> for DisruptionController {
                 ));
             }
         }
-        if self.checker.is_some() && !self.is_shutting_down && stale_reason.is_none() {
+        let may_act = self.checker.is_some() && !self.is_shutting_down;
+        // Tainting and evicting need no call to the cloud, which is most likely to throttle in a wave of interruptions.
+        if may_act && plan.stale_reason.is_none() && !plan.maintenance.interrupted.is_empty() {
             applied.holds.extend(self.force_drains(&plan));
+            self.tick_now(ctx);
+        }
+        if may_act && stale_reason.is_none() {
             self.restore_stray_pods(&plan, ctx);
             for (removal, admission) in plan.removals.iter().zip(&removal_admissions) {
                 if *admission == Admission::Start
@@ -147,6 +152,10 @@ impl DisruptionController {
         let mut holds = Vec::new();
         for removal in &plan.maintenance.interrupted {
             if let Some(entry) = self.in_flight.values_mut().find(|entry| *entry.disruption.node() == removal.node) {
+                // A write of its rollback could land after the restart, so that waits for a later plan.
+                if entry.disruption.is_rolling_back() && entry.activity == Activity::Idle {
+                    entry.disruption.restart_as(removal, self.clock.now());
+                }
                 entry.disruption.force(removal);
             } else if plan.planned_groups.draining.contains(&removal.node) {
                 // Its drain has ended since this plan was made.

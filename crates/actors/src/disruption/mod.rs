@@ -79,9 +79,9 @@ struct InFlight {
 enum Activity {
     Idle,
     /// One that a rollback may abandon half way.
-    Interruptible(SpawnHandle),
+    Cancellable(SpawnHandle),
     /// A write to the Node or the cloud. If it were abandoned, it could land after the rollback.
-    Uninterruptible,
+    Uncancellable,
 }
 
 /// Wall time that does not jump while a disruption runs, so that no change of the system clock shortens a safety wait.

@@ -186,7 +186,7 @@ impl DisruptionController {
         let Some(entry) = self.in_flight.get_mut(&id).filter(|entry| !entry.disruption.is_rolling_back()) else {
             return;
         };
-        if let Activity::Interruptible(step) = entry.activity {
+        if let Activity::Cancellable(step) = entry.activity {
             ctx.cancel_future(step);
             entry.activity = Activity::Idle;
         }

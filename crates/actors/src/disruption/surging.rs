@@ -29,7 +29,7 @@ impl DisruptionController {
             }
         });
         // If it were abandoned, a pod could be released just after the rollback had restored the others.
-        self.forbid_interruption(id);
+        self.forbid_cancellation(id);
     }
 
     fn record_release(
@@ -115,8 +115,10 @@ pub(super) fn restore(
 /// The watch may not show yet that a successor has failed. `Some` says which one is not ready after all.
 pub(super) async fn failed_successor(
     api: &dyn ClusterApi,
-    successors: &[Arc<Pod>],
+    successors: Option<&[Arc<Pod>]>,
 ) -> Result<Option<String>, ApiError> {
+    // A leader without `--surge-before-eviction` can resume a drain that has released pods.
+    let Some(successors) = successors else { return Ok(Some("its successor is not ready".into())) };
     // The newest is the one that takes the evicted pod's place.
     let Some(newest) = successors.iter().max_by_key(|pod| pod.created) else { return Ok(None) };
     let live = api.list(&ListScope::one(Kind::Pod, &newest.key)).await?;

@@ -219,6 +219,11 @@ impl ActiveReplacement {
         })
     }
 
+    pub(super) fn has_ready_pod_on_new_node(&self, snapshot: &Snapshot) -> bool {
+        let mut pods = self.registered_nodes().flat_map(|(_, _, name)| snapshot.pods_on(name));
+        pods.any(|pod| pod.shape.role == PodRole::Workload && is_serving(pod))
+    }
+
     pub fn requests(&self) -> Vec<NodeRequest> {
         self.new_nodes.iter().map(|node| node.request.clone()).collect()
     }

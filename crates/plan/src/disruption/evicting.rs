@@ -1,7 +1,7 @@
 //! The `Evicting` phase: which pods to evict now, what to wait for, and when to give up.
 
 use super::budget_turns::EVICTION_RETRY;
-use super::steps::{Action, Step, StepInput, Wait, pods_still_there};
+use super::next_step::{Action, Step, StepInput, Wait, pods_still_there};
 use super::surge::surge_step;
 use super::{DisruptionPolicy, Outcome, PlanVerdict};
 use crate::DrainStatus;

@@ -5,7 +5,7 @@
 //! another drain back only leaves this one's instance to the cloud.
 
 use super::evicting::{await_eviction, pods_whose_turn_it_is};
-use super::steps::{Action, Step, StepInput, Wait};
+use super::next_step::{Action, Step, StepInput, Wait};
 use super::{InstanceStatus, Outcome};
 use crate::down::must_evict;
 use bellows_model::text::count;
@@ -82,19 +82,18 @@ fn pods_to_evict(input: &StepInput) -> Vec<Arc<Pod>> {
     let taint = Taint::no_schedule(keys::DELETION_TAINT);
     let pods = pods_on_node(input).filter(|pod| {
         let was_planned = disruption.removal.pods.get(&pod.key) == Some(&pod.uid);
-        pod.deletion.is_none()
-            && !disruption.evicted.contains_key(&pod.key)
-            && (was_planned || !pod.shape.node_rules.tolerates(&taint))
+        // A StatefulSet's successor has the name of the evicted pod.
+        let is_evicted = disruption.evicted.get(&pod.key).is_some_and(|at| pod.created <= Some(*at));
+        pod.deletion.is_none() && !is_evicted && (was_planned || !pod.shape.node_rules.tolerates(&taint))
     });
     pods.cloned().collect()
 }
 
-/// A dead kubelet cannot finish a pod, so on an unready node a pod counts as stopped when its grace period ends.
 fn stopping_pods(input: &StepInput) -> usize {
     let disruption = input.disruption;
     let is_node_ready = input.observation.snapshot.nodes.get(disruption.node()).is_some_and(|node| node.ready);
     let is_stopping = |pod: &&Arc<Pod>| match pod.deletion {
-        Some(deadline) => is_node_ready || input.now < deadline,
+        Some(_) => pod.may_still_run(is_node_ready, input.now),
         None => disruption.evicted.contains_key(&pod.key) && disruption.removal.pods.get(&pod.key) == Some(&pod.uid),
     };
     pods_on_node(input).filter(is_stopping).count()

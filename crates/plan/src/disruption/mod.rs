@@ -14,6 +14,9 @@ mod drift_rollout;
 mod evicting;
 mod eviction_history;
 mod forced;
+#[cfg(test)]
+mod forced_tests;
+mod next_step;
 mod observation;
 mod policy;
 mod progress;
@@ -24,7 +27,6 @@ mod replacement_admission;
 #[cfg(test)]
 mod replacement_tests;
 mod replacements;
-mod steps;
 mod surge;
 #[cfg(test)]
 mod tests;
@@ -38,6 +40,7 @@ pub use admission::{
 pub use budget_turns::BudgetTurns;
 pub use cooldowns::{CooldownCause, ScaleDownCooldowns};
 pub use eviction_history::EvictionHistory;
+pub use next_step::{Action, Step, Wait, next_step};
 pub use observation::{InstanceStatus, NodeObservation};
 pub use policy::{DisruptionPolicy, DrainSettings, ScaleDownSettings};
 pub use progress::{DeletionResult, PlanVerdict};
@@ -45,7 +48,6 @@ pub(crate) use removal_budgets::RemovalBudgets;
 pub use removal_budgets::{most_evictions_an_hour, nodes_held_by_budgets, removal_budget_holds};
 pub use replacement_admission::{admit_replacements, step_budget_holds};
 pub use replacements::Replacements;
-pub use steps::{Action, Step, Wait, next_step};
 pub use surge::{is_serving, ready_successors, released_pods};
 
 use crate::Removal;
@@ -190,6 +192,15 @@ impl Disruption {
         self.removal.replaced_as = forced.replaced_as;
         self.removal.ignores_budgets = forced.ignores_budgets;
         self.removal.forced_until = self.removal.forced_until.max(forced.forced_until);
+    }
+
+    /// Ends a rollback, which can take minutes, since the node has been interrupted. What is known of a request to delete
+    /// its instance still holds.
+    pub fn restart_as(&mut self, forced: &Removal, now: Timestamp) {
+        if forced.forced_until.is_some_and(|until| now < until) {
+            let restarted = Self::start(self.id, forced.clone(), self.instance.clone(), false, now);
+            *self = Self { deletion: self.deletion, untaint_not_before: self.untaint_not_before, ..restarted };
+        }
     }
 
     /// Takes the place of a rollback while the drain is forced.

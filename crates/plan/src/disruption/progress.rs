@@ -1,7 +1,7 @@
 //! Records on a disruption what its steps came to.
 
+use super::next_step::{Wait, pods_still_there};
 use super::observation::NodeObservation;
-use super::steps::{Wait, pods_still_there};
 use super::surge::{ready_successors, released_pods};
 use super::{BudgetTurns, Disruption, DisruptionPolicy, Outcome};
 use crate::DrainStatus;

@@ -213,7 +213,9 @@ impl Replacements {
                     rollout.record_failure(replacement.setback().unwrap_or_default(), policy, now);
                 } else if let Some(node) = idle_node {
                     rollout.record_failure(&format!("no pod has turned ready on its new node {node}"), policy, now);
-                } else if result.as_ref().is_some_and(|result| result.outcome == ReplacementOutcome::Saved) {
+                } else if result.as_ref().is_some_and(|result| result.outcome == ReplacementOutcome::Saved)
+                    && replacement.has_ready_pod_on_new_node(observation.snapshot)
+                {
                     rollout.is_proven = true;
                 }
             }

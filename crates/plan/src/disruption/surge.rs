@@ -3,7 +3,7 @@
 //! A pod is *released* by taking its `pod-template-hash` label away. Its ReplicaSet then starts another, while it stays in
 //! its Services and its PodDisruptionBudget. Giving the label back undoes that.
 
-use super::steps::{Action, Step, StepInput, Wait};
+use super::next_step::{Action, Step, StepInput, Wait};
 use crate::down::needs_surge;
 use bellows_model::text::duration;
 use bellows_model::{Pod, Snapshot, after, elapsed};
@@ -66,7 +66,7 @@ pub fn ready_successors(pod: &Pod, snapshot: &Snapshot) -> Option<Vec<Arc<Pod>>>
     (ready.len() == wanted).then_some(ready)
 }
 
-/// A pod counts as ready while it has no `Ready` condition, as it has none before its kubelet has seen it.
+/// `Pod::ready` is also true before the kubelet has reported anything, so the phase has to be `Running` too.
 pub fn is_serving(pod: &Pod) -> bool {
     pod.ready && pod.phase == bellows_model::Phase::Running && pod.deletion.is_none() && !pod.is_released()
 }

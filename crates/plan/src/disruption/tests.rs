@@ -44,7 +44,7 @@ pub(super) fn key(name: &str) -> ObjectKey {
 }
 
 /// A pod of the ReplicaSet `web`.
-fn pod(name: &str, node: Option<&str>) -> Pod {
+pub(super) fn pod(name: &str, node: Option<&str>) -> Pod {
     let owner = Some(Owner { kind: "ReplicaSet".into(), name: "web".into() });
     let shape = Arc::new(PodShape { owner, ..PodShape::default() });
     Pod {
@@ -70,10 +70,10 @@ pub(super) fn removal(node: &str, pods: &[&str]) -> Removal {
 }
 
 /// One node's drain. Every action works at once, and evicted pods stop at once.
-struct Drain {
-    disruption: Disruption,
+pub(super) struct Drain {
+    pub disruption: Disruption,
     policy: DisruptionPolicy,
-    cluster: Store,
+    pub cluster: Store,
     turns: BudgetTurns,
     stale_reason: Option<&'static str>,
     evidence: Option<&'static str>,
@@ -85,7 +85,7 @@ struct Drain {
 }
 
 impl Drain {
-    fn of(pods: &[&str]) -> Self {
+    pub fn of(pods: &[&str]) -> Self {
         let mut cluster = Store::default();
         cluster.apply(Object::Node(Node { name: "node".into(), ready: true, ..Node::default() }));
         for name in pods {
@@ -105,7 +105,7 @@ impl Drain {
         }
     }
 
-    fn under_budget(pods: &[&str]) -> Self {
+    pub fn under_budget(pods: &[&str]) -> Self {
         let mut drain = Self::of(pods);
         drain.disruption.removal.budgets = pods.iter().map(|name| (key(name), key("web"))).collect();
         drain.allow(1);
@@ -122,14 +122,14 @@ impl Drain {
         self.cluster.apply(Object::Node(Node { name: "node".into(), ready: true, taints, ..Node::default() }));
     }
 
-    fn fail_over(&mut self) {
+    pub fn fail_over(&mut self) {
         self.disruption = serde_json::from_str(&serde_json::to_string(&self.disruption).unwrap()).unwrap();
         self.disruption.resume(&self.policy, second(self.seconds));
         self.disruption.record_verdict(PlanVerdict::Removes);
     }
 
     /// Returns what happened up to that second, or up to the end of the disruption.
-    fn run_until(&mut self, end: u64) -> Vec<(u64, String)> {
+    pub fn run_until(&mut self, end: u64) -> Vec<(u64, String)> {
         while self.seconds < end && !self.log.last().is_some_and(|(_, entry)| entry.starts_with("finish")) {
             if !self.step() {
                 self.seconds += 1;
@@ -225,11 +225,11 @@ impl Drain {
 }
 
 #[track_caller]
-fn assert_log(actual: Vec<(u64, String)>, expected: &[(u64, &str)]) {
+pub(super) fn assert_log(actual: Vec<(u64, String)>, expected: &[(u64, &str)]) {
     assert_eq!(Vec::from_iter(actual.iter().map(|(at, entry)| (*at, entry.as_str()))), expected);
 }
 
-fn without_checks(mut log: Vec<(u64, String)>) -> Vec<(u64, String)> {
+pub(super) fn without_checks(mut log: Vec<(u64, String)>) -> Vec<(u64, String)> {
     log.retain(|(_, entry)| entry != "check");
     log
 }

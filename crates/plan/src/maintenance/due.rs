@@ -60,7 +60,13 @@ impl DueNodes {
             (!is_started, deferred(&node.name), urgency(entry.due.reason), entry.due.deadline, node.created)
         });
 
-        let replaceable = due.replaceable(context);
+        due.drop_obsolete_replacements(context);
+        due.mark_avoided(context);
+        due
+    }
+
+    fn drop_obsolete_replacements(&self, context: &mut PlanningContext) {
+        let replaceable = self.replaceable(context);
         context.consolidation.replacements.retain(|started| {
             let goes_on = |node: &Str| {
                 let existing = context.node_ids.get(node).map(|id| &context.existing_nodes[id.index()]);
@@ -68,15 +74,16 @@ impl DueNodes {
             };
             !started.reason.is_maintenance() || started.remove.iter().all(goes_on)
         });
+    }
 
-        let to_replace = due.entries.iter().filter(|entry| entry.obstacle.is_none()).map(|entry| entry.node);
-        for node in to_replace.chain(due.at_risk.iter().copied()) {
+    fn mark_avoided(&self, context: &mut PlanningContext) {
+        let to_replace = self.entries.iter().filter(|entry| entry.obstacle.is_none()).map(|entry| entry.node);
+        for node in to_replace.chain(self.at_risk.iter().copied()) {
             context.existing_nodes[node.index()].is_avoided = true;
             if context.mode.place_moved_pods_by_score && context.options.consolidation.uses_soft_taints {
                 set_soft_taint(&mut context.sim, node, true);
             }
         }
-        due
     }
 
     fn find_entries(&mut self, context: &PlanningContext, blockers: &Blockers) {
@@ -175,13 +182,33 @@ impl<'a> Gates<'a> {
     }
 
     fn obstacle(&self, existing: &ExistingNode, group: GroupId, reason: DisruptionReason) -> Option<Obstacle> {
-        let stop = self.why_stopped(group, reason).map(Obstacle::Stopped);
+        let stop = self.why_stopped(existing, group, reason).map(Obstacle::Stopped);
         if self.context.consolidation.is_removal_under_way(existing) {
             return stop;
         }
         // A blocker is named first, since someone has to act on it.
-        let hold = || self.rollbacks_hold(existing).or_else(|| self.budget_hold(existing, group, reason));
-        self.blocker(existing, group).or(stop).or_else(hold)
+        self.blocker(existing, group)
+            .or(stop)
+            .or_else(|| self.health_hold(existing, reason))
+            .or_else(|| self.rollbacks_hold(existing))
+            .or_else(|| self.budget_hold(existing, group, reason))
+    }
+
+    fn health_hold(&self, existing: &ExistingNode, reason: DisruptionReason) -> Option<Obstacle> {
+        let why = match reason {
+            // It may only be cut off from the API server, so it goes no sooner than any other unready node.
+            DisruptionReason::Drifted | DisruptionReason::Expired if !existing.ready => {
+                "it is not ready, so it is left to --repair-nodes and --scale-down-unready-time"
+            }
+            // Otherwise a pod that makes each of its nodes ill would have them replaced without end.
+            DisruptionReason::Unhealthy
+                if self.context.consolidation.replacement_nodes.contains(&existing.node.name) =>
+            {
+                "it replaced another node less than an hour ago, so the fault may lie with its pods or its group"
+            }
+            _ => return None,
+        };
+        Some(Obstacle::Postponed(why.into()))
     }
 
     /// Scale-down may still remove such a node, since that costs no new one.
@@ -192,10 +219,13 @@ impl<'a> Gates<'a> {
         )))
     }
 
-    fn why_stopped(&self, group: GroupId, reason: DisruptionReason) -> Option<String> {
+    fn why_stopped(&self, existing: &ExistingNode, group: GroupId, reason: DisruptionReason) -> Option<String> {
         let context = self.context;
         let name = &context.groups[group].spec.name;
-        if reason == DisruptionReason::Drifted {
+        // Whatever its age, a drifted node's successor would come from the revision that has been stopped.
+        let has_drifted = context.options.maintenance.replaces_drifted_nodes
+            && existing.membership.as_ref().is_some_and(|member| member.drift.is_some());
+        if has_drifted && matches!(reason, DisruptionReason::Drifted | DisruptionReason::Expired) {
             let why = context.consolidation.drift_stops.get(name)?;
             return Some(format!("drifted nodes of group {name} are not replaced {why}"));
         }

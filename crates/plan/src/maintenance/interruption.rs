@@ -2,7 +2,7 @@
 
 use crate::Options;
 use crate::lifecycle::Membership;
-use bellows_model::{InstanceState, InterruptionNotice, Node, NoticeKind, Timestamp};
+use bellows_model::{InstanceState, InterruptionNotice, Node, NoticeKind, Taint, Timestamp, keys};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Interruption {
@@ -33,7 +33,10 @@ impl Interruption {
             let cause = "its instance is being terminated, and waits for the lifecycle hook";
             return Some(Self { awaits_hook: true, ..Self::drained_by_bellows(cause, hook) });
         }
-        if let Some(taint) = node.termination_taint().filter(|_| !is_draining) {
+        // A handler may only cordon for these, so they do not stand in the way of a warning.
+        let has_warning = notice(NoticeKind::SpotWarning).or(notice(NoticeKind::Stopped)).is_some();
+        let is_outranked = |taint: &Taint| has_warning && keys::ADVANCE_NOTICE_TAINTS.contains(&taint.key.as_str());
+        if let Some(taint) = node.termination_taint().filter(|taint| !is_draining && !is_outranked(taint)) {
             let deadline = notice(NoticeKind::SpotWarning).and_then(|warning| warning.deadline);
             return Some(Self { deadline, ..Self::drained_by_another_tool(format!("it has the taint {}", taint.key)) });
         }

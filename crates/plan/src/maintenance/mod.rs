@@ -1,7 +1,8 @@
 //! Nodes that have to go even if that saves nothing: interrupted, unhealthy, drifted and old ones.
 //!
 //! An [`Interruption`] cannot wait. It is known from the start of a round, and scale-up makes room for the node's pods
-//! (`up/interrupted.rs`). Any other node is *due*, and is replaced by a step like consolidation's:
+//! (`up/interrupted.rs`). Any other node is *due*, and is replaced by a step like consolidation's. The plan's `due`
+//! lists both kinds.
 //!
 //! 1. `reasons` says why a node is due, and `due` whether it may be replaced now.
 //! 2. Scale-down runs, and moves no pod to a node that is about to be replaced.

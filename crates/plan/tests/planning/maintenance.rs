@@ -216,6 +216,39 @@ fn a_stateful_pod_that_is_stuck_on_a_dead_node_gets_a_new_one_first_unless_its_g
 }
 
 #[test]
+fn age_is_no_way_round_a_stop_of_drift_or_the_wait_for_an_unready_node() {
+    let mut cluster = Cluster::of(1);
+    cluster.options.maintenance.max_node_age = Some(Duration::from_hours(1));
+    cluster.state.drift_stops.insert("web".into(), "until it changes".into());
+    assert_eq!(cluster.due(), [(Expired, Replace)]);
+    cluster.drift("n0");
+    cluster.assert_stays(Stopped, "until it changes");
+
+    cluster.state.drift_stops.clear();
+    cluster.set_condition(0, "Ready", "Unknown", YOUNG);
+    cluster.assert_stays(Postponed, "it is not ready");
+}
+
+#[test]
+fn a_node_that_has_just_replaced_another_is_not_repaired_yet() {
+    let mut cluster = Cluster::of(1);
+    cluster.set_condition(0, "KernelDeadlock", "True", OLD);
+    cluster.state.replacement_nodes.insert("n0".into());
+    cluster.assert_stays(Postponed, "less than an hour ago");
+}
+
+#[test]
+fn a_warning_is_left_to_a_handler_only_if_that_is_sure_to_drain() {
+    for (taint, action) in [("spot-itn", MakeRoom), ("rebalance-recommendation", Drain)] {
+        let mut cluster = Cluster::of(1);
+        let key = format!("aws-node-termination-handler/{taint}");
+        cluster.nodes[0]["spec"] = json!({"taints": [{"key": key, "effect": "NoSchedule"}]});
+        cluster.notify("n0", NoticeKind::SpotWarning);
+        assert_eq!(cluster.due(), [(Interrupted, action)]);
+    }
+}
+
+#[test]
 fn no_drifted_node_is_replaced_with_one_of_a_stopped_group() {
     let mut cluster = Cluster::of(1);
     cluster.drift("n0");

@@ -87,9 +87,9 @@ impl World {
         let instance = &self.instances[&node.name];
         let group = &self.groups[&instance.group];
         let is_stopped = group.revisions.iter().any(|(_, revision)| *revision == Revision::AlwaysDrifted);
-        (self.scenario.maintenance.expires && !younger_than(node.created, MAX_NODE_AGE, self.now()))
-            || instance.has_scheduled_change
-            || (self.has_drifted_at(instance, self.age()) && !is_stopped)
+        let has_expired = self.scenario.maintenance.expires && !younger_than(node.created, MAX_NODE_AGE, self.now());
+        let is_outdated = has_expired || self.has_drifted_at(instance, self.age());
+        instance.has_scheduled_change || (is_outdated && node.ready && !is_stopped)
     }
 
     /// Judged only for the web pods, which fit on any node of their pool.

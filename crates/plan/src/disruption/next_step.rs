@@ -147,9 +147,8 @@ pub fn next_step(
     }
 }
 
-/// A dead kubelet cannot finish a pod, so on an unready node an evicted pod counts as gone when its grace period ends.
 pub(super) fn pods_still_there(status: &DrainStatus, now: Timestamp) -> impl Iterator<Item = &Arc<Pod>> {
-    status.pods.iter().filter(move |pod| status.node_ready || pod.deletion.is_none_or(|deadline| now < deadline))
+    status.pods.iter().filter(move |pod| pod.may_still_run(status.node_ready, now))
 }
 
 impl StepInput<'_> {
