@@ -21,6 +21,8 @@ const CONSOLIDATED_QUIET_PERIOD: Duration = Duration::from_mins(65);
 const SETTLE_TIMEOUT: Duration = Duration::from_mins(45);
 /// How much longer it gets under a removal budget, against which an eviction counts for an hour.
 const BUDGET_ALLOWANCE: Duration = Duration::from_hours(1);
+/// How much longer it gets where nodes are replaced. Each step can wait an hour, for an eviction limit or for the last step's node.
+const REPLACEMENT_ALLOWANCE: Duration = Duration::from_hours(5);
 /// A run goes on for this long after its first violation, so that the journal shows the consequences.
 const AFTERMATH: Duration = Duration::from_secs(20);
 
@@ -82,9 +84,8 @@ fn is_over(world: &mut World, last_unsettled: &mut Duration) -> bool {
         return true;
     }
     let mut allowance = world.scenario.removal_budget.map_or(Duration::ZERO, |_| BUDGET_ALLOWANCE);
-    if world.scenario.maintenance.replaces_nodes() {
-        // Every node may be due, and under an eviction limit each can take an hour.
-        allowance *= 6;
+    if world.scenario.maintenance.replaces_nodes() || world.scenario.consolidates {
+        allowance += REPLACEMENT_ALLOWANCE;
     }
     if world.scenario.consolidates {
         // Once for a replacement's node to be left alone, and once to see that nothing follows.

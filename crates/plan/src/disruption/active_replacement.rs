@@ -233,6 +233,10 @@ impl ActiveReplacement {
         self.phase == ReplacementPhase::Launching && self.new_nodes.iter().any(|node| node.launch.is_none())
     }
 
+    pub(super) fn awaits(&self, launch: LaunchId) -> bool {
+        self.phase == ReplacementPhase::Launching && self.new_nodes.iter().any(|node| node.launch == Some(launch))
+    }
+
     pub(super) fn removes(&self, node: &str) -> bool {
         self.old_nodes.iter().any(|old| old.name == node)
     }

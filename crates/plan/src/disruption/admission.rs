@@ -206,17 +206,19 @@ pub(super) fn scale_up_hold(removal: &Removal, groups: &NodeGroupsState, policy:
     if policy.scale_down.delay_after_add.is_zero() || removal.reason().is_maintenance() {
         return None;
     }
-    // A launch in a group that cannot be read may stay unanswered for long, and must not hold the other groups.
-    let is_readable =
-        |name: &Str| groups.groups.iter().any(|group| group.name == *name && group.read_failure.is_none());
     let launch = groups.launches.iter().find(|launch| {
         matches!(launch.state, LaunchState::Requested | LaunchState::Unknown { .. })
             && launch.purpose != LaunchPurpose::Replacement
             && (launch.group == removal.group || !policy.scale_down.delays_are_local)
-            && is_readable(&launch.group)
+            && can_read(groups, &launch.group)
     })?;
     let message = format!("group {} is being scaled up", launch.group);
     Some(removal_hold(removal, HoldReason::Cooldown, message, None, Some("--scale-down-delay-after-add")))
+}
+
+/// A launch in a group that cannot be read may stay open for long, and must not hold the other groups.
+pub(super) fn can_read(groups: &NodeGroupsState, name: &Str) -> bool {
+    groups.groups.iter().any(|group| group.name == *name && group.read_failure.is_none())
 }
 
 /// The disruptions in flight, and those admitted so far.

@@ -1,6 +1,6 @@
 //! Decides which of a plan's replacements launch their nodes now, and says why each of the others waits.
 
-use super::admission::{scale_up_hold, stale_hold};
+use super::admission::{can_read, scale_up_hold, stale_hold};
 use super::removal_budgets::RemovalBudgets;
 use super::replacements::MAX_ROLLBACKS;
 use super::{
@@ -62,6 +62,7 @@ pub fn admit_replacements(
                 holds.extend(timer_holds(removal, proposal.unneeded_since, state.cooldowns, policy, now));
                 holds.extend(scale_up_hold(removal, state.groups, policy));
                 holds.extend(rollbacks_hold(removal, replacements, now));
+                holds.extend(spare_launch_hold(removal, step, state, replacements));
             }
             holds.extend(stale_hold(removal, proposal, state, replacements));
             if step.reason.is_maintenance() {
@@ -138,6 +139,23 @@ fn turn_holds(
         return Vec::new();
     };
     step.removals.iter().map(|removal| removal_hold(removal, reason, message.clone(), None, flag)).collect()
+}
+
+/// A launch outlasts a step that is given up, and a pod that is deleted. Its node may make this step's launches needless.
+fn spare_launch_hold(
+    removal: &Removal,
+    step: &PlannedReplacement,
+    state: &AdmissionState,
+    replacements: &Replacements,
+) -> Option<Hold> {
+    let spare = state.groups.launches.iter().find(|launch| {
+        !step.launches.is_empty()
+            && step.spare_launches.contains(&launch.id)
+            && can_read(state.groups, &launch.group)
+            && !replacements.active().iter().any(|active| active.awaits(launch.id))
+    })?;
+    let message = format!("{} is on its way with no pods, and may have room for its own", spare.id);
+    Some(removal_hold(removal, HoldReason::EarlierStep, message, None, None))
 }
 
 fn rollbacks_hold(removal: &Removal, replacements: &Replacements, now: Timestamp) -> Option<Hold> {

@@ -23,6 +23,7 @@ fn step(node: &str) -> PlannedReplacement {
         launches: vec![PlannedLaunch { request, drivers: [DRIVER.into()].into() }],
         saves_per_hour: 0.3,
         needs_earlier_step: false,
+        spare_launches: Vec::new(),
     }
 }
 
@@ -304,4 +305,14 @@ fn a_drifted_node_that_consolidation_launched_stops_its_groups_drift_until_the_g
     cluster.groups.groups[1].revision = Some("2".into());
     cluster.observe(60);
     assert!(cluster.replacements.for_planning_at(second(60)).drift_stops.is_empty());
+}
+
+#[test]
+fn a_step_waits_for_a_node_that_is_on_its_way_for_nothing() {
+    let steps = [PlannedReplacement { spare_launches: vec![LAUNCH], ..step("other") }];
+    let mut cluster = Cluster::launching();
+    cluster.policy.scale_down.max_drains = 2;
+    assert_eq!(cluster.holds(&steps, 600), [None]);
+    cluster.replacements = Replacements::default();
+    assert_eq!(cluster.holds(&steps, 600), [Some(EarlierStep)]);
 }

@@ -126,8 +126,8 @@ impl Estimate {
         for step in &steps {
             let describe =
                 |node| output::describe_removal(&context, &blockers, node, Some(step.reason), &per_node_keys);
-            let (entry, replacement) =
-                describe_step(&context, step, step.removed.iter().map(describe).collect(), &move_ranks);
+            let step_removals = step.removed.iter().map(describe).collect();
+            let (entry, replacement) = describe_step(&mut context, step, step_removals, &move_ranks);
             plan.replace.push(entry);
             replacements.push(replacement);
         }

@@ -4,7 +4,7 @@ use super::SimulatedStep;
 use crate::context::PlanningContext;
 use crate::{NodeRequest, Removal};
 use bellows_fit::{NodeId, PodId};
-use bellows_model::{AddedNode, DisruptionReason, Move, Replace, ReplacementId, Str};
+use bellows_model::{AddedNode, DisruptionReason, LaunchId, Move, Replace, ReplacementId, Str};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
@@ -19,6 +19,8 @@ pub struct PlannedReplacement {
     pub saves_per_hour: f64,
     /// Some of its pods move to nodes that an earlier step adds.
     pub needs_earlier_step: bool,
+    /// The launches under way that no pending pod waits for, and whose nodes could take some of its pods.
+    pub spare_launches: Vec<LaunchId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,11 +33,12 @@ pub struct PlannedLaunch {
 /// `removals` has one entry for each of the step's nodes. `move_ranks` has each moved pod's place in the order of placement,
 /// which matters to affinity and spread.
 pub(crate) fn describe_step(
-    context: &PlanningContext,
+    context: &mut PlanningContext,
     step: &SimulatedStep,
     removals: Vec<Removal>,
     move_ranks: &FxHashMap<PodId, usize>,
 ) -> (Replace, PlannedReplacement) {
+    let spare_launches = spare_launches(context, step);
     let sim = &context.sim;
     let is_of_earlier_step =
         |node: NodeId| node.index() >= context.existing_nodes.len() && step.added.iter().all(|(own, _)| *own != node);
@@ -61,6 +64,18 @@ pub(crate) fn describe_step(
     let remove = removals.iter().map(|removal| removal.node.clone()).collect();
     (
         Replace { reason, remove, add, moves, saves_per_hour, id },
-        PlannedReplacement { id, reason, removals, launches, saves_per_hour, needs_earlier_step },
+        PlannedReplacement { id, reason, removals, launches, saves_per_hour, needs_earlier_step, spare_launches },
     )
+}
+
+fn spare_launches(context: &mut PlanningContext, step: &SimulatedStep) -> Vec<LaunchId> {
+    let mut spare = Vec::new();
+    for upcoming in &context.future_nodes.upcoming {
+        let mut pods = step.removed.iter().flat_map(|removed| &removed.replacements);
+        let is_unused = context.sim.placed_on(upcoming.id).next().is_none();
+        if is_unused && pods.any(|&pod| context.sim.run_node_filters(pod, upcoming.id).is_ok()) {
+            spare.extend(upcoming.launch);
+        }
+    }
+    spare
 }

@@ -95,10 +95,12 @@ impl World {
     /// Judged only for the web pods, which fit on any node of their pool.
     pub fn unreplaced_due_node(&self, node: &Node) -> Option<String> {
         let group = &self.groups[&self.instances[&node.name].group];
+        // An instance that has failed is cleared away only above the minimum size, and may leave no room to make up for it.
+        let members = self.instances_of(&group.spec.name).filter(|member| member.has_registered && !member.has_ended());
         let could_be_replaced = group.spec.pool == WorkloadKind::Web
             && self.budget_refills(group.spec.pool)
             && self.can_scale_up(group)
-            && self.target_size(&group.spec.name) >= group.spec.min_size
+            && members.count() as u32 >= group.spec.min_size
             && self.has_attempts_left(node);
         (could_be_replaced && self.is_surely_due(node)).then(|| format!("{} is due, and could be replaced", node.name))
     }

@@ -30,7 +30,11 @@ impl World {
     /// started well and then turned unready.
     fn is_healthy(&self, name: &str) -> bool {
         let group = &self.groups[name];
-        !group.has_failed_launch && group.unsent_scale_ups == 0
+        // After a call that timed out, its instance can be taken for the cloud's replacement of a lost one.
+        let has_timed_out =
+            self.instances_of(name).any(|instance| instance.origin.as_ref().is_some_and(|origin| origin.has_timed_out));
+        let may_be_mistaken = has_timed_out && group.last_vanished.is_some();
+        !group.has_failed_launch && group.unsent_scale_ups == 0 && !may_be_mistaken
     }
 
     /// A dry run does not know of the leader's deletions. To it, an instance that outlives its Node fails to register.

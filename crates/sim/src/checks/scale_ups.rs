@@ -126,6 +126,7 @@ impl World {
                 && !instance.has_ended()
                 && !instance.is_deletion_sent
                 && !instance.is_deletion_queued
+                && !(instance.was_unfilled && self.may_be_given_up(instance))
                 && self.can_know_of(request, instance)
         };
         let size = self.instances_of(&spec.name).filter(is_known_member).count() as u32;
