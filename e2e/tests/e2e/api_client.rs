@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use bellows_cluster::live::{
-    ClusterApi, Event, EventSeries, Eviction, KubeApi, Lease, ListScope, Target, WatchEvent, connect, watch,
+    ClusterApi, Event, EventSeries, Eviction, KubeApi, Lease, ListScope, NodeEdit, Target, WatchEvent, connect, watch,
 };
 use bellows_e2e::{Cluster, Proxy, eventually};
 use bellows_model::{Kind, Object, ObjectKey, Timestamp};
@@ -224,5 +224,25 @@ async fn only_one_nodes_pods_are_listed_and_only_the_pod_meant_is_evicted() -> R
 
     cluster.delete("Pod", "on-node-1", 0).await?;
     assert_eq!(api.evict(pod, 7).await?, Eviction::Granted);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_out_of_service_taint_is_set_only_on_the_unready_node_that_is_meant() -> Result<()> {
+    let (control_plane, cluster) = start().await?;
+    let api = KubeApi(connect(Target { kubeconfig: Some(&control_plane.kubeconfig()), ..Target::default() }).await?);
+    let mark = NodeEdit::MarkOutOfService { at: Timestamp::now() };
+    for (name, ready, is_tainted) in [("running", "True", false), ("dead", "Unknown", true)] {
+        let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
+        cluster.create(json!({"kind": "Node", "metadata": {"name": name}, "status": status})).await?;
+        let node = cluster.get("Node", name).await?;
+        let uid = node["metadata"]["uid"].as_str().context("no uid")?;
+        assert!(api.edit_node(name, "an-earlier-node", mark).await.is_err());
+        assert_eq!(api.edit_node(name, uid, mark).await.is_ok(), is_tainted);
+        let taints = cluster.get("Node", name).await?["spec"]["taints"].to_string();
+        assert_eq!(taints.contains("out-of-service"), is_tainted);
+    }
+    assert!(api.edit_node("deleted", "uid", mark).await.is_err());
+    api.edit_node("deleted", "uid", NodeEdit::Reopen).await?;
     Ok(())
 }

@@ -63,7 +63,8 @@ pub trait ClusterApi: Send + Sync {
         Ok(changes)
     }
 
-    /// Does nothing if the node is gone, or is another of the same name.
+    /// Does nothing if the node is gone, or is another of the same name. [`NodeEdit::MarkOutOfService`] then fails, as it
+    /// does on a node that is Ready, so that no taint is reported that was not set.
     async fn edit_node(&self, name: &str, uid: &str, edit: NodeEdit) -> Result<(), ApiError>;
 
     /// Evicts this very pod, and never a later one of the same name.

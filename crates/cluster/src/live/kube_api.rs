@@ -1,7 +1,7 @@
 //! [`ClusterApi`] on a real API server.
 
 use super::list::Pages;
-use super::node_edit::field;
+use super::node_edit::{field, has_taint};
 use super::requests::{BuiltRequest, CALL_TIMEOUT, Failure, FailureKind, retry_read, send};
 use super::{
     ApiError, ClusterApi, Event, EventSeries, Eviction, Lease, ListScope, NodeEdit, PodRelease, WatchEvent, changes,
@@ -9,7 +9,7 @@ use super::{
 };
 use async_trait::async_trait;
 use bellows_model::text::go_time;
-use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
+use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp, keys};
 use k8s_openapi::api::coordination::v1 as coordination;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1 as policy;
@@ -20,6 +20,7 @@ use kube::{Client, Resource};
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// How often an update is tried again after a conflict. Kubelets and controllers update Nodes too, so a few
 /// conflicts in a row are normal. Each try reads the object afresh, so none needs a delay.
@@ -143,15 +144,21 @@ impl ClusterApi for KubeApi {
     }
 
     async fn edit_node(&self, name: &str, uid: &str, edit: NodeEdit) -> Result<(), ApiError> {
+        let is_out_of_service = AtomicBool::new(false);
         let change = |node: Option<Value>| {
-            let mut node = node?;
-            if node["metadata"]["uid"] != uid {
-                return None;
+            let mut node = node.filter(|node| node["metadata"]["uid"] == uid);
+            if let Some(node) = &mut node {
+                edit.apply(node);
             }
-            edit.apply(&mut node);
-            Some(node)
+            let is_tainted = node.as_ref().is_some_and(|node| has_taint(node, keys::OUT_OF_SERVICE_TAINT));
+            is_out_of_service.store(is_tainted, Ordering::Relaxed);
+            node
         };
-        self.update(Kind::Node, &ObjectKey::global(name), change).await
+        self.update(Kind::Node, &ObjectKey::global(name), change).await?;
+        if matches!(edit, NodeEdit::MarkOutOfService { .. }) && !is_out_of_service.into_inner() {
+            return Err(ApiError::without_status(&format!("update Node {name}"), "it is Ready, or has been deleted"));
+        }
+        Ok(())
     }
 
     async fn evict(&self, pod: &Pod, grace_seconds: u32) -> Result<Eviction, ApiError> {

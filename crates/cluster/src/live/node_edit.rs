@@ -75,9 +75,11 @@ impl NodeEdit {
 
 /// A node that Bellows has tainted is always out of load balancers too, and upstream never sets that label.
 fn is_tainted_by_upstream(node: &Value) -> bool {
-    let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
-    taints.any(|taint| taint["key"] == keys::DELETION_TAINT)
-        && node["metadata"]["labels"][keys::NO_LOAD_BALANCERS].is_null()
+    has_taint(node, keys::DELETION_TAINT) && node["metadata"]["labels"][keys::NO_LOAD_BALANCERS].is_null()
+}
+
+pub(super) fn has_taint(node: &Value, key: &str) -> bool {
+    node["spec"]["taints"].as_array().into_iter().flatten().any(|taint| taint["key"] == key)
 }
 
 /// A field of an object, made if it is missing. Plain indexing would panic on anything but an object.

@@ -18,6 +18,7 @@ const LONGEST_INTERRUPTION: Duration = Duration::from_mins(7);
 pub(crate) struct MaintenanceRecord {
     /// By node: each replacement that has had its new nodes for it, by its leader and id.
     attempts: BTreeMap<Str, BTreeSet<(Str, u64)>>,
+    pub out_of_service_nodes: BTreeSet<Str>,
 }
 
 impl World {
@@ -47,6 +48,7 @@ impl World {
     }
 
     pub fn check_out_of_service_taint(&mut self, node: &str) {
+        self.maintenance.out_of_service_nodes.insert(node.into());
         if self.instances[node].phase != InstancePhase::Gone {
             self.violate(format!("promise 3: {node} got the out-of-service taint before its instance had terminated"));
         }

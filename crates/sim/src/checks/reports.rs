@@ -50,6 +50,9 @@ impl World {
             (Kind::Node, "Reclaimed") => {
                 (!self.instances[&event.object.name].has_ended()).then_some("the instance is running")
             }
+            (Kind::Node, "OutOfService") => {
+                (!self.maintenance.out_of_service_nodes.contains(&event.object.name)).then_some("it got no such taint")
+            }
             (Kind::Pod, "ScaleDown") => {
                 let pod = self.api.pod(&event.object)?;
                 (pod.uid == event.uid && pod.deletion.is_none()).then_some("the pod was not evicted")

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use bellows_cluster::live::{
     ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit, PodRelease, WatchEvent,
 };
-use bellows_model::{Kind, Object, ObjectKey, Pod, Snapshot, Str, Timestamp};
+use bellows_model::{Kind, Object, ObjectKey, Pod, Snapshot, Str, Timestamp, keys};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -140,7 +140,16 @@ impl ClusterApi for ApiClient {
     }
 
     async fn edit_node(&self, name: &str, _: &str, edit: NodeEdit) -> Result<(), ApiError> {
-        self.write("edit a node", |world| world.edit_node(&self.process, name, edit)).await
+        let serve = |world: &mut World| {
+            world.edit_node(&self.process, name, edit);
+            let is_out_of_service =
+                world.cluster().nodes.get(name).is_some_and(|node| node.has_taint(keys::OUT_OF_SERVICE_TAINT));
+            if matches!(edit, NodeEdit::MarkOutOfService { .. }) && !is_out_of_service {
+                return Err(error(None, "the node is Ready, or has been deleted"));
+            }
+            Ok(())
+        };
+        self.write("edit a node", serve).await?
     }
 
     async fn evict(&self, pod: &Pod, _: u32) -> Result<Eviction, ApiError> {
