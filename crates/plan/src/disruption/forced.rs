@@ -40,8 +40,11 @@ pub(super) fn forced_step(input: &StepInput, forced_until: Timestamp) -> Option<
     if let Some(cause) = observation.stale_reason.or(input.recent_fault()) {
         return Some(wait(format!("this to change: {cause}")));
     }
+    if let Some(step) = await_taint(input) {
+        return Some(step);
+    }
     if disruption.phase == DisruptionPhase::Tainting {
-        return Some(tainting_step(input));
+        return Some(Step::Advance(DisruptionPhase::Evicting));
     }
     if !pods.is_empty() {
         let due = pods_whose_turn_it_is(input, pods.clone());
@@ -56,18 +59,16 @@ pub(super) fn forced_step(input: &StepInput, forced_until: Timestamp) -> Option<
     })
 }
 
-fn tainting_step(input: &StepInput) -> Step {
+/// This applies in every phase, since an earlier leader may have lifted the taint and failed to store that.
+fn await_taint(input: &StepInput) -> Option<Step> {
     let progress = &input.disruption.progress;
-    if !progress.is_taint_written {
-        return Step::Act(Action::Taint);
+    if !progress.is_taint_written && progress.taint_seen_at.is_none() {
+        return Some(Step::Act(Action::Taint));
     }
     // A watch of nodes that has gone silent must not use up the time that is left.
     let seen_at = progress.taint_seen_at.unwrap_or(after(input.disruption.since, input.policy.drain.delay_after_taint));
     let until = after(seen_at, TIME_TO_SEE_TAINT);
-    if input.now < until {
-        return Step::Wait(Wait::new("the scheduler to see the taint", Some(until), None));
-    }
-    Step::Advance(DisruptionPhase::Evicting)
+    (input.now < until).then(|| Step::Wait(Wait::new("the scheduler to see the taint", Some(until), None)))
 }
 
 fn pods_on_node<'a>(input: &'a StepInput) -> impl Iterator<Item = &'a Arc<Pod>> {

@@ -49,3 +49,11 @@ fn a_warning_ends_a_rollback_without_lifting_the_taint() {
     drain.disruption.restart_as(&warned(&drain), second(10));
     assert_log(without_checks(drain.run_until(30)), &[(10, "taint"), (11, "evict a"), (17, "delete")]);
 }
+
+#[test]
+fn a_new_leader_taints_the_node_again_if_the_last_one_lifted_the_taint_and_did_not_store_that() {
+    let mut drain = forced(Drain::of(&["a"]));
+    drain.disruption.advance(DisruptionPhase::Evicting, second(0));
+    drain.fail_over();
+    assert_log(drain.run_until(2), &[(0, "taint"), (1, "evict a")]);
+}

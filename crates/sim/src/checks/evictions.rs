@@ -4,7 +4,7 @@ use super::LONGEST_VIEW_LAG;
 use crate::process::{MAX_DRAIN_PAUSE, MAX_EVICTION_TIME};
 use crate::scenario::{SURGE_TIMEOUT, WorkloadKind};
 use crate::world::World;
-use bellows_model::{Node, Pod, Str};
+use bellows_model::{Kind, Node, Pod, Str};
 use std::time::Duration;
 
 /// How long the scheduler may take to see a taint. It is under `--node-delete-delay-after-taint`.
@@ -43,6 +43,17 @@ impl World {
     /// Any step of a binding to a tainted node is a reason to roll its drain back.
     pub fn note_binding_to(&mut self, node: &str) {
         self.allow_rollback(node);
+    }
+
+    /// A silent watch can hide that a pod has taken the room that a due node's pods were to have. Bellows expects the
+    /// successor of an evicted pod, so that is no excuse.
+    pub fn note_pod_start(&mut self, kind: WorkloadKind, pod: &Pod) {
+        let may_be_successor = !pod.marked_unschedulable
+            && self.drains.iter().any(|(node, drain)| drain.evictions > 0 && self.instances[node].pool == kind);
+        let is_hidden = self.processes.values().any(|process| process.is_watch_silent(Kind::Pod, self.age()));
+        if self.scenario.maintenance.replaces_nodes() && is_hidden && !may_be_successor {
+            self.note_capacity_loss(kind);
+        }
     }
 
     /// Whether demand rose or a node was lost at `time` or later, or so shortly before that Bellows may not have known.
@@ -98,6 +109,8 @@ impl World {
 
     pub fn check_rollback(&mut self, process: &Str, node: &Node) {
         let Some(drain) = self.drains.remove(&node.name) else { return };
+        let now = self.age();
+        self.instance_mut(&node.name).last_rollback = Some((process.clone(), now));
         if drain.evictions > 0 && !self.is_rollback_justified(process, node, &drain) {
             self.violate(format!(
                 "promise 10: {} was untainted after {} evictions, for no more than a passing fault",

@@ -120,12 +120,19 @@ impl World {
     /// The last node of the request must have a pod left for it, once the upcoming nodes and its own others are full.
     /// Failing that it must be for a due node, and then the result is true.
     fn check_is_needed(&mut self, request: &ScaleUpRequest, spec: &GroupSpec) -> bool {
+        // A new leader resumes such a removal, until it has checked the node.
+        let has_unstored_rollback = |instance: &CloudInstance| {
+            instance.last_rollback.as_ref().is_some_and(|(process, at)| {
+                *process != request.process && self.processes[process].has_failed_to_store(*at)
+            })
+        };
         // A new leader cannot know whether the last one sent a deletion that it had begun, so it may make up for it.
         let is_known_member = |instance: &&CloudInstance| {
             !self.drains.contains_key(&instance.id)
                 && !instance.has_ended()
                 && !instance.is_deletion_sent
                 && !instance.is_deletion_queued
+                && !has_unstored_rollback(instance)
                 && !(instance.was_unfilled && self.may_be_given_up(instance))
                 && self.can_know_of(request, instance)
         };

@@ -74,6 +74,8 @@ pub(crate) struct CloudInstance {
     pub is_deletion_sent: bool,
     /// Its deletion waits in a provider's queue, or did when that process stopped leading.
     pub is_deletion_queued: bool,
+    /// The process that last lifted its node's taint, and when.
+    pub last_rollback: Option<(Str, Duration)>,
     /// Its node holds a pod that can never be decoded, so it can never be shown to be empty.
     pub has_undecodable_pod: bool,
     /// Such a pod fits a node of any pool.
@@ -142,6 +144,7 @@ impl World {
             has_vanished: false,
             is_deletion_sent: false,
             is_deletion_queued: false,
+            last_rollback: None,
             has_undecodable_pod: false,
             has_had_tolerant_pod: false,
             revision: 0,

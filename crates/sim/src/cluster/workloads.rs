@@ -253,12 +253,7 @@ impl World {
     /// Binds a pod, which turns ready after its startup time.
     pub fn start_pod(&mut self, kind: WorkloadKind, pod: &Pod, node: Str) {
         let startup = self.up_to(self.workloads[&kind].spec.longest_startup);
-        // A silent watch can hide that a pending pod has taken the room that was launched for a due node's.
-        if pod.marked_unschedulable
-            && self.instances[&node].origin.as_ref().is_some_and(|origin| origin.is_for_due_node)
-        {
-            self.note_capacity_loss(kind);
-        }
+        self.note_pod_start(kind, pod);
         let turns_ready = !self.workloads[&kind].new_pods_never_ready;
         let ready = turns_ready && startup.is_zero() && self.is_node_ready(&node);
         let bound = Pod { node: Some(node), phase: Phase::Running, ready, marked_unschedulable: false, ..pod.clone() };

@@ -51,6 +51,12 @@ impl Process {
     pub fn watch_failing_since(&self) -> Option<Duration> {
         self.watches.values().filter_map(|watch| watch.failing_since).min()
     }
+
+    pub fn is_watch_silent(&self, kind: Kind, now: Duration) -> bool {
+        let is_silent =
+            |watch: &Watch| watch.failing_since.is_none() && watch.stalled_until.is_some_and(|end| now < end);
+        self.watches.get(&kind).is_some_and(is_silent)
+    }
 }
 
 impl World {
