@@ -28,6 +28,10 @@ pub(crate) fn notices_in(body: &str, own_hook: Option<&str>) -> Result<Vec<Inter
         (Some("aws.autoscaling"), Some("EC2 Instance-terminate Lifecycle Action")) => {
             return lifecycle_action(detail, time(&message["time"])?, own_hook);
         }
+        // Creating a hook sends a test message, which has `Event`.
+        (None, _) if message["Event"].is_null() => {
+            return Err("it is neither an EventBridge event nor from an Auto Scaling group");
+        }
         _ => return Ok(Vec::new()),
     };
     if kind == NoticeKind::StateChange && detail["state"] == "pending" {
@@ -160,7 +164,7 @@ mod tests {
 
     #[test]
     fn a_malformed_message_gives_no_notice() {
-        for body in ["", "[]", "null", "{\"source\"", "{\"Message\": \"7\"}"] {
+        for body in ["", "[]", "{}", "null", "{\"source\"", "{\"Message\": \"7\"}"] {
             assert!(notices_in(body, None).is_err(), "{body}");
         }
         let warning = |detail| event("aws.ec2", "EC2 Spot Instance Interruption Warning", detail);

@@ -2,6 +2,7 @@
 
 use crate::config::{Delay, Faults, GroupConfig};
 use crate::events::Event;
+use crate::offline::event_of;
 use bellows_cloud::CloudError;
 use bellows_model::{InterruptionNotice, Labels, Node, Str, keys};
 use std::collections::BTreeMap;
@@ -182,12 +183,18 @@ impl State {
             let now = Instant::now();
             let age =
                 node.created.map(|created| bellows_model::elapsed(created, jiff::Timestamp::now())).unwrap_or_default();
+            let has_ended = match event_of(node) {
+                Some(Ok(Event::Kill)) => true,
+                Some(Ok(Event::Interrupt)) => node.is_kubelet_unready(),
+                _ => false,
+            };
+            let registered = Phase::Registered(now.checked_sub(age).unwrap_or(now));
             let instance = FakeInstance {
                 name: node.name.clone(),
                 config: config.clone(),
                 zone: node.zone().cloned(),
                 launched: now,
-                phase: Phase::Registered(now.checked_sub(age).unwrap_or(now)),
+                phase: if has_ended { Phase::Terminated(now) } else { registered },
                 event: None,
                 is_launched_drifted: false,
             };

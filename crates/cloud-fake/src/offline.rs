@@ -2,6 +2,7 @@
 
 use crate::Config;
 use crate::events::{DRIFT, EVENT_ANNOTATION, Event};
+use crate::instances::is_own_node;
 use async_trait::async_trait;
 use bellows_cloud::{CloudError, CloudProvider};
 use bellows_model::{
@@ -72,12 +73,17 @@ impl Config {
     }
 }
 
-fn event_of(node: &Node) -> Option<Result<Event, String>> {
+pub(crate) fn event_of(node: &Node) -> Option<Result<Event, String>> {
     node.annotations.get(EVENT_ANNOTATION).map(|value| Event::parse(&node.name, value))
 }
 
+/// The same as the acting fake cloud's, so that what its leader has stored about an instance applies in a dry run.
+fn instance_id(node: &Node) -> Str {
+    if is_own_node(node) { node.provider_id.clone() } else { node.name.clone() }
+}
+
 pub(crate) fn instance_for(node: &Node, state: InstanceState) -> Instance {
-    Instance { id: node.name.clone(), node: Some(node.name.clone()), state, zone: None }
+    Instance { id: instance_id(node), node: Some(node.name.clone()), state, zone: None }
 }
 
 fn refuse_write() -> Result<(), CloudError> {
@@ -94,7 +100,7 @@ impl CloudProvider for OfflineProvider {
             let members = members.remove(&config.group.name).unwrap_or_default();
             let drifted = members.iter().filter(|node| event_of(node) == Some(Ok(Event::Drift)));
             groups.push(NodeGroup {
-                drifted: drifted.map(|node| (node.name.clone(), DRIFT.into())).collect(),
+                drifted: drifted.map(|node| (instance_id(node), DRIFT.into())).collect(),
                 target_size: config.target_size.unwrap_or(members.len() as u32),
                 instances: members.into_iter().map(|node| instance_for(node, InstanceState::Alive)).collect(),
                 ..config.group.clone()

@@ -1,7 +1,7 @@
 //! Why a node stays or its removal waits, how far that removal has come, and where its pods would move.
 
 use crate::ExplainInput;
-use crate::consolidation::{describe_replacement, describe_step};
+use crate::consolidation::{describe_added, describe_replacement, describe_step};
 use crate::maintenance::{describe_action, describe_why_due};
 use crate::progress::{describe_disruption, describe_hold, describe_wait, format_time};
 use bellows_model::text::{count, duration, hourly};
@@ -82,6 +82,7 @@ impl NodeExplanation {
         let replaced_by = plan.replace.iter().find(|entry| entry.remove.contains(name)).cloned();
         // Scale-down may still remove a due node for its own reasons, and then its timers hold.
         let is_scaled_down = unneeded
+            && !holds.is_empty()
             && replacement.is_none()
             && replaced_by.as_ref().is_none_or(|entry| !entry.reason.is_maintenance());
         let action = due.as_ref().map(|due| due.action).filter(|action| *action != DueAction::Avoid && !is_scaled_down);
@@ -113,9 +114,15 @@ impl NodeExplanation {
         if let Some(due) = &self.due {
             lines.extend([String::new(), format!("{:?}: {}.", due.reason, describe_why_due(due))]);
         }
+        let is_drained_by_another_tool = self.due.as_ref().is_some_and(|due| due.action == DueAction::MakeRoom);
         if let Some(entry) = &self.replaced_by {
             let kind = if entry.reason.is_maintenance() { "maintenance" } else { "consolidation" };
-            lines.extend([String::new(), format!("One step of {kind} replaces it. {}", describe_step(entry))]);
+            let line = if is_drained_by_another_tool {
+                format!("Still to launch for its pods: {}.", describe_added(entry))
+            } else {
+                format!("One step of {kind} replaces it. {}", describe_step(entry))
+            };
+            lines.extend([String::new(), line]);
         }
         if let Some(replacement) = &self.replacement {
             lines.extend([String::new(), describe_replacement(replacement)]);

@@ -110,6 +110,7 @@ pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
             "s" => 1e9,
             "m" => 60e9,
             "h" => 3600e9,
+            "d" | "w" => return Err(format!("{}; the largest unit is h, and 30 days are 720h", invalid())),
             _ => return Err(invalid()),
         };
         nanos += number.parse::<f64>().map_err(|_| invalid())? * scale;
@@ -142,6 +143,7 @@ mod tests {
         for text in ["", "5", "-5s", "1d", "s", "1.2.3s", "9999999h"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
+        assert!(parse_duration("30d").unwrap_err().contains("720h"));
     }
 
     #[test]

@@ -161,3 +161,20 @@ async fn explain_reads_the_running_controllers_timers() -> Result<()> {
     })
     .await
 }
+
+#[tokio::test]
+async fn explain_knows_of_the_notices_that_the_controller_has_stored() -> Result<()> {
+    Scenario::run(async |s| {
+        let groups = [s.group("spot", json!({}))];
+        let _bellows = s.bellows(&groups, &["--handle-interruptions"])?;
+        s.create(s.deployment("web", 1, "3")).await?;
+        s.until_running("web", 1).await?;
+        let node = &s.node_names().await?[0];
+        crate::fixtures::fake_event(s, node, "rebalance").await?;
+        let args = ["explain", "node", node, "--autoscaler-namespace", s.id(), "--handle-interruptions"];
+        let is_told =
+            async || Ok(printed(live(s, Bellows::command()?, &groups, &args)?).await?.contains("raised risk"));
+        eventually("the notice is told", is_told).await
+    })
+    .await
+}

@@ -55,7 +55,7 @@ impl DisruptionController {
             let reason = result.reason;
             match result.outcome {
                 ReplacementOutcome::Saved if reason.is_maintenance() => tracing::info!(%id, ?reason, "replaced a node"),
-                _ if reason.is_maintenance() => tracing::warn!(%id, ?reason, why, "a replacement was given up"),
+                _ if reason.is_maintenance() => tracing::warn!(%id, ?reason, why, "a replacement has failed"),
                 ReplacementOutcome::Saved => {
                     tracing::info!(%id, planned, real, why, "a step of consolidation has paid")
                 }

@@ -166,7 +166,7 @@ impl DisruptionController {
         ctx: &mut Context<Self>,
     ) {
         for workload in unrecovered {
-            self.back_off_workload(&workload, "the pod that replaced an evicted one did not turn ready in time");
+            self.back_off_workload(&workload, "a successor of one of its pods did not turn ready in time");
         }
         if let Some(InFlight { disruption, .. }) = self.in_flight.get(&id) {
             for (pod, refusal) in disruption.refusals() {

@@ -178,7 +178,7 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
             match setback {
                 None => events.add_general(Normal, "Replaced", format!("{id} ({reason:?}) has replaced its node")),
                 Some(why) => {
-                    events.add_general(Warning, "ReplacementFailed", format!("{id} ({reason:?}) was given up: {why}"))
+                    events.add_general(Warning, "ReplacementFailed", format!("{id} ({reason:?}) has failed: {why}"))
                 }
             }
         }
@@ -247,7 +247,9 @@ fn of_due_node(due: &DueNode) -> Option<(Severity, &'static str, String)> {
     };
     let detail = due.detail.as_ref().filter(|_| matches!(due.action, DueAction::Stopped | DueAction::Blocked));
     let detail = detail.map(|detail| format!(", but {detail}")).unwrap_or_default();
-    Some((severity, reason, format!("{:?}: {}{detail}", due.reason, due.cause)))
+    // For a notice, the Event's own reason says enough.
+    let prefix = if detail.is_empty() { String::new() } else { format!("{:?}: ", due.reason) };
+    Some((severity, reason, format!("{prefix}{}{detail}", due.cause)))
 }
 
 /// It asks `outbox` which pods are due an Event, so that no message is built only to be dropped as a repeat.

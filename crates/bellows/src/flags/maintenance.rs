@@ -45,6 +45,9 @@ fn fatal_condition(text: &str) -> Result<FatalCondition, &'static str> {
     let (name, status) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected TYPE=STATUS")?;
     let status = ["True", "False", "Unknown"].into_iter().find(|known| known.eq_ignore_ascii_case(status));
     let status = status.ok_or("the status must be True, False or Unknown")?;
+    if (name, status) == ("Ready", "True") {
+        return Err("every healthy node has that condition");
+    }
     Ok(FatalCondition { r#type: name.into(), status: status.into() })
 }
 

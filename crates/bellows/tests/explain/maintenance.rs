@@ -75,6 +75,7 @@ fn a_bad_value_is_refused_with_its_flag() {
         "--drift-backoff-duration=0s",
         "--repair-condition=KernelDeadlock",
         "--repair-condition==True",
+        "--repair-condition=Ready=True",
         "--repair-condition=KernelDeadlock=Yes",
         "--surge-timeout=0s",
         "--aws-lifecycle-hook=drain",

@@ -358,23 +358,23 @@ impl ActiveReplacement {
         if !is_settled {
             return None;
         }
+        let idle_node = self.node_without_ready_pods(snapshot);
+        let setback =
+            self.setback.clone().or(idle_node.map(|node| format!("no pod has turned ready on its new node {node}")));
         let real_saving = total_price([self.real_saving]);
         let shortfall = self.planned_saving - real_saving;
         // A return to a preferred group may have a planned saving below zero.
         let has_saved_enough = !self.reason.is_maintenance() && shortfall < self.planned_saving.abs() / 2.0;
-        let outcome = if self.setback.is_none() || has_saved_enough {
-            ReplacementOutcome::Saved
-        } else {
-            ReplacementOutcome::Missed
-        };
-        let is_cancelled = self.setback.is_some() && !self.has_had_effect && real_saving == 0.0;
+        let outcome =
+            if setback.is_none() || has_saved_enough { ReplacementOutcome::Saved } else { ReplacementOutcome::Missed };
+        let is_cancelled = setback.is_some() && !self.has_had_effect && real_saving == 0.0;
         Some(ReplacementResult {
             id: self.id,
             reason: self.reason,
             planned_saving: self.planned_saving,
             real_saving,
             outcome: if is_cancelled { ReplacementOutcome::Cancelled } else { outcome },
-            setback: self.setback.clone(),
+            setback,
         })
     }
 

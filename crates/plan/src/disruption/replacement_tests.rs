@@ -316,3 +316,20 @@ fn a_step_waits_for_a_node_that_is_on_its_way_for_nothing() {
     cluster.replacements = Replacements::default();
     assert_eq!(cluster.holds(&steps, 600), [Some(EarlierStep)]);
 }
+
+#[test]
+fn a_drift_replacement_has_failed_if_no_pod_turns_ready_on_its_new_node() {
+    let mut cluster = Cluster::new();
+    Arc::make_mut(&mut cluster.policy.options).maintenance.replaces_drifted_nodes = true;
+    cluster.findings.replaceable.insert("old".into());
+    let drifted = PlannedReplacement { reason: DisruptionReason::Drifted, ..step("old") };
+    let id = cluster.replacements.start(&drifted, &cluster.groups, second(0)).id;
+    cluster.replacements.record_launches(id, &[LAUNCH]);
+    cluster.register();
+    cluster.start_driver();
+    cluster.observe(60);
+    cluster.store.apply(Object::Pod(Pod { node: Some("new".into()), ready: false, ..web_pod() }));
+    cluster.drain(100);
+    assert_eq!(cluster.observe(399), None);
+    assert_eq!(cluster.observe(400).unwrap().setback.unwrap(), "no pod has turned ready on its new node new");
+}

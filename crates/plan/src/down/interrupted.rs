@@ -48,7 +48,7 @@ pub(super) fn describe_interruptions(plan: &mut Plan, context: &PlanningContext,
             cause: interruption.cause.clone(),
             deadline: interruption.deadline,
             action: if interruption.drain_until.is_some() { DueAction::Drain } else { DueAction::MakeRoom },
-            detail: describe_pods_without_moves(context, room, pods, moves.len()),
+            detail: describe_pods_without_moves(context, room, existing, pods, moves.len()),
         });
         plan.replace.push(Replace {
             reason: DisruptionReason::Interrupted,
@@ -64,6 +64,7 @@ pub(super) fn describe_interruptions(plan: &mut Plan, context: &PlanningContext,
 fn describe_pods_without_moves(
     context: &PlanningContext,
     room: &RoomForInterrupted,
+    existing: &ExistingNode,
     pods: &[PodId],
     move_count: usize,
 ) -> Option<String> {
@@ -71,7 +72,10 @@ fn describe_pods_without_moves(
     let mut clauses = Vec::new();
     if let Some(&first) = unplaced.first() {
         let key = &context.sim.pod(first).key;
-        let reason = room.unplaced.iter().find(|entry| entry.pod == *key).and_then(|entry| entry.reasons.first());
+        let reasons = room.unplaced.iter().find(|entry| entry.pod == *key).map_or(&[][..], |entry| &entry.reasons);
+        // The pod has run in its own group, so that group's reason is the one to act on.
+        let own_group = context.group_name_of(existing);
+        let reason = reasons.iter().find(|reason| reason.node_group == own_group).or(reasons.first());
         let why = reason.map(|reason| format!(" ({})", reason.message)).unwrap_or_default();
         clauses.push(format!("no node can be had for {}, such as {key}{why}", count(unplaced.len(), "pod")));
     }

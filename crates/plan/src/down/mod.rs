@@ -118,7 +118,8 @@ impl Estimate {
         let mut removals = Vec::new();
         for node in &removed {
             plan.scale_down.push(output::describe_scale_down(&context, node));
-            removals.push(output::describe_removal(&context, &blockers, node, None, &per_node_keys));
+            let reason = due.reason_to_remove(&context, &node.candidate);
+            removals.push(output::describe_removal(&context, &blockers, node, reason, &per_node_keys));
         }
         plan.scale_down.sort_by(|a, b| a.node.cmp(&b.node));
         let mut replacements = Vec::new();

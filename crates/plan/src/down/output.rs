@@ -63,7 +63,7 @@ pub struct Removal {
     pub uid: Str,
     pub group: Str,
     pub ready: bool,
-    /// The reason of the replacement that it is part of, if it is part of one.
+    /// The reason of the replacement that it is part of, or why it is due if it is empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaced_as: Option<DisruptionReason>,
     /// It was chosen under `--consolidate`.
@@ -163,17 +163,17 @@ pub(super) fn removal_of(
     removal
 }
 
-/// `step_reason` is that of the step that removes the node. Without one, the node is in the plan's scale-down.
+/// `planned_reason` is that of the step that removes the node, or why an empty node is due.
 pub(super) fn describe_removal(
     context: &PlanningContext,
     blockers: &Blockers,
     removed: &RemovedNode,
-    step_reason: Option<DisruptionReason>,
+    planned_reason: Option<DisruptionReason>,
     per_node_keys: &Arc<BTreeSet<Str>>,
 ) -> Removal {
     let existing = &context.existing_nodes[removed.candidate.node.index()];
     let started = context.consolidation.replacement_of(&existing.node.name);
-    let replaced_as = step_reason.or(started.map(|started| started.reason));
+    let replaced_as = planned_reason.or(started.map(|started| started.reason));
     Removal {
         replaced_as,
         ignores_budgets: replaced_as == Some(DisruptionReason::Interrupted) && has_imminent_change(context, existing),

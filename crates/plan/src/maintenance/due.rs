@@ -4,7 +4,7 @@ use super::reasons::{DueReason, has_imminent_change, reasons_of};
 use crate::Removal;
 use crate::context::{ExistingNode, PlanningContext, set_soft_taint};
 use crate::disruption::RemovalBudgets;
-use crate::down::{Blockers, Cause, OtherRemovals};
+use crate::down::{Blockers, Candidate, Cause, OtherRemovals};
 use crate::groups::GroupId;
 use bellows_fit::NodeId;
 use bellows_model::{DisruptionReason, NoticeKind, Str, Warning};
@@ -112,6 +112,16 @@ impl DueNodes {
     pub(super) fn replaceable(&self, context: &PlanningContext) -> std::collections::BTreeSet<Str> {
         let entries = self.entries.iter().filter(|entry| !matches!(entry.obstacle, Some(Obstacle::Stopped(_))));
         entries.map(|entry| context.existing_nodes[entry.node.index()].node.name.clone()).collect()
+    }
+
+    /// The reason to give where scale-down removes an empty node that is due, so that it waits for no unneeded time.
+    pub fn reason_to_remove(&self, context: &PlanningContext, candidate: &Candidate) -> Option<DisruptionReason> {
+        let existing = &context.existing_nodes[candidate.node.index()];
+        if !candidate.evictions.pods.is_empty() || context.consolidation.replacement_of(&existing.node.name).is_some() {
+            return None;
+        }
+        let entry = self.entries.iter().find(|entry| entry.node == candidate.node)?;
+        entry.obstacle.is_none().then_some(entry.due.reason)
     }
 
     /// The nodes that get a step, and that scale-down therefore leaves alone. It may still remove a healthy one that is

@@ -359,6 +359,26 @@ fn a_spot_warning_buys_room_in_another_pool_and_drains_whatever_would_keep_the_n
 }
 
 #[test]
+fn a_pod_that_gets_no_room_is_explained_by_its_own_group() {
+    let mut cluster = Cluster::of(1);
+    cluster.notify("n0", NoticeKind::SpotWarning);
+    cluster.groups[0].max_size = 1;
+    cluster.groups.insert(0, group("small", 2));
+    let detail = cluster.plan().due[0].detail.clone().unwrap();
+    assert!(detail.contains("maximum size"), "{detail}");
+}
+
+#[test]
+fn an_empty_node_that_is_due_is_removed_for_that_reason_unless_its_group_is_stopped() {
+    let mut cluster = Cluster::of(2);
+    cluster.pods.remove(0);
+    cluster.drift("n0");
+    assert_eq!(cluster.output().removals[0].reason(), Drifted);
+    cluster.state.drift_stops.insert("web".into(), "for now".into());
+    assert_eq!(cluster.output().removals[0].reason(), Empty);
+}
+
+#[test]
 fn a_handlers_taint_makes_room_with_no_flag_and_no_drain() {
     let mut cluster = Cluster::of(1);
     cluster.options = Options::default();

@@ -128,13 +128,13 @@ impl World {
         };
         // A new leader cannot know whether the last one sent a deletion that it had begun, so it may make up for it.
         let is_known_member = |instance: &&CloudInstance| {
-            !self.drains.contains_key(&instance.id)
-                && !instance.has_ended()
-                && !instance.is_deletion_sent
-                && !instance.is_deletion_queued
-                && !has_unstored_rollback(instance)
-                && !(instance.was_unfilled && self.may_be_given_up(instance))
-                && self.can_know_of(request, instance)
+            let may_be_leaving = self.drains.contains_key(&instance.id)
+                || instance.has_ended()
+                || instance.is_deletion_sent
+                || instance.is_deletion_queued
+                || has_unstored_rollback(instance)
+                || (instance.was_unfilled && self.may_be_given_up(instance));
+            !may_be_leaving && self.can_know_of(request, instance)
         };
         let size = self.instances_of(&spec.name).filter(is_known_member).count() as u32;
         if self.scenario.enforces_min_size && size + request.delta <= spec.min_size {
