@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod acting;
+mod drift;
 mod interruptions;
 mod outcomes;
 mod polling;
