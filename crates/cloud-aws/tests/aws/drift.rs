@@ -1,6 +1,6 @@
 //! Drift, as it follows from what Auto Scaling and EC2 answer.
 
-use crate::{A, B, DESCRIBE, first_group, provider};
+use crate::{A, B, DESCRIBE, first_group, provider, scaling_answer};
 use bellows_model::NodeGroup;
 use bellows_testbed::fake_aws::FakeAws;
 
@@ -17,10 +17,6 @@ fn instance(id: &str, version: &str, instance_type: &str, zone: &str) -> String 
          <AvailabilityZone>{zone}</AvailabilityZone><LifecycleState>InService</LifecycleState>{}</member>",
         template(version)
     )
-}
-
-fn scaling_answer(action: &str, result: &str) -> String {
-    format!("<{action}Response><{action}Result>{result}</{action}Result></{action}Response>")
 }
 
 /// A group that launches `$Latest`, which is version 2, as `m7i.large` in zone A. Only `i-current` matches all that.

@@ -55,6 +55,11 @@ async fn advance_clock(duration: Duration) {
     tokio::time::resume();
 }
 
+/// The body of an answer from Auto Scaling.
+fn scaling_answer(action: &str, result: &str) -> String {
+    format!("<{action}Response><{action}Result>{result}</{action}Result></{action}Response>")
+}
+
 async fn first_group(aws: &Aws) -> NodeGroup {
     aws.inventory(&[]).await.unwrap().groups.remove(0)
 }

@@ -1,7 +1,7 @@
 //! `increase_size` and `delete_instance`: what they report, and what they send.
 
 use crate::acting::{RESIZE, TERMINATE, change, freeze_reads, inject, start, web};
-use crate::{A, B, advance_clock, first_group};
+use crate::{A, B, advance_clock, first_group, scaling_answer};
 use async_trait::async_trait;
 use bellows_cloud::{CloudError, CloudFailure, CloudProvider, LaunchResult, Precondition, Unconditional};
 use bellows_cloud_aws::Aws;
@@ -28,7 +28,7 @@ fn actions(endpoint: &FakeAws) -> Vec<String> {
 fn answer_launches_with(endpoint: &FakeAws, ids: &str, error_code: &str) {
     let instances = format!("<Instances><member><InstanceIds>{ids}</InstanceIds></member></Instances>");
     let errors = format!("<Errors><member><ErrorCode>{error_code}</ErrorCode></member></Errors>");
-    let body = format!("<{LAUNCH}Response><{LAUNCH}Result>{instances}{errors}</{LAUNCH}Result></{LAUNCH}Response>");
+    let body = scaling_answer(LAUNCH, &format!("{instances}{errors}"));
     endpoint.account().answers.insert(LAUNCH, body);
 }
 

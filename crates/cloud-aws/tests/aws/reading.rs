@@ -1,7 +1,7 @@
 //! Inventories: discovery, templates, prices, and groups that cannot be scaled.
 
 use crate::acting::inject;
-use crate::{A, B, LISTING_INTERVAL, advance_clock, first_group, provider, provider_in};
+use crate::{A, B, LISTING_INTERVAL, advance_clock, first_group, provider, provider_in, scaling_answer};
 use bellows_cloud::CloudProvider;
 use bellows_model::{InstanceState, Node, NodeGroup};
 use bellows_testbed::fake_aws::{FakeAws, Fault, Group, Instance};
@@ -90,9 +90,7 @@ async fn standby_and_warm_instances_are_left_out_and_a_refresh_pauses_removals()
     }));
     let endpoint = FakeAws::start([("web", group)]).await.unwrap();
     let refreshing = "<InstanceRefreshes><member><Status>InProgress</Status></member></InstanceRefreshes>";
-    let answer = format!(
-        "<DescribeInstanceRefreshesResponse><DescribeInstanceRefreshesResult>{refreshing}</DescribeInstanceRefreshesResult></DescribeInstanceRefreshesResponse>"
-    );
+    let answer = scaling_answer("DescribeInstanceRefreshes", refreshing);
     endpoint.account().answers.insert("DescribeInstanceRefreshes", answer);
 
     let inventory = provider(&endpoint, &[]).inventory(&[]).await.unwrap();
