@@ -137,7 +137,7 @@ pub(super) fn stale_hold(
 
 /// A plan that was made just before a replacement started still proposes its nodes.
 fn why_replaced_already(removal: &Removal, replacements: &Replacements) -> Option<String> {
-    let active = replacements.of(&removal.node).filter(|active| active.phase() == ReplacementPhase::Launching)?;
+    let active = replacements.of_node(&removal.node).filter(|active| active.phase() == ReplacementPhase::Launching)?;
     let needs_its_new_nodes = !removal.pods.is_empty() || removal.reason().is_maintenance();
     needs_its_new_nodes.then(|| format!("this plan was made before {} started", active.id))
 }

@@ -1,8 +1,9 @@
 //! What the new nodes of a group have shown of its present revision, and so how its drifted nodes may be replaced.
 
 use super::DisruptionPolicy;
+use super::active_replacement::{ActiveReplacement, ReplacementOutcome};
 use crate::ExponentialBackoff;
-use bellows_model::{Str, Timestamp};
+use bellows_model::{Snapshot, Str, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -33,6 +34,22 @@ impl DriftRollout {
         self.is_proven = false;
         self.backoff =
             Some(ExponentialBackoff::after_failure(self.backoff.as_ref(), &policy.drift_backoff(), cause, now));
+    }
+
+    /// A replacement that launched a node from this revision has ended.
+    pub fn record_result(
+        &mut self,
+        replacement: &ActiveReplacement,
+        outcome: ReplacementOutcome,
+        snapshot: &Snapshot,
+        policy: &DisruptionPolicy,
+        now: Timestamp,
+    ) {
+        if let Some(node) = replacement.node_without_ready_pods(snapshot) {
+            self.record_failure(&format!("no pod has turned ready on its new node {node}"), policy, now);
+        } else if outcome == ReplacementOutcome::Saved && replacement.has_ready_pod_on_new_node(snapshot) {
+            self.is_proven = true;
+        }
     }
 
     /// A clause that starts with "until".

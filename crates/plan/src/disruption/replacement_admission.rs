@@ -34,7 +34,8 @@ pub fn admit_replacements(
     // What a step has to launch depends on where the pods of the drains before it land.
     let evicting = drains.filter(|(_, admission)| matches!(admission, Admission::Start | Admission::UnderWay)).count();
     // A plan that was made before a step without launches started still has that step, and not its drain.
-    let is_started = |step: &&PlannedReplacement| step.removals.iter().any(|old| replacements.of(&old.node).is_some());
+    let is_started =
+        |step: &&PlannedReplacement| step.removals.iter().any(|old| replacements.of_node(&old.node).is_some());
     let about_to_evict = steps.iter().filter(|step| step.launches.is_empty()).filter(is_started).count();
     let mut under_way = launching + evicting + about_to_evict;
 
@@ -65,10 +66,10 @@ pub fn admit_replacements(
                 holds.extend(spare_launch_hold(removal, step, state, replacements));
             }
             holds.extend(stale_hold(removal, proposal, state, replacements));
-            if step.reason.is_maintenance() {
-                holds.extend(maintenance_hold(removal, replacements, &starting, &budgets).filter(|_| holds.is_empty()));
-            } else {
+            if !step.reason.is_maintenance() {
                 holds.extend(backoff_hold(removal, replacements, policy, now));
+            } else if holds.is_empty() {
+                holds.extend(maintenance_hold(removal, replacements, &starting, &budgets));
             }
         }
         if holds.is_empty() {
@@ -95,7 +96,7 @@ fn maintenance_hold(
     starting: &[&Removal],
     budgets: &RemovalBudgets,
 ) -> Option<Hold> {
-    if let Some(active) = replacements.of(&removal.node) {
+    if let Some(active) = replacements.of_node(&removal.node) {
         let message = format!("this plan was made before {} started", active.id);
         return Some(removal_hold(removal, HoldReason::StaleState, message, None, None));
     }
@@ -109,9 +110,11 @@ fn maintenance_hold(
     };
     let is_another_under_way = replacements.is_replacing_in(group, reason)
         || starting.iter().any(|other| other.group == *group && other.reason() == reason);
-    match rule.filter(|_| is_another_under_way) {
-        Some(message) => Some(removal_hold(removal, HoldReason::OneAtATime, message, None, None)),
-        None => budgets.max_nodes_hold(removal),
+    match rule {
+        Some(message) if is_another_under_way => {
+            Some(removal_hold(removal, HoldReason::OneAtATime, message, None, None))
+        }
+        _ => budgets.max_nodes_hold(removal),
     }
 }
 

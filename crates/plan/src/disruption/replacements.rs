@@ -57,7 +57,7 @@ impl Replacements {
     }
 
     /// The one that has still to remove this node.
-    pub(super) fn of(&self, node: &str) -> Option<&ActiveReplacement> {
+    pub(super) fn of_node(&self, node: &str) -> Option<&ActiveReplacement> {
         self.active.iter().find(|active| active.removes(node))
     }
 
@@ -120,7 +120,8 @@ impl Replacements {
     /// The caller launches its nodes, and then calls [`Self::record_launches`] or [`Self::cancel`].
     pub fn start(&mut self, step: &PlannedReplacement, groups: &NodeGroupsState, now: Timestamp) -> &ActiveReplacement {
         let id = self.next_id();
-        if let Some(old) = step.removals.first().filter(|_| step.reason.is_maintenance())
+        if step.reason.is_maintenance()
+            && let Some(old) = step.removals.first()
             && let Some(revision) = groups.revision_of(&old.group)
         {
             self.drift_rollouts.entry(old.group.clone()).or_insert_with(|| DriftRollout::of_revision(revision));
@@ -144,7 +145,7 @@ impl Replacements {
         self.active.retain(|active| active.id != id);
     }
 
-    fn of_node(&mut self, node: &str) -> Option<&mut ActiveReplacement> {
+    fn of_node_mut(&mut self, node: &str) -> Option<&mut ActiveReplacement> {
         self.active.iter_mut().find(|active| active.removes(node))
     }
 
@@ -158,7 +159,7 @@ impl Replacements {
 
     pub fn record_eviction(&mut self, node: &str, pod: &Pod, now: Timestamp) {
         self.last_evicted.insert(pod.workload(), now);
-        if let Some(replacement) = self.of_node(node) {
+        if let Some(replacement) = self.of_node_mut(node) {
             replacement.record_eviction();
         }
     }
@@ -168,7 +169,7 @@ impl Replacements {
         for workload in &removal.workloads {
             self.last_evicted.entry(workload.clone()).and_modify(|at| *at = now);
         }
-        let Some(replacement) = self.of_node(&removal.node) else { return };
+        let Some(replacement) = self.of_node_mut(&removal.node) else { return };
         let is_rolled_back = !matches!(outcome, Outcome::Deleted | Outcome::Reclaimed);
         replacement.record_disruption_end(&removal.node, is_rolled_back.then(|| outcome.cause()));
         if is_rolled_back && replacement.launches_nodes() {
@@ -196,9 +197,11 @@ impl Replacements {
         let mut results = Vec::new();
         self.active.retain_mut(|replacement| {
             let has_new_nodes = replacement.launches_nodes() && replacement.phase() == ReplacementPhase::Draining;
-            let to_drain = replacement.for_planning().filter(|_| has_new_nodes);
+            let to_drain = if has_new_nodes { replacement.for_planning() } else { None };
             let failed_group = replacement.advance(observation, policy, now);
-            if let Some(given_up) = to_drain.filter(|_| replacement.phase() == ReplacementPhase::Settling) {
+            if replacement.phase() == ReplacementPhase::Settling
+                && let Some(given_up) = to_drain
+            {
                 for node in given_up.remove {
                     self.rollbacks.entry(node).or_default().push(now);
                 }
@@ -208,15 +211,10 @@ impl Replacements {
                 && let Some(rollout) = replacement.group.as_ref().and_then(|group| self.drift_rollouts.get_mut(group))
                 && replacement.tests_revision(&rollout.revision)
             {
-                let idle_node = replacement.node_without_ready_pods(observation.snapshot).filter(|_| result.is_some());
                 if failed_group.is_some() {
                     rollout.record_failure(replacement.setback().unwrap_or_default(), policy, now);
-                } else if let Some(node) = idle_node {
-                    rollout.record_failure(&format!("no pod has turned ready on its new node {node}"), policy, now);
-                } else if result.as_ref().is_some_and(|result| result.outcome == ReplacementOutcome::Saved)
-                    && replacement.has_ready_pod_on_new_node(observation.snapshot)
-                {
-                    rollout.is_proven = true;
+                } else if let Some(result) = &result {
+                    rollout.record_result(replacement, result.outcome, observation.snapshot, policy, now);
                 }
             }
             failed_groups.extend(failed_group);
@@ -271,7 +269,9 @@ impl Replacements {
             let Some(node) = replacement.old_nodes().find(|node| !is_draining(node)).cloned() else { continue };
             let rollout = replacement.group.as_ref().and_then(|group| self.drift_rollouts.get(group));
             let stop = rollout.and_then(|rollout| rollout.why_stopped(now));
-            if let Some(why) = stop.filter(|_| replacement.reason == DisruptionReason::Drifted) {
+            if replacement.reason == DisruptionReason::Drifted
+                && let Some(why) = stop
+            {
                 replacement.give_up(format!("node {node} stays {why}"), now);
             } else if !findings.replaceable.contains(&node) {
                 replacement.give_up(format!("node {node} is no longer to be replaced"), now);

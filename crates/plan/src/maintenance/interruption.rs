@@ -27,7 +27,7 @@ impl Interruption {
         let notice = |kind: NoticeKind| membership?.open_notice(kind, options, now);
         // A hook's message may be an old one, so it counts only while the cloud shows the termination too.
         let is_terminating = membership.is_some_and(|member| member.state == InstanceState::Deleting);
-        let hook = |kind: NoticeKind| notice(kind).filter(|_| is_terminating);
+        let hook = |kind: NoticeKind| if is_terminating { notice(kind) } else { None };
 
         if let Some(hook) = hook(NoticeKind::LifecycleHook) {
             let cause = "its instance is being terminated, and waits for the lifecycle hook";
@@ -46,7 +46,10 @@ impl Interruption {
         if let Some(stopped) = notice(NoticeKind::Stopped) {
             return Some(Self::drained_by_bellows("its instance is no longer running", stopped));
         }
-        let hook = hook(NoticeKind::ForeignLifecycleHook).filter(|_| !is_draining)?;
+        if is_draining {
+            return None;
+        }
+        let hook = hook(NoticeKind::ForeignLifecycleHook)?;
         let cause = format!("its instance is being terminated, and waits for the lifecycle hook {}", hook.event);
         Some(Self::drained_by_another_tool(cause))
     }

@@ -27,21 +27,21 @@ impl NodeOffer {
         }
         let templates = context.templates_of(id);
         let zones_in_an_offer = if group.spans_zones() { templates.len() } else { 1 };
-        let offer = |templates: &[TemplateId]| {
-            let zone = context.template_nodes[templates[0]].zone.clone().filter(|_| !group.spans_zones());
-            Self {
-                group: id,
-                request: NodeRequest { group: group.spec.name.clone(), zone },
-                templates: templates.to_vec(),
-                price: group.spec.price_per_hour.unwrap_or(f64::INFINITY),
-            }
+        let offer = |templates: &[TemplateId]| Self {
+            group: id,
+            request: context.node_request(templates[0]),
+            templates: templates.to_vec(),
+            price: group.spec.price_per_hour.unwrap_or(f64::INFINITY),
         };
         templates.chunks(zones_in_an_offer).map(offer).collect()
     }
 
     /// The same request, simulated as if the cloud picked this zone. `None` unless that is one of several that it may pick.
     pub fn assuming_zone(&self, context: &PlanningContext, zone: Option<&Str>) -> Option<Self> {
-        let mut templates = self.templates.iter().filter(|_| self.templates.len() > 1);
+        if self.templates.len() <= 1 {
+            return None;
+        }
+        let mut templates = self.templates.iter();
         let template = templates.find(|&&template| context.template_nodes[template].zone.as_ref() == zone)?;
         Some(Self { templates: vec![*template], ..self.clone() })
     }

@@ -82,11 +82,9 @@ fn awaits_successor(pod: &Pod) -> bool {
 impl RoomForInterrupted {
     /// The group and zone of one of [`Self::added`].
     pub fn request_for(&self, context: &PlanningContext, node: NodeId) -> Option<crate::NodeRequest> {
-        let Some(SimNode::Planned(planned)) = context.sim_node(node).filter(|_| self.added.contains(&node)) else {
-            return None;
-        };
-        let group = context.group_of_template(planned.template);
-        let zone = context.template_nodes[planned.template].zone.clone().filter(|_| !group.spans_zones());
-        Some(crate::NodeRequest { group: group.spec.name.clone(), zone })
+        match context.sim_node(node)? {
+            SimNode::Planned(planned) if self.added.contains(&node) => Some(context.node_request(planned.template)),
+            _ => None,
+        }
     }
 }

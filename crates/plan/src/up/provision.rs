@@ -159,7 +159,7 @@ impl Provisioning {
             });
             let mut pods: Vec<_> = context.sim.placed_on(node.id).map(|pod| context.sim.pod(pod).key.clone()).collect();
             pods.sort();
-            let zone = if group.spans_zones() { None } else { context.template_nodes[node.template].zone.clone() };
+            let zone = context.requested_zone(node.template).cloned();
             scale_up.delta += 1;
             scale_up.nodes.push(NewNode { zone, pods });
         }

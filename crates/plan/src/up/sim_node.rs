@@ -1,10 +1,11 @@
 //! The three kinds of node in the simulation: existing, upcoming and planned.
 
 use super::ids::TemplateId;
+use crate::NodeRequest;
 use crate::context::{ExistingNode, PlanningContext};
 use crate::groups::{Group, GroupId};
 use bellows_fit::{Checkpoint, NodeId, PodId};
-use bellows_model::LaunchId;
+use bellows_model::{LaunchId, Str};
 
 /// What a node of the simulation stands for.
 #[derive(Clone, Copy, Debug)]
@@ -111,10 +112,20 @@ impl PlanningContext {
         self.template_nodes[template].zone.as_ref().is_some_and(|zone| self.impaired_zones.contains_key(zone))
     }
 
+    /// The zone that a launch of this node asks for. `None` where the cloud picks it.
+    pub(super) fn requested_zone(&self, template: TemplateId) -> Option<&Str> {
+        if self.group_of_template(template).spans_zones() { None } else { self.template_nodes[template].zone.as_ref() }
+    }
+
+    pub(crate) fn node_request(&self, template: TemplateId) -> NodeRequest {
+        let group = self.group_of_template(template).spec.name.clone();
+        NodeRequest { group, zone: self.requested_zone(template).cloned() }
+    }
+
     /// Whether a Spot instance like this one was interrupted lately. Where the cloud picks the zone, any zone counts.
     pub(crate) fn is_interrupted_pool(&self, template: TemplateId) -> bool {
         let group = self.group_of_template(template);
-        let zone = self.template_nodes[template].zone.as_ref().filter(|_| !group.spans_zones());
+        let zone = self.requested_zone(template);
         let mut interrupted = group.spec.interrupted_zones.iter();
         interrupted.any(|interrupted| interrupted.is_empty() || zone.is_none_or(|zone| zone == interrupted))
     }
