@@ -1,9 +1,11 @@
 //! Prints plans. Standard output holds nothing else.
 
+mod price_sections;
 mod progress_sections;
 mod sections;
 mod series;
 mod table;
+mod what_if_sections;
 
 pub use series::PlanSeries;
 

@@ -1,12 +1,12 @@
 //! Turns each part of a plan into the rows of a table. Similar pods and nodes share a row, so a large cluster's plan
 //! stays readable.
 
-use super::progress_sections;
+use super::{price_sections, progress_sections, what_if_sections};
 use bellows_explain::consolidation::describe_added;
 use bellows_explain::maintenance::describe_why_due;
 use bellows_explain::progress::format_time;
 use bellows_model::text::hourly;
-use bellows_model::{Hold, HoldReason, Kept, Plan, Prices, Str, UnremovableReason, WhatIf};
+use bellows_model::{Hold, HoldReason, Kept, Plan, Str, UnremovableReason};
 use comfy_table::Color;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -39,10 +39,10 @@ pub(super) fn all(plan: &Plan) -> Vec<Section> {
         kept(plan),
     ];
     if let Some(prices) = &plan.prices {
-        sections.push(blockers(prices));
+        sections.push(price_sections::blockers(prices));
     }
     if let Some(what_if) = &plan.what_if {
-        sections.extend([changes(what_if), difference(what_if), stranded_pods(what_if), stranded_volumes(what_if)]);
+        sections.extend(what_if_sections::all(what_if));
     }
     sections
 }
@@ -198,51 +198,4 @@ fn kept_row(same_code: &[&Kept]) -> Vec<String> {
     let first = same_code[0];
     let why = example_message(Some(&first.node), same_code.iter().map(|kept| kept.message.as_str()));
     vec![list(same_code.iter().map(|kept| &kept.node)), format!("{:?}", first.code), why]
-}
-
-fn blockers(prices: &Prices) -> Section {
-    let mut rows = Vec::new();
-    for cost in &prices.blockers {
-        let code = format!("{:?}", cost.code);
-        rows.push(vec![hourly(cost.price_per_hour), code, cost.blocker.clone(), some_of(&cost.nodes)]);
-    }
-    let header = &["COST", "CODE", "BLOCKER", "NODES"];
-    Section { title: "What keeps idle nodes", colour: Color::Magenta, header, rows }
-}
-
-fn changes(what_if: &WhatIf) -> Section {
-    let rows = what_if.changes.iter().map(|change| vec![change.clone()]).collect();
-    Section { title: "What if", colour: Color::Reset, header: &[], rows }
-}
-
-fn difference(what_if: &WhatIf) -> Section {
-    let mut rows = Vec::new();
-    for group in &what_if.groups {
-        rows.push(vec![
-            group.node_group.as_deref().unwrap_or("(none)").to_owned(),
-            format!("{:+}", group.nodes),
-            format!("{:+}", group.bought),
-            format!("{:+}", group.removed),
-            group.lost.to_string(),
-            group.price_per_hour.map_or("unknown".into(), hourly),
-        ]);
-    }
-    let header = &["GROUP", "NODES", "ADDED", "REMOVED", "LOST", "PRICE"];
-    Section { title: "Difference", colour: Color::Green, header, rows }
-}
-
-fn stranded_pods(what_if: &WhatIf) -> Section {
-    let mut rows = Vec::new();
-    for (why, same_message) in group_by(&what_if.stranded_pods, |stranded| &stranded.message) {
-        rows.push(vec![list(same_message.iter().map(|stranded| &stranded.pod)), why.clone()]);
-    }
-    Section { title: "Could not run", colour: Color::Red, header: &["PODS", "WHY"], rows }
-}
-
-fn stranded_volumes(what_if: &WhatIf) -> Section {
-    let mut rows = Vec::new();
-    for stranded in &what_if.stranded_volumes {
-        rows.push(vec![stranded.volume.to_string(), stranded.claim.to_string()]);
-    }
-    Section { title: "Stranded volumes", colour: Color::Red, header: &["VOLUME", "CLAIM"], rows }
 }
