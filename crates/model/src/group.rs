@@ -21,6 +21,7 @@ pub struct NodeGroup {
     pub lingering: u32,
     /// With several, the cloud picks each new node's zone, unless `zone_is_choosable`.
     pub zones: Vec<Str>,
+    /// Never an estimate, since plans decide by it. [`crate::HourlyPrice`] is the price to report.
     pub price_per_hour: Option<f64>,
     pub template: NodeTemplate,
     pub instances: Vec<Instance>,

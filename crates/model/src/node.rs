@@ -71,6 +71,11 @@ impl Node {
         self.taints.iter().find(|taint| keys::TERMINATION_TAINTS.contains(&taint.key.as_str()))
     }
 
+    /// Whether it is a virtual kubelet, whose capacity is that of no machine.
+    pub fn is_virtual(&self) -> bool {
+        self.labels.get("type").is_some_and(|value| value == "virtual-kubelet")
+    }
+
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
     }

@@ -19,7 +19,7 @@ pub(crate) struct NodeSize {
 impl NodeSize {
     pub fn of(node: &Node, options: &Options) -> Self {
         // A virtual node advertises huge amounts that no machine stands behind.
-        if node.labels.get("type").is_some_and(|value| value == "virtual-kubelet") {
+        if node.is_virtual() {
             return Self::default();
         }
         let millicores = node.capacity.cpu.max(node.allocatable.cpu);

@@ -4,8 +4,8 @@ use crate::objects::*;
 use crate::{decide, planning_input};
 use bellows_model::UnremovableReason::*;
 use bellows_model::{
-    DisruptionReason, Launch, LaunchId, LaunchPurpose, LaunchState, NodeGroup, Plan, ReplacementId, UnremovableReason,
-    after,
+    DisruptionReason, HourlyPrice, Launch, LaunchId, LaunchPurpose, LaunchState, NodeGroup, Plan, ReplacementId,
+    UnremovableReason, after,
 };
 use bellows_plan::{
     ConsolidationOptions, Expander, NodeRequest, Options, PlanningInput, PlanningOutput, StartedReplacement,
@@ -234,6 +234,19 @@ fn without_prices_it_says_so_and_only_deletes() {
     cluster.groups[0].price_per_hour = None;
     assert_eq!(cluster.code(), NoPlaceToMove);
     assert_eq!(cluster.plan().warnings, ["--consolidate only deletes the nodes of groups that have no price: large"]);
+}
+
+#[test]
+fn no_node_is_replaced_on_an_estimate() {
+    for unpriced in [&[0][..], &[1], &[0, 1]] {
+        let mut cluster = Cluster::new();
+        for &index in unpriced {
+            cluster.groups[index].price_per_hour = None;
+        }
+        let [large, small] = [0, 1].map(|index| HourlyPrice::of_group(&cluster.groups[index]).unwrap().per_hour);
+        assert!(large > 4.0 * small, "the estimates promise a saving");
+        assert_eq!((cluster.code(), cluster.plan().replace.len()), (NoPlaceToMove, 0), "{unpriced:?}");
+    }
 }
 
 #[test]
