@@ -174,8 +174,9 @@ serviceMonitor:
   # Labels by which your Prometheus selects it.
   selector: {}
   annotations: {}
-  relabelings: []
-  metricRelabelings: []
+  # Lists. They are null here since Helm warns where a list meets the {} that Cluster Autoscaler's values have.
+  relabelings: null
+  metricRelabelings: null
 
 prometheusRule:
   enabled: false

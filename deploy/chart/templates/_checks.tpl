@@ -2,6 +2,9 @@
 {{- define "bellows.check" -}}
 {{- $flags := include "bellows.flags" . | fromJson }}
 {{- $provider := .Values.cloudProvider }}
+{{- if hasSuffix "/autoscaling/cluster-autoscaler" .Values.image.repository }}
+  {{- fail "image.repository is Cluster Autoscaler's image: set image.repository and image.tag to your build of Bellows" }}
+{{- end }}
 {{- if and (eq $provider "aws") (not (or $flags.nodes (get $flags "node-group-auto-discovery"))) }}
   {{- fail "no groups to manage: set autoDiscovery.clusterName or autoscalingGroups" }}
 {{- end }}

@@ -2,16 +2,29 @@
 {{ .Values.nameOverride | default .Chart.Name | trunc 52 | trimSuffix "-" }}
 {{- end }}
 
+{{/*
+A name from the values, for an object that the chart creates. Takes root and name. A dry run is often given the values
+of the Cluster Autoscaler beside it, whose objects have those names already.
+*/}}
+{{- define "bellows.ownName" -}}
+{{- $isUpstreams := and (contains "autoscaler" .name) (not (regexMatch "bellows|shadow" .name)) }}
+{{- if and .root.Values.dryRun $isUpstreams }}{{ trunc 45 .name | trimSuffix "-" }}-shadow{{ else }}{{ .name }}{{ end }}
+{{- end }}
+
 {{/* 52 characters leave room for the longest suffix of a Service's name. */}}
 {{- define "bellows.fullname" -}}
 {{- $name := include "bellows.name" . }}
 {{- $joined := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
-{{- .Values.fullnameOverride | default $joined | trunc 52 | trimSuffix "-" }}
+{{- include "bellows.ownName" (dict "root" . "name" .Values.fullnameOverride) | default $joined | trunc 52 | trimSuffix "-" }}
 {{- end }}
 
 {{- define "bellows.serviceAccount" -}}
 {{- $account := .Values.rbac.serviceAccount }}
-{{- $account.name | default ($account.create | ternary (include "bellows.fullname" .) "default") }}
+{{- if $account.create }}
+  {{- include "bellows.ownName" (dict "root" . "name" $account.name) | default (include "bellows.fullname" .) }}
+{{- else }}
+  {{- $account.name | default "default" }}
+{{- end }}
 {{- end }}
 
 {{- define "bellows.image" -}}

@@ -73,7 +73,7 @@ spec:
           {{- end }}
           {{- range $kind, $references := dict "configMapKeyRef" .Values.extraEnvConfigMaps "secretKeyRef" .Values.extraEnvSecrets }}
             {{- range $variable, $reference := $references }}
-              {{- $env = append $env (dict "name" $variable "valueFrom" (dict $kind (merge (deepCopy $reference) (dict "name" $name)))) }}
+              {{- $env = append $env (dict "name" $variable "valueFrom" (dict $kind (merge (deepCopy $reference) (dict "name" ($.Values.fullnameOverride | default $name))))) }}
             {{- end }}
           {{- end }}
           {{- with $env }}

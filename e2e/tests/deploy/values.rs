@@ -108,6 +108,47 @@ fn a_dry_run_can_only_read_and_takes_nothing_of_upstreams() -> Result<()> {
 }
 
 #[test]
+fn a_dry_run_with_upstreams_names_takes_none_of_them() -> Result<()> {
+    let names = |account: Value, dry_run: bool| -> Result<BTreeSet<String>> {
+        let values =
+            json!({"dryRun": dry_run, "fullnameOverride": "cluster-autoscaler", "rbac": {"serviceAccount": account}});
+        let objects = render(&on_aws(values))?;
+        let accounts = objects.iter().map(|object| &object["spec"]["template"]["spec"]["serviceAccountName"]);
+        let subjects = objects.iter().map(|object| &object["subjects"][0]["name"]);
+        let names = objects.iter().map(|object| &object["metadata"]["name"]).chain(accounts).chain(subjects);
+        Ok(names.filter_map(Value::as_str).map(String::from).collect())
+    };
+    let created = json!({"name": "autoscaler-sa"});
+    assert_eq!(Vec::from_iter(names(created.clone(), true)?), ["autoscaler-sa-shadow", "cluster-autoscaler-shadow"]);
+    assert_eq!(Vec::from_iter(names(created, false)?), ["autoscaler-sa", "cluster-autoscaler"]);
+    assert!(names(json!({"name": "autoscaler-sa", "create": false}), true)?.contains("autoscaler-sa"));
+    assert!(names(json!({"name": "bellows-autoscaler"}), true)?.contains("bellows-autoscaler"));
+    Ok(())
+}
+
+#[test]
+fn upstreams_values_for_what_the_chart_lacks_change_nothing_at_their_defaults() -> Result<()> {
+    let defaults = json!({
+        "autoDiscovery": {"namespace": null, "roles": ["worker"], "labels": []},
+        "autoscalingGroupsnamePrefix": [],
+        "azureVMType": "vmss",
+        "civoRegion": "",
+        "clusterAPIMode": "incluster-incluster",
+        "kwokConfigMapName": "kwok-provider-config",
+        "magnumClusterName": "",
+        "kubeTargetVersionOverride": "",
+        "extraVolumeSecrets": {},
+        "deployment": {"selector": {}},
+        "podDisruptionBudget": {"annotations": {}, "selector": {}},
+        "rbac": {"pspEnabled": false, "annotations": {}},
+        "service": {"clusterIP": "", "externalIPs": [], "loadBalancerIP": "", "loadBalancerSourceRanges": [], "selector": {}},
+        "vpa": {"enabled": false, "updateMode": "Auto", "containerPolicy": {}},
+    });
+    assert_eq!(render(&on_aws(defaults))?, render(&on_aws(json!({})))?);
+    Ok(())
+}
+
+#[test]
 fn values_that_cannot_work_are_refused_by_name() {
     let cases = [
         (json!({}), "set autoDiscovery.clusterName or autoscalingGroups"),
@@ -121,6 +162,11 @@ fn values_that_cannot_work_are_refused_by_name() {
         (on_aws(json!({"extraArgs": {"dry-run": true}})), "set dryRun"),
         (on_aws(json!({"extraArgs": {"leader-elect": false}})), "replicaCount=1"),
         (on_aws(json!({"rbac": {"clusterScoped": false}})), "clusterScoped"),
+        (on_aws(json!({"rbac": {"pspEnabled": true}})), "pspEnabled"),
+        (on_aws(json!({"vpa": {"enabled": true}})), "vpa"),
+        (on_aws(json!({"extraVolumeSecrets": {"a": {"mountPath": "/a"}}})), "extraVolumeSecrets"),
+        (on_aws(json!({"service": {"clusterIP": "None"}})), "clusterIP"),
+        (on_aws(json!({"image": {"repository": "registry.k8s.io/autoscaling/cluster-autoscaler"}})), "image.tag"),
         (on_aws(json!({"service": {"create": false}, "serviceMonitor": {"enabled": true}})), "service.create"),
     ];
     for (values, expected) in cases {
