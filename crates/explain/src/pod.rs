@@ -6,8 +6,8 @@ use crate::launch_holds::LaunchHolds;
 use crate::progress::{describe_hold, describe_launch};
 use bellows_model::text::{count, hourly, some_of};
 use bellows_model::{
-    Hold, Launch, LaunchId, NewNode, ObjectKey, PODS, Plan, Pod, PodRole, Reason, Resources, Str, UnremovableReason,
-    UnschedulableReason, Waiting,
+    Hold, Launch, LaunchId, NewNode, ObjectKey, PODS, Plan, Pod, PodRole, Reason, Resources, SharedReason, Str,
+    UnremovableReason, UnschedulableReason, Waiting,
 };
 use bellows_plan::{Nomination, Suggestion};
 use serde::Serialize;
@@ -28,7 +28,7 @@ pub struct PodExplanation {
     summary: String,
     requests: BTreeMap<String, String>,
     #[serde(rename = "verdicts")]
-    causes: Vec<Cause>,
+    causes: Vec<SharedReason>,
     smallest_change: Option<Suggestion>,
     /// Why the launch of its new node does not start yet.
     hold: Option<Hold>,
@@ -47,15 +47,6 @@ enum Status {
     ScaleUp,
     Unschedulable,
     NotPending,
-}
-
-/// One reason why the pod gets no node, and the groups that give it. With no group, the cause lies with the pod.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Cause {
-    code: UnschedulableReason,
-    message: String,
-    node_groups: Vec<Str>,
 }
 
 impl PodExplanation {
@@ -176,22 +167,11 @@ fn upcoming_launches(plan: &Plan, group: Option<&Str>) -> Vec<Launch> {
     plan.launches.iter().filter(|launch| launch.is_upcoming() && is_in_group(launch)).cloned().collect()
 }
 
-/// Merges the reasons that differ only in their group, and sorts them by code.
-fn merge_reasons(reasons: &[Reason]) -> Vec<Cause> {
-    let mut causes = BTreeMap::new();
-    for reason in reasons {
-        // A group's filters ran against the node that it would add, which "the node" would not make clear here.
-        let message = match reason.node_group {
-            Some(_) => reason.message.replace("the node has", "a new node has"),
-            None => reason.message.clone(),
-        };
-        let key = (reason.code, message.clone());
-        let cause = causes.entry(key).or_insert(Cause { code: reason.code, message, node_groups: Vec::new() });
-        if let Some(group) = &reason.node_group {
-            cause.node_groups.push(group.clone());
-        }
-    }
-    causes.into_values().collect()
+/// Those of one code stand together. The codes, and the reasons of each, are in the order of their nearest groups.
+fn merge_reasons(reasons: &[Reason]) -> Vec<SharedReason> {
+    let mut merged = SharedReason::merge(reasons);
+    merged.sort_by_cached_key(|merged| reasons.iter().position(|reason| reason.code == merged.code));
+    merged
 }
 
 fn describe_bound(plan: &Plan, pod: &Pod, node: &Str) -> String {

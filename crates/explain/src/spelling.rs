@@ -1,10 +1,7 @@
 //! Suggests the pod or node that a mistyped name was meant to be.
 
+use bellows_model::text::typing_errors;
 use bellows_model::{ObjectKey, Snapshot};
-
-/// A name may be one edit off for every three characters, up to this many. Generated names differ only in a short
-/// suffix, so a larger distance would suggest unrelated objects.
-const MAX_EDITS: usize = 6;
 
 /// The fields are in the order in which they rank candidates.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +16,7 @@ struct Candidate {
 pub(crate) fn pod_hint(snapshot: &Snapshot, typed: &ObjectKey) -> String {
     hint(snapshot.pods().filter_map(|pod| {
         Some(Candidate {
-            edits: edits_between(&typed.name, &pod.key.name)?,
+            edits: typing_errors(&typed.name, &pod.key.name)?,
             is_in_other_namespace: pod.key.namespace != typed.namespace,
             subject: format!("pod/{}", pod.key),
         })
@@ -29,7 +26,7 @@ pub(crate) fn pod_hint(snapshot: &Snapshot, typed: &ObjectKey) -> String {
 /// "; did you mean node/general-4?", or nothing.
 pub(crate) fn node_hint(snapshot: &Snapshot, typed: &str) -> String {
     hint(snapshot.nodes.keys().filter_map(|name| {
-        let edits = edits_between(typed, name)?;
+        let edits = typing_errors(typed, name)?;
         Some(Candidate { edits, is_in_other_namespace: false, subject: format!("node/{name}") })
     }))
 }
@@ -39,17 +36,4 @@ fn hint(candidates: impl Iterator<Item = Candidate>) -> String {
         Some(nearest) => format!("; did you mean {}?", nearest.subject),
         None => String::new(),
     }
-}
-
-/// `None` if the two are too far apart. A missing suffix counts as one edit, however long it is.
-fn edits_between(typed: &str, name: &str) -> Option<usize> {
-    let allowed = typed.len().div_ceil(3).min(MAX_EDITS);
-    let edits = if name.starts_with(typed) {
-        usize::from(name != typed)
-    } else if name.len().abs_diff(typed.len()) > allowed {
-        return None;
-    } else {
-        strsim::osa_distance(typed, name)
-    };
-    (edits <= allowed).then_some(edits)
 }

@@ -54,6 +54,7 @@ impl Simulation {
         let prepared = &self.prepared[pod.index()];
         let shape = &prepared.pod.shape;
         let spec = self.node_spec(node);
+        let the_node = if self.snapshot.nodes.contains_key(&spec.node.name) { "the node" } else { "a new node" };
         let no_volumes = VolumeNeeds::default();
         let needs = match &prepared.volumes {
             Ok(needs) => needs.as_deref().unwrap_or(&no_volumes),
@@ -95,7 +96,7 @@ impl Simulation {
                 (UnschedulableReason::HostPort, format!("host port {}/{} is taken", port.port, port.protocol))
             }
             FilterFailure::Resources => {
-                (UnschedulableReason::InsufficientResources, shortfall(&shape.requests, self.free(node)))
+                (UnschedulableReason::InsufficientResources, shortfall(&shape.requests, self.free(node), the_node))
             }
             FilterFailure::InlineDisk(index) => (
                 UnschedulableReason::ClaimInUse,
@@ -133,7 +134,7 @@ impl Simulation {
                 let driver = spec.csi.as_ref().map_or("", |csi| &csi.drivers[driver_index].name);
                 (
                     UnschedulableReason::VolumeLimit,
-                    format!("needs {} of {driver}, the node has {free}", count(new, "attachment")),
+                    format!("needs {} of {driver}, {the_node} has {free}", count(new, "attachment")),
                 )
             }
             FilterFailure::SpreadKeyMissing(index) => {
@@ -166,10 +167,10 @@ impl Simulation {
 }
 
 /// Each resource that is short, with both amounts.
-fn shortfall(requests: &Resources, free: &Resources) -> String {
+fn shortfall(requests: &Resources, free: &Resources, the_node: &str) -> String {
     let describe = |(name, wanted): (&str, i64)| {
-        let show = |amount| Resources::format_amount(name, amount);
-        format!("needs {} {name}, the node has {}", show(wanted), show(free.get(name).max(0)))
+        let [wanted, available] = Resources::format_shortfall(name, wanted, free.get(name).max(0));
+        format!("needs {wanted} {name}, {the_node} has {available}")
     };
     requests.iter().filter(|(name, wanted)| *wanted > free.get(name)).map(describe).collect::<Vec<_>>().join("; ")
 }

@@ -70,35 +70,61 @@ impl Simulation {
     /// Runs PodTopologySpread and InterPodAffinity.
     pub fn run_topology_filters(&self, pod: PodId, node: NodeId) -> Result<(), FilterFailure> {
         let prepared = &self.prepared[pod.index()];
-        self.topology.check(&prepared.pod.shape, &prepared.rules.topology, prepared.label_group, node)
+        self.topology.check(&prepared.pod.shape, &prepared.rules.topology, prepared.label_group, node, Err)
     }
 
     /// Runs all other filters. Placing more pods never turns one of their failures into a fit.
     pub fn run_node_filters(&mut self, pod: PodId, node: NodeId) -> Result<(), FilterFailure> {
         self.check_node_rules(pod, node)?;
+        self.check_capacity(pod, node, Err)
+    }
+
+    /// Every failure of the filters that [`Self::check_node_rules`] does not run, where [`Self::check`] stops at the
+    /// first. Of the pod's claims, only the first that fails is listed.
+    pub fn failures_besides_node_rules(&mut self, pod: PodId, node: NodeId) -> Vec<FilterFailure> {
+        let mut failures = Vec::new();
+        let mut note = |failure| {
+            failures.push(failure);
+            Ok(())
+        };
+        // Neither call can fail, since `note` never does.
+        let _ = self.check_capacity(pod, node, &mut note);
+        let prepared = &self.prepared[pod.index()];
+        let _ = self.topology.check(&prepared.pod.shape, &prepared.rules.topology, prepared.label_group, node, note);
+        failures
+    }
+
+    /// Runs the filters of host ports, resources and volumes. It gives each failure to `on_failure`, and stops if that
+    /// returns an error.
+    fn check_capacity(
+        &mut self,
+        pod: PodId,
+        node: NodeId,
+        mut on_failure: impl FnMut(FilterFailure) -> Result<(), FilterFailure>,
+    ) -> Result<(), FilterFailure> {
         let prepared = &self.prepared[pod.index()];
         let shape = &prepared.pod.shape;
         let shapes_on_node = || self.pods_on(node).map(|pod| &pod.shape);
         for (index, port) in shape.host_ports.iter().enumerate() {
             if shapes_on_node().flat_map(|other| &other.host_ports).any(|other| other.clashes_with(port)) {
-                return Err(FilterFailure::HostPort(index));
+                on_failure(FilterFailure::HostPort(index))?;
             }
         }
         if !self.free(node).covers(&shape.requests) {
-            return Err(FilterFailure::Resources);
+            on_failure(FilterFailure::Resources)?;
         }
         for (index, disk) in shape.inline_disks.iter().enumerate() {
             if shapes_on_node().flat_map(|other| &other.inline_disks).any(|other| other.clashes_with(disk)) {
-                return Err(FilterFailure::InlineDisk(index));
+                on_failure(FilterFailure::InlineDisk(index))?;
             }
         }
         if self.missing_inline_driver(shape, node).is_some() {
-            return Err(FilterFailure::InlineDriverMissing);
+            return on_failure(FilterFailure::InlineDriverMissing);
         }
         match &prepared.volumes {
             Ok(None) => Ok(()),
-            Ok(Some(needs)) => self.check_volumes(&needs.clone(), node),
-            Err(_) => Err(FilterFailure::Fault),
+            Ok(Some(needs)) => self.check_volumes(&needs.clone(), node).or_else(on_failure),
+            Err(_) => on_failure(FilterFailure::Fault),
         }
     }
 

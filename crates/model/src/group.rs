@@ -12,6 +12,9 @@ use std::time::Duration;
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeGroup {
     pub name: Str,
+    /// The name that its owner gave it, where `name` is generated. It is only shown, and need not be unique.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub display_name: Option<Str>,
     pub min_size: u32,
     pub max_size: u32,
     /// How many instances the cloud is running or launching. Those being deleted are not counted.

@@ -109,7 +109,7 @@ pub struct Waiting {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Unschedulable {
     pub pod: ObjectKey,
-    /// Shared by equivalent pods.
+    /// The group that is nearest to taking the pod comes first. Shared by equivalent pods.
     pub reasons: Arc<[Reason]>,
 }
 

@@ -95,6 +95,40 @@ pub fn format_bytes(bytes: i64) -> String {
     bytes.to_string()
 }
 
+/// An amount of CPU that is wanted and the lesser one that there is, both in cores or both in millicores.
+pub(crate) fn format_milli_shortfall(wanted: i64, available: i64) -> [String; 2] {
+    if smaller_amount(wanted, available) >= 1000 {
+        return [wanted, available].map(|milli| decimal(milli.into(), 3));
+    }
+    [wanted, available].map(|milli| if milli == 0 { "0".into() } else { format!("{milli}m") })
+}
+
+/// The same for bytes, in one binary unit. Each is rounded away from the other, so the two never look equal, and a
+/// request for the second amount fits.
+pub(crate) fn format_bytes_shortfall(wanted: i64, available: i64) -> [String; 2] {
+    let smaller = smaller_amount(wanted, available);
+    for (index, suffix) in BINARY_SUFFIXES.iter().enumerate().rev() {
+        let unit = 1i128 << (10 * (index + 1));
+        if i128::from(smaller) >= unit {
+            let hundredths = [(i128::from(wanted) * 100 + unit - 1) / unit, i128::from(available) * 100 / unit];
+            return hundredths.map(|amount| if amount == 0 { "0".into() } else { decimal(amount, 2) + suffix });
+        }
+    }
+    [wanted, available].map(|bytes| bytes.to_string())
+}
+
+/// The amount that decides the unit. Zero is the same in every unit, so it decides nothing.
+fn smaller_amount(wanted: i64, available: i64) -> i64 {
+    if available == 0 { wanted } else { available }
+}
+
+/// `scaled` with its last `places` digits after the point, and no trailing zeros.
+fn decimal(scaled: i128, places: usize) -> String {
+    let one = 10i128.pow(places as u32);
+    let text = format!("{}.{:0places$}", scaled / one, scaled % one);
+    text.trim_end_matches('0').trim_end_matches('.').into()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -127,6 +161,26 @@ mod tests {
     fn refuses_what_kubernetes_refuses() {
         for text in ["", "Gi", "1GB", "1K", "1.2.3", "-1", "1 Gi", "1e", "1,5", "٣"] {
             assert!(parse_units(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_shortfall_is_in_one_unit_and_never_looks_like_none() {
+        for (wanted, available, expected) in [
+            (30 << 30, 14_625_276 << 10, ["30Gi", "13.94Gi"]),
+            (3 << 29, 1 << 30, ["1.5Gi", "1Gi"]),
+            (2 << 30, 500 << 20, ["2048Mi", "500Mi"]),
+            ((10 << 30) + 1, 10 << 30, ["10.01Gi", "10Gi"]),
+            (100 << 30, 0, ["100Gi", "0"]),
+            (2000, 1000, ["2000", "1000"]),
+            (i64::MAX, 1 << 60, ["8Ei", "1Ei"]),
+        ] {
+            assert_eq!(format_bytes_shortfall(wanted, available), expected);
+        }
+        for (wanted, available, expected) in
+            [(20_000, 1930, ["20", "1.93"]), (2000, 930, ["2000m", "930m"]), (500, 0, ["500m", "0"])]
+        {
+            assert_eq!(format_milli_shortfall(wanted, available), expected);
         }
     }
 

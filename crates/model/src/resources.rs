@@ -30,8 +30,17 @@ impl Resources {
     pub fn format_amount(name: &str, amount: i64) -> String {
         match name {
             CPU => quantity::format_milli(amount),
-            MEMORY | EPHEMERAL_STORAGE => quantity::format_bytes(amount),
+            _ if is_counted_in_bytes(name) => quantity::format_bytes(amount),
             _ => amount.to_string(),
+        }
+    }
+
+    /// An amount that is wanted and the lesser one that there is, in one unit so that a reader can compare them.
+    pub fn format_shortfall(name: &str, wanted: i64, available: i64) -> [String; 2] {
+        match name {
+            CPU => quantity::format_milli_shortfall(wanted, available),
+            _ if is_counted_in_bytes(name) => quantity::format_bytes_shortfall(wanted, available),
+            _ => [wanted, available].map(|amount| amount.to_string()),
         }
     }
 
@@ -126,6 +135,10 @@ impl Resources {
             && enough(self.ephemeral_storage, request.ephemeral_storage)
             && request.other.iter().all(|(name, want)| *want <= self.get(name))
     }
+}
+
+fn is_counted_in_bytes(name: &str) -> bool {
+    name == MEMORY || name == EPHEMERAL_STORAGE || name.starts_with("hugepages-")
 }
 
 impl<S: AsRef<str>> FromIterator<(S, i64)> for Resources {

@@ -1,6 +1,6 @@
 //! PersistentVolumeClaims, PersistentVolumes, StorageClasses and the CSI objects.
 
-use crate::{LabelSelector, Labels, NodeSelector, ObjectKey, Str, keys};
+use crate::{LabelSelector, Labels, NodeSelector, ObjectKey, Str, Timestamp, keys};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -46,6 +46,8 @@ pub struct ClaimSpec {
 pub struct PersistentVolumeClaim {
     pub key: ObjectKey,
     pub uid: Str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created: Option<Timestamp>,
     pub spec: Arc<ClaimSpec>,
     /// `spec.volumeName`.
     pub volume: Option<Str>,

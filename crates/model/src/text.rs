@@ -2,6 +2,10 @@
 
 use std::borrow::Cow;
 
+/// A name may have one typing error for every three characters, up to this many. Generated names differ only in a
+/// short suffix, so a larger distance would suggest unrelated objects.
+const MAX_TYPING_ERRORS: usize = 6;
+
 /// Escapes control characters, and those that reorder text.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -54,6 +58,20 @@ pub fn matches_pattern(pattern: &str, name: &str) -> bool {
         }
     }
     true
+}
+
+/// The edits that turn `typed` into `name`, or `None` if the two are too far apart. A missing suffix counts as one
+/// edit, however long it is.
+pub fn typing_errors(typed: &str, name: &str) -> Option<usize> {
+    let allowed = typed.len().div_ceil(3).min(MAX_TYPING_ERRORS);
+    let edits = if name.starts_with(typed) {
+        usize::from(name != typed)
+    } else if name.len().abs_diff(typed.len()) > allowed {
+        return None;
+    } else {
+        strsim::osa_distance(typed, name)
+    };
+    (edits <= allowed).then_some(edits)
 }
 
 /// "1 pod" or "2 pods".

@@ -20,6 +20,7 @@ mod launch_admission;
 mod lifecycle;
 mod limits;
 mod maintenance;
+mod obstacles;
 mod options;
 mod placement;
 mod status;

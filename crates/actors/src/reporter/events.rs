@@ -7,8 +7,8 @@ use crate::actuation::{ActuationEvent, NodeRef, ScaleUpFailure};
 use bellows_cluster::live::Event;
 use bellows_model::text::{hourly, some_of};
 use bellows_model::{
-    DueAction, DueNode, Kind, LimitReached, ObjectKey, Pod, Reason, ReplacementStatus, Str, UnschedulableReason,
-    Warning, keys,
+    DueAction, DueNode, Kind, LimitReached, ObjectKey, Pod, Reason, ReplacementStatus, SharedReason, Str,
+    UnschedulableReason, Warning, keys,
 };
 use bellows_plan::disruption::{Outcome, ReplacementOutcome, ReplacementResult};
 
@@ -304,21 +304,52 @@ fn is_owed_a_node(reasons: &[Reason]) -> bool {
     !reasons.iter().any(|reason| matches!(reason.code, Expendable | ScaleUpDelayed | OtherScheduler))
 }
 
-/// Each cause with the number of groups that gave it.
+/// The nearest group comes first. Three causes have upstream's words and its count of groups, since alerts match those.
 fn summarize(reasons: &[Reason]) -> String {
-    let mut counts: Vec<(&str, usize)> = Vec::new();
-    for reason in reasons {
-        let text = match reason.code {
-            UnschedulableReason::GroupAtMax => "max node group size reached",
-            UnschedulableReason::GroupBackedOff => "in backoff after failed scale-up",
-            UnschedulableReason::GroupUnhealthy => "not ready for scale-up",
-            _ => &reason.message,
+    let mut causes = Vec::new();
+    for reason in SharedReason::summarize(reasons) {
+        let upstream_words = match reason.code {
+            UnschedulableReason::GroupAtMax => Some("max node group size reached"),
+            UnschedulableReason::GroupBackedOff => Some("in backoff after failed scale-up"),
+            UnschedulableReason::GroupUnhealthy => Some("not ready for scale-up"),
+            _ => None,
         };
-        match counts.iter_mut().find(|(known, _)| *known == text) {
-            Some((_, count)) => *count += 1,
-            None => counts.push((text, 1)),
-        }
+        causes.push(match upstream_words {
+            Some(words) => format!("{} {words} ({reason})", reason.node_groups.len()),
+            None => reason.to_string(),
+        });
     }
-    let causes: Vec<String> = counts.iter().map(|(text, count)| format!("{count} {text}")).collect();
-    format!("pod didn't trigger scale-up: {}", causes.join(", "))
+    format!("pod didn't trigger scale-up: {}", causes.join("; "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn message_for(reasons: &[(&str, UnschedulableReason, &str)]) -> String {
+        let reason = |&(group, code, message): &(&str, _, &str)| Reason {
+            node_group: Some(group.into()),
+            code,
+            message: message.into(),
+        };
+        summarize(&Vec::from_iter(reasons.iter().map(reason)))
+    }
+
+    #[test]
+    fn a_pods_event_leads_with_the_nearest_group() {
+        let message = message_for(&[
+            ("gpu", UnschedulableReason::InsufficientResources, "needs 8 nvidia.com/gpu, a new node has 4"),
+            ("web", UnschedulableReason::InsufficientResources, "needs 8 nvidia.com/gpu, a new node has 0"),
+            ("api", UnschedulableReason::InsufficientResources, "needs 8 nvidia.com/gpu, a new node has 0"),
+        ]);
+        let expected = "pod didn't trigger scale-up: group gpu: needs 8 nvidia.com/gpu, a new node has 4; \
+            groups web, api: needs 8 nvidia.com/gpu, a new node has 0";
+        assert_eq!(message, expected);
+    }
+
+    #[test]
+    fn a_full_group_is_reported_in_upstreams_words() {
+        let message = message_for(&[("web", UnschedulableReason::GroupAtMax, "it is full")]);
+        assert_eq!(message, "pod didn't trigger scale-up: 1 max node group size reached (group web: it is full)");
+    }
 }

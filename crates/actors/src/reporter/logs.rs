@@ -1,7 +1,9 @@
 //! Logs what each plan says that the one before did not.
 
 use bellows_model::text::printable;
-use bellows_model::{DueNode, Hold, HoldReason, ObjectKey, Plan, Reason, Replace, Str, Timestamp, UnschedulableReason};
+use bellows_model::{
+    DueNode, Hold, HoldReason, ObjectKey, Plan, Reason, Replace, SharedReason, Str, Timestamp, UnschedulableReason,
+};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// A burst of pods that can never run, or of nodes that all wait, should not flood the log.
@@ -34,10 +36,8 @@ fn log_unschedulable_pods(plan: &Plan, previous: &Plan) {
         .iter()
         .filter(|entry| before.get(&entry.pod).is_none_or(|earlier| codes(earlier) != codes(&entry.reasons)));
     for entry in changed.by_ref().take(MAX_LINES_OF_A_KIND) {
-        let mut seen = HashSet::new();
-        let first_of_each_code = entry.reasons.iter().filter(|reason| seen.insert(reason.code));
-        let reasons: Vec<String> =
-            first_of_each_code.map(|reason| format!("{:?}: {}", reason.code, reason.message)).collect();
+        let summary = SharedReason::summarize(&entry.reasons);
+        let reasons: Vec<String> = summary.iter().map(|reason| format!("{:?}: {reason}", reason.code)).collect();
         tracing::info!(pod = ?entry.pod.to_string(), ?reasons, "no node is added for a pod");
     }
     let count = changed.count();

@@ -6,7 +6,7 @@ use bellows_explain::consolidation::describe_added;
 use bellows_explain::maintenance::describe_why_due;
 use bellows_explain::progress::format_time;
 use bellows_model::text::hourly;
-use bellows_model::{Hold, HoldReason, Kept, Plan, Str, UnremovableReason};
+use bellows_model::{Hold, HoldReason, Kept, Plan, SharedReason, Str, UnremovableReason};
 use comfy_table::Color;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -64,16 +64,6 @@ pub(super) fn group_by<'a, T, K: Ord>(items: &'a [T], key: impl Fn(&'a T) -> K) 
     groups
 }
 
-/// The first of a row's messages. If the others differ from it, it is prefixed with the name of its group or node.
-fn example_message<'a>(first_name: Option<&str>, mut messages: impl Iterator<Item = &'a str>) -> String {
-    let first = messages.next().unwrap_or_default();
-    let all_are_equal = messages.all(|other| other == first);
-    match first_name {
-        Some(name) if !all_are_equal => format!("{name}: {first}"),
-        _ => first.into(),
-    }
-}
-
 fn scale_up(plan: &Plan) -> Section {
     let mut rows = Vec::new();
     for entry in &plan.scale_up {
@@ -93,7 +83,7 @@ fn waiting(plan: &Plan) -> Section {
     for (node, entries) in group_by(&plan.waiting, |entry| entry.node.as_deref()) {
         rows.push(vec![node.unwrap_or("(upcoming)").into(), list(entries.iter().map(|entry| &entry.pod))]);
     }
-    Section { title: "Waiting", colour: Color::Cyan, header: &["NODE", "PODS"], rows }
+    Section { title: "Have room, and wait to be scheduled", colour: Color::Cyan, header: &["NODE", "PODS"], rows }
 }
 
 fn unschedulable(plan: &Plan) -> Section {
@@ -104,11 +94,8 @@ fn unschedulable(plan: &Plan) -> Section {
     let mut rows = Vec::new();
     for entries in pod_groups {
         let mut pods = list(entries.iter().map(|entry| &entry.pod));
-        for (code, reasons) in group_by(&entries[0].reasons, |reason| reason.code) {
-            let groups = list(reasons.iter().filter_map(|reason| reason.node_group.as_ref()));
-            let messages = reasons.iter().map(|reason| reason.message.as_str());
-            let why = example_message(reasons[0].node_group.as_deref(), messages);
-            rows.push(vec![pods, format!("{code:?}"), groups, why]);
+        for reason in SharedReason::summarize(&entries[0].reasons) {
+            rows.push(vec![pods, format!("{:?}", reason.code), some_of(&reason.node_groups), reason.message]);
             // Only the first of their rows names the pods.
             pods = String::new();
         }
@@ -196,6 +183,9 @@ fn kept(plan: &Plan) -> Section {
 
 fn kept_row(same_code: &[&Kept]) -> Vec<String> {
     let first = same_code[0];
-    let why = example_message(Some(&first.node), same_code.iter().map(|kept| kept.message.as_str()));
+    let mut why = first.message.clone();
+    if same_code.iter().any(|other| other.message != first.message) {
+        why = format!("{}: {why}", first.node);
+    }
     vec![list(same_code.iter().map(|kept| &kept.node)), format!("{:?}", first.code), why]
 }

@@ -71,11 +71,12 @@ fn write_section(section: &Section, use_colour: bool, out: &mut impl Write) -> i
 fn write_totals(plan: &Plan, out: &mut impl Write) -> io::Result<()> {
     writeln!(
         out,
-        "{} to add, {} to remove, {} kept; {} waiting, {} unschedulable.",
+        "{} to add, {} to remove, {} kept; {} waiting{}, {} unschedulable.",
         count(plan.scale_up.iter().map(|scale_up| scale_up.nodes.len()).sum(), "node"),
         plan.scale_down.len(),
         plan.kept.iter().filter(|kept| kept.code != UnremovableReason::Replaced).count(),
         count(plan.waiting.len(), "pod"),
+        if plan.waiting.is_empty() { "" } else { " with room" },
         plan.unschedulable.len(),
     )
 }

@@ -71,7 +71,7 @@ fn the_page_shows_the_plan_and_can_be_searched() {
         "zones": ["zone-a", "zone-b"],
         "outcomes": [2, 2, 8],
         "bars": [77, 69, 4],
-        "notes": ["InsufficientResources, Taint", "Getting a new node", "Removal of 1 node", "claim shop/data-cache-0", "pod shop/debug", "budget shop/api"],
+        "notes": ["Taint, InsufficientResources", "Getting a new node", "Removal of 1 node", "claim shop/data-cache-0", "pod shop/debug", "budget shop/api"],
         "found": [2, 1, 1, 0],
         "detail": "shop/web-7d9f-h → general-2",
         "colours": ["rgb(245, 246, 248)", "rgb(20, 23, 28)"],

@@ -62,7 +62,7 @@ fn admission_fills_in_its_defaults() {
         ---\n{kind: RuntimeClass, metadata: {name: vm}, overhead: {podFixed: {cpu: 1}}}";
     let report = what_if(&(job + settings));
     assert_eq!(names(&report["strandedPods"], "pod"), ["shop/batch-new-1", "shop/batch-new-2"]);
-    assert_eq!(report["strandedPods"][0]["message"], "group general: needs 4 cpu, the node has 3920m");
+    assert_eq!(report["strandedPods"][0]["message"], "group general: needs 4 cpu, a new node has 3.92");
 
     let suspended = workload("Job", "batch", "suspend: true", &requesting("1", "1Gi"));
     assert_eq!(what_if(&suspended)["changes"][0], "Job shop/batch: new, with 0 pods");
@@ -96,7 +96,7 @@ fn a_daemon_set_takes_capacity_on_old_nodes_and_new() {
     let report = what_if(&(agent("priorityClassName: system-node-critical, ") + &big));
     assert_eq!(
         report["strandedPods"],
-        json!([{"pod": "shop/big-new-1", "message": "group general: needs 3 cpu, the node has 2920m"}])
+        json!([{"pod": "shop/big-new-1", "message": "group general: needs 3 cpu, a new node has 2.92"}])
     );
 }
 

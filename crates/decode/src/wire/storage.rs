@@ -117,6 +117,7 @@ converts!(ClaimWire, |claim, _| {
     Some(Object::Claim(PersistentVolumeClaim {
         key: meta.key(),
         uid: meta.uid.0.clone(),
+        created: meta.creation_timestamp.0,
         spec: Arc::new(spec),
         volume: claim.spec.volume_name.clone().non_empty(),
         bind_completed: meta.annotation("pv.kubernetes.io/bind-completed").is_some(),

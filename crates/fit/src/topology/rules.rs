@@ -81,23 +81,28 @@ impl Topology {
         })
     }
 
+    /// Gives each failure to `on_failure`, and stops if that returns an error.
     pub fn check(
         &self,
         shape: &PodShape,
         rules: &TopologyRules,
         label_group: LabelGroupId,
         node: NodeId,
+        mut on_failure: impl FnMut(FilterFailure) -> Result<(), FilterFailure>,
     ) -> Result<(), FilterFailure> {
         let count = |counter: CounterId| self.counters[counter].at(&self.domains, node);
         let is_occupied = |counter: &CounterId| count(*counter).is_some_and(|count| count > 0);
         let label_group = &self.label_groups[label_group.index()];
 
         for (index, (constraint, &counter)) in shape.spread.iter().zip(&rules.spread).enumerate() {
-            let here = count(counter).ok_or(FilterFailure::SpreadKeyMissing(index))?;
+            let Some(here) = count(counter) else {
+                on_failure(FilterFailure::SpreadKeyMissing(index))?;
+                continue;
+            };
             let itself = u32::from(label_group.counted_by.contains(&counter));
             let minimum = self.counters[counter].minimum(&self.domains, constraint.min_domains);
             if (here + itself).saturating_sub(minimum) > constraint.max_skew {
-                return Err(FilterFailure::Skew(index));
+                on_failure(FilterFailure::Skew(index))?;
             }
         }
         // The first of a set of pods with affinity to each other may go anywhere, or none could ever start.
@@ -105,12 +110,14 @@ impl Topology {
             || rules.affinity.iter().all(|id| self.counters[*id].is_empty() && label_group.counted_by.contains(id));
         for (index, &counter) in rules.affinity.iter().enumerate() {
             if count(counter).is_none_or(|count| count == 0 && !is_first_of_its_kind()) {
-                return Err(FilterFailure::Affinity(index));
+                on_failure(FilterFailure::Affinity(index))?;
             }
         }
-        if let Some(index) = rules.anti_affinity.iter().position(is_occupied) {
-            return Err(FilterFailure::AntiAffinity(index));
+        for (index, counter) in rules.anti_affinity.iter().enumerate() {
+            if is_occupied(counter) {
+                on_failure(FilterFailure::AntiAffinity(index))?;
+            }
         }
-        if label_group.excluded_by.iter().any(is_occupied) { Err(FilterFailure::Repelled) } else { Ok(()) }
+        if label_group.excluded_by.iter().any(is_occupied) { on_failure(FilterFailure::Repelled) } else { Ok(()) }
     }
 }

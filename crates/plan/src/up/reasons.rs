@@ -7,6 +7,7 @@ use super::limits::ScaleUpRefusal;
 use super::state::PackingState;
 use super::trials::WithheldTrials;
 use crate::groups::GroupId;
+use crate::obstacles::{Distance, LaunchObstacle, UnknownLabels, obstacles};
 use bellows_fit::{FilterFailure, NodeId, PodId, PreFilterFailure};
 use bellows_model::{LimitReached, Pod, Reason, Unschedulable, UnschedulableReason};
 use std::collections::BTreeSet;
@@ -31,12 +32,20 @@ enum Closeness {
 #[derive(Clone)]
 struct TemplateAnswer {
     closeness: Closeness,
+    distance: Distance,
     refusal: ScaleUpRefusal,
+}
+
+impl TemplateAnswer {
+    fn is_closer_than(&self, other: &Self) -> bool {
+        other.closeness.cmp(&self.closeness).then(self.distance.compare(&other.distance)).is_lt()
+    }
 }
 
 /// The closest answer of each node group to one pod group.
 struct GroupAnswers {
     pod_group: PodGroupId,
+    unknown_labels: UnknownLabels,
     by_node_group: Vec<Option<TemplateAnswer>>,
 }
 
@@ -56,7 +65,11 @@ pub(super) fn explain_unplaced(state: &mut PackingState, withheld: &WithheldTria
                 unplaced.pods.push(unschedulable_pod(state.sim().pod(pod), failure.clone()));
             }
         } else {
-            all_answers.push(GroupAnswers { pod_group, by_node_group: vec![None; state.context().groups.len()] });
+            all_answers.push(GroupAnswers {
+                pod_group,
+                unknown_labels: UnknownLabels::of(state.context(), state.unplaced(pod_group)[0]),
+                by_node_group: vec![None; state.context().groups.len()],
+            });
         }
     }
     if all_answers.is_empty() {
@@ -102,15 +115,17 @@ fn ask_template(state: &mut PackingState, template: TemplateId, all_answers: &mu
     let node = state.context_mut().build_node(template);
     for answers in all_answers {
         let pod = state.unplaced(answers.pod_group)[0];
-        let answer = match state.context_mut().sim.check(pod, node) {
+        let (closeness, refusal) = match state.context_mut().sim.check(pod, node) {
             Err(failure) => describe_filter_failure(state, pod, template, node, failure),
-            Ok(()) => {
-                let refusal = why_not_planned(state, answers.pod_group, template);
-                TemplateAnswer { closeness: Closeness::Fits, refusal }
-            }
+            Ok(()) => (Closeness::Fits, why_not_planned(state, answers.pod_group, template)),
         };
+        let obstacles = obstacles(state.context_mut(), pod, &answers.unknown_labels, node);
+        let template_node = &state.context().template_nodes[template];
+        let to_launch = LaunchObstacle::find(state.context(), template_node, refusal.code, &refusal.message);
+        let distance = Distance::new(&state.sim().pod(pod).shape.node_rules, template_node, &obstacles, to_launch);
+        let answer = TemplateAnswer { closeness, distance, refusal };
         let closest = &mut answers.by_node_group[node_group];
-        if closest.as_ref().is_none_or(|closest| closest.closeness < answer.closeness) {
+        if closest.as_ref().is_none_or(|closest| answer.is_closer_than(closest)) {
             *closest = Some(answer);
         }
     }
@@ -123,7 +138,7 @@ fn describe_filter_failure(
     template: TemplateId,
     node: NodeId,
     failure: FilterFailure,
-) -> TemplateAnswer {
+) -> (Closeness, ScaleUpRefusal) {
     let (code, mut message) = state.context_mut().sim.describe(pod, node, failure);
     // The pod may fail only because the group's real nodes lacked something that its template promised.
     let may_be_due_to_mismatch = matches!(
@@ -146,7 +161,7 @@ fn describe_filter_failure(
         }
         _ => Closeness::FailsFilters,
     };
-    TemplateAnswer { closeness, refusal: ScaleUpRefusal::new(code, message) }
+    (closeness, ScaleUpRefusal::new(code, message))
 }
 
 /// For pods that fit an empty node of the template.
@@ -189,14 +204,20 @@ fn list_reasons(
     let fitting_groups: Vec<_> =
         pod_group.fitting_templates().map(|template| context.template_nodes[template].group).collect();
     let no_group_exists = context.groups.iter().all(|group| group.is_proposed());
-    let mut by_node_group: Vec<_> = GroupId::all(context.groups.len()).zip(answers.by_node_group).collect();
-    // Tables and logs show the first reason of each code, so a group that might suit the pod comes first.
-    by_node_group.sort_by_key(|(id, _)| !withheld.contains_key(&(answers.pod_group, *id)));
-    for (id, answer) in by_node_group {
+    let with_ids = GroupId::all(context.groups.len()).zip(answers.by_node_group);
+    let mut by_node_group: Vec<_> = with_ids.filter_map(|(id, answer)| Some((id, answer?))).collect();
+    // A group whose real nodes might suit the pod is nearer than any that is known not to.
+    let cannot_suit = |id: &GroupId, answer: &TemplateAnswer| {
+        answer.closeness != Closeness::Fits && !withheld.contains_key(&(answers.pod_group, *id))
+    };
+    by_node_group.sort_by(|(a_id, a), (b_id, b)| {
+        cannot_suit(a_id, a).cmp(&cannot_suit(b_id, b)).then(a.distance.compare(&b.distance))
+    });
+    for (id, TemplateAnswer { refusal, .. }) in by_node_group {
         let group = &context.groups[id];
         // A group that would have to be created is mentioned only if it would have helped, or if there is no other.
         let is_relevant = !group.is_proposed() || fitting_groups.contains(&id) || no_group_exists;
-        if is_relevant && let Some(TemplateAnswer { refusal, .. }) = answer {
+        if is_relevant {
             limits_reached.extend(refusal.limit);
             let node_group = Some(group.spec.name.clone());
             let message = match withheld.get(&(answers.pod_group, id)) {

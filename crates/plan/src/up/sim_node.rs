@@ -95,7 +95,7 @@ impl PlanningContext {
         }
     }
 
-    pub(super) fn template_ids(&self) -> impl Iterator<Item = TemplateId> + Clone + use<> {
+    pub(crate) fn template_ids(&self) -> impl Iterator<Item = TemplateId> + Clone + use<> {
         TemplateId::all(self.template_nodes.len())
     }
 
@@ -104,7 +104,7 @@ impl PlanningContext {
         self.template_ids().filter(|&template| self.template_nodes[template].group == group).collect()
     }
 
-    pub(super) fn group_of_template(&self, template: TemplateId) -> &Group {
+    pub(crate) fn group_of_template(&self, template: TemplateId) -> &Group {
         &self.groups[self.template_nodes[template].group]
     }
 

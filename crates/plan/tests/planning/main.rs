@@ -7,6 +7,7 @@ mod consolidation_properties;
 mod field;
 mod history;
 mod maintenance;
+mod nearest_group;
 mod nominations;
 mod objects;
 mod packing;
