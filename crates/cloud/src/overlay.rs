@@ -48,6 +48,13 @@ pub struct Overlay {
     removal_budgets: Vec<RemovalBudget>,
 }
 
+fn override_price(group: &mut NodeGroup, price: Option<f64>) {
+    if price.is_some() {
+        group.price_per_hour = price;
+        group.price_is_unasked = false;
+    }
+}
+
 fn has_machine_type(group: &NodeGroup, machine_type: &Str) -> bool {
     group.template.labels.get(keys::INSTANCE_TYPE) == Some(machine_type)
         || (group.origin == Origin::Autoprovisioned && NodeGroupSpec::is_name_for(&group.name, machine_type))
@@ -80,7 +87,7 @@ impl Overlay {
         for machine_type in &self.machine_types {
             for group in groups.iter_mut().filter(|group| has_machine_type(group, &machine_type.name)) {
                 group.template.overlay(&machine_type.template);
-                group.price_per_hour = machine_type.price_per_hour.or(group.price_per_hour);
+                override_price(group, machine_type.price_per_hour);
             }
             for offered in provider_info.machine_types.iter_mut().filter(|offered| offered.name == machine_type.name) {
                 offered.template.overlay(&machine_type.template);
@@ -94,7 +101,7 @@ impl Overlay {
             }
             for group in groups.iter_mut().filter(|group| matches_pattern(&entry.pattern, &group.name)) {
                 group.template.overlay(&entry.template);
-                group.price_per_hour = entry.price_per_hour.or(group.price_per_hour);
+                override_price(group, entry.price_per_hour);
                 if let Some(zones) = &entry.zones {
                     group.zones.clone_from(zones);
                 }
@@ -185,5 +192,20 @@ mod tests {
         assert_eq!(template.allocatable, Some([("cpu", 3000), ("pods", 58)].into_iter().collect()));
         assert_eq!(template.csi_drivers, Some(Vec::new()));
         assert_eq!(inventory.terms.warnings, ["--config names group typo, which the provider does not have"]);
+    }
+
+    #[test]
+    fn a_price_in_the_file_has_been_asked_for() {
+        let looked_up = |name: &str| NodeGroup {
+            name: name.into(),
+            price_per_hour: Some(1.0),
+            price_is_unasked: true,
+            ..NodeGroup::default()
+        };
+        let mut inventory = Inventory::from(vec![looked_up("a"), looked_up("b")]);
+        Overlay::parse("nodeGroups: [{name: a, pricePerHour: 0.5}, {name: b}]").unwrap().apply(&mut inventory);
+        let prices: Vec<_> =
+            inventory.groups.iter().map(|group| (group.price_per_hour, group.price_is_unasked)).collect();
+        assert_eq!(prices, [(Some(0.5), false), (Some(1.0), true)]);
     }
 }

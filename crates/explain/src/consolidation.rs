@@ -3,7 +3,7 @@
 use crate::ExplainInput;
 use crate::progress::format_time;
 use bellows_model::text::{count, hourly, some_of};
-use bellows_model::{DisruptionReason, Plan, Replace, ReplacementPhase, ReplacementStatus, total_price};
+use bellows_model::{DisruptionReason, HourlyPrice, Plan, Replace, ReplacementPhase, ReplacementStatus};
 use bellows_plan::{ConsolidationOptions, Options};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -60,18 +60,25 @@ pub fn preview(input: &ExplainInput, plan: &Plan) -> Option<String> {
     let consolidation = ConsolidationOptions { enabled: true, ..input.options.consolidation.clone() };
     let options = Arc::new(Options { consolidation, ..Options::clone(&input.options) });
     let (consolidated, _) = ExplainInput { options, ..input.clone() }.plan();
-    let Some(more) = saving(&consolidated).zip(saving(plan)).map(|(with, without)| total_price([with, -without]))
-    else {
-        let more = consolidated.scale_down.len().checked_sub(plan.scale_down.len()).filter(|more| *more > 0)?;
-        return Some(format!("--consolidate would remove {}; no group has a price.", count(more, "more node")));
-    };
-    if more < 0.0 {
-        let less = hourly(-more);
+    let (with, without) = (consolidated.prices.as_ref()?, plan.prices.as_ref()?);
+    let more: HourlyPrice = [with.saving(), -without.saving()].into_iter().sum();
+    if !with.has_real_prices() {
+        if more.per_hour <= 0.0 {
+            return None;
+        }
+        let nodes = consolidated.scale_down.len().checked_sub(plan.scale_down.len()).filter(|nodes| *nodes > 0)?;
+        return Some(format!(
+            "--consolidate would remove {} and save {more} more; it replaces none, since no group has a price.",
+            count(nodes, "more node")
+        ));
+    }
+    if more.per_hour < 0.0 {
+        let less = -more;
         return Some(format!(
             "--consolidate would save {less} less: it keeps nodes that are protected, have just changed or save too little."
         ));
     }
-    if more == 0.0 {
+    if more.per_hour == 0.0 {
         return Some("--consolidate would save nothing more.".into());
     }
     let removed =
@@ -80,13 +87,8 @@ pub fn preview(input: &ExplainInput, plan: &Plan) -> Option<String> {
     let moves = consolidated.scale_down.iter().map(|entry| entry.moves.len());
     let evictions = moves.chain(consolidated.replace.iter().map(|entry| entry.moves.len())).sum();
     Some(format!(
-        "--consolidate would save {} more: in all it would remove {}, launch {added} and evict {}.",
-        hourly(more),
+        "--consolidate would save {more} more: in all it would remove {}, launch {added} and evict {}.",
         count(removed, "node"),
         count(evictions, "pod"),
     ))
-}
-
-fn saving(plan: &Plan) -> Option<f64> {
-    plan.prices.as_ref().map(|prices| prices.scale_down_per_hour + prices.replace_per_hour)
 }

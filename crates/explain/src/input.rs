@@ -2,7 +2,8 @@
 
 use crate::launch_holds::limits_behind;
 use bellows_model::{
-    DisruptionStatus, Hold, HoldReason, MachineType, Node, NodeGroup, Plan, ReplacementStatus, ScaleUp, Str, Timestamp,
+    DisruptionStatus, Hold, HoldReason, HourlyPrice, MachineType, Node, NodeGroup, Plan, ReplacementStatus, ScaleUp,
+    Str, Timestamp,
 };
 use bellows_plan::disruption::{AdmissionState, ScaleDownCooldowns, removal_budget_holds, step_budget_holds};
 use bellows_plan::{
@@ -136,6 +137,11 @@ pub(crate) fn find_group<'a>(input: &'a PlanningInput, name: &str) -> Option<&'a
 pub(crate) fn machine_type_to_create<'a>(input: &'a PlanningInput, scale_up: &ScaleUp) -> Option<&'a MachineType> {
     let spec = scale_up.create.as_ref()?;
     input.fleet.terms.machine_types.iter().find(|machine_type| machine_type.name == spec.machine_type)
+}
+
+/// The price or estimate that the plan's sums have for one new node of a group.
+pub(crate) fn new_node_price(plan: &Plan, group: &str) -> Option<HourlyPrice> {
+    plan.prices.as_ref()?.new_nodes.get(group).copied()
 }
 
 /// The hourly price of one node of a group that exists, or that the plan creates.

@@ -28,6 +28,8 @@ pub struct NodeExplanation {
     node: Str,
     node_group: Option<Str>,
     price_per_hour: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    estimated_price_per_hour: Option<f64>,
     /// Whether the plan removes or replaces it.
     unneeded: bool,
     blockers: Vec<Blocker>,
@@ -97,6 +99,7 @@ impl NodeExplanation {
             node: name.clone(),
             node_group: findings.group,
             price_per_hour: findings.price_per_hour,
+            estimated_price_per_hour: findings.price.is_estimate.then_some(findings.price.per_hour),
             unneeded,
             blockers: findings.blockers,
             due,
@@ -155,8 +158,9 @@ impl NodeExplanation {
     }
 
     fn headline(&self) -> String {
-        let group = match (&self.node_group, self.price_per_hour) {
-            (Some(group), Some(price)) => format!(" (group {group}, {})", hourly(price)),
+        let estimate = self.estimated_price_per_hour.map(|price| format!("an estimated {}", hourly(price)));
+        let group = match (&self.node_group, self.price_per_hour.map(hourly).or(estimate)) {
+            (Some(group), Some(price)) => format!(" (group {group}, {price})"),
             (Some(group), None) => format!(" (group {group})"),
             (None, _) => String::new(),
         };

@@ -1,13 +1,13 @@
 //! Why a pod is pending, and what would help.
 
 use crate::ExplainInput;
-use crate::input::node_price;
+use crate::input::new_node_price;
 use crate::launch_holds::LaunchHolds;
 use crate::progress::{describe_hold, describe_launch};
 use bellows_model::text::{count, hourly, some_of};
 use bellows_model::{
-    Hold, Launch, LaunchId, NewNode, ObjectKey, PODS, Plan, Pod, PodRole, Reason, Resources, SharedReason, Str,
-    UnremovableReason, UnschedulableReason, Waiting,
+    Hold, HourlyPrice, Launch, LaunchId, NewNode, ObjectKey, PODS, Plan, Pod, PodRole, Reason, Resources, SharedReason,
+    Str, UnremovableReason, UnschedulableReason, Waiting,
 };
 use bellows_plan::{Nomination, Suggestion};
 use serde::Serialize;
@@ -73,7 +73,7 @@ impl PodExplanation {
         for (index, scale_up) in plan.scale_up.iter().enumerate() {
             let Some(position) = scale_up.nodes.iter().position(|node| node.pods.contains(&pod.key)) else { continue };
             let group = &scale_up.node_group;
-            let summary = describe_new_node(group, &scale_up.nodes[position], node_price(&input.world, &plan, group));
+            let summary = describe_new_node(group, &scale_up.nodes[position], new_node_price(&plan, group));
             return Self {
                 hold: LaunchHolds::new(&plan, &input.world.snapshot).hold_on(index, position).cloned(),
                 launches: upcoming_launches(&plan, Some(group)),
@@ -196,13 +196,13 @@ fn describe_waiting(plan: &Plan, waiting: &Waiting) -> String {
     }
 }
 
-fn describe_new_node(group: &str, node: &NewNode, price: Option<f64>) -> String {
+fn describe_new_node(group: &str, node: &NewNode, price: Option<HourlyPrice>) -> String {
     let mut summary = format!("is pending, and gets a new node of group {group}");
     if let Some(zone) = &node.zone {
         summary += &format!(" in {zone}");
     }
     if let Some(price) = price {
-        summary += &format!(" at {}", hourly(price));
+        summary += &format!(" at {}{}", if price.is_estimate { "an estimated " } else { "" }, hourly(price.per_hour));
     }
     if node.pods.len() > 1 {
         summary += &format!(", shared with {}", count(node.pods.len() - 1, "other pod"));

@@ -26,6 +26,10 @@ pub struct NodeGroup {
     pub zones: Vec<Str>,
     /// Never an estimate, since plans decide by it. [`crate::HourlyPrice`] is the price to report.
     pub price_per_hour: Option<f64>,
+    /// The provider looked the price up unasked. Only the price expander and consolidation then decide by it, so that
+    /// other flags have the effect that they have without prices.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub price_is_unasked: bool,
     pub template: NodeTemplate,
     pub instances: Vec<Instance>,
     /// The provider supports launching in a given zone.

@@ -28,7 +28,7 @@ pub struct Plan {
     /// Autoprovisioned groups that are empty, and are to be deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub delete_groups: Vec<Str>,
-    /// Set where some group has a price.
+    /// Set in every finished plan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prices: Option<crate::Prices>,
     #[serde(skip_serializing_if = "Option::is_none")]

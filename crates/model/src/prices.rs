@@ -1,7 +1,12 @@
 //! What nodes cost, and what a plan costs and saves. Every amount is per hour, in the provider's currency.
 
+use crate::text::{count, hourly, some_of};
 use crate::{Node, NodeGroup, Resources, Str, UnremovableReason};
 use serde::Serialize;
+use std::collections::BTreeMap;
+
+/// A line names this many groups or blockers, and counts the rest.
+const MAX_NAMES: usize = 3;
 
 // In US dollars. The first two are fitted to the On-Demand prices of EC2's c6i, m6i and r6i families in us-east-1.
 const PRICE_PER_CPU: f64 = 0.035;
@@ -13,7 +18,7 @@ const PRICE_PER_GPU: f64 = 0.7;
 pub fn estimated_price(size: &Resources) -> f64 {
     let cpus = size.cpu.max(0) as f64 / 1000.0;
     let gibibytes = size.memory.max(0) as f64 / f64::from(1 << 30);
-    let gpus = size.gpu().map_or(0, |(_, count)| count.max(0)) as f64;
+    let gpus = size.gpu().map_or(0, |(_, gpus)| gpus.max(0)) as f64;
     total_price([cpus * PRICE_PER_CPU, gibibytes * PRICE_PER_GIB, gpus * PRICE_PER_GPU])
 }
 
@@ -66,7 +71,7 @@ impl HourlyPrice {
 impl std::fmt::Display for HourlyPrice {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mark = if self.is_estimate { "~" } else { "" };
-        write!(f, "{mark}{}", crate::text::hourly(self.per_hour))
+        write!(f, "{mark}{}", hourly(self.per_hour))
     }
 }
 
@@ -89,6 +94,7 @@ impl std::iter::Sum for HourlyPrice {
     }
 }
 
+/// Every sum counts a node that has no price at its estimate, and `estimated` says which sums have such a part.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Prices {
@@ -96,25 +102,137 @@ pub struct Prices {
     pub scale_down_per_hour: f64,
     /// What the plan's `replace` saves.
     pub replace_per_hour: f64,
-    /// The price of the nodes that exist and have one.
+    /// The price of all nodes that exist, in a group or not, but for those whose instances are being deleted.
     pub cluster_per_hour: f64,
-    /// No set of the groups' nodes has the CPU and memory for those nodes' pods at a lower price.
+    /// The same once the plan has been carried out and the upcoming nodes have registered.
+    pub cluster_after_per_hour: f64,
+    pub estimated: EstimatedSums,
+    /// How many of the nodes in `cluster_per_hour` have an estimate for a price.
+    pub estimated_nodes: usize,
+    /// Their part of `cluster_per_hour`.
+    pub estimated_per_hour: f64,
+    /// No set of the groups' nodes has the CPU and memory for the other nodes' pods at a lower price. It has no estimates.
     pub lower_bound_per_hour: f64,
     /// The most expensive first.
     pub blockers: Vec<BlockerCost>,
-    /// Groups that are scaled up or down and have no price, so that the sums leave them out.
+    /// How many idle nodes `blockers` leaves out, since the cluster has too many to simulate. They are the cheapest.
+    pub unexamined_idle_nodes: usize,
+    /// Groups that get new nodes and have neither a price nor a known size, so that the sums leave those nodes out.
     pub unpriced_groups: Vec<Str>,
+    /// By group: the price of one new node. Unlike [`HourlyPrice::of_group`], it knows sizes that were learned from nodes.
+    #[serde(skip)]
+    pub new_nodes: BTreeMap<Str, HourlyPrice>,
 }
 
-/// Something that blocks the scale-down of underutilized nodes, and what those nodes cost.
+/// For each sum of [`Prices`]: whether any part of it is an estimate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EstimatedSums {
+    pub scale_up: bool,
+    pub scale_down: bool,
+    pub replace: bool,
+    pub cluster: bool,
+    pub cluster_after: bool,
+}
+
+impl Prices {
+    pub fn scale_up(&self) -> HourlyPrice {
+        HourlyPrice { per_hour: self.scale_up_per_hour, is_estimate: self.estimated.scale_up }
+    }
+
+    pub fn scale_down(&self) -> HourlyPrice {
+        HourlyPrice { per_hour: self.scale_down_per_hour, is_estimate: self.estimated.scale_down }
+    }
+
+    pub fn replace(&self) -> HourlyPrice {
+        HourlyPrice { per_hour: self.replace_per_hour, is_estimate: self.estimated.replace }
+    }
+
+    /// What the scale-down and the replacements save together.
+    pub fn saving(&self) -> HourlyPrice {
+        [self.scale_down(), self.replace()].into_iter().sum()
+    }
+
+    pub fn cluster(&self) -> HourlyPrice {
+        HourlyPrice { per_hour: self.cluster_per_hour, is_estimate: self.estimated.cluster }
+    }
+
+    pub fn cluster_after(&self) -> HourlyPrice {
+        HourlyPrice { per_hour: self.cluster_after_per_hour, is_estimate: self.estimated.cluster_after }
+    }
+
+    pub fn has_real_prices(&self) -> bool {
+        self.new_nodes.values().any(|price| !price.is_estimate)
+    }
+
+    /// "The cluster costs 2.23/h now and 2.35/h after the plan.", and what is estimated or left out. It names groups, so it
+    /// has to be escaped.
+    pub fn summary(&self, is_what_if: bool) -> String {
+        let (now, after) = (self.cluster(), self.cluster_after());
+        let mut text = if is_what_if {
+            format!("With the changes, the cluster costs {now} before the plan and {after} after it")
+        } else {
+            format!("The cluster costs {now} now and {after} after the plan")
+        };
+        if !self.unpriced_groups.is_empty() {
+            let groups = some_of(&self.unpriced_groups, MAX_NAMES);
+            text += &format!(", leaving out the new nodes of {groups}, whose price and size are unknown");
+        }
+        text.push('.');
+        if self.estimated_nodes > 0 {
+            let nodes = count(self.estimated_nodes, "node");
+            text += &format!(" ~ marks an estimate from CPU, memory and GPUs: no price is known for {nodes}.");
+        } else if self.estimated != EstimatedSums::default() {
+            text += " ~ marks an estimate from CPU, memory and GPUs, for nodes that have no price.";
+        }
+        text
+    }
+}
+
+/// Underutilized nodes that could all be removed on top of the plan if it were not for `causes`, and what they cost.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BlockerCost {
+    /// That of the first cause.
+    pub code: UnremovableReason,
+    /// The causes in words, such as `budget shop/db`, or `pod shop/debug and budget shop/db`.
+    pub blocker: String,
+    /// The nodes come free only once all of these are lifted.
+    pub causes: Vec<NamedBlocker>,
+    pub nodes: Vec<Str>,
+    pub price_per_hour: f64,
+    pub estimated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct NamedBlocker {
     pub code: UnremovableReason,
     /// Such as `budget shop/db` or `claim shop/data-0`.
     pub blocker: String,
-    pub nodes: Vec<Str>,
-    pub price_per_hour: f64,
+}
+
+impl BlockerCost {
+    /// `causes` are sorted.
+    pub fn new(causes: Vec<NamedBlocker>, nodes: Vec<Str>, price: HourlyPrice) -> Self {
+        let mut names: Vec<&str> = Vec::new();
+        for cause in &causes {
+            if !names.contains(&cause.blocker.as_str()) {
+                names.push(&cause.blocker);
+            }
+        }
+        let blocker = match names.split_last() {
+            Some((last, others)) if (1..MAX_NAMES).contains(&others.len()) => {
+                format!("{} and {last}", others.join(", "))
+            }
+            _ => some_of(&names, MAX_NAMES),
+        };
+        let code = causes.first().map_or(UnremovableReason::NoPlaceToMove, |cause| cause.code);
+        Self { code, blocker, causes, nodes, price_per_hour: price.per_hour, estimated: price.is_estimate }
+    }
+
+    pub fn price(&self) -> HourlyPrice {
+        HourlyPrice { per_hour: self.price_per_hour, is_estimate: self.estimated }
+    }
 }
 
 /// Adds prices up, rounded to six decimals to hide floating-point error.

@@ -11,8 +11,8 @@ use crate::up::FutureNodes;
 use crate::{ConsolidationState, Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, may_be_per_node, per_node_keys};
 use bellows_model::{
-    CsiNode, Effect, InstanceState, Launch, Node, ObjectKey, PodRole, ProviderInfo, Snapshot, Str, Taint, Timestamp,
-    Warning, keys,
+    CsiNode, Effect, HourlyPrice, InstanceState, Launch, Node, ObjectKey, PodRole, ProviderInfo, Snapshot, Str, Taint,
+    Timestamp, Warning, keys,
 };
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -192,6 +192,12 @@ impl PlanningContext {
 
     pub fn group_name_of(&self, existing: &ExistingNode) -> Option<Str> {
         existing.membership.as_ref().map(|membership| self.groups[membership.group].spec.name.clone())
+    }
+
+    /// For reports only, since it may be an estimate.
+    pub fn price_of(&self, existing: &ExistingNode) -> HourlyPrice {
+        let group = existing.membership.as_ref().map(|membership| &self.groups[membership.group].spec);
+        HourlyPrice::of_node(&existing.node, group)
     }
 
     pub fn rules(&self) -> RuleContext<'_> {

@@ -174,6 +174,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Whether they turn on something whose purpose is to choose by price.
+    pub fn asks_for_prices(&self) -> bool {
+        self.expanders.contains(&Expander::Price) || self.consolidation.enabled
+    }
+
     /// These options, with each cluster limit narrowed to the provider's own.
     pub(crate) fn within(&self, provider: &ProviderInfo) -> Self {
         let narrow = |own: &RangeInclusive<i64>, given: &Option<RangeInclusive<i64>>| match given {

@@ -17,6 +17,7 @@ pub(super) fn log_changes(plan: &Plan, previous: &Plan) {
     log_nodes(plan, previous);
     log_due_nodes(plan, previous);
     log_holds(plan, previous);
+    log_cost(plan, previous);
     tracing::trace!(ms = plan.stats.plan_ms, "planned");
 }
 
@@ -63,6 +64,19 @@ fn log_nodes(plan: &Plan, previous: &Plan) {
     let was_kept: HashMap<_, _> = previous.kept.iter().map(|entry| (&entry.node, entry.code)).collect();
     for entry in plan.kept.iter().filter(|entry| was_kept.get(&entry.node) != Some(&entry.code)) {
         tracing::debug!(node = ?entry.node, code = ?entry.code, why = ?entry.message, "a node stays");
+    }
+}
+
+/// It logs when the cost itself changes, and not with each change of what is planned.
+fn log_cost(plan: &Plan, previous: &Plan) {
+    let Some(prices) = &plan.prices else { return };
+    if previous.prices.as_ref().is_none_or(|before| before.cluster() != prices.cluster()) {
+        tracing::info!(
+            per_hour = prices.cluster_per_hour,
+            after_plan = prices.cluster_after_per_hour,
+            estimated_part = prices.estimated_per_hour,
+            "the cluster's cost"
+        );
     }
 }
 

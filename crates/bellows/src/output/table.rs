@@ -1,9 +1,10 @@
 //! Prints a plan for a terminal: its sections as tables, then its warnings and totals.
 
+use super::price_sections;
 use super::progress_sections::held_totals;
 use super::sections::{self, Section, some_of};
-use bellows_model::text::{count, hourly, printable};
-use bellows_model::{Plan, Prices, UnremovableReason};
+use bellows_model::text::{count, printable};
+use bellows_model::{Plan, UnremovableReason};
 use comfy_table::{Attribute, Cell, ContentArrangement, Table, presets};
 use std::io::{self, Write};
 
@@ -26,12 +27,10 @@ pub(super) fn render(plan: &Plan, use_colour: bool, out: &mut impl Write) -> io:
     if let Some(held) = held_totals(plan) {
         writeln!(out, "Held for now: {held}.")?;
     }
-    let changes_nodes = !plan.scale_up.is_empty() || !plan.scale_down.is_empty();
-    if changes_nodes && let Some(prices) = &plan.prices {
-        write_prices(prices, out)?;
-    }
-    if let Some(prices) = plan.prices.as_ref().filter(|_| !plan.replace.is_empty()) {
-        write_replacement_totals(plan, prices, out)?;
+    if let Some(prices) = &plan.prices {
+        for line in price_sections::totals(plan, prices) {
+            writeln!(out, "{}", printable(&line))?;
+        }
     }
     if let Some(what_if) = &plan.what_if {
         writeln!(out, "Against the plan for the cluster as it is: {}.", what_if.summary())?;
@@ -78,28 +77,5 @@ fn write_totals(plan: &Plan, out: &mut impl Write) -> io::Result<()> {
         count(plan.waiting.len(), "pod"),
         if plan.waiting.is_empty() { "" } else { " with room" },
         plan.unschedulable.len(),
-    )
-}
-
-fn write_prices(prices: &Prices, out: &mut impl Write) -> io::Result<()> {
-    let cost = hourly(prices.scale_up_per_hour);
-    let saving = hourly(prices.scale_down_per_hour);
-    write!(out, "The scale-up costs {cost} and the scale-down saves {saving}")?;
-    if !prices.unpriced_groups.is_empty() {
-        write!(out, ", leaving out {}, for which no price is known", printable(&some_of(&prices.unpriced_groups)))?;
-    }
-    writeln!(out, ".")
-}
-
-fn write_replacement_totals(plan: &Plan, prices: &Prices, out: &mut impl Write) -> io::Result<()> {
-    writeln!(
-        out,
-        "Besides, replacing {} with {} {} {}. The cluster costs {} now, and cannot cost less than {}.",
-        count(plan.replace.iter().map(|entry| entry.remove.len()).sum(), "node"),
-        plan.replace.iter().map(|entry| entry.add.len()).sum::<usize>(),
-        if prices.replace_per_hour < 0.0 { "costs" } else { "saves" },
-        hourly(prices.replace_per_hour.abs()),
-        hourly(prices.cluster_per_hour),
-        hourly(prices.lower_bound_per_hour),
     )
 }

@@ -18,6 +18,7 @@ Scale up
 
 2 nodes to add, 0 to remove, 0 kept; 0 pods waiting, 0 unschedulable.
 The scale-up costs 0.68/h and the scale-down saves 0.00/h.
+The cluster costs 0.00/h now and 0.68/h after the plan.
 --consolidate would save nothing more.
 ";
     assert_eq!(printed("local-from-zero", "table"), expected);

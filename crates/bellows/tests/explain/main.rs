@@ -5,6 +5,7 @@ mod consolidation;
 mod holds;
 mod maintenance;
 mod page;
+mod prices;
 mod reasons;
 mod removal_budgets;
 mod snapshots;

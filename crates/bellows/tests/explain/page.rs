@@ -13,7 +13,7 @@ pub fn in_chromium(page: &str, probe: &str) -> Value {
         r#"<script>
         const all = (selector) => [...document.querySelectorAll(selector)];
         const find = (text) => {{ search.value = text; search.dispatchEvent(new Event("input")); return all(".tile").length; }};
-        document.title = "probe:" + encodeURIComponent(JSON.stringify((() => {{ {probe} }})())).replaceAll("%", "~") + ":";
+        document.title = "probe:" + encodeURIComponent(JSON.stringify((() => {{ {probe} }})())).replaceAll("~", "%7E").replaceAll("%", "~") + ":";
         </script>"#
     );
     std::fs::write(folder.path().join("page.html"), format!("{page}{script}")).unwrap();
@@ -49,7 +49,7 @@ fn hostile_snapshot() -> String {
     let quoted = json!(HOSTILE).to_string();
     let text = include_str!("../../../../config/demo/snapshot.json")
         .replace("\"warnings\":[]", &format!("\"warnings\":[{quoted}]"));
-    let names = ["general-3", "web-7d9f-h", "report-x2k4", "db-b", "zone-b", "dedicated", "debug"];
+    let names = ["general-3", "web-7d9f-h", "report-x2k4", "db-b", "zone-b", "dedicated", "debug", "data-cache-0"];
     names.iter().fold(text, |text, name| text.replace(&format!("{name}\""), &format!("{name}{}", &quoted[1..])))
 }
 
@@ -57,6 +57,7 @@ fn hostile_snapshot() -> String {
 fn the_page_shows_the_plan_and_can_be_searched() {
     let probe = r##"return {
         totals: all("#totals b").map((element) => element.textContent),
+        cost: all("#cost")[0].textContent,
         zones: all("#zones h2").map((element) => element.textContent),
         outcomes: ["comes", "goes", "stays"].map((outcome) => all(".tile." + outcome).length),
         bars: all(".tile.comes .bar i").slice(0, 3).map((element) => Math.round(parseFloat(element.style.width))),
@@ -68,10 +69,11 @@ fn the_page_shows_the_plan_and_can_be_searched() {
     }"##;
     let expected = json!({
         "totals": ["10", "2", "2", "1"],
+        "cost": "The cluster costs 2.23/h now and 2.35/h after the plan.",
         "zones": ["zone-a", "zone-b"],
         "outcomes": [2, 2, 8],
         "bars": [77, 69, 4],
-        "notes": ["Taint, InsufficientResources", "Getting a new node", "Removal of 1 node", "claim shop/data-cache-0", "pod shop/debug", "budget shop/api"],
+        "notes": ["Taint, InsufficientResources", "Getting a new node", "Removal of 1 node", "claim shop/data-cache-0", "budget shop/api"],
         "found": [2, 1, 1, 0],
         "detail": "shop/web-7d9f-h → general-2",
         "colours": ["rgb(245, 246, 248)", "rgb(20, 23, 28)"],
@@ -86,7 +88,7 @@ fn hostile_names_stay_text_in_the_page() {
         return [all("header, #totals, main, dialog").map((element) => element.textContent).join(), all("img").length, window.hacked ?? 0]"#;
     let seen = in_chromium(&printed(&["--dry-run", "--snapshot=-", "-ohtml"], &hostile_snapshot()), probe);
     let shown = HOSTILE.replace('\u{1b}', "\\u{1b}").replace('\u{202e}', "\\u{202e}");
-    for name in ["general-3", "web-7d9f-h", "report-x2k4", "db-b", "zone-b", "dedicated", "debug", "Warnings"] {
+    for name in ["general-3", "web-7d9f-h", "report-x2k4", "db-b", "zone-b", "dedicated", "data-cache-0", "Warnings"] {
         assert!(seen[0].as_str().unwrap().contains(&format!("{name}{shown}")), "{name}: {seen}");
     }
     assert_eq!((&seen[1], &seen[2]), (&json!(0), &json!(0)));

@@ -52,14 +52,20 @@ fn a_node_says_when_its_timer_runs_out() {
 
 #[test]
 fn a_plan_has_prices_with_the_most_expensive_blocker_first() {
-    let cost =
-        |code, blocker, node, price| json!({"code": code, "blocker": blocker, "nodes": [node], "pricePerHour": price});
+    let cost = |code, blocker, node, price| {
+        json!({"code": code, "blocker": blocker, "causes": [{"code": code, "blocker": blocker}], "nodes": [node],
+            "pricePerHour": price, "estimated": false})
+    };
+    // Node general-4 is idle too, but there is room for either its pods or those of general-5.
     let blockers = [
         cost("LocalVolume", "claim shop/data-cache-0", "nvme-1", 0.34),
-        cost("NotReplicated", "pod shop/debug", "general-4", 0.19),
         cost("DisruptionBudget", "budget shop/api", "general-5", 0.19),
     ];
+    let estimated =
+        json!({"scaleUp": false, "scaleDown": false, "replace": false, "cluster": false, "clusterAfter": false});
     let expected = json!({"scaleUpPerHour": 0.5, "scaleDownPerHour": 0.38, "replacePerHour": 0.0,
-        "clusterPerHour": 2.23, "lowerBoundPerHour": 0.946611, "blockers": blockers, "unpricedGroups": []});
+        "clusterPerHour": 2.23, "clusterAfterPerHour": 2.35, "estimated": estimated, "estimatedNodes": 0,
+        "estimatedPerHour": 0.0, "lowerBoundPerHour": 0.946611, "blockers": blockers, "unexaminedIdleNodes": 0,
+        "unpricedGroups": []});
     assert_eq!(plan(&[DEMO], "")["prices"], expected);
 }

@@ -3,7 +3,7 @@
 use super::pending_pods::{self, PendingPods};
 use super::progress_cards::{self, ProgressCard};
 use super::usage::NodeUsage;
-use crate::input::{Member, find_group, machine_type_to_create, members, node_price};
+use crate::input::{Member, find_group, machine_type_to_create, members, new_node_price};
 use crate::launch_holds::LaunchHolds;
 use crate::progress::describe_hold;
 use bellows_model::{
@@ -29,6 +29,7 @@ pub(super) struct Report<'a> {
     launches: Vec<ProgressCard>,
     disruptions: Vec<ProgressCard>,
     prices: &'a Option<Prices>,
+    cost_summary: Option<String>,
     what_if: &'a Option<WhatIf>,
     what_if_summary: Option<String>,
     warnings: &'a [String],
@@ -41,7 +42,8 @@ struct Group<'a> {
     zones: &'a [Str],
     /// `None` for a group that the plan creates.
     size: Option<SizeLimits>,
-    price: Option<f64>,
+    /// As text, which marks an estimate.
+    price: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -123,6 +125,7 @@ impl<'a> Report<'a> {
             launches: progress_cards::launches(plan),
             disruptions: progress_cards::disruptions(plan),
             prices: &plan.prices,
+            cost_summary: plan.prices.as_ref().map(|prices| prices.summary(plan.what_if.is_some())),
             what_if: &plan.what_if,
             what_if_summary: plan.what_if.as_ref().map(WhatIf::summary),
             warnings: &plan.warnings,
@@ -132,14 +135,15 @@ impl<'a> Report<'a> {
 
 /// The groups that exist, and then those that the plan creates.
 fn groups<'a>(plan: &'a Plan, input: &'a PlanningInput) -> Vec<Group<'a>> {
+    let price_of = |group: &str| new_node_price(plan, group).map(|price| price.to_string());
     let mut groups = Vec::new();
     for group in &input.fleet.groups {
         let size = Some(SizeLimits { min: group.min_size, max: group.max_size });
-        groups.push(Group { name: &group.name, zones: &group.zones, size, price: group.price_per_hour });
+        groups.push(Group { name: &group.name, zones: &group.zones, size, price: price_of(&group.name) });
     }
     for scale_up in plan.scale_up.iter().filter(|scale_up| scale_up.create.is_some()) {
         let name = &scale_up.node_group;
-        groups.push(Group { name, zones: &[], size: None, price: node_price(input, plan, name) });
+        groups.push(Group { name, zones: &[], size: None, price: price_of(name) });
     }
     groups
 }

@@ -3,19 +3,19 @@
 "use strict";
 
 /**
- * @typedef {{name: string, zones: string[], size: ?{min: number, max: number}, price: ?number}} Group
+ * @typedef {{name: string, zones: string[], size: ?{min: number, max: number}, price: ?string}} Group
  * @typedef {{used: number, total: number}} Usage
  * @typedef {"kept" | "added" | "removed"} Outcome
  * @typedef {{name: string, group: ?string, zone: ?string, outcome: Outcome, code: ?string, why: string,
  *   progress: ?{caption: string, lines: string[]}, usage: {cpu: Usage, memory: Usage, slots: Usage}, pods: string[]}} NodeTile
  * @typedef {{title: string, details: string[], pods: string[]}} PendingPods
  * @typedef {{title: string, lines: string[], names: string[]}} ProgressCard
- * @typedef {{code: string, blocker: string, nodes: string[], pricePerHour: number}} BlockerCost
+ * @typedef {{blocker: string, causes: {code: string}[], nodes: string[], pricePerHour: number, estimated: boolean}} BlockerCost
  * @typedef {{scaleUpPerHour: number, scaleDownPerHour: number, replacePerHour: number,
- *   blockers: BlockerCost[], unpricedGroups: string[]}} Prices
+ *   estimated: {scaleUp: boolean, scaleDown: boolean, replace: boolean}, blockers: BlockerCost[], unpricedGroups: string[]}} Prices
  * @typedef {{changes: string[], strandedPods: {pod: string}[], strandedVolumes: {claim: string}[]}} WhatIf
  * @typedef {{time: string, groups: Group[], nodes: NodeTile[], pendingPods: PendingPods[], prices: ?Prices,
- *   replace: ProgressCard[], due: ProgressCard[], replacements: ProgressCard[], preview: ?string,
+ *   replace: ProgressCard[], due: ProgressCard[], replacements: ProgressCard[], preview: ?string, costSummary: ?string,
  *   holds: ProgressCard[], launches: ProgressCard[], disruptions: ProgressCard[],
  *   whatIf: ?WhatIf, whatIfSummary: ?string, warnings: string[]}} Report
  */
@@ -81,9 +81,9 @@ function count(number, noun) {
   return `${INTEGER_FORMAT.format(number)} ${noun}${number === 1 ? "" : "s"}`;
 }
 
-/** @param {number} price */
-function hourly(price) {
-  return `${price.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: price < 1 ? 4 : 2 })}/h`;
+/** @param {number} price @param {boolean} isEstimate */
+function hourly(price, isEstimate) {
+  return `${isEstimate ? "~" : ""}${price.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: price < 1 ? 4 : 2 })}/h`;
 }
 
 /** @param {string[]} names */
@@ -181,7 +181,7 @@ function groupTitle(name, nodes) {
   const removed = countNodes(nodes, "removed");
   const facts = [count(nodes.length - added, "node")];
   if (group?.size) facts.push(`size ${group.size.min}–${group.size.max}`);
-  if (group?.price) facts.push(`${hourly(group.price)} each`);
+  if (group?.price) facts.push(`${group.price} each`);
   const title = element("h3", "", name || "In no group", element("small", "", facts.join(" · ")));
   if (added) title.append(element("small", OUTCOME_CLASSES.added, `+${added} added`));
   if (removed) title.append(element("small", OUTCOME_CLASSES.removed, `−${removed} removed`));
@@ -296,8 +296,13 @@ function progressCard(card) {
 }
 
 /** @param {BlockerCost} cost */
+function blockerCodes(cost) {
+  return [...new Set(cost.causes.map((cause) => cause.code))].join(", ");
+}
+
+/** @param {BlockerCost} cost */
 function blockerCard(cost) {
-  const facts = element("small", "", `${hourly(cost.pricePerHour)} · ${cost.code}`);
+  const facts = element("small", "", `${hourly(cost.pricePerHour, cost.estimated)} · ${blockerCodes(cost)}`);
   return [element("h3", "", cost.blocker, facts), nameList(cost.nodes)];
 }
 
@@ -312,7 +317,7 @@ function drawNotes(query) {
     const pods = wholeCardMatches ? pending.pods : pending.pods.filter(matches);
     if (pods.length) pendingPods.push({ ...pending, pods });
   }
-  const blockers = (report.prices?.blockers ?? []).filter((cost) => [cost.code, cost.blocker, ...cost.nodes].some(matches));
+  const blockers = (report.prices?.blockers ?? []).filter((cost) => [blockerCodes(cost), cost.blocker, ...cost.nodes].some(matches));
   /** @param {ProgressCard} card */
   const cardMatches = (card) => [card.title, ...card.lines, ...card.names].some(matches);
   byId("notes").replaceChildren(
@@ -348,8 +353,9 @@ function drawTotals() {
   const caveat = prices?.unpricedGroups.length ? " where prices are known" : "";
   // A replacement's saving is net of its new nodes, so those are not counted as a cost again.
   const netOfReplacements = report.replace.length ? " net of replacements" : "";
-  const cost = prices ? `${report.replace.length ? "the scale-up " : ""}costs ${hourly(prices.scaleUpPerHour)}${caveat}` : "";
-  const saving = prices ? `saves ${hourly(prices.scaleDownPerHour + prices.replacePerHour)}${netOfReplacements}${caveat}` : "";
+  const cost = prices ? `${report.replace.length ? "the scale-up " : ""}costs ${hourly(prices.scaleUpPerHour, prices.estimated.scaleUp)}${caveat}` : "";
+  const isSavingEstimated = Boolean(prices?.estimated.scaleDown || prices?.estimated.replace);
+  const saving = prices ? `saves ${hourly(prices.scaleDownPerHour + prices.replacePerHour, isSavingEstimated)}${netOfReplacements}${caveat}` : "";
   byId("totals").replaceChildren(
     totalCard(nodes.length - added, "", "nodes now", `${count(nodes.length - removed, "node")} after the plan`),
     totalCard(added, OUTCOME_CLASSES.added, "to add", cost),
@@ -365,6 +371,7 @@ function drawSearchResults() {
 }
 
 byId("time").textContent = report.time;
+byId("cost").textContent = report.costSummary;
 byId("preview").textContent = report.preview;
 search.oninput = drawSearchResults;
 dialog.onclick = (event) => {

@@ -1,6 +1,7 @@
 //! Answers that go beyond a plan's one reason for each pod and node: everything that keeps a node, what would get a
 //! pod a node, and what the blockers cost.
 
+mod idle_nodes;
 mod node;
 mod prices;
 mod suggestions;
@@ -14,8 +15,9 @@ use crate::down::{Blockers, DrainSimulator, KeptNode, OtherRemovals};
 
 /// The simulated cluster as a plan leaves it.
 ///
-/// Every question rolls back the placements that it simulates. The affinity and spread rules of the pods that it
-/// simulated stay known, so a later answer may find a node needed by a pending pod that those rules select.
+/// Every question, like the search for what keeps idle nodes, rolls back the placements that it simulates. The affinity and
+/// spread rules of the pods that it simulated stay known, so a later answer may find a node needed by a pending pod that
+/// those rules select.
 #[derive(Debug)]
 pub struct Diagnostics {
     pub(crate) context: PlanningContext,

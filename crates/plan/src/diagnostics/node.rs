@@ -4,7 +4,9 @@ use crate::Diagnostics;
 use crate::down::{Cause, Drain, prepare_replacements};
 use bellows_fit::{NodeId, PodId};
 use bellows_model::text::count;
-use bellows_model::{DueAction, GroupOptions, Move, Plan, Str, Timestamp, UnremovableReason, UnschedulableReason};
+use bellows_model::{
+    DueAction, GroupOptions, HourlyPrice, Move, Plan, Str, Timestamp, UnremovableReason, UnschedulableReason,
+};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -24,6 +26,8 @@ pub struct Blocker {
 pub struct NodeFindings {
     pub group: Option<Str>,
     pub price_per_hour: Option<f64>,
+    /// The same, or else an estimate.
+    pub price: HourlyPrice,
     pub options: GroupOptions,
     pub ready: bool,
     /// In the order of their codes. Empty for a node that the plan removes or replaces.
@@ -52,7 +56,8 @@ impl Diagnostics {
     pub fn node(&mut self, name: &str, plan: &Plan) -> Option<NodeFindings> {
         let node = *self.context.node_ids.get(name)?;
         let existing = &self.context.existing_nodes[node.index()];
-        let mut findings = NodeFindings { ready: existing.ready, ..NodeFindings::default() };
+        let mut findings =
+            NodeFindings { ready: existing.ready, price: self.context.price_of(existing), ..NodeFindings::default() };
         if let Some(membership) = &existing.membership {
             let group = &self.context.groups[membership.group].spec;
             findings.group = Some(group.name.clone());

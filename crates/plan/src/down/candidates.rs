@@ -20,7 +20,7 @@ pub(crate) struct Candidate<'a> {
 impl Candidate<'_> {
     /// Zero where it is unknown.
     pub fn price(&self, context: &PlanningContext) -> f64 {
-        context.groups[self.group].spec.price_per_hour.unwrap_or(0.0)
+        context.groups[self.group].ranking_price.unwrap_or(0.0)
     }
 
     /// The capacity that its pods would take on other nodes, in cores.

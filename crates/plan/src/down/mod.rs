@@ -143,9 +143,8 @@ impl Estimate {
         plan.due.extend(due.describe(&context, |node| removed_names.contains(node)));
         let mut steered = soft_taints::nodes_to_soft_taint(&context, &orders[0], &all_removed, &all_removals.remaining);
         steered.extend(context.existing_nodes.iter().filter(|node| node.is_avoided).map(|node| name_of(node.id)));
-        plan.prices = price_plan(&plan, &context, &blockers, &kept);
 
-        let output = PlanningOutput {
+        let mut output = PlanningOutput {
             plan,
             removals,
             replacements,
@@ -161,7 +160,10 @@ impl Estimate {
                 pod_keys(&context, &move_order),
             ],
         };
-        (output, Diagnostics { context, blockers, kept, removals: all_removals, drains })
+        // Pricing simulates further drains, so it comes last, where it cannot affect what the plan does.
+        let mut diagnostics = Diagnostics { context, blockers, kept, removals: all_removals, drains };
+        output.plan.prices = Some(price_plan(&output.plan, &mut diagnostics));
+        (output, diagnostics)
     }
 }
 

@@ -20,6 +20,8 @@ index_type! {
 #[derive(Debug)]
 pub(crate) struct Group {
     pub spec: NodeGroup,
+    /// The price that orders groups and nodes. It is the spec's, unless nobody asked for that to decide anything.
+    pub ranking_price: Option<f64>,
     /// Its Nodes, by name.
     pub members: Vec<Arc<Node>>,
     /// How many members are not ready and are not starting.
@@ -53,7 +55,9 @@ impl Group {
         let learned = input.memory.get(&spec.name);
         let resolved = ResolvedTemplate::new(&spec, &instances.members, learned, mode, pending, rules.for_group(&spec));
         let timed_out = input.fleet.abandoned.get(&spec.name).copied().unwrap_or(0);
+        let may_rank_by_price = !spec.price_is_unasked || rules.options.asks_for_prices();
         Self {
+            ranking_price: if may_rank_by_price { spec.price_per_hour } else { None },
             members: instances.members.clone(),
             unready: 0,
             upcoming: instances.upcoming,

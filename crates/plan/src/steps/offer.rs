@@ -31,7 +31,7 @@ impl NodeOffer {
             group: id,
             request: context.node_request(templates[0]),
             templates: templates.to_vec(),
-            price: group.spec.price_per_hour.unwrap_or(f64::INFINITY),
+            price: group.ranking_price.unwrap_or(f64::INFINITY),
         };
         templates.chunks(zones_in_an_offer).map(offer).collect()
     }

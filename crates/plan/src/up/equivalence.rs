@@ -201,7 +201,7 @@ impl PodEquivalenceGroup {
                 return None;
             }
             let share = dominant_share(&self.shape.requests, &context.template_nodes[template].free);
-            Some(group.spec.price_per_hour? * share)
+            Some(group.ranking_price? * share)
         };
         self.fitting_templates().filter_map(cost_on).reduce(f64::min).unwrap_or(0.0).max(MIN_POD_COST)
     }

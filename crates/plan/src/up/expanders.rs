@@ -101,7 +101,7 @@ fn option_cost(state: &PackingState, expander: Expander, option: &NodeOption, se
     let ranking = state.problem().ranking;
     match expander {
         Expander::LeastWaste => waste(&option.requests, &template.node_spec.node.capacity),
-        Expander::Price => match state.context().groups[template.group].spec.price_per_hour {
+        Expander::Price => match state.context().groups[template.group].ranking_price {
             Some(price) => price / option.pods_min_cost,
             None => f64::INFINITY,
         },

@@ -76,7 +76,7 @@ fn packing_cost(state: &PackingState, expander: Expander) -> f64 {
             }
             waste(&requests, &capacity)
         }
-        Expander::Price => groups.map(|group| context.groups[group].spec.price_per_hour.unwrap_or(f64::INFINITY)).sum(),
+        Expander::Price => groups.map(|group| context.groups[group].ranking_price.unwrap_or(f64::INFINITY)).sum(),
         Expander::LeastNodes => state.planned().len() as f64,
         Expander::Priority => groups.map(|group| state.problem().ranking.priority_cost(group)).fold(f64::MIN, f64::max),
         // These choose between groups, and have no view of a whole packing.

@@ -28,7 +28,7 @@ pub(super) fn initial_targets(context: &PlanningContext, excluded_nodes: &[NodeI
 /// A sort key. It is zero for a node that runs a workload, and where the price is unknown.
 fn cost_of_keeping(context: &PlanningContext, existing: &ExistingNode) -> i64 {
     if let Some(membership) = &existing.membership
-        && let Some(price) = context.groups[membership.group].spec.price_per_hour
+        && let Some(price) = context.groups[membership.group].ranking_price
         && !context.runs_workload(existing.id)
     {
         sort_key(price)

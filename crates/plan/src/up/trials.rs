@@ -257,8 +257,7 @@ impl TrialPlanner<'_> {
 fn sort_by_preference(candidates: &mut [TrialCandidate], state: &PackingState) {
     let context = state.context();
     let priority = |candidate: &TrialCandidate| state.problem().ranking.priority_cost(candidate.group);
-    let price =
-        |candidate: &TrialCandidate| context.groups[candidate.group].spec.price_per_hour.unwrap_or(f64::INFINITY);
+    let price = |candidate: &TrialCandidate| context.groups[candidate.group].ranking_price.unwrap_or(f64::INFINITY);
     let rest = |candidate: &TrialCandidate| {
         (context.template_nodes[candidate.template].size.memory, state.limits().nodes_in_zone(candidate.template))
     };

@@ -237,6 +237,14 @@ fn without_prices_it_says_so_and_only_deletes() {
 }
 
 #[test]
+fn prices_that_the_provider_read_by_default_serve_consolidation() {
+    let mut cluster = Cluster::new();
+    cluster.groups.iter_mut().for_each(|group| group.price_is_unasked = true);
+    assert_eq!(cluster.code(), Replaced);
+    assert_eq!(cluster.plan().prices.unwrap().cluster_after_per_hour, 0.1);
+}
+
+#[test]
 fn no_node_is_replaced_on_an_estimate() {
     for unpriced in [&[0][..], &[1], &[0, 1]] {
         let mut cluster = Cluster::new();
@@ -404,6 +412,10 @@ fn an_old_node_is_drained_only_once_the_new_one_is_ready_which_is_kept_meanwhile
     }
 
     let draining = plan_while(&[], &["fresh"]);
+    // In either phase the step's new node counts once.
+    for plan in [&draining.plan, &plan_while(&awaited, &["fresh"]).plan] {
+        assert_eq!(plan.prices.as_ref().unwrap().cluster_after_per_hour, 0.1);
+    }
     assert_eq!((draining.removals.len(), draining.removals[0].reason()), (1, DisruptionReason::Cheaper));
     assert_eq!(draining.plan.scale_down[0].moves[0].to, "fresh");
 }

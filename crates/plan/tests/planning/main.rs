@@ -11,6 +11,7 @@ mod nearest_group;
 mod nominations;
 mod objects;
 mod packing;
+mod prices;
 mod priorities;
 mod properties;
 mod replacement;

@@ -239,3 +239,25 @@ fn upcoming_nodes_are_not_launched_again() {
     }
     assert!(failed_seeds.is_empty(), "{failed_seeds:?}");
 }
+
+/// On AWS prices arrive without a flag, and someone who runs with upstream's flags must get the same decisions.
+#[test]
+fn prices_that_nobody_asked_for_decide_nothing() {
+    let mut plans_that_prices_change = 0;
+    for seed in seeds().step_by(3).map(|seed| seed + seed / 3 % 3) {
+        let (mut input, options) = input_and_options(seed);
+        let decisions = |input: &PlanningInput| Plan { prices: None, ..decide(input, &options).plan };
+        let asked = decisions(&input);
+        input.fleet.groups.iter_mut().for_each(|group| group.price_is_unasked = true);
+        let unasked = decisions(&input);
+        input.fleet.groups.iter_mut().for_each(|group| group.price_per_hour = None);
+        let unpriced = decisions(&input);
+        if options.expanders == [Expander::Price] {
+            assert_eq!(unasked, asked, "seed {seed}");
+        } else {
+            assert_eq!(unasked, unpriced, "seed {seed}");
+            plans_that_prices_change += usize::from(asked != unpriced);
+        }
+    }
+    assert!(plans_that_prices_change > 0, "too easy");
+}

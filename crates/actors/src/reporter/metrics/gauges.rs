@@ -176,7 +176,9 @@ impl Metrics {
         set_by_variant(&all.disruptions, plan.disruptions.iter().map(|disruption| disruption.phase));
         set_by_variant(&all.replacements, plan.replacements.iter().map(|replacement| replacement.phase));
         self.record_replacements(plan);
-        self.record_prices(plan.prices.as_ref());
+        if let Some(prices) = &plan.prices {
+            self.record_prices(prices);
+        }
 
         for limit in &plan.limits_reached {
             let labels = match limit {
@@ -212,15 +214,17 @@ impl Metrics {
         }
     }
 
-    /// Without prices there are no such series, since zero would be wrong.
-    fn record_prices(&self, prices: Option<&Prices>) {
+    fn record_prices(&self, prices: &Prices) {
         let all = &self.0.all;
-        let gauges =
-            [&all.cluster_price_per_hour, &all.cluster_price_lower_bound_per_hour, &all.planned_saving_per_hour];
-        let Some(prices) = prices else { return gauges.into_iter().for_each(GaugeVec::reset) };
-        let saving = prices.scale_down_per_hour + prices.replace_per_hour;
-        for (gauge, value) in gauges.into_iter().zip([prices.cluster_per_hour, prices.lower_bound_per_hour, saving]) {
-            set(gauge, value);
+        set(&all.cluster_price_per_hour, prices.cluster_per_hour);
+        set(&all.cluster_price_after_plan_per_hour, prices.cluster_after_per_hour);
+        set(&all.cluster_price_estimated_per_hour, prices.estimated_per_hour);
+        set(&all.planned_saving_per_hour, prices.saving().per_hour);
+        if prices.has_real_prices() {
+            set(&all.cluster_price_lower_bound_per_hour, prices.lower_bound_per_hour);
+        } else {
+            // Zero would be wrong, so there is no such series.
+            all.cluster_price_lower_bound_per_hour.reset();
         }
     }
 
@@ -236,5 +240,21 @@ impl Metrics {
             let series = all.node_group_backoff_status.with_label_values(&[&group.name, "cloudProviderError"]);
             series.set(group.backoff.is_some().into());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cluster_without_prices_has_an_estimated_cost_and_no_lower_bound() {
+        let metrics = Metrics::new(false);
+        let prices =
+            Prices { cluster_per_hour: 2.0, estimated_per_hour: 2.0, cluster_after_per_hour: 1.5, ..Prices::default() };
+        metrics.record_prices(&prices);
+        let text = metrics.render();
+        let series: Vec<&str> = text.lines().filter_map(|line| line.strip_prefix("bellows_cluster_price_")).collect();
+        assert_eq!(series, ["after_plan_per_hour 1.5", "estimated_per_hour 2", "per_hour 2"]);
     }
 }
