@@ -113,27 +113,44 @@ impl Cloud {
 async fn aws_provider(flags: &Flags, settings: &Settings, metrics: Metrics) -> Result<Arc<dyn CloudProvider>, Failure> {
     use bellows_cloud_aws::{Aws, Clients, Discovery, Endpoints, InterruptionQueue, load_sdk_config};
     let cloud = &flags.cloud;
-    let settings = bellows_cloud_aws::Settings {
-        discovery: Discovery::parse(&cloud.nodes, &cloud.node_group_auto_discovery, cloud.aws_discovery_union.is_on())
-            .map_err(Failure::Input)?,
-        uses_static_instance_list: cloud.aws_use_static_instance_list.is_on(),
-        respects_protection: cloud.aws_respect_scale_in_protection.is_on(),
-        looks_up_prices: cloud.aws_prices.is_on()
-            || settings.planning.expanders.contains(&bellows_plan::Expander::Price),
-    };
+    let discovery = Discovery::parse(&cloud.nodes, &cloud.node_group_auto_discovery, cloud.aws_discovery_union.is_on())
+        .map_err(Failure::Input)?;
     let endpoints = match &cloud.cloud_config {
         Some(path) => read_file(path, Endpoints::parse)?,
         None => Endpoints::default(),
     };
+    let sdk_config = load_sdk_config().await;
+
+    let are_prices_asked_for = cloud.aws_prices.is_some_and(|switch| switch.is_on())
+        || settings.planning.expanders.contains(&bellows_plan::Expander::Price);
+    let mut looks_up_prices = are_prices_asked_for || cloud.aws_prices.is_none();
+    // Whoever points Bellows at endpoints of their own does not expect it to call a public one unasked.
+    if looks_up_prices
+        && !are_prices_asked_for
+        && endpoints.leave_out_pricing(&sdk_config, |name| std::env::var_os(name).is_some())
+    {
+        tracing::info!(
+            "costs are estimated from node sizes, since the endpoint of autoscaling is overridden and that of pricing is not; \
+             --aws-prices=true reads prices all the same"
+        );
+        looks_up_prices = false;
+    }
+    let settings = bellows_cloud_aws::Settings {
+        discovery,
+        uses_static_instance_list: cloud.aws_use_static_instance_list.is_on(),
+        respects_protection: cloud.aws_respect_scale_in_protection.is_on(),
+        looks_up_prices,
+    };
     let clients = Clients::new(
-        &load_sdk_config().await,
+        &sdk_config,
         &endpoints,
         Arc::new(move |action, status, took| metrics.observe_aws_call(action, status, took)),
     )
     .map_err(Failure::Input)?;
     let queue =
         cloud.interruption_queue.clone().map(|queue| InterruptionQueue::new(queue, cloud.aws_lifecycle_hook.clone()));
-    Ok(Arc::new(Aws::new(clients, settings).with_interruption_queue(queue)))
+    let aws = Aws::new(clients, settings).with_interruption_queue(queue);
+    Ok(Arc::new(if are_prices_asked_for { aws } else { aws.with_unasked_prices() }))
 }
 
 #[cfg(not(feature = "aws"))]

@@ -23,6 +23,7 @@ pub(crate) struct Details {
     pub template: NodeTemplate,
     pub options: GroupOptions,
     pub price_per_hour: Option<f64>,
+    pub price_is_unasked: bool,
     pub supports_launch_instances: bool,
     pub scale_up_blocked: Option<String>,
     pub scale_down_blocked: Option<String>,
@@ -91,12 +92,13 @@ impl Aws {
         details.launch_failure = self.launch_failure(name, size).await;
 
         let spot_share = spot_share(group, managed, &variants);
-        details.price_per_hour = match &self.prices {
-            Some(prices) if tags.price_per_hour.is_none() => {
-                prices.of_group(&variants, group.availability_zones(), spot_share).await
-            }
-            _ => tags.price_per_hour,
-        };
+        details.price_per_hour = tags.price_per_hour;
+        if let Some(prices) = &self.prices
+            && tags.price_per_hour.is_none()
+        {
+            details.price_per_hour = prices.of_group(&variants, group.availability_zones(), spot_share).await;
+            details.price_is_unasked = prices.are_unasked && details.price_per_hour.is_some();
+        }
         details.supports_launch_instances = supports_launch_instances(group, spot_share);
         details.template = template(&variants, &tags, managed, &self.clients.region);
         details.options = tags.options;

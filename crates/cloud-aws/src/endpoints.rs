@@ -1,5 +1,7 @@
 //! Upstream's `--cloud-config` for AWS: an INI file of endpoint overrides.
 
+use aws_config::SdkConfig;
+
 /// The services whose endpoints can be overridden.
 const SERVICES: [&str; 5] = ["autoscaling", "ec2", "eks", "pricing", "sqs"];
 
@@ -76,6 +78,16 @@ impl Endpoints {
         unused
     }
 
+    /// Whether Auto Scaling has an endpoint of its own while the Price List API has its public one, as with VPC endpoints or
+    /// a stand-in for AWS. `is_set` says whether an environment variable is.
+    pub fn leave_out_pricing(&self, config: &SdkConfig, is_set: impl Fn(&str) -> bool) -> bool {
+        let region = config.region().map(ToString::to_string).unwrap_or_default();
+        let has_own = |service: &str, variable: &str| self.find(service, &region).is_some() || is_set(variable);
+        has_own("autoscaling", "AWS_ENDPOINT_URL_AUTO_SCALING")
+            && !has_own("pricing", "AWS_ENDPOINT_URL_PRICING")
+            && config.endpoint_url().is_none()
+    }
+
     pub(crate) fn find(&self, service: &str, region: &str) -> Option<&Endpoint> {
         self.0.iter().find(|endpoint| endpoint.service == service && endpoint.region == region)
     }
@@ -92,6 +104,22 @@ mod tests {
         let endpoints = Endpoints::parse(&format!("; a comment\n[Global]\nZone=a\n{EC2}")).unwrap();
         assert_eq!(endpoints.find("ec2", "eu-west-1").unwrap().url, "https://ec2.example");
         assert!(endpoints.find("ec2", "us-east-1").is_none() && endpoints.find("eks", "eu-west-1").is_none());
+    }
+
+    #[test]
+    fn overrides_that_leave_the_price_list_at_its_public_endpoint_are_told_apart() {
+        let config = || SdkConfig::builder().region(aws_config::Region::new("eu-west-1"));
+        let (public, redirected) = (config().build(), config().endpoint_url("http://127.0.0.1:1").build());
+        let of = |services: &[&str]| {
+            let section = |service: &&str| EC2.replace("= ec2", &format!("= {service}")).replace("\"1\"", service);
+            Endpoints::parse(&services.iter().map(section).collect::<String>()).unwrap()
+        };
+        assert!(!of(&[]).leave_out_pricing(&public, |_| false));
+        assert!(of(&["autoscaling"]).leave_out_pricing(&public, |_| false));
+        assert!(of(&[]).leave_out_pricing(&public, |name| name == "AWS_ENDPOINT_URL_AUTO_SCALING"));
+        assert!(!of(&["autoscaling", "pricing"]).leave_out_pricing(&public, |_| false));
+        assert!(!of(&["autoscaling"]).leave_out_pricing(&public, |name| name == "AWS_ENDPOINT_URL_PRICING"));
+        assert!(!of(&["autoscaling"]).leave_out_pricing(&redirected, |_| false));
     }
 
     #[test]

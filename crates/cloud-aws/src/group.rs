@@ -88,6 +88,7 @@ impl Aws {
             zone_labels: zone_labels(scaling_group, zone_ids),
             closed_zones: backed_off_zones.unwrap_or_default(),
             price_per_hour: details.price_per_hour,
+            price_is_unasked: details.price_is_unasked,
             template: details.template,
             options: details.options,
             no_growth: scale_up_blocked.map(Str::from),

@@ -104,6 +104,14 @@ impl Aws {
         Self { queue, ..self }
     }
 
+    /// For prices that no flag asks for. They are hardly waited for, and are marked so that plans only report them.
+    pub fn with_unasked_prices(mut self) -> Self {
+        if let Some(prices) = &mut self.prices {
+            prices.are_unasked = true;
+        }
+        self
+    }
+
     /// Has the next inventory read the instance's group again.
     pub(crate) fn note_change_of(&self, instance: &str) {
         for state in self.groups().values_mut().filter(|state| state.first_seen.contains_key(instance)) {

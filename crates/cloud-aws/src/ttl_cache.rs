@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 /// Long enough that an IAM policy without an action causes almost no calls, and short enough that a fix is noticed.
-const TTL_AFTER_DENIAL: Duration = Duration::from_mins(20);
+pub(crate) const TTL_AFTER_DENIAL: Duration = Duration::from_mins(20);
 /// It doubles with each failure in a row, so that a brief fault costs little time and a long one few calls.
 const FIRST_TTL_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const MAX_TTL_AFTER_FAILURE: Duration = Duration::from_mins(2);

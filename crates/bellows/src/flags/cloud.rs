@@ -46,9 +46,9 @@ pub struct CloudFlags {
     #[arg(long, default_value = "false")]
     pub aws_respect_scale_in_protection: Switch,
 
-    /// Look prices up even without the price expander
-    #[arg(long, default_value = "false")]
-    pub aws_prices: Switch,
+    /// With true, AWS prices also break ties and order removals. With false, only the price expander reads them [default: read for reports and --consolidate]
+    #[arg(long)]
+    pub aws_prices: Option<Switch>,
 
     /// The SQS queue, by name or URL, that gets this cluster's Spot warnings and other notices about instances
     #[arg(long, value_name = "QUEUE", value_parser = NonEmptyStringValueParser::new())]

@@ -6,6 +6,7 @@ mod drift;
 mod interruptions;
 mod outcomes;
 mod polling;
+mod prices;
 mod reading;
 mod templates;
 mod withdrawing;

@@ -1,7 +1,7 @@
-//! Inventories: discovery, templates, prices, and groups that cannot be scaled.
+//! Inventories: discovery, templates, and groups that cannot be scaled.
 
 use crate::acting::inject;
-use crate::{A, B, LISTING_INTERVAL, advance_clock, first_group, provider, provider_in, scaling_answer};
+use crate::{A, B, LISTING_INTERVAL, advance_clock, first_group, provider, scaling_answer};
 use bellows_cloud::CloudProvider;
 use bellows_model::{InstanceState, Node, NodeGroup};
 use bellows_testbed::fake_aws::{FakeAws, Fault, Group, Instance};
@@ -125,52 +125,6 @@ async fn requirements_are_sent_whole_and_count_at_their_minimums_if_ec2_will_not
         [&sent["InstanceRequirements.MemoryMiB.Min"], &sent["InstanceRequirements.AllowedInstanceType.1"]],
         ["4096", "r5.*"]
     );
-}
-
-#[tokio::test]
-async fn prices_come_from_the_tag_then_from_aws() {
-    let mut tagged = plain();
-    tagged.tags.push(("k8s.io/cluster-autoscaler/node-template/price-per-hour".into(), "0.5".into()));
-    let endpoint = FakeAws::start([("on-demand", plain()), ("spot", plain()), ("tagged", tagged)]).await.unwrap();
-    let prices = async || {
-        provider(&endpoint, &[])
-            .inventory(&[])
-            .await
-            .unwrap()
-            .groups
-            .iter()
-            .map(|group| group.price_per_hour)
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(prices().await, [None, None, Some(0.5)]);
-
-    let product = r#"{"terms": {"OnDemand": {"a.b": {"priceDimensions": {"a.b.c": {"pricePerUnit": {"USD": "0.0960000000"}}}}}}}"#;
-    let offer = |zone: &str, price: &str| {
-        format!("<item><availabilityZone>{zone}</availabilityZone><spotPrice>{price}</spotPrice></item>")
-    };
-    let history = format!(
-        "<DescribeSpotPriceHistoryResponse><spotPriceHistorySet>{}{}</spotPriceHistorySet></DescribeSpotPriceHistoryResponse>",
-        offer(A, "0.03"),
-        offer(B, "0.09")
-    );
-    endpoint.account().answers.extend([
-        ("GetProducts", serde_json::json!({"PriceList": [product]}).to_string()),
-        ("DescribeSpotPriceHistory", history),
-    ]);
-    endpoint.account().groups.get_mut("spot").unwrap().on_demand_percentage = Some(0);
-    assert_eq!(prices().await, [Some(0.096), Some(0.03), Some(0.5)]);
-}
-
-#[tokio::test]
-async fn bare_metal_is_priced_as_dedicated_too_and_govcloud_asks_no_price_list() {
-    let endpoint = FakeAws::start([("metal", Group::new("m5.metal", &[A], 0))]).await.unwrap();
-    endpoint.account().answers.insert("GetProducts", r#"{"PriceList": []}"#.into());
-    first_group(&provider_in("us-gov-west-1", &endpoint, &[])).await;
-    assert!(endpoint.calls("GetProducts").is_empty());
-
-    first_group(&provider(&endpoint, &[])).await;
-    let [first, second] = &endpoint.calls("GetProducts")[..] else { panic!() };
-    assert!(first["json"].contains("Shared") && second["json"].contains("Dedicated"));
 }
 
 #[tokio::test]
