@@ -115,7 +115,7 @@ pub struct Prices {
     pub lower_bound_per_hour: f64,
     /// The most expensive first.
     pub blockers: Vec<BlockerCost>,
-    /// How many idle nodes `blockers` leaves out, since the cluster has too many to simulate. They are the cheapest.
+    /// How many idle nodes `blockers` leaves out, since simulating their drains would take too long.
     pub unexamined_idle_nodes: usize,
     /// Groups that get new nodes and have neither a price nor a known size, so that the sums leave those nodes out.
     pub unpriced_groups: Vec<Str>,

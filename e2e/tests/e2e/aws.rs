@@ -275,6 +275,41 @@ async fn throttled_reads_before_a_termination_do_not_undo_the_removal() -> Resul
 }
 
 #[tokio::test]
+async fn prices_are_read_by_default_and_choose_a_group_only_when_asked() -> Result<()> {
+    let mut spot = Group::new("m5.large", &["us-east-1b"], 0);
+    spot.on_demand_percentage = Some(0);
+    let aws = FakeAws::start([("on-demand", Group::new("m5.large", &["us-east-1b"], 0)), ("spot", spot)]).await?;
+    let product = json!({"terms": {"OnDemand": {"a": {"priceDimensions": {"b": {"pricePerUnit": {"USD": "0.104"}}}}}}});
+    let history = "<DescribeSpotPriceHistoryResponse><spotPriceHistorySet><item><availabilityZone>us-east-1b</availabilityZone>\
+        <spotPrice>0.03</spotPrice></item></spotPriceHistorySet></DescribeSpotPriceHistoryResponse>";
+    let products = json!({"PriceList": [product.to_string()]}).to_string();
+    aws.account().answers.extend([("GetProducts", products), ("DescribeSpotPriceHistory", history.into())]);
+    let pod = json!({"kind": "Pod", "metadata": {"name": "web"}, "spec": {"containers": [{"resources": {"requests": {"cpu": 1}}}]}});
+    let snapshot = tempfile::NamedTempFile::new()?;
+    std::fs::write(&snapshot, pod.to_string())?;
+
+    // The group that gets the node, what that costs, and whether the cost is an estimate.
+    let scale_up = async |flags: &[&str]| -> Result<Value> {
+        let mut command = Bellows::command()?;
+        command.args(["--dry-run", "-ojson", "--live-groups", "--snapshot"]).arg(snapshot.path()).args(flags);
+        isolate_aws(
+            command.args(["--cloud-provider=aws", "--node-group-auto-discovery=asg:tag=cluster=ours"]),
+            &aws.url,
+        );
+        let plan: Value = serde_json::from_str(&crate::questions::printed(command).await?)?;
+        let prices = &plan["prices"];
+        let cost = prices["scaleUpPerHour"].as_f64().map(|cost| format!("{cost:.3}"));
+        Ok(json!([plan["scaleUp"][0]["nodeGroup"], cost, prices["estimated"]["scaleUp"]]))
+    };
+    assert_eq!(scale_up(&["--aws-prices=false"]).await?, json!(["on-demand", "0.096", true]));
+    assert!(aws.calls("GetProducts").is_empty() && aws.calls("DescribeSpotPriceHistory").is_empty());
+    assert_eq!(scale_up(&[]).await?, json!(["on-demand", "0.104", false]));
+    assert_eq!(scale_up(&["--aws-prices"]).await?, json!(["spot", "0.030", false]));
+    assert_eq!(scale_up(&["--aws-prices=false", "--expander=price"]).await?, json!(["spot", "0.030", false]));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_service_override_wins_over_the_endpoint_in_the_environment() -> Result<()> {
     Scenario::run(async |s| {
         let mut group = priced_group(s, &["us-east-1b"], 0, "0.1");

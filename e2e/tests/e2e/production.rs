@@ -117,6 +117,7 @@ async fn a_kill_in_mid_scale_up_launches_nothing_twice_and_forgets_no_backoff() 
         let second = cloud.autoscale(&["--expander=price"])?;
         s.until_running("web", 2).await?;
         assert!(second.logged(SCALING_UP).is_empty());
+        second.logs("the cluster's cost per_hour=0.4 after_plan=0.4 estimated_part=0.0").await?;
         s.cluster.scale("Deployment", "web", 3).await?;
         second.logs("scaling up a group group=\"web\" from=2 to=3").await
     })

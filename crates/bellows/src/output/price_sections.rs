@@ -21,7 +21,7 @@ pub(super) fn totals(plan: &Plan, prices: &Prices) -> Vec<String> {
     let mut lines = Vec::new();
     if prices.unexamined_idle_nodes > 0 {
         let nodes = count(prices.unexamined_idle_nodes, "idle node");
-        lines.push(format!("What keeps the cheapest {nodes} was not examined, since there are so many."));
+        lines.push(format!("What keeps {nodes} was not examined, since that would take too long."));
     }
     if !plan.scale_up.is_empty() || !plan.scale_down.is_empty() {
         let (cost, saving) = (prices.scale_up(), prices.scale_down());

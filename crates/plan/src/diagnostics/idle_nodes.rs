@@ -10,8 +10,8 @@ use bellows_model::{BlockerCost, HourlyPrice, NamedBlocker, Pod, Resources};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Every round pays for this analysis, so the pods that it moves, times the nodes that they may be tried on, stay below this.
-const MAX_PLACEMENTS: usize = 5_000_000;
+/// Every round pays for this search, so it stops after this many runs of the filters. A third go to looking at single nodes.
+const MAX_WORK: u64 = 6_000_000;
 /// Pods that fit nowhere else, and request at most this share of their node, hold it without needing it.
 const SMALL_SHARE: f64 = 0.1;
 
@@ -20,20 +20,25 @@ type BlockerSet = BTreeSet<NamedBlocker>;
 pub(super) struct IdleNodes {
     /// The most expensive first.
     pub costs: Vec<BlockerCost>,
-    /// How many of the cheapest idle nodes [`MAX_PLACEMENTS`] leaves out.
+    /// How many idle nodes [`MAX_WORK`] leaves out.
     pub unexamined: usize,
 }
 
 /// It leaves the simulation's placements as they were.
 pub(super) fn idle_nodes(diagnostics: &mut Diagnostics) -> IdleNodes {
-    let (nodes, unexamined) = nodes_to_examine(diagnostics);
-    let mut search =
-        Search { diagnostics, queue: BTreeMap::new(), freed: Vec::new(), successors: FxHashMap::default() };
-    for node in nodes {
-        if let Some(set) = search.blockers_of(node, &search.diagnostics.removals) {
-            search.enqueue(set, node);
-        }
-    }
+    let nodes = kept_idle_nodes(diagnostics);
+    let work_before = diagnostics.context.sim.work();
+    let mut search = Search {
+        diagnostics,
+        queue: BTreeMap::new(),
+        freed: Vec::new(),
+        successors: FxHashMap::default(),
+        work_limit: work_before + MAX_WORK / 3,
+        unexamined: 0,
+    };
+    // With nothing lifted, this finds each node's own blockers and frees none.
+    search.lift(BlockerSet::new(), nodes);
+    search.work_limit = work_before + MAX_WORK;
     while let Some(((_, set), nodes)) = search.queue.pop_first() {
         search.lift(set, nodes);
     }
@@ -41,11 +46,11 @@ pub(super) fn idle_nodes(diagnostics: &mut Diagnostics) -> IdleNodes {
     let mut costs: Vec<BlockerCost> =
         search.freed.into_iter().map(|(set, nodes)| describe(context, set, nodes)).collect();
     costs.sort_by(|a, b| b.price_per_hour.total_cmp(&a.price_per_hour));
-    IdleNodes { costs, unexamined }
+    IdleNodes { costs, unexamined: search.unexamined }
 }
 
-/// The kept nodes that are under their utilization threshold, the most expensive first, and how many more there are.
-fn nodes_to_examine(Diagnostics { context, blockers, kept, .. }: &Diagnostics) -> (Vec<NodeId>, usize) {
+/// The kept nodes that are under their utilization threshold, the most expensive first.
+fn kept_idle_nodes(Diagnostics { context, blockers, kept, .. }: &Diagnostics) -> Vec<NodeId> {
     let is_idle = |existing: &&ExistingNode| {
         let is_busy = blockers.utilization(context, existing).is_some_and(|used| used.is_above_threshold());
         !is_busy && !existing.draining
@@ -54,18 +59,7 @@ fn nodes_to_examine(Diagnostics { context, blockers, kept, .. }: &Diagnostics) -
     let mut idle: Vec<&ExistingNode> =
         in_scope.map(|kept| &context.existing_nodes[kept.node.index()]).filter(is_idle).collect();
     idle.sort_by(|a, b| context.price_of(b).per_hour.total_cmp(&context.price_of(a).per_hour));
-
-    let mut nodes = Vec::new();
-    let mut placements = 0;
-    for existing in &idle {
-        placements += (blockers.evictions(context, existing).pods.len() + 1) * context.existing_nodes.len();
-        if placements > MAX_PLACEMENTS {
-            break;
-        }
-        nodes.push(existing.id);
-    }
-    let unexamined = idle.len() - nodes.len();
-    (nodes, unexamined)
+    idle.into_iter().map(|existing| existing.id).collect()
 }
 
 /// Whether the node is in use or about to be, is not Bellows' to remove, or goes anyway.
@@ -96,6 +90,9 @@ struct Search<'a> {
     freed: Vec<(BlockerSet, Vec<NodeId>)>,
     /// By node: the pods that replace its own.
     successors: FxHashMap<NodeId, Vec<PodId>>,
+    /// No further node is tried once the simulation's count of work has passed this.
+    work_limit: u64,
+    unexamined: usize,
 }
 
 /// What the drains under one set have used up.
@@ -110,6 +107,10 @@ impl Search<'_> {
         self.queue.entry((set.len(), set)).or_default().push(node);
     }
 
+    fn is_out_of_work(&self) -> bool {
+        self.diagnostics.context.sim.work() > self.work_limit
+    }
+
     /// Finds which of `nodes` can go together without `set`. One that turns out to have further blockers is queued again.
     fn lift(&mut self, set: BlockerSet, nodes: Vec<NodeId>) {
         let start = self.diagnostics.drains.savepoint(&self.diagnostics.context.sim);
@@ -118,10 +119,17 @@ impl Search<'_> {
         let subsets = self.freed.iter().filter(|(other, _)| other.is_subset(&set));
         let freed_anyway: Vec<NodeId> = subsets.flat_map(|(_, nodes)| nodes.iter().copied()).collect();
         for node in freed_anyway {
+            if self.is_out_of_work() {
+                break;
+            }
             self.remove(node, &set, &mut drained);
         }
         let mut freed = Vec::new();
         for node in nodes {
+            if self.is_out_of_work() {
+                self.unexamined += 1;
+                continue;
+            }
             match self.remove(node, &set, &mut drained) {
                 Outcome::Freed => freed.push(node),
                 Outcome::BlockedBy(more) => self.enqueue(&set | &more, node),
