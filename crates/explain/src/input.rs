@@ -143,12 +143,3 @@ pub(crate) fn machine_type_to_create<'a>(input: &'a PlanningInput, scale_up: &Sc
 pub(crate) fn new_node_price(plan: &Plan, group: &str) -> Option<HourlyPrice> {
     plan.prices.as_ref()?.new_nodes.get(group).copied()
 }
-
-/// The hourly price of one node of a group that exists, or that the plan creates.
-pub(crate) fn node_price(input: &PlanningInput, plan: &Plan, group: &str) -> Option<f64> {
-    if let Some(group) = find_group(input, group) {
-        return group.price_per_hour;
-    }
-    let scale_up = plan.scale_up.iter().find(|scale_up| scale_up.node_group == group)?;
-    machine_type_to_create(input, scale_up)?.price_per_hour
-}

@@ -10,8 +10,11 @@ pub struct WhatIf {
     pub changes: Vec<String>,
     /// How many more nodes the cluster ends up with than under the plan without the changes.
     pub nodes: i64,
-    /// `None` if a group that differs has no price.
+    /// `None` if a group that differs has neither a price nor a known size.
     pub price_per_hour: Option<f64>,
+    /// Whether any part of `price_per_hour` is an estimate.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub estimated: bool,
     pub groups: Vec<GroupDifference>,
     /// The nodes that the changes assume to have failed.
     pub lost_nodes: Vec<Str>,
@@ -33,6 +36,8 @@ pub struct GroupDifference {
     /// How many of the group's nodes are assumed to have failed.
     pub lost: i64,
     pub price_per_hour: Option<f64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub estimated: bool,
 }
 
 /// A pod that could not run.
@@ -55,6 +60,7 @@ impl WhatIf {
         use crate::text::{count, hourly};
         let nodes = format!("{:+} node{}", self.nodes, if self.nodes.abs() == 1 { "" } else { "s" });
         let price = match self.price_per_hour {
+            Some(price) if self.estimated => format!(", ~{}{}", if price < 0.0 { "" } else { "+" }, hourly(price)),
             Some(price) if price < 0.0 => format!(", {}", hourly(price)),
             Some(price) => format!(", +{}", hourly(price)),
             None => String::new(),

@@ -17,13 +17,14 @@ fn changes(what_if: &WhatIf) -> Section {
 fn difference(what_if: &WhatIf) -> Section {
     let mut rows = Vec::new();
     for group in &what_if.groups {
+        let mark = if group.estimated { "~" } else { "" };
         rows.push(vec![
             group.node_group.as_deref().unwrap_or("(none)").to_owned(),
             format!("{:+}", group.nodes),
             format!("{:+}", group.bought),
             format!("{:+}", group.removed),
             group.lost.to_string(),
-            group.price_per_hour.map_or("unknown".into(), hourly),
+            group.price_per_hour.map_or("unknown".into(), |price| format!("{mark}{}", hourly(price))),
         ]);
     }
     let header = &["GROUP", "NODES", "ADDED", "REMOVED", "LOST", "PRICE"];

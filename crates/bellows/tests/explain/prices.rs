@@ -50,3 +50,17 @@ fn explanations_call_an_estimate_one() {
         assert!(text.lines().next().unwrap().contains("an estimated 0."), "{text}");
     }
 }
+
+#[test]
+fn a_what_if_estimates_the_difference_and_the_whole_cost() {
+    let manifests = concat!("--what-if=", env!("CARGO_MANIFEST_DIR"), "/../../config/demo/stateful.yaml");
+    let after = |plan: &Value| plan["prices"]["clusterAfterPerHour"].as_f64().unwrap();
+    let (actual, changed) = (plan(&["--snapshot=-"], &unpriced()), plan(&["--snapshot=-", manifests], &unpriced()));
+    let difference = changed["whatIf"]["pricePerHour"].as_f64().unwrap();
+    assert!(difference > 0.0 && (after(&changed) - after(&actual) - difference).abs() < 1e-5, "{changed}");
+    assert_eq!(changed["whatIf"]["estimated"], true);
+
+    let table = printed(&["--dry-run", "--snapshot=-", manifests], &unpriced());
+    assert!(table.contains("With the changes, the cluster costs ~") && !table.contains("unknown"), "{table}");
+    assert!(table.split_whitespace().filter(|word| word.contains("/h")).all(|word| word.starts_with('~')), "{table}");
+}

@@ -1,7 +1,7 @@
 //! Compares the plan for the changed cluster with the plan for the actual one.
 
 use super::SimulatedCluster;
-use crate::input::{members, node_price};
+use crate::input::{members, new_node_price};
 use bellows_model::{
     GroupDifference, ObjectKey, Plan, Reason, Str, StrandedPod, UnschedulableReason, WhatIf, total_price,
 };
@@ -22,11 +22,10 @@ impl SimulatedCluster {
 
         let mut report = self.report;
         report.nodes = groups.iter().map(|group| group.nodes).sum();
-        if plan.prices.is_some() {
-            let changed_groups = groups.iter().filter(|group| group.nodes != 0);
-            let prices: Option<Vec<f64>> = changed_groups.map(|group| group.price_per_hour).collect();
-            report.price_per_hour = prices.map(total_price);
-        }
+        let changed_groups = || groups.iter().filter(|group| group.nodes != 0);
+        let prices: Option<Vec<f64>> = changed_groups().map(|group| group.price_per_hour).collect();
+        report.estimated = prices.is_some() && changed_groups().any(|group| group.estimated);
+        report.price_per_hour = prices.map(total_price);
         report.groups = groups;
         report.stranded_pods.extend(newly_unschedulable);
         report.stranded_pods.sort_by(|a, b| a.pod.cmp(&b.pod));
@@ -63,12 +62,21 @@ impl SimulatedCluster {
         let mut differences = Vec::new();
         for (node_group, CountDifference { added, removed, lost }) in counts {
             // Either plan may be the one that creates the group.
-            let price = node_group.as_ref().and_then(|group| {
-                node_price(&self.input, plan, group).or_else(|| node_price(&self.input, actual_plan, group))
-            });
+            let price = node_group
+                .as_ref()
+                .and_then(|group| new_node_price(plan, group).or_else(|| new_node_price(actual_plan, group)));
             let nodes = added - removed - lost;
-            let price_per_hour = price.map(|price| total_price([price * nodes as f64]));
-            differences.push(GroupDifference { node_group, nodes, bought: added, removed, lost, price_per_hour });
+            let price_per_hour = price.map(|price| total_price([price.per_hour * nodes as f64]));
+            let estimated = price.is_some_and(|price| price.is_estimate);
+            differences.push(GroupDifference {
+                node_group,
+                nodes,
+                bought: added,
+                removed,
+                lost,
+                price_per_hour,
+                estimated,
+            });
         }
         differences
     }
