@@ -6,7 +6,7 @@ use crate::observation::{Observation, observe};
 use crate::output::{self, Format};
 use bellows_decode::files::{Manifest, SnapshotFiles};
 use bellows_explain::what_if::{self, WhatIfInput, WhatIfOutcome};
-use bellows_explain::{ExplainInput, Explanation, Subject, UnneededTimes, saved};
+use bellows_explain::{ExplainInput, Explanation, GroupNames, Subject, UnneededTimes, saved};
 use bellows_model::Plan;
 use bellows_model::text::count;
 
@@ -88,6 +88,6 @@ fn explain(
     match flags.dry_run.output {
         Format::Json => output::write_stdout(|out| output::json(&explanation, out)),
         Format::Yaml => output::write_stdout(|out| output::yaml(&explanation, out)),
-        _ => output::print_text(&explanation.text()),
+        _ => output::print_text(&explanation.text_with(&GroupNames::new(&input.world.fleet.groups))),
     }
 }

@@ -135,6 +135,11 @@ pub(crate) fn managed_group_name(group: &AutoScalingGroup) -> Option<(&str, &str
     tag(group, "eks:cluster-name").zip(tag(group, "eks:nodegroup-name"))
 }
 
+/// The node group's own name, where EKS or eksctl has generated a longer one for its Auto Scaling group.
+pub(crate) fn display_name(group: &AutoScalingGroup) -> Option<&str> {
+    tag(group, "eks:nodegroup-name").or(tag(group, "alpha.eksctl.io/nodegroup-name"))
+}
+
 fn read_tags(group: &AutoScalingGroup, managed: Option<&Nodegroup>) -> Tags {
     let mut tags = Tags::default();
     let own = group.tags().iter().filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default())));

@@ -2,7 +2,7 @@
 
 use crate::Aws;
 use crate::compat::UntrackedCalls;
-use crate::details::{Details, managed_group_name};
+use crate::details::{Details, display_name, managed_group_name};
 use crate::restrictions::{rebalances_zones, why_no_scale_down, why_no_scale_up};
 use crate::size::{Size, unsigned};
 use crate::template::ebs;
@@ -77,6 +77,7 @@ impl Aws {
 
         let group = NodeGroup {
             name: name.into(),
+            display_name: display_name(scaling_group).map(Str::from),
             min_size: *limits.start(),
             max_size: *limits.end(),
             target_size: size.desired,

@@ -2,6 +2,7 @@
 
 use crate::ExplainInput;
 use crate::consolidation::{describe_added, describe_replacement, describe_step};
+use crate::folding::{FoldedBlocker, PodWorkloads, last_expiry};
 use crate::maintenance::{describe_action, describe_why_due};
 use crate::progress::{describe_disruption, describe_hold, describe_wait, format_time};
 use bellows_model::text::{count, duration, hourly};
@@ -49,6 +50,11 @@ pub struct NodeExplanation {
     #[serde(flatten)]
     forecast: Forecast,
     moves: Vec<Move>,
+    /// `blockers` and `moves` for the text, with the pods of one workload together.
+    #[serde(skip)]
+    folded_blockers: Vec<FoldedBlocker>,
+    #[serde(skip)]
+    folded_moves: Vec<String>,
 }
 
 /// When a node can be removed.
@@ -88,14 +94,18 @@ impl NodeExplanation {
             && replacement.is_none()
             && replaced_by.as_ref().is_none_or(|entry| !entry.reason.is_maintenance());
         let action = due.as_ref().map(|due| due.action).filter(|action| *action != DueAction::Avoid && !is_scaled_down);
+        let workloads = PodWorkloads::new(&input.world.snapshot);
+        let folded_blockers = workloads.fold_blockers(findings.blockers.iter().map(|blocker| (name, blocker)));
         let forecast = match &disruption {
             Some(disruption) => Forecast::for_disruption(disruption),
             None if let Some(action) = action => Forecast::undated(describe_action(action).into()),
             None if unneeded && is_launching => Forecast::undated("It can go once the new nodes are ready.".into()),
             None if unneeded => Forecast::for_unneeded_node(input, name, &holds, unneeded_time),
-            None => Forecast::for_blocked_node(&findings.blockers, unneeded_time),
+            None => Forecast::for_blocked_node(&findings.blockers, folded_blockers.len(), unneeded_time),
         };
         Some(Self {
+            folded_blockers,
+            folded_moves: workloads.fold_moves(&findings.moves),
             node: name.clone(),
             node_group: findings.group,
             price_per_hour: findings.price_per_hour,
@@ -140,19 +150,14 @@ impl NodeExplanation {
             lines.extend([String::new(), "Its removal is held:".into()]);
             lines.extend(self.holds.iter().map(|hold| format!("  {}", describe_hold(hold))));
         }
-        for same_code in self.blockers.chunk_by(|a, b| a.code == b.code) {
+        for same_code in self.folded_blockers.chunk_by(|a, b| a.code == b.code) {
             lines.extend([String::new(), format!("{:?}", same_code[0].code)]);
-            for blocker in same_code {
-                lines.push(match blocker.until {
-                    Some(until) => format!("  {} (until {})", blocker.message, format_time(until)),
-                    None => format!("  {}", blocker.message),
-                });
-            }
+            lines.extend(same_code.iter().map(|blocker| format!("  {}", blocker.text)));
         }
         lines.extend([String::new(), self.forecast.when.clone()]);
         if !self.moves.is_empty() {
             lines.extend([String::new(), "Its pods would go to:".into()]);
-            lines.extend(self.moves.iter().map(|pod_move| format!("  {} -> {}", pod_move.pod, pod_move.to)));
+            lines.extend(self.folded_moves.iter().map(|line| format!("  {line}")));
         }
         lines
     }
@@ -171,7 +176,7 @@ impl NodeExplanation {
         } else if self.unneeded {
             format!("Node {}{group} is unneeded.", self.node)
         } else {
-            format!("Node {}{group} stays, for {}.", self.node, count(self.blockers.len(), "reason"))
+            format!("Node {}{group} stays, for {}.", self.node, count(self.folded_blockers.len(), "reason"))
         }
     }
 }
@@ -232,7 +237,7 @@ impl Forecast {
         Self::at(due.unwrap_or(now), format!("It has been unneeded since {}, and can go {when}.", format_time(since)))
     }
 
-    fn for_blocked_node(blockers: &[Blocker], unneeded_time: Duration) -> Self {
+    fn for_blocked_node(blockers: &[Blocker], reason_count: usize, unneeded_time: Duration) -> Self {
         if blockers.iter().any(|blocker| blocker.code == UnremovableReason::NotManaged) {
             return Self::undated("Bellows removes only the nodes of its groups.".into());
         }
@@ -245,14 +250,8 @@ impl Forecast {
                     format!("If nothing changes it can go at {}, {wait} after that expires.", format_time(due)),
                 )
             }
-            None if blockers.len() == 1 => Self::undated(format!("It can go {wait} after that no longer applies.")),
+            None if reason_count == 1 => Self::undated(format!("It can go {wait} after that no longer applies.")),
             None => Self::undated(format!("It can go {wait} after none of these applies.")),
         }
     }
-}
-
-/// When the last of the blockers ends. `None` if one of them does not end with time.
-fn last_expiry(blockers: &[Blocker]) -> Option<Timestamp> {
-    let expiries: Option<Vec<Timestamp>> = blockers.iter().map(|blocker| blocker.until).collect();
-    expiries?.into_iter().max()
 }

@@ -1,23 +1,23 @@
 //! Why a pod is pending, and what would help.
 
 use crate::ExplainInput;
+use crate::folding::add_section;
 use crate::input::new_node_price;
 use crate::launch_holds::LaunchHolds;
 use crate::progress::{describe_hold, describe_launch};
+use crate::unbound_claims::UnboundClaim;
 use bellows_model::text::{count, hourly, some_of};
 use bellows_model::{
     Hold, HourlyPrice, Launch, LaunchId, NewNode, ObjectKey, PODS, Plan, Pod, PodRole, Reason, Resources, SharedReason,
     Str, UnremovableReason, UnschedulableReason, Waiting,
 };
-use bellows_plan::{Nomination, Suggestion};
+use bellows_plan::{Diagnostics, Nomination, Suggestion};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// A line of text names this many groups and counts the rest. JSON has them all.
 const GROUPS_PER_LINE: usize = 6;
-/// The text lists this many launches and counts the rest, since a large scale-up has hundreds.
-const MAX_LAUNCH_LINES: usize = 10;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,6 +36,8 @@ pub struct PodExplanation {
     awaited_launch: Option<LaunchId>,
     /// The launches under way in the group of its new or upcoming node, or in all groups if that one is not known.
     launches: Vec<Launch>,
+    /// The claims that it waits for. Those that only wait for the pod to get a node are left out.
+    unbound_claims: Vec<UnboundClaim>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -52,31 +54,41 @@ enum Status {
 impl PodExplanation {
     pub(crate) fn new(input: &ExplainInput, pod: &Arc<Pod>) -> Self {
         let (plan, mut diagnostics) = input.plan();
+        Self::in_plan(input, &plan, &mut diagnostics, pod)
+    }
+
+    /// `plan` and `diagnostics` are those of `input`.
+    pub(crate) fn in_plan(input: &ExplainInput, plan: &Plan, diagnostics: &mut Diagnostics, pod: &Arc<Pod>) -> Self {
+        let mut claims = UnboundClaim::all_of(pod, &input.world.snapshot, input.world.now);
         if let Some(unschedulable) = plan.unschedulable.iter().find(|entry| entry.pod == pod.key) {
             let reasons = &unschedulable.reasons;
+            claims.retain(UnboundClaim::is_requested);
             return Self {
+                unbound_claims: claims,
                 causes: merge_reasons(reasons),
                 smallest_change: diagnostics.remedy(pod, reasons).or_else(|| advice_for_pod(reasons)),
                 ..Self::with_status(pod, Status::Unschedulable, "is pending, and no node will be added for it".into())
             };
         }
         if let Some(node) = &pod.node {
-            return Self::with_status(pod, Status::Bound, describe_bound(&plan, pod, node));
+            return Self::with_status(pod, Status::Bound, describe_bound(plan, pod, node));
         }
         if let Some(waiting) = plan.waiting.iter().find(|entry| entry.pod == pod.key) {
-            let mut explanation = Self::with_status(pod, Status::Waiting, describe_waiting(&plan, waiting));
+            let mut explanation = Self::with_status(pod, Status::Waiting, describe_waiting(plan, waiting));
             if waiting.node.is_none() {
-                explanation.add_awaited_launch(input, &plan);
+                explanation.add_awaited_launch(input, plan);
+            } else {
+                explanation.add_unbound_claims(claims);
             }
             return explanation;
         }
         for (index, scale_up) in plan.scale_up.iter().enumerate() {
             let Some(position) = scale_up.nodes.iter().position(|node| node.pods.contains(&pod.key)) else { continue };
             let group = &scale_up.node_group;
-            let summary = describe_new_node(group, &scale_up.nodes[position], new_node_price(&plan, group));
+            let summary = describe_new_node(group, &scale_up.nodes[position], new_node_price(plan, group));
             return Self {
-                hold: LaunchHolds::new(&plan, &input.world.snapshot).hold_on(index, position).cloned(),
-                launches: upcoming_launches(&plan, Some(group)),
+                hold: LaunchHolds::new(plan, &input.world.snapshot).hold_on(index, position).cloned(),
+                launches: upcoming_launches(plan, Some(group)),
                 ..Self::with_status(pod, Status::ScaleUp, summary)
             };
         }
@@ -101,7 +113,20 @@ impl PodExplanation {
             hold: None,
             awaited_launch: None,
             launches: Vec::new(),
+            unbound_claims: Vec::new(),
         }
+    }
+
+    /// For a pod that has room on a node. Once a volume has been requested, that is what the pod waits for.
+    fn add_unbound_claims(&mut self, claims: Vec<UnboundClaim>) {
+        if let Some(claim) = claims.iter().find(|claim| claim.is_requested()) {
+            self.summary += &format!(", but its {}", claim.describe_wait());
+        }
+        let changes: Vec<String> = claims.iter().filter_map(UnboundClaim::advice).collect();
+        if !changes.is_empty() {
+            self.smallest_change = Some(Suggestion { node_group: None, changes });
+        }
+        self.unbound_claims = claims;
     }
 
     /// For a pod whose node has not registered. The previous round's nomination says which launch that is.
@@ -140,15 +165,8 @@ impl PodExplanation {
                 format!("  {}", describe_hold(hold)),
             ]);
         }
-        if !self.launches.is_empty() {
-            lines.extend([String::new(), "Launches under way:".into()]);
-            for launch in self.launches.iter().take(MAX_LAUNCH_LINES) {
-                lines.push(format!("  {}", describe_launch(launch)));
-            }
-            if self.launches.len() > MAX_LAUNCH_LINES {
-                lines.push(format!("  and {} more", self.launches.len() - MAX_LAUNCH_LINES));
-            }
-        }
+        add_section(&mut lines, "Launches under way:", self.launches.iter().map(describe_launch));
+        add_section(&mut lines, "Unbound claims:", self.unbound_claims.iter().map(UnboundClaim::describe));
         if let Some(suggestion) = &self.smallest_change {
             lines.push(String::new());
             lines.push(match &suggestion.node_group {

@@ -1,7 +1,9 @@
-//! Suggests the pod or node that a mistyped name was meant to be.
+//! Suggests the object that a mistyped name was meant to be.
 
+use crate::Workload;
 use bellows_model::text::typing_errors;
-use bellows_model::{ObjectKey, Snapshot};
+use bellows_model::{NodeGroup, ObjectKey, Snapshot};
+use std::collections::BTreeSet;
 
 /// The fields are in the order in which they rank candidates.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +30,30 @@ pub(crate) fn node_hint(snapshot: &Snapshot, typed: &str) -> String {
     hint(snapshot.nodes.keys().filter_map(|name| {
         let edits = typing_errors(typed, name)?;
         Some(Candidate { edits, is_in_other_namespace: false, subject: format!("node/{name}") })
+    }))
+}
+
+/// "; did you mean statefulset/shop/db?", or nothing. Every kind and namespace is searched.
+pub(crate) fn workload_hint(snapshot: &Snapshot, typed: &Workload) -> String {
+    let workloads: BTreeSet<Workload> = snapshot.pods().filter_map(|pod| Workload::of(pod, snapshot)).collect();
+    hint(workloads.iter().filter_map(|workload| {
+        let kind = workload.kind.to_lowercase();
+        // A third-party kind cannot be asked about.
+        Workload::kind_named(&kind)?;
+        Some(Candidate {
+            edits: typing_errors(&typed.key.name, &workload.key.name)?,
+            is_in_other_namespace: workload.key.namespace != typed.key.namespace,
+            subject: format!("{kind}/{}", workload.key),
+        })
+    }))
+}
+
+/// "; did you mean group/gpu?", or nothing.
+pub(crate) fn group_hint(groups: &[NodeGroup], typed: &str) -> String {
+    let names = groups.iter().flat_map(|group| group.display_name.iter().chain([&group.name]));
+    hint(names.filter_map(|name| {
+        let edits = typing_errors(typed, name)?;
+        Some(Candidate { edits, is_in_other_namespace: false, subject: format!("group/{name}") })
     }))
 }
 

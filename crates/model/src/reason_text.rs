@@ -35,18 +35,15 @@ impl SharedReason {
     }
 
     /// The nearest group's reason, and then one for each code of the others. Where the groups with one code differ in
-    /// their messages, it has the first group's, after that group's name.
+    /// their messages, it has the first group's, and says so.
     pub fn summarize(reasons: &[Reason]) -> Vec<Self> {
         let mut merged = Self::merge(reasons).into_iter();
         let mut summary = Vec::from_iter(merged.next());
         let mut others: Vec<Self> = merged.collect();
         while let Some(code) = others.first().map(|reason| reason.code) {
             let same_code: Vec<Self> = others.extract_if(.., |reason| reason.code == code).collect();
-            let first = &same_code[0];
-            let message = match first.node_groups.first() {
-                Some(group) if same_code.len() > 1 => format!("for {group}, {}", first.message),
-                _ => first.message.clone(),
-            };
+            let qualifier = if same_code.len() > 1 { "for the first, " } else { "" };
+            let message = format!("{qualifier}{}", same_code[0].message);
             let node_groups = same_code.into_iter().flat_map(|reason| reason.node_groups).collect();
             summary.push(Self { code, message, node_groups });
         }
@@ -87,7 +84,10 @@ mod tests {
         ]
         .map(|(group, code, message)| Reason { node_group: Some(group.into()), code, message: message.into() });
         let summary: Vec<String> = SharedReason::summarize(&reasons).iter().map(ToString::to_string).collect();
-        assert_eq!(summary, ["groups gpu-a, gpu-b: has 4", "groups db, ci: for db, db", "groups web, api: has 0"]);
+        assert_eq!(
+            summary,
+            ["groups gpu-a, gpu-b: has 4", "groups db, ci: for the first, db", "groups web, api: has 0"]
+        );
         assert_eq!(SharedReason::summarize(&[]), []);
     }
 }

@@ -44,6 +44,12 @@ impl Resources {
         }
     }
 
+    /// An amount to read at a glance. It is rounded down, so a request for it fits.
+    pub fn format_available(name: &str, amount: i64) -> String {
+        let [_, available] = Self::format_shortfall(name, amount, amount);
+        available
+    }
+
     pub fn get(&self, name: &str) -> i64 {
         match name {
             CPU => self.cpu,

@@ -30,7 +30,7 @@ mod up;
 pub use backoff::{BackoffPolicy, ExponentialBackoff};
 pub use compat::*;
 pub use consolidation::{ConsolidationState, NodeRequest, StartedReplacement, Target};
-pub use diagnostics::{Blocker, Diagnostics, NodeFindings, Suggestion};
+pub use diagnostics::{Blocker, Diagnostics, GroupFindings, GroupZone, NodeFindings, Suggestion};
 pub use down::{
     DrainGraph, DrainStatus, PlanningOutput, Removal, UnneededNodes, drain_progress, parse_eviction_cost,
     validate_removal,

@@ -47,15 +47,15 @@ pub(super) fn explain_command() -> Command {
         .value_name("NAME")
         .value_parser(name)
         .help_heading(None)
-        .help("The pod's namespace [default: the context's, or default]");
+        .help("The namespace of the pod or workload [default: the context's, or default]");
     subcommand(EXPLAIN, &["output", "what-if", "what-if-lose"])
-        .about("Say why a pod is pending, or why a node stays")
+        .about("Say why a pod is pending, why a node stays, or what the plan means for a workload or a group")
         .mut_arg(POSITIONAL_ARGS, |arg| {
             arg.hide(false)
                 .required(true)
                 .help_heading(None)
                 .value_name("SUBJECT")
-                .help("pod/NAME, pod/NAMESPACE/NAME or node/NAME")
+                .help("pod/NAME, pod/NAMESPACE/NAME, node/NAME, group/NAME, or a workload such as deploy/NAME")
         })
         .mut_arg("output", |arg| arg.help("How to print the answer: table, json or yaml").hide_possible_values(true))
         // As in kubectl, --namespace is the pod's, so the controller's flag of that name gets another.

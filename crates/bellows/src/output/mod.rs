@@ -11,7 +11,7 @@ pub use series::PlanSeries;
 
 use crate::failure::Failure;
 use bellows_explain::progress::format_time;
-use bellows_explain::{ExplainInput, consolidation};
+use bellows_explain::{ExplainInput, GroupNames, consolidation};
 use bellows_model::Plan;
 use bellows_plan::PlanningInput;
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -72,7 +72,10 @@ pub fn print_in_series(plan: &Plan, input: &PlanningInput, format: Format) -> Re
 
 fn render(plan: &Plan, input: &PlanningInput, format: Format, out: &mut impl Write) -> io::Result<()> {
     match format {
-        Format::Table => table::render(plan, crate::logging::wants_colour(&io::stdout()), out),
+        Format::Table => {
+            let names = GroupNames::new(&input.fleet.groups);
+            table::render(plan, &names, crate::logging::wants_colour(&io::stdout()), out)
+        }
         Format::Json => json(plan, out),
         Format::Yaml => yaml(plan, out),
         Format::Html => bellows_explain::page::write(plan, input, out),

@@ -185,7 +185,7 @@ fn kept_row(same_code: &[&Kept]) -> Vec<String> {
     let first = same_code[0];
     let mut why = first.message.clone();
     if same_code.iter().any(|other| other.message != first.message) {
-        why = format!("{}: {why}", first.node);
+        why = format!("for the first, {why}");
     }
     vec![list(same_code.iter().map(|kept| &kept.node)), format!("{:?}", first.code), why]
 }

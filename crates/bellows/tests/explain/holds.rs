@@ -244,7 +244,8 @@ fn text_from_the_cluster_or_the_cloud_stays_text() {
     let probe = r##"return [all("#notes")[0].textContent, all("img").length]"##;
     let in_page = in_chromium(&printed(&["--dry-run", STDIN, "-ohtml"], &saved), probe);
     assert_eq!(in_page[1], 0);
-    let table = printed(&["--dry-run", STDIN], &saved);
+    // The table may wrap at the space in the text.
+    let table = Vec::from_iter(printed(&["--dry-run", STDIN], &saved).split_whitespace()).join(" ");
     for (field, subject) in [("hold", "node/general-3"), ("wait", "node/general-6"), ("launch", "pod/shop/db-3")] {
         let explained = printed(&["explain", subject, STDIN], &saved);
         for text in [in_page[0].as_str().unwrap(), &table, &explained] {

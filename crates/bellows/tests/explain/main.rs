@@ -5,6 +5,7 @@ mod consolidation;
 mod holds;
 mod maintenance;
 mod page;
+mod platform;
 mod prices;
 mod reasons;
 mod removal_budgets;
@@ -24,6 +25,8 @@ const DEMO_CLOUD: [&str; 2] = ["--cloud-provider=fake", "--cloud-config=../../co
 fn bellows(args: &[&str], input: &str) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_bellows"));
     command.current_dir(env!("CARGO_MANIFEST_DIR")).args(args);
+    // Tables wrap at this width.
+    command.env_remove("COLUMNS");
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     // Bad input may be refused before it has all been read.
     let _ = child.stdin.take().unwrap().write_all(input.as_bytes());

@@ -5,7 +5,19 @@ use serde_json::{Value, json};
 
 #[test]
 fn the_demo_cluster_is_explained() {
-    let subjects = ["pod/shop/report-x2k4", "pod/shop/db-3", "pod/shop/web-7d9f-h", "node/general-4", "node/general-3"];
+    let subjects = [
+        "pod/shop/report-x2k4",
+        "pod/shop/db-3",
+        "pod/shop/web-7d9f-h",
+        "node/general-4",
+        "node/general-3",
+        "deploy/shop/web",
+        "sts/shop/db",
+        "deploy/shop/api",
+        "sts/shop/cache",
+        "group/nvme",
+        "group/db-a",
+    ];
     let mut texts = subjects.map(|subject| printed(&["explain", subject, DEMO], "")).to_vec();
     texts.push(printed(&["--dry-run", DEMO, "--what-if-lose=zone/zone-b"], ""));
     assert_golden("tests/fixtures/shop.txt", &texts.join("\n========\n"));
@@ -33,7 +45,7 @@ fn a_mistyped_name_gets_a_suggestion() {
         ("pod/db-3", "did you mean pod/shop/db-3?"),
         ("pod/shop/report", "did you mean pod/shop/report-x2k4?"),
         ("pod/shop/something-else", "pod shop/something-else\n"),
-        ("deployment/web", "expected pod/NAME"),
+        ("service/web", "expected pod/NAME"),
         ("pod/", "expected pod/NAME"),
     ] {
         assert_refused(&["explain", subject, DEMO], "", cause);

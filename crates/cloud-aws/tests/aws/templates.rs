@@ -34,6 +34,17 @@ async fn an_empty_managed_group_is_not_grown_until_its_taints_are_known() {
 }
 
 #[tokio::test]
+async fn a_node_groups_own_name_is_its_display_name() {
+    for tag in ["eks:nodegroup-name", "alpha.eksctl.io/nodegroup-name"] {
+        let mut group = Group::new("g5.12xlarge", &[A], 0);
+        group.tags.extend([(tag.into(), "gpu".into())]);
+        let endpoint = FakeAws::start([("eks-gpu-0ec9d1f4", group)]).await.unwrap();
+        let group = first_group(&provider(&endpoint, &[])).await;
+        assert_eq!((group.name.as_str(), group.display_name.as_deref()), ("eks-gpu-0ec9d1f4", Some("gpu")));
+    }
+}
+
+#[tokio::test]
 async fn a_lookup_that_fails_for_good_or_a_group_with_nodes_does_not_stop_scale_up() {
     for endpoint in [managed(0, &[Fault::Deny]).await, managed(1, &[Fault::Internal; 100]).await] {
         assert_eq!(first_group(&provider(&endpoint, &[])).await.no_growth, None);

@@ -3,6 +3,7 @@
 use super::pending_pods::{self, PendingPods};
 use super::progress_cards::{self, ProgressCard};
 use super::usage::NodeUsage;
+use crate::GroupNames;
 use crate::input::{Member, find_group, machine_type_to_create, members, new_node_price};
 use crate::launch_holds::LaunchHolds;
 use crate::progress::describe_hold;
@@ -39,6 +40,8 @@ pub(super) struct Report<'a> {
 #[derive(Serialize)]
 struct Group<'a> {
     name: &'a Str,
+    /// Its short name, or else `name`. The script shows it wherever a text has `name`.
+    label: String,
     zones: &'a [Str],
     /// `None` for a group that the plan creates.
     size: Option<SizeLimits>,
@@ -136,14 +139,21 @@ impl<'a> Report<'a> {
 /// The groups that exist, and then those that the plan creates.
 fn groups<'a>(plan: &'a Plan, input: &'a PlanningInput) -> Vec<Group<'a>> {
     let price_of = |group: &str| new_node_price(plan, group).map(|price| price.to_string());
+    let names = GroupNames::new(&input.fleet.groups);
     let mut groups = Vec::new();
     for group in &input.fleet.groups {
         let size = Some(SizeLimits { min: group.min_size, max: group.max_size });
-        groups.push(Group { name: &group.name, zones: &group.zones, size, price: price_of(&group.name) });
+        groups.push(Group {
+            name: &group.name,
+            label: names.of(&group.name).into(),
+            zones: &group.zones,
+            size,
+            price: price_of(&group.name),
+        });
     }
     for scale_up in plan.scale_up.iter().filter(|scale_up| scale_up.create.is_some()) {
         let name = &scale_up.node_group;
-        groups.push(Group { name, zones: &[], size: None, price: price_of(name) });
+        groups.push(Group { name, label: name.to_string(), zones: &[], size: None, price: price_of(name) });
     }
     groups
 }

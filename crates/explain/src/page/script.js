@@ -3,11 +3,12 @@
 "use strict";
 
 /**
- * @typedef {{name: string, zones: string[], size: ?{min: number, max: number}, price: ?string}} Group
+ * @typedef {{name: string, label: string, zones: string[], size: ?{min: number, max: number}, price: ?string}} Group
  * @typedef {{used: number, total: number}} Usage
  * @typedef {"kept" | "added" | "removed"} Outcome
  * @typedef {{name: string, group: ?string, zone: ?string, outcome: Outcome, code: ?string, why: string,
- *   progress: ?{caption: string, lines: string[]}, usage: {cpu: Usage, memory: Usage, slots: Usage}, pods: string[]}} NodeTile
+ *   progress: ?{caption: string, lines: string[]}, usage: {cpu: Usage, memory: Usage, gpu?: Usage, slots: Usage},
+ *   pods: string[]}} NodeTile
  * @typedef {{title: string, details: string[], pods: string[]}} PendingPods
  * @typedef {{title: string, lines: string[], names: string[]}} ProgressCard
  * @typedef {{blocker: string, causes: {code: string}[], nodes: string[], pricePerHour: number, estimated: boolean}} BlockerCost
@@ -32,6 +33,8 @@ const MAX_EAGER_TILES = 400;
 const NAMES_PER_CARD = 6;
 /** The class in style.css that colours each outcome. */
 const OUTCOME_CLASSES = { kept: "stays", added: "comes", removed: "goes" };
+/** A plan says what is to happen, so a node that it removes is still there. */
+const OUTCOME_WORDS = { kept: "stays", added: "to add", removed: "to remove" };
 /** Control characters, and those that reorder text. */
 const UNPRINTABLE = /[\u0000-\u001f\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g;
 const INTEGER_FORMAT = new Intl.NumberFormat("en");
@@ -43,6 +46,11 @@ const report = JSON.parse(byId("data").textContent ?? "");
 const search = /** @type {HTMLInputElement} */ (byId("search"));
 const dialog = /** @type {HTMLDialogElement} */ (byId("detail"));
 const groupsByName = new Map(report.groups.map((group) => [group.name, group]));
+/** @type {Map<?string, number>} How many nodes each group has now, in all zones. */
+const groupSizes = new Map();
+for (const node of report.nodes) {
+  if (node.outcome !== "added") groupSizes.set(node.group, (groupSizes.get(node.group) ?? 0) + 1);
+}
 /** @type {string[] | undefined} The searchable text of each node, by index. It is built at the first search. */
 let searchTexts;
 let tilesDrawn = 0;
@@ -65,6 +73,11 @@ function printable(text) {
   return text.replace(UNPRINTABLE, (character) => `\\u{${character.charCodeAt(0).toString(16)}}`);
 }
 
+/** Gives each group that the text mentions its short name. @param {string} text */
+function shorten(text) {
+  return text.replace(/[^ ,;:()]*[^ ,;:().]/g, (word) => groupsByName.get(word)?.label ?? word);
+}
+
 /**
  * Builds an element. Strings become text nodes, so a name from the cluster is never read as HTML.
  * @param {string} tag @param {string} classes @param {...(Node | string)} children
@@ -72,7 +85,7 @@ function printable(text) {
 function element(tag, classes, ...children) {
   const result = document.createElement(tag);
   if (classes) result.className = classes;
-  for (const child of children) result.append(typeof child === "string" ? printable(child) : child);
+  for (const child of children) result.append(typeof child === "string" ? printable(shorten(child)) : child);
   return result;
 }
 
@@ -130,8 +143,9 @@ function describeShare(usage, unit) {
 
 /** @param {NodeTile} node */
 function describeUsage(node) {
-  const { cpu, memory, slots } = node.usage;
+  const { cpu, memory, gpu, slots } = node.usage;
   let text = `${describeShare(cpu, 1000)} CPU, ${describeShare(memory, 2 ** 30)} GiB`;
+  if (gpu) text += `, ${describeShare(gpu, 1)} GPUs`;
   if (slots.total) text += `, ${describeShare(slots, 1)} volume slots`;
   return text;
 }
@@ -143,7 +157,7 @@ function showNodeDialog(node) {
   const location = `${node.group ?? "no group"} · ${node.zone ?? "any zone"}`;
   dialog.replaceChildren(
     element("h2", OUTCOME_CLASSES[node.outcome], node.name, element("small", "", location)),
-    paragraph(node.code ? `Stays (${node.code}): ${node.why}` : `This node is ${node.outcome} by the plan.`),
+    paragraph(node.code ? `Stays (${node.code}): ${node.why}` : `The plan is ${OUTCOME_WORDS[node.outcome]} this node.`),
     ...(!node.code && node.why ? [paragraph(`Consolidation: ${node.why}`)] : []),
     ...(node.progress?.lines ?? []).map(paragraph),
     paragraph(describeUsage(node)),
@@ -164,8 +178,9 @@ function usageBar(resource, usage) {
 /** @param {NodeTile} node @param {boolean} isDense */
 function nodeTile(node, isDense) {
   const tile = element("button", `tile ${OUTCOME_CLASSES[node.outcome]}`);
-  const facts = node.code ? [node.code] : [node.outcome, count(node.pods.length, "pod")];
-  if (node.progress) facts.splice(1, 0, node.progress.caption);
+  // A tile has room for two facts.
+  const facts = node.code ? [node.code] : [OUTCOME_WORDS[node.outcome], count(node.pods.length, "pod")];
+  if (node.progress) facts[1] = node.progress.caption;
   const caption = facts.join(" · ");
   if (!isDense) tile.append(element("b", "", node.name), element("small", "", caption));
   for (const [resource, usage] of Object.entries(node.usage)) tile.append(usageBar(resource, usage));
@@ -179,12 +194,17 @@ function groupTitle(name, nodes) {
   const group = groupsByName.get(name);
   const added = countNodes(nodes, "added");
   const removed = countNodes(nodes, "removed");
-  const facts = [count(nodes.length - added, "node")];
+  const here = nodes.length - added;
+  const total = group ? (groupSizes.get(name) ?? 0) : here;
+  // The size limits are for all of the group's zones, so the count beside them has to be too.
+  const facts = [here === total || here === 0 ? count(total, "node") : `${here} of its ${count(total, "node")}`];
+  if (here === 0 && total > 0) facts[0] += " elsewhere";
   if (group?.size) facts.push(`size ${group.size.min}–${group.size.max}`);
   if (group?.price) facts.push(`${group.price} each`);
   const title = element("h3", "", name || "In no group", element("small", "", facts.join(" · ")));
-  if (added) title.append(element("small", OUTCOME_CLASSES.added, `+${added} added`));
-  if (removed) title.append(element("small", OUTCOME_CLASSES.removed, `−${removed} removed`));
+  title.title = printable(name);
+  if (added) title.append(element("small", OUTCOME_CLASSES.added, `${added} ${OUTCOME_WORDS.added}`));
+  if (removed) title.append(element("small", OUTCOME_CLASSES.removed, `${removed} ${OUTCOME_WORDS.removed}`));
   return title;
 }
 
@@ -207,7 +227,7 @@ function groupCard(name, nodes, isDense) {
 
 /** @param {NodeTile} node */
 function searchText(node) {
-  const parts = [node.name, node.group, node.zone, node.code, node.why, node.outcome, ...node.pods];
+  const parts = [node.name, node.group, node.zone, node.code, node.why, OUTCOME_WORDS[node.outcome], ...node.pods];
   if (node.progress) parts.push(node.progress.caption, ...node.progress.lines);
   return parts.join("\n").toLowerCase();
 }
@@ -220,7 +240,8 @@ function findNodes(query) {
 }
 
 /**
- * Sorts nodes by zone and then by group. A group whose name matches the query is listed even if it has no nodes.
+ * Sorts nodes by zone and then by group. A group whose name matches the query is listed even if it has no nodes,
+ * but then only once.
  * @param {NodeTile[]} nodes @param {string} query
  */
 function byZoneAndGroup(nodes, query) {
@@ -233,9 +254,17 @@ function byZoneAndGroup(nodes, query) {
     if (!groups.has(group)) groups.set(group, []);
     return groups.get(group);
   };
+  /** @type {Map<?string, Set<string>>} */
+  const zonesInUse = new Map();
+  for (const node of nodes) zonesInUse.set(node.group, (zonesInUse.get(node.group) ?? new Set()).add(node.zone ?? ""));
+  // The lists are made before they are filled, so that every zone has its groups in the same order.
   for (const group of report.groups) {
-    if (!group.name.toLowerCase().includes(query)) continue;
-    for (const zone of group.zones) ensureList(zone, group.name);
+    const inUse = zonesInUse.get(group.name);
+    if (inUse) {
+      for (const zone of inUse) ensureList(zone, group.name);
+    } else if (group.name.toLowerCase().includes(query)) {
+      ensureList(group.zones.length === 1 ? group.zones[0] : "", group.name);
+    }
   }
   for (const node of nodes) ensureList(node.zone ?? "", node.group ?? "").push(node);
   return zones;
@@ -245,7 +274,8 @@ function byZoneAndGroup(nodes, query) {
 function drawZones(query) {
   const nodes = findNodes(query);
   const isDense = nodes.length > MAX_CAPTIONED_TILES;
-  const zones = [...byZoneAndGroup(nodes, query)].sort(([a], [b]) => a.localeCompare(b));
+  // "Any zone" has the empty name, and comes last.
+  const zones = [...byZoneAndGroup(nodes, query)].sort(([a], [b]) => Number(!a) - Number(!b) || a.localeCompare(b));
   placeholderObserver.disconnect();
   tilesDrawn = 0;
   const sections = [];
@@ -373,6 +403,7 @@ function drawSearchResults() {
 byId("time").textContent = report.time;
 byId("cost").textContent = report.costSummary;
 byId("preview").textContent = report.preview;
+byId("gpu-legend").hidden = !report.nodes.some((node) => node.usage.gpu);
 search.oninput = drawSearchResults;
 dialog.onclick = (event) => {
   // A click on the backdrop has the dialog itself as its target.

@@ -1,4 +1,4 @@
-//! How full a node is: the three bars on its tile.
+//! How full a node is: the bars on its tile.
 
 use bellows_model::{ClaimSpec, NodeDriver, ObjectKey, Pod, Resources, Snapshot, Str};
 use serde::Serialize;
@@ -11,6 +11,9 @@ pub(super) struct NodeUsage {
     cpu: Usage,
     /// In bytes.
     memory: Usage,
+    /// Of whichever kind of GPU the node has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gpu: Option<Usage>,
     /// Attached volumes, of the CSI driver that is nearest to its attach limit.
     slots: Usage,
 }
@@ -57,6 +60,7 @@ impl NodeUsage {
         Self {
             cpu: Usage { used: requested.cpu, total: allocatable.cpu },
             memory: Usage { used: requested.memory, total: allocatable.memory },
+            gpu: allocatable.gpu().map(|(name, total)| Usage { used: requested.get(name), total }),
             slots: slots_by_driver.max_by_key(Usage::per_mille).unwrap_or_default(),
         }
     }

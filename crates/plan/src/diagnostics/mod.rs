@@ -1,11 +1,13 @@
 //! Answers that go beyond a plan's one reason for each pod and node: everything that keeps a node, what would get a
 //! pod a node, and what the blockers cost.
 
+mod group;
 mod idle_nodes;
 mod node;
 mod prices;
 mod suggestions;
 
+pub use group::{GroupFindings, GroupZone};
 pub use node::{Blocker, NodeFindings};
 pub(crate) use prices::price_plan;
 pub use suggestions::Suggestion;

@@ -5,7 +5,7 @@ use crate::down::{Cause, Drain, prepare_replacements};
 use bellows_fit::{NodeId, PodId};
 use bellows_model::text::count;
 use bellows_model::{
-    DueAction, GroupOptions, HourlyPrice, Move, Plan, Str, Timestamp, UnremovableReason, UnschedulableReason,
+    DueAction, GroupOptions, HourlyPrice, Move, ObjectKey, Plan, Str, Timestamp, UnremovableReason, UnschedulableReason,
 };
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -20,6 +20,25 @@ pub struct Blocker {
     /// When it stops applying by itself, if it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Timestamp>,
+    /// The pod that the message names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<ObjectKey>,
+    /// The claim whose local volume keeps the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<ObjectKey>,
+}
+
+impl Blocker {
+    fn new(cause: &Cause, node: &str) -> Self {
+        Self {
+            code: cause.code(),
+            blocker: cause.subject(node),
+            message: cause.to_string(),
+            until: cause.until(),
+            pod: cause.pod().cloned(),
+            claim: cause.claim().cloned(),
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -94,16 +113,26 @@ impl Diagnostics {
             causes.push(planned.clone());
         }
         causes.sort_by_key(Cause::code);
-        for cause in causes {
-            findings.blockers.push(Blocker {
-                code: cause.code(),
-                blocker: cause.subject(name),
-                message: cause.to_string(),
-                until: cause.until(),
-            });
-        }
+        findings.blockers = causes.iter().map(|cause| Blocker::new(cause, name)).collect();
         findings.moves = simulated.moves;
         Some(findings)
+    }
+
+    /// What keeps a node, as far as that is known without simulating its drain, and so cheap to ask of many nodes.
+    /// It is empty for a node that the plan removes or replaces, or that is in no group.
+    pub fn known_blockers(&self, name: &str) -> Vec<Blocker> {
+        let Some(&node) = self.context.node_ids.get(name) else { return Vec::new() };
+        let Ok(position) = self.kept.binary_search_by_key(&node, |kept| kept.node) else { return Vec::new() };
+        let planned = &self.kept[position].cause;
+        if matches!(planned.code(), UnremovableReason::NotManaged | UnremovableReason::Replaced) {
+            return Vec::new();
+        }
+        let existing = &self.context.existing_nodes[node.index()];
+        let mut causes: Vec<Cause> = self.blockers.of(&self.context, existing, &self.removals).collect();
+        if causes.iter().all(|cause| cause.code() != planned.code()) {
+            causes.push(planned.clone());
+        }
+        causes.iter().map(|cause| Blocker::new(cause, name)).collect()
     }
 
     /// Drains the node whatever its blockers say, and rolls that back.

@@ -162,7 +162,7 @@ impl BudgetedPods {
 #[derive(Clone, Debug)]
 pub(crate) struct Shortfall {
     pub budget: ObjectKey,
-    pod: ObjectKey,
+    pub pod: ObjectKey,
     allowed: u32,
     needed: u32,
     used_by_others: u32,

@@ -159,6 +159,30 @@ impl Cause {
         }
     }
 
+    /// The pod that its message names.
+    pub fn pod(&self) -> Option<&ObjectKey> {
+        match self {
+            Self::DrainRule { pod, .. }
+            | Self::TwoBudgets { pod, .. }
+            | Self::NoPlaceToMove { pod, .. }
+            | Self::NeededAsTarget { pod } => Some(&pod.key),
+            Self::Binding(binding) => Some(&binding.pod),
+            Self::Budget(shortfall) => Some(&shortfall.pod),
+            Self::RecentChange(RecentChange::YoungPod { pod, .. }) => Some(pod),
+            _ => None,
+        }
+    }
+
+    /// The claim whose volume is on the node.
+    pub fn claim(&self) -> Option<&ObjectKey> {
+        match self {
+            Self::LocalVolume { claim, .. }
+            | Self::VolumeReplica { claim, .. }
+            | Self::NoOtherReadyReplica { claim } => Some(claim),
+            _ => None,
+        }
+    }
+
     /// When it stops applying by itself, if it does.
     pub fn until(&self) -> Option<Timestamp> {
         match self {
