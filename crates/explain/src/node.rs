@@ -28,9 +28,10 @@ pub struct UnneededTimes {
 pub struct NodeExplanation {
     node: Str,
     node_group: Option<Str>,
-    price_per_hour: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    estimated_price_per_hour: Option<f64>,
+    price_per_hour: f64,
+    /// Whether that price is an estimate.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    estimated: bool,
     /// Whether the plan removes or replaces it.
     unneeded: bool,
     blockers: Vec<Blocker>,
@@ -108,8 +109,8 @@ impl NodeExplanation {
             folded_moves: workloads.fold_moves(&findings.moves),
             node: name.clone(),
             node_group: findings.group,
-            price_per_hour: findings.price_per_hour,
-            estimated_price_per_hour: findings.price.is_estimate.then_some(findings.price.per_hour),
+            price_per_hour: findings.price.per_hour,
+            estimated: findings.price.is_estimate,
             unneeded,
             blockers: findings.blockers,
             due,
@@ -163,11 +164,10 @@ impl NodeExplanation {
     }
 
     fn headline(&self) -> String {
-        let estimate = self.estimated_price_per_hour.map(|price| format!("an estimated {}", hourly(price)));
-        let group = match (&self.node_group, self.price_per_hour.map(hourly).or(estimate)) {
-            (Some(group), Some(price)) => format!(" (group {group}, {price})"),
-            (Some(group), None) => format!(" (group {group})"),
-            (None, _) => String::new(),
+        let mark = if self.estimated { "an estimated " } else { "" };
+        let group = match &self.node_group {
+            Some(group) => format!(" (group {group}, {mark}{})", hourly(self.price_per_hour)),
+            None => String::new(),
         };
         if self.disruption.as_ref().is_some_and(|disruption| disruption.phase != DisruptionPhase::RollingBack) {
             format!("Node {}{group} is being removed.", self.node)
