@@ -11,7 +11,7 @@ pub enum Failure {
     /// The cluster, the cloud or the process itself failed.
     #[error("{0}")]
     Other(String),
-    /// A plan was made, in which a pod cannot run, and `--fail-on-unschedulable` is set.
+    /// A plan was made, in which a pod cannot run or a what-if is incomplete, and `--fail-on-unschedulable` is set.
     #[error("{0}")]
     Unschedulable(String),
 }

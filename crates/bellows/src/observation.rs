@@ -3,12 +3,15 @@
 use crate::failure::Failure;
 use crate::flags::Flags;
 use crate::progress::Progress;
-use crate::providers::NO_PROVIDER;
+use crate::providers::{NO_PROVIDER, read_file};
 use crate::run;
 use bellows_actors::{Mode, PlanReport, Settings};
+use bellows_cloud::Overlay;
 use bellows_decode::files::{Loaded, SnapshotFiles};
 use bellows_explain::{ExplainInput, saved};
-use bellows_model::{Plan, Snapshot, Warning};
+use bellows_model::{Inventory, NodeGroup, Plan, Snapshot, Warning, WorkloadKind};
+use std::mem::take;
+use std::path::Path;
 use std::time::Instant;
 
 pub struct Observation {
@@ -22,6 +25,15 @@ pub struct Observation {
     /// The namespace that kubectl would assume.
     pub default_namespace: String,
     pub load_ms: f64,
+    pub what_if_config: WhatIfConfig,
+}
+
+/// The parts of `--config` that only a what-if reads.
+#[derive(Default)]
+pub struct WhatIfConfig {
+    pub workload_kinds: Vec<WorkloadKind>,
+    /// The groups that it adds to a saved snapshot, or changes there.
+    pub node_groups: Vec<NodeGroup>,
 }
 
 pub fn explain_input(report: &PlanReport, settings: &Settings) -> ExplainInput {
@@ -57,6 +69,7 @@ pub async fn observe(flags: &Flags) -> Result<Observation, Failure> {
 async fn observe_live(flags: &Flags) -> Result<Observation, Failure> {
     let settings = flags.settings();
     let cloud = run::load_cloud(flags).await?;
+    let what_if_config = WhatIfConfig { workload_kinds: cloud.workload_kinds().to_vec(), node_groups: Vec::new() };
     flags.log_notes();
     let started = Instant::now();
     let client = run::connect_to_cluster(flags).await?;
@@ -70,6 +83,7 @@ async fn observe_live(flags: &Flags) -> Result<Observation, Failure> {
         planning_args: flags.planning_args.clone(),
         default_namespace,
         load_ms: (started.elapsed().as_millis() as f64 - report.plan.stats.plan_ms).max(0.0).round(),
+        what_if_config,
     })
 }
 
@@ -111,7 +125,9 @@ async fn observe_files(flags: &Flags) -> Result<Observation, Failure> {
     let now = flags.dry_run.now.or(saved.as_ref().map(|saved| saved.input.world.now));
 
     let mut plan = None;
+    let mut what_if_config = WhatIfConfig::default();
     let mut input = if let Some(cloud) = cloud {
+        what_if_config.workload_kinds = cloud.workload_kinds().to_vec();
         warnings.extend(cloud.warnings(store.snapshot()));
         let autoscaler = run::start_offline(now, settings.clone(), cloud, store);
         let report = run::first_report(autoscaler.observer(), None).await?;
@@ -124,6 +140,9 @@ async fn observe_files(flags: &Flags) -> Result<Observation, Failure> {
             return Err(Failure::Input(warnings.join("; ")));
         };
         input.world.now = now.unwrap_or(input.world.now);
+        if let Some(path) = &flags.cloud.config {
+            what_if_config = apply_config_to_saved(path, &mut input)?;
+        }
         with_settings(input, &settings)
     };
 
@@ -132,7 +151,26 @@ async fn observe_files(flags: &Flags) -> Result<Observation, Failure> {
     }
     // A plan starts with the provider's warnings, so every plan that is made from this input will have these too.
     input.world.fleet.terms.warnings.splice(0..0, warnings);
-    Ok(Observation { input, plan, settings, planning_args, default_namespace: "default".into(), load_ms })
+    Ok(Observation {
+        input,
+        plan,
+        settings,
+        planning_args,
+        default_namespace: "default".into(),
+        load_ms,
+        what_if_config,
+    })
+}
+
+fn apply_config_to_saved(path: &Path, input: &mut ExplainInput) -> Result<WhatIfConfig, Failure> {
+    let overlay = read_file(path, Overlay::parse)?;
+    let saved = &mut input.world.fleet;
+    let mut inventory = Inventory { groups: take(&mut saved.groups), terms: take(&mut saved.terms) };
+    let node_groups = overlay.apply_to_saved(&mut inventory);
+    let node_groups = node_groups.map_err(|cause| Failure::Input(format!("{}: {cause}", path.display())))?;
+    saved.groups = inventory.groups;
+    saved.terms = inventory.terms;
+    Ok(WhatIfConfig { workload_kinds: overlay.workload_kinds().to_vec(), node_groups })
 }
 
 fn prepend_warnings(plan: &mut Plan, warnings: &[String]) {

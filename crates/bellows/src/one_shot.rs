@@ -23,22 +23,31 @@ fn read_manifests(flags: &Flags) -> Result<Manifests, Failure> {
     Ok(manifests)
 }
 
+/// `None` if nothing is to be changed.
 fn simulate_what_if(
     flags: &Flags,
-    actual: &ExplainInput,
+    observed: &Observation,
     manifests: Manifests,
     default_namespace: &str,
-) -> Result<WhatIfOutcome, Failure> {
-    let namespace = flags.dry_run.what_if_namespace.as_deref().unwrap_or(default_namespace).into();
-    let changes = WhatIfInput { manifests, namespace, losses: flags.dry_run.what_if_lose.clone() };
-    what_if::simulate(actual, &changes).map_err(Failure::Input)
+) -> Result<Option<WhatIfOutcome>, Failure> {
+    let config = &observed.what_if_config;
+    if !flags.dry_run.is_what_if() && config.node_groups.is_empty() {
+        return Ok(None);
+    }
+    let changes = WhatIfInput {
+        manifests,
+        namespace: flags.dry_run.what_if_namespace.as_deref().unwrap_or(default_namespace).into(),
+        losses: flags.dry_run.what_if_lose.clone(),
+        workload_kinds: config.workload_kinds.clone(),
+        node_groups: config.node_groups.clone(),
+    };
+    what_if::simulate(&observed.input, &changes).map(Some).map_err(Failure::Input)
 }
 
 pub async fn plan_once(flags: &Flags) -> Result<(), Failure> {
     let manifests = read_manifests(flags)?;
     let observed = observe(flags).await?;
-    if flags.dry_run.is_what_if() {
-        let outcome = simulate_what_if(flags, &observed.input, manifests, &observed.default_namespace)?;
+    if let Some(outcome) = simulate_what_if(flags, &observed, manifests, &observed.default_namespace)? {
         return print_plan(flags, outcome.plan, &outcome.input, observed.load_ms);
     }
     let plan = observed.plan.unwrap_or_else(|| observed.input.plan().0);
@@ -48,20 +57,24 @@ pub async fn plan_once(flags: &Flags) -> Result<(), Failure> {
 fn print_plan(flags: &Flags, mut plan: Plan, input: &ExplainInput, load_ms: f64) -> Result<(), Failure> {
     plan.stats.load_ms = load_ms;
     output::print(&plan, input, flags.dry_run.output)?;
-    let failing_pods = match &plan.what_if {
-        Some(what_if) => what_if.stranded_pods.len(),
-        None => plan.unschedulable.len(),
+    let failure = match &plan.what_if {
+        Some(what_if) => what_if.failure(),
+        None if plan.unschedulable.is_empty() => None,
+        None => Some(format!("{} could not run", count(plan.unschedulable.len(), "pod"))),
     };
-    if failing_pods > 0 && flags.dry_run.fail_on_unschedulable.is_on() {
-        return Err(Failure::Unschedulable(format!("{} could not run", count(failing_pods, "pod"))));
+    match failure {
+        Some(cause) if flags.dry_run.fail_on_unschedulable.is_on() => Err(Failure::Unschedulable(cause)),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 pub async fn run_query(query: &Query, flags: &Flags) -> Result<(), Failure> {
     let manifests = read_manifests(flags)?;
     let observed = observe(flags).await?;
     match query {
+        Query::Snapshot if !observed.what_if_config.node_groups.is_empty() => {
+            Err(Failure::input("--config changes the snapshot's groups, and a what-if cannot be saved"))
+        }
         Query::Snapshot => output::write_stdout(|out| saved::write(&observed.input, &observed.planning_args, out)),
         Query::Explain { subject, namespace } => {
             let namespace = namespace.clone().unwrap_or_else(|| observed.default_namespace.clone());
@@ -77,10 +90,15 @@ fn explain(
     subject: &[String],
     namespace: &str,
 ) -> Result<(), Failure> {
-    let mut input = observed.input;
-    if flags.dry_run.is_what_if() {
-        input = simulate_what_if(flags, &input, manifests, namespace)?.input;
-    }
+    let input = match simulate_what_if(flags, &observed, manifests, namespace)? {
+        Some(outcome) => {
+            for entry in outcome.plan.what_if.iter().flat_map(|what_if| &what_if.left_out) {
+                tracing::warn!(object = ?entry.object, cause = ?entry.message, "the what-if is incomplete");
+            }
+            outcome.input
+        }
+        None => observed.input,
+    };
     let subject = Subject::parse(subject, namespace).map_err(Failure::input)?;
     let scale_down = &observed.settings.pace;
     let unneeded_times = UnneededTimes { ready: scale_down.unneeded_time, unready: scale_down.unready_time };

@@ -9,7 +9,7 @@ use bellows_cloud::{CloudProvider, Overlay, OverlayProvider};
 use bellows_cloud_fake::{FakeCloud, OfflineProvider};
 use bellows_cloud_grpc::{Bridge, BridgeSettings, External};
 use bellows_decode::files::read_text;
-use bellows_model::Snapshot;
+use bellows_model::{Snapshot, WorkloadKind};
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
@@ -75,7 +75,7 @@ fn grpc_provider(flags: &Flags, settings: &Settings) -> Result<Arc<dyn CloudProv
 impl Cloud {
     pub async fn new(flags: &Flags, settings: &Settings, metrics: Metrics) -> Result<Self, Failure> {
         let overlay = match &flags.cloud.config {
-            Some(path) => read_file(path, Overlay::parse)?,
+            Some(path) => read_file(path, Overlay::parse_for_provider)?,
             None => Overlay::default(),
         };
         let backend = match flags.cloud.cloud_provider.ok_or_else(|| Failure::input(NO_PROVIDER))? {
@@ -87,6 +87,10 @@ impl Cloud {
             ProviderName::Grpc => Backend::Real(grpc_provider(flags, settings)?),
         };
         Ok(Self { backend, overlay, metrics })
+    }
+
+    pub fn workload_kinds(&self) -> &[WorkloadKind] {
+        self.overlay.workload_kinds()
     }
 
     /// What the provider's file says that the cluster's objects contradict.

@@ -1,5 +1,7 @@
 //! The `--config` file, which adds what a provider cannot report about its groups and machine types, and sets
-//! the budgets for removals.
+//! the budgets for removals. For a what-if it also describes workload kinds, and changes a saved snapshot's groups.
+
+mod saved;
 
 use crate::config::{ConfigError, MachineTypeEntry, TemplateEntry, parse_yaml_naming_keys, price};
 use crate::removal_budgets::{self, BudgetEntry};
@@ -8,7 +10,7 @@ use async_trait::async_trait;
 use bellows_model::text::matches_pattern;
 use bellows_model::{
     InterruptionNotice, Inventory, MachineType, Node, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, PowerState,
-    RemovalBudget, Str, keys,
+    RemovalBudget, Str, WorkloadKind, keys,
 };
 use serde::Deserialize;
 use serde_saphyr::Spanned;
@@ -22,12 +24,15 @@ struct File {
     node_groups: Option<Vec<GroupEntry>>,
     machine_types: Option<Vec<MachineTypeEntry>>,
     removal_budgets: Option<Vec<Spanned<BudgetEntry>>>,
+    workload_kinds: Option<Vec<WorkloadKind>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct GroupEntry {
     name: String,
+    min_size: Option<u32>,
+    max_size: Option<u32>,
     zones: Option<Vec<String>>,
     price_per_hour: Option<Spanned<f64>>,
     template: Option<TemplateEntry>,
@@ -36,6 +41,8 @@ struct GroupEntry {
 #[derive(Debug)]
 struct GroupOverlay {
     pattern: String,
+    min_size: Option<u32>,
+    max_size: Option<u32>,
     zones: Option<Vec<Str>>,
     price_per_hour: Option<f64>,
     template: NodeTemplate,
@@ -46,6 +53,7 @@ pub struct Overlay {
     groups: Vec<GroupOverlay>,
     machine_types: Vec<MachineType>,
     removal_budgets: Vec<RemovalBudget>,
+    workload_kinds: Vec<WorkloadKind>,
 }
 
 fn override_price(group: &mut NodeGroup, price: Option<f64>) {
@@ -63,10 +71,12 @@ fn has_machine_type(group: &NodeGroup, machine_type: &Str) -> bool {
 impl Overlay {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
         let file = parse_yaml_naming_keys::<Option<File>>(text)?.unwrap_or_default();
-        let mut overlay = Self::default();
+        let mut overlay = Self { workload_kinds: file.workload_kinds.unwrap_or_default(), ..Self::default() };
         for entry in file.node_groups.unwrap_or_default() {
             overlay.groups.push(GroupOverlay {
                 pattern: entry.name,
+                min_size: entry.min_size,
+                max_size: entry.max_size,
                 zones: entry.zones.map(|zones| zones.into_iter().map(Str::from).collect()),
                 price_per_hour: price(entry.price_per_hour)?,
                 template: entry.template.unwrap_or_default().validate()?,
@@ -79,6 +89,22 @@ impl Overlay {
             overlay.removal_budgets.push(removal_budgets::validate(entry, index)?);
         }
         Ok(overlay)
+    }
+
+    /// Refuses sizes, since a provider's groups have their own and the cloud enforces those.
+    pub fn parse_for_provider(text: &str) -> Result<Self, ConfigError> {
+        let overlay = Self::parse(text)?;
+        match overlay.groups.iter().find(|entry| entry.min_size.is_some() || entry.max_size.is_some()) {
+            Some(entry) => Err(ConfigError::new(format!(
+                "group {}: minSize and maxSize change only a saved snapshot, with no --cloud-provider",
+                entry.pattern
+            ))),
+            None => Ok(overlay),
+        }
+    }
+
+    pub fn workload_kinds(&self) -> &[WorkloadKind] {
+        &self.workload_kinds
     }
 
     /// The file wins over the provider, and its entry for a group wins over its entry for the group's machine type.

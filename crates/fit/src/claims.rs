@@ -192,7 +192,7 @@ impl ClaimResolver<'_> {
 
     /// The claim that will be created from `spec`.
     fn fresh_claim(&self, key: ObjectKey, spec: &Arc<ClaimSpec>) -> Result<UnboundClaim, PreFilterFailure> {
-        let default = || self.snapshot.storage_classes.values().find(|class| class.is_default).map(|class| &class.name);
+        let default = || self.snapshot.default_storage_class().map(|class| &class.name);
         let class = self.class(&key, spec.class.as_ref().or_else(default))?;
         Ok(UnboundClaim { key, spec: spec.clone(), driver: class.driver(), class, selected_node: None, reserved: None })
     }

@@ -16,6 +16,7 @@
 mod cloud_error;
 mod compat;
 mod due;
+mod expression;
 mod group;
 mod interruption;
 mod inventory;
@@ -49,10 +50,12 @@ pub mod text;
 mod warning;
 mod what_if;
 mod workload;
+mod workload_kind;
 
 pub use cloud_error::*;
 pub use compat::*;
 pub use due::*;
+pub use expression::*;
 pub use group::*;
 pub use interruption::*;
 pub use inventory::*;
@@ -82,6 +85,7 @@ pub use template::*;
 pub use warning::*;
 pub use what_if::*;
 pub use workload::*;
+pub use workload_kind::*;
 
 /// A string that is cheap to clone and needs no allocation when short.
 pub type Str = smol_str::SmolStr;

@@ -69,6 +69,12 @@ impl Snapshot {
         }
     }
 
+    /// Of several, the API server takes the newest, and of those the first by name.
+    pub fn default_storage_class(&self) -> Option<&Arc<StorageClass>> {
+        let defaults = self.storage_classes.values().filter(|class| class.is_default);
+        defaults.max_by_key(|class| (class.created, std::cmp::Reverse(&class.name)))
+    }
+
     /// The claim that a volume is bound to, or is reserved for and will be bound to.
     pub fn claim_bound_to<'a>(&self, volume: &'a PersistentVolume) -> Option<&'a ObjectKey> {
         let claim_ref = volume.claim.as_ref()?;

@@ -173,6 +173,9 @@ pub struct StorageClass {
     pub waits_for_consumer: bool,
     pub allowed_topologies: Option<NodeSelector>,
     pub is_default: bool,
+    /// It decides among several default classes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created: Option<Timestamp>,
     /// The `bellows.dev/disposable-data` annotation: local volumes of this class may be deleted with their node.
     pub disposable: bool,
 }

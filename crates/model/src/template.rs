@@ -61,6 +61,12 @@ impl NodeTemplate {
         self.storage_capacity = other.storage_capacity.clone().or(self.storage_capacity.take());
     }
 
+    /// Whether both have the same instance type and the same amounts for pods.
+    pub fn is_same_machine(&self, other: &Self) -> bool {
+        self.allocatable == other.allocatable
+            && self.labels.get(keys::INSTANCE_TYPE) == other.labels.get(keys::INSTANCE_TYPE)
+    }
+
     /// The labels that a new node has before any CSI driver registers, its hostname aside.
     pub fn node_labels(&self, zone: Option<&Str>) -> Labels {
         let defaults = [(keys::OS, "linux"), (keys::ARCH, "amd64")].map(|(key, value)| (key.into(), value.into()));

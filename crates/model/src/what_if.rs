@@ -1,7 +1,9 @@
 //! How a plan for a hypothetical cluster differs from the plan for the cluster as it is.
 
+use crate::text::{count, hourly};
 use crate::{ObjectKey, Str};
 use serde::Serialize;
+use std::collections::BTreeSet;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,6 +22,35 @@ pub struct WhatIf {
     pub lost_nodes: Vec<Str>,
     pub stranded_pods: Vec<StrandedPod>,
     pub stranded_volumes: Vec<StrandedVolume>,
+    /// Set if nodes are lost. The other fields tell of the time after their Node objects have been deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub while_nodes_exist: Option<WhileNodesExist>,
+    /// What could not be simulated. The answer is complete only if this is empty.
+    pub left_out: Vec<LeftOut>,
+}
+
+/// The pods that run again only once the lost nodes' Node objects have been deleted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WhileNodesExist {
+    /// Those that are pending, and get no node.
+    pub stranded_pods: Vec<StrandedPod>,
+    /// Those that stay on their lost node, so that their controller makes no successor.
+    pub unreplaced_pods: Vec<StrandedPod>,
+}
+
+/// An object among the manifests that is missing from the answer, in whole or in part.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct LeftOut {
+    /// Its kind, namespace and name.
+    pub object: String,
+    pub message: String,
+}
+
+impl WhileNodesExist {
+    pub fn pods(&self) -> impl Iterator<Item = &StrandedPod> {
+        self.stranded_pods.iter().chain(&self.unreplaced_pods)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -57,7 +88,6 @@ pub struct StrandedVolume {
 impl WhatIf {
     /// "+3 nodes, +0.57/h; no pod is stranded".
     pub fn summary(&self) -> String {
-        use crate::text::{count, hourly};
         let nodes = format!("{:+} node{}", self.nodes, if self.nodes.abs() == 1 { "" } else { "s" });
         let price = match self.price_per_hour {
             Some(price) if self.estimated => format!(", ~{}{}", if price < 0.0 { "" } else { "+" }, hourly(price)),
@@ -65,11 +95,42 @@ impl WhatIf {
             Some(price) => format!(", +{}", hourly(price)),
             None => String::new(),
         };
-        let outcome = match (self.stranded_pods.len(), self.stranded_volumes.len()) {
+        let mut outcome = match (self.stranded_pods.len(), self.stranded_volumes.len()) {
             (0, 0) => "no pod is stranded".into(),
             (pods, 0) => format!("{} could not run", count(pods, "pod")),
             (pods, volumes) => format!("{} could not run, {} stranded", count(pods, "pod"), count(volumes, "volume")),
         };
-        format!("{nodes}{price}; {outcome}")
+        let delayed = self.while_nodes_exist.iter().flat_map(WhileNodesExist::pods).count();
+        if delayed > 0 {
+            let noun = if self.stranded_pods.is_empty() { "pod" } else { "more pod" };
+            outcome += &format!(" once the lost Nodes are deleted; until then {} could not run", count(delayed, noun));
+        }
+        if self.left_out.is_empty() {
+            return format!("{nodes}{price}; {outcome}");
+        }
+        format!("incomplete, with {} left out; for the rest, {nodes}{price}; {outcome}", self.objects_left_out())
+    }
+
+    /// Why `--fail-on-unschedulable` fails, if it does. Unreplaced pods do not count, since every StatefulSet has them
+    /// and no node would help.
+    pub fn failure(&self) -> Option<String> {
+        let mut causes = Vec::new();
+        if !self.stranded_pods.is_empty() {
+            causes.push(format!("{} could not run", count(self.stranded_pods.len(), "pod")));
+        }
+        let delayed = self.while_nodes_exist.as_ref().map_or(0, |phase| phase.stranded_pods.len());
+        if delayed > 0 {
+            causes.push(format!("{} could not run while the lost Nodes exist", count(delayed, "pod")));
+        }
+        if !self.left_out.is_empty() {
+            causes.push(format!("the answer is incomplete, with {} left out", self.objects_left_out()));
+        }
+        if causes.is_empty() { None } else { Some(causes.join("; ")) }
+    }
+
+    /// "2 objects". One object can have several entries.
+    fn objects_left_out(&self) -> String {
+        let objects: BTreeSet<&String> = self.left_out.iter().map(|entry| &entry.object).collect();
+        count(objects.len(), "object")
     }
 }

@@ -64,6 +64,8 @@ pub enum PodOverride {
     NoMoreNodes(String),
     /// The scheduler refuses it the existing nodes, whatever the simulation finds.
     NewNodeOnly,
+    /// In a what-if, no node can reach one of its volumes. The text says which.
+    VolumeLost(String),
 }
 
 /// The cloud's node groups, and the work on them that is under way. Its serde names are part of the snapshot format.

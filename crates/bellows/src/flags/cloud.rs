@@ -22,7 +22,7 @@ pub struct CloudFlags {
     #[arg(long, value_name = "FILE")]
     pub cloud_config: Option<PathBuf>,
 
-    /// Bellows' own file of removal budgets, and of templates and prices that override the provider's
+    /// Bellows' own file of removal budgets, of templates and prices that override the provider's, and of kinds and groups for a what-if
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 

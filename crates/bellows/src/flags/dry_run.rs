@@ -38,7 +38,7 @@ pub struct DryRunFlags {
     /// Plan once, as if zone/NAME or node/NAME were lost (repeatable)
     #[arg(long, value_name = "PLACE")]
     pub what_if_lose: Vec<Loss>,
-    /// Plan once, and exit with status 3 if a pod could not run. In a what-if, only pods that the change touches count
+    /// Plan once, and exit with status 3 if a pod could not run or a what-if is incomplete. In a what-if, only pods that the change touches count
     #[arg(long, default_value = "false")]
     pub fail_on_unschedulable: Switch,
     /// How to print plans

@@ -182,8 +182,8 @@ impl Flags {
                 );
             }
         }
-        if cloud.cloud_provider.is_none() && (cloud.cloud_config.is_some() || cloud.config.is_some()) {
-            return Err("--cloud-config and --config need --cloud-provider");
+        if cloud.cloud_provider.is_none() && cloud.cloud_config.is_some() {
+            return Err("--cloud-config needs --cloud-provider");
         }
         if process.report_address.is_some() && matches!(dry_run.mode(), Mode::Once | Mode::Offline) {
             return Err("--report-address needs a run that keeps going; for one plan, use --output html");

@@ -12,6 +12,9 @@ mod removal_budgets;
 mod snapshots;
 mod subjects;
 mod what_if;
+mod what_if_groups;
+mod what_if_kinds;
+mod what_if_loss;
 
 use serde_json::Value;
 use std::io::Write;
@@ -69,4 +72,10 @@ fn assert_golden(path: &str, actual: &str) {
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+fn file(text: &str) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    file
 }

@@ -1,25 +1,25 @@
 //! `--what-if` and `--what-if-lose` on the demo cluster.
 
-use crate::{DEMO, assert_refused, bellows, items, plan, printed};
+use crate::{DEMO, assert_refused, bellows, file, items, plan, printed};
 use serde_json::{Value, json};
 
-const APPLY: [&str; 3] = [DEMO, "--what-if=-", "--what-if-namespace=shop"];
+pub const APPLY: [&str; 3] = [DEMO, "--what-if=-", "--what-if-namespace=shop"];
 
-fn workload(kind: &str, name: &str, spec: &str, pod: &str) -> String {
+pub fn workload(kind: &str, name: &str, spec: &str, pod: &str) -> String {
     format!(
         "---\n# Source: chart/templates/{name}.yaml\n{{kind: {kind}, metadata: {{name: {name}}}, spec: {{{spec}, template: {{spec: {{{pod}}}}}}}}}\n"
     )
 }
 
-fn requesting(cpu: &str, memory: &str) -> String {
+pub fn requesting(cpu: &str, memory: &str) -> String {
     format!("containers: [{{name: main, resources: {{requests: {{cpu: {cpu}, memory: {memory}}}}}}}]")
 }
 
-fn what_if(manifests: &str) -> Value {
+pub fn what_if(manifests: &str) -> Value {
     plan(&APPLY, manifests)["whatIf"].take()
 }
 
-fn names(list: &Value, field: &str) -> Vec<String> {
+pub fn names(list: &Value, field: &str) -> Vec<String> {
     items(list).map(|entry| entry[field].as_str().unwrap().into()).collect()
 }
 
@@ -143,6 +143,39 @@ fn bad_input_is_named() {
     assert_refused(&["--dry-run", DEMO, "--what-if-lose=zone/b"], "", "the cluster has zone-a, zone-b");
     assert_refused(&["--dry-run", DEMO, "--what-if-lose=rack/1"], "", "expected zone/NAME or node/NAME");
     assert_refused(&["--cloud-provider=fake", "--what-if=-"], "", "need --dry-run");
-    let cron = plan(&APPLY, "{kind: CronJob, metadata: {name: nightly}, spec: {jobTemplate: {}}}");
-    assert_eq!(cron["warnings"][0], "CronJob shop/nightly is not simulated, so its pods are left out");
+}
+
+#[test]
+fn hooks_that_an_install_does_not_run_are_skipped() {
+    let changes = |hook: &str| {
+        let metadata = format!("{{name: probe, annotations: {{helm.sh/hook: '{hook}'}}}}");
+        items(
+            &what_if(&format!("{{kind: Pod, metadata: {metadata}, spec: {{{}}}}}", requesting("1", "1Gi")))["changes"],
+        )
+        .count()
+    };
+    assert_eq!(["test", "test-success, pre-delete", "post-install,test"].map(changes), [0, 0, 1]);
+}
+
+#[test]
+fn a_claim_gets_the_newest_default_class() {
+    let class = |name: &str, annotation: &str, year: u32| {
+        let annotations = format!("{{storageclass.{annotation}kubernetes.io/is-default-class: 'true'}}");
+        let metadata =
+            format!("{{name: {name}, creationTimestamp: {year}-01-01T00:00:00Z, annotations: {annotations}}}");
+        format!("---\n{{kind: StorageClass, metadata: {metadata}, provisioner: ebs.csi.aws.com}}\n")
+    };
+    let class_taken = |in_cluster: &[String], in_manifests: &str| {
+        let cluster = file(&in_cluster.concat());
+        let snapshot = format!("--snapshot={}", cluster.path().display());
+        let manifests = format!("{{kind: PersistentVolumeClaim, metadata: {{name: a}}}}\n{in_manifests}");
+        let plan = plan(&[&APPLY[..], &[&snapshot]].concat(), &manifests);
+        let warning = items(&plan["warnings"]).find_map(|warning| warning.as_str()?.strip_prefix("class "));
+        warning.unwrap().split(' ').next().unwrap().to_owned()
+    };
+    let (old, new) = (class("a", "", 2020), class("b", "beta.", 2024));
+    assert_eq!(class_taken(&[old.clone(), new.clone()], ""), "b");
+    assert_eq!(class_taken(&[class("c", "", 2024), new.clone()], ""), "b");
+    assert_eq!(class_taken(&[old.clone(), new.clone()], &old), "b");
+    assert_eq!(class_taken(&[old, new], &class("z", "", 2000)), "z");
 }

@@ -181,7 +181,9 @@ converts!(ClassWire, |class, _| {
         provisioner: class.provisioner.0.clone(),
         waits_for_consumer: &*class.volume_binding_mode == "WaitForFirstConsumer",
         allowed_topologies: if terms.is_empty() { None } else { Some(NodeSelector(terms)) },
-        is_default: is_set("storageclass.kubernetes.io/is-default-class"),
+        is_default: is_set("storageclass.kubernetes.io/is-default-class")
+            || is_set("storageclass.beta.kubernetes.io/is-default-class"),
+        created: class.metadata.creation_timestamp.0,
         disposable: is_set(keys::DISPOSABLE_DATA),
     }))
 });

@@ -14,7 +14,9 @@
  * @typedef {{blocker: string, causes: {code: string}[], nodes: string[], pricePerHour: number, estimated: boolean}} BlockerCost
  * @typedef {{scaleUpPerHour: number, scaleDownPerHour: number, replacePerHour: number,
  *   estimated: {scaleUp: boolean, scaleDown: boolean, replace: boolean}, blockers: BlockerCost[], unpricedGroups: string[]}} Prices
- * @typedef {{changes: string[], strandedPods: {pod: string}[], strandedVolumes: {claim: string}[]}} WhatIf
+ * @typedef {{changes: string[], strandedPods: {pod: string}[], strandedVolumes: {claim: string}[],
+ *   whileNodesExist?: {strandedPods: {pod: string}[], unreplacedPods: {pod: string}[]},
+ *   leftOut: {object: string, message: string}[]}} WhatIf
  * @typedef {{time: string, groups: Group[], nodes: NodeTile[], pendingPods: PendingPods[], prices: ?Prices,
  *   replace: ProgressCard[], due: ProgressCard[], replacements: ProgressCard[], preview: ?string, costSummary: ?string,
  *   holds: ProgressCard[], launches: ProgressCard[], disruptions: ProgressCard[],
@@ -303,6 +305,15 @@ function whatIfCard(whatIf) {
   if (whatIf.strandedPods.length) {
     const pods = whatIf.strandedPods.map((stranded) => stranded.pod);
     parts.push(element("p", "stuck", "Pods that could not run"), nameList(pods));
+  }
+  const delayed = [...(whatIf.whileNodesExist?.strandedPods ?? []), ...(whatIf.whileNodesExist?.unreplacedPods ?? [])];
+  if (delayed.length) {
+    const pods = delayed.map((stranded) => stranded.pod);
+    parts.push(element("p", "stuck", "Pods that could not run until the lost Nodes are deleted"), nameList(pods));
+  }
+  if (whatIf.leftOut.length) {
+    parts.push(element("p", "stuck", "Left out"));
+    parts.push(...whatIf.leftOut.map((entry) => paragraph(`${entry.object}: ${entry.message}`)));
   }
   if (whatIf.strandedVolumes.length) {
     const claims = whatIf.strandedVolumes.map((stranded) => stranded.claim);

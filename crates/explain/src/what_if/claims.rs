@@ -10,8 +10,7 @@ impl SimulatedCluster {
     /// As the DefaultStorageClass admission plugin does.
     pub(super) fn fill_default_class(&self, spec: &mut ClaimSpec) {
         if spec.class.is_none() {
-            let default_class = self.store.snapshot().storage_classes.values().find(|class| class.is_default);
-            spec.class = default_class.map(|class| class.name.clone());
+            spec.class = self.store.snapshot().default_storage_class().map(|class| class.name.clone());
         }
     }
 

@@ -6,6 +6,7 @@ use crate::spelling;
 use bellows_fit::{VolumeIndex, per_node_keys};
 use bellows_model::text::{count, some_of};
 use bellows_model::{InstanceState, Kind, Node, ObjectKey, PersistentVolume, Snapshot, Str, StrandedVolume, keys};
+use bellows_plan::PodOverride;
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::sync::Arc;
@@ -36,16 +37,13 @@ impl FromStr for Loss {
 ///
 /// Invariant: `nodes` includes every node in `zones`.
 #[derive(Default)]
-struct Outage {
-    nodes: BTreeMap<Str, Arc<Node>>,
-    zones: BTreeSet<Str>,
+pub(super) struct Outage {
+    pub nodes: BTreeMap<Str, Arc<Node>>,
+    pub zones: BTreeSet<Str>,
 }
 
 impl SimulatedCluster {
-    pub(super) fn apply_losses(&mut self, losses: &[Loss]) -> Result<(), String> {
-        if losses.is_empty() {
-            return Ok(());
-        }
+    pub(super) fn outage(&mut self, losses: &[Loss]) -> Result<Outage, String> {
         let mut outage = Outage::default();
         for loss in losses {
             match loss {
@@ -53,17 +51,41 @@ impl SimulatedCluster {
                 Loss::Zone(zone) => self.add_lost_zone(zone, &mut outage)?,
             }
         }
-        // These two need the lost nodes and their instances, so they come before the removals.
-        self.report_stranded_volumes(&outage);
-        self.count_lost_nodes(&outage);
-        self.remove_instances(&outage);
-        self.remove_nodes(&outage);
-        self.report.lost_nodes = outage.nodes.into_keys().collect();
-        Ok(())
+        Ok(outage)
+    }
+
+    pub(super) fn apply_outage(&mut self, outage: &Outage) {
+        // This needs the lost instances, so it comes before their removal.
+        self.count_lost_nodes(outage);
+        self.take_away(outage);
+        self.report.lost_nodes = outage.nodes.keys().cloned().collect();
+    }
+
+    /// Removes the nodes with their instances, and makes their pods pending.
+    pub(super) fn take_away(&mut self, outage: &Outage) {
+        self.report_stranded_volumes(outage);
+        self.remove_instances(outage);
+        self.remove_nodes(outage);
+        self.blame_stranded_volumes();
+    }
+
+    /// A pod whose volume is stranded gets that as its one reason, in place of what each group has against it.
+    fn blame_stranded_volumes(&mut self) {
+        let stranded = self.report.stranded_volumes.iter();
+        let by_claim: BTreeMap<&ObjectKey, &Str> = stranded.map(|entry| (&entry.claim, &entry.volume)).collect();
+        for pod in self.store.snapshot().unbound_pods.values() {
+            for (claim, _) in pod.claim_keys() {
+                if let Some(volume) = by_claim.get(&claim) {
+                    let why =
+                        format!("its volume {volume}, of claim {claim}, is out of reach of every node that is left");
+                    self.input.treatments.insert(pod.key.clone(), PodOverride::VolumeLost(why));
+                }
+            }
+        }
     }
 
     fn add_lost_node(&mut self, name: &Str, outage: &mut Outage) -> Result<(), String> {
-        let snapshot = &self.input.snapshot;
+        let snapshot = self.store.snapshot();
         let Some(node) = snapshot.nodes.get(name) else {
             return Err(format!("--what-if-lose: there is no node {name}{}", spelling::node_hint(snapshot, name)));
         };
@@ -73,7 +95,7 @@ impl SimulatedCluster {
     }
 
     fn add_lost_zone(&mut self, zone: &Str, outage: &mut Outage) -> Result<(), String> {
-        let nodes = &self.input.snapshot.nodes;
+        let nodes = &self.store.snapshot().nodes;
         let mut known_zones: BTreeSet<&Str> = nodes.values().filter_map(|node| node.zone()).collect();
         known_zones.extend(self.input.fleet.groups.iter().flat_map(|group| &group.zones));
         if !known_zones.contains(zone) {
@@ -95,12 +117,12 @@ impl SimulatedCluster {
         let members = members(&self.input);
         for name in outage.nodes.keys() {
             let group = members.get(name).map(|member| member.group.name.clone());
-            *self.lost_nodes_by_group.entry(group).or_default() += 1;
+            self.node_counts.entry(group).or_default().lost += 1;
         }
     }
 
     /// Target sizes fall with the lost instances, so that the plan shows the scale-up that replaces them.
-    fn remove_instances(&mut self, outage: &Outage) {
+    pub(super) fn remove_instances(&mut self, outage: &Outage) {
         self.input.fleet.groups = groups_with_node_names(&self.input);
         let launches = &mut self.input.fleet.launches;
         launches.retain(|launch| launch.zone.as_ref().is_none_or(|zone| !outage.zones.contains(zone)));

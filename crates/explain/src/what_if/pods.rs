@@ -1,17 +1,44 @@
 //! Creates and deletes single pods, together with the claims that belong to them.
 
 use super::SimulatedCluster;
-use bellows_model::{Kind, Object, ObjectKey, PersistentVolumeClaim, Phase, Pod, PodRole, Str, StrandedPod};
+use super::manifests::decode_manifest;
+use bellows_decode::files::Manifest;
+use bellows_model::{ClaimSpec, Kind, Object, ObjectKey, PersistentVolumeClaim, Phase, Pod, PodRole, Str, StrandedPod};
+use serde_json::json;
 use std::sync::Arc;
 
+/// Stands for a pod's name in the name of its claim.
+pub(super) const POD_NAME: &str = "${pod}";
+
+/// A claim that a controller gives to each of its pods.
+pub(super) struct ClaimTemplate {
+    /// It may contain [`POD_NAME`].
+    name: String,
+    /// `None` for a claim that the controller does not create.
+    spec: Option<Arc<ClaimSpec>>,
+}
+
+impl ClaimTemplate {
+    pub(super) fn new(name: String, spec: &Manifest) -> Result<Self, String> {
+        if spec.is_null() {
+            return Ok(Self { name, spec: None });
+        }
+        match decode_manifest(Kind::PersistentVolumeClaim, &json!({"metadata": {"name": name}, "spec": spec}))? {
+            Some(Object::Claim(claim)) => Ok(Self { name, spec: Some(claim.spec) }),
+            _ => Err("it is not a claim".into()),
+        }
+    }
+}
+
 impl SimulatedCluster {
-    /// `claim_templates` are a StatefulSet's, from which each pod gets claims of its own.
-    pub(super) fn create_pod(&mut self, mut pod: Pod, claim_templates: &[PersistentVolumeClaim]) {
+    pub(super) fn create_pod(&mut self, mut pod: Pod, claim_templates: &[ClaimTemplate]) {
         let mut claim_names = pod.claims.to_vec();
         for template in claim_templates {
-            let key = ObjectKey::new(pod.key.namespace.clone(), format!("{}-{}", template.key.name, pod.key.name));
+            let key = ObjectKey::new(pod.key.namespace.clone(), template.name.replace(POD_NAME, &pod.key.name));
             claim_names.push(key.name.clone());
-            self.add_claim(PersistentVolumeClaim { key, ..template.clone() });
+            if let Some(spec) = template.spec.clone() {
+                self.add_claim(PersistentVolumeClaim { key, spec, ..Default::default() });
+            }
         }
         pod.claims = claim_names.into();
         if pod.node.is_some() {

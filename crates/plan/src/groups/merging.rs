@@ -6,7 +6,7 @@ use bellows_model::{Labels, NodeTemplate, Resources, Str};
 
 impl LearnedTemplate {
     /// The declared template, completed and corrected.
-    pub(super) fn merged_with(&self, declared: &NodeTemplate) -> NodeTemplate {
+    pub fn merged_with(&self, declared: &NodeTemplate) -> NodeTemplate {
         let learned = &self.learned;
         let mut template = NodeTemplate { allocatable: self.allocatable(declared), ..self.completed(declared) };
         // Learned taints are used only if the provider gives no template, since an operator may have tainted every

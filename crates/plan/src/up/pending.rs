@@ -158,6 +158,9 @@ fn eligibility(context: &PlanningContext, pod: &Pod, pod_override: Option<&PodOv
             code: UnschedulableReason::NodesDidNotHelp,
             message: why.clone(),
         },
+        Some(PodOverride::VolumeLost(why)) => {
+            ScaleUpEligibility::ExistingCapacityOnly { code: UnschedulableReason::VolumeZone, message: why.clone() }
+        }
         Some(PodOverride::NewNodeOnly) => ScaleUpEligibility::NewNodeOnly,
         None => ScaleUpEligibility::Eligible,
     }
