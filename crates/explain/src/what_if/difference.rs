@@ -3,7 +3,7 @@
 use super::SimulatedCluster;
 use crate::input::{find_group, members, new_node_price};
 use bellows_model::{
-    GroupDifference, HourlyPrice, ObjectKey, Plan, Reason, Str, StrandedPod, UnschedulableReason, WhatIf, total_price,
+    GroupDifference, HourlyPrice, ObjectKey, Plan, Reason, SharedReason, Str, StrandedPod, WhatIf, total_price,
 };
 use bellows_plan::PlanningInput;
 use std::collections::{BTreeMap, BTreeSet};
@@ -121,15 +121,7 @@ impl SimulatedCluster {
     }
 }
 
-/// A taint or a node affinity only says that a group is not meant for the pod, so any other reason is preferred.
-/// Among those, the later codes mean that the pod came closer to getting a node. Of equals it is the first, as in the table.
+/// That of the nearest group, which a plan lists first.
 pub(super) fn most_relevant_message(reasons: &[Reason]) -> String {
-    let is_specific = |code| !matches!(code, UnschedulableReason::Taint | UnschedulableReason::NodeAffinity);
-    let Some(reason) = reasons.iter().rev().max_by_key(|reason| (is_specific(reason.code), reason.code)) else {
-        return String::new();
-    };
-    match &reason.node_group {
-        Some(group) => format!("group {group}: {}", reason.message),
-        None => reason.message.clone(),
-    }
+    SharedReason::merge(reasons).first().map(ToString::to_string).unwrap_or_default()
 }
