@@ -62,12 +62,15 @@ impl fmt::Display for Workload {
 /// Bellows does not watch Deployments. One names its ReplicaSets after itself and a hash, which it puts on their pods.
 fn deployment_of<'a>(pod: &Pod, replica_set: &'a str, snapshot: &Snapshot) -> Option<&'a str> {
     let (name, hash) = replica_set.rsplit_once('-')?;
-    let is_deployments = match pod.labels.get(keys::POD_TEMPLATE_HASH) {
-        Some(label) => label == hash,
-        // Hand-written files and what-if pods have neither the label nor the ReplicaSet, so the name is all there is.
-        None => snapshot.controller_of(pod).is_none(),
-    };
-    if is_deployments { Some(name) } else { None }
+    if pod.labels.get(keys::POD_TEMPLATE_HASH).is_some_and(|label| label == hash) {
+        return Some(name);
+    }
+    // A what-if's pods and hand-written files have no ReplicaSet, so its name is all there is to go by. An Argo Rollout
+    // names its ReplicaSets in the same way.
+    if snapshot.controller_of(pod).is_none() && pod.labels.get("rollouts-pod-template-hash").is_none() {
+        return Some(name);
+    }
+    None
 }
 
 /// A snapshot has the name of a Job's controller, and not its kind. A CronJob names its Jobs after itself and a time.

@@ -99,6 +99,17 @@ fn a_workload_that_only_a_what_if_has_is_explained() {
 }
 
 #[test]
+fn a_what_ifs_pods_count_with_those_that_a_deployment_has() {
+    let saved = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&saved, snapshot()).unwrap();
+    let manifest = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 11, template:
+        {metadata: {labels: {app: web}}, spec: {containers: [{name: main, resources: {requests: {cpu: 100m}}}]}}}}";
+    let args = ["explain", "deploy/web", "-nshop", "--what-if=-", "--snapshot", saved.path().to_str().unwrap()];
+    let text = printed(&args, manifest);
+    assert!(text.starts_with("Deployment shop/web has 11 pods"), "{text}");
+}
+
+#[test]
 fn json_has_every_pod_and_the_real_names_of_groups() {
     let snapshot = snapshot();
     let json = |subject: &str| -> Value {
