@@ -174,7 +174,11 @@ impl LeaderLoop {
         };
         let estimator = ScaleUpEstimator::new(runtime.clone(), peers, stored.planner).start();
 
-        let leader = LeaderActors { estimator: estimator.clone().recipient(), actuator: actuator.clone().recipient() };
+        let leader = LeaderActors {
+            estimator: estimator.clone().recipient(),
+            actuator: actuator.clone().recipient(),
+            node_changes: actuator.clone().recipient(),
+        };
         cache.do_send(LeadershipChanged::ActorsStarted(leader));
         term.actors = vec![
             controller.clone().recipient(),

@@ -2,7 +2,7 @@
 //! They share no mutable state but the metrics, and know no particular provider.
 //!
 //! A round goes from left to right. Each actor's module imports only those that it sends to. All of them
-//! ask the cache, so the two messages that the cache itself sends are defined in `messages`.
+//! ask the cache, so the messages that the cache itself sends are defined in `messages`.
 //!
 //! ```text
 //! watches ─▶ ClusterCache ─▶ ScaleUpEstimator ─▶ ScaleDownPlanner ─▶ Reporter ─▶ StateWriter

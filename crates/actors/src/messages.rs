@@ -34,7 +34,7 @@ pub(crate) struct CloudView {
     /// By group, for those of `groups.backed_off` whose failure had a known kind.
     pub backoff_kinds: BTreeMap<Str, CloudErrorKind>,
     pub throttled_until: BTreeMap<Str, Timestamp>,
-    /// By group: when the cloud last accepted a launch.
+    /// By group: when the cloud last accepted a launch. In a shadow, that is the other autoscaler's.
     pub last_scale_up: BTreeMap<Str, Timestamp>,
     /// The id of the newest launch so far.
     pub last_launch: LaunchId,
@@ -80,6 +80,11 @@ pub(crate) enum RoundResult {
 #[derive(Message)]
 #[rtype("()")]
 pub(crate) struct RefreshInventory;
+
+/// From a shadow's cache to the actuator: a Node has come, has gone or has been tainted for deletion.
+#[derive(Message)]
+#[rtype("()")]
+pub(crate) struct NodesChanged;
 
 /// To every actor of a leader's term: stop at once and undo nothing, since another replica may be leading by now.
 #[derive(Message)]

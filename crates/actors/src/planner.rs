@@ -133,6 +133,9 @@ impl ScaleDownPlanner {
 
     /// Hands the removals to the controller. The result is `None` if the other actors have stopped.
     fn apply(&mut self, mut round: PlannedRound) -> impl Future<Output = Option<AppliedRound>> + use<> {
+        // The other autoscaler's removals are under way, so no timer or hold applies to them.
+        let PlanningOutput { plan, removals, .. } = &mut round.output;
+        removals.retain(|removal| !plan.removals_by_other.contains(&removal.node));
         self.unneeded.observe_plan(&round.output, round.input.now);
         let unneeded_since = self.unneeded.unneeded_since.clone();
         self.peers.state_writer.do_send(Persist::Unneeded(unneeded_since.clone()));

@@ -24,7 +24,7 @@ pub struct Env {
 pub enum Mode {
     /// Changes the cluster and the cloud.
     Act,
-    /// Watches and plans, and writes nothing.
+    /// A shadow: it watches and plans, writes nothing, and expects another autoscaler to act.
     DryRun,
     /// Makes one plan of a live cluster. With no history, timers count as elapsed.
     Once,

@@ -80,7 +80,8 @@ impl Cloud {
         };
         let backend = match flags.cloud.cloud_provider.ok_or_else(|| Failure::input(NO_PROVIDER))? {
             ProviderName::Fake => {
-                Backend::Fake(read_fake_config(required_cloud_config(flags)?, settings.mode == Mode::Act)?)
+                let config = read_fake_config(required_cloud_config(flags)?, settings.mode == Mode::Act)?;
+                Backend::Fake(if settings.mode == Mode::DryRun { config.without_target_sizes() } else { config })
             }
             ProviderName::Aws => Backend::Real(aws_provider(flags, settings, metrics.clone()).await?),
             ProviderName::Externalgrpc => Backend::Real(external_grpc_provider(flags, settings)?),

@@ -39,6 +39,11 @@ struct Throttling {
 }
 
 impl Aws {
+    /// Makes the next inventory list all groups.
+    pub(crate) async fn expire_listing(&self) {
+        self.inventory_cache.lock().await.listed_at = None;
+    }
+
     pub(crate) async fn take_inventory(&self) -> Result<Inventory, AwsError> {
         let cache = &mut *self.inventory_cache.lock().await;
         if let Some(throttling) = &cache.throttling

@@ -138,6 +138,11 @@ impl CloudProvider for Aws {
         Ok(Box::pin(self.take_inventory()).await?)
     }
 
+    async fn uncached_inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError> {
+        self.expire_listing().await;
+        self.inventory(nodes).await
+    }
+
     async fn grow(&self, group: &str, delta: u32, zones: &[Str]) -> Result<(), CloudError> {
         let results = self.increase_size(group, delta, zones).await;
         self.group_state(group, |state| state.untracked_calls.get_or_insert_default().summarize(results, zones))

@@ -15,6 +15,14 @@ use std::sync::Arc;
 pub struct OfflineProvider(pub Config);
 
 impl Config {
+    /// For a shadow. The file's target sizes are those that an acting fake cloud started with, and it has changed them since.
+    pub fn without_target_sizes(mut self) -> Self {
+        for config in &mut self.groups {
+            config.target_size = None;
+        }
+        self
+    }
+
     /// A warning for each node that the file lists and the cluster lacks. Such a node is not counted.
     pub fn absent_members(&self, snapshot: &Snapshot) -> Vec<String> {
         let mut warnings = Vec::new();
@@ -96,7 +104,10 @@ impl CloudProvider for OfflineProvider {
         let file = self.0.with_created_groups(nodes);
         let mut members = file.members(nodes);
         let mut groups = Vec::new();
+        let mut info = file.provider_info(nodes);
         for config in &file.groups {
+            // An acting fake cloud keeps its instances in memory, so a request of its own shows here only as a Node.
+            info.target_size_delays.insert(config.group.name.clone(), config.delays.boot.0);
             let members = members.remove(&config.group.name).unwrap_or_default();
             let drifted = members.iter().filter(|node| event_of(node) == Some(Ok(Event::Drift)));
             groups.push(NodeGroup {
@@ -106,7 +117,7 @@ impl CloudProvider for OfflineProvider {
                 ..config.group.clone()
             });
         }
-        Ok(Inventory { groups, terms: file.provider_info(nodes) })
+        Ok(Inventory { groups, terms: info })
     }
 
     async fn grow(&self, _group: &str, _delta: u32, _zones: &[Str]) -> Result<(), CloudError> {

@@ -78,6 +78,12 @@ pub trait CloudProvider: Send + Sync {
     /// nothing else.
     async fn inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError>;
 
+    /// Like [`Self::inventory`], for a caller that expects another process to change the groups. A provider that spares
+    /// the cloud by reusing the sizes and instances of an earlier read overrides this, and reads them again.
+    async fn uncached_inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError> {
+        self.inventory(nodes).await
+    }
+
     /// Raises a group's target size. If the caller may choose zones, `zones` has one for each instance.
     async fn grow(&self, group: &str, delta: u32, zones: &[Str]) -> Result<(), CloudError>;
 

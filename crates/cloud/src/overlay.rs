@@ -151,6 +151,12 @@ impl CloudProvider for OverlayProvider {
         Ok(inventory)
     }
 
+    async fn uncached_inventory(&self, nodes: &[Arc<Node>]) -> Result<Inventory, CloudError> {
+        let mut inventory = self.0.uncached_inventory(nodes).await?;
+        self.1.apply(&mut inventory);
+        Ok(inventory)
+    }
+
     async fn grow(&self, group: &str, delta: u32, zones: &[Str]) -> Result<(), CloudError> {
         self.0.grow(group, delta, zones).await
     }

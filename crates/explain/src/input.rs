@@ -87,7 +87,11 @@ impl ExplainInput {
         let groups = &self.world.fleet;
         let state = AdmissionState { in_flight: &[], groups, cooldowns: &ScaleDownCooldowns::default() };
         let holds_on = |removal| removal_budget_holds(slice::from_ref(removal), Duration::ZERO, &state, self.world.now);
-        let waiting = removals.iter().filter(|removal| !groups.draining.contains(&removal.node));
+        let is_under_way = |name: &Str| {
+            let node = self.world.snapshot.nodes.get(name);
+            groups.draining.contains(name) || node.is_some_and(|node| groups.is_removed_by_other(node))
+        };
+        let waiting = removals.iter().filter(|removal| !is_under_way(&removal.node));
         let waiting_steps = steps.iter().filter(|step| step.id.is_none());
         let on_steps = waiting_steps.flat_map(|step| step_budget_holds(step, &state, self.world.now));
         waiting.flat_map(holds_on).chain(on_steps).collect()

@@ -2,7 +2,9 @@
 
 use crate::{NodeGroup, NodeTemplate, RemovalBudget, Str};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 /// The state of a cloud's node groups at one refresh.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +32,9 @@ pub struct ProviderInfo {
     /// From `--config`. No provider sets them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub removal_budgets: Vec<RemovalBudget>,
+    /// By group: how long its target size takes to show another process's request, where the provider knows of a delay.
+    #[serde(skip)]
+    pub target_size_delays: BTreeMap<Str, Duration>,
     pub warnings: Vec<String>,
 }
 

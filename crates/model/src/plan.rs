@@ -45,6 +45,9 @@ pub struct Plan {
     /// Replacements that are in progress.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replacements: Vec<ReplacementStatus>,
+    /// In a shadow: the nodes that the other autoscaler has tainted for deletion. Each is in `scale_down` or `kept` too.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub removals_by_other: BTreeSet<Str>,
     /// The cluster-wide limits that left a pod pending or kept a node.
     #[serde(skip)]
     pub limits_reached: BTreeSet<LimitReached>,

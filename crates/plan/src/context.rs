@@ -12,7 +12,7 @@ use crate::{ConsolidationState, Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, may_be_per_node, per_node_keys};
 use bellows_model::{
     CsiNode, Effect, HourlyPrice, InstanceState, Launch, Node, ObjectKey, PodRole, ProviderInfo, Snapshot, Str, Taint,
-    Timestamp, Warning, keys,
+    Timestamp, Warning, keys, younger_than,
 };
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,8 +31,11 @@ pub(crate) struct ExistingNode {
     pub starting: Option<String>,
     /// It is Ready and has no startup taint.
     pub ready: bool,
-    /// Bellows is removing it. This stays true in the phase `Deleting`.
+    /// Bellows is removing it, or the autoscaler beside a shadow is. This stays true in the phase `Deleting`.
     pub draining: bool,
+    pub is_removed_by_other: bool,
+    /// No group claims it, but it is so new that it may be another autoscaler's node which the cloud has yet to list.
+    pub may_be_unlisted: bool,
     /// Set if it is about to be taken away. The simulation then has it tainted, and scale-up moves its pods.
     pub interruption: Option<Interruption>,
     /// It is about to be replaced, or at risk of an interruption, so pods are not moved to it. Scale-down sets this.
@@ -254,9 +257,15 @@ impl Setup<'_> {
     ) -> ExistingNode {
         let rules = group.map_or(self.rules, |group| self.rules.for_group(&group.spec));
         let why_incomplete = group.and_then(|group| group.resolved.why_incomplete(node, self.pending, rules));
+        let groups = &self.input.fleet;
+        let is_removed_by_other = groups.is_removed_by_other(node);
+        let may_be_unlisted = groups.has_other_autoscaler
+            && membership.is_none()
+            && !is_removed_by_other
+            && younger_than(node.created, rules.options.holds.cloud_lag_timeout, rules.now);
         let facts = NodeFacts {
             is_being_deleted: membership.as_ref().is_some_and(|member| member.state == InstanceState::Deleting),
-            is_draining: self.input.fleet.draining.contains(&node.name),
+            is_draining: groups.draining.contains(&node.name) || is_removed_by_other,
             is_ready: is_ready(node, rules.options),
             is_within_startup_time: rules.is_within_startup_time(node),
             was_initialized: self.input.fleet.initialized.contains(&node.uid),
@@ -292,6 +301,8 @@ impl Setup<'_> {
             starting,
             ready: facts.is_ready,
             draining: facts.is_draining,
+            is_removed_by_other,
+            may_be_unlisted,
             interruption,
             is_avoided: false,
         }

@@ -1,7 +1,7 @@
 //! What a plan is made from.
 
 use crate::{ConsolidationState, LearnedTemplate, Nomination};
-use bellows_model::{Launch, NodeGroup, ObjectKey, ProviderInfo, Snapshot, Str, Timestamp};
+use bellows_model::{Launch, Node, NodeGroup, ObjectKey, ProviderInfo, Snapshot, Str, Timestamp, keys};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -97,9 +97,16 @@ pub struct NodeGroupsState {
     pub initialized: BTreeSet<Str>,
     #[serde(skip_serializing_if = "ConsolidationState::is_empty")]
     pub consolidation: ConsolidationState,
+    /// Set in a shadow: another autoscaler scales the groups, so a deletion taint is a drain of its own.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_other_autoscaler: bool,
 }
 
 impl NodeGroupsState {
+    pub fn is_removed_by_other(&self, node: &Node) -> bool {
+        self.has_other_autoscaler && node.has_taint(keys::DELETION_TAINT)
+    }
+
     pub(crate) fn revision_of(&self, group: &str) -> Option<&Str> {
         self.groups.iter().find(|listed| listed.name == group)?.revision.as_ref()
     }

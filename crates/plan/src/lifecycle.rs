@@ -25,7 +25,7 @@ pub enum NodePhase {
     Initialized,
     /// The Node is not ready, and either was initialized before or is past its startup time.
     Unready,
-    /// Bellows is draining the Node.
+    /// Bellows is draining the Node, or the autoscaler beside a shadow is.
     Disrupting,
     /// The cloud is deleting the instance. Its Node may still exist.
     Deleting,

@@ -1,12 +1,14 @@
-//! Reads the cloud's node groups, at the scan interval and more often while requests are open.
+//! Reads the cloud's node groups, at the scan interval and more often while requests are open. A shadow makes no
+//! requests, and reads more often when the other autoscaler is likely to have made one.
 
 use super::CloudActuator;
+use crate::Mode;
 use crate::actuation::ActuationEvent;
 use crate::cache::{GetClusterView, ProblemSource, ReportProblem};
-use crate::messages::{ClusterView, RefreshInventory};
+use crate::messages::{ClusterView, NodesChanged, RefreshInventory};
 use actix::prelude::*;
 use bellows_cloud::CloudError;
-use bellows_model::{Inventory, Timestamp};
+use bellows_model::{Inventory, ScaleUp, Str, Timestamp};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -15,6 +17,8 @@ const FAST_INTERVAL: Duration = Duration::from_secs(2);
 /// A cloud that fails is read at that rate for this long, since nothing is scaled until it answers.
 /// After that the failure is unlikely to be brief, and the scan interval spares the cloud.
 const FAST_RETRY_TIME: Duration = Duration::from_secs(30);
+/// A shadow reads at that rate for this long after its plan asks for nodes. That covers three of upstream's loops.
+const SCALE_UP_EXPECTED_FOR: Duration = Duration::from_secs(30);
 /// How often a cloud that stays unreadable is mentioned in the log.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -25,6 +29,13 @@ pub(super) struct InventoryPolling {
     pub failure: Option<String>,
     failing_since: Option<Instant>,
     failure_logged_at: Option<Instant>,
+    last_started: Option<Instant>,
+    /// In a shadow: a Node has changed since the last inventory began.
+    have_nodes_changed: bool,
+    /// In a shadow: the groups and numbers of nodes that the last plan asked for.
+    asked_for: Vec<(Str, u32)>,
+    /// When a plan first asked for just those.
+    asked_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -52,7 +63,36 @@ impl Handler<RefreshInventory> for CloudActuator {
     }
 }
 
+impl Handler<NodesChanged> for CloudActuator {
+    type Result = ();
+
+    fn handle(&mut self, _: NodesChanged, ctx: &mut Context<Self>) {
+        self.polling.have_nodes_changed = true;
+        self.reschedule_inventory(ctx);
+    }
+}
+
 impl CloudActuator {
+    /// For a shadow. Where its plan asks for nodes, the other autoscaler is about to raise a target size or has just done so.
+    pub(super) fn expect_scale_up_by_other(&mut self, scale_ups: &[ScaleUp], ctx: &mut Context<Self>) {
+        let asked_for: Vec<_> = scale_ups.iter().map(|entry| (entry.node_group.clone(), entry.delta)).collect();
+        if !asked_for.is_empty() && asked_for != self.polling.asked_for {
+            self.polling.asked_at = Some(Instant::now());
+            self.reschedule_inventory(ctx);
+        }
+        self.polling.asked_for = asked_for;
+    }
+
+    /// Counts the wait from the start of the last inventory, so that a stream of changes neither puts the next one off nor
+    /// makes them run back to back. An inventory in progress schedules the next itself.
+    fn reschedule_inventory(&mut self, ctx: &mut Context<Self>) {
+        let PollingState::Scheduled(timer) = self.polling.state else { return };
+        ctx.cancel_future(timer);
+        let waited = self.polling.last_started.map_or(Duration::MAX, |started| started.elapsed());
+        let timer = ctx.run_later(self.time_to_next_inventory().saturating_sub(waited), Self::refresh_inventory);
+        self.polling.state = PollingState::Scheduled(timer);
+    }
+
     pub(super) fn refresh_inventory(&mut self, ctx: &mut Context<Self>) {
         match self.polling.state {
             PollingState::Reading | PollingState::ReadingAndDueAgain => {
@@ -65,7 +105,10 @@ impl CloudActuator {
             PollingState::NotStarted => {}
         }
         self.polling.state = PollingState::Reading;
+        self.polling.last_started = Some(Instant::now());
+        self.polling.have_nodes_changed = false;
 
+        let is_shadow = self.runtime.settings.mode == Mode::DryRun;
         let cache = self.peers.cache.clone();
         let cloud = self.cloud();
         let clock = self.runtime.clock.clone();
@@ -75,7 +118,9 @@ impl CloudActuator {
             let nodes: Vec<_> = cluster.snapshot.nodes.values().cloned().collect();
             let started = clock();
             let stopwatch = Instant::now();
-            let result = cloud.call(cloud.provider.inventory(&nodes)).await;
+            let provider = &cloud.provider;
+            let read = if is_shadow { provider.uncached_inventory(&nodes) } else { provider.inventory(&nodes) };
+            let result = cloud.call(read).await;
             Some(InventoryAttempt { result, cluster, started, took: stopwatch.elapsed() })
         };
         ctx.spawn(attempt.into_actor(self).map(|attempt, this, ctx| {
@@ -94,7 +139,10 @@ impl CloudActuator {
         let has_just_failed = self.polling.failing_since.is_some_and(|since| since.elapsed() < FAST_RETRY_TIME);
         let is_throttled = self.published.as_ref().is_some_and(|view| !view.throttled_until.is_empty());
         let scan_interval = self.runtime.settings.scan_interval;
-        if self.api.is_some() && (has_just_failed || is_throttled || self.tracker.has_open_requests()) {
+        let awaits_own_work =
+            self.api.is_some() && (has_just_failed || is_throttled || self.tracker.has_open_requests());
+        let expects_scale_up = self.polling.asked_at.is_some_and(|at| at.elapsed() < SCALE_UP_EXPECTED_FOR);
+        if awaits_own_work || expects_scale_up || self.polling.have_nodes_changed {
             FAST_INTERVAL.min(scan_interval)
         } else {
             scan_interval

@@ -1,6 +1,7 @@
 //! Carries out a plan's scale-ups, and launches the nodes of its replacements.
 
 use super::{CloudActuator, FencedCloud};
+use crate::Mode;
 use crate::actuation::{ActuationEvent, ScaleUpFailure};
 use crate::cache::RoundWanted;
 use crate::state::store_now;
@@ -45,6 +46,9 @@ impl Handler<ApplyScaleUp> for CloudActuator {
         };
         let admission = admit_launches(&scale_ups, &snapshot, &limits);
         let mut applied = ScaleUpApplied { started: Vec::new(), holds: admission.holds };
+        if self.runtime.settings.mode == Mode::DryRun {
+            self.expect_scale_up_by_other(&scale_ups, ctx);
+        }
         if self.api.is_none() || self.polling.failure.is_some() {
             return applied;
         }

@@ -12,6 +12,7 @@ pub(crate) use deleting::{DeleteInstance, FinalCheck};
 pub(crate) use launching::{ApplyScaleUp, LaunchReplacement, NodeStartupTimedOut, ScaleUpApplied};
 pub(crate) use notices::ReadPowerStates;
 
+use crate::Mode;
 use crate::actuation::{ActuationEvent, OptionalCall};
 use crate::cache::{ClusterCache, RoundWanted};
 use crate::lease::LeaseGuard;
@@ -67,8 +68,11 @@ stop_when_leadership_is_lost!(CloudActuator);
 
 impl CloudActuator {
     pub fn new(runtime: Runtime, peers: ActuatorPeers, api: Option<Arc<dyn ClusterApi>>, stored: TrackerState) -> Self {
+        let mut tracker =
+            NodeGroupTracker::new(runtime.settings.growth.clone(), runtime.settings.planning.clone(), stored);
+        tracker.has_other_autoscaler = runtime.settings.mode == Mode::DryRun;
         Self {
-            tracker: NodeGroupTracker::new(runtime.settings.growth.clone(), runtime.settings.planning.clone(), stored),
+            tracker,
             polling: InventoryPolling::default(),
             unregistered_deletions: BTreeSet::new(),
             last_replacement_launch: LaunchId::default(),

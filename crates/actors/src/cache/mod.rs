@@ -9,11 +9,14 @@ pub(crate) use binding_watch::{StopWatchingForBindings, WatchForBindings};
 pub use status::Status;
 pub(crate) use status::{GetStatus, ProblemSource, ReportProblem};
 
-use crate::messages::{ClusterView, PlanScaleUp, RefreshInventory, RoundId, RoundResult, stop_when_leadership_is_lost};
+use crate::Mode;
+use crate::messages::{
+    ClusterView, NodesChanged, PlanScaleUp, RefreshInventory, RoundId, RoundResult, stop_when_leadership_is_lost,
+};
 use crate::runtime::Runtime;
 use actix::prelude::*;
 use bellows_cluster::live::WatchEvent;
-use bellows_model::{Kind, Object, Pod, Store, after};
+use bellows_model::{Kind, Object, Pod, Store, after, keys};
 use bellows_plan::OpenBatch;
 use binding_watch::BindingWatch;
 use round_scheduler::RoundScheduler;
@@ -41,6 +44,8 @@ pub(crate) struct ClusterCache {
 pub(crate) struct LeaderActors {
     pub estimator: Recipient<PlanScaleUp>,
     pub actuator: Recipient<RefreshInventory>,
+    /// The actuator too.
+    pub node_changes: Recipient<NodesChanged>,
 }
 
 /// Rounds never overlap, so each plan knows of the launches of the one before.
@@ -107,6 +112,23 @@ impl ClusterCache {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Whether `event`, which the store does not have yet, may be the work of the autoscaler beside a shadow.
+    fn is_scaling_by_other(&self, kind: Kind, event: &WatchEvent) -> bool {
+        if kind != Kind::Node || self.runtime.settings.mode != Mode::DryRun {
+            return false;
+        }
+        match event {
+            WatchEvent::Applied(_, object) => {
+                let Object::Node(node) = &**object else { return false };
+                let before = self.store.snapshot().nodes.get(&node.name);
+                before
+                    .is_none_or(|before| before.has_taint(keys::DELETION_TAINT) != node.has_taint(keys::DELETION_TAINT))
+            }
+            WatchEvent::Deleted(_) => true,
+            _ => false,
         }
     }
 
@@ -185,8 +207,10 @@ impl Handler<ApplyWatchEvents> for ClusterCache {
         let was_stale = self.watches.stale_reason().is_some();
         let was_due = self.scheduler.next_round();
         let now = Instant::now();
+        let mut has_other_scaled = false;
         for event in events {
             self.watches.note(kind, &event);
+            has_other_scaled |= could_plan && self.is_scaling_by_other(kind, &event);
             if let WatchEvent::Applied(_, object) = &event {
                 self.objects_seen += 1;
                 // Every object of a kind's first list would look new. The live checks judge what that list holds.
@@ -205,6 +229,10 @@ impl Handler<ApplyWatchEvents> for ClusterCache {
             if let Some(leader) = &self.leader {
                 leader.actuator.do_send(RefreshInventory);
             }
+        }
+        if has_other_scaled && let Some(leader) = &self.leader {
+            leader.node_changes.do_send(NodesChanged);
+            self.scheduler.note_change(now);
         }
         let has_recovered = was_stale && self.watches.stale_reason().is_none();
         if has_recovered || (!could_plan && self.watches.can_plan()) {

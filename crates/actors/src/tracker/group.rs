@@ -1,7 +1,7 @@
 //! One group as the cloud last showed it, and the requests that the cloud may not show yet.
 
 use bellows_model::{Instance, InstanceState, Launch, LaunchId, LaunchPurpose, LaunchState, NodeGroup, Str, Timestamp};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// Invariants:
 /// - `observed` never reflects a request that no inventory has shown. [`TrackedGroup::effective`] adds the requests to it.
@@ -40,6 +40,10 @@ pub(super) struct TrackedGroup {
     pub next_cleanup: Option<Timestamp>,
     /// Set once the cloud has been asked to delete the whole group.
     pub is_being_deleted: bool,
+    /// In a shadow: the instances of `observed` that the other autoscaler is removing.
+    pub removed_by_other: BTreeSet<Str>,
+    /// In a shadow: when the last inventory that could read the group began.
+    pub last_read: Option<Timestamp>,
 }
 
 /// Hands out launch ids.

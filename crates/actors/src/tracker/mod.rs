@@ -12,6 +12,9 @@ mod launching;
 #[cfg(test)]
 mod notice_tests;
 mod notices;
+mod other_autoscaler;
+#[cfg(test)]
+mod other_autoscaler_tests;
 mod reconcile;
 mod stored;
 #[cfg(test)]
@@ -45,6 +48,8 @@ const REPLACEMENT_NODE_MEMORY: Duration = Duration::from_hours(1);
 pub(crate) struct NodeGroupTracker {
     settings: ScaleUpSettings,
     options: Arc<Options>,
+    /// Set in a shadow, where changes that Bellows has not asked for are expected.
+    pub has_other_autoscaler: bool,
     /// In the provider's order. `None` until the provider has answered once.
     groups: Option<Vec<TrackedGroup>>,
     provider_info: ProviderInfo,
@@ -68,6 +73,7 @@ impl NodeGroupTracker {
         Self {
             settings,
             options,
+            has_other_autoscaler: false,
             groups: None,
             provider_info: ProviderInfo::default(),
             last_inherited_launch: stored.last_launch_id.last(),
@@ -112,6 +118,7 @@ impl NodeGroupTracker {
                 terms: self.provider_info.clone(),
                 backed_off: backoffs.backed_off_groups(now),
                 on_trial: backoffs.half_open.keys().cloned().collect(),
+                has_other_autoscaler: self.has_other_autoscaler,
                 ..NodeGroupsState::default()
             },
             backoff_kinds: backoffs.kinds.clone(),
@@ -217,6 +224,13 @@ impl NodeGroupTracker {
             let mut tracked = known.remove(&name).unwrap_or_default();
             if let Some(stored) = self.stored.groups.remove(&name) {
                 tracked = stored.resume(&group, &mut self.stored.last_launch_id, now);
+            }
+            if self.has_other_autoscaler && group.read_failure.is_none() {
+                tracked.note_removals_by_other(&group, &refresh);
+                let delay = inventory.terms.target_size_delays.get(&name).copied().unwrap_or_default();
+                if let Some(time) = tracked.note_scale_up_by_other(&group, delay, &refresh) {
+                    self.last_scale_up.insert(name.clone(), time);
+                }
             }
             all_changes.push((name, tracked.observe(group, &refresh, &mut self.stored.last_launch_id)));
             groups.push(tracked);

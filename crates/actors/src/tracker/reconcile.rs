@@ -218,8 +218,9 @@ impl TrackedGroup {
         let running: HashSet<&Str> = running_instances(&self.observed).map(|instance| &instance.id).collect();
         for instance in &previous.instances {
             let has_ended = instance.state == InstanceState::Alive && !running.contains(&instance.id);
-            let was_asked =
-                self.deletions.contains_key(&instance.id) || self.overdue_deletions.contains_key(&instance.id);
+            let was_asked = self.deletions.contains_key(&instance.id)
+                || self.overdue_deletions.contains_key(&instance.id)
+                || self.removed_by_other.contains(&instance.id);
             if !has_ended || was_asked {
                 continue;
             }

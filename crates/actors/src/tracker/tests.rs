@@ -15,14 +15,14 @@ fn timed_out() -> LaunchResult {
     LaunchResult::Failed(CloudError::Unknown("no answer".into()).into())
 }
 
-fn group(name: &str, target_size: u32, instances: &[&str]) -> NodeGroup {
+pub(super) fn group(name: &str, target_size: u32, instances: &[&str]) -> NodeGroup {
     let instances = instances.iter().map(|id| Instance { id: (*id).into(), ..Instance::default() }).collect();
     NodeGroup { name: name.into(), max_size: 10, target_size, instances, ..NodeGroup::default() }
 }
 
 pub(super) struct Fixture {
     pub tracker: NodeGroupTracker,
-    cluster: Store,
+    pub cluster: Store,
     pub now: Timestamp,
 }
 
@@ -63,7 +63,7 @@ impl Fixture {
         self.register_as(name, true);
     }
 
-    fn remove_node(&mut self, name: &str) {
+    pub fn remove_node(&mut self, name: &str) {
         self.cluster.remove(Kind::Node, &ObjectKey::global(name));
     }
 
@@ -73,10 +73,10 @@ impl Fixture {
         self.cluster.apply(Object::Node(node));
     }
 
-    fn inventory(&mut self, groups: Vec<NodeGroup>) {
+    pub fn inventory(&mut self, inventory: impl Into<Inventory>) {
         let cluster =
             ClusterView { snapshot: self.cluster.snapshot().clone(), is_synced: true, ..ClusterView::default() };
-        self.tracker.observe(groups.into(), &cluster, self.now, self.now);
+        self.tracker.observe(inventory.into(), &cluster, self.now, self.now);
     }
 
     /// Takes an inventory of `web` alone, and returns the target size that a plan would go by.

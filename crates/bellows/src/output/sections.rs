@@ -117,6 +117,7 @@ fn scale_down(plan: &Plan) -> Section {
         }
         let when = match removal.not_before {
             _ if under_way.contains(&removal.node) => "under way".into(),
+            _ if plan.removals_by_other.contains(&removal.node) => "under way, by the other autoscaler".into(),
             Some(time) => format_time(time),
             None if held.contains(&removal.node) => "held".into(),
             None => "now".into(),

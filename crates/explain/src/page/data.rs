@@ -110,6 +110,10 @@ fn progress_by_node(plan: &Plan) -> BTreeMap<&Str, Progress> {
         let caption = format!("{:?}", disruption.phase);
         by_node.insert(&disruption.node, Progress { caption, lines: progress_cards::disruption_lines(disruption) });
     }
+    for node in &plan.removals_by_other {
+        let lines = vec!["The other autoscaler is removing it.".into()];
+        by_node.insert(node, Progress { caption: "other autoscaler".into(), lines });
+    }
     by_node
 }
 

@@ -248,6 +248,9 @@ fn out_of_scope(context: &PlanningContext, existing: &ExistingNode) -> Vec<Cause
     let options = &context.options.scale_down;
     let mut causes = Vec::new();
     match existing.membership.as_ref().map(|membership| &membership.state) {
+        None if existing.may_be_unlisted => {
+            causes.push(Cause::Starting("it has just registered, and the cloud lists it in no group so far".into()));
+        }
         None => causes.push(Cause::NotInGroup),
         Some(InstanceState::Deleting) => causes.push(Cause::InstanceDeleting),
         Some(InstanceState::Protected(why)) => causes.push(Cause::InstanceProtected(why.clone())),

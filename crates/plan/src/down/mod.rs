@@ -107,6 +107,7 @@ impl Estimate {
             scale_up,
             unschedulable,
             limits_reached,
+            removals_by_other: output::removals_by_other(&context),
             ..Plan::default()
         };
         for KeptNode { node, cause } in &kept {

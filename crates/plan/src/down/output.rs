@@ -189,6 +189,11 @@ pub(super) fn initialized_replacement_nodes(context: &PlanningContext) -> BTreeS
     context.consolidation.replacement_nodes.iter().filter(is_initialized).cloned().collect()
 }
 
+pub(super) fn removals_by_other(context: &PlanningContext) -> BTreeSet<Str> {
+    let tainted = context.existing_nodes.iter().filter(|existing| existing.is_removed_by_other);
+    tainted.map(|existing| existing.node.name.clone()).collect()
+}
+
 pub(super) fn waiting_pods(context: &PlanningContext, pods: impl Iterator<Item = PodId>) -> Vec<Waiting> {
     let entry = |pod| Waiting { pod: context.sim.pod(pod).key.clone(), node: existing_node_of(context, pod) };
     let mut waiting: Vec<Waiting> = pods.map(entry).collect();

@@ -464,3 +464,27 @@ fn a_daemon_set_pod_that_would_come_back_with_a_new_claim_is_not_evicted() {
     assert_eq!(evicted_daemons(json!([])), 1);
     assert_eq!(evicted_daemons(json!([{"operator": "Exists"}])), 0);
 }
+
+#[test]
+fn a_shadow_takes_a_deletion_taint_for_the_other_autoscalers_drain() {
+    let busy = requesting(pod("a-1", "a"), "3", "1Gi");
+    let mut input = cluster(&[tainted(node("a", 4, OLD)), busy]);
+    let plan = output_for(&input).plan;
+    assert_eq!((kept(&plan, "a").0, plan.removals_by_other.len()), (Utilization, 0));
+
+    input.fleet.has_other_autoscaler = true;
+    let plan = output_for(&input).plan;
+    assert_eq!(plan.removals_by_other, BTreeSet::from(["a".into()]));
+    assert_eq!((plan.scale_down[0].node.as_str(), &plan.scale_down[0].moves[0].pod), ("a", &key("a-1")));
+}
+
+#[test]
+fn a_shadow_does_not_call_a_node_unmanaged_that_the_cloud_may_have_yet_to_list() {
+    let mut input = cluster(&[node("new", 4, "2026-01-01T11:59:55Z")]);
+    assert_eq!(kept(&output_for(&input).plan, "new").0, UnremovableReason::NotManaged);
+
+    input.fleet.has_other_autoscaler = true;
+    let plan = output_for(&input).plan;
+    assert_eq!(kept(&plan, "new").0, UnremovableReason::Starting);
+    assert_eq!(kept(&plan, "spare").0, UnremovableReason::NotManaged);
+}
