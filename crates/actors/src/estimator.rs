@@ -79,6 +79,7 @@ impl ScaleUpEstimator {
             ..cloud.groups.clone()
         };
         let last_known_launch = cloud.last_launch;
+        let last_scale_up = cloud.last_scale_up.clone();
         let input = self.state.input(round.snapshot, groups, self.runtime.now(), &self.settings);
         let options = self.runtime.settings.planning.clone();
         let planning = self.runtime.plan(move || {
@@ -92,6 +93,7 @@ impl ScaleUpEstimator {
                 backed_off_nodes: disruptions.backed_off_nodes,
                 launch_holds: Vec::new(),
                 last_known_launch,
+                last_scale_up,
                 scale_up_took: started.elapsed(),
             }
         });

@@ -47,6 +47,8 @@ pub(crate) struct PlanScaleDown {
     pub launch_holds: Vec<Hold>,
     /// The newest launch in `input`.
     pub last_known_launch: LaunchId,
+    /// By group: the time of the latest scale-up in `input`.
+    pub last_scale_up: BTreeMap<Str, Timestamp>,
     pub scale_up_took: Duration,
 }
 
@@ -58,6 +60,7 @@ struct PlannedRound {
     /// The timers as they were when it was planned, with the target that it has left.
     unneeded: UnneededNodes,
     last_known_launch: LaunchId,
+    last_scale_up: BTreeMap<Str, Timestamp>,
     stale_reason: Option<String>,
     timings: RoundTimings,
 }
@@ -112,6 +115,7 @@ impl ScaleDownPlanner {
                 unneeded: UnneededNodes { target: output.target.clone(), ..unneeded },
                 output,
                 last_known_launch: round.last_known_launch,
+                last_scale_up: round.last_scale_up,
                 stale_reason: round.stale_reason,
                 timings,
             }
@@ -172,6 +176,7 @@ impl ScaleDownPlanner {
                 timings: round.timings,
                 is_cooling_down: applied.is_cooling_down,
                 backoff_kinds: cloud.backoff_kinds.clone(),
+                last_scale_up: std::mem::take(&mut round.last_scale_up),
                 report: complete_report(round, applied, mode),
             };
             Some(AppliedRound { report, is_target_void })

@@ -13,6 +13,7 @@ mod providers;
 mod report_server;
 mod run;
 mod signals;
+mod verdict_log;
 
 use flags::{Invocation, LogFormat, Tool};
 use std::process::ExitCode;

@@ -2,10 +2,11 @@
 
 use crate::failure::Failure;
 use crate::flags::Flags;
-use crate::output::{self, PlanSeries};
+use crate::output::PlanSeries;
 use crate::progress::Progress;
 use crate::providers::Cloud;
 use crate::signals::Signals;
+use crate::verdict_log::VerdictLog;
 use actix::Arbiter;
 use bellows_actors::{Autoscaler, Dependencies, Env, Metrics, Mode, Observer, PlanReport, Settings, watched_scopes};
 use bellows_cluster::live::{KubeApi, connect, watch};
@@ -114,7 +115,7 @@ pub async fn first_report(mut observer: Observer, progress: Option<Progress>) ->
     }
 }
 
-/// The controller, or a live dry run that prints each plan that differs from the last.
+/// The controller, or a shadow, which prints how its plans change and logs its verdict.
 async fn run_until_signal(flags: &Flags) -> Result<(), Failure> {
     let settings = flags.settings();
     let cloud = load_cloud(flags).await?;
@@ -124,16 +125,22 @@ async fn run_until_signal(flags: &Flags) -> Result<(), Failure> {
     let client = connect_to_cluster(flags).await?;
     let autoscaler = start_live(flags, settings, cloud, client).await?;
     let mut observer = autoscaler.observer();
-    let mut series = PlanSeries::default();
+    let mut series = PlanSeries::new(flags.dry_run.output);
+    let mut verdict_log = VerdictLog::default();
     loop {
         let report = tokio::select! {
             () = signals.received() => break,
             report = observer.next() => report.ok_or_else(actors_stopped)?,
         };
-        if prints_plans && series.is_new(&report.plan) {
-            output::print_in_series(&report.plan, &report.world, flags.dry_run.output)?;
+        if prints_plans {
+            series.print(&report)?;
+        }
+        if let Some(verdict) = &report.plan.verdict {
+            verdict_log.observe(verdict, report.world.now);
         }
     }
+    series.finish()?;
+    verdict_log.log_final();
     tracing::info!("shutting down");
     let stopped = tokio::time::timeout(SHUTDOWN_TIMEOUT, autoscaler.shut_down()).await;
     stopped.map_err(|_| Failure::Other("a drain could not be rolled back in time; its node is still tainted".into()))

@@ -1,13 +1,13 @@
 //! The input of every explanation, and the lookups in it that several of them need.
 
-use crate::launch_holds::limits_behind;
 use bellows_model::{
     DisruptionStatus, Hold, HoldReason, HourlyPrice, MachineType, Node, NodeGroup, Plan, ReplacementStatus, ScaleUp,
     Str, Timestamp,
 };
 use bellows_plan::disruption::{AdmissionState, ScaleDownCooldowns, removal_budget_holds, step_budget_holds};
 use bellows_plan::{
-    Diagnostics, Options, PlannedReplacement, PlanningInput, Removal, UnneededNodes, admit_launches, estimate,
+    Diagnostics, LaunchLimits, Options, PlannedReplacement, PlanningInput, Removal, UnneededNodes, admit_launches,
+    estimate,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::slice;
@@ -59,7 +59,7 @@ impl ExplainInput {
     fn add_holds(&self, plan: &mut Plan, removals: &[Removal], steps: &[PlannedReplacement]) {
         let snapshot = &self.world.snapshot;
         let current: Vec<Hold> = self.holds.iter().filter(|hold| self.is_current(hold)).cloned().collect();
-        let mut limits = limits_behind(&current, &plan.scale_up);
+        let mut limits = LaunchLimits::behind(&current, &plan.scale_up);
         limits.max_nodes = self.max_nodes_per_scale_up;
         plan.holds = admit_launches(&plan.scale_up, snapshot, &limits).holds;
 

@@ -4,27 +4,8 @@
 //! nodes wait exist once.
 
 use bellows_model::{Hold, HoldReason, Plan, ScaleUp, Snapshot};
-use bellows_plan::{LaunchLimits, OpenBatch, admit_launches};
+use bellows_plan::{LaunchLimits, admit_launches};
 use std::collections::BTreeSet;
-
-/// The limits under which `scale_ups` get these holds.
-pub(crate) fn limits_behind(holds: &[Hold], scale_ups: &[ScaleUp]) -> LaunchLimits {
-    let mut limits = LaunchLimits::default();
-    for hold in holds {
-        if let (HoldReason::Throttled, Some(until)) = (hold.reason, hold.until) {
-            limits.throttled_until.insert(hold.node_group.clone(), until);
-        }
-    }
-    // A batch holds the nodes of all pods or of none, so one that holds any is above every pod's priority.
-    let batching = holds.iter().find(|hold| hold.reason == HoldReason::Batching);
-    limits.batch = batching.and_then(|hold| hold.until).map(|until| OpenBatch { priority: i32::MAX, until });
-    if holds.iter().any(|hold| hold.reason == HoldReason::MaxNodesPerScaleUp) {
-        // The cap was reached, so it equals the number of nodes that were not held.
-        let planned = scale_ups.iter().map(|scale_up| scale_up.delta).sum();
-        limits.max_nodes = Some(holds.iter().filter_map(|hold| hold.launches).fold(planned, u32::saturating_sub));
-    }
-    limits
-}
 
 /// Finds the hold of each new node of one plan.
 pub(crate) struct LaunchHolds<'a> {
@@ -37,7 +18,7 @@ pub(crate) struct LaunchHolds<'a> {
 
 impl<'a> LaunchHolds<'a> {
     pub fn new(plan: &'a Plan, snapshot: &'a Snapshot) -> Self {
-        let limits = limits_behind(&plan.holds, &plan.scale_up);
+        let limits = LaunchLimits::behind(&plan.holds, &plan.scale_up);
         let admitted = admit_launches(&plan.scale_up, snapshot, &limits).admitted;
         Self { plan, snapshot, limits, admitted: admitted.into_iter().map(BTreeSet::from_iter).collect() }
     }

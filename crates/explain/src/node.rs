@@ -99,6 +99,9 @@ impl NodeExplanation {
         let folded_blockers = workloads.fold_blockers(findings.blockers.iter().map(|blocker| (name, blocker)));
         let forecast = match &disruption {
             Some(disruption) => Forecast::for_disruption(disruption),
+            None if plan.removals_by_other.contains(name) => {
+                Forecast::undated("The other autoscaler is removing it.".into())
+            }
             None if let Some(action) = action => Forecast::undated(describe_action(action).into()),
             None if unneeded && is_launching => Forecast::undated("It can go once the new nodes are ready.".into()),
             None if unneeded => Forecast::for_unneeded_node(input, name, &holds, unneeded_time),

@@ -8,7 +8,7 @@ pub fn format_time(time: Timestamp) -> String {
 }
 
 /// "UnneededTime: it has been unneeded for less than 10m, until 2026-01-01T12:06:00Z (--scale-down-unneeded-time)"
-pub(crate) fn describe_hold(hold: &Hold) -> String {
+pub fn describe_hold(hold: &Hold) -> String {
     let until = hold.until.map(|until| format!(", until {}", format_time(until))).unwrap_or_default();
     format!("{:?}: {}{until}{}", hold.reason, hold.message, in_brackets(hold.flag.as_ref()))
 }

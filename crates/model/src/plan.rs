@@ -48,6 +48,9 @@ pub struct Plan {
     /// In a shadow: the nodes that the other autoscaler has tainted for deletion. Each is in `scale_down` or `kept` too.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub removals_by_other: BTreeSet<Str>,
+    /// In a shadow: how it has compared with the other autoscaler so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<crate::Verdict>,
     /// The cluster-wide limits that left a pod pending or kept a node.
     #[serde(skip)]
     pub limits_reached: BTreeSet<LimitReached>,
@@ -63,6 +66,27 @@ impl Plan {
     pub fn warn(&mut self, warning: Warning) {
         self.warnings.push(warning.to_string());
         self.typed_warnings.push(warning);
+    }
+
+    /// The nodes whose removal or replacement has to wait.
+    pub fn held_nodes(&self) -> BTreeSet<&Str> {
+        self.holds.iter().filter_map(|hold| hold.node.as_ref()).collect()
+    }
+
+    /// The entries of `scale_down` that Bellows would start now or has started.
+    pub fn unheld_removals(&self) -> Vec<&ScaleDown> {
+        let held = self.held_nodes();
+        let is_unheld = |entry: &&ScaleDown| {
+            entry.not_before.is_none() && !held.contains(&entry.node) && !self.removals_by_other.contains(&entry.node)
+        };
+        self.scale_down.iter().filter(is_unheld).collect()
+    }
+
+    /// The same for `replace`.
+    pub fn unheld_steps(&self) -> Vec<&Replace> {
+        let held = self.held_nodes();
+        let is_unheld = |node: &Str| !held.contains(node) && !self.removals_by_other.contains(node);
+        self.replace.iter().filter(|entry| entry.remove.iter().all(is_unheld)).collect()
     }
 }
 

@@ -88,12 +88,17 @@ pub fn some_of<T: std::fmt::Display>(names: &[T], most: usize) -> String {
 
 /// An hourly price, in whatever currency the provider uses: `0.38/h`, `0.0104/h`.
 pub fn hourly(price: f64) -> String {
-    if price.abs() >= 1.0 {
-        return format!("{price:.2}/h");
+    format!("{}/h", money(price))
+}
+
+/// An amount in that currency: `0.38`, `0.0104`.
+pub fn money(amount: f64) -> String {
+    if amount.abs() >= 1.0 {
+        return format!("{amount:.2}");
     }
-    // Small prices get up to two more decimals, unless those are zeros.
-    let text = format!("{price:.4}");
-    format!("{}/h", text.strip_suffix("00").or(text.strip_suffix('0')).unwrap_or(&text))
+    // Small amounts get up to two more decimals, unless those are zeros.
+    let text = format!("{amount:.4}");
+    text.strip_suffix("00").or(text.strip_suffix('0')).unwrap_or(&text).into()
 }
 
 /// A duration as flags spell it, in whole seconds: `1h30m`, `45s`.

@@ -15,6 +15,27 @@ pub struct LaunchLimits {
     pub throttled_until: BTreeMap<Str, Timestamp>,
 }
 
+impl LaunchLimits {
+    /// The limits under which `scale_ups` get these holds.
+    pub fn behind(holds: &[Hold], scale_ups: &[ScaleUp]) -> Self {
+        let mut limits = Self::default();
+        for hold in holds {
+            if let (HoldReason::Throttled, Some(until)) = (hold.reason, hold.until) {
+                limits.throttled_until.insert(hold.node_group.clone(), until);
+            }
+        }
+        // A batch holds the nodes of all pods or of none, so one that holds any is above every pod's priority.
+        let batching = holds.iter().find(|hold| hold.reason == HoldReason::Batching);
+        limits.batch = batching.and_then(|hold| hold.until).map(|until| OpenBatch { priority: i32::MAX, until });
+        if holds.iter().any(|hold| hold.reason == HoldReason::MaxNodesPerScaleUp) {
+            // The cap was reached, so it equals the number of nodes that were not held.
+            let planned = scale_ups.iter().map(|scale_up| scale_up.delta).sum();
+            limits.max_nodes = Some(holds.iter().filter_map(|hold| hold.launches).fold(planned, u32::saturating_sub));
+        }
+        limits
+    }
+}
+
 /// A large batch of pods that is still arriving. Its pods cost less if they are packed together, so their launches wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OpenBatch {

@@ -26,6 +26,7 @@ mod placement;
 mod status;
 mod steps;
 mod up;
+mod verdict;
 
 pub use backoff::{BackoffPolicy, ExponentialBackoff};
 pub use compat::*;
@@ -46,3 +47,4 @@ pub use options::*;
 pub use status::{ClusterStatus, NodeCounts, NodeGroupStatus};
 pub use steps::{PlannedLaunch, PlannedReplacement};
 pub use up::{Estimate, LaunchAssignment, Nomination, Replacement, estimate};
+pub use verdict::RunningVerdict;

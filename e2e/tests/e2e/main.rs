@@ -20,6 +20,7 @@ mod production;
 mod questions;
 mod scale_up;
 mod scores;
+mod shadow;
 mod slow_cloud;
 mod storage;
 mod surges;

@@ -32,6 +32,7 @@ pub(super) struct InventoryPolling {
     last_started: Option<Instant>,
     /// In a shadow: a Node has changed since the last inventory began.
     have_nodes_changed: bool,
+    nodes_changed_at: Option<Instant>,
     /// In a shadow: the groups and numbers of nodes that the last plan asked for.
     asked_for: Vec<(Str, u32)>,
     /// When a plan first asked for just those.
@@ -67,8 +68,15 @@ impl Handler<NodesChanged> for CloudActuator {
     type Result = ();
 
     fn handle(&mut self, _: NodesChanged, ctx: &mut Context<Self>) {
-        self.polling.have_nodes_changed = true;
-        self.reschedule_inventory(ctx);
+        // The first change of a burst is read at once, so that the round which it causes knows the Node's group.
+        let is_in_burst = self.polling.nodes_changed_at.is_some_and(|at| at.elapsed() < FAST_INTERVAL);
+        self.polling.nodes_changed_at = Some(Instant::now());
+        if is_in_burst {
+            self.polling.have_nodes_changed = true;
+            self.reschedule_inventory(ctx);
+        } else {
+            self.refresh_inventory(ctx);
+        }
     }
 }
 

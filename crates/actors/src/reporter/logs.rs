@@ -1,41 +1,30 @@
 //! Logs what each plan says that the one before did not.
 
 use bellows_model::text::printable;
-use bellows_model::{
-    DueNode, Hold, HoldReason, ObjectKey, Plan, Reason, Replace, SharedReason, Str, Timestamp, UnschedulableReason,
-};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use bellows_model::{DueNode, Hold, Plan, PlanChanges, SharedReason, Str, Timestamp};
 
 /// A burst of pods that can never run, or of nodes that all wait, should not flood the log.
 const MAX_LINES_OF_A_KIND: usize = 10;
 
 pub(super) fn log_changes(plan: &Plan, previous: &Plan) {
-    for warning in plan.warnings.iter().filter(|warning| !previous.warnings.contains(warning)) {
+    let changes = PlanChanges { plan, previous };
+    for warning in changes.warnings() {
         tracing::warn!("{}", printable(warning));
     }
-    log_unschedulable_pods(plan, previous);
-    log_nodes(plan, previous);
-    log_due_nodes(plan, previous);
-    log_holds(plan, previous);
+    log_unschedulable_pods(changes);
+    log_nodes(changes);
+    log_due_nodes(changes);
+    log_holds(changes);
     log_cost(plan, previous);
     tracing::trace!(ms = plan.stats.plan_ms, "planned");
-}
-
-fn codes(reasons: &[Reason]) -> Vec<UnschedulableReason> {
-    reasons.iter().map(|reason| reason.code).collect()
 }
 
 fn time_text(time: Option<Timestamp>) -> Option<String> {
     time.map(|time| time.strftime("%FT%TZ").to_string())
 }
 
-fn log_unschedulable_pods(plan: &Plan, previous: &Plan) {
-    let before: HashMap<&ObjectKey, &[Reason]> =
-        previous.unschedulable.iter().map(|entry| (&entry.pod, &*entry.reasons)).collect();
-    let mut changed = plan
-        .unschedulable
-        .iter()
-        .filter(|entry| before.get(&entry.pod).is_none_or(|earlier| codes(earlier) != codes(&entry.reasons)));
+fn log_unschedulable_pods(changes: PlanChanges) {
+    let mut changed = changes.unschedulable().into_iter();
     for entry in changed.by_ref().take(MAX_LINES_OF_A_KIND) {
         let summary = SharedReason::summarize(&entry.reasons);
         let reasons: Vec<String> = summary.iter().map(|reason| format!("{:?}: {reason}", reason.code)).collect();
@@ -47,22 +36,16 @@ fn log_unschedulable_pods(plan: &Plan, previous: &Plan) {
     }
 }
 
-fn log_nodes(plan: &Plan, previous: &Plan) {
-    let was_unneeded: HashSet<&Str> = previous.scale_down.iter().map(|entry| &entry.node).collect();
-    for entry in plan.scale_down.iter().filter(|entry| !was_unneeded.contains(&entry.node)) {
+fn log_nodes(changes: PlanChanges) {
+    for entry in changes.unneeded() {
         let not_before = time_text(entry.not_before);
         tracing::info!(node = ?entry.node, pods = entry.moves.len(), not_before, "a node is unneeded");
     }
-    let was_replaced: HashSet<&Str> = previous.replace.iter().flat_map(|entry| &entry.remove).collect();
-    let is_new = |entry: &&Replace| {
-        !entry.reason.is_maintenance() && !entry.remove.iter().all(|node| was_replaced.contains(node))
-    };
-    for entry in plan.replace.iter().filter(is_new).take(MAX_LINES_OF_A_KIND) {
+    for entry in changes.replacements().into_iter().take(MAX_LINES_OF_A_KIND) {
         let add: Vec<&Str> = entry.add.iter().map(|node| &node.node_group).collect();
         tracing::info!(remove = ?entry.remove, ?add, pods = entry.moves.len(), saves = entry.saves_per_hour, "nodes can be replaced");
     }
-    let was_kept: HashMap<_, _> = previous.kept.iter().map(|entry| (&entry.node, entry.code)).collect();
-    for entry in plan.kept.iter().filter(|entry| was_kept.get(&entry.node) != Some(&entry.code)) {
+    for entry in changes.kept() {
         tracing::debug!(node = ?entry.node, code = ?entry.code, why = ?entry.message, "a node stays");
     }
 }
@@ -80,9 +63,8 @@ fn log_cost(plan: &Plan, previous: &Plan) {
     }
 }
 
-fn log_due_nodes(plan: &Plan, previous: &Plan) {
-    let before: BTreeSet<_> = previous.due.iter().map(|due| (&due.node, due.reason, due.action)).collect();
-    let mut changed = plan.due.iter().filter(|due| !before.contains(&(&due.node, due.reason, due.action)));
+fn log_due_nodes(changes: PlanChanges) {
+    let mut changed = changes.due().into_iter();
     for DueNode { node, reason, cause, action, detail, deadline, .. } in changed.by_ref().take(MAX_LINES_OF_A_KIND) {
         let deadline = time_text(*deadline);
         tracing::info!(?node, ?reason, ?cause, deadline, ?action, detail, "a node is due");
@@ -93,12 +75,8 @@ fn log_due_nodes(plan: &Plan, previous: &Plan) {
     }
 }
 
-fn log_holds(plan: &Plan, previous: &Plan) {
-    fn identity(hold: &Hold) -> (&Str, &Option<Str>, HoldReason) {
-        (&hold.node_group, &hold.node, hold.reason)
-    }
-    let before: HashSet<_> = previous.holds.iter().map(identity).collect();
-    let mut new_holds = plan.holds.iter().filter(|hold| !before.contains(&identity(hold)));
+fn log_holds(changes: PlanChanges) {
+    let mut new_holds = changes.holds().into_iter();
     for hold in new_holds.by_ref().take(MAX_LINES_OF_A_KIND) {
         let Hold { node_group: group, launches, reason, message: why, .. } = hold;
         let until = time_text(hold.until);

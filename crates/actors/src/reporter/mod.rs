@@ -8,6 +8,7 @@ mod status;
 
 pub use metrics::Metrics;
 
+use crate::Mode;
 use crate::actuation::ActuationEvent;
 use crate::messages::stop_when_leadership_is_lost;
 use crate::runtime::Runtime;
@@ -15,7 +16,7 @@ use crate::state::{Persist, StateWriter};
 use actix::prelude::*;
 use bellows_cluster::live::{ClusterApi, Event};
 use bellows_model::{CloudErrorKind, Hold, Plan, Str, Timestamp};
-use bellows_plan::{ClusterStatus, PlanningInput, UnneededNodes};
+use bellows_plan::{ClusterStatus, PlanningInput, RunningVerdict, UnneededNodes};
 use outbox::Outbox;
 use status::StatusDocument;
 use std::collections::BTreeMap;
@@ -53,6 +54,8 @@ pub(crate) struct Report {
     pub is_cooling_down: bool,
     /// The kind of error behind the backoff of each group, where that is known.
     pub backoff_kinds: BTreeMap<Str, CloudErrorKind>,
+    /// [`crate::messages::CloudView::last_scale_up`], as it was when the round began.
+    pub last_scale_up: BTreeMap<Str, Timestamp>,
 }
 
 #[derive(Clone, Copy)]
@@ -79,6 +82,8 @@ pub(crate) struct Reporter {
     /// So that a run of failures is logged once.
     has_last_post_failed: bool,
     status: StatusDocument,
+    /// Only a shadow has one.
+    verdict: Option<RunningVerdict>,
 }
 
 impl Actor for Reporter {
@@ -104,7 +109,11 @@ impl Reporter {
         state_writer: Addr<StateWriter>,
         reports: watch::Sender<Option<Arc<PlanReport>>>,
     ) -> Self {
+        let settings = &runtime.settings;
+        let verdict =
+            if settings.mode == Mode::DryRun { Some(RunningVerdict::new(settings.scan_interval)) } else { None };
         Self {
+            verdict,
             runtime,
             api,
             metrics,
@@ -156,7 +165,11 @@ impl Handler<Report> for Reporter {
 
     fn handle(&mut self, round: Report, ctx: &mut Context<Self>) {
         let _entered = round.span.enter();
-        let report = Arc::new(round.report);
+        let mut report = round.report;
+        if let Some(verdict) = &mut self.verdict {
+            report.plan.verdict = Some(verdict.observe(&report.plan, &report.world, &round.last_scale_up));
+        }
+        let report = Arc::new(report);
         let settings = self.runtime.settings.clone();
         self.metrics.record_round(&report, &settings, round.timings, round.is_cooling_down);
         let previous = self.reports.send_replace(Some(report.clone())).unwrap_or_default();

@@ -1,5 +1,6 @@
 //! Prints plans. Standard output holds nothing else.
 
+mod change_lines;
 mod price_sections;
 mod progress_sections;
 mod sections;
@@ -10,7 +11,6 @@ mod what_if_sections;
 pub use series::PlanSeries;
 
 use crate::failure::Failure;
-use bellows_explain::progress::format_time;
 use bellows_explain::{ExplainInput, GroupNames, consolidation};
 use bellows_model::Plan;
 use bellows_plan::PlanningInput;
@@ -53,21 +53,6 @@ pub fn print(plan: &Plan, input: &ExplainInput, format: Format) -> Result<(), Fa
 
 pub fn print_text(text: &str) -> Result<(), Failure> {
     write_stdout(|out| out.write_all(text.as_bytes()))
-}
-
-/// Prints one plan of a series, in a form that a reader can split again.
-pub fn print_in_series(plan: &Plan, input: &PlanningInput, format: Format) -> Result<(), Failure> {
-    write_stdout(|out| match format {
-        Format::Json => writeln!(out, "{}", serde_json::to_string(plan)?),
-        Format::Yaml => {
-            writeln!(out, "---")?;
-            render(plan, input, format, out)
-        }
-        Format::Table | Format::Html | Format::Dot => {
-            writeln!(out, "\n=== {} ===", format_time(jiff::Timestamp::now()))?;
-            render(plan, input, format, out)
-        }
-    })
 }
 
 fn render(plan: &Plan, input: &PlanningInput, format: Format, out: &mut impl Write) -> io::Result<()> {

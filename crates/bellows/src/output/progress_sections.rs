@@ -6,7 +6,6 @@ use bellows_explain::progress::{describe_launch_state, describe_wait, format_tim
 use bellows_model::text::{count, hourly};
 use bellows_model::{Hold, HoldReason, Plan, Str, Timestamp};
 use comfy_table::Color;
-use std::collections::BTreeSet;
 
 /// Holds that differ only in their node or group and in their time share a row. Those on launches come first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +41,7 @@ pub(super) fn holds(plan: &Plan) -> Section {
     Section { title: "Held", colour: Color::Yellow, header: &["NODES", "REASON", "UNTIL", "FLAG", "WHY"], rows }
 }
 
-fn what_waits(hold: &Hold) -> String {
+pub(super) fn what_waits(hold: &Hold) -> String {
     match &hold.node {
         Some(node) => node.to_string(),
         None => format!("{} new in {}", hold.launches.unwrap_or(0), hold.node_group),
@@ -50,7 +49,7 @@ fn what_waits(hold: &Hold) -> String {
 }
 
 /// One time, "EARLIEST to LATEST", or nothing.
-fn time_range(times: Vec<Timestamp>) -> String {
+pub(super) fn time_range(times: Vec<Timestamp>) -> String {
     let earliest = times.iter().min().copied().map(format_time).unwrap_or_default();
     let latest = times.iter().max().copied().map(format_time).unwrap_or_default();
     if earliest == latest { earliest } else { format!("{earliest} to {latest}") }
@@ -110,15 +109,11 @@ pub(super) fn disruptions(plan: &Plan) -> Section {
 pub(super) fn held_totals(plan: &Plan) -> Option<String> {
     let launches: usize = plan.holds.iter().filter_map(|hold| hold.launches).map(|launches| launches as usize).sum();
     // A node with several holds counts once.
-    let removals = held_nodes(plan).len();
+    let removals = plan.held_nodes().len();
     match (launches, removals) {
         (0, 0) => None,
         (_, 0) => Some(count(launches, "new node")),
         (0, _) => Some(count(removals, "removal")),
         _ => Some(format!("{} and {}", count(launches, "new node"), count(removals, "removal"))),
     }
-}
-
-pub(super) fn held_nodes(plan: &Plan) -> BTreeSet<&Str> {
-    plan.holds.iter().filter_map(|hold| hold.node.as_ref()).collect()
 }

@@ -104,7 +104,7 @@ fn unschedulable(plan: &Plan) -> Section {
 }
 
 fn scale_down(plan: &Plan) -> Section {
-    let held = progress_sections::held_nodes(plan);
+    let held = plan.held_nodes();
     let under_way: BTreeSet<&Str> = plan.disruptions.iter().map(|disruption| &disruption.node).collect();
     let mut rows = Vec::new();
     for removal in &plan.scale_down {

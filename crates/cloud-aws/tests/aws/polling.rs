@@ -31,6 +31,15 @@ async fn only_a_changing_group_is_read_again_and_a_booting_instance_costs_no_cal
 }
 
 #[tokio::test]
+async fn an_uncached_inventory_shows_at_once_what_another_process_has_done() {
+    let (endpoint, aws) = start(&[A], 1).await;
+    aws.inventory(&[]).await.unwrap();
+    endpoint.account().groups.clear();
+    assert_eq!(aws.inventory(&[]).await.unwrap().groups.len(), 1);
+    assert_eq!(aws.uncached_inventory(&[]).await.unwrap().groups, []);
+}
+
+#[tokio::test]
 async fn reads_pause_for_longer_each_time_that_aws_throttles_them() {
     let (endpoint, aws) = start(&[A], 1).await;
     inject(&endpoint, DESCRIBE, &[Fault::Throttle; 6]);

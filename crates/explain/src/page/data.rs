@@ -23,6 +23,7 @@ pub(super) struct Report<'a> {
     groups: Vec<Group<'a>>,
     nodes: Vec<NodeTile<'a>>,
     pending_pods: Vec<PendingPods<'a>>,
+    verdict: Vec<ProgressCard>,
     replace: Vec<ProgressCard>,
     due: Vec<ProgressCard>,
     replacements: Vec<ProgressCard>,
@@ -112,7 +113,7 @@ fn progress_by_node(plan: &Plan) -> BTreeMap<&Str, Progress> {
     }
     for node in &plan.removals_by_other {
         let lines = vec!["The other autoscaler is removing it.".into()];
-        by_node.insert(node, Progress { caption: "other autoscaler".into(), lines });
+        by_node.insert(node, Progress { caption: "by other".into(), lines });
     }
     by_node
 }
@@ -121,6 +122,7 @@ impl<'a> Report<'a> {
     pub fn new(plan: &'a Plan, input: &'a PlanningInput, preview: Option<&'a str>) -> Self {
         Self {
             preview,
+            verdict: progress_cards::verdict(plan),
             replace: progress_cards::steps(plan),
             due: progress_cards::due(plan),
             replacements: progress_cards::replacements(plan),

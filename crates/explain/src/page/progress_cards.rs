@@ -2,7 +2,7 @@
 
 use crate::consolidation::{describe_replacement, describe_step};
 use crate::maintenance::{describe_action, describe_why_due};
-use crate::progress::{describe_disruption, describe_hold, describe_launch_state, describe_wait};
+use crate::progress::{describe_disruption, describe_hold, describe_launch_state, describe_wait, format_time};
 use bellows_model::text::count;
 use bellows_model::{DisruptionStatus, Hold, Plan, ReplacementStatus, Str};
 use serde::Serialize;
@@ -14,6 +14,13 @@ pub(super) struct ProgressCard {
     lines: Vec<String>,
     /// The nodes or launches that it stands for, if the title does not name them.
     names: Vec<String>,
+}
+
+/// A shadow's one card.
+pub(super) fn verdict(plan: &Plan) -> Vec<ProgressCard> {
+    let Some(verdict) = &plan.verdict else { return Vec::new() };
+    let title = format!("Since {}", format_time(verdict.since));
+    vec![ProgressCard { title, lines: verdict.sentences(), names: Vec::new() }]
 }
 
 /// One card for each entry of `replace`, with what holds it.

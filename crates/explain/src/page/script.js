@@ -19,7 +19,7 @@
  *   leftOut: {object: string, message: string}[]}} WhatIf
  * @typedef {{time: string, groups: Group[], nodes: NodeTile[], pendingPods: PendingPods[], prices: ?Prices,
  *   replace: ProgressCard[], due: ProgressCard[], replacements: ProgressCard[], preview: ?string, costSummary: ?string,
- *   holds: ProgressCard[], launches: ProgressCard[], disruptions: ProgressCard[],
+ *   holds: ProgressCard[], launches: ProgressCard[], disruptions: ProgressCard[], verdict: ProgressCard[],
  *   whatIf: ?WhatIf, whatIfSummary: ?string, warnings: string[]}} Report
  */
 
@@ -363,6 +363,7 @@ function drawNotes(query) {
   const cardMatches = (card) => [card.title, ...card.lines, ...card.names].some(matches);
   byId("notes").replaceChildren(
     ...noteSection("What if", report.whatIf ? [report.whatIf] : [], whatIfCard),
+    ...noteSection("Beside the other autoscaler", report.verdict, progressCard),
     ...noteSection("Pending pods", pendingPods, pendingPodsCard),
     ...noteSection("Replace", report.replace.filter(cardMatches), progressCard),
     ...noteSection("Due", report.due.filter(cardMatches), progressCard),

@@ -19,6 +19,7 @@ mod rounds;
 mod run;
 mod scale_down;
 mod trials;
+mod verdict;
 mod versions;
 mod workload_kinds;
 mod zones;

@@ -107,6 +107,11 @@ catalog! {
             planned_saving_per_hour [] "What the plan's removals and replacements would save",
             consolidation_saved_per_hour ["kind"] "What this leader's steps of consolidation saved, as planned and real",
             plan_warnings [] "Warnings of the latest plan",
+            shadow_sooner_seconds [] "In a shadow: how much sooner Bellows would have asked for a pod's node, as a median. Negative if later.",
+            shadow_nodes ["part"] "In a shadow: the nodes in each part of the verdict",
+            shadow_price_per_hour ["part", "estimated"] "In a shadow: the price of those nodes, or for the part `removable` their saving",
+            shadow_saved ["estimated"] "In a shadow: what Bellows' removals would have saved since it started",
+            shadow_cluster_cost ["estimated"] "In a shadow: what the cluster has cost in that time",
         }
         counter IntCounterVec {
             removals_undone_total [] "Removals that were rolled back or cancelled",

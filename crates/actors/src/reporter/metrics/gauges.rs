@@ -5,7 +5,7 @@ use crate::Settings;
 use crate::reporter::{PlanReport, RoundTimings};
 use bellows_model::text::some_of;
 use bellows_model::{
-    DisruptionReason, LimitReached, Plan, Prices, Reason, Snapshot, Str, Taint, UnremovableReason, keys,
+    DisruptionReason, LimitReached, Plan, Prices, Reason, Snapshot, Str, Taint, UnremovableReason, Verdict, keys,
 };
 use bellows_plan::{ClusterStatus, Options};
 use prometheus::GaugeVec;
@@ -180,6 +180,10 @@ impl Metrics {
             self.record_prices(prices);
         }
 
+        if let Some(verdict) = &plan.verdict {
+            self.record_verdict(verdict);
+        }
+
         for limit in &plan.limits_reached {
             let labels = match limit {
                 LimitReached::MaxCores => ["up", "CpuResourceLimit"],
@@ -225,6 +229,29 @@ impl Metrics {
         } else {
             // Zero would be wrong, so there is no such series.
             all.cluster_price_lower_bound_per_hour.reset();
+        }
+    }
+
+    fn record_verdict(&self, verdict: &Verdict) {
+        let all = &self.0.all;
+        if let Some(seconds) = verdict.sooner_seconds {
+            set(&all.shadow_sooner_seconds, seconds as f64);
+        }
+        let parts = [
+            ("bellowsBought", verdict.bellows_bought),
+            ("bellowsBoughtAlone", verdict.bellows_bought_alone),
+            ("otherBought", verdict.other_bought),
+            ("otherBoughtUnplanned", verdict.other_bought_unplanned),
+            ("removable", verdict.removable),
+            ("otherRemovedFirst", verdict.other_removed_first),
+        ];
+        set_all(&all.shadow_nodes, parts.map(|(part, priced)| (part, priced.nodes as f64)));
+        all.shadow_price_per_hour.reset();
+        for (part, priced) in parts {
+            all.shadow_price_per_hour.with_label_values(&[part, &priced.estimated.to_string()]).set(priced.per_hour);
+        }
+        for (gauge, sum) in [(&all.shadow_saved, verdict.saved), (&all.shadow_cluster_cost, verdict.cluster_cost)] {
+            set_all(gauge, [(sum.estimated.to_string(), sum.amount)]);
         }
     }
 
