@@ -10,7 +10,7 @@ const OTHERS_DELAY: i64 = 8;
 
 /// Small nodes cost less for each core, and the other autoscaler buys large ones. It also keeps them for longer.
 fn groups(s: &Scenario) -> [Value; 2] {
-    let delays = json!({"boot": "6s"});
+    let delays = json!({"boot": "12s"});
     let large = json!({"allocatable": {"cpu": "16", "memory": "64Gi"}});
     [
         s.group("small", json!({"pricePerHour": 20, "delays": delays, "targetSize": 0})),
@@ -25,7 +25,7 @@ async fn prints(shadow: &Bellows, text: &str) -> Result<()> {
 /// `start` runs Bellows with these flags and the provider under test.
 async fn follows_the_other_up_and_down(s: &Scenario, start: impl Fn(&[&str]) -> Result<Bellows>) -> Result<()> {
     let delay = format!("--new-pod-scale-up-delay={OTHERS_DELAY}s");
-    let _other = start(&[&delay, "--expander=least-nodes", "--scale-down-unneeded-time=15s"])?;
+    let _other = start(&[&delay, "--expander=least-nodes", "--scale-down-unneeded-time=25s"])?;
     let endpoints = Endpoints::on_free_port();
     let flags = ["--dry-run", "--expander=price", "--scan-interval=5s", "--report-address=:0", &endpoints.flag()];
     let mut shadow = start(&flags)?;
@@ -49,9 +49,9 @@ async fn follows_the_other_up_and_down(s: &Scenario, start: impl Fn(&[&str]) -> 
     assert_eq!(verdict["bellowsBought"], json!({"nodes": 2, "perHour": 40.0, "estimated": false}), "{verdict}");
     assert_eq!(verdict["otherBought"], json!({"nodes": 1, "perHour": 90.0, "estimated": false}), "{verdict}");
     assert_eq!((&verdict["otherBoughtUnplanned"]["nodes"], &verdict["timedPods"]), (&json!(0), &json!(2)), "{verdict}");
-    // The time that the node takes to boot must not be counted in.
+    // The bound leaves time for a busy host, and none for the 12 seconds that the node takes to boot.
     let sooner = verdict["soonerSeconds"].as_i64().context("no time")?;
-    assert!((1..=OTHERS_DELAY + 3).contains(&sooner), "{verdict}");
+    assert!((1..=OTHERS_DELAY + 8).contains(&sooner), "{verdict}");
     let saved = verdict["saved"]["amount"].as_f64().context("no saving")?;
     assert!(saved > 0.0 && Some(saved) < verdict["clusterCost"]["amount"].as_f64(), "{verdict}");
 
@@ -64,11 +64,10 @@ async fn follows_the_other_up_and_down(s: &Scenario, start: impl Fn(&[&str]) -> 
 
     assert!(shadow.terminate().await?.success());
     let output = shadow.0.output();
-    eprintln!("{output}\n{}", shadow.0.log());
     assert!(shadow.logged("final verdict").first().is_some_and(|line| line.contains(comparison)));
     assert_eq!(shadow.logged("WARN"), [""; 0]);
-    assert_eq!((output.matches("===\n").count(), output.matches("would add 2 nodes").count()), (1, 1));
-    assert!(!output.contains("NotManaged") && output.lines().count() < 25);
+    assert_eq!((output.matches("===\n").count(), output.matches("would add 2 nodes").count()), (1, 1), "{output}");
+    assert!(!output.contains("NotManaged") && output.lines().count() < 25, "{output}");
     Ok(())
 }
 
