@@ -32,7 +32,7 @@ impl Kinds {
 }
 
 /// Every kind that tests and benchmarks use.
-const KINDS: [Kinds; 13] = [
+const KINDS: [Kinds; 14] = [
     Kinds::global("", &["Node", "Namespace", "PersistentVolume"]),
     Kinds::namespaced(
         "",
@@ -51,6 +51,7 @@ const KINDS: [Kinds; 13] = [
     ),
     Kinds::global("apiextensions.k8s.io", &["CustomResourceDefinition"]),
     Kinds::namespaced("apps", &["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"]),
+    Kinds::namespaced("batch", &["Job"]),
     Kinds::namespaced("coordination.k8s.io", &["Lease"]),
     Kinds { version: "v1alpha1", ..Kinds::global("karpenter.kwok.sh", &["KWOKNodeClass"]) },
     Kinds::global("karpenter.sh", &["NodePool", "NodeClaim"]),

@@ -1,6 +1,6 @@
 //! Starts the actors and wires them together.
 
-use crate::cache::{ApplyWatchEvents, ClusterCache, GetStatus, Status};
+use crate::cache::{ApplyWatchEvents, ClusterCache, GetClusterView, GetStatus, Status};
 use crate::leader::LeaderLoop;
 use crate::messages::LeadershipLost;
 use crate::runtime::{PlanningDelay, Runtime};
@@ -8,7 +8,7 @@ use crate::{Env, Metrics, PlanReport};
 use actix::prelude::*;
 use bellows_cloud::CloudProvider;
 use bellows_cluster::live::{ClusterApi, ListScope, WatchEvent};
-use bellows_model::{Kind, ObjectKey, Store, keys};
+use bellows_model::{Kind, ObjectKey, Snapshot, Store, keys};
 use bellows_plan::{Expander, Options};
 use std::sync::Arc;
 use tokio::sync::watch;
@@ -66,6 +66,12 @@ impl Observer {
 
     pub fn latest(&self) -> Option<Arc<PlanReport>> {
         self.reports.borrow().clone()
+    }
+
+    /// The cluster as the cache has it now. `None` until every watch has synced, and once the actors have stopped.
+    pub async fn snapshot(&self) -> Option<Snapshot> {
+        let view = self.cache.send(GetClusterView).await.ok()?;
+        if view.is_synced { Some(view.snapshot) } else { None }
     }
 
     pub async fn status(&self) -> Status {

@@ -1,5 +1,6 @@
 //! The `bellows` binary: flags, wiring and output.
 
+mod backtest;
 mod failure;
 mod fake_cloud;
 mod flags;
@@ -10,6 +11,7 @@ mod one_shot;
 mod output;
 mod progress;
 mod providers;
+mod recorder;
 mod report_server;
 mod run;
 mod signals;
@@ -32,6 +34,11 @@ fn main() -> ExitCode {
             logging::init(flags.process.verbosity, flags.process.logging_format);
             actix::System::new().block_on(one_shot::run_query(&query, &flags))
         }
+        Invocation::Backtest(args, flags) => {
+            logging::init(flags.process.verbosity, flags.process.logging_format);
+            backtest::run(&args, &flags)
+        }
+        Invocation::Tool(Tool::Recording { path }) => recorder::print(&path),
         Invocation::Tool(Tool::FakeCloud(flags)) => {
             logging::init(0, LogFormat::Text);
             actix::System::new().block_on(fake_cloud::run(&flags))

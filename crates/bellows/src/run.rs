@@ -5,6 +5,7 @@ use crate::flags::Flags;
 use crate::output::PlanSeries;
 use crate::progress::Progress;
 use crate::providers::Cloud;
+use crate::recorder::Recorder;
 use crate::signals::Signals;
 use crate::verdict_log::VerdictLog;
 use actix::Arbiter;
@@ -122,8 +123,10 @@ async fn run_until_signal(flags: &Flags) -> Result<(), Failure> {
     flags.log_notes();
     let mut signals = Signals::listen()?;
     let prints_plans = settings.mode == Mode::DryRun;
+    let recorder = Recorder::open(flags, &settings)?;
     let client = connect_to_cluster(flags).await?;
     let autoscaler = start_live(flags, settings, cloud, client).await?;
+    let recorder = recorder.map(|recorder| recorder.start(autoscaler.observer()));
     let mut observer = autoscaler.observer();
     let mut series = PlanSeries::new(flags.dry_run.output);
     let mut verdict_log = VerdictLog::default();
@@ -142,6 +145,9 @@ async fn run_until_signal(flags: &Flags) -> Result<(), Failure> {
     series.finish()?;
     verdict_log.log_final();
     tracing::info!("shutting down");
+    if let Some(recorder) = recorder {
+        recorder.finish().await;
+    }
     let stopped = tokio::time::timeout(SHUTDOWN_TIMEOUT, autoscaler.shut_down()).await;
     stopped.map_err(|_| Failure::Other("a drain could not be rolled back in time; its node is still tainted".into()))
 }

@@ -76,7 +76,7 @@ impl App {
         spec
     }
 
-    fn template(&self) -> Value {
+    pub fn template(&self) -> Value {
         json!({"metadata": {"labels": {"app": self.name}}, "spec": self.spec()})
     }
 

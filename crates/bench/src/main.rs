@@ -1,6 +1,7 @@
 //! `cargo xtask bench`. It treats Bellows and any peer as black boxes, and prints Markdown tables.
 
 mod apps;
+mod backtest;
 mod groups;
 mod live;
 mod offline;
@@ -23,6 +24,8 @@ enum Benchmark {
     Hard,
     /// Memory through pod churn and relists
     Churn,
+    /// The backtest of a generated week
+    Week,
     /// Live: from a pending pod to the request
     React,
     /// Live: many pods at once, and what their nodes cost
@@ -33,6 +36,8 @@ enum Benchmark {
     Consolidate,
     /// Live: a large cluster with nothing to do
     Steady,
+    /// Live: half an hour, recorded, beside its backtest. It runs only when named
+    Fidelity,
 }
 
 #[derive(Parser)]
@@ -55,7 +60,7 @@ struct Args {
     /// [default: the release build]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
-    /// Nodes for large, search, churn, shrink and steady; pods for the others
+    /// Nodes for large, search, churn, week, shrink and steady; minutes for fidelity; pods for the others
     #[arg(long)]
     size: Option<usize>,
     #[arg(long, default_value_t = 1)]
@@ -63,7 +68,7 @@ struct Args {
     /// For large: a folder with cluster.json and cloud.yaml, in place of the generated ones
     #[arg(long, value_name = "FOLDER")]
     input: Option<PathBuf>,
-    /// For consolidate: more flags for Bellows
+    /// For consolidate, fidelity and week: more flags for Bellows
     #[arg(long = "flag", value_name = "FLAG", allow_hyphen_values = true)]
     flags: Vec<String>,
 }
@@ -77,7 +82,7 @@ async fn main() -> Result<()> {
         benchmarks = match (&peer, &karpenter) {
             (Some(_), _) => vec![React, Burst, Shrink, Consolidate, Steady],
             (None, Some(_)) => vec![Consolidate],
-            (None, None) => vec![Large, Packing, Search, Hard, Churn],
+            (None, None) => vec![Large, Packing, Search, Hard, Churn, Week],
         };
     }
     let bellows = match binary {
@@ -94,6 +99,8 @@ async fn main() -> Result<()> {
             Search => offline::search(&bellows, size.unwrap_or(5000), seed)?,
             Hard => offline::hard(&bellows, size.unwrap_or(10_000), seed)?,
             Churn => offline::churn(&bellows, size.unwrap_or(5000)).await?,
+            Week => offline::week(&bellows, size.unwrap_or(500), &flags, seed)?,
+            Fidelity => live::fidelity(&contestants, &flags, size.unwrap_or(30), seed).await?,
             React => live::react(&without_karpenter, size.unwrap_or(9), seed).await?,
             Burst => live::burst(&without_karpenter, size.unwrap_or(3000), seed).await?,
             Shrink => live::scale_down(&without_karpenter, size.unwrap_or(30), seed).await?,

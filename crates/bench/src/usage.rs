@@ -1,6 +1,35 @@
 //! What a process has used, as Linux reports it.
 
+use anyhow::{Result, ensure};
+use bellows_testbed::Process;
+use serde::de::DeserializeOwned;
 use std::fs::read_to_string;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+pub struct Measured<T> {
+    pub seconds: f64,
+    pub peak_mebibytes: f64,
+    pub result: T,
+}
+
+/// Runs a command that prints JSON.
+pub fn measure<T: DeserializeOwned>(command: &mut Command) -> Result<Measured<T>> {
+    let scratch = tempfile::tempdir()?;
+    let started = Instant::now();
+    let mut process = Process::spawn(command, &scratch.path().join("bellows.log"))?;
+    let mut peak_mebibytes = 0.0;
+    let status = loop {
+        peak_mebibytes = mebibytes(process.id(), "VmHWM").unwrap_or(peak_mebibytes);
+        match process.exit_status()? {
+            Some(status) => break status,
+            None => std::thread::sleep(Duration::from_millis(3)),
+        }
+    };
+    let seconds = started.elapsed().as_secs_f64();
+    ensure!(status.success(), "Bellows failed: {}", process.log_tail(5));
+    Ok(Measured { seconds, peak_mebibytes, result: serde_json::from_str(&process.output())? })
+}
 
 /// `field` is `VmRSS` for the resident memory now, or `VmHWM` for the peak.
 pub fn mebibytes(process: u32, field: &str) -> Option<f64> {

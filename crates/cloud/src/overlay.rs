@@ -38,7 +38,7 @@ struct GroupEntry {
     template: Option<TemplateEntry>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct GroupOverlay {
     pattern: String,
     min_size: Option<u32>,
@@ -48,7 +48,7 @@ struct GroupOverlay {
     template: NodeTemplate,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Overlay {
     groups: Vec<GroupOverlay>,
     machine_types: Vec<MachineType>,

@@ -6,7 +6,7 @@
 use crate::ExplainInput;
 use crate::input::groups_with_node_names;
 use bellows_decode::files::saved::{API_VERSION, KIND, without_scheme, write_items};
-use bellows_model::{DisruptionStatus, Hold, ObjectKey, ReplacementStatus, Snapshot, Str, Timestamp};
+use bellows_model::{DisruptionStatus, Hold, NodeGroup, ObjectKey, ReplacementStatus, Snapshot, Str, Timestamp};
 use bellows_plan::{LearnedTemplate, NodeGroupsState, Nomination, PlanningInput, PodOverride, UnneededNodes};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -86,7 +86,7 @@ pub fn write(input: &ExplainInput, flags: &[String], out: &mut impl Write) -> io
 }
 
 /// Cuts instance ids down to their last part, since the rest can name an account or a project.
-fn redacted_node_groups(planning: &PlanningInput) -> NodeGroupsState {
+pub fn redacted_node_groups(planning: &PlanningInput) -> NodeGroupsState {
     // What is left of an id may no longer be unique, so each instance names its node.
     let mut node_groups = NodeGroupsState { groups: groups_with_node_names(planning), ..planning.fleet.clone() };
     for instance in node_groups.groups.iter_mut().flat_map(|group| &mut group.instances) {
@@ -136,11 +136,15 @@ fn parse_header(json: &[u8]) -> Result<Header, String> {
             return Err(cause.into());
         }
     };
-    for group in &header.node_groups.groups {
-        let has_too_many_disks = group.template.disks().iter().any(|disks| disks.count > MAX_DISKS_PER_NODE);
-        if group.target_size.max(group.min_size) > MAX_GROUP_SIZE || has_too_many_disks {
-            return Err(format!("group {} has an impossible size", group.name));
-        }
-    }
+    header.node_groups.groups.iter().try_for_each(check_size)?;
     Ok(header)
+}
+
+/// Refuses a stored group that planning would run out of memory on.
+pub fn check_size(group: &NodeGroup) -> Result<(), String> {
+    let has_too_many_disks = group.template.disks().iter().any(|disks| disks.count > MAX_DISKS_PER_NODE);
+    if group.target_size.max(group.min_size) > MAX_GROUP_SIZE || has_too_many_disks {
+        return Err(format!("group {} has an impossible size", group.name));
+    }
+    Ok(())
 }

@@ -67,6 +67,14 @@ fn can_bind(volume: &PersistentVolume, claim: &UnboundClaim) -> bool {
 }
 
 impl Simulation {
+    /// The existing volume that an unbound claim has got since its pod was placed. `None` if one is to be provisioned.
+    pub fn matched_volume(&self, claim: &ObjectKey) -> Option<&Arc<PersistentVolume>> {
+        match &self.matches.get(claim)?.found {
+            VolumeMatch::Existing(volume) => Some(volume),
+            VolumeMatch::Future { .. } | VolumeMatch::Provisioned(_) => None,
+        }
+    }
+
     /// What each claim would get if its pod were placed on `node`.
     pub(crate) fn match_claims(
         &self,

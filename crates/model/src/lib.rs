@@ -5,7 +5,7 @@
 //!
 //! The serde names of fields and variants in this crate are file formats, which later releases have to read:
 //!
-//! - A saved snapshot holds each [`Object`] and [`PodShape`], the [`NodeGroup`]s and the [`ProviderInfo`].
+//! - A saved snapshot or a recording holds each [`Object`] and [`PodShape`], the [`NodeGroup`]s and the [`ProviderInfo`].
 //! - The status ConfigMap holds learned [`NodeTemplate`]s, and work in progress such as a [`Launch`].
 //! - The JSON of a [`NodeGroupSpec`] is hashed into the name of an autoprovisioned group.
 //! - A [`Plan`] is never read back, but its JSON is a public format.
@@ -13,6 +13,7 @@
 //! So a renamed field or variant keeps its old name with `#[serde(rename)]`, and a new field needs a default.
 //! `stored_format.rs` pins the names of objects, groups and templates.
 
+mod changes;
 mod cloud_error;
 mod compat;
 mod due;
@@ -54,6 +55,7 @@ mod what_if;
 mod workload;
 mod workload_kind;
 
+pub use changes::*;
 pub use cloud_error::*;
 pub use compat::*;
 pub use due::*;

@@ -154,6 +154,28 @@ pub enum Object {
 }
 
 impl Object {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Pod(_) => Kind::Pod,
+            Self::Node(_) => Kind::Node,
+            Self::Namespace(_) => Kind::Namespace,
+            Self::Claim(_) => Kind::PersistentVolumeClaim,
+            Self::Volume(_) => Kind::PersistentVolume,
+            Self::PriorityConfig(_) => Kind::ConfigMap,
+            Self::LimitRange(_) => Kind::LimitRange,
+            Self::LoadBalancer(_) => Kind::Service,
+            Self::DaemonSet(_) => Kind::DaemonSet,
+            Self::Controller(kind, _) => *kind,
+            Self::Budget(_) => Kind::PodDisruptionBudget,
+            Self::RuntimeClass(_) => Kind::RuntimeClass,
+            Self::StorageClass(_) => Kind::StorageClass,
+            Self::CsiNode(_) => Kind::CSINode,
+            Self::CsiDriver(_) => Kind::CSIDriver,
+            Self::StorageCapacity(_) => Kind::CSIStorageCapacity,
+            Self::VolumeAttachment(_) => Kind::VolumeAttachment,
+        }
+    }
+
     pub fn key(&self) -> ObjectKey {
         match self {
             Self::Pod(pod) => pod.key.clone(),

@@ -179,7 +179,7 @@ fn put<K: Ord + Clone, V: PartialEq>(table: &mut Table<K, V>, key: K, value: V) 
 }
 
 /// Tables of cluster-scoped kinds are keyed by name, and the others by namespace and name.
-trait TableKey: Ord + Clone {
+pub(crate) trait TableKey: Ord + Clone {
     fn of(key: &ObjectKey) -> &Self;
     fn to_object_key(&self) -> ObjectKey;
 }

@@ -11,6 +11,7 @@ mod context;
 mod diagnostics;
 pub mod disruption;
 mod down;
+mod expected_nodes;
 mod groups;
 mod history;
 mod hold_options;
@@ -36,7 +37,8 @@ pub use down::{
     DrainGraph, DrainStatus, PlanningOutput, Removal, UnneededNodes, drain_progress, parse_eviction_cost,
     validate_removal,
 };
-pub use groups::{LearnedTemplate, is_startup_taint};
+pub use expected_nodes::{ExpectedNode, expected_nodes};
+pub use groups::{LearnedTemplate, is_ready, is_startup_taint};
 pub use history::{DroppedState, HistorySettings, PlannerState, RunMode, StartedLaunch, StartupTimeout, StoredPart};
 pub use hold_options::HoldOptions;
 pub use input::*;

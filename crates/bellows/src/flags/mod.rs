@@ -1,5 +1,6 @@
 //! The command line. Scaling flags have upstream Cluster Autoscaler's names and, but for one, its defaults.
 
+mod backtest;
 mod cloud;
 mod consolidation;
 mod dry_run;
@@ -16,6 +17,7 @@ mod unused;
 mod values;
 mod workloads;
 
+pub use backtest::BacktestArgs;
 pub use cloud::ProviderName;
 pub use process::LogFormat;
 pub use queries::Query;
@@ -26,6 +28,7 @@ use bellows_plan::Options;
 use clap::error::ErrorKind;
 use clap::{Args, FromArgMatches, Subcommand};
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::Arc;
 use unused::UnusedFlags;
 
@@ -83,6 +86,11 @@ pub struct Flags {
 
 #[derive(Debug, Subcommand)]
 pub enum Tool {
+    /// Copy a recording to standard output, to get it out of a pod
+    Recording {
+        /// What --record was given
+        path: PathBuf,
+    },
     /// Serve the fake cloud over gRPC
     FakeCloud(FakeCloudFlags),
     /// Print every flag, with its default and meaning
@@ -96,6 +104,7 @@ pub enum Invocation {
     /// The controller, or a dry run.
     Autoscale(Box<Flags>),
     Query(Query, Box<Flags>),
+    Backtest(BacktestArgs, Box<Flags>),
     Tool(Tool),
 }
 
@@ -105,7 +114,7 @@ fn with_flags(command: clap::Command) -> clap::Command {
 
 /// The command with all its flags visible, for the reference and completions. `--help` hides the rare ones.
 pub fn command() -> clap::Command {
-    let queries = [queries::explain_command(), queries::snapshot_command()];
+    let queries = [queries::explain_command(), queries::snapshot_command(), backtest::command()];
     Tool::augment_subcommands(with_flags(clap::Command::new("bellows")).subcommands(queries))
         .about("Adds and removes a Kubernetes cluster's nodes, and understands storage.")
         .after_help("Every flag of upstream Cluster Autoscaler is accepted. `bellows flags` lists them all.")
@@ -132,6 +141,12 @@ impl Invocation {
                 let query = Query::from_matches(name, matches, &mut flags);
                 Self::Query(query, Box::new(flags))
             }
+            Some((name @ backtest::BACKTEST, matches)) => {
+                command = command.find_subcommand(name).cloned().unwrap_or(command);
+                let mut flags = Flags::from_matches(matches)?;
+                let args = BacktestArgs::from_matches(matches, &mut flags);
+                Self::Backtest(args.map_err(|cause| command.error(ErrorKind::InvalidValue, cause))?, Box::new(flags))
+            }
             Some(_) => Self::Tool(Tool::from_arg_matches(&matches)?),
         };
         invocation.validate().map_err(|conflict| command.error(ErrorKind::ArgumentConflict, conflict))?;
@@ -145,7 +160,7 @@ impl Invocation {
                 query.validate(flags)?;
                 flags.validate()
             }
-            Self::Tool(_) => Ok(()),
+            Self::Backtest(..) | Self::Tool(_) => Ok(()),
         }
     }
 }
@@ -188,9 +203,16 @@ impl Flags {
         if process.report_address.is_some() && matches!(dry_run.mode(), Mode::Once | Mode::Offline) {
             return Err("--report-address needs a run that keeps going; for one plan, use --output html");
         }
+        if process.record.is_some() && matches!(dry_run.mode(), Mode::Once | Mode::Offline) {
+            return Err("--record needs a run that keeps going; for one moment, use `bellows snapshot`");
+        }
         cloud.validate(self.maintenance.handles_interruptions())?;
         process.validate()?;
         dry_run.validate()?;
+        self.validate_planning()
+    }
+
+    fn validate_planning(&self) -> Result<(), &'static str> {
         self.workloads.validate()?;
         self.holds.validate()
     }

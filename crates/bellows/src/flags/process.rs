@@ -3,6 +3,8 @@
 use super::values::{Switch, listen_address, name, positive_duration};
 use bellows_actors::LeaseSettings;
 use bellows_model::ObjectKey;
+use bellows_model::quantity::{format_bytes, parse_units};
+use bellows_recording::MIN_SIZE_LIMIT;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -49,6 +51,15 @@ pub struct ProcessFlags {
     /// Serve the report page, the plan and a snapshot here. They name workloads, so with no host it is loopback [default: nowhere]
     #[arg(long, value_name = "HOST:PORT", value_parser = listen_address)]
     pub report_address: Option<String>,
+
+    /// Record what planning reads in this file or folder, for `bellows backtest` [default: nowhere]
+    #[arg(long, value_name = "PATH")]
+    pub record: Option<PathBuf>,
+
+    /// At this size the recording loses its older half. Its disk needs half as much again
+    #[arg(long, value_name = "BYTES", default_value = "256Mi", value_parser = recording_size)]
+    pub record_max_size: u64,
+
     /// Export each group's bounds, target size, health and backoff
     #[arg(long, default_value = "false")]
     pub emit_per_nodegroup_metrics: Switch,
@@ -128,6 +139,13 @@ impl ProcessFlags {
             );
         }
         Ok(())
+    }
+}
+
+fn recording_size(text: &str) -> Result<u64, String> {
+    match parse_units(text) {
+        Ok(bytes) if bytes >= MIN_SIZE_LIMIT as i64 => Ok(bytes.unsigned_abs()),
+        _ => Err(format!("expected a size such as 256Mi, of at least {}", format_bytes(MIN_SIZE_LIMIT as i64))),
     }
 }
 

@@ -4,7 +4,7 @@ use super::unused::{self, Category};
 use clap::{Arg, Command};
 
 /// What `--help` shows. The rest is tuning, and is in the reference.
-const COMMON: [&str; 37] = [
+const COMMON: [&str; 38] = [
     "cloud-provider",
     "cloud-config",
     "config",
@@ -26,6 +26,7 @@ const COMMON: [&str; 37] = [
     "what-if-lose",
     "fail-on-unschedulable",
     "report-address",
+    "record",
     "expander",
     "consolidate",
     "interruption-queue",

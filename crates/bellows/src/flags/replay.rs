@@ -1,8 +1,9 @@
-//! The planning flags, which are saved with a snapshot. None of them names a file, an address or a credential.
+//! The planning flags, which are saved with a snapshot or a recording. None of them names a file, an address or a credential.
 
-use super::{Flags, headings, with_flags};
+use super::{Flags, go_style, headings, with_flags};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
+use std::ffi::OsString;
 
 /// Every flag under these headings is a planning flag.
 const PLANNING_HEADINGS: [&str; 6] = [
@@ -14,8 +15,8 @@ const PLANNING_HEADINGS: [&str; 6] = [
     headings::WORKLOADS,
 ];
 /// The planning flags under other headings.
-const OTHER_PLANNING_FLAGS: [&str; 3] =
-    ["namespace", "node-autoprovisioning-enabled", "max-autoprovisioned-node-group-count"];
+const OTHER_PLANNING_FLAGS: [&str; 4] =
+    ["namespace", "scan-interval", "node-autoprovisioning-enabled", "max-autoprovisioned-node-group-count"];
 
 fn command() -> Command {
     with_flags(Command::new("bellows")).no_binary_name(true)
@@ -49,31 +50,59 @@ pub(super) fn planning_args(matches: &ArgMatches) -> Vec<String> {
     args
 }
 
+pub(super) fn is_planning_flag(name: &str) -> bool {
+    command().get_arguments().any(|flag| planning_flag_name(flag) == Some(name))
+}
+
+fn is_planning_arg(arg: &str) -> bool {
+    flag_of(arg).strip_prefix("--").is_some_and(is_planning_flag)
+}
+
+/// Reads planning flags that are separated by spaces, and returns each as `--name=value`.
+pub(super) fn parse_planning_args(text: &str) -> Result<Vec<String>, String> {
+    let args = go_style::normalize(&command(), text.split_whitespace().map(OsString::from));
+    let args: Vec<String> = args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
+    let flags = parse(&args)?;
+    let other_flag = args.iter().find(|arg| arg.starts_with("--") && !is_planning_arg(arg));
+    match other_flag.or(flags.positional_args.first()) {
+        Some(other) => Err(format!("{} is not a flag that changes plans", flag_of(other))),
+        None if flags.planning_args.is_empty() => Err("it names no flag".into()),
+        None => Ok(flags.planning_args),
+    }
+}
+
+fn parse(args: &[String]) -> Result<Flags, String> {
+    // The parser requires a provider or a snapshot. This one is never read.
+    let args = std::iter::once("--snapshot=-").chain(args.iter().map(String::as_str));
+    let flags = command().try_get_matches_from(args).and_then(|matches| Flags::from_matches(&matches));
+    let flags = flags.map_err(|error| {
+        // The lines after the first are clap's usage text, which is for a whole command line.
+        error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
+    })?;
+    flags.validate_planning()?;
+    Ok(flags)
+}
+
+/// `overrides` take the place of those of `base` that have the same name.
+fn parse_over(base: &[String], overrides: &[String]) -> Result<Flags, String> {
+    let is_overridden = |arg: &String| overrides.iter().any(|given| flag_of(given) == flag_of(arg));
+    let args: Vec<String> = base.iter().filter(|arg| !is_overridden(arg)).chain(overrides).cloned().collect();
+    parse(&args)
+}
+
 impl Flags {
-    /// The planning flags of a snapshot, with this command line's in place of those of the same name.
+    /// The planning flags of a snapshot or a recording, with this command line's laid over them.
     pub fn over_saved(&self, saved_args: &[String]) -> Result<Self, String> {
-        let command = command();
-        let planning_flags: Vec<&str> = command.get_arguments().filter_map(planning_flag_name).collect();
-        let mut args = Vec::new();
-        for saved in saved_args {
-            let flag = flag_of(saved);
-            // A snapshot may come from someone else, and must not be able to set `--kubeconfig` or the like.
-            if !flag.strip_prefix("--").is_some_and(|name| planning_flags.contains(&name)) {
-                return Err(format!("it was saved with {flag}, which this release does not know as a planning flag"));
-            }
-            let is_overridden = self.planning_args.iter().any(|given| flag_of(given) == flag);
-            if !is_overridden {
-                args.push(saved.as_str());
-            }
+        // The file may come from someone else, and must not be able to set `--kubeconfig` or the like.
+        if let Some(other) = saved_args.iter().find(|saved| !is_planning_arg(saved)) {
+            let flag = flag_of(other);
+            return Err(format!("it was saved with {flag}, which this release does not know as a planning flag"));
         }
-        args.extend(self.planning_args.iter().map(String::as_str));
-        // The parser requires a provider or a snapshot. This one is never read.
-        args.push("--snapshot=-");
-        let flags = command.try_get_matches_from(args).and_then(|matches| Self::from_matches(&matches));
-        flags.map_err(|error| {
-            // The lines after the first are clap's usage text, which does not apply to a file.
-            let message = error.to_string();
-            format!("its flags: {}", message.lines().next().unwrap_or_default().trim_start_matches("error: "))
-        })
+        parse_over(saved_args, &self.planning_args).map_err(|cause| format!("its flags: {cause}"))
+    }
+
+    /// These planning flags, with `args` laid over them.
+    pub fn with_planning_args(&self, args: &[String]) -> Result<Self, String> {
+        parse_over(&self.planning_args, args)
     }
 }

@@ -1,5 +1,6 @@
 //! Prints plans. Standard output holds nothing else.
 
+mod backtest;
 mod change_lines;
 mod price_sections;
 mod progress_sections;
@@ -48,6 +49,15 @@ pub fn print(plan: &Plan, input: &ExplainInput, format: Format) -> Result<(), Fa
         }
         Format::Html => bellows_explain::page::write_with_preview(plan, &input.world, preview().as_deref(), out),
         Format::Json | Format::Yaml | Format::Dot => render(plan, &input.world, format, out),
+    })
+}
+
+pub fn print_backtest(report: &bellows_backtest::Report, format: Format) -> Result<(), Failure> {
+    write_stdout(|out| match format {
+        Format::Json => json(report, out),
+        Format::Yaml => yaml(report, out),
+        Format::Html => bellows_backtest::page::write(report, out),
+        Format::Table | Format::Dot => backtest::render(report, out),
     })
 }
 

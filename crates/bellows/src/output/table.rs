@@ -10,7 +10,7 @@ use comfy_table::{Attribute, Cell, ColumnConstraint, ContentArrangement, Table, 
 use std::io::{self, Write};
 
 /// A section shows this many rows, about one screen, and counts the rest.
-const MAX_ROWS: usize = 40;
+pub(super) const MAX_ROWS: usize = 40;
 /// Where there is neither a terminal nor `COLUMNS`, as in a pod's log.
 const DEFAULT_WIDTH: u16 = 140;
 const COLUMN_GAP: u16 = 2;
@@ -70,7 +70,7 @@ fn write_section(section: &Section, names: &GroupNames, use_colour: bool, out: &
 }
 
 /// A name is never broken, so that it can be searched for and copied. A row of long names may therefore be too wide.
-fn wrap_between_words(table: &mut Table) {
+pub(super) fn wrap_between_words(table: &mut Table) {
     let from_environment = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
     let width = table.width().or(from_environment).filter(|width| *width > 0);
     table.set_width(width.unwrap_or(DEFAULT_WIDTH));

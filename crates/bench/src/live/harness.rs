@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 
 /// Only there to end a run that is stuck.
 const TIMEOUT: Duration = Duration::from_mins(15);
+const AUTOSCALER_LOG: &str = "autoscaler.log";
 
 pub struct Harness {
     pub cluster: Cluster,
@@ -40,9 +41,15 @@ impl Harness {
     }
 
     pub async fn with_scheduler(groups: Vec<Group>, boot: Duration) -> Result<Self> {
+        Self::with_controllers(groups, boot, &[]).await
+    }
+
+    /// With the scheduler, and with `more` of kube-controller-manager's controllers than ReplicaSets need.
+    pub async fn with_controllers(groups: Vec<Group>, boot: Duration, more: &[&str]) -> Result<Self> {
         let mut harness = Self::bare(groups, boot).await?;
         // Without podgc, a pod that is left on a deleted node would count as running.
-        let controllers = ["--controllers=replicaset,disruption,podgc".into()];
+        let controllers =
+            [format!("--controllers={}", [&["replicaset", "disruption", "podgc"], more].concat().join(","))];
         harness.controllers.push(harness.control_plane.start_scheduler(&[])?);
         harness.controllers.push(harness.control_plane.start_client("kube-controller-manager", &controllers)?);
         harness.tasks.spawn(harness.kubelet.clone().run(harness.cluster.clone()));
@@ -67,16 +74,33 @@ impl Harness {
     }
 
     pub fn spawn(&self, command: &mut Command) -> Result<Process> {
-        Process::spawn(command, &self.folder().join("autoscaler.log"))
+        Process::spawn(command, &self.folder().join(AUTOSCALER_LOG))
     }
 
     /// Starts an autoscaler that takes upstream's flags.
     pub fn start(&self, binary: &Path, flags: &[&str]) -> Result<Process> {
+        self.start_with_log(binary, flags, AUTOSCALER_LOG)
+    }
+
+    pub fn start_with_log(&self, binary: &Path, flags: &[&str], log: &str) -> Result<Process> {
         let mut command = self.command(binary)?;
         command.arg(format!("--address=127.0.0.1:{}", free_port()));
         command.args(["--kubeconfig=kubeconfig", "--leader-elect=false"]);
         command.args(["--cloud-provider=externalgrpc", "--cloud-config=cloud.yaml"]).args(flags);
-        self.spawn(&mut command)
+        Process::spawn(&mut command, &self.folder().join(log))
+    }
+
+    /// How many evictions the API server has granted, by its own metrics.
+    pub async fn granted_evictions(&self) -> Result<f64> {
+        let metrics = self.cluster.client.request_text(axum::http::Request::get("/metrics").body(Vec::new())?).await?;
+        let is_granted = |line: &&str| {
+            line.starts_with("apiserver_request_total{code=\"201\"") && line.contains("subresource=\"eviction\"")
+        };
+        metrics
+            .lines()
+            .filter(is_granted)
+            .map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?))
+            .sum()
     }
 
     pub async fn until(&self, what: &str, holds: impl Fn() -> bool) -> Result<()> {

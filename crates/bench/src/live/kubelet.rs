@@ -7,7 +7,10 @@ use futures::StreamExt;
 use serde_json::json;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// A pod with this label succeeds once it has run for that many seconds.
+pub const RUN_SECONDS: &str = "run-seconds";
 
 #[derive(Default)]
 pub struct Kubelet(Mutex<Pods>);
@@ -18,6 +21,14 @@ struct Pods {
     present: HashMap<Str, Pod>,
     /// The uids of the pods that this kubelet has stopped.
     stopped: HashSet<Str>,
+    /// By uid: when a pod with [`RUN_SECONDS`] succeeds.
+    completions: HashMap<Str, Instant>,
+}
+
+impl Pods {
+    fn has_run_its_time(&self, pod: &Pod) -> bool {
+        pod.phase == Phase::Running && self.completions.get(&pod.uid).is_some_and(|due| *due <= Instant::now())
+    }
 }
 
 impl Kubelet {
@@ -36,6 +47,10 @@ impl Kubelet {
     /// The pods that the scheduler has bound or marked unschedulable.
     pub fn attempted(&self) -> usize {
         self.count(|pod| pod.node.is_some() || pod.marked_unschedulable)
+    }
+
+    pub fn unbound(&self) -> usize {
+        self.count(Pod::awaits_binding)
     }
 
     pub fn pods_on(&self, node: &str) -> usize {
@@ -66,7 +81,12 @@ impl Kubelet {
         match change {
             WatchEvent::Applied(key, object) => {
                 let Object::Pod(pod) = *object else { return };
-                self.pods().present.insert(key.name, pod);
+                let mut pods = self.pods();
+                let run_seconds = pod.labels.get(RUN_SECONDS).and_then(|seconds| seconds.parse().ok());
+                if let (Some(seconds), Phase::Running) = (run_seconds, pod.phase) {
+                    pods.completions.entry(pod.uid.clone()).or_insert(Instant::now() + Duration::from_secs(seconds));
+                }
+                pods.present.insert(key.name, pod);
             }
             WatchEvent::Deleted(key) => {
                 self.pods().present.remove(&key.name);
@@ -78,20 +98,32 @@ impl Kubelet {
 
     /// A write that fails is made again at the next tick.
     async fn sync_pods(&self, cluster: &Cluster) {
-        let running = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
         loop {
             tokio::time::sleep(Duration::from_millis(250)).await;
-            let is_due = |pod: &&Pod| pod.node.is_some() && (pod.phase == Phase::Pending || pod.deletion.is_some());
-            let due: Vec<Pod> = self.pods().present.values().filter(is_due).cloned().collect();
-            let running = &running;
-            let act = |pod: Pod| async move {
-                if pod.deletion.is_none() {
-                    let _ = cluster.patch("Pod", &format!("{}/status", pod.key.name), running.clone()).await;
-                } else if cluster.delete("Pod", &pod.key.name, 0).await.is_ok() {
-                    self.pods().stopped.insert(pod.uid);
-                }
-            };
-            futures::stream::iter(due).for_each_concurrent(16, act).await;
+            futures::stream::iter(self.due_pods()).for_each_concurrent(16, |pod| self.sync_pod(pod, cluster)).await;
+        }
+    }
+
+    fn due_pods(&self) -> Vec<Pod> {
+        let pods = self.pods();
+        let is_due = |pod: &&Pod| pod.phase == Phase::Pending || pod.deletion.is_some() || pods.has_run_its_time(pod);
+        pods.present.values().filter(|pod| pod.node.is_some()).filter(is_due).cloned().collect()
+    }
+
+    async fn sync_pod(&self, pod: Pod, cluster: &Cluster) {
+        let set_status = async |status| {
+            let _ = cluster.patch("Pod", &format!("{}/status", pod.key.name), json!({"status": status})).await;
+        };
+        if pod.deletion.is_none() {
+            let running = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+            return set_status(if pod.phase == Phase::Pending { running } else { json!({"phase": "Succeeded"}) }).await;
+        }
+        // A Job keeps its pod until that has ended.
+        if pod.shape.is_owned_by("Job") && pod.phase != Phase::Finished {
+            set_status(json!({"phase": "Failed"})).await;
+        }
+        if cluster.delete("Pod", &pod.key.name, 0).await.is_ok() {
+            self.pods().stopped.insert(pod.uid);
         }
     }
 }

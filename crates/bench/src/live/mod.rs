@@ -3,6 +3,8 @@
 mod cloud;
 mod consolidate;
 mod contestant;
+mod fidelity;
+mod half_hour;
 mod harness;
 mod karpenter;
 mod kubelet;
@@ -11,6 +13,7 @@ mod recorder;
 
 pub use consolidate::consolidate;
 pub use contestant::{Autoscaler, Contestant};
+pub use fidelity::fidelity;
 
 use crate::apps::{App, Constraint, Demand, uneven, unschedulable_status};
 use crate::groups::{Group, ZONES};

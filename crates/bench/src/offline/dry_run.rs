@@ -1,20 +1,14 @@
 //! One timed dry run.
 
 use crate::groups::Group;
-use crate::usage::mebibytes;
+use crate::usage::{Measured, measure};
 use anyhow::{Result, ensure};
-use bellows_testbed::Process;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-pub struct Run {
-    pub seconds: f64,
-    pub peak_mebibytes: f64,
-    pub plan: Plan,
-}
+pub type Run = Measured<Plan>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -111,21 +105,4 @@ pub fn replay(binary: &Path, snapshot: &Path, flags: &[&str]) -> Result<Run> {
 
 fn add_input<'a>(command: &'a mut Command, input: &Path) -> &'a mut Command {
     command.arg("--snapshot").arg(input.join("cluster.json")).arg("--cloud-config").arg(input.join("cloud.yaml"))
-}
-
-fn measure(command: &mut Command) -> Result<Run> {
-    let scratch = tempfile::tempdir()?;
-    let started = Instant::now();
-    let mut process = Process::spawn(command, &scratch.path().join("bellows.log"))?;
-    let mut peak_mebibytes = 0.0;
-    let status = loop {
-        peak_mebibytes = mebibytes(process.id(), "VmHWM").unwrap_or(peak_mebibytes);
-        match process.exit_status()? {
-            Some(status) => break status,
-            None => std::thread::sleep(Duration::from_millis(3)),
-        }
-    };
-    let seconds = started.elapsed().as_secs_f64();
-    ensure!(status.success(), "the dry run failed: {}", process.log_tail(5));
-    Ok(Run { seconds, peak_mebibytes, plan: serde_json::from_str(&process.output())? })
 }

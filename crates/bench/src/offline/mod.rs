@@ -6,8 +6,10 @@ mod churn;
 mod clusters;
 mod dry_run;
 mod fragmented;
+mod week;
 
 pub use churn::churn;
+pub use week::week;
 
 use crate::apps::{App, Constraint, Demand, uneven};
 use crate::groups::{Group, ZONES};
@@ -40,10 +42,10 @@ pub fn large(binary: &Path, nodes: usize, seed: u64, given: Option<&Path>) -> Re
         let bare = median(bare);
         let median_of = |figure: fn(&dry_run::Run) -> f64| median(runs.iter().map(figure).collect());
         let whole = median_of(|run| run.seconds);
-        let planning = median_of(|run| run.plan.stats.plan_ms);
+        let planning = median_of(|run| run.result.stats.plan_ms);
         println!(
             "| {} | {bare:.2} s | {whole:.2} s ({:.2}×) | {planning:.0} ms ({:.2}×) | {:.0} MiB |",
-            runs[0].plan.nodes(),
+            runs[0].result.nodes(),
             whole / bare,
             planning / 1000.0 / bare,
             median_of(|run| run.peak_mebibytes)
@@ -63,7 +65,7 @@ pub fn packing(binary: &Path, pods: usize, first_seed: u64) -> Result<()> {
         let apps: Vec<App> = (0..30).map(app).collect();
         let demand: Vec<Demand> =
             apps.into_iter().zip(uneven(pods, 30, &mut rng)).map(|(app, replicas)| Demand { app, replicas }).collect();
-        let plan = dry_run(binary, clusters::pending(&groups, &demand)?.folder(), &[])?.plan;
+        let plan = dry_run(binary, clusters::pending(&groups, &demand)?.folder(), &[])?.result;
         ensure!(plan.unschedulable.is_empty(), "seed {seed}: {} pods got no node", plan.unschedulable.len());
         let price = plan.price(&groups);
         let bound = bound::lowest_price(&groups, &demand)?;
@@ -97,7 +99,7 @@ pub fn search(binary: &Path, nodes: usize, seed: u64) -> Result<()> {
         let packed = packed.collect::<Result<Vec<_>>>()?;
         let scored = (0..REPEATS).map(|_| replay(binary, &running, &["--consolidate"])).collect::<Result<Vec<_>>>()?;
         for (placement, runs) in [("Packed", packed), ("By score", scored)] {
-            let plan = &runs[0].plan;
+            let plan = &runs[0].result;
             println!(
                 "| {nodes} | {placement} | {} | ${:.2} | ${:.2} | ${:.2} | {} | {} | {:.0} ms | {:.0} MiB |",
                 cluster.pods(),
@@ -106,7 +108,7 @@ pub fn search(binary: &Path, nodes: usize, seed: u64) -> Result<()> {
                 plan.prices.lower_bound_per_hour,
                 plan.moves(),
                 plan.replace.len(),
-                median(runs.iter().map(|run| run.plan.stats.plan_ms).collect()),
+                median(runs.iter().map(|run| run.result.stats.plan_ms).collect()),
                 median(runs.iter().map(|run| run.peak_mebibytes).collect())
             );
         }
@@ -147,7 +149,7 @@ pub fn hard(binary: &Path, pods: usize, seed: u64) -> Result<()> {
             let demand: Vec<_> =
                 (0..pods / replicas).map(|number| Demand { app: make(number, &mut rng), replicas }).collect();
             let input = clusters::pending(groups, &demand)?;
-            let runs = (0..3).map(|_| Ok(dry_run(binary, input.folder(), &[])?.plan.stats.plan_ms));
+            let runs = (0..3).map(|_| Ok(dry_run(binary, input.folder(), &[])?.result.stats.plan_ms));
             runs.collect::<Result<_>>().map(median)
         };
         println!("| {title} | {:.0} ms | {:.0} ms |", milliseconds(pods / 10)?, milliseconds(pods)?);

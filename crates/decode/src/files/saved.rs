@@ -76,7 +76,7 @@ pub(super) fn load_item(json: &[u8], store: &mut Store) -> Result<usize, ItemErr
     let Parsed { value: item, length } = first_value::<Item>(json).map_err(describe_error)?;
     match item {
         Item::Pods { shape, pods } => {
-            check_not_negative(&shape.requests)?;
+            check_not_negative(&shape.requests).map_err(|cause| damaged(&cause))?;
             for pod in pods {
                 store.apply(Object::Pod(Pod { shape: shape.clone(), ..Arc::unwrap_or_clone(pod) }));
             }
@@ -87,7 +87,7 @@ pub(super) fn load_item(json: &[u8], store: &mut Store) -> Result<usize, ItemErr
         }
         Item::Object(object) => {
             if let Object::Node(node) = &*object {
-                check_not_negative(&node.allocatable)?;
+                check_not_negative(&node.allocatable).map_err(|cause| damaged(&cause))?;
             }
             store.apply(*object);
         }
@@ -107,9 +107,9 @@ fn describe_error(error: serde_json::Error) -> ItemError {
 }
 
 /// Quantities in manifests are checked as they are parsed, but a saved snapshot has plain numbers.
-fn check_not_negative(amounts: &Resources) -> Result<(), ItemError> {
+pub fn check_not_negative(amounts: &Resources) -> Result<(), String> {
     match amounts.iter().find(|(_, amount)| *amount < 0) {
-        Some((name, _)) => Err(damaged(&format!("an amount of {name} is negative"))),
+        Some((name, _)) => Err(format!("an amount of {name} is negative")),
         None => Ok(()),
     }
 }

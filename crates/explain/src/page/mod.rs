@@ -24,10 +24,21 @@ pub fn write_with_preview(
     preview: Option<&str>,
     out: &mut impl Write,
 ) -> io::Result<()> {
+    write_document(FRAME, "", SCRIPT, &data::Report::new(plan, input, preview), out)
+}
+
+/// Writes any page of this kind. `frame` leaves its body open, and `style` is added to the styles that pages share.
+pub fn write_document(
+    frame: &str,
+    style: &str,
+    script: &str,
+    data: &impl serde::Serialize,
+    out: &mut impl Write,
+) -> io::Result<()> {
     // With every `<` escaped, no name in the data can close the script element that holds it.
-    let json = serde_json::to_string(&data::Report::new(plan, input, preview))?.replace('<', "\\u003c");
-    let (head, body) = FRAME.split_once("</head>").unwrap_or_default();
-    write!(out, "{head}<style>\n{STYLE}</style>\n</head>{body}")?;
+    let json = serde_json::to_string(data)?.replace('<', "\\u003c");
+    let (head, body) = frame.split_once("</head>").unwrap_or_default();
+    write!(out, "{head}<style>\n{STYLE}{style}</style>\n</head>{body}")?;
     writeln!(out, "<script id=\"data\" type=\"application/json\">{json}</script>")?;
-    writeln!(out, "<script>\n{SCRIPT}</script>\n</body>\n</html>")
+    writeln!(out, "<script>\n{script}</script>\n</body>\n</html>")
 }

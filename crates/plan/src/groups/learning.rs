@@ -111,7 +111,7 @@ impl LearnedTemplate {
     }
 
     /// Whether a healthy member has ever shown the group's amounts and labels.
-    pub(crate) fn has_seen_a_node(&self) -> bool {
+    pub fn has_seen_a_node(&self) -> bool {
         self.learned.capacity.is_some()
     }
 

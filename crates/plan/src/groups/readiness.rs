@@ -59,6 +59,6 @@ pub(crate) fn why_not_ready(node: &Node, options: &Options) -> Option<String> {
 }
 
 /// Ready, and with no startup taint.
-pub(crate) fn is_ready(node: &Node, options: &Options) -> bool {
+pub fn is_ready(node: &Node, options: &Options) -> bool {
     why_not_ready(node, options).is_none()
 }

@@ -26,7 +26,7 @@ pub(crate) struct TemplateNodeInfo {
     pub free: Resources,
     /// What the cluster's limits count for it. The least possible, if its size is unknown.
     pub size: NodeSize,
-    daemons: Vec<Arc<Pod>>,
+    pub daemons: Vec<Arc<Pod>>,
     /// The labels whose value is the node's own name.
     per_node_keys: Vec<Str>,
     class: NodeClassId,

@@ -105,7 +105,7 @@ impl ApiServer {
 impl World {
     /// Creates or replaces an object.
     pub fn put(&mut self, object: Object) {
-        let kind = kind_of(&object);
+        let kind = object.kind();
         let event = self.api.event_for(kind, object.clone());
         self.api.history_mut(kind).events.push(event);
         self.api.store.apply(object);
@@ -117,21 +117,6 @@ impl World {
         self.api.history_mut(kind).events.push(WatchEvent::Deleted(key.clone()));
         self.api.store.remove(kind, key);
         self.request_reconcile();
-    }
-}
-
-fn kind_of(object: &Object) -> Kind {
-    match object {
-        Object::Pod(_) => Kind::Pod,
-        Object::Node(_) => Kind::Node,
-        Object::Claim(_) => Kind::PersistentVolumeClaim,
-        Object::Volume(_) => Kind::PersistentVolume,
-        Object::CsiNode(_) => Kind::CSINode,
-        Object::StorageClass(_) => Kind::StorageClass,
-        Object::Budget(_) => Kind::PodDisruptionBudget,
-        Object::DaemonSet(_) => Kind::DaemonSet,
-        Object::Controller(kind, _) => *kind,
-        other => unreachable!("the simulation makes no {other:?}"),
     }
 }
 

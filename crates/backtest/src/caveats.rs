@@ -1,0 +1,93 @@
+//! What a replay cannot know: of any recording, and of the one at hand.
+
+use crate::history::{ASSUMED_BOOT_TIME, History};
+use crate::ledger::Ledger;
+use crate::replay::Candidate;
+use crate::report::{Totals, never_started};
+use bellows_model::text::{count, duration, some_of};
+use bellows_model::{ObjectKey, Pod};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// With the default timers, no node is removed in the first ten minutes.
+const SHORT_RECORDING: Duration = Duration::from_mins(20);
+const NAMES_SHOWN: usize = 3;
+
+pub(crate) const LIMITS: [&str; 6] = [
+    "Demand is as recorded. A HorizontalPodAutoscaler, a queue or a pipeline might have asked for other pods, had its \
+     pods started sooner or later.",
+    "The simulated cloud always has capacity. Failed launches, Spot warnings, drift and unhealthy nodes are not \
+     replayed. A node that was lost with its pods is lost in the replay too.",
+    "The scheduler is simulated with its default profile. It breaks ties at random, so a real run would place pods \
+     somewhat differently.",
+    "A new node is like the recorded ones of its group, or else like the group's template. Volumes attach and detach \
+     at once.",
+    "A PodDisruptionBudget allows what it did while its pods were healthy.",
+    "A node costs its group's last recorded price from launch to deletion. Discounts, disks and traffic are left out.",
+];
+
+pub(crate) fn of_recording(history: &History, recorded: &Totals) -> Vec<String> {
+    let mut warnings: Vec<String> =
+        history.warnings.iter().map(|warning| format!("Part of the file cannot be read: {warning}.")).collect();
+    if history.periods.len() > 1 {
+        let gaps = count(history.periods.len() - 1, "long gap");
+        warnings
+            .push(format!("The recording has {gaps}. After each, the replay starts again from the recorded cluster."));
+    }
+    if history.length() < SHORT_RECORDING {
+        warnings.push(format!(
+            "The recording is only {} long, which shows little of scale-down.",
+            duration(history.length())
+        ));
+    }
+    if history.sources.windows(2).any(|pair| pair[0].flags != pair[1].flags) {
+        warnings.push("The flags changed during the recording. The replay starts from the last ones.".into());
+    }
+    if recorded.cost_is_estimate {
+        warnings
+            .push("Amounts with ~ include estimates from nodes' sizes, in US dollars, where there is no price.".into());
+    }
+    if history.timings.boots.is_empty() {
+        warnings.push(format!(
+            "No node booted in the recording, so the replay takes {} for that.",
+            duration(ASSUMED_BOOT_TIME)
+        ));
+    }
+    if history.ungrouped_nodes > 0 {
+        let nodes = count(history.ungrouped_nodes, "node");
+        warnings.push(format!("Nodes in no node group come, go and cost as recorded, on both sides: {nodes}."));
+    }
+    let workloads_with =
+        |has: fn(&Pod) -> bool| workloads(history.demands.iter().map(|demand| &*demand.pod).filter(|pod| has(pod)));
+    if let Some(names) = workloads_with(|pod| !pod.shape.is_scheduled_by_one_of(&["default-scheduler".into()])) {
+        warnings.push(format!("The replay uses the default scheduler for pods that name another: {names}."));
+    }
+    if let Some(names) = workloads_with(|pod| pod.shape.claims_devices) {
+        warnings.push(format!("The replay ignores dynamic resource claims: {names}."));
+    }
+    warnings
+}
+
+pub(crate) fn of_replay(history: &History, candidate: &Candidate, ledger: &Ledger) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let name = &candidate.name;
+    let only_in_replay = &never_started(ledger) - &never_started(&history.recorded);
+    if let Some(names) = workloads(only_in_replay.iter().map(|&demand| &*history.demands[demand].pod)) {
+        let pods = count(only_in_replay.len(), "pod");
+        warnings.push(format!(
+            "{name} never started {pods} that ran in the recording, so its cost is for less work: {names}."
+        ));
+    }
+    let planning = &candidate.settings.planning;
+    if planning.max_autoprovisioned_groups.is_some() {
+        warnings.push(format!("{name} creates no node groups in a replay. It has those of the recording."));
+    }
+    warnings
+}
+
+/// `None` if there are no pods.
+fn workloads<'a>(pods: impl Iterator<Item = &'a Pod>) -> Option<String> {
+    let names: BTreeSet<ObjectKey> = pods.map(Pod::workload).collect();
+    let names: Vec<ObjectKey> = names.into_iter().collect();
+    if names.is_empty() { None } else { Some(some_of(&names, NAMES_SHOWN)) }
+}

@@ -1,0 +1,204 @@
+//! Follows the recorded nodes: their groups, how long they took to boot and ran, and how they ended.
+
+use super::{Event, History};
+use crate::ledger::{NodeLife, Span};
+use bellows_model::{
+    InstanceState, Inventory, Kind, Node, NodeGroup, NodesByInstance, Object, ObjectChange, PodRole, Snapshot, Str,
+    Timestamp, elapsed, keys,
+};
+use bellows_plan::{Options, is_ready};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+/// Why a pod on a node may have ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum NodeFate {
+    /// Nothing was the matter with the node.
+    Running,
+    /// An autoscaler had tainted it for deletion.
+    Drained,
+    /// It was not ready, or had gone.
+    Failed,
+}
+
+struct TrackedNode {
+    node: Node,
+    group: Option<Str>,
+    launched: Timestamp,
+    /// Since when the cloud has not listed it as running. A Node can outlast its instance by minutes.
+    terminated: Option<Timestamp>,
+    has_been_ready: bool,
+}
+
+#[derive(Default)]
+struct TrackedGroup {
+    /// By instance: when the cloud first listed it.
+    listed_at: FxHashMap<Str, Timestamp>,
+    /// The instances whose nodes have been ready.
+    booted: FxHashSet<Str>,
+    /// When each unit of the target size that has not booted was asked for, oldest first.
+    requests: VecDeque<Timestamp>,
+}
+
+pub(super) struct NodeReader {
+    start: Timestamp,
+    nodes: BTreeMap<Str, TrackedNode>,
+    groups: BTreeMap<Str, TrackedGroup>,
+    /// Every node that has been in a group, whether it still exists or not.
+    grouped: BTreeSet<Str>,
+    /// The nodes that went in the latest frame with the deletion taint.
+    just_removed: BTreeSet<Str>,
+    /// For the startup taints that every cluster has.
+    options: Options,
+}
+
+impl NodeReader {
+    pub fn start(at: Timestamp, snapshot: &Snapshot, inventory: &Inventory, history: &mut History) -> Self {
+        let mut reader = Self {
+            start: at,
+            nodes: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            grouped: BTreeSet::new(),
+            just_removed: BTreeSet::new(),
+            options: Options::default(),
+        };
+        for node in snapshot.nodes.values() {
+            reader.update(at, node);
+        }
+        reader.join(at, snapshot, inventory, history);
+        reader
+    }
+
+    pub fn fate_of(&self, node: &Str) -> NodeFate {
+        match self.nodes.get(node) {
+            Some(tracked) if tracked.node.has_taint(keys::DELETION_TAINT) => NodeFate::Drained,
+            Some(tracked) if tracked.node.ready => NodeFate::Running,
+            None if self.just_removed.contains(node) => NodeFate::Drained,
+            _ => NodeFate::Failed,
+        }
+    }
+
+    /// `before` does not have the changes yet. Returns whether any was to a node.
+    pub fn note(
+        &mut self,
+        at: Timestamp,
+        changes: &[ObjectChange],
+        before: &Snapshot,
+        events: &mut Vec<(Timestamp, Event)>,
+        history: &mut History,
+    ) -> bool {
+        self.just_removed.clear();
+        let mut has_changed = false;
+        for change in changes {
+            if let ObjectChange::Applied(object) = change
+                && let Object::Node(node) = &**object
+            {
+                self.update(at, node);
+                has_changed = true;
+            } else if let ObjectChange::Removed(Kind::Node, key) = change
+                && let Some(tracked) = self.nodes.remove(&key.name)
+            {
+                let had_workloads = before.pods_on(&key.name).iter().any(|pod| pod.shape.role == PodRole::Workload);
+                if tracked.node.has_taint(keys::DELETION_TAINT) {
+                    self.just_removed.insert(key.name.clone());
+                } else if let Some(group) = tracked.group.clone()
+                    && had_workloads
+                {
+                    let zone = tracked.node.zone().cloned();
+                    let lost_at = tracked.terminated.unwrap_or(at);
+                    events.push((lost_at, Event::NodeLost { name: key.name.clone(), group, zone }));
+                }
+                end_life(at, tracked, history);
+            }
+        }
+        has_changed
+    }
+
+    fn update(&mut self, at: Timestamp, node: &Node) {
+        let tracked = self.nodes.entry(node.name.clone()).or_insert_with(|| TrackedNode {
+            node: Node::default(),
+            group: None,
+            launched: at,
+            terminated: None,
+            has_been_ready: false,
+        });
+        tracked.node = node.clone();
+        tracked.has_been_ready |= is_ready(node, &self.options) || node.has_turned_unready;
+    }
+
+    /// Matches the nodes with the cloud's instances.
+    pub fn join(&mut self, at: Timestamp, snapshot: &Snapshot, inventory: &Inventory, history: &mut History) {
+        let nodes = NodesByInstance::new(snapshot.nodes.values());
+        // A dry run learns of another autoscaler's request at its next inventory, on average half a scan interval late.
+        let lag = match history.source() {
+            Some(source) if !source.acts => source.scan_interval / 2,
+            _ => Duration::ZERO,
+        };
+        let happened = at.checked_sub(lag).unwrap_or(at).max(self.start);
+        for tracked in self.nodes.values_mut().filter(|tracked| tracked.group.is_some()) {
+            tracked.terminated.get_or_insert(happened);
+        }
+        for group in &inventory.groups {
+            let newly_booted = self.join_group(happened, group, &nodes);
+            let tracked = self.groups.entry(group.name.clone()).or_default();
+            for _ in 0..newly_booted {
+                let requested = tracked.requests.pop_front().unwrap_or(happened);
+                // Of a node that was asked for before the start, only the end of the boot is known.
+                if requested > self.start {
+                    history.timings.boots.entry(group.name.clone()).or_default().push(elapsed(requested, at));
+                }
+            }
+            let unbooted = (group.target_size as usize).saturating_sub(tracked.booted.len());
+            tracked.requests.resize(unbooted, happened);
+        }
+    }
+
+    /// Returns how many of the group's instances have booted since the last call.
+    fn join_group(&mut self, happened: Timestamp, group: &NodeGroup, nodes: &NodesByInstance) -> usize {
+        let tracked_group = self.groups.entry(group.name.clone()).or_default();
+        let listed_before = std::mem::take(&mut tracked_group.listed_at);
+        let booted_before = std::mem::take(&mut tracked_group.booted);
+        let mut newly_booted = 0;
+        for instance in &group.instances {
+            let is_running = instance.state != InstanceState::Deleting;
+            let listed_at = listed_before.get(&instance.id).copied().unwrap_or(happened);
+            tracked_group.listed_at.insert(instance.id.clone(), listed_at);
+            let mut has_booted = booted_before.contains(&instance.id);
+            if let Some(tracked) = nodes.node_of(instance).and_then(|node| self.nodes.get_mut(&node.name)) {
+                if tracked.group.is_none() {
+                    tracked.group = Some(group.name.clone());
+                    tracked.launched = tracked.launched.min(listed_at);
+                    self.grouped.insert(tracked.node.name.clone());
+                }
+                if is_running {
+                    tracked.terminated = None;
+                }
+                if is_running && tracked.has_been_ready && !has_booted {
+                    has_booted = true;
+                    newly_booted += 1;
+                }
+            }
+            if is_running && has_booted {
+                tracked_group.booted.insert(instance.id.clone());
+            }
+        }
+        newly_booted
+    }
+
+    /// Returns the name of every node that was in a group.
+    pub fn finish(self, at: Timestamp, history: &mut History) -> BTreeSet<Str> {
+        for tracked in self.nodes.into_values() {
+            end_life(at, tracked, history);
+        }
+        self.grouped
+    }
+}
+
+fn end_life(at: Timestamp, tracked: TrackedNode, history: &mut History) {
+    if tracked.group.is_none() {
+        history.ungrouped_nodes += 1;
+    }
+    let span = Span { from: tracked.launched, to: tracked.terminated.unwrap_or(at) };
+    history.recorded.nodes.push(NodeLife::new(span, &tracked.node, tracked.group));
+}

@@ -1,0 +1,241 @@
+//! Goes through a recording's frames, cuts them into periods, and passes each change to what follows its kind.
+
+use super::budgets::BudgetReader;
+use super::incidents::IncidentFinder;
+use super::nodes::NodeReader;
+use super::pods::{PodReader, PodTimes};
+use super::{Event, History, Period, median};
+use crate::ledger::Span;
+use bellows_model::text::digest;
+use bellows_model::{
+    Inventory, Kind, NodeGroup, Object, ObjectChange, ObjectKey, Origin, PersistentVolumeClaim, PodRole, ProviderInfo,
+    Store, Str, Timestamp, elapsed,
+};
+use bellows_recording::{Entry, Groups};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Over a shorter gap, such as a restart, the cluster is taken to have stood still. Over a longer one the replay would
+/// go on saving money on workloads that it knows nothing of, so it starts again.
+const LONGEST_GAP: Duration = Duration::from_mins(5);
+
+#[derive(Default)]
+pub(super) struct Reading {
+    history: History,
+    /// The recorded cluster as of the latest frame.
+    store: Store,
+    inventory: Inventory,
+    open: Option<OpenPeriod>,
+    pod_times: PodTimes,
+    /// By claim: when the scheduler selected a node for it.
+    selected_at: FxHashMap<ObjectKey, Timestamp>,
+    provisioning_times: Vec<Duration>,
+}
+
+struct OpenPeriod {
+    period: Period,
+    /// As of the latest [`Event::Groups`].
+    definitions: Inventory,
+    pods: PodReader,
+    nodes: NodeReader,
+    budgets: BudgetReader,
+    incidents: IncidentFinder,
+}
+
+impl Reading {
+    pub fn add(&mut self, entry: Entry) {
+        let Entry { at, source, mut changes, groups } = entry;
+        if let Some(source) = source {
+            changes = self.changes_to_reach(changes);
+            if self.history.sources.last() != Some(&source) {
+                self.history.sources.push(source);
+            }
+        }
+        let have_groups_changed = groups.is_some();
+        if let Some(groups) = groups {
+            self.note_groups(groups);
+        }
+        match self.open.take() {
+            Some(mut open) if !is_long_gap(open.period.span.to, at) => {
+                // A clock that is set back a little must not make time run backwards.
+                open.period.span.to = at.max(open.period.span.to);
+                self.continue_period(&mut open, changes, have_groups_changed);
+                self.open = Some(open);
+            }
+            ended => {
+                self.close_period(ended);
+                for change in changes {
+                    change.apply_to(&mut self.store);
+                }
+                self.open = Some(self.open_period(at));
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> History {
+        let last = self.open.take();
+        self.close_period(last);
+        let timings = &mut self.history.timings;
+        timings.pod_startup = median(self.pod_times.startups).unwrap_or_default();
+        timings.pod_stop = median(self.pod_times.stops).unwrap_or_default();
+        timings.provisioning = median(self.provisioning_times).unwrap_or_default();
+        self.history
+    }
+
+    /// What has to change for the cluster to have these objects and no others.
+    fn changes_to_reach(&self, objects: Vec<ObjectChange>) -> Vec<ObjectChange> {
+        let mut complete = Store::default();
+        for object in objects {
+            object.apply_to(&mut complete);
+        }
+        complete.snapshot().changes_since(self.store.snapshot())
+    }
+
+    fn note_groups(&mut self, mut groups: Groups) {
+        for group in &groups.inventory.groups {
+            let earlier_price = self.history.groups.get(&group.name).and_then(|earlier| earlier.price_per_hour);
+            let price_per_hour = group.price_per_hour.or(earlier_price);
+            self.history.groups.insert(group.name.clone(), NodeGroup { price_per_hour, ..definition_of(group) });
+            if let Some(learned) = groups.learned.remove(&group.name)
+                && learned.has_seen_a_node()
+            {
+                self.history.learned.insert((group.name.clone(), digest(&group.template)), learned);
+            }
+        }
+        self.inventory = groups.inventory;
+    }
+
+    fn open_period(&mut self, at: Timestamp) -> OpenPeriod {
+        let snapshot = self.store.snapshot();
+        let mut pods = PodReader::default();
+        let first_demands = pods.start(at, snapshot, &mut self.history);
+        let mut budgets = BudgetReader::default();
+        for budget in snapshot.budgets.values() {
+            budgets.note(at, budget);
+        }
+        OpenPeriod {
+            period: Period {
+                span: Span { from: at, to: at },
+                snapshot: snapshot.clone(),
+                inventory: self.inventory.clone(),
+                first_demands,
+                events: Vec::new(),
+            },
+            definitions: definitions_of(&self.inventory),
+            pods,
+            nodes: NodeReader::start(at, snapshot, &self.inventory, &mut self.history),
+            budgets,
+            incidents: IncidentFinder::start(snapshot),
+        }
+    }
+
+    fn continue_period(&mut self, open: &mut OpenPeriod, changes: Vec<ObjectChange>, have_groups_changed: bool) {
+        let at = open.period.span.to;
+        let events = &mut open.period.events;
+        let history = &mut self.history;
+        open.incidents.note(at, &changes, self.store.snapshot(), history);
+        let has_node_changed = open.nodes.note(at, &changes, self.store.snapshot(), events, history);
+        let mut pod_changes = Vec::new();
+        for change in changes {
+            match &change {
+                ObjectChange::Applied(object) => match &**object {
+                    Object::Pod(pod) if pod.shape.role == PodRole::Workload => pod_changes.push(change.clone()),
+                    Object::Budget(budget) => open.budgets.note(at, budget),
+                    // A replay does not simulate attaching and detaching.
+                    Object::VolumeAttachment(_) => {}
+                    Object::Claim(claim) => {
+                        self.note_provisioning(at, claim);
+                        events.push((at, Event::Object(change.clone())));
+                    }
+                    _ => events.push((at, Event::Object(change.clone()))),
+                },
+                ObjectChange::Removed(Kind::Pod, key) if open.pods.follows(key) => pod_changes.push(change.clone()),
+                ObjectChange::Removed(Kind::VolumeAttachment, _) => {}
+                ObjectChange::Removed(..) => events.push((at, Event::Object(change.clone()))),
+            }
+            change.apply_to(&mut self.store);
+        }
+        let snapshot = self.store.snapshot();
+        let history = &mut self.history;
+        open.pods.note(at, &pod_changes, &open.nodes, snapshot, history);
+        open.incidents.check_waits(at, &open.pods, snapshot, history);
+        if have_groups_changed || has_node_changed {
+            open.nodes.join(at, snapshot, &self.inventory, history);
+        }
+        if have_groups_changed {
+            let definitions = definitions_of(&self.inventory);
+            if definitions != open.definitions {
+                events.push((at, Event::Groups(Arc::new(definitions.clone()))));
+                open.definitions = definitions;
+            }
+        }
+    }
+
+    fn note_provisioning(&mut self, at: Timestamp, claim: &PersistentVolumeClaim) {
+        if claim.bound_volume().is_none() {
+            if claim.selected_node.is_some() {
+                self.selected_at.entry(claim.key.clone()).or_insert(at);
+            }
+        } else if let Some(selected) = self.selected_at.remove(&claim.key) {
+            self.provisioning_times.push(elapsed(selected, at));
+        }
+    }
+
+    fn close_period(&mut self, open: Option<OpenPeriod>) {
+        let Some(OpenPeriod { mut period, pods, nodes, budgets, .. }) = open else { return };
+        let grouped_nodes = nodes.finish(period.span.to, &mut self.history);
+        period.events.retain(|(_, event)| !is_about_one_of(&grouped_nodes, event));
+        let pod_events = pods.finish(period.span.to, &mut self.history, &mut self.pod_times);
+        period.events.extend(pod_events);
+        period.events.extend(budgets.finish());
+        period.events.sort_by_key(|(at, _)| *at);
+        self.history.periods.push(period);
+    }
+}
+
+fn is_long_gap(last: Timestamp, next: Timestamp) -> bool {
+    elapsed(last, next).max(elapsed(next, last)) > LONGEST_GAP
+}
+
+/// The groups' nodes are the autoscaler's doing, so a replay has its own.
+fn is_about_one_of(nodes: &BTreeSet<Str>, event: &Event) -> bool {
+    let node = match event {
+        Event::Object(ObjectChange::Applied(object)) => match &**object {
+            Object::Node(node) => Some(&node.name),
+            Object::CsiNode(csi_node) => Some(&csi_node.name),
+            Object::Pod(pod) => pod.node.as_ref(),
+            _ => None,
+        },
+        Event::Object(ObjectChange::Removed(Kind::Node | Kind::CSINode, key)) => Some(&key.name),
+        _ => None,
+    };
+    node.is_some_and(|node| nodes.contains(node))
+}
+
+pub(crate) fn definitions_of(inventory: &Inventory) -> Inventory {
+    Inventory {
+        groups: inventory.groups.iter().map(definition_of).collect(),
+        terms: ProviderInfo { machine_types: Vec::new(), warnings: Vec::new(), ..inventory.terms.clone() },
+    }
+}
+
+/// The group without what an autoscaler's requests and the cloud's answers made of it.
+fn definition_of(group: &NodeGroup) -> NodeGroup {
+    NodeGroup {
+        target_size: 0,
+        lingering: 0,
+        instances: Vec::new(),
+        closed_zones: Default::default(),
+        launch_failure: None,
+        launch_failure_kind: None,
+        read_failure: None,
+        is_launching: false,
+        origin: Origin::Declared,
+        drifted: Default::default(),
+        notices: Vec::new(),
+        interrupted_zones: Default::default(),
+        ..group.clone()
+    }
+}

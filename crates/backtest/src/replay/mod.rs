@@ -1,0 +1,97 @@
+//! Runs the real actors in virtual time, against a simulated cluster that has the recorded workloads' demand.
+
+mod api_client;
+mod api_server;
+mod budgets;
+mod cloud;
+mod nodes;
+mod pods;
+mod preemption;
+mod provider;
+mod scheduler;
+mod storage;
+mod workloads;
+mod world;
+
+use crate::history::History;
+use crate::ledger::Ledger;
+use api_client::ApiClient;
+use bellows_actors::{Autoscaler, Dependencies, Env, Metrics, Mode, Settings};
+use bellows_cloud::{Overlay, OverlayProvider};
+use bellows_model::{Kind, Store, after, elapsed};
+use provider::SimulatedProvider;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{Instant, timeout};
+use world::{SharedWorld, World};
+
+/// One way to run Bellows.
+#[derive(Clone)]
+pub struct Candidate {
+    /// How reports name it.
+    pub name: String,
+    /// Its planning flags, each as `--name=value`.
+    pub flags: Vec<String>,
+    pub settings: Settings,
+    /// From `--config`.
+    pub overlay: Overlay,
+}
+
+/// The same history and candidate give the same ledger. `on_progress` gets each stretch of time that has been replayed.
+/// It starts a runtime of its own, so it must not be called from one.
+pub fn replay(history: &Arc<History>, candidate: &Candidate, on_progress: impl Fn(Duration)) -> io::Result<Ledger> {
+    let mut ledger = Ledger::default();
+    for period in 0..history.periods.len() {
+        // A paused clock jumps to the next timer whenever every task waits.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
+        let runtime = std::cell::Cell::new(Some(runtime));
+        let system = actix::System::with_tokio_rt(|| runtime.take().expect("a system asks for its runtime once"));
+        ledger = system.block_on(replay_period(history, period, candidate, ledger, &on_progress));
+    }
+    Ok(ledger)
+}
+
+async fn replay_period(
+    history: &Arc<History>,
+    period: usize,
+    candidate: &Candidate,
+    ledger: Ledger,
+    on_progress: &impl Fn(Duration),
+) -> Ledger {
+    let span = history.periods[period].span;
+    let started = Instant::now();
+    let clock = Arc::new(move || after(span.from, started.elapsed()));
+    let world = World::new(history.clone(), period, candidate.settings.planning.clone(), clock.clone(), ledger);
+    let changed = world.changed.clone();
+    let world = SharedWorld::new(world);
+
+    let settings = Settings { mode: Mode::Act, state_config_map: None, lease: None, ..candidate.settings.clone() };
+    let provider = Arc::new(SimulatedProvider(world.clone()));
+    let autoscaler = Autoscaler::start(Dependencies {
+        env: Env { settings: Arc::new(settings), clock: clock.clone(), has_threads: false },
+        provider: Arc::new(OverlayProvider(provider, candidate.overlay.clone())),
+        api: Some(Arc::new(ApiClient(world.clone()))),
+        metrics: Metrics::new(false),
+        store: Store::default(),
+        watched: Kind::ALL.to_vec(),
+        cache_arbiter: actix::Arbiter::current(),
+    });
+    let watches = autoscaler.feed();
+    let mut reported = span.from;
+    loop {
+        let now = clock().min(span.to);
+        world.lock().step(now);
+        let batches = world.lock().api.take_watch_events(now);
+        for (kind, events) in batches {
+            watches.deliver(kind, events).await;
+        }
+        on_progress(elapsed(reported, now));
+        reported = now;
+        if now == span.to {
+            return world.lock().close_ledger(now);
+        }
+        let next_step = world.lock().next_step().map_or(span.to, |due| due.min(span.to));
+        timeout(elapsed(now, next_step), changed.notified()).await.ok();
+    }
+}

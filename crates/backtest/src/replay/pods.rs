@@ -1,0 +1,142 @@
+//! One pod's life: it waits, is bound, turns ready, and completes or is deleted.
+
+use super::world::{Timer, World};
+use crate::history::Period;
+use crate::ledger::{Span, Wait};
+use bellows_cluster::live::Eviction;
+use bellows_model::{Kind, Object, ObjectKey, Phase, Pod, PodRole, Str, after};
+use std::sync::Arc;
+use std::time::Duration;
+
+impl World {
+    /// The pods are where the recording had them.
+    pub fn start_pods(&mut self, period: &Period) {
+        for pod in period.snapshot.pods().filter(|pod| pod.shape.role != PodRole::Workload) {
+            if pod.node.is_some() && pod.deletion.is_none() {
+                self.api.put(Object::Pod(Pod::clone(pod)));
+            }
+        }
+        for &demand in &period.first_demands {
+            let pod = self.history.demands[demand].pod.clone();
+            self.workloads.activate(demand, &pod);
+            self.workloads.assign(demand, pod.key.clone());
+            if pod.node.is_none() {
+                self.budgets.note_unhealthy(demand, &pod);
+                self.add_unbound_pod(Pod { nominated_node: None, marked_unschedulable: false, ..Pod::clone(&pod) });
+                continue;
+            }
+            self.use_claims(&pod);
+            self.api.put(Object::Pod(Pod::clone(&pod)));
+            self.set_run_timers(&pod, Duration::ZERO);
+        }
+    }
+
+    pub fn pod_with_uid(&self, key: &ObjectKey, uid: &str) -> Option<Arc<Pod>> {
+        self.api.pod(key).filter(|pod| pod.uid == uid).cloned()
+    }
+
+    pub fn add_unbound_pod(&mut self, pod: Pod) {
+        self.use_claims(&pod);
+        self.workloads.waiting_since.insert(pod.key.clone(), self.now);
+        self.scheduler.enqueue(pod.key.clone());
+        self.put(Object::Pod(pod));
+    }
+
+    /// The pod takes its place at once. `provisioning` counts as part of its wait all the same, since the real
+    /// scheduler holds the place and binds the pod once its volumes exist.
+    pub fn bind_pod(&mut self, pod: &Pod, node: &Str, provisioning: Duration) {
+        if let Some(mut wait) = self.take_wait(&pod.key, true) {
+            wait.span.to = after(wait.span.to, provisioning);
+            self.ledger.waits.push(wait);
+        }
+        let bound = Pod { node: Some(node.clone()), marked_unschedulable: false, ..pod.clone() };
+        self.set_run_timers(&bound, provisioning);
+        self.api.put(Object::Pod(bound));
+    }
+
+    fn set_run_timers(&mut self, pod: &Pod, delay: Duration) {
+        let Some(demand) = self.workloads.demand_of(&pod.key) else { return };
+        let demand = &self.history.demands[demand];
+        let (startup_time, run_time) =
+            (demand.startup_time.unwrap_or(self.history.timings.pod_startup), demand.run_time);
+        if !pod.ready {
+            self.set_timer(delay + startup_time, Timer::PodIsReady { pod: pod.key.clone(), uid: pod.uid.clone() });
+        }
+        if let Some(run_time) = run_time {
+            self.set_timer(delay + run_time, Timer::PodCompletes { pod: pod.key.clone(), uid: pod.uid.clone() });
+        }
+    }
+
+    pub fn make_ready(&mut self, key: &ObjectKey, uid: &str) {
+        let (Some(pod), Some(demand)) = (self.pod_with_uid(key, uid), self.workloads.demand_of(key)) else { return };
+        self.budgets.note_healthy(demand);
+        self.put(Object::Pod(Pod { phase: Phase::Running, ready: true, ..Pod::clone(&pod) }));
+    }
+
+    pub fn complete_pod(&mut self, key: &ObjectKey, uid: &str) {
+        let (Some(pod), Some(demand)) = (self.pod_with_uid(key, uid), self.workloads.demand_of(key)) else { return };
+        self.deactivate(demand);
+        self.remove_pod(&pod);
+    }
+
+    pub fn evict(&mut self, key: &ObjectKey, uid: &str, grace: Duration) -> Eviction {
+        let Some(pod) = self.pod_with_uid(key, uid).filter(|pod| pod.deletion.is_none()) else {
+            return Eviction::Granted;
+        };
+        if let Some(budget) = self.budget_that_forbids_eviction(&pod) {
+            return Eviction::Refused(format!("budget {budget} allows no disruption"));
+        }
+        if pod.shape.role == PodRole::Workload {
+            self.ledger.evictions.push(self.now);
+        }
+        self.terminate_pod(&pod, Some(grace));
+        self.replace_pod(&pod);
+        Eviction::Granted
+    }
+
+    /// Deletes the pod, which takes as long to stop as the recorded ones did. `grace` overrides its own grace period.
+    pub fn terminate_pod(&mut self, pod: &Pod, grace: Option<Duration>) {
+        if pod.node.is_none() {
+            return self.remove_pod(pod);
+        }
+        let grace = grace.unwrap_or(Duration::from_secs(pod.shape.eviction.grace_seconds.into()));
+        let stop_time = self.history.timings.pod_stop.min(grace);
+        self.set_timer(stop_time, Timer::PodHasStopped { pod: pod.key.clone(), uid: pod.uid.clone() });
+        self.put(Object::Pod(Pod { deletion: Some(after(self.now, grace)), ..pod.clone() }));
+    }
+
+    pub fn finish_termination(&mut self, key: &ObjectKey, uid: &str) {
+        if let Some(pod) = self.pod_with_uid(key, uid) {
+            self.remove_pod(&pod);
+        }
+    }
+
+    /// For a pod that is preempted, or whose node has gone.
+    pub fn remove_and_replace_pod(&mut self, pod: &Pod) {
+        self.replace_pod(pod);
+        self.remove_pod(pod);
+    }
+
+    fn remove_pod(&mut self, pod: &Pod) {
+        self.remove(Kind::Pod, &pod.key);
+        self.release_claims(pod);
+        self.note_name_is_free(&pod.key);
+    }
+
+    fn take_wait(&mut self, pod: &ObjectKey, was_bound: bool) -> Option<Wait> {
+        let from = self.workloads.waiting_since.remove(pod)?;
+        Some(Wait { demand: self.workloads.demand_of(pod)?, span: Span { from, to: self.now }, was_bound })
+    }
+
+    /// For a pod that is no longer wanted. It does nothing if the pod was bound.
+    pub fn give_up_wait(&mut self, pod: &ObjectKey) {
+        let wait = self.take_wait(pod, false);
+        self.ledger.waits.extend(wait);
+    }
+
+    pub fn end_waits(&mut self) {
+        for pod in self.workloads.waiting_since.keys().cloned().collect::<Vec<_>>() {
+            self.give_up_wait(&pod);
+        }
+    }
+}

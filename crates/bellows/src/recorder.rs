@@ -1,0 +1,144 @@
+//! Carries out `--record`, and `bellows recording`. The file is written on a thread of its own, so a slow or full disk
+//! holds up nothing else.
+
+use crate::failure::Failure;
+use crate::flags::Flags;
+use crate::output;
+use bellows_actors::{Mode, Observer, PlanReport, Settings};
+use bellows_model::{Snapshot, Timestamp};
+use bellows_recording::{Groups, Moment, Source, Writer, file_at};
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
+
+/// A pod's wait is measured to this precision.
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a shutdown waits for the last block to be written.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
+/// Sent to a process that writes past its limit on file sizes, which ends unless it listens.
+const SIGXFSZ: i32 = 25;
+
+struct Sample {
+    at: Timestamp,
+    snapshot: Snapshot,
+    /// The latest plan, which has the groups.
+    report: Arc<PlanReport>,
+}
+
+/// A recording whose file has been checked.
+pub struct Recorder {
+    path: PathBuf,
+    writer: Writer,
+}
+
+pub struct RunningRecorder {
+    sampling: JoinHandle<()>,
+    /// Closed when the writing thread ends.
+    finished: oneshot::Receiver<()>,
+}
+
+impl Recorder {
+    /// `None` without `--record`, and on a disk that is full already. Any other fault is a mistake in the flag.
+    pub fn open(flags: &Flags, settings: &Settings) -> Result<Option<Self>, Failure> {
+        let Some(path) = flags.process.record.clone() else { return Ok(None) };
+        let source = Source {
+            written_by: format!("bellows {}", env!("CARGO_PKG_VERSION")),
+            flags: flags.planning_args.clone(),
+            scan_interval: settings.scan_interval,
+            acts: settings.mode == Mode::Act,
+        };
+        match Writer::new(&path, source, flags.process.record_max_size) {
+            Ok(writer) => Ok(Some(Self { path, writer })),
+            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                log_failure(&path, &error);
+                Ok(None)
+            }
+            Err(error) => Err(Failure::Input(format!("--record={}: {error}", path.display()))),
+        }
+    }
+
+    pub fn start(self, observer: Observer) -> RunningRecorder {
+        // The handler stays after the listener is dropped, and the write then fails like any other.
+        drop(signal(SignalKind::from_raw(SIGXFSZ)));
+        let (sender, samples) = mpsc::channel(1);
+        let (finish, finished) = oneshot::channel();
+        std::thread::spawn(move || {
+            let path = self.path.clone();
+            if let Err(error) = self.write(samples) {
+                log_failure(&path, &error);
+            }
+            drop(finish);
+        });
+        RunningRecorder { sampling: actix::spawn(take_samples(observer, sender)), finished }
+    }
+
+    fn write(mut self, mut samples: mpsc::Receiver<Option<Sample>>) -> io::Result<()> {
+        let mut latest: Option<(Arc<PlanReport>, Arc<Groups>)> = None;
+        let mut had_file = None;
+        while let Some(sample) = samples.blocking_recv() {
+            let Some(Sample { at, snapshot, report }) = sample else {
+                self.writer.pause()?;
+                continue;
+            };
+            let groups = match latest.take() {
+                Some((earlier, groups)) if Arc::ptr_eq(&earlier, &report) => groups,
+                _ => Arc::new(Groups::of(&report.world)),
+            };
+            latest = Some((report, groups.clone()));
+            let has_file = self.writer.record(&Moment { at, snapshot, groups })?;
+            if had_file.replace(has_file) == Some(has_file) {
+                continue;
+            }
+            if has_file {
+                tracing::info!(path = ?self.path, "recording");
+            } else {
+                tracing::warn!(path = ?self.path, "another process is writing the recording; this one waits for it to end");
+            }
+        }
+        self.writer.pause()
+    }
+}
+
+fn log_failure(path: &Path, error: &io::Error) {
+    tracing::error!(?path, cause = ?error.to_string(), "the recording has stopped; everything else goes on");
+}
+
+/// Sends `None` while this replica does not plan, as on a standby. It ends when the writer has.
+async fn take_samples(observer: Observer, samples: mpsc::Sender<Option<Sample>>) {
+    // A sample is taken only once there is room for it, so a slow disk makes the recording coarser and costs no memory.
+    while let Ok(room) = samples.reserve().await {
+        room.send(take_sample(&observer).await);
+        tokio::time::sleep(SAMPLE_INTERVAL).await;
+    }
+}
+
+async fn take_sample(observer: &Observer) -> Option<Sample> {
+    observer.status().await.leading_for?;
+    Some(Sample { report: observer.latest()?, snapshot: observer.snapshot().await?, at: Timestamp::now() })
+}
+
+impl RunningRecorder {
+    pub async fn finish(self) {
+        self.sampling.abort();
+        let _ = tokio::time::timeout(FINISH_TIMEOUT, self.finished).await;
+    }
+}
+
+/// Copies a recording to standard output, for `kubectl exec` in an image that has no other program.
+pub fn print(path: &Path) -> Result<(), Failure> {
+    let path = file_at(path);
+    let unreadable = |error: io::Error| Failure::Input(format!("{}: {error}", path.display()));
+    if io::IsTerminal::is_terminal(&io::stdout()) {
+        return Err(Failure::input(
+            "a recording is compressed; redirect it to a file, and run kubectl exec without -t",
+        ));
+    }
+    let file = std::fs::File::open(&path).map_err(unreadable)?;
+    // What is appended meanwhile might be cut off in the middle of a block.
+    let length = file.metadata().map_err(unreadable)?.len();
+    output::write_stdout(|out| io::copy(&mut file.take(length), out).map(drop))
+}

@@ -1,0 +1,193 @@
+//! The difference between two snapshots.
+
+use crate::store::TableKey;
+use crate::{Kind, Object, ObjectKey, Pod, Snapshot, Store, Table};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+#[derive(Clone, Debug)]
+pub enum ObjectChange {
+    /// It was added or modified.
+    Applied(Box<Object>),
+    Removed(Kind, ObjectKey),
+}
+
+impl ObjectChange {
+    pub fn applied(object: Object) -> Self {
+        Self::Applied(Box::new(object))
+    }
+
+    pub fn apply_to(self, store: &mut Store) {
+        match self {
+            Self::Applied(object) => store.apply(*object),
+            Self::Removed(kind, key) => store.remove(kind, &key),
+        }
+    }
+}
+
+impl Snapshot {
+    /// The changes that turn `earlier` into this snapshot. Tables that the two share are not read.
+    pub fn changes_since(&self, earlier: &Self) -> Vec<ObjectChange> {
+        // Named one by one, so that a new table cannot be forgotten here.
+        let Self {
+            nodes,
+            bound_pods: _,
+            unbound_pods: _,
+            finished_pods: _,
+            namespaces,
+            daemon_sets,
+            controllers,
+            budgets,
+            limit_ranges,
+            load_balancers,
+            runtime_classes,
+            priority_configs,
+            claims,
+            volumes,
+            storage_classes,
+            csi_nodes,
+            csi_drivers,
+            storage_capacities,
+            attachments,
+        } = self;
+        let mut changes = Changes::default();
+        changes.add(Kind::Node, &earlier.nodes, nodes, Object::Node);
+        changes.add(Kind::Namespace, &earlier.namespaces, namespaces, Object::Namespace);
+        changes.add(Kind::DaemonSet, &earlier.daemon_sets, daemon_sets, |set| Object::DaemonSet(Box::new(set)));
+        let controller_kinds: BTreeSet<Kind> = controllers.keys().chain(earlier.controllers.keys()).copied().collect();
+        for kind in controller_kinds {
+            let before = earlier.controllers.get(&kind).cloned().unwrap_or_default();
+            let after = controllers.get(&kind).cloned().unwrap_or_default();
+            changes.add(kind, &before, &after, |controller| Object::Controller(kind, controller));
+        }
+        changes.add(Kind::PodDisruptionBudget, &earlier.budgets, budgets, Object::Budget);
+        changes.add(Kind::LimitRange, &earlier.limit_ranges, limit_ranges, Object::LimitRange);
+        changes.add(Kind::RuntimeClass, &earlier.runtime_classes, runtime_classes, Object::RuntimeClass);
+        changes.add(Kind::ConfigMap, &earlier.priority_configs, priority_configs, Object::PriorityConfig);
+        changes.add(Kind::StorageClass, &earlier.storage_classes, storage_classes, Object::StorageClass);
+        changes.add(Kind::PersistentVolumeClaim, &earlier.claims, claims, Object::Claim);
+        changes.add(Kind::PersistentVolume, &earlier.volumes, volumes, Object::Volume);
+        changes.add(Kind::CSINode, &earlier.csi_nodes, csi_nodes, Object::CsiNode);
+        changes.add(Kind::CSIDriver, &earlier.csi_drivers, csi_drivers, Object::CsiDriver);
+        changes.add(Kind::CSIStorageCapacity, &earlier.storage_capacities, storage_capacities, Object::StorageCapacity);
+        changes.add(Kind::VolumeAttachment, &earlier.attachments, attachments, Object::VolumeAttachment);
+        changes.add_removals(Kind::Service, &earlier.load_balancers, load_balancers);
+        for (key, _) in unshared(load_balancers, &earlier.load_balancers) {
+            if !earlier.load_balancers.contains_key(key) {
+                changes.0.push(ObjectChange::applied(Object::LoadBalancer(key.clone())));
+            }
+        }
+        changes.add(Kind::Pod, &unshared_pods(earlier, self), &unshared_pods(self, earlier), Object::Pod);
+        changes.0
+    }
+}
+
+#[derive(Default)]
+struct Changes(Vec<ObjectChange>);
+
+impl Changes {
+    fn add<K: TableKey, V: Clone + PartialEq>(
+        &mut self,
+        kind: Kind,
+        before: &Table<K, V>,
+        after: &Table<K, V>,
+        wrap: impl Fn(V) -> Object,
+    ) {
+        self.add_removals(kind, before, after);
+        for (key, value) in unshared(after, before) {
+            if before.get(key) != Some(value) {
+                self.0.push(ObjectChange::applied(wrap(V::clone(value))));
+            }
+        }
+    }
+
+    fn add_removals<K: TableKey, V>(&mut self, kind: Kind, before: &Table<K, V>, after: &Table<K, V>) {
+        for (key, _) in unshared(before, after) {
+            if !after.contains_key(key) {
+                self.0.push(ObjectChange::Removed(kind, key.to_object_key()));
+            }
+        }
+    }
+}
+
+/// The entries of `table` that `other` lacks, or has in another allocation.
+fn unshared<'a, K: Ord, V>(table: &'a Table<K, V>, other: &Table<K, V>) -> Vec<(&'a K, &'a Arc<V>)> {
+    if Arc::ptr_eq(table, other) {
+        return Vec::new();
+    }
+    // Both are sorted, so one walk through each does it.
+    let mut others = other.iter().peekable();
+    let mut found = Vec::new();
+    for (key, value) in table.iter() {
+        while others.next_if(|(other_key, _)| *other_key < key).is_some() {}
+        let same_key = others.next_if(|(other_key, _)| *other_key == key);
+        if !same_key.is_some_and(|(_, other_value)| Arc::ptr_eq(value, other_value)) {
+            found.push((key, value));
+        }
+    }
+    found
+}
+
+/// A pod moves between tables as it is bound and as it finishes, so pods are compared across all three.
+fn unshared_pods(snapshot: &Snapshot, other: &Snapshot) -> Table<ObjectKey, Pod> {
+    let mut pods: Vec<&Arc<Pod>> = Vec::new();
+    for (node, on_node) in unshared(&snapshot.bound_pods, &other.bound_pods) {
+        let others = other.pods_on(node);
+        pods.extend(on_node.iter().filter(|pod| !others.iter().any(|other| Arc::ptr_eq(pod, other))));
+    }
+    pods.extend(unshared(&snapshot.unbound_pods, &other.unbound_pods).into_iter().map(|(_, pod)| pod));
+    pods.extend(unshared(&snapshot.finished_pods, &other.finished_pods).into_iter().map(|(_, pod)| pod));
+    Arc::new(pods.into_iter().map(|pod| (pod.key.clone(), pod.clone())).collect::<BTreeMap<_, _>>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Node, Str};
+
+    fn pod(name: &str, node: Option<&str>) -> Object {
+        Object::Pod(Pod { key: ObjectKey::new("shop", name), node: node.map(Str::from), ..Pod::default() })
+    }
+
+    fn describe(changes: &[ObjectChange]) -> Vec<String> {
+        let describe_one = |change: &ObjectChange| match change {
+            ObjectChange::Applied(object) => format!("+{:?} {}", object.kind(), object.key()),
+            ObjectChange::Removed(kind, key) => format!("-{kind:?} {key}"),
+        };
+        changes.iter().map(describe_one).collect()
+    }
+
+    #[test]
+    fn only_what_differs_is_a_change() {
+        let mut store = Store::default();
+        let node = Object::Node(Node { name: "n".into(), ..Node::default() });
+        for object in [node, pod("stays", Some("n")), pod("goes", Some("n")), pod("binds", None)] {
+            store.apply(object);
+        }
+        let earlier = store.snapshot().clone();
+        store.remove(Kind::Pod, &ObjectKey::new("shop", "goes"));
+        store.apply(pod("binds", Some("n")));
+        store.apply(Object::LoadBalancer(ObjectKey::new("shop", "web")));
+
+        let expected = ["+Service shop/web", "-Pod shop/goes", "+Pod shop/binds"];
+        assert_eq!(describe(&store.snapshot().changes_since(&earlier)), expected);
+        // A copy shares nothing with the original, and is equal all the same.
+        assert_eq!(describe(&Store::from(store.snapshot()).snapshot().changes_since(&earlier)), expected);
+    }
+
+    #[test]
+    fn every_kind_comes_and_goes() {
+        let fixture: serde_json::Value = serde_json::from_str(include_str!("../fixtures/stored-names.json")).unwrap();
+        let objects: Vec<Object> = serde_json::from_value(fixture["objects"].clone()).unwrap();
+        for object in objects {
+            let mut store = Store::default();
+            store.apply(object.clone());
+            let (with, without) = (store.snapshot(), &Snapshot::default());
+            if matches!(&object, Object::Pod(pod) if pod.phase == crate::Phase::Finished) {
+                continue;
+            }
+            assert_eq!(describe(&with.changes_since(without)), [format!("+{:?} {}", object.kind(), object.key())]);
+            assert_eq!(describe(&without.changes_since(with)), [format!("-{:?} {}", object.kind(), object.key())]);
+        }
+    }
+}
