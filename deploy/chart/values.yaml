@@ -6,6 +6,15 @@ cloudProvider: aws
 # Print plans and write nothing. One replica runs, with a role that can only read.
 dryRun: false
 
+# Record what planning reads, in /recording, for `bellows backtest`.
+recording:
+  enabled: false
+  # At this size the recording loses its older half. The volume needs half as much again.
+  maxSize: 256Mi
+  # A PersistentVolumeClaim, so that the recording outlasts the pod. Empty means an emptyDir.
+  # With more than one replica it has to be ReadWriteMany.
+  claimName: ""
+
 image:
   # No image is published. Build one and name it here.
   repository: bellows

@@ -156,6 +156,8 @@ spec:
             - --cloud-provider=aws
             - --namespace=kube-system
             - --address=:8085
+            - --record=/recording
+            - --record-max-size=256Mi
             - --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/CLUSTER_NAME
             - --dry-run
           env:
@@ -188,3 +190,9 @@ spec:
               - ALL
             readOnlyRootFilesystem: true
           terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - mountPath: /recording
+              name: bellows-recording
+      volumes:
+        - emptyDir: {}
+          name: bellows-recording

@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 const SECONDS_PER_HOUR: f64 = 3600.0;
+/// A smaller share of the cost would be shown as 0.0%.
+const SAME_COST: f64 = 0.0005;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -197,7 +199,7 @@ impl Report {
         ]
     }
 
-    /// "Bellows would have saved 1.20 of 6.00 (20.0%) in 30m, or 2.40 an hour, with 12 evictions in place of 31."
+    /// One sentence, which gives the evictions and the pending time with the saving, since each can be traded for it.
     pub fn verdict(&self, simulated: &Simulated) -> String {
         let is_estimate = self.recorded.cost_is_estimate || simulated.totals.cost_is_estimate;
         let difference = simulated.saving.abs();
@@ -208,13 +210,22 @@ impl Report {
             format!("cost {amount} more than the recorded {recorded}")
         };
         let mut verdict = format!("{} would have {outcome}", simulated.name);
-        if self.recorded.cost > 0.0 && self.seconds > 0.0 {
+        if difference <= self.recorded.cost * SAME_COST {
+            verdict =
+                format!("{} would have cost the same, {recorded} in {}", simulated.name, whole_seconds(self.seconds));
+        } else if self.recorded.cost > 0.0 {
             let percent = difference / self.recorded.cost * 100.0;
             let per_hour = money(difference / self.seconds * SECONDS_PER_HOUR, is_estimate);
             verdict += &format!(" ({percent:.1}%) in {}, or {per_hour} an hour", whole_seconds(self.seconds));
         }
         let evictions = count(simulated.totals.evictions, "eviction");
-        format!("{verdict}, with {evictions} against {}.", self.recorded.evictions)
+        let (pending, recorded) = (simulated.totals.pending_pod_seconds, &self.recorded);
+        format!(
+            "{verdict}, with {evictions} against {}, and pods pending for {} against {}.",
+            recorded.evictions,
+            whole_seconds(pending),
+            whole_seconds(recorded.pending_pod_seconds),
+        )
     }
 }
 

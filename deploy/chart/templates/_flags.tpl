@@ -26,6 +26,12 @@ address: {{ include "bellows.fullname" . }}-fake-cloud.{{ .Release.Namespace }}.
 {{- if include "bellows.cloudConfig" . }}{{ include "bellows.fullname" . }}-cloud{{ else }}{{ .Values.cloudConfigSecret }}{{ end }}
 {{- end }}
 
+{{/* The values under `recording` as JSON, or {} if it is off. An upgrade with --reuse-values may lack them. */}}
+{{- define "bellows.recording" -}}
+{{- $recording := merge (deepCopy (.Values.recording | default dict)) (dict "maxSize" "256Mi") }}
+{{- if $recording.enabled }}{{ toJson $recording }}{{ else }}{}{{ end }}
+{{- end }}
+
 {{/* The command line, as a JSON list. Of a flag that is given twice, the later one holds. */}}
 {{- define "bellows.args" -}}
 {{- $provider := include "bellows.servesFakeCloud" . | empty | ternary .Values.cloudProvider "externalgrpc" }}
@@ -37,6 +43,9 @@ address: {{ include "bellows.fullname" . }}-fake-cloud.{{ .Release.Namespace }}.
 {{- end }}
 {{- if .Values.config }}
   {{- $args = append $args "--config=/etc/bellows/config/config.yaml" }}
+{{- end }}
+{{- with include "bellows.recording" . | fromJson }}
+  {{- $args = concat $args (list "--record=/recording" (print "--record-max-size=" .maxSize)) }}
 {{- end }}
 {{- if and (eq $provider "aws") .Values.autoDiscovery.clusterName }}
   {{- $args = append $args (print "--node-group-auto-discovery=asg:tag=" (tpl (join "," .Values.autoDiscovery.tags) .)) }}

@@ -4,14 +4,19 @@
 {{- $selector := include "bellows.selector" . | fromYaml }}
 {{- $cloudSecret := include "bellows.cloudConfigSecret" . }}
 {{- $keySecret := .Values.secretKeyRefNameOverride | default (empty .Values.awsAccessKeyID | ternary "" (print $name "-aws")) }}
+{{- $recording := include "bellows.recording" . | fromJson }}
+{{- $replicas := .Values.dryRun | ternary (min 1 .Values.replicaCount) .Values.replicaCount }}
 {{- $files := list (include "bellows.cloudConfig" .) .Values.config .Values.awsAccessKeyID .Values.awsSecretAccessKey | compact -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "bellows.metadata" (dict "root" . "annotations" .Values.deployment.annotations) }}
 spec:
-  replicas: {{ .Values.dryRun | ternary (min 1 .Values.replicaCount) .Values.replicaCount }}
+  replicas: {{ $replicas }}
   revisionHistoryLimit: {{ .Values.revisionHistoryLimit }}
-  {{- if or .Values.dryRun (get $flags "leader-elect") }}
+  {{- if and $recording.claimName (le (int $replicas) 1) }}
+  # A new pod on another node cannot attach the recording's volume until the old pod has gone.
+  strategy: {type: Recreate}
+  {{- else if or .Values.dryRun (get $flags "leader-elect") }}
   strategy: {{- toYaml .Values.updateStrategy | nindent 4 }}
   {{- else }}
   # With no Lease, an old pod and a new one would both act.
@@ -104,6 +109,11 @@ spec:
           {{- if .Values.config }}
             {{- $mounts = append $mounts (dict "name" "bellows-config" "mountPath" "/etc/bellows/config" "readOnly" true) }}
             {{- $volumes = append $volumes (dict "name" "bellows-config" "configMap" (dict "name" (print $name "-config"))) }}
+          {{- end }}
+          {{- if $recording }}
+            {{- $source := empty $recording.claimName | ternary (dict "emptyDir" dict) (dict "persistentVolumeClaim" (dict "claimName" $recording.claimName)) }}
+            {{- $mounts = append $mounts (dict "name" "bellows-recording" "mountPath" "/recording") }}
+            {{- $volumes = append $volumes (set $source "name" "bellows-recording") }}
           {{- end }}
           {{- with $mounts }}
           volumeMounts: {{- toYaml . | nindent 12 }}

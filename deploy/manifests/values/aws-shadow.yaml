@@ -6,5 +6,6 @@ rbac:
   serviceAccount:
     annotations: {eks.amazonaws.com/role-arn: ROLE_ARN}
 dryRun: true
+recording: {enabled: true}
 fullnameOverride: bellows-shadow
 nameOverride: bellows-shadow

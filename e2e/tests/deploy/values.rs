@@ -149,6 +149,32 @@ fn upstreams_values_for_what_the_chart_lacks_change_nothing_at_their_defaults() 
 }
 
 #[test]
+fn a_recording_goes_to_a_volume_that_the_pod_can_write() -> Result<()> {
+    let claim = json!({"name": "bellows-recording", "persistentVolumeClaim": {"claimName": "kept"}});
+    let cases = [
+        (json!({"enabled": true}), true, json!({"name": "bellows-recording", "emptyDir": {}}), "RollingUpdate"),
+        (json!({"enabled": true, "claimName": "kept"}), true, claim.clone(), "Recreate"),
+        (json!({"enabled": true, "claimName": "kept"}), false, claim, "RollingUpdate"),
+    ];
+    for (recording, dry_run, volume, strategy) in cases {
+        let objects = render(&on_aws(json!({"recording": recording, "dryRun": dry_run})))?;
+        let deployment = find(&objects, "Deployment", "bellows");
+        let pod = &deployment["spec"]["template"]["spec"];
+        assert_eq!(args(deployment)[3..5], ["--record=/recording", "--record-max-size=256Mi"]);
+        assert_eq!(
+            pod["containers"][0]["volumeMounts"],
+            json!([{"name": "bellows-recording", "mountPath": "/recording"}])
+        );
+        assert_eq!((&pod["volumes"], &deployment["spec"]["strategy"]["type"]), (&json!([volume]), &json!(strategy)));
+    }
+    for recording in [json!({"claimName": "kept"}), Value::Null] {
+        let objects = render(&on_aws(json!({"recording": recording})))?;
+        assert!(!find(&objects, "Deployment", "bellows").to_string().contains("record"));
+    }
+    Ok(())
+}
+
+#[test]
 fn values_that_cannot_work_are_refused_by_name() {
     let cases = [
         (json!({}), "set autoDiscovery.clusterName or autoscalingGroups"),

@@ -18,6 +18,7 @@ mod interruptions;
 mod maintenance;
 mod production;
 mod questions;
+mod recording;
 mod scale_up;
 mod scores;
 mod shadow;

@@ -68,7 +68,8 @@ impl DisruptionController {
         let is_drained = |node: &str| {
             self.disruptions().any(|disruption| disruption.node() == node && !disruption.is_rolling_back())
         };
-        let released = plan.snapshot.bound_pods.keys().flat_map(|node| released_pods(&plan.snapshot, node));
+        let with_released = plan.snapshot.bound_pods.iter().filter(|(_, pods)| pods.summary().has_released);
+        let released = with_released.flat_map(|(node, _)| released_pods(&plan.snapshot, node));
         let strays: Vec<Arc<Pod>> =
             released.filter(|pod| !pod.node.as_deref().is_some_and(is_drained)).cloned().collect();
         if strays.is_empty() || std::mem::replace(&mut self.is_restoring_strays, true) {

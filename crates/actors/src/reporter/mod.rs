@@ -177,7 +177,9 @@ impl Handler<Report> for Reporter {
             return;
         }
         logs::log_changes(&report.plan, &previous.plan);
-        if let Some(text) = self.status.update(&report, &round.backoff_kinds) {
+        if settings.state_config_map.is_some()
+            && let Some(text) = self.status.update(&report, &round.backoff_kinds)
+        {
             self.state_writer.do_send(Persist::Status(text));
         }
         let events = events::of_round(&report, &settings, &self.outbox);

@@ -5,8 +5,9 @@ use async_trait::async_trait;
 use bellows_cluster::live::{
     ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit, PodRelease, WatchEvent,
 };
-use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
+use bellows_model::{Kind, Node, Object, ObjectKey, Pod, Timestamp};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::sleep;
 
@@ -25,15 +26,18 @@ impl ClusterApi for ApiClient {
         sleep(LATENCY).await;
         let world = self.0.lock();
         let cluster = world.cluster();
-        match (scope.kind, &scope.field) {
-            (Kind::Pod, Some(("spec.nodeName", node))) => {
-                Ok(cluster.pods_on(node).iter().map(|pod| Object::Pod(Pod::clone(pod))).collect())
+        let as_pod = |pod: &Arc<Pod>| Object::Pod(Pod::clone(pod));
+        let as_node = |node: &Arc<Node>| Object::Node(Node::clone(node));
+        Ok(match (scope.kind, &scope.field) {
+            (Kind::Pod, Some(("spec.nodeName", node))) => cluster.pods_on(node).iter().map(as_pod).collect(),
+            (Kind::Pod, Some(("metadata.name", name))) => {
+                let key = ObjectKey::new(scope.namespace.clone().unwrap_or_default(), name.clone());
+                world.api.pod(&key).into_iter().map(as_pod).collect()
             }
-            (Kind::Node, Some(("metadata.name", name))) => {
-                Ok(cluster.nodes.get(name).map(|node| Object::Node((**node).clone())).into_iter().collect())
-            }
-            _ => Err(unsupported("list a whole kind")),
-        }
+            (Kind::Node, Some(("metadata.name", name))) => cluster.nodes.get(name).into_iter().map(as_node).collect(),
+            (Kind::Node, None) => cluster.nodes.values().map(as_node).collect(),
+            _ => return Err(unsupported("list these objects")),
+        })
     }
 
     async fn changes_since(&self, kind: Kind, version: &str) -> Result<Vec<WatchEvent>, ApiError> {
@@ -71,8 +75,6 @@ impl ClusterApi for ApiClient {
         sleep(LATENCY).await;
         self.0.change(|world| match kind {
             Kind::PersistentVolumeClaim => world.recreate_claim(key, uid),
-            // Only the pods that wait for such a claim are deleted outright, and they are scheduled again anyway.
-            Kind::Pod => {}
             _ => world.remove(kind, key),
         });
         Ok(())

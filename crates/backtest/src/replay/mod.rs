@@ -17,7 +17,7 @@ use crate::history::History;
 use crate::ledger::Ledger;
 use api_client::ApiClient;
 use bellows_actors::{Autoscaler, Dependencies, Env, Metrics, Mode, Settings};
-use bellows_cloud::{Overlay, OverlayProvider};
+use bellows_cloud::Overlay;
 use bellows_model::{Kind, Store, after, elapsed};
 use provider::SimulatedProvider;
 use std::io;
@@ -67,10 +67,9 @@ async fn replay_period(
     let world = SharedWorld::new(world);
 
     let settings = Settings { mode: Mode::Act, state_config_map: None, lease: None, ..candidate.settings.clone() };
-    let provider = Arc::new(SimulatedProvider(world.clone()));
     let autoscaler = Autoscaler::start(Dependencies {
         env: Env { settings: Arc::new(settings), clock: clock.clone(), has_threads: false },
-        provider: Arc::new(OverlayProvider(provider, candidate.overlay.clone())),
+        provider: Arc::new(SimulatedProvider { world: world.clone(), overlay: candidate.overlay.clone() }),
         api: Some(Arc::new(ApiClient(world.clone()))),
         metrics: Metrics::new(false),
         store: Store::default(),

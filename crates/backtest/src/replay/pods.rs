@@ -22,7 +22,9 @@ impl World {
             self.workloads.assign(demand, pod.key.clone());
             if pod.node.is_none() {
                 self.budgets.note_unhealthy(demand, &pod);
-                self.add_unbound_pod(Pod { nominated_node: None, marked_unschedulable: false, ..Pod::clone(&pod) });
+                let untried =
+                    Pod { nominated_node: None, marked_unschedulable: false, ready: false, ..Pod::clone(&pod) };
+                self.add_unbound_pod(untried);
                 continue;
             }
             self.use_claims(&pod);
@@ -59,7 +61,7 @@ impl World {
         let demand = &self.history.demands[demand];
         let (startup_time, run_time) =
             (demand.startup_time.unwrap_or(self.history.timings.pod_startup), demand.run_time);
-        if !pod.ready {
+        if pod.phase == Phase::Pending || !pod.ready {
             self.set_timer(delay + startup_time, Timer::PodIsReady { pod: pod.key.clone(), uid: pod.uid.clone() });
         }
         if let Some(run_time) = run_time {

@@ -2,7 +2,7 @@
 
 use super::world::SharedWorld;
 use async_trait::async_trait;
-use bellows_cloud::{CloudError, CloudProvider};
+use bellows_cloud::{CloudError, CloudProvider, Overlay};
 use bellows_model::{InterruptionNotice, Inventory, Node, PowerState, Str};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,23 +13,33 @@ const LATENCY: Duration = Duration::from_millis(50);
 /// As long as a queue's long poll.
 const NOTICE_WAIT: Duration = Duration::from_secs(20);
 
-pub(super) struct SimulatedProvider(pub SharedWorld);
+pub(super) struct SimulatedProvider {
+    pub world: SharedWorld,
+    /// From the backtest's own `--config`.
+    pub overlay: Overlay,
+}
 
 #[async_trait]
 impl CloudProvider for SimulatedProvider {
     async fn inventory(&self, _: &[Arc<Node>]) -> Result<Inventory, CloudError> {
         sleep(LATENCY).await;
-        Ok(self.0.lock().cloud.inventory())
+        let mut inventory = self.world.lock().cloud.inventory();
+        let recorded_budgets = std::mem::take(&mut inventory.terms.removal_budgets);
+        self.overlay.apply(&mut inventory);
+        if inventory.terms.removal_budgets.is_empty() {
+            inventory.terms.removal_budgets = recorded_budgets;
+        }
+        Ok(inventory)
     }
 
     async fn grow(&self, group: &str, delta: u32, zones: &[Str]) -> Result<(), CloudError> {
         sleep(LATENCY).await;
-        self.0.change(|world| world.launch(group, delta as usize, zones)).map_err(CloudError::Refused)
+        self.world.change(|world| world.launch(group, delta as usize, zones)).map_err(CloudError::Refused)
     }
 
     async fn delete(&self, _: &str, instance: &Str) -> Result<(), CloudError> {
         sleep(LATENCY).await;
-        self.0.change(|world| world.terminate_instance(instance));
+        self.world.change(|world| world.terminate_instance(instance));
         Ok(())
     }
 

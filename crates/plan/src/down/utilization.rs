@@ -50,9 +50,11 @@ fn lacks_its_gpus(node: &Node) -> bool {
 
 impl fmt::Display for Utilization {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let percent = self.share * 100.0;
-        let threshold = self.threshold * 100.0;
-        write!(f, "pods request {percent:.1}% of its {}, above the threshold of {threshold:.0}%", self.resource)
+        // Every round writes this for most nodes, and integers are formatted many times as fast as floats.
+        let per_mille = (self.share * 1000.0).round_ties_even() as u64;
+        let (percent, tenths) = (per_mille / 10, per_mille % 10);
+        let threshold = (self.threshold * 100.0).round_ties_even() as u64;
+        write!(f, "pods request {percent}.{tenths}% of its {}, above the threshold of {threshold}%", self.resource)
     }
 }
 

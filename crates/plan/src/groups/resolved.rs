@@ -47,10 +47,12 @@ impl ResolvedTemplate {
         learned.learn_capabilities(&observed);
         learned.update_missing_capabilities(&group.template, &observed, rules);
         let promised = learned.merged_with(&group.template);
-        let healthy: Vec<&ObservedMember> = observed
-            .iter()
-            .filter(|member| first_lacking(&promised, member, rules).is_none() && !awaits_accelerator(member.node))
-            .collect();
+        let capabilities = NodeCapability::all_of(&promised);
+        let lacks_nothing = |member: &&ObservedMember| {
+            !capabilities.iter().any(|capability| lacks(capability, &promised, member, rules))
+                && !awaits_accelerator(member.node)
+        };
+        let healthy: Vec<&ObservedMember> = observed.iter().filter(lacks_nothing).collect();
         learned.learn_capacity_and_labels(&healthy, rules);
 
         let mut template = learned.merged_with(&group.template);
@@ -147,12 +149,14 @@ fn awaits_accelerator(node: &Node) -> bool {
 }
 
 fn first_lacking(promised: &NodeTemplate, member: &ObservedMember, rules: RuleContext) -> Option<NodeCapability> {
-    NodeCapability::all_of(promised).into_iter().find(|capability| {
-        // A new node may be the cluster's first to run a driver, so it is waited for even if there is no CSINode.
-        let is_awaited_driver = !member.is_past_startup && matches!(capability, NodeCapability::Driver(_));
-        let is_expected = is_awaited_driver || capability.absence_is_conclusive(rules.snapshot);
-        // A disk that is being wiped is missing for a while, so a node past its startup time need not show them all.
-        let wanted = if member.is_past_startup { 1 } else { capability.count_in(promised) };
-        is_expected && capability.count_in(&member.actual) < wanted
-    })
+    NodeCapability::all_of(promised).into_iter().find(|capability| lacks(capability, promised, member, rules))
+}
+
+fn lacks(capability: &NodeCapability, promised: &NodeTemplate, member: &ObservedMember, rules: RuleContext) -> bool {
+    // A new node may be the cluster's first to run a driver, so it is waited for even if there is no CSINode.
+    let is_awaited_driver = !member.is_past_startup && matches!(capability, NodeCapability::Driver(_));
+    let is_expected = is_awaited_driver || capability.absence_is_conclusive(rules.snapshot);
+    // A disk that is being wiped is missing for a while, so a node past its startup time need not show them all.
+    let wanted = if member.is_past_startup { 1 } else { capability.count_in(promised) };
+    is_expected && capability.count_in(&member.actual) < wanted
 }

@@ -1,0 +1,149 @@
+//! The command line, the outputs, and files that are not whole.
+
+use crate::script::{MINUTE, Script, pod};
+use crate::{assert_minutes, has_warning};
+use serde_json::{Value, json};
+use std::process::{Command, Output};
+
+fn bellows() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_bellows"))
+}
+
+/// An empty node that stays for half an hour.
+fn idle_node(flags: &[&str]) -> Script {
+    let mut script = Script::recorded_with(flags, false);
+    script.add_node("a", []);
+    script.wait(30 * MINUTE);
+    script
+}
+
+#[track_caller]
+fn assert_refused(output: Output, cause: &str) {
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(2) && error.contains(cause) && output.stdout.is_empty(), "{error}");
+}
+
+#[test]
+fn flags_come_from_the_recording_then_the_command_line_then_each_comparison() {
+    let mut script = idle_node(&["--scale-down-unneeded-time=20m", "--expander=price"]);
+    assert_minutes(&script.backtest(&[])["simulated"]["cost"], 20.0);
+    let report = script.backtest(&[
+        "--scale-down-unneeded-time=15m",
+        "--compare",
+        "--scale_down_unneeded_time 5m",
+        "--compare=--scan-interval=20s",
+    ]);
+    assert_minutes(&report["simulated"]["cost"], 15.0);
+    assert_minutes(&report["compared"][0]["cost"], 5.0);
+    assert_minutes(&report["compared"][1]["cost"], 15.0);
+    assert_eq!(report["compared"][0]["flags"], json!(["--expander=price", "--scale-down-unneeded-time=5m"]));
+}
+
+#[test]
+fn the_controllers_whole_command_line_is_accepted_and_nothing_in_it_is_opened() {
+    let output =
+        idle_node(&[]).run(&["--cloud-provider=fake", "--cloud-config=/missing", "--kubeconfig=/missing", "--dry-run"]);
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.success() && log.contains("no effect on a backtest") && log.contains("--kubeconfig"),
+        "{log}"
+    );
+    assert!(!log.contains("removed a node"), "{log}");
+}
+
+#[test]
+fn wrong_flags_are_refused_by_name() {
+    let mut script = idle_node(&[]);
+    for (flags, cause) in [
+        (&["--compare=--kubeconfig=x"][..], "--kubeconfig is not a flag that changes plans"),
+        (&["--compare=--consolidate false"], "false is not a flag that changes plans"),
+        (&["--compare=--expander=cheapest"], "--compare='--expander=cheapest': invalid value"),
+        (&["--compare="], "it names no flag"),
+        (&["--output=dot"], "table, json, yaml or html"),
+        (&["another"], "takes one recording"),
+    ] {
+        assert_refused(script.run(flags), cause);
+    }
+    assert_refused(idle_node(&["--kubeconfig=/other"]).run(&[]), "it was saved with --kubeconfig");
+    let record = |flags: &[&str]| bellows().args(["--cloud-provider=fake", "--record=x"]).args(flags).output().unwrap();
+    assert_refused(record(&["--dry-run", "--once"]), "--record needs a run that keeps going");
+    assert_refused(record(&["--record-max-size=1Ki"]), "of at least 16Ki");
+}
+
+#[test]
+fn the_table_has_the_figures_the_verdict_and_the_limits() {
+    let table = String::from_utf8(idle_node(&[]).run(&["--compare=--scale-down-enabled=false"]).stdout).unwrap();
+    let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
+    for expected in [
+        "What a replay cannot know - Demand is as recorded.",
+        "Recorded Bellows Bellows --scale-down-enabled=false Cost 0.50 0.17 (-66.2%) 0.50 (+0.0%)",
+        "Bellows would have saved 0.33 of 0.50 (66.2%) in 30m, or 0.66 an hour, with 0 evictions against 0, and pods pending for 0s against 0s.",
+        "Bellows --scale-down-enabled=false would have cost the same, 0.50 in 30m, with",
+    ] {
+        assert!(words.contains(expected), "{table}");
+    }
+}
+
+#[test]
+fn names_stay_text_in_the_terminal() {
+    let mut script = Script::new();
+    let mut other = pod("web-0", "ReplicaSet/web\u{1b}[2J", 1);
+    other["spec"]["schedulerName"] = "volcano".into();
+    script.add_node("a", [other]);
+    script.wait(MINUTE);
+    let table = String::from_utf8(script.run(&[]).stdout).unwrap();
+    assert!(table.contains("pods that name another") && !table.contains('\u{1b}'), "{table}");
+}
+
+#[test]
+fn a_replay_repeats_exactly() {
+    let mut script = Script::new();
+    script.group.max_size = 30;
+    for number in 0..30 {
+        script.wait(20);
+        script.apply(pod(&format!("web-{number}"), &format!("ReplicaSet/web-{}", number % 3), 1 + number % 3));
+    }
+    for number in 0..20 {
+        script.delete_pod(&format!("web-{number}"));
+        script.wait(MINUTE);
+    }
+    let flags = ["--expander=random", "--consolidate"];
+    let first = script.backtest(&flags);
+    assert_ne!(first["simulated"]["evictions"], 0);
+    assert_eq!(first, script.backtest(&flags));
+}
+
+#[test]
+fn a_damaged_file_is_named_and_what_is_whole_is_used() {
+    let whole = std::fs::read(idle_node(&[]).path()).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = file.path().display();
+    let backtest = |bytes: &[u8]| {
+        std::fs::write(&file, bytes).unwrap();
+        bellows().args(["backtest", "-ojson"]).arg(file.path()).output().unwrap()
+    };
+    let output = backtest(&whole[..whole.len() / 2]);
+    assert!(String::from_utf8_lossy(&output.stderr).contains(&format!("{path}: it is truncated")));
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(
+        (600.0..1200.0).contains(&report["seconds"].as_f64().unwrap()) && has_warning(&report, "truncated"),
+        "{report}"
+    );
+
+    assert_refused(backtest(&whole[..100]), &format!("{path}: it is truncated in the block at byte 0, and no part"));
+    assert_refused(backtest(b""), &format!("{path}: it is empty"));
+    assert_refused(backtest(b"{}"), &format!("{path}: it is not a recording"));
+    assert_refused(bellows().args(["backtest", "/missing"]).output().unwrap(), "/missing: No such file");
+}
+
+#[test]
+fn a_recording_is_copied_out_of_its_folder_and_read_from_standard_input() {
+    let mut script = idle_node(&[]);
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::copy(script.path(), folder.path().join("recording.gz")).unwrap();
+    let mut copying =
+        bellows().arg("recording").arg(folder.path()).stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let output = bellows().args(["backtest", "-", "-ojson"]).stdin(copying.stdout.take().unwrap()).output().unwrap();
+    assert!(copying.wait().unwrap().success());
+    assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap(), script.backtest(&[]));
+}
