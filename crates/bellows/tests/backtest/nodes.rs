@@ -59,7 +59,7 @@ fn a_price_counts_from_the_start_however_late_it_was_read_unless_the_config_has_
 
 #[test]
 fn recorded_removal_budgets_hold_unless_the_config_has_its_own() {
-    let budgets = |nodes: u32| format!("removalBudgets: [{{nodes: {nodes}}}]");
+    let budgets = |nodes: u32| format!("removalBudgets: [{{maxNodes: {nodes}}}]");
     let mut script = Script::new();
     script.overlay = bellows_cloud::Overlay::parse(&budgets(0)).unwrap();
     script.add_node("a", []);
