@@ -180,7 +180,7 @@ impl Report {
             self.simulations().map(|simulated| format!("{} prevented", simulated.storage_incidents_prevented));
         vec![
             row("Cost", |totals| totals.cost, |totals| money(totals.cost, totals.cost_is_estimate)),
-            row("Node hours", |totals| totals.node_hours, |totals| format!("{:.1}", totals.node_hours)),
+            row("Node hours", |totals| totals.node_hours, |totals| format!("{:.2}", totals.node_hours)),
             row(
                 "Time pods were pending",
                 |totals| totals.pending_pod_seconds,

@@ -236,8 +236,12 @@ fn the_first_format_still_opens_whole() {
         }
     });
     assert_eq!(warnings, Ok(vec![]));
-    assert_eq!(format!("{kinds:?}"), "KINDS");
-    assert_eq!(format!("{:?}", sources[0]), "SOURCE");
+    let counts: Vec<String> = kinds.iter().map(|(name, count)| format!("{name} {count}")).collect();
+    let expected = "+CSINode 1, +DaemonSet 2, +Namespace 10, +Node 3, +PersistentVolume 2, +PersistentVolumeClaim 4, +Pod 5, \
+        +StatefulSet 3, +StorageClass 2, +VolumeAttachment 1, -CSINode 1, -Node 1, -Pod 2, -VolumeAttachment 1";
+    assert_eq!(counts.join(", "), expected);
+    assert_eq!((sources[0].acts, sources[0].scan_interval, sources[0].flags.len()), (true, Duration::from_secs(1), 8));
+    assert_eq!(groups.inventory.terms.removal_budgets.len(), 1);
     let group = &groups.inventory.groups[0];
     assert_eq!((group.name.as_str(), group.price_per_hour, group.instances.len()), ("web", Some(0.4), 0));
     assert!(groups.learned["web"].has_seen_a_node());

@@ -5,11 +5,13 @@ mod incidents;
 mod nodes;
 mod pods;
 mod reading;
+mod timings;
 
 pub(crate) use incidents::LONG_WAIT;
 pub use incidents::{Incident, IncidentKind};
 pub(crate) use pods::{has_own_name, is_replicated};
 pub(crate) use reading::definitions_of;
+pub(crate) use timings::ASSUMED_BOOT_TIME;
 
 use crate::ledger::{Ledger, Span};
 use bellows_model::{Inventory, NodeGroup, ObjectChange, Pod, Snapshot, Str, Timestamp};
@@ -18,9 +20,7 @@ use bellows_recording::Source;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
-
-/// For a recording in which no node was launched. It is about what an EKS node takes.
-pub(crate) const ASSUMED_BOOT_TIME: Duration = Duration::from_secs(90);
+use timings::Timings;
 
 /// A position in [`History::demands`].
 pub(crate) type DemandId = usize;
@@ -67,19 +67,6 @@ pub(crate) struct Period {
     pub events: Vec<(Timestamp, Event)>,
 }
 
-/// How long things took in the recording.
-#[derive(Debug, Default)]
-pub(crate) struct Timings {
-    /// By group: from each request for a node until that was ready.
-    pub boots: BTreeMap<Str, Vec<Duration>>,
-    /// The median, from a pod's binding until it was ready.
-    pub pod_startup: Duration,
-    /// The median, from a pod's deletion until it was gone.
-    pub pod_stop: Duration,
-    /// The median, from the scheduler's request for a volume until its claim was bound.
-    pub provisioning: Duration,
-}
-
 #[derive(Debug, Default)]
 pub struct History {
     pub(crate) periods: Vec<Period>,
@@ -123,9 +110,4 @@ impl History {
     pub fn length(&self) -> Duration {
         self.periods.iter().map(|period| period.span.length()).sum()
     }
-}
-
-pub(crate) fn median(mut times: Vec<Duration>) -> Option<Duration> {
-    times.sort_unstable();
-    times.get(times.len() / 2).copied()
 }

@@ -28,7 +28,7 @@ struct TrackedNode {
     launched: Timestamp,
     /// Since when the cloud has not listed it as running. A Node can outlast its instance by minutes.
     terminated: Option<Timestamp>,
-    has_been_ready: bool,
+    first_ready: Option<Timestamp>,
 }
 
 #[derive(Default)]
@@ -68,6 +68,10 @@ impl NodeReader {
         }
         reader.join(at, snapshot, inventory, history);
         reader
+    }
+
+    pub fn ready_since(&self, node: &Str) -> Option<Timestamp> {
+        self.nodes.get(node)?.first_ready
     }
 
     pub fn fate_of(&self, node: &Str) -> NodeFate {
@@ -121,10 +125,12 @@ impl NodeReader {
             group: None,
             launched: at,
             terminated: None,
-            has_been_ready: false,
+            first_ready: None,
         });
         tracked.node = node.clone();
-        tracked.has_been_ready |= is_ready(node, &self.options) || node.has_turned_unready;
+        if is_ready(node, &self.options) || node.has_turned_unready {
+            tracked.first_ready.get_or_insert(at);
+        }
     }
 
     /// Matches the nodes with the cloud's instances.
@@ -174,7 +180,7 @@ impl NodeReader {
                 if is_running {
                     tracked.terminated = None;
                 }
-                if is_running && tracked.has_been_ready && !has_booted {
+                if is_running && tracked.first_ready.is_some() && !has_booted {
                     has_booted = true;
                     newly_booted += 1;
                 }

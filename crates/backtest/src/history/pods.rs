@@ -41,12 +41,6 @@ fn succession_key(pod: &Pod) -> ObjectKey {
     if pod.shape.has_owner_kind_named("StatefulSet") { pod.key.clone() } else { pod.workload() }
 }
 
-#[derive(Default)]
-pub(super) struct PodTimes {
-    pub startups: Vec<Duration>,
-    pub stops: Vec<Duration>,
-}
-
 /// A workload's pod that exists.
 struct TrackedPod {
     pod: Arc<Pod>,
@@ -75,7 +69,6 @@ pub(super) struct PodReader {
     /// By [`succession_key`]: the pods that went with their nodes, oldest first.
     awaiting_successors: BTreeMap<ObjectKey, VecDeque<Ending>>,
     events: Vec<(Timestamp, Event)>,
-    times: PodTimes,
 }
 
 impl PodReader {
@@ -143,7 +136,12 @@ impl PodReader {
         };
         let before = std::mem::replace(&mut tracked.pod, pod.clone());
         if let Some(demand) = tracked.demand {
-            if before.node.is_none() && pod.node.is_some() {
+            if let (None, Some(node)) = (&before.node, &pod.node) {
+                // Of a pod that was refused, the recording shows since when it fitted only if its node is new.
+                let new_since = nodes.ready_since(node).filter(|ready| *ready > tracked.since);
+                if new_since.is_some() || !before.marked_unschedulable {
+                    history.timings.add_binding(&before, elapsed(new_since.unwrap_or(tracked.since), at));
+                }
                 let span = Span { from: tracked.since, to: at };
                 history.recorded.waits.push(Wait { demand, span, was_bound: true });
                 tracked.since = at;
@@ -158,31 +156,17 @@ impl PodReader {
         if before.deletion.is_none() && pod.deletion.is_some() {
             tracked.deleted_at = Some(at);
         }
-        self.note_readiness(at, &mut tracked, history);
+        note_readiness(at, &mut tracked, history);
         self.pods.insert(pod.key.clone(), tracked);
-    }
-
-    fn note_readiness(&mut self, at: Timestamp, tracked: &mut TrackedPod, history: &mut History) {
-        let pod = &tracked.pod;
-        let is_ready = pod.node.is_some() && pod.phase == Phase::Running && pod.ready;
-        if let Some(demand) = tracked.demand
-            && tracked.is_starting
-            && is_ready
-        {
-            tracked.is_starting = false;
-            let startup_time = elapsed(tracked.since, at);
-            history.demands[demand].startup_time.get_or_insert(startup_time);
-            self.times.startups.push(startup_time);
-        }
     }
 
     fn remove(&mut self, at: Timestamp, key: &ObjectKey, nodes: &NodeReader, history: &mut History) {
         let Some(mut tracked) = self.pods.remove(key) else { return };
         if let Some(deleted_at) = tracked.deleted_at {
-            self.times.stops.push(elapsed(deleted_at, at));
+            history.timings.pod_stop.add(elapsed(deleted_at, at));
         } else if tracked.demand.is_some() && tracked.pod.node.is_some() && !can_complete(&tracked.pod) {
             // It was deleted and stopped between two frames.
-            self.times.stops.push(Duration::ZERO);
+            history.timings.pod_stop.add(Duration::ZERO);
         }
         self.end_demand(at, &mut tracked, nodes, history);
     }
@@ -233,9 +217,10 @@ impl PodReader {
             tracked.demand = Some(demand);
             tracked.since = at;
             if tracked.pod.node.is_some() {
+                history.timings.add_binding(&tracked.pod, Duration::ZERO);
                 history.recorded.waits.push(Wait { demand, span: Span { from: at, to: at }, was_bound: true });
             }
-            self.note_readiness(at, &mut tracked, history);
+            note_readiness(at, &mut tracked, history);
         }
         self.pods.insert(key.clone(), tracked);
     }
@@ -255,7 +240,7 @@ impl PodReader {
         }
     }
 
-    pub fn finish(mut self, at: Timestamp, history: &mut History, times: &mut PodTimes) -> Vec<(Timestamp, Event)> {
+    pub fn finish(mut self, at: Timestamp, history: &mut History) -> Vec<(Timestamp, Event)> {
         for ending in std::mem::take(&mut self.awaiting_successors).into_values().flatten() {
             self.end_without_successor(ending, history);
         }
@@ -263,9 +248,21 @@ impl PodReader {
             let span = Span { from: tracked.since, to: at };
             history.recorded.waits.extend(tracked.demand.map(|demand| Wait { demand, span, was_bound: false }));
         }
-        times.startups.append(&mut self.times.startups);
-        times.stops.append(&mut self.times.stops);
         self.events
+    }
+}
+
+fn note_readiness(at: Timestamp, tracked: &mut TrackedPod, history: &mut History) {
+    let pod = &tracked.pod;
+    let is_ready = pod.node.is_some() && pod.phase == Phase::Running && pod.ready;
+    if let Some(demand) = tracked.demand
+        && tracked.is_starting
+        && is_ready
+    {
+        tracked.is_starting = false;
+        let startup_time = elapsed(tracked.since, at);
+        history.demands[demand].startup_time.get_or_insert(startup_time);
+        history.timings.pod_startup.add(startup_time);
     }
 }
 

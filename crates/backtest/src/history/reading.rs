@@ -3,16 +3,14 @@
 use super::budgets::BudgetReader;
 use super::incidents::IncidentFinder;
 use super::nodes::NodeReader;
-use super::pods::{PodReader, PodTimes};
-use super::{Event, History, Period, median};
+use super::pods::PodReader;
+use super::{Event, History, Period};
 use crate::ledger::Span;
 use bellows_model::text::digest;
 use bellows_model::{
-    Inventory, Kind, NodeGroup, Object, ObjectChange, ObjectKey, Origin, PersistentVolumeClaim, PodRole, ProviderInfo,
-    Store, Str, Timestamp, elapsed,
+    Inventory, Kind, NodeGroup, Object, ObjectChange, Origin, PodRole, ProviderInfo, Store, Str, Timestamp, elapsed,
 };
 use bellows_recording::{Entry, Groups};
-use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,10 +26,6 @@ pub(super) struct Reading {
     store: Store,
     inventory: Inventory,
     open: Option<OpenPeriod>,
-    pod_times: PodTimes,
-    /// By claim: when the scheduler selected a node for it.
-    selected_at: FxHashMap<ObjectKey, Timestamp>,
-    provisioning_times: Vec<Duration>,
 }
 
 struct OpenPeriod {
@@ -77,10 +71,6 @@ impl Reading {
     pub fn finish(mut self) -> History {
         let last = self.open.take();
         self.close_period(last);
-        let timings = &mut self.history.timings;
-        timings.pod_startup = median(self.pod_times.startups).unwrap_or_default();
-        timings.pod_stop = median(self.pod_times.stops).unwrap_or_default();
-        timings.provisioning = median(self.provisioning_times).unwrap_or_default();
         self.history
     }
 
@@ -145,10 +135,6 @@ impl Reading {
                     Object::Budget(budget) => open.budgets.note(at, budget),
                     // A replay does not simulate attaching and detaching.
                     Object::VolumeAttachment(_) => {}
-                    Object::Claim(claim) => {
-                        self.note_provisioning(at, claim);
-                        events.push((at, Event::Object(change.clone())));
-                    }
                     _ => events.push((at, Event::Object(change.clone()))),
                 },
                 ObjectChange::Removed(Kind::Pod, key) if open.pods.follows(key) => pod_changes.push(change.clone()),
@@ -173,21 +159,11 @@ impl Reading {
         }
     }
 
-    fn note_provisioning(&mut self, at: Timestamp, claim: &PersistentVolumeClaim) {
-        if claim.bound_volume().is_none() {
-            if claim.selected_node.is_some() {
-                self.selected_at.entry(claim.key.clone()).or_insert(at);
-            }
-        } else if let Some(selected) = self.selected_at.remove(&claim.key) {
-            self.provisioning_times.push(elapsed(selected, at));
-        }
-    }
-
     fn close_period(&mut self, open: Option<OpenPeriod>) {
         let Some(OpenPeriod { mut period, pods, nodes, budgets, .. }) = open else { return };
         let grouped_nodes = nodes.finish(period.span.to, &mut self.history);
         period.events.retain(|(_, event)| !is_about_one_of(&grouped_nodes, event));
-        let pod_events = pods.finish(period.span.to, &mut self.history, &mut self.pod_times);
+        let pod_events = pods.finish(period.span.to, &mut self.history);
         period.events.extend(pod_events);
         period.events.extend(budgets.finish());
         period.events.sort_by_key(|(at, _)| *at);

@@ -13,6 +13,8 @@ use tokio::time::sleep;
 
 /// If calls took no time, a loop of retries would never let the virtual clock move.
 const LATENCY: Duration = Duration::from_millis(20);
+/// The real call is a watch that the server ends after this long.
+const CATCH_UP_TIME: Duration = Duration::from_secs(1);
 
 pub(super) struct ApiClient(pub SharedWorld);
 
@@ -41,7 +43,7 @@ impl ClusterApi for ApiClient {
     }
 
     async fn changes_since(&self, kind: Kind, version: &str) -> Result<Vec<WatchEvent>, ApiError> {
-        sleep(LATENCY).await;
+        sleep(CATCH_UP_TIME).await;
         Ok(self.0.lock().api.changes_since(kind, version.parse().unwrap_or_default()))
     }
 

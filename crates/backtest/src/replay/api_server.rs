@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// A live check asks only for what its cache lacked a moment ago.
-const HISTORY_TIME: Duration = Duration::from_secs(1);
+const HISTORY_TIME: Duration = Duration::from_secs(5);
 
 /// What one watch delivered in one step. A resource version counts these.
 struct Batch {

@@ -44,15 +44,16 @@ impl World {
         self.put(Object::Pod(pod));
     }
 
-    /// The pod takes its place at once. `provisioning` counts as part of its wait all the same, since the real
-    /// scheduler holds the place and binds the pod once its volumes exist.
-    pub fn bind_pod(&mut self, pod: &Pod, node: &Str, provisioning: Duration) {
+    /// The pod takes its place at once, as it does in the scheduler's cache. The time that a binding took in the recording
+    /// counts as part of its wait all the same, and delays its start.
+    pub fn bind_pod(&mut self, pod: &Pod, node: &Str) {
+        let binding_time = self.history.timings.binding(pod);
         if let Some(mut wait) = self.take_wait(&pod.key, true) {
-            wait.span.to = after(wait.span.to, provisioning);
+            wait.span.to = after(wait.span.to, binding_time);
             self.ledger.waits.push(wait);
         }
         let bound = Pod { node: Some(node.clone()), marked_unschedulable: false, ..pod.clone() };
-        self.set_run_timers(&bound, provisioning);
+        self.set_run_timers(&bound, binding_time);
         self.api.put(Object::Pod(bound));
     }
 
@@ -60,7 +61,7 @@ impl World {
         let Some(demand) = self.workloads.demand_of(&pod.key) else { return };
         let demand = &self.history.demands[demand];
         let (startup_time, run_time) =
-            (demand.startup_time.unwrap_or(self.history.timings.pod_startup), demand.run_time);
+            (demand.startup_time.unwrap_or(self.history.timings.pod_startup.get()), demand.run_time);
         if pod.phase == Phase::Pending || !pod.ready {
             self.set_timer(delay + startup_time, Timer::PodIsReady { pod: pod.key.clone(), uid: pod.uid.clone() });
         }
@@ -102,7 +103,7 @@ impl World {
             return self.remove_pod(pod);
         }
         let grace = grace.unwrap_or(Duration::from_secs(pod.shape.eviction.grace_seconds.into()));
-        let stop_time = self.history.timings.pod_stop.min(grace);
+        let stop_time = self.history.timings.pod_stop.get().min(grace);
         self.set_timer(stop_time, Timer::PodHasStopped { pod: pod.key.clone(), uid: pod.uid.clone() });
         self.put(Object::Pod(Pod { deletion: Some(after(self.now, grace)), ..pod.clone() }));
     }

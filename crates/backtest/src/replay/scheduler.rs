@@ -246,8 +246,8 @@ impl World {
         });
         let matched = matched.collect();
 
-        let provisioning = self.bind_claims(matched, &node);
-        self.bind_pod(pod, &node.name, provisioning);
+        self.bind_claims(matched, &node);
+        self.bind_pod(pod, &node.name);
         for victim in victims {
             self.remove_and_replace_pod(&victim);
         }

@@ -11,7 +11,6 @@ use bellows_model::{
 };
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 #[derive(Default)]
 pub(super) struct Storage {
@@ -180,9 +179,8 @@ impl World {
     }
 
     /// Binds those of a pod's claims that are not bound, each to the volume that the scheduler found for it, or else to
-    /// a new one. Returns how long that takes.
-    pub fn bind_claims(&mut self, matched: Vec<(ObjectKey, Option<Arc<PersistentVolume>>)>, node: &Node) -> Duration {
-        let mut takes = Duration::ZERO;
+    /// a new one.
+    pub fn bind_claims(&mut self, matched: Vec<(ObjectKey, Option<Arc<PersistentVolume>>)>, node: &Node) {
         for (key, volume) in matched {
             let Some(claim) = self.cluster().claims.get(&key).filter(|claim| claim.bound_volume().is_none()) else {
                 continue;
@@ -190,14 +188,10 @@ impl World {
             let claim = PersistentVolumeClaim::clone(claim);
             let volume = match volume {
                 Some(volume) => PersistentVolume::clone(&volume),
-                None => {
-                    takes = self.history.timings.provisioning;
-                    self.provision(&claim, Some(node))
-                }
+                None => self.provision(&claim, Some(node)),
             };
             self.bind_claim(claim, volume);
         }
-        takes
     }
 
     fn bind_claim(&mut self, claim: PersistentVolumeClaim, volume: PersistentVolume) {
