@@ -5,23 +5,25 @@ use crate::ledger::Ledger;
 use crate::replay::Candidate;
 use crate::report::{Totals, never_started};
 use bellows_model::text::{count, duration, some_of};
-use bellows_model::{ObjectKey, Pod};
-use std::collections::BTreeSet;
+use bellows_model::{ObjectKey, Pod, Str};
+use bellows_plan::Expander;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// With the default timers, no node is removed in the first ten minutes.
 const SHORT_RECORDING: Duration = Duration::from_mins(20);
 const NAMES_SHOWN: usize = 3;
 
-pub(crate) const LIMITS: [&str; 6] = [
+pub(crate) const LIMITS: [&str; 7] = [
     "Demand is as recorded. A HorizontalPodAutoscaler, a queue or a pipeline might have asked for other pods, had its \
      pods started sooner or later.",
     "The simulated cloud always has capacity. Failed launches, Spot warnings, drift and unhealthy nodes are not \
-     replayed. A node that was lost with its pods is lost in the replay too.",
+     replayed. What users and failures did to a node is done to it, or to another of its group and zone if there is one.",
     "The scheduler is simulated with its default profile. It breaks ties at random, so a real run would place pods \
      somewhat differently.",
     "A new node is like the recorded ones of its group, or else like the group's template. Volumes attach and detach \
      at once.",
+    "A harmful removal counts as prevented because Bellows checks for it before each deletion. The replay does not test that.",
     "A PodDisruptionBudget allows what it did while its pods were healthy.",
     "A node costs its group's last recorded price from launch to deletion. Discounts, disks and traffic are left out.",
 ];
@@ -29,10 +31,16 @@ pub(crate) const LIMITS: [&str; 6] = [
 pub(crate) fn of_recording(history: &History, recorded: &Totals) -> Vec<String> {
     let mut warnings: Vec<String> =
         history.warnings.iter().map(|warning| format!("Part of the file cannot be read: {warning}.")).collect();
-    if history.periods.len() > 1 {
-        let gaps = count(history.periods.len() - 1, "long gap");
-        warnings
-            .push(format!("The recording has {gaps}. After each, the replay starts again from the recorded cluster."));
+    if history.has_overlap {
+        warnings.push(
+            "The file has some time twice, or out of order. What is earlier than the part before it is left out."
+                .into(),
+        );
+    }
+    if history.periods.windows(2).any(|pair| pair[0].span.to < pair[1].span.from) {
+        warnings.push(
+            "The recording has gaps. After a long one, the replay starts again from the recorded cluster.".into(),
+        );
     }
     if history.length() < SHORT_RECORDING {
         warnings.push(format!(
@@ -68,10 +76,15 @@ pub(crate) fn of_recording(history: &History, recorded: &Totals) -> Vec<String> 
     warnings
 }
 
-pub(crate) fn of_replay(history: &History, candidate: &Candidate, ledger: &Ledger) -> Vec<String> {
+pub(crate) fn of_replay(
+    history: &History,
+    candidate: &Candidate,
+    ledger: &Ledger,
+    prices: &BTreeMap<Str, f64>,
+) -> Vec<String> {
     let mut warnings = Vec::new();
     let name = &candidate.name;
-    let only_in_replay = &never_started(ledger) - &never_started(&history.recorded);
+    let only_in_replay = &never_started(ledger, history) - &never_started(&history.recorded, history);
     if let Some(names) = workloads(only_in_replay.iter().map(|&demand| &*history.demands[demand].pod)) {
         let pods = count(only_in_replay.len(), "pod");
         warnings.push(format!(
@@ -79,6 +92,17 @@ pub(crate) fn of_replay(history: &History, candidate: &Candidate, ledger: &Ledge
         ));
     }
     let planning = &candidate.settings.planning;
+    if planning.asks_for_prices() && prices.is_empty() {
+        warnings.push(format!(
+            "{name} has no prices, so it neither chooses groups by price nor replaces nodes. --config can give them."
+        ));
+    }
+    let has_priorities = history.periods.iter().any(|period| !period.snapshot.priority_configs.is_empty());
+    if planning.expanders.contains(&Expander::Priority) && !has_priorities {
+        warnings.push(format!(
+            "{name} starts without the priority ConfigMap, which is recorded only under --expander=priority."
+        ));
+    }
     if planning.max_autoprovisioned_groups.is_some() {
         warnings.push(format!("{name} creates no node groups in a replay. It has those of the recording."));
     }

@@ -42,7 +42,14 @@ impl NodeLife {
 pub(crate) struct Wait {
     pub demand: DemandId,
     pub span: Span,
-    pub was_bound: bool,
+    pub end: WaitEnd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WaitEnd {
+    Bound,
+    Deleted,
+    RecordingEnded,
 }
 
 #[derive(Clone, Debug, Default)]

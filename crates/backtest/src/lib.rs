@@ -11,8 +11,10 @@ pub mod page;
 mod replay;
 mod report;
 mod scheduler_view;
+mod summary;
 
 pub use history::{History, Incident, IncidentKind};
 pub use ledger::Ledger;
 pub use replay::{Candidate, replay};
-pub use report::{Report, Row, Simulated, Totals};
+pub use report::{Report, Simulated, Totals};
+pub use summary::Row;

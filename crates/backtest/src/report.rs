@@ -1,18 +1,15 @@
 //! The result of a backtest, which the table, the JSON and the page all show. Its JSON form is a public format.
 
 use crate::caveats;
-use crate::history::{DemandId, History, Incident, LONG_WAIT};
-use crate::ledger::Ledger;
+use crate::history::{DemandId, History, Incident, IncidentKind, LONG_WAIT, is_replicated};
+use crate::ledger::{Ledger, Wait, WaitEnd};
 use crate::replay::Candidate;
-use bellows_model::text::{count, duration};
 use bellows_model::{Inventory, Str, Timestamp, total_price};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-const SECONDS_PER_HOUR: f64 = 3600.0;
-/// A smaller share of the cost would be shown as 0.0%.
-const SAME_COST: f64 = 0.0005;
+pub(crate) const SECONDS_PER_HOUR: f64 = 3600.0;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,7 +49,7 @@ pub struct Totals {
     pub node_hours: f64,
     pub pending_pod_seconds: f64,
     pub evictions: usize,
-    /// Those that were never bound, and waited more than five minutes.
+    /// Those that were deleted before they were bound, or that waited for more than five minutes in vain.
     pub pods_never_started: usize,
 }
 
@@ -68,15 +65,8 @@ pub struct Simulated {
     pub storage_incidents_prevented: usize,
 }
 
-/// One measure as text: the recorded value, and then each simulation's with its difference from that.
-#[derive(Debug, Serialize)]
-pub struct Row {
-    pub name: &'static str,
-    pub cells: Vec<String>,
-}
-
 impl Totals {
-    fn of(ledger: &Ledger, prices: &BTreeMap<Str, f64>) -> Self {
+    fn of(ledger: &Ledger, history: &History, prices: &BTreeMap<Str, f64>) -> Self {
         let hours = |length: Duration| length.as_secs_f64() / SECONDS_PER_HOUR;
         Self {
             cost: total_price(ledger.nodes.iter().map(|life| life.price(prices).per_hour * hours(life.span.length()))),
@@ -84,22 +74,37 @@ impl Totals {
             node_hours: hours(ledger.nodes.iter().map(|life| life.span.length()).sum()),
             pending_pod_seconds: ledger.waits.iter().map(|wait| wait.span.length()).sum::<Duration>().as_secs_f64(),
             evictions: ledger.evictions.len(),
-            pods_never_started: never_started(ledger).len(),
+            pods_never_started: never_started(ledger, history).len(),
         }
     }
 }
 
-pub(crate) fn never_started(ledger: &Ledger) -> BTreeSet<DemandId> {
-    let in_vain = ledger.waits.iter().filter(|wait| !wait.was_bound && wait.span.length() > LONG_WAIT);
-    in_vain.map(|wait| wait.demand).collect()
+/// A replica that is scaled in before it starts is routine, and so is a pod that has only just come when the recording ends.
+pub(crate) fn never_started(ledger: &Ledger, history: &History) -> BTreeSet<DemandId> {
+    let is_in_vain = |wait: &&Wait| match wait.end {
+        WaitEnd::Bound => false,
+        WaitEnd::Deleted if !is_replicated(&history.demands[wait.demand].pod) => true,
+        WaitEnd::Deleted | WaitEnd::RecordingEnded => wait.span.length() > LONG_WAIT,
+    };
+    ledger.waits.iter().filter(is_in_vain).map(|wait| wait.demand).collect()
 }
 
 /// Bellows' promises rule out the harmful removals. A wait counts as prevented only if the replay shows that.
-fn prevented_incidents(history: &History, ledger: &Ledger, recorded_while_acting: bool) -> usize {
+fn prevented_incidents(
+    history: &History,
+    candidate: &Candidate,
+    ledger: &Ledger,
+    recorded_while_acting: bool,
+) -> usize {
     let long_waits = ledger.waits.iter().filter(|wait| wait.span.length() >= LONG_WAIT);
     let waited_long: BTreeSet<DemandId> = long_waits.map(|wait| wait.demand).collect();
     let is_prevented = |incident: &&Incident| match incident.demand {
         Some(demand) => !waited_long.contains(&demand),
+        None if incident.kind == IncidentKind::VolumesStillAttached
+            && candidate.settings.drain.detach_timeout.is_zero() =>
+        {
+            false
+        }
         None => !recorded_while_acting,
     };
     history.incidents.iter().filter(is_prevented).count()
@@ -116,19 +121,19 @@ impl Report {
     /// `first` is the replay under the command line's flags.
     pub fn new(history: &History, first: (Candidate, Ledger), others: Vec<(Candidate, Ledger)>) -> Self {
         let prices = prices_under(&first.0, history);
-        let recorded = Totals::of(&history.recorded, &prices);
+        let recorded = Totals::of(&history.recorded, history, &prices);
         let recorded_while_acting = history.sources.iter().any(|source| source.acts);
         let mut warnings = caveats::of_recording(history, &recorded);
         let mut ledgers = vec![history.recorded.clone()];
         let mut summarize = |(candidate, ledger): (Candidate, Ledger)| {
-            warnings.extend(caveats::of_replay(history, &candidate, &ledger));
-            let totals = Totals::of(&ledger, &prices);
+            warnings.extend(caveats::of_replay(history, &candidate, &ledger, &prices));
+            let totals = Totals::of(&ledger, history, &prices);
             let simulated = Simulated {
-                name: candidate.name,
-                flags: candidate.flags,
                 saving: total_price([recorded.cost, -totals.cost]),
                 totals,
-                storage_incidents_prevented: prevented_incidents(history, &ledger, recorded_while_acting),
+                storage_incidents_prevented: prevented_incidents(history, &candidate, &ledger, recorded_while_acting),
+                name: candidate.name,
+                flags: candidate.flags,
             };
             ledgers.push(ledger);
             simulated
@@ -158,82 +163,4 @@ impl Report {
     pub fn simulations(&self) -> impl Iterator<Item = &Simulated> {
         std::iter::once(&self.simulated).chain(&self.compared)
     }
-
-    /// The heading of each cell of a [`Row`].
-    pub fn columns(&self) -> Vec<&str> {
-        std::iter::once("Recorded").chain(self.simulations().map(|simulated| simulated.name.as_str())).collect()
-    }
-
-    pub fn rows(&self) -> Vec<Row> {
-        let row = |name: &'static str, value: fn(&Totals) -> f64, text: fn(&Totals) -> String| {
-            let recorded = value(&self.recorded);
-            let cell = |simulated: &Simulated| {
-                let totals = &simulated.totals;
-                if recorded <= 0.0 {
-                    return text(totals);
-                }
-                format!("{} ({:+.1}%)", text(totals), (value(totals) / recorded - 1.0) * 100.0)
-            };
-            Row { name, cells: std::iter::once(text(&self.recorded)).chain(self.simulations().map(cell)).collect() }
-        };
-        let prevented =
-            self.simulations().map(|simulated| format!("{} prevented", simulated.storage_incidents_prevented));
-        vec![
-            row("Cost", |totals| totals.cost, |totals| money(totals.cost, totals.cost_is_estimate)),
-            row("Node hours", |totals| totals.node_hours, |totals| format!("{:.2}", totals.node_hours)),
-            row(
-                "Time pods were pending",
-                |totals| totals.pending_pod_seconds,
-                |totals| whole_seconds(totals.pending_pod_seconds),
-            ),
-            row(
-                "Pods that never started",
-                |totals| totals.pods_never_started as f64,
-                |totals| totals.pods_never_started.to_string(),
-            ),
-            row("Evictions", |totals| totals.evictions as f64, |totals| totals.evictions.to_string()),
-            Row {
-                name: "Storage incidents",
-                cells: std::iter::once(self.storage_incidents.len().to_string()).chain(prevented).collect(),
-            },
-        ]
-    }
-
-    /// One sentence, which gives the evictions and the pending time with the saving, since each can be traded for it.
-    pub fn verdict(&self, simulated: &Simulated) -> String {
-        let is_estimate = self.recorded.cost_is_estimate || simulated.totals.cost_is_estimate;
-        let difference = simulated.saving.abs();
-        let (amount, recorded) = (money(difference, is_estimate), money(self.recorded.cost, is_estimate));
-        let outcome = if simulated.saving >= 0.0 {
-            format!("saved {amount} of {recorded}")
-        } else {
-            format!("cost {amount} more than the recorded {recorded}")
-        };
-        let mut verdict = format!("{} would have {outcome}", simulated.name);
-        if difference <= self.recorded.cost * SAME_COST {
-            verdict =
-                format!("{} would have cost the same, {recorded} in {}", simulated.name, whole_seconds(self.seconds));
-        } else if self.recorded.cost > 0.0 {
-            let percent = difference / self.recorded.cost * 100.0;
-            let per_hour = money(difference / self.seconds * SECONDS_PER_HOUR, is_estimate);
-            verdict += &format!(" ({percent:.1}%) in {}, or {per_hour} an hour", whole_seconds(self.seconds));
-        }
-        let evictions = count(simulated.totals.evictions, "eviction");
-        let (pending, recorded) = (simulated.totals.pending_pod_seconds, &self.recorded);
-        format!(
-            "{verdict}, with {evictions} against {}, and pods pending for {} against {}.",
-            recorded.evictions,
-            whole_seconds(pending),
-            whole_seconds(recorded.pending_pod_seconds),
-        )
-    }
-}
-
-fn money(amount: f64, is_estimate: bool) -> String {
-    let decimals = if amount == 0.0 || amount >= 0.1 { 2 } else { 4 };
-    format!("{}{amount:.decimals$}", if is_estimate { "~" } else { "" })
-}
-
-fn whole_seconds(seconds: f64) -> String {
-    duration(Duration::from_secs(seconds.round() as u64))
 }

@@ -12,6 +12,7 @@ mod output;
 mod progress;
 mod providers;
 mod recorder;
+mod recording_copy;
 mod report_server;
 mod run;
 mod signals;
@@ -38,7 +39,7 @@ fn main() -> ExitCode {
             logging::init(flags.process.verbosity, flags.process.logging_format);
             backtest::run(&args, &flags)
         }
-        Invocation::Tool(Tool::Recording { path }) => recorder::print(&path),
+        Invocation::Tool(Tool::Recording { path }) => recording_copy::print(&path),
         Invocation::Tool(Tool::FakeCloud(flags)) => {
             logging::init(0, LogFormat::Text);
             actix::System::new().block_on(fake_cloud::run(&flags))

@@ -1,13 +1,12 @@
-//! Carries out `--record`, and `bellows recording`. The file is written on a thread of its own, so a slow or full disk
+//! Carries out `--record`. The file is written on a thread of its own, so a slow or full disk
 //! holds up nothing else.
 
 use crate::failure::Failure;
 use crate::flags::Flags;
-use crate::output;
 use bellows_actors::{Mode, Observer, PlanReport, Settings};
 use bellows_model::{Snapshot, Timestamp};
-use bellows_recording::{Groups, Moment, Source, Writer, file_at};
-use std::io::{self, ErrorKind, Read};
+use bellows_recording::{Groups, Moment, Source, Writer};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,7 +41,7 @@ pub struct RunningRecorder {
 }
 
 impl Recorder {
-    /// `None` without `--record`, and on a disk that is full already. Any other fault is a mistake in the flag.
+    /// `None` without `--record`, and if the disk is full or failing.
     pub fn open(flags: &Flags, settings: &Settings) -> Result<Option<Self>, Failure> {
         let Some(path) = flags.process.record.clone() else { return Ok(None) };
         let source = Source {
@@ -53,11 +52,13 @@ impl Recorder {
         };
         match Writer::new(&path, source, flags.process.record_max_size) {
             Ok(writer) => Ok(Some(Self { path, writer })),
-            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+            Err(error) if is_mistake_in_flag(&error, settings.mode) => {
+                Err(Failure::Input(format!("--record={}: {error}", path.display())))
+            }
+            Err(error) => {
                 log_failure(&path, &error);
                 Ok(None)
             }
-            Err(error) => Err(Failure::Input(format!("--record={}: {error}", path.display()))),
         }
     }
 
@@ -103,11 +104,25 @@ impl Recorder {
     }
 }
 
+fn is_mistake_in_flag(error: &io::Error, mode: Mode) -> bool {
+    match error.kind() {
+        ErrorKind::NotFound
+        | ErrorKind::NotADirectory
+        | ErrorKind::IsADirectory
+        | ErrorKind::PermissionDenied
+        | ErrorKind::AlreadyExists => true,
+        // A failing disk is remounted read-only, and that must not keep an autoscaler from starting.
+        ErrorKind::ReadOnlyFilesystem => mode != Mode::Act,
+        _ => false,
+    }
+}
+
 fn log_failure(path: &Path, error: &io::Error) {
     tracing::error!(?path, cause = ?error.to_string(), "the recording has stopped; everything else goes on");
 }
 
-/// Sends `None` while this replica does not plan, as on a standby. It ends when the writer has.
+/// Sends `None` while this replica does not plan: on a standby, and while it cannot see the cluster or the cloud.
+/// It ends when the writer has.
 async fn take_samples(observer: Observer, samples: mpsc::Sender<Option<Sample>>) {
     // A sample is taken only once there is room for it, so a slow disk makes the recording coarser and costs no memory.
     while let Ok(room) = samples.reserve().await {
@@ -117,7 +132,10 @@ async fn take_samples(observer: Observer, samples: mpsc::Sender<Option<Sample>>)
 }
 
 async fn take_sample(observer: &Observer) -> Option<Sample> {
-    observer.status().await.leading_for?;
+    let status = observer.status().await;
+    if status.leading_for.is_none() || status.trouble.is_some() {
+        return None;
+    }
     Some(Sample { report: observer.latest()?, snapshot: observer.snapshot().await?, at: Timestamp::now() })
 }
 
@@ -126,19 +144,4 @@ impl RunningRecorder {
         self.sampling.abort();
         let _ = tokio::time::timeout(FINISH_TIMEOUT, self.finished).await;
     }
-}
-
-/// Copies a recording to standard output, for `kubectl exec` in an image that has no other program.
-pub fn print(path: &Path) -> Result<(), Failure> {
-    let path = file_at(path);
-    let unreadable = |error: io::Error| Failure::Input(format!("{}: {error}", path.display()));
-    if io::IsTerminal::is_terminal(&io::stdout()) {
-        return Err(Failure::input(
-            "a recording is compressed; redirect it to a file, and run kubectl exec without -t",
-        ));
-    }
-    let file = std::fs::File::open(&path).map_err(unreadable)?;
-    // What is appended meanwhile might be cut off in the middle of a block.
-    let length = file.metadata().map_err(unreadable)?.len();
-    output::write_stdout(|out| io::copy(&mut file.take(length), out).map(drop))
 }

@@ -24,12 +24,13 @@ pub(crate) fn check(path: &Path) -> io::Result<()> {
     let file = open(path)?;
     let length = file.metadata()?.len().min(MARKER.len() as u64);
     let mut start = Vec::new();
-    file.take(length).read_to_end(&mut start)?;
+    (&file).take(length).read_to_end(&mut start)?;
     // A file system can leave zeros in place of what it had not written when its machine failed.
-    if MARKER.starts_with(&start) || start.iter().all(|byte| *byte == 0) {
+    let is_zeros = start.iter().all(|byte| *byte == 0);
+    if MARKER.starts_with(&start) || is_zeros || find(&file, MARKER, 0)?.is_some() {
         Ok(())
     } else {
-        Err(io::Error::other("it exists and is not a recording"))
+        Err(io::Error::new(io::ErrorKind::AlreadyExists, "it exists and is not a recording"))
     }
 }
 
@@ -71,7 +72,7 @@ impl LockedFile {
         if !self.file.metadata()?.is_file() {
             return Err(io::Error::other("it has reached its size limit, and is not a file that can be shortened"));
         }
-        let start = self.find_full_block(self.length.saturating_sub(bytes))?;
+        let start = find(&self.file, &full_marker(), self.length.saturating_sub(bytes))?.unwrap_or(self.length);
         let temporary = self.path.with_added_extension("tmp");
         let replaced = self.replace_by_copy(start, &temporary);
         if replaced.is_err() {
@@ -93,20 +94,19 @@ impl LockedFile {
         self.length = length;
         Ok(())
     }
+}
 
-    /// Where the first full block at or after `position` starts, or else the file's end.
-    fn find_full_block(&mut self, mut position: u64) -> io::Result<u64> {
-        let marker = full_marker();
-        while position < self.length {
-            let mut piece = Vec::new();
-            self.file.seek(SeekFrom::Start(position))?;
-            // The pieces overlap, since a marker may lie across two of them.
-            (&self.file).take(SEARCH_BYTES + marker.len() as u64).read_to_end(&mut piece)?;
-            if let Some(offset) = memmem::find(&piece, &marker) {
-                return Ok(position + offset as u64);
-            }
-            position += SEARCH_BYTES;
+/// Where `marker` first occurs at or after `position`.
+fn find(mut file: &File, marker: &[u8], mut position: u64) -> io::Result<Option<u64>> {
+    while position < file.metadata()?.len() {
+        let mut piece = Vec::new();
+        file.seek(SeekFrom::Start(position))?;
+        // The pieces overlap, since a marker may lie across two of them.
+        file.take(SEARCH_BYTES + marker.len() as u64).read_to_end(&mut piece)?;
+        if let Some(offset) = memmem::find(&piece, marker) {
+            return Ok(Some(position + offset as u64));
         }
-        Ok(self.length)
+        position += SEARCH_BYTES;
     }
+    Ok(None)
 }

@@ -197,6 +197,17 @@ fn another_kind_of_file_is_neither_read_nor_written() {
 }
 
 #[test]
+fn a_recording_whose_start_is_damaged_is_continued() {
+    let (file, moments) = (tempfile::NamedTempFile::new().unwrap(), moments(30, 7));
+    let mut bytes = bytes_of(&moments[..10]);
+    bytes[0] = b'x';
+    std::fs::write(file.path(), bytes).unwrap();
+    write(file.path(), &moments[20..], NO_LIMIT);
+    let (seconds, _) = read_and_compare(&std::fs::read(file.path()).unwrap(), &moments).unwrap();
+    assert_eq!(seconds.last(), Some(&29));
+}
+
+#[test]
 fn a_second_writer_waits_for_the_first() {
     let (folder, moments) = (tempfile::tempdir().unwrap(), moments(3, 6));
     let [mut first, mut second] = [(); 2].map(|()| Writer::new(folder.path(), source(), NO_LIMIT).unwrap());

@@ -5,9 +5,10 @@ use super::{DemandId, History};
 use crate::scheduler_view::{simulation_of, volume_index};
 use bellows_fit::{FilterFailure, PodOrigin, VolumeIndex, binding_in_progress};
 use bellows_model::text::{count, duration};
-use bellows_model::{Kind, Object, ObjectChange, ObjectKey, Pod, Snapshot, Str, Timestamp, elapsed, keys};
+use bellows_model::{Kind, Object, ObjectChange, ObjectKey, Pod, Snapshot, Str, Timestamp, elapsed};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// Longer than a node takes to boot, so that a pod for which one was launched is not counted.
@@ -58,16 +59,15 @@ impl IncidentFinder {
         self.ephemeral_claims.extend(ephemeral.map(|(key, _)| key));
     }
 
-    /// `before` does not have the changes yet.
-    pub fn note(&mut self, at: Timestamp, changes: &[ObjectChange], before: &Snapshot, history: &mut History) {
-        let mut drained = Vec::new();
-        for change in changes {
-            if let ObjectChange::Removed(Kind::Node, key) = change
-                && before.nodes.get(&key.name).is_some_and(|node| node.has_taint(keys::DELETION_TAINT))
-            {
-                drained.push(&key.name);
-            }
-        }
+    /// `drained` are the nodes that the autoscaler has removed. `before` does not have the changes yet.
+    pub fn note(
+        &mut self,
+        at: Timestamp,
+        changes: &[ObjectChange],
+        drained: &BTreeSet<Str>,
+        before: &Snapshot,
+        history: &mut History,
+    ) {
         if !drained.is_empty() {
             let volumes = volume_index(before);
             for node in drained {

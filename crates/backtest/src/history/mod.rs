@@ -9,12 +9,13 @@ mod timings;
 
 pub(crate) use incidents::LONG_WAIT;
 pub use incidents::{Incident, IncidentKind};
+pub(crate) use nodes::is_users_taint;
 pub(crate) use pods::{has_own_name, is_replicated};
 pub(crate) use reading::definitions_of;
 pub(crate) use timings::ASSUMED_BOOT_TIME;
 
 use crate::ledger::{Ledger, Span};
-use bellows_model::{Inventory, NodeGroup, ObjectChange, Pod, Snapshot, Str, Timestamp};
+use bellows_model::{Inventory, Node, NodeGroup, ObjectChange, Pod, Snapshot, Str, Timestamp};
 use bellows_plan::LearnedTemplate;
 use bellows_recording::Source;
 use std::collections::BTreeMap;
@@ -34,6 +35,8 @@ pub(crate) struct Demand {
     pub startup_time: Option<Duration>,
     /// Set for a pod that ran to completion: from its binding until then. It has no [`Event::DemandEnds`].
     pub run_time: Option<Duration>,
+    /// Of its pods that were taken for evicted and may have completed. `run_time` is no less, so that no work is lost.
+    pub longest_earlier_run: Duration,
 }
 
 /// Something that would have happened under any autoscaler.
@@ -47,11 +50,16 @@ pub(crate) enum Event {
     Object(ObjectChange),
     /// The groups' definitions have changed. They come without instances.
     Groups(Arc<Inventory>),
-    /// A node with pods went that no autoscaler had drained, as at a Spot interruption.
-    NodeLost {
-        name: Str,
+    /// Someone other than the autoscaler has changed a group's node.
+    NodeEdited {
         group: Str,
-        zone: Option<Str>,
+        before: Box<Node>,
+        after: Box<Node>,
+    },
+    /// A group's node went that no autoscaler had drained, as at a Spot interruption or an upgrade.
+    NodeLost {
+        group: Str,
+        node: Box<Node>,
     },
 }
 
@@ -82,6 +90,8 @@ pub struct History {
     pub(crate) sources: Vec<Source>,
     /// How many nodes belonged to no group.
     pub(crate) ungrouped_nodes: usize,
+    /// Some time is in the file twice.
+    pub(crate) has_overlap: bool,
     /// What could not be read.
     pub(crate) warnings: Vec<String>,
 }

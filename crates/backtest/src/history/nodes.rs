@@ -4,7 +4,7 @@ use super::{Event, History};
 use crate::ledger::{NodeLife, Span};
 use bellows_model::{
     InstanceState, Inventory, Kind, Node, NodeGroup, NodesByInstance, Object, ObjectChange, PodRole, Snapshot, Str,
-    Timestamp, elapsed, keys,
+    Taint, Timestamp, elapsed, keys,
 };
 use bellows_plan::{Options, is_ready};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,8 +18,8 @@ pub(super) enum NodeFate {
     Running,
     /// An autoscaler had tainted it for deletion.
     Drained,
-    /// It was not ready, or had gone.
-    Failed,
+    /// It was not ready, or had gone. Or it is in no group, and so goes in a replay too.
+    Lost,
 }
 
 struct TrackedNode {
@@ -29,6 +29,40 @@ struct TrackedNode {
     /// Since when the cloud has not listed it as running. A Node can outlast its instance by minutes.
     terminated: Option<Timestamp>,
     first_ready: Option<Timestamp>,
+}
+
+impl TrackedNode {
+    fn is_drained_from_group(&self) -> bool {
+        self.group.is_some() && self.node.has_taint(keys::DELETION_TAINT)
+    }
+
+    /// `None` if the change is part of the node's start or removal, or is none that people make.
+    fn edit_to(&self, after: &Node) -> Option<Event> {
+        let before = &self.node;
+        let is_drained = before.has_taint(keys::DELETION_TAINT) || after.has_taint(keys::DELETION_TAINT);
+        let switches = |node: &Node| (node.scale_down_disabled, node.do_not_disrupt, node.cordoned);
+        let has_same_taints = before
+            .taints
+            .iter()
+            .filter(|taint| is_users_taint(taint))
+            .eq(after.taints.iter().filter(|taint| is_users_taint(taint)));
+        let is_same = switches(before) == switches(after) && before.labels == after.labels && has_same_taints;
+        if is_same || is_drained || self.first_ready.is_none() {
+            return None;
+        }
+        Some(Event::NodeEdited {
+            group: self.group.clone()?,
+            before: Box::new(before.clone()),
+            after: Box::new(after.clone()),
+        })
+    }
+}
+
+/// Whether neither Kubernetes nor an autoscaler sets this taint.
+pub(crate) fn is_users_taint(taint: &Taint) -> bool {
+    !taint.key.starts_with("node.kubernetes.io/")
+        && taint.key != keys::DELETION_TAINT
+        && taint.key != keys::CANDIDATE_TAINT
 }
 
 #[derive(Default)]
@@ -47,7 +81,6 @@ pub(super) struct NodeReader {
     groups: BTreeMap<Str, TrackedGroup>,
     /// Every node that has been in a group, whether it still exists or not.
     grouped: BTreeSet<Str>,
-    /// The nodes that went in the latest frame with the deletion taint.
     just_removed: BTreeSet<Str>,
     /// For the startup taints that every cluster has.
     options: Options,
@@ -76,11 +109,16 @@ impl NodeReader {
 
     pub fn fate_of(&self, node: &Str) -> NodeFate {
         match self.nodes.get(node) {
-            Some(tracked) if tracked.node.has_taint(keys::DELETION_TAINT) => NodeFate::Drained,
-            Some(tracked) if tracked.node.ready => NodeFate::Running,
+            Some(tracked) if tracked.is_drained_from_group() => NodeFate::Drained,
+            Some(tracked) if tracked.node.ready && !tracked.node.has_taint(keys::DELETION_TAINT) => NodeFate::Running,
             None if self.just_removed.contains(node) => NodeFate::Drained,
-            _ => NodeFate::Failed,
+            _ => NodeFate::Lost,
         }
+    }
+
+    /// The groups' nodes that the autoscaler removed in the latest frame.
+    pub fn just_removed(&self) -> &BTreeSet<Str> {
+        &self.just_removed
     }
 
     /// `before` does not have the changes yet. Returns whether any was to a node.
@@ -98,20 +136,21 @@ impl NodeReader {
             if let ObjectChange::Applied(object) = change
                 && let Object::Node(node) = &**object
             {
+                let edit = self.nodes.get(&node.name).and_then(|tracked| tracked.edit_to(node));
+                events.extend(edit.map(|edit| (at, edit)));
                 self.update(at, node);
                 has_changed = true;
             } else if let ObjectChange::Removed(Kind::Node, key) = change
                 && let Some(tracked) = self.nodes.remove(&key.name)
             {
                 let had_workloads = before.pods_on(&key.name).iter().any(|pod| pod.shape.role == PodRole::Workload);
-                if tracked.node.has_taint(keys::DELETION_TAINT) {
+                if tracked.is_drained_from_group() {
                     self.just_removed.insert(key.name.clone());
                 } else if let Some(group) = tracked.group.clone()
-                    && had_workloads
+                    && (had_workloads || tracked.node.cordoned)
                 {
-                    let zone = tracked.node.zone().cloned();
                     let lost_at = tracked.terminated.unwrap_or(at);
-                    events.push((lost_at, Event::NodeLost { name: key.name.clone(), group, zone }));
+                    events.push((lost_at, Event::NodeLost { group, node: Box::new(tracked.node.clone()) }));
                 }
                 end_life(at, tracked, history);
             }

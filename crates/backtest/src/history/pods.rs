@@ -3,8 +3,8 @@
 
 use super::nodes::{NodeFate, NodeReader};
 use super::{Demand, DemandId, Event, History};
-use crate::ledger::{Span, Wait};
-use bellows_model::{Object, ObjectChange, ObjectKey, Phase, Pod, PodRole, Snapshot, Timestamp, elapsed};
+use crate::ledger::{Span, Wait, WaitEnd};
+use bellows_model::{Object, ObjectChange, ObjectKey, Phase, Pod, PodRole, SafeToEvict, Snapshot, Timestamp, elapsed};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -143,7 +143,7 @@ impl PodReader {
                     history.timings.add_binding(&before, elapsed(new_since.unwrap_or(tracked.since), at));
                 }
                 let span = Span { from: tracked.since, to: at };
-                history.recorded.waits.push(Wait { demand, span, was_bound: true });
+                history.recorded.waits.push(Wait { demand, span, end: WaitEnd::Bound });
                 tracked.since = at;
                 tracked.is_starting = true;
             }
@@ -175,7 +175,11 @@ impl PodReader {
         let Some(demand) = tracked.demand.take() else { return };
         let pod = &tracked.pod;
         let Some(node) = &pod.node else {
-            history.recorded.waits.push(Wait { demand, span: Span { from: tracked.since, to: at }, was_bound: false });
+            history.recorded.waits.push(Wait {
+                demand,
+                span: Span { from: tracked.since, to: at },
+                end: WaitEnd::Deleted,
+            });
             return self.events.push((at, Event::DemandEnds(demand)));
         };
         let fate = nodes.fate_of(node);
@@ -188,7 +192,11 @@ impl PodReader {
             was_drained: fate == NodeFate::Drained,
             is_surely_evicted: fate == NodeFate::Drained && was_deleted && !is_replicated(pod),
         };
-        if fate != NodeFate::Running && pod.shape.owner.is_some() {
+        // A drain waits for such a pod. Any other may have been evicted and stopped between two frames.
+        let was_waited_for =
+            matches!(pod.shape.eviction.safe_to_evict, Some(SafeToEvict::No | SafeToEvict::OnCompletion));
+        let has_completed = may_have_completed && was_waited_for && fate == NodeFate::Drained;
+        if fate != NodeFate::Running && pod.shape.owner.is_some() && !has_completed {
             self.awaiting_successors.entry(succession_key(pod)).or_default().push_back(ending);
         } else {
             self.end_without_successor(ending, history);
@@ -200,7 +208,10 @@ impl PodReader {
             history.recorded.evictions.push(ending.at);
         }
         match ending.run_time {
-            Some(run_time) => history.demands[ending.demand].run_time = Some(run_time),
+            Some(run_time) => {
+                let demand = &mut history.demands[ending.demand];
+                demand.run_time = Some(run_time.max(demand.longest_earlier_run));
+            }
             None => self.events.push((ending.at, Event::DemandEnds(ending.demand))),
         }
     }
@@ -218,7 +229,7 @@ impl PodReader {
             tracked.since = at;
             if tracked.pod.node.is_some() {
                 history.timings.add_binding(&tracked.pod, Duration::ZERO);
-                history.recorded.waits.push(Wait { demand, span: Span { from: at, to: at }, was_bound: true });
+                history.recorded.waits.push(Wait { demand, span: Span { from: at, to: at }, end: WaitEnd::Bound });
             }
             note_readiness(at, &mut tracked, history);
         }
@@ -236,6 +247,8 @@ impl PodReader {
             if ending.was_drained {
                 history.recorded.evictions.push(ending.at);
             }
+            let demand = &mut history.demands[ending.demand];
+            demand.longest_earlier_run = demand.longest_earlier_run.max(ending.run_time.unwrap_or_default());
             return Some(ending.demand);
         }
     }
@@ -246,7 +259,11 @@ impl PodReader {
         }
         for tracked in self.pods.values().filter(|tracked| tracked.pod.node.is_none()) {
             let span = Span { from: tracked.since, to: at };
-            history.recorded.waits.extend(tracked.demand.map(|demand| Wait { demand, span, was_bound: false }));
+            history.recorded.waits.extend(tracked.demand.map(|demand| Wait {
+                demand,
+                span,
+                end: WaitEnd::RecordingEnded,
+            }));
         }
         self.events
     }
@@ -267,7 +284,12 @@ fn note_readiness(at: Timestamp, tracked: &mut TrackedPod, history: &mut History
 }
 
 fn new_demand(pod: &Arc<Pod>, history: &mut History) -> DemandId {
-    history.demands.push(Demand { pod: pod.clone(), startup_time: None, run_time: None });
+    history.demands.push(Demand {
+        pod: pod.clone(),
+        startup_time: None,
+        run_time: None,
+        longest_earlier_run: Duration::ZERO,
+    });
     history.demands.len() - 1
 }
 

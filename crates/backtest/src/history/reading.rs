@@ -25,7 +25,10 @@ pub(super) struct Reading {
     /// The recorded cluster as of the latest frame.
     store: Store,
     inventory: Inventory,
+    /// `None` while frames repeat a time that has been read.
     open: Option<OpenPeriod>,
+    /// The latest time of any frame.
+    reached: Timestamp,
 }
 
 struct OpenPeriod {
@@ -41,6 +44,7 @@ struct OpenPeriod {
 impl Reading {
     pub fn add(&mut self, entry: Entry) {
         let Entry { at, source, mut changes, groups } = entry;
+        let is_full = source.is_some();
         if let Some(source) = source {
             changes = self.changes_to_reach(changes);
             if self.history.sources.last() != Some(&source) {
@@ -51,10 +55,15 @@ impl Reading {
         if let Some(groups) = groups {
             self.note_groups(groups);
         }
+        // A clock may be set back a little. Otherwise an earlier time is that of a second copy, joined to the first.
+        let is_repeated =
+            at < self.reached && (is_full || self.open.is_none() || elapsed(at, self.reached) > LONGEST_GAP);
+        let is_continued = !is_repeated && elapsed(self.reached, at) <= LONGEST_GAP;
+        self.reached = self.reached.max(at);
+        self.history.has_overlap |= is_repeated;
         match self.open.take() {
-            Some(mut open) if !is_long_gap(open.period.span.to, at) => {
-                // A clock that is set back a little must not make time run backwards.
-                open.period.span.to = at.max(open.period.span.to);
+            Some(mut open) if is_continued => {
+                open.period.span.to = self.reached;
                 self.continue_period(&mut open, changes, have_groups_changed);
                 self.open = Some(open);
             }
@@ -63,7 +72,9 @@ impl Reading {
                 for change in changes {
                     change.apply_to(&mut self.store);
                 }
-                self.open = Some(self.open_period(at));
+                if !is_repeated {
+                    self.open = Some(self.open_period(at));
+                }
             }
         }
     }
@@ -125,8 +136,8 @@ impl Reading {
         let at = open.period.span.to;
         let events = &mut open.period.events;
         let history = &mut self.history;
-        open.incidents.note(at, &changes, self.store.snapshot(), history);
         let has_node_changed = open.nodes.note(at, &changes, self.store.snapshot(), events, history);
+        open.incidents.note(at, &changes, open.nodes.just_removed(), self.store.snapshot(), history);
         let mut pod_changes = Vec::new();
         for change in changes {
             match &change {
@@ -169,10 +180,6 @@ impl Reading {
         period.events.sort_by_key(|(at, _)| *at);
         self.history.periods.push(period);
     }
-}
-
-fn is_long_gap(last: Timestamp, next: Timestamp) -> bool {
-    elapsed(last, next).max(elapsed(next, last)) > LONGEST_GAP
 }
 
 /// The groups' nodes are the autoscaler's doing, so a replay has its own.

@@ -3,7 +3,7 @@
 mod series;
 
 use crate::Report;
-use crate::report::Row;
+use crate::summary::Row;
 use bellows_explain::progress::format_time;
 use serde::Serialize;
 use series::Series;

@@ -31,6 +31,8 @@ pub(super) struct Cloud {
     definitions: Inventory,
     /// By the name of its Node, which is also its id.
     pub instances: BTreeMap<Str, SimulatedInstance>,
+    /// By recorded node that was edited: the instance that takes its part.
+    counterparts: BTreeMap<Str, Str>,
     /// By node that is in no group: since when it has existed.
     pub ungrouped_since: BTreeMap<Str, Timestamp>,
 }
@@ -123,14 +125,28 @@ impl World {
         }
     }
 
-    /// Ends the node that was lost in the recording, or else another of its group and zone. The cloud replaces it.
-    pub fn lose_node(&mut self, name: &Str, group: &Str, zone: Option<&Str>) {
-        let alike = self.cloud.members(group).filter(|(_, instance)| instance.zone.as_ref() == zone);
-        let alike: Vec<Str> = alike.map(|(name, _)| name.clone()).collect();
-        let lost = if alike.contains(name) { Some(name.clone()) } else { self.rng.choice(alike) };
-        if let Some(lost) = lost {
+    /// The node that takes a recorded one's part: that node itself, or else always the same other one of its group and
+    /// zone. `None` if the replay has none to spare.
+    pub fn counterpart_of(&mut self, group: &Str, recorded: &Node) -> Option<Str> {
+        let cloud = &self.cloud;
+        let known = cloud.counterparts.get(&recorded.name).unwrap_or(&recorded.name);
+        let mut chosen = known.clone();
+        if !cloud.instances.contains_key(known) {
+            let is_free = |name: &Str| !cloud.counterparts.values().any(|taken| taken == name);
+            let alike = cloud.members(group).filter(|(name, instance)| {
+                instance.zone.as_ref() == recorded.zone() && instance.booting.is_none() && is_free(name)
+            });
+            chosen = self.rng.choice(alike.map(|(name, _)| name.clone()).collect::<Vec<_>>())?;
+        }
+        self.cloud.counterparts.insert(recorded.name.clone(), chosen.clone());
+        Some(chosen)
+    }
+
+    /// The cloud replaces it.
+    pub fn lose_node(&mut self, group: &Str, recorded: &Node) {
+        if let Some(lost) = self.counterpart_of(group, recorded) {
             self.terminate_instance(&lost);
-            self.launch_unasked(group, 1, zone.cloned().as_slice());
+            self.launch_unasked(group, 1, recorded.zone().cloned().as_slice());
         }
     }
 
@@ -204,6 +220,7 @@ impl World {
 
     pub fn terminate_instance(&mut self, name: &Str) {
         if let Some(instance) = self.cloud.instances.remove(name) {
+            self.cloud.counterparts.retain(|_, counterpart| counterpart != name);
             self.end_life(instance);
             self.remove_node(name);
         }

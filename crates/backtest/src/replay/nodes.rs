@@ -1,6 +1,7 @@
 //! Nodes as they register, change and go, and the DaemonSet pods on them.
 
 use super::world::World;
+use crate::history::is_users_taint;
 use bellows_cluster::live::NodeEdit;
 use bellows_model::{CsiNode, DaemonSet, Effect, Kind, Node, Object, ObjectKey, Phase, Pod, PodRole, Str, Taint, keys};
 
@@ -46,6 +47,21 @@ impl World {
         node.taints.retain(|other| other.key != taint.key);
         if is_wanted {
             node.taints.push(taint);
+        }
+        self.put(Object::Node(node));
+    }
+
+    /// Makes a user's change to a group's node. Labels can name their node, so they are not carried over to another.
+    pub fn follow_edit(&mut self, group: &Str, before: &Node, after: &Node) {
+        let Some(name) = self.counterpart_of(group, after) else { return };
+        let Some(mut node) = self.cluster().nodes.get(&name).map(|node| Node::clone(node)) else { return };
+        node.scale_down_disabled = after.scale_down_disabled;
+        node.do_not_disrupt = after.do_not_disrupt;
+        node.cordoned = after.cordoned;
+        node.taints.retain(|taint| !is_users_taint(taint) || !before.taints.contains(taint));
+        node.taints.extend(after.taints.iter().filter(|taint| is_users_taint(taint)).cloned());
+        if name == after.name {
+            node.labels = after.labels.clone();
         }
         self.put(Object::Node(node));
     }

@@ -2,7 +2,7 @@
 
 use super::world::{Timer, World};
 use crate::history::Period;
-use crate::ledger::{Span, Wait};
+use crate::ledger::{Span, Wait, WaitEnd};
 use bellows_cluster::live::Eviction;
 use bellows_model::{Kind, Object, ObjectKey, Phase, Pod, PodRole, Str, after};
 use std::sync::Arc;
@@ -48,7 +48,7 @@ impl World {
     /// counts as part of its wait all the same, and delays its start.
     pub fn bind_pod(&mut self, pod: &Pod, node: &Str) {
         let binding_time = self.history.timings.binding(pod);
-        if let Some(mut wait) = self.take_wait(&pod.key, true) {
+        if let Some(mut wait) = self.take_wait(&pod.key, WaitEnd::Bound) {
             wait.span.to = after(wait.span.to, binding_time);
             self.ledger.waits.push(wait);
         }
@@ -126,20 +126,20 @@ impl World {
         self.note_name_is_free(&pod.key);
     }
 
-    fn take_wait(&mut self, pod: &ObjectKey, was_bound: bool) -> Option<Wait> {
+    fn take_wait(&mut self, pod: &ObjectKey, end: WaitEnd) -> Option<Wait> {
         let from = self.workloads.waiting_since.remove(pod)?;
-        Some(Wait { demand: self.workloads.demand_of(pod)?, span: Span { from, to: self.now }, was_bound })
+        Some(Wait { demand: self.workloads.demand_of(pod)?, span: Span { from, to: self.now }, end })
     }
 
-    /// For a pod that is no longer wanted. It does nothing if the pod was bound.
-    pub fn give_up_wait(&mut self, pod: &ObjectKey) {
-        let wait = self.take_wait(pod, false);
+    /// It does nothing if the pod was bound.
+    pub fn give_up_wait(&mut self, pod: &ObjectKey, end: WaitEnd) {
+        let wait = self.take_wait(pod, end);
         self.ledger.waits.extend(wait);
     }
 
     pub fn end_waits(&mut self) {
         for pod in self.workloads.waiting_since.keys().cloned().collect::<Vec<_>>() {
-            self.give_up_wait(&pod);
+            self.give_up_wait(&pod, WaitEnd::RecordingEnded);
         }
     }
 }

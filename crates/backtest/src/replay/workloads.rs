@@ -2,6 +2,7 @@
 
 use super::world::World;
 use crate::history::{DemandId, has_own_name, is_replicated};
+use crate::ledger::WaitEnd;
 use bellows_model::{Object, ObjectKey, Phase, Pod, PodShape, Release, Str, Timestamp, elapsed};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -96,7 +97,7 @@ impl World {
         }
         for &demand in demands {
             if let Some(pod) = self.workloads.pod_of(demand).and_then(|key| self.api.pod(&key)).cloned() {
-                self.give_up_wait(&pod.key);
+                self.give_up_wait(&pod.key, WaitEnd::Deleted);
                 self.terminate_pod(&pod, None);
             }
             self.deactivate(demand);
@@ -199,7 +200,7 @@ impl World {
         let successor = demand.and_then(|demand| self.api.pod(&self.workloads.pod_of(demand)?)).cloned();
         let (Some(demand), Some(successor)) = (demand, successor) else { return self.terminate_pod(&pod, None) };
         self.set_release(&pod, None);
-        self.give_up_wait(&successor.key);
+        self.give_up_wait(&successor.key, WaitEnd::Deleted);
         self.workloads.unassign(&successor.key);
         self.terminate_pod(&successor, None);
         self.workloads.assign(demand, key.clone());

@@ -164,7 +164,8 @@ impl World {
                 Event::PodChanges(demand, pod) => self.change_demand(*demand, pod),
                 Event::Object(change) => self.follow(change.clone()),
                 Event::Groups(definitions) => self.define_groups(definitions),
-                Event::NodeLost { name, group, zone } => self.lose_node(name, group, zone.as_ref()),
+                Event::NodeEdited { group, before, after } => self.follow_edit(group, before, after),
+                Event::NodeLost { group, node } => self.lose_node(group, node),
             }
         }
         self.end_demands(&ending);

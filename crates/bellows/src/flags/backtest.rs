@@ -1,6 +1,6 @@
 //! The subcommand `backtest`. It takes the controller's flags, and replays a recording under those that plan.
 
-use super::{Flags, POSITIONAL_ARGS, replay, with_flags};
+use super::{Flags, POSITIONAL_ARGS, planning, with_flags};
 use crate::output::Format;
 use clap::builder::Resettable;
 use clap::parser::ValueSource;
@@ -62,14 +62,14 @@ impl BacktestArgs {
         flags.validate_planning()?;
         let mut compared = Vec::new();
         for text in matches.get_many::<String>(COMPARE).into_iter().flatten() {
-            let args = replay::parse_planning_args(text).map_err(|cause| format!("--compare='{text}': {cause}"))?;
+            let args = planning::parse_planning_args(text).map_err(|cause| format!("--compare='{text}': {cause}"))?;
             compared.push((text.trim().to_owned(), args));
         }
         let mut ignored = Vec::new();
         for flag in command().get_arguments() {
             let Some(name) = flag.get_long() else { continue };
             let is_given = matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
-            if is_given && !USED_FLAGS.contains(&name) && !replay::is_planning_flag(name) {
+            if is_given && !USED_FLAGS.contains(&name) && !planning::is_planning_flag(name) {
                 ignored.push(format!("--{name}"));
             }
         }

@@ -7,10 +7,10 @@ mod dry_run;
 mod go_style;
 mod holds;
 mod maintenance;
+mod planning;
 mod process;
 mod queries;
 mod reference;
-mod replay;
 mod scale_down;
 mod scale_up;
 mod unused;
@@ -169,7 +169,7 @@ impl Flags {
     fn from_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
         let mut flags = Self {
             unused: UnusedFlags::find(matches),
-            planning_args: replay::planning_args(matches),
+            planning_args: planning::planning_args(matches),
             ..Self::from_arg_matches(matches)?
         };
         // A snapshot does not save the queue, so it saves what that implies.

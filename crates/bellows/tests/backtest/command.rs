@@ -76,8 +76,8 @@ fn the_table_has_the_figures_the_verdict_and_the_limits() {
     let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
     for expected in [
         "What a replay cannot know - Demand is as recorded.",
-        "Recorded Bellows Bellows --scale-down-enabled=false Cost 0.50 0.17 (-66.2%) 0.50 (+0.0%)",
-        "Bellows would have saved 0.33 of 0.50 (66.2%) in 30m, or 0.66 an hour, with 0 evictions against 0, and pods pending for 0s against 0s.",
+        "Recorded Bellows Bellows --scale-down-enabled=false Cost 0.50 0.1693 (-66.1%) 0.50 (+0.0%)",
+        "Bellows would have saved 0.3307 of 0.50 (66.1%) in 30m, or 0.6614 an hour, with 0 evictions against 0, and pods pending for 0s against 0s.",
         "Bellows --scale-down-enabled=false would have cost the same, 0.50 in 30m, with",
     ] {
         assert!(words.contains(expected), "{table}");
@@ -146,4 +146,17 @@ fn a_recording_is_copied_out_of_its_folder_and_read_from_standard_input() {
     let output = bellows().args(["backtest", "-", "-ojson"]).stdin(copying.stdout.take().unwrap()).output().unwrap();
     assert!(copying.wait().unwrap().success());
     assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap(), script.backtest(&[]));
+}
+
+#[test]
+fn copies_that_overlap_count_once() {
+    let mut script = idle_node(&[]);
+    let earlier = std::fs::read(script.path()).unwrap();
+    script.wait(10 * MINUTE);
+    let joined = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&joined, [earlier, std::fs::read(script.path()).unwrap()].concat()).unwrap();
+    let output = bellows().args(["backtest", "-ojson"]).arg(joined.path()).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["seconds"], 2400.0);
+    assert!(has_warning(&report, "some time twice") && !has_warning(&report, "gaps"), "{report}");
 }

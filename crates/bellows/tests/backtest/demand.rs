@@ -168,3 +168,37 @@ fn a_saving_from_pods_that_never_start_is_called_that() {
         "Bellows never started 1 pod that ran in the recording, so its cost is for less work: shop/web"
     ));
 }
+
+#[test]
+fn the_verdict_counts_a_pod_that_its_owner_deleted_before_it_was_bound() {
+    let mut script = Script::new();
+    script.wait(MINUTE);
+    script.add_node("a", [pod("executor-0", "SparkApplication/report", 3)]);
+    script.wait(MINUTE);
+    script.delete_pod("executor-0");
+    script.wait(MINUTE);
+    let table =
+        String::from_utf8(script.run(&["--scale-down-enabled=false", "--new-pod-scale-up-delay=2m"]).stdout).unwrap();
+    assert!(table.ends_with(" But it would have left 1 more pod without a node.\n"), "{table}");
+}
+
+#[test]
+fn a_pod_that_completes_on_a_tainted_node_keeps_its_run_time() {
+    for (safe_to_evict, evictions) in [("on-completion", 0), ("true", 1)] {
+        let mut script = Script::new();
+        let mut long = pod("report-0", "Job/report", 3);
+        long["metadata"]["annotations"] = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": safe_to_evict});
+        script.add_node("a", [long]);
+        script.wait(30 * MINUTE);
+        script.taint("a");
+        script.finish_pod("report-0");
+        script.run_on("a", pod("report-1", "Job/report", 3));
+        script.wait(10);
+        script.finish_pod("report-1");
+        script.wait(30 * MINUTE);
+        let report = script.backtest(&[]);
+        // A pod that may be evicted looks the same whether it was or has completed.
+        assert_eq!(report["recorded"]["evictions"], evictions);
+        assert_minutes(&report["simulated"]["nodeHours"], 40.0);
+    }
+}

@@ -2,6 +2,7 @@
 
 use crate::script::{MINUTE, Script, pod};
 use crate::{assert_minutes, assert_seconds, has_warning};
+use bellows_model::{Kind, Node, ObjectKey};
 use serde_json::json;
 
 #[test]
@@ -31,7 +32,7 @@ fn a_node_in_no_group_counts_on_both_sides_at_an_estimate() {
     script.wait(10 * MINUTE);
     script.register("own");
     script.wait(30 * MINUTE);
-    script.store.remove(bellows_model::Kind::Node, &bellows_model::ObjectKey::global("own"));
+    script.store.remove(Kind::Node, &ObjectKey::global("own"));
     script.wait(10 * MINUTE);
     let report = script.backtest(&[]);
     for side in [&report["recorded"], &report["simulated"]] {
@@ -85,7 +86,7 @@ fn a_long_gap_counts_for_neither_side() {
     assert_eq!(report["seconds"], 3000.0);
     assert_minutes(&report["recorded"]["nodeHours"], 50.0);
     assert_minutes(&report["simulated"]["nodeHours"], 20.0);
-    assert!(has_warning(&report, "1 long gap"));
+    assert!(has_warning(&report, "The recording has gaps"));
 }
 
 #[test]
@@ -127,4 +128,50 @@ fn daemon_sets_take_room_on_new_nodes() {
     script.apply(pod("web-1", "ReplicaSet/web", 2));
     script.wait(20 * MINUTE);
     assert_minutes(&script.backtest(&[])["simulated"]["nodeHours"], 25.0 + 20.0);
+}
+
+#[test]
+fn a_users_annotation_reaches_the_node_or_its_counterpart() {
+    let mut script = Script::new();
+    script.add_node("first", [pod("web-0", "ReplicaSet/web", 3)]);
+    script.wait(MINUTE);
+    script.add_node("later", [pod("web-1", "ReplicaSet/web", 3)]);
+    script.wait(4 * MINUTE);
+    for node in ["first", "later"] {
+        script.edit_node(node, |node| Node { scale_down_disabled: true, ..node });
+    }
+    script.delete_pod("web-0");
+    script.delete_pod("web-1");
+    script.wait(30 * MINUTE);
+    assert_minutes(&script.backtest(&[])["simulated"]["saving"], 0.0);
+}
+
+#[test]
+fn the_drain_of_a_node_in_no_group_is_an_eviction_on_neither_side() {
+    let mut script = Script::recorded_with(&[], false);
+    script.add_node("a", [pod("db-0", "StatefulSet/db", 3)]);
+    script.register("own");
+    script.run_on("own", pod("web-0", "ReplicaSet/web", 1));
+    let attachment = json!({"attacher": "disk", "nodeName": "own", "source": {"persistentVolumeName": "data"}});
+    script.apply(json!({"kind": "VolumeAttachment", "metadata": {"name": "data"}, "spec": attachment}));
+    script.taint("own");
+    script.delete_pod("web-0");
+    script.run_on("a", pod("web-1", "ReplicaSet/web", 1));
+    script.store.remove(Kind::Node, &ObjectKey::global("own"));
+    script.wait(MINUTE);
+    let report = script.backtest(&[]);
+    assert_eq!((&report["recorded"]["evictions"], &report["simulated"]["evictions"]), (&json!(0), &json!(0)));
+    assert_eq!(report["storageIncidents"], json!([]));
+}
+
+#[test]
+fn flags_that_need_what_was_not_recorded_get_a_warning() {
+    let mut script = Script::new();
+    script.group.price_per_hour = None;
+    script.wait(MINUTE);
+    let report = script.backtest(&["--compare=--consolidate", "--compare=--expander=priority"]);
+    assert!(
+        has_warning(&report, "Bellows --consolidate has no prices") && !has_warning(&report, "Bellows has no prices")
+    );
+    assert!(has_warning(&report, "Bellows --expander=priority starts without the priority ConfigMap"));
 }

@@ -131,9 +131,13 @@ impl Script {
         self.store.apply(Object::Pod(edit(pod)));
     }
 
-    pub fn taint(&mut self, node: &str) {
+    pub fn edit_node(&mut self, node: &str, edit: impl FnOnce(Node) -> Node) {
         let node = Node::clone(&self.store.snapshot().nodes[node]);
-        self.store.apply(Object::Node(Node { taints: vec![Taint::no_schedule(keys::DELETION_TAINT)], ..node }));
+        self.store.apply(Object::Node(edit(node)));
+    }
+
+    pub fn taint(&mut self, node: &str) {
+        self.edit_node(node, |node| Node { taints: vec![Taint::no_schedule(keys::DELETION_TAINT)], ..node });
         self.wait(1);
     }
 

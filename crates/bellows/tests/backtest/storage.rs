@@ -85,7 +85,8 @@ fn each_harmful_removal_is_an_incident() {
     }
     script.wait(1);
 
-    let report = script.backtest(&[]);
+    let report = script.backtest(&["--compare=--volume-detach-timeout=0s"]);
+    assert_eq!(report["compared"][0]["storageIncidentsPrevented"], 2);
     let expected = [
         "LocalVolumeLost: node a was removed with the local volume of claim shop/data-db-0",
         "BindingInterrupted: node b was removed while pod shop/db-1 was being bound to it",

@@ -1,6 +1,6 @@
 //! Compares a shadow's plans with what the autoscaler beside it does, as the plans' inputs show that.
 //!
-//! Nothing here does I/O or reads a clock. Where the inputs leave room for doubt, it decides against Bellows.
+//! Nothing here does I/O or reads a clock. What it cannot know is listed in docs/dry-run.md.
 
 mod purchases;
 mod savings;
