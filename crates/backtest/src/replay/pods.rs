@@ -73,6 +73,7 @@ impl World {
     pub fn make_ready(&mut self, key: &ObjectKey, uid: &str) {
         let (Some(pod), Some(demand)) = (self.pod_with_uid(key, uid), self.workloads.demand_of(key)) else { return };
         self.budgets.note_healthy(demand);
+        self.workloads.ready_since.insert(key.clone(), self.now);
         self.put(Object::Pod(Pod { phase: Phase::Running, ready: true, ..Pod::clone(&pod) }));
     }
 
@@ -123,7 +124,7 @@ impl World {
     fn remove_pod(&mut self, pod: &Pod) {
         self.remove(Kind::Pod, &pod.key);
         self.release_claims(pod);
-        self.note_name_is_free(&pod.key);
+        self.note_pod_has_gone(&pod.key);
     }
 
     fn take_wait(&mut self, pod: &ObjectKey, end: WaitEnd) -> Option<Wait> {

@@ -27,6 +27,8 @@ pub(super) struct Workloads {
     awaiting_name: FxHashMap<ObjectKey, DemandId>,
     /// By released pod: the demand that it met.
     released: FxHashMap<ObjectKey, DemandId>,
+    /// By pod that has turned ready in the replay.
+    pub ready_since: FxHashMap<ObjectKey, Timestamp>,
     /// By pod that is not bound: since when it exists.
     pub waiting_since: BTreeMap<ObjectKey, Timestamp>,
 }
@@ -117,10 +119,14 @@ impl World {
             replicas.push((demand, pod.clone()));
         }
         self.rng.shuffle(&mut replicas);
-        // The controller's order: unbound, not ready, with the most siblings on its node, and young on a log scale.
+        // The controller counts siblings through a ReplicaSet's owner, so one without an owner has none.
+        let controller = replicas.first().and_then(|(_, pod)| self.cluster().controller_of(pod));
+        let counts_siblings = controller.is_none_or(|controller| controller.owner.is_some());
+        // Its order: unbound, not ready, with the most siblings on its node, and ready for the least time on a log scale.
         replicas.sort_by_cached_key(|(_, pod)| {
-            let siblings = pod.node.as_ref().map_or(0, |node| on_node[node]);
-            let age = pod.created.map_or(u128::MAX, |created| elapsed(created, self.now).as_nanos());
+            let siblings = if counts_siblings { pod.node.as_ref().map_or(0, |node| on_node[node]) } else { 0 };
+            let since = self.workloads.ready_since.get(&pod.key).copied().or(pod.created);
+            let age = since.map_or(u128::MAX, |since| elapsed(since, self.now).as_nanos());
             (pod.node.is_some(), pod.ready, Reverse(siblings), age.checked_ilog2())
         });
         let chosen: BTreeSet<DemandId> = replicas.iter().take(ending.len()).map(|(demand, _)| *demand).collect();
@@ -176,8 +182,9 @@ impl World {
         self.add_unbound_pod(pod);
     }
 
-    pub fn note_name_is_free(&mut self, key: &ObjectKey) {
+    pub fn note_pod_has_gone(&mut self, key: &ObjectKey) {
         self.workloads.released.remove(key);
+        self.workloads.ready_since.remove(key);
         if let Some(demand) = self.workloads.awaiting_name.remove(key) {
             self.create_pod(demand, key.name.clone());
         }

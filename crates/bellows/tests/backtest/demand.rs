@@ -73,15 +73,23 @@ fn a_job_runs_for_as_long_as_it_did_however_soon_it_starts() {
 }
 
 #[test]
-fn a_replica_set_scales_in_from_the_node_with_the_most_of_its_pods() {
-    let mut script = Script::new();
-    script.add_node("a", [0, 1, 2].map(|number| pod(&format!("web-{number}"), "ReplicaSet/web", 1)));
-    script.add_node("b", [pod("web-3", "ReplicaSet/web", 1)]);
-    script.wait(MINUTE);
-    script.delete_pod("web-3");
-    script.wait(20 * MINUTE);
-    // Had the replay deleted the same pod, node b would be empty, and would go without an eviction.
-    assert_eq!(script.backtest(&[])["simulated"]["evictions"], 1);
+fn a_replica_set_scales_in_as_its_controller_would() {
+    // A Deployment's deletes a pod from the node with the most, which leaves one to evict from the other.
+    // One without an owner deletes its newest pod, which empties that node.
+    for (owners, evictions) in [(json!([{"kind": "Deployment", "name": "web", "controller": true}]), 1), (json!([]), 0)]
+    {
+        let mut script = Script::new();
+        let metadata = json!({"name": "web", "ownerReferences": owners});
+        script.apply(json!({"kind": "ReplicaSet", "metadata": metadata, "spec": {"replicas": 4}}));
+        script.add_node("a", [0, 1, 2].map(|number| pod(&format!("web-{number}"), "ReplicaSet/web", 1)));
+        let mut newest = pod("web-3", "ReplicaSet/web", 1);
+        newest["metadata"]["creationTimestamp"] = "2025-12-31T23:00:00Z".into();
+        script.add_node("b", [newest]);
+        script.wait(MINUTE);
+        script.delete_pod("web-0");
+        script.wait(20 * MINUTE);
+        assert_eq!(script.backtest(&[])["simulated"]["evictions"], evictions);
+    }
 }
 
 #[test]

@@ -22,7 +22,7 @@ const TIMERS: [&str; 4] = [
     "--max-drain-parallelism=10",
 ];
 const SLOW_BOOT: Duration = Duration::from_secs(40);
-const CONTROLLERS: [&str; 3] = ["job", "statefulset", "persistentvolume-binder"];
+const CONTROLLERS: [&str; 4] = ["deployment", "job", "statefulset", "persistentvolume-binder"];
 
 struct Run {
     /// As the benchmark's own cloud and kubelets saw it.

@@ -19,11 +19,10 @@ const VOLUMES_PER_ZONE: usize = 6;
 /// The share of each service's peak replicas, at equal steps through the run.
 const LOAD: [f64; 15] = [0.5, 0.7, 1.0, 0.9, 0.55, 0.4, 0.35, 0.6, 0.95, 1.0, 0.7, 0.45, 0.3, 0.3, 0.35];
 const JOBS: usize = 14;
-const ROLLOUT_STEPS: u32 = 5;
 
 enum Action {
     Create(Value),
-    Scale { kind: &'static str, name: String, replicas: u32 },
+    Patch { kind: &'static str, name: String, patch: Value },
 }
 
 /// Each action has its share of the run's length.
@@ -53,32 +52,27 @@ impl Workload {
     }
 
     fn scale(&mut self, at: f64, kind: &'static str, name: &str, replicas: u32) {
-        self.0.push((at, Action::Scale { kind, name: name.into(), replicas }));
+        self.0.push((at, Action::Patch { kind, name: name.into(), patch: json!({"spec": {"replicas": replicas}}) }));
     }
 
     fn add_service(&mut self, app: &App, rng: &mut Rng) {
         let peak = if app.constraint == Constraint::OnePerNode { 12.0 } else { f64::from(rng.u32(30..90)) };
-        self.0.push((0.0, Action::Create(app.replica_set(0))));
+        self.0.push((0.0, Action::Create(deployment(app, 0))));
         if rng.bool() {
             self.0.push((0.0, Action::Create(app.disruption_budget(2))));
         }
         for (step, load) in LOAD.into_iter().enumerate() {
             let at = (step as f64 + 0.5 * rng.f64()) / LOAD.len() as f64;
-            self.scale(at, "ReplicaSet", &app.name, (peak * load * (0.85 + 0.3 * rng.f64())) as u32);
+            self.scale(at, "Deployment", &app.name, (peak * load * (0.85 + 0.3 * rng.f64())) as u32);
         }
     }
 
-    /// As a Deployment does it, to a version that requests more.
+    /// To a version that requests more.
     fn add_rollout(&mut self) {
-        const BATCH: u32 = 6;
-        let (old, new) = (App::plain("orders-v1".into(), 500, 1024), App::plain("orders-v2".into(), 750, 2048));
-        self.0.push((0.0, Action::Create(old.replica_set((BATCH * ROLLOUT_STEPS) as usize))));
-        self.0.push((0.0, Action::Create(new.replica_set(0))));
-        for step in 1..=ROLLOUT_STEPS {
-            let at = 0.4 + 0.02 * f64::from(step);
-            self.scale(at, "ReplicaSet", &new.name, BATCH * step);
-            self.scale(at + 0.01, "ReplicaSet", &old.name, BATCH * (ROLLOUT_STEPS - step));
-        }
+        const NAME: &str = "orders";
+        self.0.push((0.0, Action::Create(deployment(&App::plain(NAME.into(), 500, 1024), 30))));
+        let patch = json!({"spec": {"template": App::plain(NAME.into(), 750, 2048).template()}});
+        self.0.push((0.45, Action::Patch { kind: "Deployment", name: NAME.into(), patch }));
     }
 
     fn add_database(&mut self) {
@@ -117,12 +111,18 @@ impl Workload {
             sleep_until(started + length.mul_f64(*at)).await;
             match action {
                 Action::Create(object) => harness.create_all([object.clone()]).await?,
-                Action::Scale { kind, name, replicas } => harness.cluster.scale(kind, name, *replicas).await?,
+                Action::Patch { kind, name, patch } => drop(harness.cluster.patch(kind, name, patch.clone()).await?),
             }
         }
         sleep_until(started + length).await;
         Ok(())
     }
+}
+
+fn deployment(app: &App, replicas: usize) -> Value {
+    let mut deployment = app.replica_set(replicas);
+    deployment["kind"] = "Deployment".into();
+    deployment
 }
 
 fn job(app: &App, pods: u32, run_time: Duration) -> Value {

@@ -2,7 +2,7 @@
 
 use bellows_cluster::live::{ListScope, WatchEvent, watch};
 use bellows_e2e::Cluster;
-use bellows_model::{Kind, Object, Phase, Pod, Str};
+use bellows_model::{Kind, Object, Phase, Pod, Str, Timestamp};
 use futures::StreamExt;
 use serde_json::json;
 use std::collections::{HashMap, HashSet};
@@ -115,7 +115,9 @@ impl Kubelet {
             let _ = cluster.patch("Pod", &format!("{}/status", pod.key.name), json!({"status": status})).await;
         };
         if pod.deletion.is_none() {
-            let running = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+            // A ReplicaSet that scales in goes by this time.
+            let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": Timestamp::now()});
+            let running = json!({"phase": "Running", "conditions": [ready]});
             return set_status(if pod.phase == Phase::Pending { running } else { json!({"phase": "Succeeded"}) }).await;
         }
         // A Job keeps its pod until that has ended.
