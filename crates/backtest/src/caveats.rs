@@ -19,8 +19,8 @@ pub(crate) const LIMITS: [&str; 7] = [
      pods started sooner or later.",
     "The simulated cloud always has capacity. Failed launches, Spot warnings, drift and unhealthy nodes are not \
      replayed. What users and failures did to a node is done to it, or to another of its group and zone if there is one.",
-    "The scheduler is simulated with its default profile. It breaks ties at random, so a real run would place pods \
-     somewhat differently.",
+    "The scheduler is simulated with its default profile. It breaks ties at random, so real runs differ from it \
+     and from each other, in evictions more than in cost.",
     "A new node is like the recorded ones of its group, or else like the group's template. Volumes attach and detach \
      at once.",
     "A harmful removal counts as prevented because Bellows checks for it before each deletion. The replay does not test that.",
@@ -40,6 +40,18 @@ pub(crate) fn of_recording(history: &History, recorded: &Totals) -> Vec<String> 
     if history.periods.windows(2).any(|pair| pair[0].span.to < pair[1].span.from) {
         warnings.push(
             "The recording has gaps. After a long one, the replay starts again from the recorded cluster.".into(),
+        );
+    }
+    if !history.bridged.is_zero() {
+        let time = duration(history.bridged);
+        warnings.push(format!(
+            "Nothing was recorded for {time} in all. Both sides miss the waits and evictions of that time."
+        ));
+    }
+    if history.sources.iter().any(|source| source.acts) {
+        warnings.push(
+            "Bellows itself was the recorded autoscaler. Under the same flags, any difference is the replay's error."
+                .into(),
         );
     }
     if history.length() < SHORT_RECORDING {
@@ -88,7 +100,7 @@ pub(crate) fn of_replay(
     if let Some(names) = workloads(only_in_replay.iter().map(|&demand| &*history.demands[demand].pod)) {
         let pods = count(only_in_replay.len(), "pod");
         warnings.push(format!(
-            "{name} never started {pods} that ran in the recording, so its cost is for less work: {names}."
+            "{name} never started {pods} that ran in the recording, so its cost is for less work. Their workloads: {names}."
         ));
     }
     let planning = &candidate.settings.planning;

@@ -73,16 +73,17 @@ impl Report {
         } else if self.recorded.cost > 0.0 {
             let percent = difference / self.recorded.cost * 100.0;
             let per_hour = money(difference / self.seconds * SECONDS_PER_HOUR, is_estimate);
-            verdict += &format!(" ({percent:.1}%) in {}, or {per_hour} an hour", whole_seconds(self.seconds));
+            verdict +=
+                &format!(" ({percent:.1}%) in {}, a difference of {per_hour} an hour", whole_seconds(self.seconds));
         }
         let evictions = count(simulated.totals.evictions, "eviction");
         let (pending, recorded) = (simulated.totals.pending_pod_seconds, &self.recorded);
         let unstarted = match simulated.totals.pods_never_started.saturating_sub(recorded.pods_never_started) {
             0 => String::new(),
-            more => format!(" But it would have left {} without a node.", count(more, "more pod")),
+            more => format!(" But it leaves {} without a node.", count(more, "more pod")),
         };
         format!(
-            "{verdict}, with {evictions} against {}, and pods pending for {} against {}.{unstarted}",
+            "{verdict}. It makes {evictions} against {}, and pods wait {} in total against {}.{unstarted}",
             recorded.evictions,
             whole_seconds(pending),
             whole_seconds(recorded.pending_pod_seconds),
@@ -95,5 +96,5 @@ fn money(amount: f64, is_estimate: bool) -> String {
 }
 
 fn whole_seconds(seconds: f64) -> String {
-    duration(Duration::from_secs(seconds.round() as u64))
+    duration(Duration::from_secs(seconds as u64))
 }

@@ -3,7 +3,7 @@
 
 use crate::failure::Failure;
 use crate::flags::Flags;
-use bellows_actors::{Mode, Observer, PlanReport, Settings};
+use bellows_actors::{Metrics, Mode, Observer, PlanReport, Settings};
 use bellows_model::{Snapshot, Timestamp};
 use bellows_recording::{Groups, Moment, Source, Writer};
 use std::io::{self, ErrorKind};
@@ -32,6 +32,7 @@ struct Sample {
 pub struct Recorder {
     path: PathBuf,
     writer: Writer,
+    metrics: Metrics,
 }
 
 pub struct RunningRecorder {
@@ -42,7 +43,7 @@ pub struct RunningRecorder {
 
 impl Recorder {
     /// `None` without `--record`, and if the disk is full or failing.
-    pub fn open(flags: &Flags, settings: &Settings) -> Result<Option<Self>, Failure> {
+    pub fn open(flags: &Flags, settings: &Settings, metrics: Metrics) -> Result<Option<Self>, Failure> {
         let Some(path) = flags.process.record.clone() else { return Ok(None) };
         let source = Source {
             written_by: format!("bellows {}", env!("CARGO_PKG_VERSION")),
@@ -51,12 +52,12 @@ impl Recorder {
             acts: settings.mode == Mode::Act,
         };
         match Writer::new(&path, source, flags.process.record_max_size) {
-            Ok(writer) => Ok(Some(Self { path, writer })),
+            Ok(writer) => Ok(Some(Self { path, writer, metrics })),
             Err(error) if is_mistake_in_flag(&error, settings.mode) => {
                 Err(Failure::Input(format!("--record={}: {error}", path.display())))
             }
             Err(error) => {
-                log_failure(&path, &error);
+                report_failure(&path, &error, &metrics);
                 Ok(None)
             }
         }
@@ -68,9 +69,9 @@ impl Recorder {
         let (sender, samples) = mpsc::channel(1);
         let (finish, finished) = oneshot::channel();
         std::thread::spawn(move || {
-            let path = self.path.clone();
+            let (path, metrics) = (self.path.clone(), self.metrics.clone());
             if let Err(error) = self.write(samples) {
-                log_failure(&path, &error);
+                report_failure(&path, &error, &metrics);
             }
             drop(finish);
         });
@@ -117,7 +118,8 @@ fn is_mistake_in_flag(error: &io::Error, mode: Mode) -> bool {
     }
 }
 
-fn log_failure(path: &Path, error: &io::Error) {
+fn report_failure(path: &Path, error: &io::Error, metrics: &Metrics) {
+    metrics.count_recording_failure();
     tracing::error!(?path, cause = ?error.to_string(), "the recording has stopped; everything else goes on");
 }
 

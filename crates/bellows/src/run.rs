@@ -123,7 +123,7 @@ async fn run_until_signal(flags: &Flags) -> Result<(), Failure> {
     flags.log_notes();
     let mut signals = Signals::listen()?;
     let prints_plans = settings.mode == Mode::DryRun;
-    let recorder = Recorder::open(flags, &settings)?;
+    let recorder = Recorder::open(flags, &settings, cloud.metrics.clone())?;
     let client = connect_to_cluster(flags).await?;
     let autoscaler = start_live(flags, settings, cloud, client).await?;
     let recorder = recorder.map(|recorder| recorder.start(autoscaler.observer()));

@@ -30,7 +30,7 @@ pub fn read(bytes: &[u8], visit: impl FnMut(Entry, usize)) -> Result<Vec<String>
         return Err("it is empty; a recording starts with the first plan".into());
     }
     if !MARKER.starts_with(bytes) && memmem::find(bytes, MARKER).is_none() {
-        return Err("it is not a recording from --record".into());
+        return Err("it is not a recording from --record, or has been unpacked since".into());
     }
     let mut reader = Reader { visit, decoder: None, last_read: None, open_fault: None, warnings: Vec::new() };
     let mut offset = 0;

@@ -193,7 +193,10 @@ fn another_kind_of_file_is_neither_read_nor_written() {
     let error = Writer::new(file.path(), source(), NO_LIMIT).err().unwrap();
     assert_eq!(error.to_string(), "it exists and is not a recording");
     assert_eq!(std::fs::read(file.path()).unwrap(), b"apiVersion: v1");
-    assert_eq!(read_and_compare(b"apiVersion: v1", &[]).unwrap_err(), "it is not a recording from --record");
+    assert_eq!(
+        read_and_compare(b"apiVersion: v1", &[]).unwrap_err(),
+        "it is not a recording from --record, or has been unpacked since"
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use crate::REMOVED;
 use anyhow::{Context, Result, ensure};
 use bellows_e2e::manifests::merged;
-use bellows_e2e::{Bellows, Scenario, eventually};
+use bellows_e2e::{Bellows, Endpoints, Scenario, eventually};
 use serde_json::{Value, json};
 use std::path::Path;
 use std::process::Command;
@@ -56,10 +56,12 @@ async fn a_run_that_is_killed_replays_as_it_went() -> Result<()> {
 #[tokio::test]
 async fn a_full_disk_stops_the_recording_and_nothing_else() -> Result<()> {
     Scenario::run(async |s| {
-        let mut bellows = s.bellows(&[s.group("web", json!({}))], &["--record=/dev/full"])?;
+        let endpoints = Endpoints::on_free_port();
+        let mut bellows = s.bellows(&[s.group("web", json!({}))], &["--record=/dev/full", &endpoints.flag()])?;
         bellows.logs("the recording has stopped").await?;
         s.create(s.deployment("web", 1, "3")).await?;
         s.until_running("web", 1).await?;
+        assert_eq!(endpoints.metric("bellows_recording_failures_total").await?, 1.0);
         assert!(bellows.terminate().await?.success());
         let errors = bellows.logged("ERROR");
         assert!(

@@ -1,6 +1,7 @@
 //! Reads a recording into what the workloads asked for, and what the autoscaler of the time made of it.
 
 mod budgets;
+mod claims;
 mod incidents;
 mod nodes;
 mod pods;
@@ -15,7 +16,7 @@ pub(crate) use reading::definitions_of;
 pub(crate) use timings::ASSUMED_BOOT_TIME;
 
 use crate::ledger::{Ledger, Span};
-use bellows_model::{Inventory, Node, NodeGroup, ObjectChange, Pod, Snapshot, Str, Timestamp};
+use bellows_model::{Inventory, Node, NodeGroup, ObjectChange, ObjectKey, Pod, Snapshot, Str, Timestamp};
 use bellows_plan::LearnedTemplate;
 use bellows_recording::Source;
 use std::collections::BTreeMap;
@@ -84,12 +85,16 @@ pub struct History {
     pub(crate) learned: BTreeMap<(Str, String), LearnedTemplate>,
     /// Each as it was last recorded, with the last price that it had.
     pub(crate) groups: BTreeMap<Str, NodeGroup>,
+    /// By claim that waited long for its provisioner: when it was bound or deleted, or its period ended.
+    pub(crate) slow_claims: BTreeMap<ObjectKey, Timestamp>,
     pub(crate) recorded: Ledger,
     pub(crate) incidents: Vec<Incident>,
     /// Each Bellows that wrote a part, in order and without repeats. There is at least one.
     pub(crate) sources: Vec<Source>,
     /// How many nodes belonged to no group.
     pub(crate) ungrouped_nodes: usize,
+    /// The sum of the gaps that are too short to end a period.
+    pub(crate) bridged: Duration,
     /// Some time is in the file twice.
     pub(crate) has_overlap: bool,
     /// What could not be read.

@@ -1,6 +1,7 @@
 //! Goes through a recording's frames, cuts them into periods, and passes each change to what follows its kind.
 
 use super::budgets::BudgetReader;
+use super::claims::ClaimReader;
 use super::incidents::IncidentFinder;
 use super::nodes::NodeReader;
 use super::pods::PodReader;
@@ -18,6 +19,8 @@ use std::time::Duration;
 /// Over a shorter gap, such as a restart, the cluster is taken to have stood still. Over a longer one the replay would
 /// go on saving money on workloads that it knows nothing of, so it starts again.
 const LONGEST_GAP: Duration = Duration::from_mins(5);
+/// A recorder that keeps going writes a frame well within this time.
+const SHORTEST_GAP: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Reading {
@@ -38,6 +41,7 @@ struct OpenPeriod {
     pods: PodReader,
     nodes: NodeReader,
     budgets: BudgetReader,
+    claims: ClaimReader,
     incidents: IncidentFinder,
 }
 
@@ -58,7 +62,11 @@ impl Reading {
         // A clock may be set back a little. Otherwise an earlier time is that of a second copy, joined to the first.
         let is_repeated =
             at < self.reached && (is_full || self.open.is_none() || elapsed(at, self.reached) > LONGEST_GAP);
-        let is_continued = !is_repeated && elapsed(self.reached, at) <= LONGEST_GAP;
+        let gap = elapsed(self.reached, at);
+        let is_continued = !is_repeated && gap <= LONGEST_GAP;
+        if is_continued && is_full && gap > SHORTEST_GAP {
+            self.history.bridged += gap;
+        }
         self.reached = self.reached.max(at);
         self.history.has_overlap |= is_repeated;
         match self.open.take() {
@@ -116,6 +124,10 @@ impl Reading {
         for budget in snapshot.budgets.values() {
             budgets.note(at, budget);
         }
+        let mut claims = ClaimReader::default();
+        for claim in snapshot.claims.values() {
+            claims.note(at, claim, &mut self.history);
+        }
         OpenPeriod {
             period: Period {
                 span: Span { from: at, to: at },
@@ -128,6 +140,7 @@ impl Reading {
             pods,
             nodes: NodeReader::start(at, snapshot, &self.inventory, &mut self.history),
             budgets,
+            claims,
             incidents: IncidentFinder::start(snapshot),
         }
     }
@@ -146,10 +159,18 @@ impl Reading {
                     Object::Budget(budget) => open.budgets.note(at, budget),
                     // A replay does not simulate attaching and detaching.
                     Object::VolumeAttachment(_) => {}
+                    Object::Claim(claim) => {
+                        open.claims.note(at, claim, history);
+                        events.push((at, Event::Object(change.clone())));
+                    }
                     _ => events.push((at, Event::Object(change.clone()))),
                 },
                 ObjectChange::Removed(Kind::Pod, key) if open.pods.follows(key) => pod_changes.push(change.clone()),
                 ObjectChange::Removed(Kind::VolumeAttachment, _) => {}
+                ObjectChange::Removed(Kind::PersistentVolumeClaim, key) => {
+                    open.claims.end_wait(at, key, history);
+                    events.push((at, Event::Object(change.clone())));
+                }
                 ObjectChange::Removed(..) => events.push((at, Event::Object(change.clone()))),
             }
             change.apply_to(&mut self.store);
@@ -171,7 +192,8 @@ impl Reading {
     }
 
     fn close_period(&mut self, open: Option<OpenPeriod>) {
-        let Some(OpenPeriod { mut period, pods, nodes, budgets, .. }) = open else { return };
+        let Some(OpenPeriod { mut period, pods, nodes, budgets, claims, .. }) = open else { return };
+        claims.finish(period.span.to, &mut self.history);
         let grouped_nodes = nodes.finish(period.span.to, &mut self.history);
         period.events.retain(|(_, event)| !is_about_one_of(&grouped_nodes, event));
         let pod_events = pods.finish(period.span.to, &mut self.history);

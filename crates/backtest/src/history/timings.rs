@@ -7,7 +7,7 @@ use std::time::Duration;
 /// For a recording in which no node was launched. It is about what an EKS node takes.
 pub(crate) const ASSUMED_BOOT_TIME: Duration = Duration::from_secs(90);
 /// A pod that took longer was waiting for something other than the scheduler and its volumes.
-const LONGEST_BINDING: Duration = Duration::from_mins(1);
+pub(super) const LONGEST_BINDING: Duration = Duration::from_mins(1);
 
 /// What the time to bind a pod depends on. Volumes have to be provisioned, and a refused pod waits out its backoff.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -27,6 +27,11 @@ function shape(tag, attributes, text = "") {
   return made;
 }
 
+/** A browser would otherwise break a flag at its dashes. @param {string} text @returns {(Node|string)[]} */
+function unbrokenFlags(text) {
+  return text.split(/(--\S+)/).map((part) => (part.startsWith("--") ? element("span", "word", part) : part));
+}
+
 /** Column 0 is the recorded side. @param {number} column @returns {string} */
 function sideClass(column) {
   return `side-${column === 0 ? 0 : 1 + ((column - 1) % SIMULATION_COLOURS)}`;
@@ -57,8 +62,8 @@ function roundStep(least) {
 
 /** Round times, with room for each label. @param {number} width @returns {number[]} */
 function timeTicks(width) {
-  const steps = [1 / 6, 0.5, 1, 2, 5, 10, 30, 60, 180, 360, 720, 1440].map((minutes) => minutes * MINUTE);
-  const least = length / Math.max(1, Math.floor(width / 100));
+  const steps = [1 / 6, 0.5, 1, 2, 5, 10, 15, 30, 60, 180, 360, 720, 1440].map((minutes) => minutes * MINUTE);
+  const least = length / Math.max(1, Math.floor(width / 70));
   const step = steps.find((candidate) => candidate >= least) ?? Math.ceil(least / DAY) * DAY;
   const ticks = [];
   for (let time = Math.ceil(start / step) * step; time < start + length; time += step) ticks.push(time);
@@ -124,12 +129,12 @@ function addChart(title, field) {
 /** @param {string} title @param {string[]} lines */
 function addNote(title, lines) {
   if (lines.length === 0) return;
-  const list = element("ul", "", ...lines.map((line) => element("li", "", line)));
+  const list = element("ul", "", ...lines.map((line) => element("li", "", ...unbrokenFlags(line))));
   document.getElementById("notes").append(element("section", "card", element("h3", "", title), list));
 }
 
 function showMeasures() {
-  const headings = data.columns.map((name, column) => element("th", "", swatch(column), name));
+  const headings = data.columns.map((name, column) => element("th", "", swatch(column), ...unbrokenFlags(name)));
   const row = ({ name, cells }) => element("tr", "", element("th", "", name), ...cells.map((cell) => element("td", "", cell)));
   document.querySelector("#measures table").append(
     element("thead", "", element("tr", "", element("td", ""), ...headings)),
@@ -148,7 +153,7 @@ function showNotes() {
 }
 
 document.getElementById("period").textContent = data.period;
-document.getElementById("verdicts").append(...data.verdicts.map((verdict, index) => element("p", "", swatch(index + 1), verdict)));
+document.getElementById("verdicts").append(...data.verdicts.map((verdict, index) => element("p", "", swatch(index + 1), ...unbrokenFlags(verdict))));
 showMeasures();
 showNotes();
 addChart(report.recorded.costIsEstimate ? "Cost an hour, with estimates" : "Cost an hour", "costPerHour");

@@ -79,7 +79,11 @@ async fn replay_period(
     let watches = autoscaler.feed();
     let mut reported = span.from;
     loop {
-        let now = clock().min(span.to);
+        let now = clock();
+        if now >= span.to {
+            on_progress(elapsed(reported, span.to));
+            return world.lock().close_ledger(span.to);
+        }
         world.lock().step(now);
         let batches = world.lock().api.take_watch_events(now);
         for (kind, events) in batches {
@@ -87,9 +91,6 @@ async fn replay_period(
         }
         on_progress(elapsed(reported, now));
         reported = now;
-        if now == span.to {
-            return world.lock().close_ledger(now);
-        }
         let next_step = world.lock().next_step().map_or(span.to, |due| due.min(span.to));
         timeout(elapsed(now, next_step), changed.notified()).await.ok();
     }

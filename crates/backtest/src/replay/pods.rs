@@ -4,7 +4,7 @@ use super::world::{Timer, World};
 use crate::history::Period;
 use crate::ledger::{Span, Wait, WaitEnd};
 use bellows_cluster::live::Eviction;
-use bellows_model::{Kind, Object, ObjectKey, Phase, Pod, PodRole, Str, after};
+use bellows_model::{Kind, Object, ObjectKey, Phase, Pod, PodRole, Str, after, elapsed};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,7 +40,13 @@ impl World {
     pub fn add_unbound_pod(&mut self, pod: Pod) {
         self.use_claims(&pod);
         self.workloads.waiting_since.insert(pod.key.clone(), self.now);
-        self.scheduler.enqueue(pod.key.clone());
+        let provisioned = pod.claim_keys().filter_map(|(claim, _)| self.history.slow_claims.get(&claim).copied()).max();
+        match provisioned {
+            Some(at) if at > self.now => {
+                self.set_timer(elapsed(self.now, at), Timer::ProvisionerWorks(pod.key.clone()))
+            }
+            _ => self.scheduler.enqueue(pod.key.clone()),
+        }
         self.put(Object::Pod(pod));
     }
 

@@ -18,9 +18,20 @@ use tokio::sync::Notify;
 
 /// A pod's timer does nothing to a later pod of the same name.
 pub(super) enum Timer {
-    PodIsReady { pod: ObjectKey, uid: Str },
-    PodCompletes { pod: ObjectKey, uid: Str },
-    PodHasStopped { pod: ObjectKey, uid: Str },
+    PodIsReady {
+        pod: ObjectKey,
+        uid: Str,
+    },
+    PodCompletes {
+        pod: ObjectKey,
+        uid: Str,
+    },
+    PodHasStopped {
+        pod: ObjectKey,
+        uid: Str,
+    },
+    /// For a pod whose claim waited long for its volume in the recording.
+    ProvisionerWorks(ObjectKey),
     NodeRegisters(Str),
 }
 
@@ -144,6 +155,7 @@ impl World {
                 Timer::PodIsReady { pod, uid } => self.make_ready(&pod, &uid),
                 Timer::PodCompletes { pod, uid } => self.complete_pod(&pod, &uid),
                 Timer::PodHasStopped { pod, uid } => self.finish_termination(&pod, &uid),
+                Timer::ProvisionerWorks(pod) => self.scheduler.enqueue(pod),
                 Timer::NodeRegisters(name) => self.register_node(&name),
             }
         }

@@ -54,8 +54,9 @@ pub(super) fn command() -> Command {
 
 impl BacktestArgs {
     pub(super) fn from_matches(matches: &ArgMatches, flags: &mut Flags) -> Result<Self, String> {
-        let [recording] = <[String; 1]>::try_from(std::mem::take(&mut flags.positional_args))
-            .map_err(|_| "backtest takes one recording; a switch takes its value as --name=false")?;
+        let [recording] = <[String; 1]>::try_from(std::mem::take(&mut flags.positional_args)).map_err(
+            |_| "backtest takes one recording; join several with cat, and give a switch its value as --name=false",
+        )?;
         if flags.dry_run.output == Format::Dot {
             return Err("backtest prints table, json, yaml or html".into());
         }

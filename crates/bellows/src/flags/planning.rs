@@ -65,7 +65,7 @@ pub(super) fn parse_planning_args(text: &str) -> Result<Vec<String>, String> {
     let flags = parse(&args)?;
     let other_flag = args.iter().find(|arg| arg.starts_with("--") && !is_planning_arg(arg));
     match other_flag.or(flags.positional_args.first()) {
-        Some(other) => Err(format!("{} is not a flag that changes plans", flag_of(other))),
+        Some(other) => Err(format!("{} is no scaling flag, so it cannot differ between replays", flag_of(other))),
         None if flags.planning_args.is_empty() => Err("it names no flag".into()),
         None => Ok(flags.planning_args),
     }

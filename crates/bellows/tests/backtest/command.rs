@@ -55,8 +55,8 @@ fn the_controllers_whole_command_line_is_accepted_and_nothing_in_it_is_opened() 
 fn wrong_flags_are_refused_by_name() {
     let mut script = idle_node(&[]);
     for (flags, cause) in [
-        (&["--compare=--kubeconfig=x"][..], "--kubeconfig is not a flag that changes plans"),
-        (&["--compare=--consolidate false"], "false is not a flag that changes plans"),
+        (&["--compare=--kubeconfig=x"][..], "--kubeconfig is no scaling flag"),
+        (&["--compare=--consolidate false"], "false is no scaling flag"),
         (&["--compare=--expander=cheapest"], "--compare='--expander=cheapest': invalid value"),
         (&["--compare="], "it names no flag"),
         (&["--output=dot"], "table, json, yaml or html"),
@@ -77,8 +77,8 @@ fn the_table_has_the_figures_the_verdict_and_the_limits() {
     for expected in [
         "What a replay cannot know - Demand is as recorded.",
         "Recorded Bellows Bellows --scale-down-enabled=false Cost 0.50 0.1693 (-66.1%) 0.50 (+0.0%)",
-        "Bellows would have saved 0.3307 of 0.50 (66.1%) in 30m, or 0.6614 an hour, with 0 evictions against 0, and pods pending for 0s against 0s.",
-        "Bellows --scale-down-enabled=false would have cost the same, 0.50 in 30m, with",
+        "Bellows would have saved 0.3307 of 0.50 (66.1%) in 30m, a difference of 0.6614 an hour. It makes 0 evictions against 0, and pods wait 0s in total against 0s.",
+        "Bellows --scale-down-enabled=false would have cost the same, 0.50 in 30m.",
     ] {
         assert!(words.contains(expected), "{table}");
     }

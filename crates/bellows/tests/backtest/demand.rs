@@ -173,7 +173,7 @@ fn a_saving_from_pods_that_never_start_is_called_that() {
     );
     assert!(has_warning(
         &report,
-        "Bellows never started 1 pod that ran in the recording, so its cost is for less work: shop/web"
+        "Bellows never started 1 pod that ran in the recording, so its cost is for less work. Their workloads: shop/web"
     ));
 }
 
@@ -187,7 +187,7 @@ fn the_verdict_counts_a_pod_that_its_owner_deleted_before_it_was_bound() {
     script.wait(MINUTE);
     let table =
         String::from_utf8(script.run(&["--scale-down-enabled=false", "--new-pod-scale-up-delay=2m"]).stdout).unwrap();
-    assert!(table.ends_with(" But it would have left 1 more pod without a node.\n"), "{table}");
+    assert!(table.ends_with(" But it leaves 1 more pod without a node.\n"), "{table}");
 }
 
 #[test]

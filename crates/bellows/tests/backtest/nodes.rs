@@ -86,7 +86,7 @@ fn a_long_gap_counts_for_neither_side() {
     assert_eq!(report["seconds"], 3000.0);
     assert_minutes(&report["recorded"]["nodeHours"], 50.0);
     assert_minutes(&report["simulated"]["nodeHours"], 20.0);
-    assert!(has_warning(&report, "The recording has gaps"));
+    assert!(has_warning(&report, "The recording has gaps") && has_warning(&report, "Nothing was recorded for"));
 }
 
 #[test]

@@ -164,3 +164,25 @@ fn the_disk_of_an_ephemeral_volume_is_free_again_after_its_pod() {
     // The first waits for the boot, and the second for that and for the first.
     assert_seconds(&script.backtest(&[])["simulated"]["pendingPodSeconds"], 90.0 + 90.0 + 120.0);
 }
+
+#[test]
+fn a_slow_or_broken_provisioner_is_as_slow_in_the_replay() {
+    let mut script = shadow_with_class(DRIVER);
+    script.add_node("a", [pod("web-0", "ReplicaSet/web", 2)]);
+    script.wait(MINUTE);
+    for name in ["slow", "never"] {
+        let mut selecting = claim(&format!("data-{name}"));
+        selecting["metadata"]["annotations"] = json!({keys::SELECTED_NODE: "a"});
+        script.apply(selecting);
+        script.apply(pod_with_claim(name, 1));
+    }
+    script.wait(3 * MINUTE);
+    bind_claim(&mut script, "slow", keys::ZONE, "zone-a");
+    script.bind("slow", "a");
+    script.wait(7 * MINUTE);
+    let report = script.backtest(&[]);
+    for side in [&report["recorded"], &report["simulated"]] {
+        assert_seconds(&side["pendingPodSeconds"], 180.0 + 600.0);
+        assert_eq!(side["podsNeverStarted"], 1);
+    }
+}

@@ -1,6 +1,7 @@
 //! Explanations, saved snapshots, what-if plans and the report, through the binary.
 #![cfg(test)]
 
+mod backtest_page;
 mod consolidation;
 mod holds;
 mod maintenance;

@@ -123,6 +123,7 @@ catalog! {
             out_of_service_taints_total [] "Nodes of terminated instances that got the out-of-service taint",
             surges_total ["outcome"] "Pods whose successor was to start first: Started or Refused",
             machines_vanished_total [] "Instances that ended without Bellows asking",
+            recording_failures_total [] "Failures to write the file of --record. The recording stops at the first.",
         }
         histogram HistogramVec {
             pending_to_request_seconds [] "From a pod's creation to the request for its node",

@@ -38,8 +38,12 @@ pub(super) fn start_at_zero(all: &Catalog) {
     }
     all.out_of_service_taints_total.with_label_values(NO_LABELS);
     all.scaled_up_nodes_total.with_label_values(&["", "", ""]);
-    for counter in [&all.old_unregistered_nodes_removed_count, &all.removals_undone_total, &all.machines_vanished_total]
-    {
+    for counter in [
+        &all.old_unregistered_nodes_removed_count,
+        &all.removals_undone_total,
+        &all.machines_vanished_total,
+        &all.recording_failures_total,
+    ] {
         counter.with_label_values(NO_LABELS);
     }
 }

@@ -70,6 +70,10 @@ impl Metrics {
         self.0.all.aws_request_duration_seconds.with_label_values(&[endpoint, status]).observe(took.as_secs_f64());
     }
 
+    pub fn count_recording_failure(&self) {
+        self.0.all.recording_failures_total.with_label_values(&[""; 0]).inc();
+    }
+
     fn record_duration(&self, function: &'static str, took: Duration) {
         let all = &self.0.all;
         all.function_duration_seconds.with_label_values(&[function]).observe(took.as_secs_f64());
