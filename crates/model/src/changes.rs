@@ -28,6 +28,20 @@ impl ObjectChange {
 impl Snapshot {
     /// The changes that turn `earlier` into this snapshot. Tables that the two share are not read.
     pub fn changes_since(&self, earlier: &Self) -> Vec<ObjectChange> {
+        let mut changes = self.changes_besides_pods_since(earlier);
+        changes.add(Kind::Pod, &unshared_pods(earlier, self), &unshared_pods(self, earlier), Object::Pod);
+        changes.0
+    }
+
+    /// A copy of every object that is not a pod, to save the snapshot or to fill another store.
+    pub fn objects_besides_pods(&self) -> impl Iterator<Item = Object> {
+        self.changes_besides_pods_since(&Self::default()).0.into_iter().filter_map(|change| match change {
+            ObjectChange::Applied(object) => Some(*object),
+            ObjectChange::Removed(..) => None,
+        })
+    }
+
+    fn changes_besides_pods_since(&self, earlier: &Self) -> Changes {
         // Named one by one, so that a new table cannot be forgotten here.
         let Self {
             nodes,
@@ -62,23 +76,22 @@ impl Snapshot {
         }
         changes.add(Kind::PodDisruptionBudget, &earlier.budgets, budgets, Object::Budget);
         changes.add(Kind::LimitRange, &earlier.limit_ranges, limit_ranges, Object::LimitRange);
-        changes.add(Kind::RuntimeClass, &earlier.runtime_classes, runtime_classes, Object::RuntimeClass);
-        changes.add(Kind::ConfigMap, &earlier.priority_configs, priority_configs, Object::PriorityConfig);
-        changes.add(Kind::StorageClass, &earlier.storage_classes, storage_classes, Object::StorageClass);
-        changes.add(Kind::PersistentVolumeClaim, &earlier.claims, claims, Object::Claim);
-        changes.add(Kind::PersistentVolume, &earlier.volumes, volumes, Object::Volume);
-        changes.add(Kind::CSINode, &earlier.csi_nodes, csi_nodes, Object::CsiNode);
-        changes.add(Kind::CSIDriver, &earlier.csi_drivers, csi_drivers, Object::CsiDriver);
-        changes.add(Kind::CSIStorageCapacity, &earlier.storage_capacities, storage_capacities, Object::StorageCapacity);
-        changes.add(Kind::VolumeAttachment, &earlier.attachments, attachments, Object::VolumeAttachment);
         changes.add_removals(Kind::Service, &earlier.load_balancers, load_balancers);
         for (key, _) in unshared(load_balancers, &earlier.load_balancers) {
             if !earlier.load_balancers.contains_key(key) {
                 changes.0.push(ObjectChange::applied(Object::LoadBalancer(key.clone())));
             }
         }
-        changes.add(Kind::Pod, &unshared_pods(earlier, self), &unshared_pods(self, earlier), Object::Pod);
-        changes.0
+        changes.add(Kind::RuntimeClass, &earlier.runtime_classes, runtime_classes, Object::RuntimeClass);
+        changes.add(Kind::ConfigMap, &earlier.priority_configs, priority_configs, Object::PriorityConfig);
+        changes.add(Kind::PersistentVolumeClaim, &earlier.claims, claims, Object::Claim);
+        changes.add(Kind::PersistentVolume, &earlier.volumes, volumes, Object::Volume);
+        changes.add(Kind::StorageClass, &earlier.storage_classes, storage_classes, Object::StorageClass);
+        changes.add(Kind::CSINode, &earlier.csi_nodes, csi_nodes, Object::CsiNode);
+        changes.add(Kind::CSIDriver, &earlier.csi_drivers, csi_drivers, Object::CsiDriver);
+        changes.add(Kind::CSIStorageCapacity, &earlier.storage_capacities, storage_capacities, Object::StorageCapacity);
+        changes.add(Kind::VolumeAttachment, &earlier.attachments, attachments, Object::VolumeAttachment);
+        changes
     }
 }
 

@@ -11,6 +11,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+/// How often a shadow reads the cloud while pods wait or nodes change, which is when autoscalers act.
+const SHADOW_READ_INTERVAL: Duration = Duration::from_secs(2);
+
 /// Why a pod on a node may have ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum NodeFate {
@@ -175,9 +178,9 @@ impl NodeReader {
     /// Matches the nodes with the cloud's instances.
     pub fn join(&mut self, at: Timestamp, snapshot: &Snapshot, inventory: &Inventory, history: &mut History) {
         let nodes = NodesByInstance::new(snapshot.nodes.values());
-        // A dry run learns of another autoscaler's request at its next inventory, on average half a scan interval late.
+        // A shadow learns of another autoscaler's request at its next inventory, on average half the time between two late.
         let lag = match history.source() {
-            Some(source) if !source.acts => source.scan_interval / 2,
+            Some(source) if !source.acts => source.scan_interval.min(SHADOW_READ_INTERVAL) / 2,
             _ => Duration::ZERO,
         };
         let happened = at.checked_sub(lag).unwrap_or(at).max(self.start);
