@@ -184,6 +184,7 @@ pub struct NodesByInstance<'a> {
 impl<'a> NodesByInstance<'a> {
     pub fn new(nodes: impl Iterator<Item = &'a Arc<Node>> + Clone) -> Self {
         let mut by_provider_id = FxHashMap::default();
+        by_provider_id.reserve(nodes.size_hint().0 * 2);
         for node in nodes.clone() {
             let provider_id = node.provider_id.as_str();
             if provider_id.is_empty() {

@@ -12,6 +12,7 @@ use std::sync::Arc;
 pub struct Labels(pub(crate) Arc<[(Str, Str)]>);
 
 impl Labels {
+    #[inline]
     pub fn get(&self, key: &str) -> Option<&Str> {
         self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
@@ -30,6 +31,7 @@ impl Labels {
     }
 
     /// The address of its storage, as a cheap cache key. Clones and interned copies have the same one while they live.
+    #[inline]
     pub fn identity(&self) -> usize {
         self.0.as_ptr() as usize
     }

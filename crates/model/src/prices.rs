@@ -48,7 +48,7 @@ impl HourlyPrice {
     /// `group` is the one that the node belongs to, if any. A virtual node is no machine, so it gets no estimate.
     pub fn of_node(node: &Node, group: Option<&NodeGroup>) -> Self {
         let real = group.and_then(|group| group.price_per_hour);
-        if node.is_virtual() {
+        if real.is_some() || node.is_virtual() {
             return Self::real(real.unwrap_or(0.0));
         }
         // A Node in a file may give only its allocatable.

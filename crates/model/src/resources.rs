@@ -102,15 +102,21 @@ impl Resources {
     pub fn lowest<'a>(mut all: impl Iterator<Item = &'a Self>) -> Self {
         let mut lowest = all.next().cloned().unwrap_or_default();
         for next in all {
+            // The nodes of a group are mostly alike.
+            if *next == lowest {
+                continue;
+            }
             lowest = lowest.iter().map(|(name, amount)| (name, amount.min(next.get(name)))).collect();
         }
         lowest
     }
 
+    #[inline]
     pub fn add(&mut self, other: &Self) {
         self.combine(other, i64::saturating_add);
     }
 
+    #[inline]
     pub fn subtract(&mut self, other: &Self) {
         self.combine(other, i64::saturating_sub);
     }

@@ -31,7 +31,7 @@ pub(crate) fn cluster_price_keeping(context: &PlanningContext, stays: impl Fn(No
         let group = existing.membership.as_ref().map(|membership| &context.groups[membership.group]);
         let Some(price) = group.and_then(|group| group.spec.price_per_hour) else { continue };
         let mut usable = existing.node.allocatable.clone();
-        if let Some(pods) = context.snapshot.bound_pods.get(&existing.node.name) {
+        if let Some(pods) = &existing.pods {
             requested.add(&pods.summary().requests);
             for agent in &pods.summary().agents {
                 requested.subtract(&agent.shape.requests);

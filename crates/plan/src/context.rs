@@ -11,8 +11,8 @@ use crate::up::FutureNodes;
 use crate::{ConsolidationState, Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, may_be_per_node, per_node_keys};
 use bellows_model::{
-    CsiNode, Effect, HourlyPrice, InstanceState, Launch, Node, ObjectKey, PodRole, ProviderInfo, Snapshot, Str, Taint,
-    Timestamp, Warning, keys, younger_than,
+    CsiNode, Effect, HourlyPrice, InstanceState, Launch, Node, NodePods, ObjectKey, PodRole, ProviderInfo, Snapshot,
+    Str, Taint, Timestamp, Warning, keys, younger_than,
 };
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +23,8 @@ use std::sync::Arc;
 pub(crate) struct ExistingNode {
     pub id: NodeId,
     pub node: Arc<Node>,
+    /// The snapshot's pods on it, so that a round looks them up once.
+    pub pods: Option<Arc<NodePods>>,
     /// `None` if no group claims it.
     pub membership: Option<Membership>,
     pub phase: NodePhase,
@@ -292,10 +294,10 @@ impl Setup<'_> {
         if interruption.is_some() || matches!(phase, NodePhase::Disrupting | NodePhase::Deleting) {
             taint_for_deletion(sim, id);
         }
-        let node = node.clone();
         ExistingNode {
             id,
-            node,
+            node: node.clone(),
+            pods: rules.snapshot.bound_pods.get(&node.name).cloned(),
             membership,
             phase,
             starting,

@@ -20,7 +20,7 @@ impl Victims {
     /// victims, and would not spare that pod.
     pub fn on(node: NodeId, context: &PlanningContext, blockers: &Blockers) -> Option<Self> {
         let existing = &context.existing_nodes[node.index()];
-        let lowest_priority = context.snapshot.bound_pods.get(&existing.node.name)?.summary().lowest_priority?;
+        let lowest_priority = existing.pods.as_ref()?.summary().lowest_priority?;
         if lowest_priority >= context.options.expendable_priority_cutoff {
             return None;
         }

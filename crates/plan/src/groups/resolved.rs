@@ -36,10 +36,9 @@ impl ResolvedTemplate {
     ) -> Self {
         let ready: Vec<&Node> = members.iter().map(Arc::as_ref).filter(|node| is_ready(node, rules.options)).collect();
         let mut observed: Vec<ObservedMember> = ready.iter().map(|node| ObservedMember::new(node, rules)).collect();
-        let csi_nodes = &rules.snapshot.csi_nodes;
-        if mode.missing_csi_node_means_deleted && !csi_nodes.is_empty() {
+        if mode.missing_csi_node_means_deleted && !rules.snapshot.csi_nodes.is_empty() {
             for member in &mut observed {
-                member.is_going |= !csi_nodes.contains_key(&member.node.name);
+                member.is_going |= member.actual.csi_drivers.is_none();
             }
         }
 

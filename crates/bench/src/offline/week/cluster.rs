@@ -128,9 +128,9 @@ impl<'a> Cluster<'a> {
 
     pub fn apply(&mut self, change: Change) {
         let stopped = match change {
-            Change::StartPod(app) => return self.start_pod(app),
-            Change::StopNewestPod(app) => self.pods_of[app].pop_back(),
-            Change::StopOldestPod(app) => self.pods_of[app].pop_front(),
+            Change::Start(app) => return self.start_pod(app),
+            Change::StopNewest(app) => self.pods_of[app].pop_back(),
+            Change::StopOldest(app) => self.pods_of[app].pop_front(),
         };
         let Some(PlacedPod { pod, app, machine, claim }) = stopped.and_then(|number| self.pods.remove(&number)) else {
             return;

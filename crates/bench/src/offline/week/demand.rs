@@ -15,12 +15,12 @@ const SCALING_INTERVAL: usize = 300;
 const ROLLOUTS_PER_SERVICE: usize = 3;
 const SECONDS_PER_ROLLOUT_STEP: u32 = 10;
 
-/// Each names its app by its position in [`Demand::apps`].
+/// What happens to one pod. Each names its app by its position in [`Demand::apps`].
 #[derive(Clone, Copy)]
 pub enum Change {
-    StartPod(usize),
-    StopNewestPod(usize),
-    StopOldestPod(usize),
+    Start(usize),
+    StopNewest(usize),
+    StopOldest(usize),
 }
 
 #[derive(Default)]
@@ -56,7 +56,7 @@ impl Demand {
     }
 
     pub fn starts(&self) -> usize {
-        self.changes.iter().filter(|(_, change)| matches!(change, Change::StartPod(_))).count()
+        self.changes.iter().filter(|(_, change)| matches!(change, Change::Start(_))).count()
     }
 
     fn add_service(&mut self, app: App, mean_replicas: usize, rng: &mut Rng) {
@@ -68,7 +68,7 @@ impl Demand {
             let start = rng.u32(1..WEEK_SECONDS - 3600);
             for step in 0..mean_replicas as u32 {
                 let second = start + step * SECONDS_PER_ROLLOUT_STEP;
-                self.changes.extend([(second, Change::StopOldestPod(index)), (second + 1, Change::StartPod(index))]);
+                self.changes.extend([(second, Change::StopOldest(index)), (second + 1, Change::Start(index))]);
             }
         }
         if is_stateful {
@@ -78,7 +78,7 @@ impl Demand {
         for second in (rng.u32(1..SCALING_INTERVAL as u32)..WEEK_SECONDS).step_by(SCALING_INTERVAL) {
             let load = 1.0 + DAILY_SWING * (TAU * f64::from(second) / f64::from(DAY_SECONDS)).sin();
             let wanted = (mean_replicas as f64 * load).round() as usize;
-            let change = if wanted > replicas { Change::StartPod(index) } else { Change::StopNewestPod(index) };
+            let change = if wanted > replicas { Change::Start(index) } else { Change::StopNewest(index) };
             self.changes.extend(std::iter::repeat_n((second, change), wanted.abs_diff(replicas)));
             replicas = wanted;
         }
@@ -89,8 +89,8 @@ impl Demand {
         self.apps.push(App::random(format!("job-{index}"), &[1000, 2000, 4000], rng));
         let start = rng.u32(1..WEEK_SECONDS - 3600);
         for _ in 0..pods {
-            self.changes.push((start, Change::StartPod(index)));
-            self.changes.push((start + rng.u32(180..3600), Change::StopOldestPod(index)));
+            self.changes.push((start, Change::Start(index)));
+            self.changes.push((start + rng.u32(180..3600), Change::StopOldest(index)));
         }
     }
 }
