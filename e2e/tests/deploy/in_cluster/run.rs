@@ -5,6 +5,7 @@ use crate::installs::{admit_only_locked_down_pods, quick_flags};
 use anyhow::{Context, Result, ensure};
 use bellows_e2e::manifests::merged;
 use bellows_e2e::{Cluster, eventually, is_running, name_of, sum_of_series, xtask_variable};
+use bellows_testbed::Tool;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -89,6 +90,15 @@ impl Run {
         let image = json!({"repository": repository, "tag": tag, "pullPolicy": "Never"});
         let values = merged(json!({"image": image, "extraArgs": quick_flags()}), values);
         install_chart(&version.chart, &self.kubeconfig, &self.cluster.namespace, release, &values)
+    }
+
+    /// Runs a command in a pod of the Deployment, and returns its standard output.
+    pub fn exec(&self, deployment: &str, command: &[&str]) -> Result<Vec<u8>> {
+        let mut kubectl = Tool::KUBECTL.command()?;
+        kubectl.env("KUBECONFIG", &self.kubeconfig).args(["--namespace", &self.cluster.namespace, "exec"]);
+        let output = kubectl.arg(format!("deployment/{deployment}")).arg("--").args(command).output()?;
+        ensure!(output.status.success(), "kubectl exec failed: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(output.stdout)
     }
 
     /// Selects the one node where containers run.

@@ -3,7 +3,8 @@
 use super::run::{ADDED, REMOVED, Run, SLOW_BOOT, Version, deployment, group, is_ready, workload};
 use anyhow::Result;
 use bellows_e2e::manifests::merged;
-use bellows_e2e::{eventually, throughout};
+use bellows_e2e::{Bellows, eventually, throughout};
+use bellows_testbed::output_of;
 use serde_json::{Value, json};
 
 /// The node-lifecycle controller gives up on a silent node after 50 seconds.
@@ -19,7 +20,10 @@ async fn roll_out(run: &Run, revision: &str) -> Result<()> {
 
 /// Returns the shadow's pod. It is started as upstream's chart starts its container.
 async fn start_shadow(run: &Run) -> Result<Value> {
-    let values = merged(run.client_of("bellows-fake-cloud"), json!({"dryRun": true, "replicaCount": 0}));
+    let values = merged(
+        run.client_of("bellows-fake-cloud"),
+        json!({"dryRun": true, "replicaCount": 0, "recording": {"enabled": true}}),
+    );
     run.install(&Version::current()?, "shadow", values)?;
     let mut spec = run.cluster.get("Deployment", "shadow-bellows").await?["spec"].take();
     spec["template"]["spec"]["containers"][0]["command"] = json!(["./cluster-autoscaler"]);
@@ -41,6 +45,13 @@ async fn check_that_fake_nodes_stay_healthy(run: &Run) -> Result<()> {
         Ok(nodes.len() == 3 && nodes.iter().all(|node| is_ready(node) && node["spec"]["taints"].is_null()))
     })
     .await
+}
+
+/// With the README's commands.
+fn backtest_the_shadows_recording(run: &Run) -> Result<Value> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, run.exec("shadow-bellows", &["bellows", "recording", "/recording"])?)?;
+    Ok(serde_json::from_str(&output_of(Bellows::command()?.args(["backtest", "--output=json"]).arg(file.path()))?)?)
 }
 
 #[tokio::test]
@@ -72,5 +83,14 @@ async fn it_scales_up_from_zero_through_a_rolling_upgrade_and_back_down() -> Res
     run.until_leaders_metric(REMOVED, 3.0).await?;
     assert_eq!(run.metric(&shadow, ADDED).await?, 0.0);
     eprintln!("The group is back at zero");
+
+    // Three pods have each waited for a boot of a minute.
+    let report = backtest_the_shadows_recording(&run)?;
+    for side in ["recorded", "simulated"] {
+        assert!(
+            report[side]["pendingPodSeconds"].as_f64().is_some_and(|seconds| (150.0..300.0).contains(&seconds)),
+            "{report}"
+        );
+    }
     run.end().await
 }
