@@ -48,8 +48,7 @@ pub fn run(args: &BacktestArgs, flags: &Flags) -> Result<(), Failure> {
         candidates.push(candidate(format!("Bellows {text}"), &flags));
     }
 
-    let ledgers = replay_all(&history, &candidates, flags.process.verbosity >= VERBOSITY_FOR_ACTORS)
-        .map_err(|error| Failure::Other(format!("cannot start a replay: {error}")))?;
+    let ledgers = replay_all(&history, &candidates, flags.process.verbosity >= VERBOSITY_FOR_ACTORS);
     let mut replays: Vec<(Candidate, Ledger)> = candidates.into_iter().zip(ledgers).collect();
     let first = replays.remove(0);
     output::print_backtest(&Report::new(&history, first, replays), flags.dry_run.output)
@@ -68,7 +67,7 @@ fn read_history(path: &Path) -> Result<History, String> {
 }
 
 /// One replay runs on each core at a time. The ledgers are in the order of the candidates.
-fn replay_all(history: &Arc<History>, candidates: &[Candidate], actors_log: bool) -> io::Result<Vec<Ledger>> {
+fn replay_all(history: &Arc<History>, candidates: &[Candidate], actors_log: bool) -> Vec<Ledger> {
     let progress = Progress::of_replay(history.length() * candidates.len() as u32);
     let replay_one = |candidate: &Candidate| {
         // The actors would report launches and removals as if they were real.
@@ -83,5 +82,5 @@ fn replay_all(history: &Arc<History>, candidates: &[Candidate], actors_log: bool
             ledgers.extend(threads.into_iter().filter_map(|thread| thread.join().ok()));
         });
     }
-    ledgers.into_iter().collect()
+    ledgers
 }

@@ -126,17 +126,21 @@ impl World {
     }
 
     /// The node that takes a recorded one's part: that node itself, or else always the same other one of its group and
-    /// zone. `None` if the replay has none to spare.
+    /// zone. `None` if the replay has none there.
     pub fn counterpart_of(&mut self, group: &Str, recorded: &Node) -> Option<Str> {
         let cloud = &self.cloud;
         let known = cloud.counterparts.get(&recorded.name).unwrap_or(&recorded.name);
         let mut chosen = known.clone();
         if !cloud.instances.contains_key(known) {
-            let is_free = |name: &Str| !cloud.counterparts.values().any(|taken| taken == name);
-            let alike = cloud.members(group).filter(|(name, instance)| {
-                instance.zone.as_ref() == recorded.zone() && instance.booting.is_none() && is_free(name)
-            });
-            chosen = self.rng.choice(alike.map(|(name, _)| name.clone()).collect::<Vec<_>>())?;
+            let is_taken = |name: &Str| cloud.counterparts.values().any(|taken| taken == name);
+            let mut alike: Vec<&Str> = Vec::new();
+            for (name, instance) in cloud.members(group) {
+                if instance.zone.as_ref() == recorded.zone() && instance.booting.is_none() {
+                    alike.push(name);
+                }
+            }
+            self.rng.shuffle(&mut alike);
+            chosen = alike.into_iter().min_by_key(|name| is_taken(name))?.clone();
         }
         self.cloud.counterparts.insert(recorded.name.clone(), chosen.clone());
         Some(chosen)

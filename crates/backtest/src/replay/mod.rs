@@ -20,9 +20,9 @@ use bellows_actors::{Autoscaler, Dependencies, Env, Metrics, Mode, Settings};
 use bellows_cloud::Overlay;
 use bellows_model::{Kind, Store, after, elapsed};
 use provider::SimulatedProvider;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::runtime::Builder;
 use tokio::time::{Instant, timeout};
 use world::{SharedWorld, World};
 
@@ -40,16 +40,16 @@ pub struct Candidate {
 
 /// The same history and candidate give the same ledger. `on_progress` gets each stretch of time that has been replayed.
 /// It starts a runtime of its own, so it must not be called from one.
-pub fn replay(history: &Arc<History>, candidate: &Candidate, on_progress: impl Fn(Duration)) -> io::Result<Ledger> {
+pub fn replay(history: &Arc<History>, candidate: &Candidate, on_progress: impl Fn(Duration)) -> Ledger {
+    // A paused clock jumps to the next timer whenever every task waits.
+    let runtime =
+        || Builder::new_current_thread().enable_time().start_paused(true).build().expect("a runtime with only a clock");
     let mut ledger = Ledger::default();
     for period in 0..history.periods.len() {
-        // A paused clock jumps to the next timer whenever every task waits.
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
-        let runtime = std::cell::Cell::new(Some(runtime));
-        let system = actix::System::with_tokio_rt(|| runtime.take().expect("a system asks for its runtime once"));
-        ledger = system.block_on(replay_period(history, period, candidate, ledger, &on_progress));
+        let replaying = replay_period(history, period, candidate, ledger, &on_progress);
+        ledger = actix::System::with_tokio_rt(runtime).block_on(replaying);
     }
-    Ok(ledger)
+    ledger
 }
 
 async fn replay_period(

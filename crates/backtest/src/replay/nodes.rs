@@ -55,9 +55,12 @@ impl World {
     pub fn follow_edit(&mut self, group: &Str, before: &Node, after: &Node) {
         let Some(name) = self.counterpart_of(group, after) else { return };
         let Some(mut node) = self.cluster().nodes.get(&name).map(|node| Node::clone(node)) else { return };
-        node.scale_down_disabled = after.scale_down_disabled;
-        node.do_not_disrupt = after.do_not_disrupt;
-        node.cordoned = after.cordoned;
+        // Two recorded nodes can have one counterpart, so only what has changed is set.
+        let changed = |before: bool, after: bool, own: bool| if before == after { own } else { after };
+        node.scale_down_disabled =
+            changed(before.scale_down_disabled, after.scale_down_disabled, node.scale_down_disabled);
+        node.do_not_disrupt = changed(before.do_not_disrupt, after.do_not_disrupt, node.do_not_disrupt);
+        node.cordoned = changed(before.cordoned, after.cordoned, node.cordoned);
         node.taints.retain(|taint| !is_users_taint(taint) || !before.taints.contains(taint));
         node.taints.extend(after.taints.iter().filter(|taint| is_users_taint(taint)).cloned());
         if name == after.name {
