@@ -110,20 +110,18 @@ fn prevented_incidents(
     history.incidents.iter().filter(is_prevented).count()
 }
 
-/// The prices of `--config` count for both sides.
-fn prices_under(candidate: &Candidate, history: &History) -> BTreeMap<Str, f64> {
-    let mut inventory = Inventory::from(history.groups.values().cloned().collect::<Vec<_>>());
-    candidate.overlay.apply(&mut inventory);
-    inventory.groups.into_iter().filter_map(|group| Some((group.name, group.price_per_hour?))).collect()
-}
-
 impl Report {
     /// `first` is the replay under the command line's flags.
     pub fn new(history: &History, first: (Candidate, Ledger), others: Vec<(Candidate, Ledger)>) -> Self {
-        let prices = prices_under(&first.0, history);
+        // The prices of `--config` count for both sides.
+        let mut inventory = Inventory::from(history.groups.values().cloned().collect::<Vec<_>>());
+        first.0.overlay.apply(&mut inventory);
+        let priced = inventory.groups.into_iter().filter_map(|group| Some((group.name, group.price_per_hour?)));
+        let prices: BTreeMap<Str, f64> = priced.collect();
         let recorded = Totals::of(&history.recorded, history, &prices);
         let recorded_while_acting = history.sources.iter().any(|source| source.acts);
         let mut warnings = caveats::of_recording(history, &recorded);
+        warnings.extend(inventory.terms.warnings);
         let mut ledgers = vec![history.recorded.clone()];
         let mut summarize = |(candidate, ledger): (Candidate, Ledger)| {
             warnings.extend(caveats::of_replay(history, &candidate, &ledger, &prices));

@@ -56,6 +56,8 @@ fn a_price_counts_from_the_start_however_late_it_was_read_unless_the_config_has_
     let config = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&config, "nodeGroups: [{name: web, pricePerHour: 0.5}]").unwrap();
     assert_eq!(costs(script.backtest(&["--config", config.path().to_str().unwrap()])), [0.5, 0.5]);
+    std::fs::write(&config, "nodeGroups: [{name: wbe, pricePerHour: 0.5}]").unwrap();
+    assert!(has_warning(&script.backtest(&["--config", config.path().to_str().unwrap()]), "--config names group wbe"));
 }
 
 #[test]
