@@ -63,6 +63,11 @@ pub struct Simulated {
     /// The recorded cost less this one.
     pub saving: f64,
     pub storage_incidents_prevented: usize,
+    /// How often it was replayed. The other figures are those of the most typical replay.
+    pub replays: usize,
+    /// The least and the most of all replays.
+    pub cost_range: [f64; 2],
+    pub evictions_range: [usize; 2],
 }
 
 impl Totals {
@@ -110,9 +115,25 @@ fn prevented_incidents(
     history.incidents.iter().filter(is_prevented).count()
 }
 
+/// The position of the replay whose cost, pending time and evictions are nearest to the means, in standard deviations.
+fn most_typical(replays: &[Totals]) -> usize {
+    let measures: [fn(&Totals) -> f64; 3] =
+        [|totals| totals.cost, |totals| totals.pending_pod_seconds, |totals| totals.evictions as f64];
+    let mut distances = vec![0.0; replays.len()];
+    for measure in measures {
+        let mean = replays.iter().map(measure).sum::<f64>() / replays.len() as f64;
+        let squares: Vec<f64> = replays.iter().map(|totals| (measure(totals) - mean).powi(2)).collect();
+        let sum = squares.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        for (distance, square) in distances.iter_mut().zip(squares) {
+            *distance += square / sum;
+        }
+    }
+    (0..replays.len()).min_by(|&a, &b| distances[a].total_cmp(&distances[b])).unwrap_or(0)
+}
+
 impl Report {
-    /// `first` is the replay under the command line's flags.
-    pub fn new(history: &History, first: (Candidate, Ledger), others: Vec<(Candidate, Ledger)>) -> Self {
+    /// `first` has the command line's flags. Each candidate comes with the ledgers of its replays, and has at least one.
+    pub fn new(history: &History, first: (Candidate, Vec<Ledger>), others: Vec<(Candidate, Vec<Ledger>)>) -> Self {
         // The prices of `--config` count for both sides.
         let mut inventory = Inventory::from(history.groups.values().cloned().collect::<Vec<_>>());
         first.0.overlay.apply(&mut inventory);
@@ -123,13 +144,19 @@ impl Report {
         let mut warnings = caveats::of_recording(history, &recorded);
         warnings.extend(inventory.terms.warnings);
         let mut ledgers = vec![history.recorded.clone()];
-        let mut summarize = |(candidate, ledger): (Candidate, Ledger)| {
+        let mut summarize = |(candidate, mut replays): (Candidate, Vec<Ledger>)| {
+            let all: Vec<Totals> = replays.iter().map(|ledger| Totals::of(ledger, history, &prices)).collect();
+            let (costs, evictions) = (all.iter().map(|totals| totals.cost), all.iter().map(|totals| totals.evictions));
+            let ledger = replays.swap_remove(most_typical(&all));
             warnings.extend(caveats::of_replay(history, &candidate, &ledger, &prices));
             let totals = Totals::of(&ledger, history, &prices);
             let simulated = Simulated {
                 saving: total_price([recorded.cost, -totals.cost]),
                 totals,
                 storage_incidents_prevented: prevented_incidents(history, &candidate, &ledger, recorded_while_acting),
+                replays: all.len(),
+                cost_range: [costs.clone().fold(f64::MAX, f64::min), costs.fold(0.0, f64::max)],
+                evictions_range: [evictions.clone().min().unwrap_or(0), evictions.max().unwrap_or(0)],
                 name: candidate.name,
                 flags: candidate.flags,
             };
@@ -160,5 +187,17 @@ impl Report {
 
     pub fn simulations(&self) -> impl Iterator<Item = &Simulated> {
         std::iter::once(&self.simulated).chain(&self.compared)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_most_typical_replay_is_near_the_mean_in_every_measure() {
+        let totals = |(cost, evictions)| Totals { cost, evictions, ..Totals::default() };
+        assert_eq!(most_typical(&[(10.0, 100), (11.0, 160), (11.1, 125), (12.0, 110)].map(totals)), 2);
+        assert_eq!(most_typical(&[(10.0, 100)].map(totals)), 0);
     }
 }

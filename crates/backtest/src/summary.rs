@@ -35,7 +35,7 @@ impl Report {
         };
         let prevented =
             self.simulations().map(|simulated| format!("{} prevented", simulated.storage_incidents_prevented));
-        vec![
+        let mut rows = vec![
             row("Cost", |totals| totals.cost, |totals| money(totals.cost, totals.cost_is_estimate)),
             row("Node hours", |totals| totals.node_hours, |totals| format!("{:.2}", totals.node_hours)),
             row(
@@ -53,7 +53,20 @@ impl Report {
                 name: "Storage incidents",
                 cells: std::iter::once(self.storage_incidents.len().to_string()).chain(prevented).collect(),
             },
-        ]
+        ];
+        if self.simulated.replays > 1 {
+            let range = |name, text: fn(&Simulated) -> String| Row {
+                name,
+                cells: std::iter::once(String::new()).chain(self.simulations().map(text)).collect(),
+            };
+            rows.push(range("Cost in other replays", |simulated| {
+                simulated.cost_range.map(|cost| money(cost, simulated.totals.cost_is_estimate)).join(" to ")
+            }));
+            rows.push(range("Evictions in other replays", |simulated| {
+                simulated.evictions_range.map(|count| count.to_string()).join(" to ")
+            }));
+        }
+        rows
     }
 
     /// It gives the evictions and the pending time with the saving, since each can be traded for it.

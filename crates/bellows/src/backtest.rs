@@ -13,10 +13,14 @@ use std::io::{self, Read};
 use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 use tracing::subscriber::NoSubscriber;
 
 /// From this `--v` on, the replayed actors write their log.
 const VERBOSITY_FOR_ACTORS: u8 = 5;
+/// In node time. How ties fall moves the cost of a short recording by a percent or two, and evens out over a long one.
+const LONGEST_NOISY_RECORDING: Duration = Duration::from_hours(500);
+const REPLAYS_OF_NOISY_RECORDING: u32 = 8;
 
 pub fn run(args: &BacktestArgs, flags: &Flags) -> Result<(), Failure> {
     if !args.ignored.is_empty() {
@@ -48,8 +52,12 @@ pub fn run(args: &BacktestArgs, flags: &Flags) -> Result<(), Failure> {
         candidates.push(candidate(format!("Bellows {text}"), &flags));
     }
 
-    let ledgers = replay_all(&history, &candidates, flags.process.verbosity >= VERBOSITY_FOR_ACTORS);
-    let mut replays: Vec<(Candidate, Ledger)> = candidates.into_iter().zip(ledgers).collect();
+    let actors_log = flags.process.verbosity >= VERBOSITY_FOR_ACTORS;
+    // The logs of several replays would be mixed up.
+    let is_once_enough = actors_log || history.node_time() > LONGEST_NOISY_RECORDING;
+    let count = args.replays.unwrap_or(if is_once_enough { 1 } else { REPLAYS_OF_NOISY_RECORDING });
+    let ledgers = replay_all(&history, &candidates, count, actors_log);
+    let mut replays: Vec<(Candidate, Vec<Ledger>)> = candidates.into_iter().zip(ledgers).collect();
     let first = replays.remove(0);
     output::print_backtest(&Report::new(&history, first, replays), flags.dry_run.output)
 }
@@ -66,21 +74,24 @@ fn read_history(path: &Path) -> Result<History, String> {
     History::read(&bytes, |offset| progress.set(offset as u64))
 }
 
-/// One replay runs on each core at a time. The ledgers are in the order of the candidates.
-fn replay_all(history: &Arc<History>, candidates: &[Candidate], actors_log: bool) -> Vec<Ledger> {
-    let progress = Progress::of_replay(history.length() * candidates.len() as u32);
-    let replay_one = |candidate: &Candidate| {
+/// Returns the ledgers of each candidate's replays. One replay runs on each core at a time.
+fn replay_all(history: &Arc<History>, candidates: &[Candidate], replays: u32, actors_log: bool) -> Vec<Vec<Ledger>> {
+    let runs: Vec<(&Candidate, u64)> =
+        candidates.iter().flat_map(|candidate| (1..=replays.into()).map(move |seed| (candidate, seed))).collect();
+    let progress = Progress::of_replay(history.length() * runs.len() as u32);
+    let replay_one = |&(candidate, seed): &(&Candidate, u64)| {
         // The actors would report launches and removals as if they were real.
         let _quiet = if actors_log { None } else { Some(tracing::subscriber::set_default(NoSubscriber::new())) };
-        replay(history, candidate, |replayed| progress.advance_replay(replayed))
+        replay(history, candidate, seed, |replayed| progress.advance_replay(replayed))
     };
     let mut ledgers = Vec::new();
-    for batch in candidates.chunks(std::thread::available_parallelism().map_or(1, NonZero::get)) {
+    for batch in runs.chunks(std::thread::available_parallelism().map_or(1, NonZero::get)) {
         std::thread::scope(|scope| {
-            let threads: Vec<_> = batch.iter().map(|candidate| scope.spawn(|| replay_one(candidate))).collect();
+            let threads: Vec<_> = batch.iter().map(|run| scope.spawn(|| replay_one(run))).collect();
             // A panic ends the process, so every thread returns.
             ledgers.extend(threads.into_iter().filter_map(|thread| thread.join().ok()));
         });
     }
-    ledgers
+    let mut ledgers = ledgers.into_iter();
+    candidates.iter().map(|_| ledgers.by_ref().take(replays as usize).collect()).collect()
 }

@@ -12,7 +12,7 @@ use bellows_model::{
     CloudErrorKind, Instance, InstanceState, Launch, LaunchFailure, LaunchId, LaunchPurpose, LaunchState, NodeGroup,
     NodesByInstance, Str, Timestamp, after, elapsed,
 };
-use std::collections::{HashMap, HashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Duration;
 
 /// One inventory's circumstances.
@@ -181,7 +181,7 @@ impl TrackedGroup {
     /// A launch whose instance has gone before it registered waits for another: the inventory may lag, the instance
     /// may have been a placeholder, or the cloud may try again. If it is none of these, the target size will tell.
     fn release_lost_instances(&mut self, refresh: &Refresh, changes: &mut GroupChanges) {
-        let running: HashSet<&Str> = running_instances(&self.observed).map(|instance| &instance.id).collect();
+        let running: FxHashSet<&Str> = running_instances(&self.observed).map(|instance| &instance.id).collect();
         self.launches.retain_mut(|launch| {
             let Some(id) = launch.instance.as_ref().filter(|id| !running.contains(id)) else { return true };
             // A provider may list an instance under another id once it has registered.
@@ -215,7 +215,7 @@ impl TrackedGroup {
         if !self.has_been_read || previous.instances == self.observed.instances {
             return;
         }
-        let running: HashSet<&Str> = running_instances(&self.observed).map(|instance| &instance.id).collect();
+        let running: FxHashSet<&Str> = running_instances(&self.observed).map(|instance| &instance.id).collect();
         for instance in &previous.instances {
             let has_ended = instance.state == InstanceState::Alive && !running.contains(&instance.id);
             let was_asked = self.deletions.contains_key(&instance.id)
@@ -250,8 +250,8 @@ impl TrackedGroup {
         changes: &mut GroupChanges,
     ) {
         let is_first_inventory = !self.has_been_read;
-        let known: HashSet<&Str> = previous.instances.iter().map(|instance| &instance.id).collect();
-        let claimed: HashSet<Str> = self.launches.iter().filter_map(|launch| launch.instance.clone()).collect();
+        let known: FxHashSet<&Str> = previous.instances.iter().map(|instance| &instance.id).collect();
+        let claimed: FxHashSet<Str> = self.launches.iter().filter_map(|launch| launch.instance.clone()).collect();
         for instance in &self.observed.instances {
             if !self.is_live(instance)
                 || claimed.contains(&instance.id)
@@ -297,7 +297,7 @@ impl TrackedGroup {
     fn follow_instances(&mut self, refresh: &Refresh, changes: &mut GroupChanges) {
         let limit = self.provision_time(refresh);
         let kind = self.observed.launch_failure_kind.unwrap_or_default();
-        let listed: HashMap<&Str, &Instance> =
+        let listed: FxHashMap<&Str, &Instance> =
             self.observed.instances.iter().map(|instance| (&instance.id, instance)).collect();
         self.launches.retain_mut(|launch| {
             let Some(id) = launch.instance.clone() else { return true };
@@ -359,8 +359,8 @@ impl TrackedGroup {
             }
             _ => Certainty::of(launch),
         });
-        let mut ended = HashSet::new();
-        let mut unproven = HashSet::new();
+        let mut ended = FxHashSet::default();
+        let mut unproven = FxHashSet::default();
         for (place, launch) in unlisted.into_iter().enumerate() {
             let is_unconfirmed = is_unconfirmed(launch);
             if is_unconfirmed && place < at_least {
@@ -409,7 +409,7 @@ impl TrackedGroup {
     /// `unproven` launches have a place only if the cloud has already shown every recent deletion in its target size.
     fn fail_launches_without_instance(
         &mut self,
-        unproven: &HashSet<LaunchId>,
+        unproven: &FxHashSet<LaunchId>,
         refresh: &Refresh,
         changes: &mut GroupChanges,
     ) {

@@ -121,6 +121,11 @@ impl History {
         &self.warnings
     }
 
+    /// The sum of the times for which the recorded nodes ran.
+    pub fn node_time(&self) -> Duration {
+        self.recorded.nodes.iter().map(|life| life.span.length()).sum()
+    }
+
     /// The time that is replayed, without the gaps.
     pub fn length(&self) -> Duration {
         self.periods.iter().map(|period| period.span.length()).sum()

@@ -38,15 +38,15 @@ pub struct Candidate {
     pub overlay: Overlay,
 }
 
-/// The same history and candidate give the same ledger. `on_progress` gets each stretch of time that has been replayed.
+/// `seed` breaks ties, and the same arguments give the same ledger. `on_progress` gets each stretch of time that has been replayed.
 /// It starts a runtime of its own, so it must not be called from one.
-pub fn replay(history: &Arc<History>, candidate: &Candidate, on_progress: impl Fn(Duration)) -> Ledger {
+pub fn replay(history: &Arc<History>, candidate: &Candidate, seed: u64, on_progress: impl Fn(Duration)) -> Ledger {
     // A paused clock jumps to the next timer whenever every task waits.
     let runtime =
         || Builder::new_current_thread().enable_time().start_paused(true).build().expect("a runtime with only a clock");
     let mut ledger = Ledger::default();
     for period in 0..history.periods.len() {
-        let replaying = replay_period(history, period, candidate, ledger, &on_progress);
+        let replaying = replay_period(history, period, candidate, seed, ledger, &on_progress);
         ledger = actix::System::with_tokio_rt(runtime).block_on(replaying);
     }
     ledger
@@ -56,13 +56,14 @@ async fn replay_period(
     history: &Arc<History>,
     period: usize,
     candidate: &Candidate,
+    seed: u64,
     ledger: Ledger,
     on_progress: &impl Fn(Duration),
 ) -> Ledger {
     let span = history.periods[period].span;
     let started = Instant::now();
     let clock = Arc::new(move || after(span.from, started.elapsed()));
-    let world = World::new(history.clone(), period, candidate.settings.planning.clone(), clock.clone(), ledger);
+    let world = World::new(history.clone(), period, candidate.settings.planning.clone(), clock.clone(), seed, ledger);
     let changed = world.changed.clone();
     let world = SharedWorld::new(world);
 

@@ -84,12 +84,19 @@ impl SharedWorld {
 }
 
 impl World {
-    pub fn new(history: Arc<History>, period: usize, options: Arc<Options>, clock: Clock, ledger: Ledger) -> Self {
+    pub fn new(
+        history: Arc<History>,
+        period: usize,
+        options: Arc<Options>,
+        clock: Clock,
+        seed: u64,
+        ledger: Ledger,
+    ) -> Self {
         let mut world = Self {
             history: history.clone(),
             options,
             now: history.periods[period].span.from,
-            rng: fastrand::Rng::with_seed(1),
+            rng: fastrand::Rng::with_seed(seed),
             changed: Arc::default(),
             api: ApiServer::default(),
             cloud: Cloud::default(),

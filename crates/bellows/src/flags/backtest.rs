@@ -9,14 +9,16 @@ use std::path::PathBuf;
 
 pub(super) const BACKTEST: &str = "backtest";
 const COMPARE: &str = "compare";
+const REPLAYS: &str = "replays";
 /// Besides the planning flags.
-const USED_FLAGS: [&str; 6] = [COMPARE, "config", "output", "v", "logging-format", "interruption-queue"];
+const USED_FLAGS: [&str; 7] = [COMPARE, REPLAYS, "config", "output", "v", "logging-format", "interruption-queue"];
 const SHOWN_FLAGS: [&str; 5] = ["config", "output", "consolidate", "expander", "scale-down-unneeded-time"];
 
 pub struct BacktestArgs {
     pub recording: PathBuf,
     /// Each `--compare`, as it was typed and as planning flags.
     pub compared: Vec<(String, Vec<String>)>,
+    pub replays: Option<u32>,
     /// The flags that were given and mean nothing to a replay, such as `--kubeconfig`.
     pub ignored: Vec<String>,
 }
@@ -29,6 +31,10 @@ pub(super) fn command() -> Command {
         .allow_hyphen_values(true)
         .help_heading(None)
         .help("Replay once more with these flags added, as in --compare='--consolidate' (repeatable)");
+    let replays =
+        Arg::new(REPLAYS).long(REPLAYS).value_name("COUNT").value_parser(clap::value_parser!(u32).range(1..=100)).help(
+            "Replay this often with other ties, and report the most typical [default: 8, or 1 above 500 node hours]",
+        );
     let is_shown = |flag: &Arg| flag.get_long().is_some_and(|name| SHOWN_FLAGS.contains(&name));
     with_flags(Command::new(BACKTEST))
         .mut_args(|flag| if is_shown(&flag) { flag.help_heading(None) } else { flag.hide(true) })
@@ -49,7 +55,7 @@ pub(super) fn command() -> Command {
             arg.help("How to print the result: table, json, yaml or html").hide_possible_values(true)
         })
         .next_help_heading(Resettable::Reset)
-        .arg(compare)
+        .args([compare, replays])
 }
 
 impl BacktestArgs {
@@ -74,6 +80,6 @@ impl BacktestArgs {
                 ignored.push(format!("--{name}"));
             }
         }
-        Ok(Self { recording: recording.into(), compared, ignored })
+        Ok(Self { recording: recording.into(), compared, replays: matches.get_one(REPLAYS).copied(), ignored })
     }
 }

@@ -107,9 +107,12 @@ fn a_replay_repeats_exactly() {
         script.delete_pod(&format!("web-{number}"));
         script.wait(MINUTE);
     }
-    let flags = ["--expander=random", "--consolidate"];
+    let flags = ["--expander=random", "--consolidate", "--replays=3"];
     let first = script.backtest(&flags);
     assert_ne!(first["simulated"]["evictions"], 0);
+    let [least, typical, most] =
+        ["/costRange/0", "/cost", "/costRange/1"].map(|path| first["simulated"].pointer(path).unwrap().as_f64());
+    assert!(first["simulated"]["replays"] == 3 && least <= typical && typical <= most && least < most, "{first}");
     assert_eq!(first, script.backtest(&flags));
 }
 
@@ -143,7 +146,11 @@ fn a_recording_is_copied_out_of_its_folder_and_read_from_standard_input() {
     std::fs::copy(script.path(), folder.path().join("recording.gz")).unwrap();
     let mut copying =
         bellows().arg("recording").arg(folder.path()).stdout(std::process::Stdio::piped()).spawn().unwrap();
-    let output = bellows().args(["backtest", "-", "-ojson"]).stdin(copying.stdout.take().unwrap()).output().unwrap();
+    let output = bellows()
+        .args(["backtest", "-", "-ojson", "--replays=1"])
+        .stdin(copying.stdout.take().unwrap())
+        .output()
+        .unwrap();
     assert!(copying.wait().unwrap().success());
     assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap(), script.backtest(&[]));
 }

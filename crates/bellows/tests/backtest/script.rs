@@ -176,7 +176,12 @@ impl Script {
     }
 
     pub fn run(&mut self, flags: &[&str]) -> Output {
-        Command::new(env!("CARGO_BIN_EXE_bellows")).arg("backtest").arg(self.path()).args(flags).output().unwrap()
+        Command::new(env!("CARGO_BIN_EXE_bellows"))
+            .args(["backtest", "--replays=1"])
+            .arg(self.path())
+            .args(flags)
+            .output()
+            .unwrap()
     }
 
     #[track_caller]

@@ -7,7 +7,7 @@ use serde_json::json;
 #[test]
 fn the_page_shows_each_side_over_time_and_a_flag_stays_text() {
     let hostile = format!("--compare=--balancing-ignore-label={}", HOSTILE.replace(' ', "_"));
-    let page = printed(&["backtest", "../../config/demo/recording.gz", "--output=html", &hostile], "");
+    let page = printed(&["backtest", "../../config/demo/recording.gz", "--output=html", "--replays=1", &hostile], "");
     let probe = r##"
         const chart = all("#charts svg")[1];
         chart.dispatchEvent(new PointerEvent("pointermove", { clientX: 0 }));
