@@ -2,7 +2,7 @@
 
 use crate::history::{ASSUMED_BOOT_TIME, History};
 use crate::ledger::Ledger;
-use crate::replay::Candidate;
+use crate::replay::{Candidate, LONG_SCAN_INTERVAL};
 use crate::report::{Totals, never_started};
 use bellows_model::text::{count, duration, some_of};
 use bellows_model::{ObjectKey, Pod, Str};
@@ -101,6 +101,12 @@ pub(crate) fn of_replay(
         let pods = count(only_in_replay.len(), "pod");
         warnings.push(format!(
             "{name} never started {pods} that ran in the recording, so its cost is for less work. Their workloads: {names}."
+        ));
+    }
+    if candidate.scans_less_often {
+        let interval = duration(LONG_SCAN_INTERVAL);
+        warnings.push(format!(
+            "{name} scans only every {interval}, to replay this long a recording sooner. That delays its removals a little. --scan-interval overrides it."
         ));
     }
     let planning = &candidate.settings.planning;

@@ -44,12 +44,20 @@ pub fn run(args: &BacktestArgs, flags: &Flags) -> Result<(), Failure> {
         flags: flags.planning_args.clone(),
         settings: flags.settings(),
         overlay: overlay.clone(),
+        scans_less_often: false,
     };
     let mut candidates = vec![candidate("Bellows".into(), &base)];
     for (text, added) in &args.compared {
         let flags =
             base.with_planning_args(added).map_err(|cause| Failure::Input(format!("--compare='{text}': {cause}")))?;
         candidates.push(candidate(format!("Bellows {text}"), &flags));
+    }
+
+    let mut given_args = flags.planning_args.iter().chain(args.compared.iter().flat_map(|(_, added)| added));
+    if !given_args.any(|arg| arg.starts_with("--scan-interval=")) {
+        for candidate in &mut candidates {
+            candidate.scan_less_often_if_long(&history);
+        }
     }
 
     let actors_log = flags.process.verbosity >= VERBOSITY_FOR_ACTORS;

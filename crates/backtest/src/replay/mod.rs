@@ -36,6 +36,25 @@ pub struct Candidate {
     pub settings: Settings,
     /// From `--config`.
     pub overlay: Overlay,
+    /// Its scan interval has been lengthened to [`LONG_SCAN_INTERVAL`].
+    pub scans_less_often: bool,
+}
+
+/// Nearly all of a replay's time goes into plans that only the scan interval calls for.
+pub(crate) const LONG_SCAN_INTERVAL: Duration = Duration::from_secs(30);
+const LONG_RECORDING: Duration = Duration::from_hours(48);
+
+impl Candidate {
+    /// Pending pods start a plan at once whatever the interval, so this only makes removals a little later. It is left
+    /// alone where that would be much of the unneeded time.
+    pub fn scan_less_often_if_long(&mut self, history: &History) {
+        let settings = &mut self.settings;
+        let is_delay_small = settings.pace.unneeded_time >= LONG_SCAN_INTERVAL * 10;
+        if history.length() > LONG_RECORDING && settings.scan_interval < LONG_SCAN_INTERVAL && is_delay_small {
+            settings.scan_interval = LONG_SCAN_INTERVAL;
+            self.scans_less_often = true;
+        }
+    }
 }
 
 /// `seed` breaks ties, and the same arguments give the same ledger. `on_progress` gets each stretch of time that has been replayed.

@@ -167,3 +167,11 @@ fn copies_that_overlap_count_once() {
     assert_eq!(report["seconds"], 2400.0);
     assert!(has_warning(&report, "some time twice") && !has_warning(&report, "gaps"), "{report}");
 }
+
+#[test]
+fn a_long_recording_is_scanned_less_often_unless_the_flag_is_given() {
+    let mut script = idle_node(&[]);
+    script.wait(48 * 60 * MINUTE);
+    assert!(has_warning(&script.backtest(&[]), "Bellows scans only every 30s"));
+    assert!(!has_warning(&script.backtest(&["--scan-interval=25s"]), "scans only"));
+}
