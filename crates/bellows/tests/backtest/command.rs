@@ -175,3 +175,19 @@ fn a_long_recording_is_scanned_less_often_unless_the_flag_is_given() {
     assert!(has_warning(&script.backtest(&[]), "Bellows scans only every 30s"));
     assert!(!has_warning(&script.backtest(&["--scan-interval=25s"]), "scans only"));
 }
+
+/// Bellows ran the demo recording's workload too, on a real control plane of its own. These are that run's figures.
+#[test]
+fn the_demo_recording_predicts_what_bellows_really_did() {
+    let demo = concat!(env!("CARGO_MANIFEST_DIR"), "/../../config/demo/recording.gz");
+    let output = bellows().args(["backtest", demo, "-ojson", "--replays=4"]).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    for (name, real, tolerance) in
+        [("cost", 13.51, 0.05), ("pendingPodSeconds", 29270.0, 0.15), ("evictions", 200.0, 0.15)]
+    {
+        let predicted = report["simulated"][name].as_f64().unwrap();
+        assert!((predicted / real - 1.0).abs() < tolerance, "{name}: {predicted}");
+    }
+    // As the API server counted them.
+    assert_eq!(report["recorded"]["evictions"], 131);
+}

@@ -8,7 +8,7 @@ const DAY_SECONDS: u32 = 24 * 3600;
 pub const WEEK_SECONDS: u32 = 7 * DAY_SECONDS;
 const SERVICE_PODS: [u32; 8] = [100, 250, 250, 500, 500, 1000, 1500, 2000];
 /// What the services request for each node, on average. A node has sixteen cores.
-const MILLICORES_PER_NODE: usize = 12_000;
+const MILLICORES_PER_NODE: usize = 13_400;
 /// How far a service's replicas swing around their mean in a day.
 const DAILY_SWING: f64 = 0.15;
 const SCALING_INTERVAL: usize = 300;
