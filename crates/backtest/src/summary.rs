@@ -1,7 +1,8 @@
 //! A report's figures as text, which the table and the page share.
 
 use crate::report::{Report, SECONDS_PER_HOUR, Simulated, Totals};
-use bellows_model::text::{self, count, duration};
+use bellows_model::Amount;
+use bellows_model::text::{count, duration};
 use serde::Serialize;
 use std::time::Duration;
 
@@ -104,8 +105,8 @@ impl Report {
     }
 }
 
-fn money(amount: f64, is_estimate: bool) -> String {
-    format!("{}{}", if is_estimate { "~" } else { "" }, text::money(amount))
+fn money(amount: f64, estimated: bool) -> String {
+    Amount { amount, estimated }.to_string()
 }
 
 fn whole_seconds(seconds: f64) -> String {

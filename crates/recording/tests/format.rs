@@ -29,8 +29,13 @@ fn moments(count: i64, seed: u64) -> Vec<Moment> {
         match rng.u32(..8) {
             0 => store.remove(Kind::Pod, &key),
             1 => store.apply(Object::Node(Node { name: name.into(), ready: rng.bool(), ..Node::default() })),
-            2 => drop(instances.insert(name, if rng.bool() { InstanceState::Alive } else { InstanceState::Deleting })),
-            3 => drop(instances.remove(&name)),
+            2 => {
+                let state = if rng.bool() { InstanceState::Alive } else { InstanceState::Deleting };
+                instances.insert(name, state);
+            }
+            3 => {
+                instances.remove(&name);
+            }
             4 => {}
             _ => {
                 let shape = Arc::new(PodShape { priority: rng.i32(0..4), ..PodShape::default() });

@@ -47,7 +47,7 @@ pub(crate) enum Event {
     DemandEnds(DemandId),
     /// Its pod's labels, annotations or requests were changed.
     PodChanges(DemandId, Arc<Pod>),
-    /// Any object but a workload's pod, and a group's node with what belongs to that.
+    /// Never a workload's pod, nor a group's node or what belongs to that.
     Object(ObjectChange),
     /// The groups' definitions have changed. They come without instances.
     Groups(Arc<Inventory>),

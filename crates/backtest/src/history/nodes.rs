@@ -178,7 +178,7 @@ impl NodeReader {
     /// Matches the nodes with the cloud's instances.
     pub fn join(&mut self, at: Timestamp, snapshot: &Snapshot, inventory: &Inventory, history: &mut History) {
         let nodes = NodesByInstance::new(snapshot.nodes.values());
-        // A shadow learns of another autoscaler's request at its next inventory, on average half the time between two late.
+        // A shadow learns of another autoscaler's request at its next inventory, so on average half an interval late.
         let lag = match history.source() {
             Some(source) if !source.acts => source.scan_interval.min(SHADOW_READ_INTERVAL) / 2,
             _ => Duration::ZERO,

@@ -111,7 +111,9 @@ impl Workload {
             sleep_until(started + length.mul_f64(*at)).await;
             match action {
                 Action::Create(object) => harness.create_all([object.clone()]).await?,
-                Action::Patch { kind, name, patch } => drop(harness.cluster.patch(kind, name, patch.clone()).await?),
+                Action::Patch { kind, name, patch } => {
+                    harness.cluster.patch(kind, name, patch.clone()).await?;
+                }
             }
         }
         sleep_until(started + length).await;
