@@ -7,7 +7,7 @@ use crate::inventory::InventoryCache;
 use crate::prices::Prices;
 use crate::recent_writes::RecentWrites;
 use crate::withdrawal::Withdrawal;
-use crate::writes::GroupLocks;
+use crate::writes::{AtMinSize, GroupLocks};
 use crate::{Clients, Discovery, InterruptionQueue};
 use async_trait::async_trait;
 use aws_sdk_autoscaling::types::AutoScalingGroup;
@@ -166,7 +166,16 @@ impl CloudProvider for Aws {
         instance: &Str,
         precondition: &dyn Precondition,
     ) -> Result<(), CloudFailure> {
-        Box::pin(self.queue_termination(group, instance, precondition)).await
+        Box::pin(self.queue_termination(group, instance, AtMinSize::Fail, precondition)).await
+    }
+
+    async fn force_delete_instance(
+        &self,
+        group: &str,
+        instance: &Str,
+        precondition: &dyn Precondition,
+    ) -> Result<(), CloudFailure> {
+        Box::pin(self.queue_termination(group, instance, AtMinSize::Replace, precondition)).await
     }
 
     async fn interruption_notices(&self) -> Result<Vec<InterruptionNotice>, CloudError> {

@@ -158,8 +158,8 @@ impl RecentWrites {
         }
     }
 
-    pub fn record_termination(&mut self, desired_before: u32, id: &Str) {
-        self.record_resize(desired_before, desired_before.saturating_sub(1));
+    pub fn record_termination(&mut self, desired_before: u32, desired_after: u32, id: &Str) {
+        self.record_resize(desired_before, desired_after);
         self.terminated.push(id.clone());
     }
 }

@@ -4,7 +4,7 @@ use crate::clients::AwsError;
 use crate::provider::GroupState;
 use crate::recent_writes::Change;
 use crate::restrictions::why_no_scale_down;
-use crate::size::Size;
+use crate::size::{Size, unsigned};
 use crate::{Aws, discovery, retry};
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 use backon::Retryable;
@@ -27,6 +27,14 @@ pub(crate) struct GroupLocks {
     write: Arc<Mutex<()>>,
     /// Only the first deletion in this queue waits for `write`, so a scale-up never waits for more than one.
     deletions: Arc<Mutex<()>>,
+}
+
+/// What a termination does at the Auto Scaling group's own minimum, below which AWS refuses to lower desired capacity.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum AtMinSize {
+    Fail,
+    /// Desired capacity stays as it is, so AWS launches another instance.
+    Replace,
 }
 
 /// The exclusive right to write to one group.
@@ -64,11 +72,12 @@ impl Aws {
         &self,
         group: &str,
         id: &Str,
+        at_min_size: AtMinSize,
         precondition: &dyn Precondition,
     ) -> Result<(), CloudFailure> {
         let queue = self.group_state(group, |state| state.locks.deletions.clone());
         let _head_of_queue = queue.lock().await;
-        self.lock_group(group).await.terminate(id, precondition).await
+        self.lock_group(group).await.terminate(id, at_min_size, precondition).await
     }
 }
 
@@ -119,7 +128,12 @@ impl GroupWriter<'_> {
         Ok(())
     }
 
-    async fn terminate(&self, id: &Str, precondition: &dyn Precondition) -> Result<(), CloudFailure> {
+    async fn terminate(
+        &self,
+        id: &Str,
+        at_min_size: AtMinSize,
+        precondition: &dyn Precondition,
+    ) -> Result<(), CloudFailure> {
         let (group, size) = self.read().await?;
         // A second call for one instance could lower desired capacity again.
         match size.state_of(id) {
@@ -135,7 +149,8 @@ impl GroupWriter<'_> {
         if let Some(cause) = why_no_scale_down(&group, &size) {
             return Err(refused(cause));
         }
-        let attempt = || self.attempt_termination(id, size.desired, precondition);
+        let is_replaced = at_min_size == AtMinSize::Replace && size.desired <= unsigned(group.min_size);
+        let attempt = || self.attempt_termination(id, size.desired, is_replaced, precondition);
         attempt.retry(retry::backoff()).when(|failure| failure.kind == CloudErrorKind::Throttled).await
     }
 
@@ -144,11 +159,12 @@ impl GroupWriter<'_> {
         &self,
         id: &Str,
         desired: u32,
+        is_replaced: bool,
         precondition: &dyn Precondition,
     ) -> Result<(), CloudFailure> {
         let clients = &self.aws.clients;
         let request = clients.writer.terminate_instance_in_auto_scaling_group().instance_id(id.as_str());
-        let request = request.should_decrement_desired_capacity(true);
+        let request = request.should_decrement_desired_capacity(!is_replaced);
 
         precondition.check().await.map_err(refused)?;
         self.state(|state| state.writes.begin_attempt(Change::Termination(id.clone()), desired));
@@ -158,7 +174,8 @@ impl GroupWriter<'_> {
             self.state(|state| state.writes.end_attempt(&Change::Termination(id.clone())));
         }
         result?;
-        self.state(|state| state.writes.record_termination(desired, id));
+        let desired_after = if is_replaced { desired } else { desired.saturating_sub(1) };
+        self.state(|state| state.writes.record_termination(desired, desired_after, id));
         Ok(())
     }
 }

@@ -114,6 +114,17 @@ pub trait CloudProvider: Send + Sync {
         Ok(self.delete(group, instance).await?)
     }
 
+    /// Like [`Self::delete_instance`], for an instance that never became a node and is to go even if its group is at its
+    /// minimum size. A provider overrides this if its cloud enforces that minimum, and can replace the instance instead.
+    async fn force_delete_instance(
+        &self,
+        group: &str,
+        instance: &Str,
+        precondition: &dyn Precondition,
+    ) -> Result<(), CloudFailure> {
+        self.delete_instance(group, instance, precondition).await
+    }
+
     /// Lowers the target size by at most `count`, and only by requests that have no instance. It must never
     /// make the cloud delete a running instance, even if one is launched meanwhile.
     async fn withdraw(&self, group: &str, count: u32) -> Result<(), CloudError>;

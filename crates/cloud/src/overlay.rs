@@ -178,6 +178,15 @@ impl CloudProvider for OverlayProvider {
         self.0.delete_instance(group, instance, precondition).await
     }
 
+    async fn force_delete_instance(
+        &self,
+        group: &str,
+        instance: &Str,
+        precondition: &dyn Precondition,
+    ) -> Result<(), CloudFailure> {
+        self.0.force_delete_instance(group, instance, precondition).await
+    }
+
     async fn withdraw(&self, group: &str, count: u32) -> Result<(), CloudError> {
         self.0.withdraw(group, count).await
     }

@@ -25,6 +25,10 @@ pub struct Options {
     /// The schedulers whose unbound pods count as pending without having been marked unschedulable.
     pub bypassed_schedulers: Vec<Str>,
     pub enforce_min_size: bool,
+    /// Whether an instance that did not register in time is deleted even if that takes its group below its minimum size.
+    pub force_delete_unregistered: bool,
+    /// The same for an instance that the cloud failed to create.
+    pub force_delete_failed: bool,
     /// How many groups Bellows may have created, if it may create any.
     pub max_autoprovisioned_groups: Option<u32>,
     pub expendable_priority_cutoff: i32,
@@ -140,6 +144,8 @@ impl Default for Options {
             allowed_schedulers: Vec::new(),
             bypassed_schedulers: Vec::new(),
             enforce_min_size: false,
+            force_delete_unregistered: false,
+            force_delete_failed: false,
             max_autoprovisioned_groups: None,
             expendable_priority_cutoff: -10,
             new_pod_scale_up_delay: Duration::ZERO,

@@ -70,6 +70,25 @@ async fn an_instance_that_never_registers_is_removed_by_id() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_instance_that_never_registers_is_force_deleted_from_a_group_at_its_minimum() -> Result<()> {
+    Scenario::run(async |s| {
+        let flags = [
+            "--max-node-provision-time=8s",
+            "--initial-node-group-backoff-duration=2s",
+            "--force-delete-unregistered-nodes",
+        ];
+        let group = s.group("web", json!({"minSize": 1, "maxSize": 1, "faults": {"neverJoin": 1}}));
+        let bellows = s.bellows(&[group], &flags)?;
+        // The group has room for a working node only once the first instance has gone.
+        s.create(s.deployment("web", 1, "3")).await?;
+        s.until_running("web", 1).await?;
+        assert_eq!(bellows.logged("deleting an instance that never became a node").len(), 1);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
 async fn a_request_that_timed_out_but_took_effect_is_not_repeated() -> Result<()> {
     Scenario::run(async |s| {
         let bellows =

@@ -51,11 +51,11 @@ impl CloudActuator {
         ctx: &mut Context<Self>,
     ) {
         let span = launch_span(failed.launch);
-        let instance = failed.instance.id.clone();
+        let (instance, min_size) = (failed.instance.id.clone(), failed.min_size);
         span.in_scope(|| tracing::info!(?group, ?instance, "deleting an instance that never became a node"));
         let check: FinalCheck =
             Box::new(move || confirm_unregistered(nodes.clone(), failed.instance.clone(), failed.failure).boxed());
-        let deletion = self.delete_instance(DeleteInstance { group, instance: instance.clone(), check }, ctx);
+        let deletion = self.delete_instance(DeleteInstance { group, instance: instance.clone(), min_size, check }, ctx);
         ctx.spawn(deletion.map(move |result, this, _| {
             let _entered = span.enter();
             let cause = match result {

@@ -2,6 +2,7 @@
 
 use super::{CloudActuator, FencedCloud, no_answer_within};
 use crate::lease::LeaseGuard;
+use crate::tracker::MinSize;
 use actix::prelude::*;
 use async_trait::async_trait;
 use bellows_cloud::{CloudError, CloudFailure, Precondition};
@@ -19,6 +20,7 @@ pub(crate) type FinalCheck = Box<dyn Fn() -> BoxFuture<'static, Result<(), Strin
 pub(crate) struct DeleteInstance {
     pub group: Str,
     pub instance: Str,
+    pub min_size: MinSize,
     pub check: FinalCheck,
 }
 
@@ -66,9 +68,14 @@ async fn delete(cloud: FencedCloud, guard: DeletionGuard) -> DeletionResult {
         guard.turn_has_come.notified().await;
         tokio::time::sleep(deadline).await;
     };
+    let DeleteInstance { group, instance, min_size, .. } = &guard.request;
+    let deletion = match min_size {
+        MinSize::Respect => cloud.provider.delete_instance(group, instance, &guard),
+        MinSize::Ignore => cloud.provider.force_delete_instance(group, instance, &guard),
+    };
     let result = tokio::select! {
         biased;
-        result = cloud.provider.delete_instance(&guard.request.group, &guard.request.instance, &guard) => result,
+        result = deletion => result,
         () = timeout => Err(no_answer_within(deadline).into()),
     };
     let failed_check = guard.failure.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -94,7 +101,8 @@ impl DeletionGuard {
     /// The slow check comes first, so that the group's size and the Lease are judged at the last moment.
     async fn run_checks(&self) -> Result<(), String> {
         (self.request.check)().await?;
-        let begin = BeginDeletion { group: self.request.group.clone(), instance: self.request.instance.clone() };
+        let DeleteInstance { group, instance, min_size, .. } = &self.request;
+        let begin = BeginDeletion { group: group.clone(), instance: instance.clone(), min_size: *min_size };
         self.actuator.send(begin).await.map_err(|error| error.to_string())??;
         if self.lease.is_held() { Ok(()) } else { Err(LeaseGuard::LOST.into()) }
     }
@@ -115,19 +123,20 @@ impl Precondition for DeletionGuard {
 struct BeginDeletion {
     group: Str,
     instance: Str,
+    min_size: MinSize,
 }
 
 impl Handler<BeginDeletion> for CloudActuator {
     type Result = Result<(), String>;
 
-    fn handle(&mut self, BeginDeletion { group, instance }: BeginDeletion, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, deletion: BeginDeletion, _: &mut Context<Self>) -> Self::Result {
         if self.api.is_none() {
             return Err("Bellows is shutting down".into());
         }
         if let Some(failure) = &self.polling.failure {
             return Err(failure.clone());
         }
-        self.tracker.begin_deletion(&group, &instance)?;
+        self.tracker.begin_deletion(&deletion.group, &deletion.instance, deletion.min_size)?;
         self.publish();
         Ok(())
     }

@@ -6,6 +6,7 @@ use super::{Activity, DisruptionController, InFlight};
 use crate::actuation::ActuationEvent;
 use crate::actuator::{DeleteInstance, FinalCheck};
 use crate::state::store_now;
+use crate::tracker::MinSize;
 use actix::prelude::*;
 use bellows_cluster::live::{ApiError, ClusterApi, Eviction, NodeEdit};
 use bellows_model::{DisruptionId, DisruptionPhase, Kind, ObjectKey, Pod, Snapshot, Timestamp};
@@ -231,8 +232,12 @@ impl DisruptionController {
                 .map(|answer| answer.map_err(|error| error.to_string())?)
                 .boxed()
         });
-        let request =
-            DeleteInstance { group: disruption.removal.group.clone(), instance: disruption.instance.clone(), check };
+        let request = DeleteInstance {
+            group: disruption.removal.group.clone(),
+            instance: disruption.instance.clone(),
+            min_size: MinSize::Respect,
+            check,
+        };
         let (actuator, state_writer) = (self.peers.actuator.clone(), self.peers.state_writer.clone());
         let deletion = async move {
             // Stored first, so that the next leader knows that the instance may be going, and keeps the taint.

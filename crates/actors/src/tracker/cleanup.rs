@@ -3,6 +3,7 @@
 use super::NodeGroupTracker;
 use super::group::{TrackedGroup, is_unconfirmed};
 use bellows_model::{Instance, LaunchFailure, LaunchId, LaunchState, Origin, Str, Timestamp, after};
+use bellows_plan::Options;
 use std::time::Duration;
 
 /// How often a cleanup that did not work is tried again.
@@ -22,17 +23,35 @@ pub(crate) struct FailedInstance {
     pub launch: LaunchId,
     pub instance: Instance,
     pub failure: LaunchFailure,
+    pub min_size: MinSize,
+}
+
+/// Whether a deletion may take its group below its minimum size.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum MinSize {
+    Respect,
+    Ignore,
+}
+
+impl MinSize {
+    fn after(failure: LaunchFailure, options: &Options) -> Self {
+        let is_forced = match failure {
+            LaunchFailure::TimedOut => options.force_delete_unregistered,
+            LaunchFailure::Cloud(_) => options.force_delete_failed,
+        };
+        if is_forced { Self::Ignore } else { Self::Respect }
+    }
 }
 
 impl NodeGroupTracker {
-    /// What is due to be cleared away, as far as each group's minimum size allows.
+    /// What is due to be cleared away, as far as each group's minimum size or the force-delete flags allow.
     pub fn take_failed_launches(&mut self, now: Timestamp) -> Vec<FailedLaunches> {
         let mut all = Vec::new();
         for tracked in self.groups.iter_mut().flatten() {
             if !tracked.is_cleanup_due(now) || tracked.launches.iter().all(|launch| launch.is_upcoming()) {
                 continue;
             }
-            let failed = tracked.failed_launches();
+            let failed = tracked.failed_launches(&self.options);
             if failed.decrease > 0 {
                 tracked.last_decrease = Some(now);
             }
@@ -72,7 +91,7 @@ impl TrackedGroup {
             && self.next_cleanup.is_none_or(|due| due <= now)
     }
 
-    fn failed_launches(&self) -> FailedLaunches {
+    fn failed_launches(&self, options: &Options) -> FailedLaunches {
         let spare = self.confirmed_size().saturating_sub(self.observed.min_size);
         // A decrease cannot name the launches that it cancels, so it waits until the cloud shows the newer ones.
         let has_unshown_launch = self.launches.iter().any(is_unconfirmed);
@@ -82,16 +101,21 @@ impl TrackedGroup {
             self.failed_without_instance().min(spare)
         };
 
-        let mut instances = Vec::new();
+        let mut failed = Vec::new();
         for launch in &self.launches {
             let LaunchState::Failed { failure, .. } = launch.state else { continue };
             if let Some(instance) =
                 self.observed.instances.iter().find(|listed| Some(&listed.id) == launch.instance.as_ref())
             {
-                instances.push(FailedInstance { launch: launch.id, instance: instance.clone(), failure });
+                let min_size = MinSize::after(failure, options);
+                failed.push(FailedInstance { launch: launch.id, instance: instance.clone(), failure, min_size });
             }
         }
-        instances.truncate((spare - decrease) as usize);
+        // The forced deletions go ahead in any case, so they are the first to use up what the group can spare.
+        let (mut instances, unforced): (Vec<_>, Vec<_>) =
+            failed.into_iter().partition(|failed| failed.min_size == MinSize::Ignore);
+        let still_spare = ((spare - decrease) as usize).saturating_sub(instances.len());
+        instances.extend(unforced.into_iter().take(still_spare));
         FailedLaunches { group: self.observed.name.clone(), instances, decrease }
     }
 }

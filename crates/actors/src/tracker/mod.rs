@@ -20,7 +20,7 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use cleanup::{FailedInstance, FailedLaunches};
+pub(crate) use cleanup::{FailedInstance, FailedLaunches, MinSize};
 pub(crate) use launching::IncreaseRequest;
 pub(crate) use notices::OpenHook;
 pub(crate) use stored::TrackerState;
@@ -169,7 +169,7 @@ impl NodeGroupTracker {
     }
 
     /// Counts an instance as deleted from just before the request is sent. `Err` says why it must not be sent.
-    pub fn begin_deletion(&mut self, group: &str, instance: &Str) -> Result<(), String> {
+    pub fn begin_deletion(&mut self, group: &str, instance: &Str, min_size: MinSize) -> Result<(), String> {
         let tracked = self.tracked_mut(group).ok_or_else(|| format!("the provider no longer lists group {group}"))?;
         // A retry within one call has been counted already.
         if tracked.deletions.get(instance) == Some(&None) {
@@ -184,7 +184,8 @@ impl NodeGroupTracker {
             Some(InstanceState::Protected(cause)) => return Err(cause.to_string()),
             Some(InstanceState::Deleting) | None => return Err(format!("instance {instance} is no longer running")),
         }
-        if effective.target_size.saturating_sub(tracked.doubtful_besides(instance)) <= effective.min_size {
+        let certain_size = effective.target_size.saturating_sub(tracked.doubtful_besides(instance));
+        if min_size == MinSize::Respect && certain_size <= effective.min_size {
             return Err(format!("group {group} is at its minimum size of {}", effective.min_size));
         }
         tracked.deletions.insert(instance.clone(), None);

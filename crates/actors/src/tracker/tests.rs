@@ -1,11 +1,12 @@
 //! The tracker against inventories that lag, tear and contradict the calls, on a clock that the test turns.
 
-use super::{IncreaseRequest, NodeGroupTracker, TrackerState};
+use super::{IncreaseRequest, MinSize, NodeGroupTracker, TrackerState};
 use crate::ScaleUpSettings;
 use crate::actuation::{ActuationEvent, ScaleUpFailure};
 use crate::messages::{CloudView, ClusterView};
 use bellows_cloud::{CloudError, CloudFailure, LaunchResult};
 use bellows_model::*;
+use bellows_plan::Options;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -101,7 +102,7 @@ impl Fixture {
     }
 
     pub fn delete(&mut self, instance: &str) {
-        self.tracker.begin_deletion("web", &instance.into()).unwrap();
+        self.tracker.begin_deletion("web", &instance.into(), MinSize::Respect).unwrap();
         self.tracker.end_deletion("web", &instance.into(), true, self.now);
     }
 
@@ -230,7 +231,7 @@ fn a_group_that_cannot_be_read_keeps_its_launches_and_is_not_blamed() {
     f.wait(60).inventory(unreadable());
     assert_eq!(f.view().groups.abandoned["web"], 1, "its pods can move on after the provision time");
     assert_eq!((f.view().groups.groups[0].target_size, f.backed_off().len()), (2, 0));
-    assert!(f.tracker.begin_deletion("web", &"a".into()).is_err());
+    assert!(f.tracker.begin_deletion("web", &"a".into(), MinSize::Respect).is_err());
 }
 
 #[test]
@@ -258,6 +259,36 @@ fn an_instance_times_out_across_a_restart_and_its_group_launches_one_at_a_time_u
     f.wait(60).register("probe");
     f.web(1, &["probe"]);
     assert!(f.view().groups.on_trial.is_empty());
+}
+
+#[test]
+fn each_force_delete_flag_takes_a_group_below_its_minimum_for_its_own_kind_of_failure() {
+    for (force_delete_unregistered, force_delete_failed, expected) in [
+        (false, false, &[][..]),
+        (true, false, &["stuck"]),
+        (false, true, &["broken"]),
+        (true, true, &["broken", "stuck"]),
+    ] {
+        let mut f = Fixture::with_nodes(&["a"]);
+        f.tracker.options = Arc::new(Options { force_delete_unregistered, force_delete_failed, ..Options::default() });
+        // The fourth place has no instance to delete.
+        let mut web = NodeGroup { min_size: 4, ..group("web", 4, &["a", "broken", "stuck"]) };
+        web.instances[1].state = InstanceState::Failed("no capacity".into());
+        f.inventory(vec![web.clone()]);
+        f.wait(15 * 60).inventory(vec![web]);
+
+        let mut deleted = Vec::new();
+        for cleanup in f.tracker.take_failed_launches(f.now) {
+            assert_eq!(cleanup.decrease, 0);
+            for failed in cleanup.instances {
+                assert_eq!(f.tracker.begin_deletion("web", &failed.instance.id, failed.min_size), Ok(()));
+                deleted.push(failed.instance.id);
+            }
+        }
+        deleted.sort();
+        assert_eq!(deleted, expected);
+        assert!(f.tracker.begin_deletion("web", &"a".into(), MinSize::Respect).unwrap_err().contains("minimum size"));
+    }
 }
 
 #[test]
@@ -289,7 +320,7 @@ fn an_overdue_deletion_may_still_take_effect() {
     f.wait(60).inventory(inventory());
     f.restart();
     f.wait(1).inventory(inventory());
-    assert!(f.tracker.begin_deletion("web", &"a".into()).unwrap_err().contains("minimum size"));
+    assert!(f.tracker.begin_deletion("web", &"a".into(), MinSize::Respect).unwrap_err().contains("minimum size"));
     assert_eq!(f.wait(1).web(1, &["a"]), 1);
     assert!(f.tracker.take_events().is_empty(), "it did not vanish");
 }
@@ -300,7 +331,7 @@ fn a_launch_that_the_cloud_has_dropped_does_not_count_towards_the_minimum_size()
     f.launch(ACCEPTED);
     f.wait(1).web(2, &["a", "dropped"]);
     f.wait(10).inventory(vec![NodeGroup { min_size: 1, ..group("web", 1, &["a"]) }]);
-    assert!(f.tracker.begin_deletion("web", &"a".into()).unwrap_err().contains("minimum size"));
+    assert!(f.tracker.begin_deletion("web", &"a".into(), MinSize::Respect).unwrap_err().contains("minimum size"));
 }
 
 #[test]
@@ -308,8 +339,8 @@ fn deletions_in_flight_and_unconfirmed_launches_leave_the_minimum_size_whole() {
     let mut f = Fixture::with_nodes(&["a", "b"]);
     f.inventory(vec![NodeGroup { min_size: 1, ..group("web", 2, &["a", "b"]) }]);
     f.launch(timed_out());
-    assert_eq!(f.tracker.begin_deletion("web", &"a".into()), Ok(()));
-    assert!(f.tracker.begin_deletion("web", &"b".into()).unwrap_err().contains("minimum size"));
+    assert_eq!(f.tracker.begin_deletion("web", &"a".into(), MinSize::Respect), Ok(()));
+    assert!(f.tracker.begin_deletion("web", &"b".into(), MinSize::Respect).unwrap_err().contains("minimum size"));
 }
 
 #[test]
@@ -421,7 +452,7 @@ fn a_withdrawal_and_a_deletion_do_not_both_use_the_one_instance_above_the_minimu
         ..group("web", 3, &["a", "b"])
     }]);
     assert_eq!(f.tracker.take_failed_launches(f.now)[0].decrease, 1);
-    assert!(f.tracker.begin_deletion("web", &"a".into()).unwrap_err().contains("minimum size"));
+    assert!(f.tracker.begin_deletion("web", &"a".into(), MinSize::Respect).unwrap_err().contains("minimum size"));
 }
 
 #[test]
@@ -475,7 +506,7 @@ fn a_deletion_that_takes_the_node_first_and_the_instance_minutes_later_counts_al
     f.wait(5 * 60).restart();
     f.inventory(inventory());
     assert!(f.view().pending_deletions.contains("b") && f.view().groups.launches.is_empty());
-    assert!(f.tracker.begin_deletion("web", &"a".into()).unwrap_err().contains("minimum size"));
+    assert!(f.tracker.begin_deletion("web", &"a".into(), MinSize::Respect).unwrap_err().contains("minimum size"));
 
     f.wait(10 * 60).inventory(inventory());
     assert!(f.view().pending_deletions.is_empty(), "it is given up on after the provision time");

@@ -44,6 +44,12 @@ pub struct ScaleUpFlags {
     /// Give up on an instance that has not registered after this long
     #[arg(long, default_value = "15m", value_parser = duration)]
     max_node_provision_time: Duration,
+    /// Delete an instance that did not register in time even if its group is at its minimum size
+    #[arg(long, default_value = "false")]
+    force_delete_unregistered_nodes: Switch,
+    /// Delete an instance that the cloud failed to create even if its group is at its minimum size
+    #[arg(long, default_value = "false")]
+    force_delete_failed_nodes: Switch,
     /// A group's first backoff after a failed scale-up
     #[arg(long, default_value = "5m", value_parser = duration)]
     initial_node_group_backoff_duration: Duration,
@@ -95,6 +101,8 @@ impl ScaleUpFlags {
             gpu_total: self.gpu_total.iter().map(|limit| (limit.gpu_type.clone(), limit.bounds.clone())).collect(),
             scale_up_from_zero: self.scale_up_from_zero.is_on(),
             enforce_min_size: self.enforce_node_group_min_size.is_on(),
+            force_delete_unregistered: self.force_delete_unregistered_nodes.is_on(),
+            force_delete_failed: self.force_delete_failed_nodes.is_on(),
             new_pod_scale_up_delay: self.new_pod_scale_up_delay,
             undelivered_retry: self.node_group_backoff_reset_timeout,
             learned_template_lifetime: self.node_info_cache_expire_time,

@@ -71,7 +71,6 @@ const MISSING_FEATURE: &[(&str, Type, &str)] = &[
     ("clusterapi-cloud-config-authoritative", Type::Switch, "false"),
     ("debugging-snapshot-enabled", Type::Switch, "false"), ("enable-dynamic-resource-allocation", Type::Switch, "true"),
     ("enable-proactive-scaleup", Type::Switch, "false"), ("enable-provisioning-requests", Type::Switch, "false"),
-    ("force-delete-failed-nodes", Type::Switch, "false"), ("force-delete-unregistered-nodes", Type::Switch, "false"),
     ("grpc-expander-cert", Text, ""), ("grpc-expander-url", Text, ""), ("log-file", Text, ""),
     ("node-deletion-candidate-ttl", Duration, "0s"),
     ("pod-injection-limit", Number, "5000"), ("provisioning-request-initial-backoff-time", Duration, "1m"),

@@ -1,7 +1,7 @@
 //! `grow`, `delete` and `withdraw`, against stale reads, throttling and timeouts.
 
 use crate::{A, B, first_group, provider};
-use bellows_cloud::{CloudError, CloudProvider};
+use bellows_cloud::{CloudError, CloudProvider, Unconditional};
 use bellows_cloud_aws::Aws;
 use bellows_model::{InstanceState, Str};
 use bellows_testbed::fake_aws::{FakeAws, Fault, Group};
@@ -76,6 +76,19 @@ async fn a_termination_that_times_out_is_not_repeated() {
     assert!(matches!(aws.delete("web", &instance).await, Err(CloudError::Unknown(_))));
     aws.delete("web", &instance).await.unwrap();
     assert_eq!((web(&endpoint).desired, endpoint.calls(TERMINATE).len()), (2, 1));
+}
+
+#[tokio::test]
+async fn a_forced_deletion_lowers_desired_capacity_to_the_groups_own_minimum_and_then_has_aws_replace_the_instance() {
+    let (endpoint, aws) = start(&[A], 3).await;
+    change(&endpoint, |group| group.min = 2);
+    let instances = web(&endpoint).instances;
+    for instance in &instances[..2] {
+        aws.force_delete_instance("web", &Str::from(&instance.id), &Unconditional).await.unwrap();
+        assert_eq!((web(&endpoint).desired, first_group(&aws).await.target_size), (2, 2));
+    }
+    let states: Vec<_> = web(&endpoint).instances.iter().map(|instance| instance.state).collect();
+    assert_eq!(states, ["Terminating", "Terminating", "InService", "InService"]);
 }
 
 #[tokio::test]

@@ -16,6 +16,7 @@ pub struct Instance {
 
 #[derive(Clone, Debug, Default)]
 pub struct Group {
+    pub min: usize,
     pub desired: usize,
     pub zones: Vec<&'static str>,
     pub instances: Vec<Instance>,
@@ -102,7 +103,7 @@ impl Group {
             tag("LaunchTemplateSpecification", tag("LaunchTemplateName", name)) + &list("Overrides", [&self.machine]);
         [
             tag("AutoScalingGroupName", name),
-            tag("MinSize", 0),
+            tag("MinSize", self.min),
             tag("MaxSize", 1000),
             tag("DesiredCapacity", self.desired),
             list("AvailabilityZones", &self.zones),
