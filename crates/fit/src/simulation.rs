@@ -11,7 +11,7 @@ use crate::volume_filters::AttachedDisks;
 use crate::{NodeClassId, NodeId, PodId, VolumeIndex};
 use bellows_model::{
     AccessMode, ClassCapacity, CsiNode, DiskId, Labels, Node, NodeConstraints, NodePods, ObjectKey, PersistentVolume,
-    Pod, Resources, Snapshot, Str,
+    Pod, ResourceSlice, Resources, Snapshot, Str,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
@@ -26,6 +26,10 @@ pub struct NodeSpec {
     pub future_volumes: Arc<[PersistentVolume]>,
     /// Storage capacity that its drivers have yet to publish.
     pub future_capacity: Arc<[ClassCapacity]>,
+    /// Pools of devices that its drivers have yet to publish. They are this node's alone, whatever node they name, and
+    /// take the place of the slices that the snapshot has of the same drivers on this node. Nodes of one template
+    /// should share the `Arc`, since selectors are evaluated once for it.
+    pub future_devices: Arc<[ResourceSlice]>,
     /// Where the cloud has yet to pick its instance type: the labels that each type would bring. `node` has the
     /// first's, and a pod must select the node with each.
     pub label_variants: Arc<[Labels]>,

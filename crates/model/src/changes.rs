@@ -63,6 +63,12 @@ impl Snapshot {
             csi_drivers,
             storage_capacities,
             attachments,
+            device_classes,
+            resource_slices,
+            resource_claims,
+            resource_claim_templates,
+            device_taint_rules,
+            unavailable,
         } = self;
         let mut changes = Changes::default();
         changes.add(Kind::Node, &earlier.nodes, nodes, Object::Node);
@@ -91,6 +97,22 @@ impl Snapshot {
         changes.add(Kind::CSIDriver, &earlier.csi_drivers, csi_drivers, Object::CsiDriver);
         changes.add(Kind::CSIStorageCapacity, &earlier.storage_capacities, storage_capacities, Object::StorageCapacity);
         changes.add(Kind::VolumeAttachment, &earlier.attachments, attachments, Object::VolumeAttachment);
+        changes.add(Kind::DeviceClass, &earlier.device_classes, device_classes, Object::DeviceClass);
+        changes.add(Kind::ResourceSlice, &earlier.resource_slices, resource_slices, Object::ResourceSlice);
+        changes.add(Kind::ResourceClaim, &earlier.resource_claims, resource_claims, Object::ResourceClaim);
+        changes.add(
+            Kind::ResourceClaimTemplate,
+            &earlier.resource_claim_templates,
+            resource_claim_templates,
+            Object::ResourceClaimTemplate,
+        );
+        changes.add(Kind::DeviceTaintRule, &earlier.device_taint_rules, device_taint_rules, Object::DeviceTaintRule);
+        for &kind in earlier.unavailable.difference(unavailable) {
+            changes.0.push(ObjectChange::Removed(kind, ObjectKey::default()));
+        }
+        for &kind in unavailable.difference(&earlier.unavailable) {
+            changes.0.push(ObjectChange::applied(Object::Unavailable(kind)));
+        }
         changes
     }
 }

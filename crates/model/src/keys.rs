@@ -64,6 +64,10 @@ pub const DISPOSABLE_DATA: &str = "bellows.dev/disposable-data";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 /// On a pod: the hourly saving that its eviction has to bring.
 pub const EVICTION_COST: &str = "bellows.dev/eviction-cost";
+/// On a ResourceClaim that the scheduler made for a pod's extended resources.
+pub const EXTENDED_RESOURCE_CLAIM: &str = "resource.kubernetes.io/extended-resource-claim";
+/// Followed by the name of a DeviceClass, it is an extended resource that asks for devices of that class.
+pub const DEVICE_CLASS_RESOURCE_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
 pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
 pub const RESTART_ALL_CONTAINERS: &str = "RestartAllContainersOnContainerExits";

@@ -16,6 +16,8 @@
 mod changes;
 mod cloud_error;
 mod compat;
+mod device;
+mod device_claim;
 mod due;
 mod expression;
 mod group;
@@ -58,6 +60,8 @@ mod workload_kind;
 pub use changes::*;
 pub use cloud_error::*;
 pub use compat::*;
+pub use device::*;
+pub use device_claim::*;
 pub use due::*;
 pub use expression::*;
 pub use group::*;

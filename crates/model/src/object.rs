@@ -1,8 +1,9 @@
 //! Kinds, object keys, and the enum of all decoded objects.
 
 use crate::{
-    Controller, CsiDriver, CsiNode, DaemonSet, LimitRange, Namespace, Node, PersistentVolume, PersistentVolumeClaim,
-    Pod, PodDisruptionBudget, PriorityConfig, RuntimeClass, StorageCapacity, StorageClass, Str, VolumeAttachment,
+    Controller, CsiDriver, CsiNode, DaemonSet, DeviceClass, DeviceTaintRule, LimitRange, Namespace, Node,
+    PersistentVolume, PersistentVolumeClaim, Pod, PodDisruptionBudget, PriorityConfig, ResourceClaim,
+    ResourceClaimTemplate, ResourceSlice, RuntimeClass, StorageCapacity, StorageClass, Str, VolumeAttachment,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::fmt;
@@ -58,8 +59,8 @@ pub struct ApiResource {
 
 macro_rules! kinds {
     ($(
-        $kind:ident $group:literal $version:literal $plural:literal
-        namespaced=$namespaced:literal optional=$optional:literal,
+        $kind:ident $(as $api_kind:literal)? in $group:literal [$($version:literal),+] $plural:literal
+        namespaced=$namespaced:literal $(optional_for=$feature:literal)?,
     )*) => {
         /// The kinds of Kubernetes object that Bellows reads.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -71,22 +72,26 @@ macro_rules! kinds {
             pub const fn api(self) -> ApiResource {
                 match self {
                     $(Self::$kind => ApiResource {
-                        kind: stringify!($kind), group: $group, plural: $plural, namespaced: $namespaced,
+                        // The name after `as` if there is one, and otherwise the variant's.
+                        kind: [$($api_kind,)? stringify!($kind)][0],
+                        group: $group,
+                        plural: $plural,
+                        namespaced: $namespaced,
                     }),*
                 }
             }
 
-            /// The version of its API group that Bellows requests, such as `v1`.
-            pub const fn version(self) -> &'static str {
+            /// The versions of its API group that Bellows can read, the most preferred first. There is at least one.
+            pub const fn versions(self) -> &'static [&'static str] {
                 match self {
-                    $(Self::$kind => $version),*
+                    $(Self::$kind => &[$($version),+]),*
                 }
             }
 
-            /// Whether Bellows runs without this kind when it is not allowed to watch it.
-            pub const fn is_optional(self) -> bool {
+            /// For an optional kind, what Bellows goes without while it cannot watch it.
+            pub const fn optional_feature(self) -> Option<&'static str> {
                 match self {
-                    $(Self::$kind => $optional),*
+                    $(Self::$kind => [$(Some($feature),)? None][0]),*
                 }
             }
         }
@@ -94,38 +99,64 @@ macro_rules! kinds {
 }
 
 kinds! {
-    Pod "" "v1" "pods" namespaced=true optional=false,
-    Node "" "v1" "nodes" namespaced=false optional=false,
-    Namespace "" "v1" "namespaces" namespaced=false optional=false,
-    PersistentVolumeClaim "" "v1" "persistentvolumeclaims" namespaced=true optional=false,
-    PersistentVolume "" "v1" "persistentvolumes" namespaced=false optional=false,
-    ReplicationController "" "v1" "replicationcontrollers" namespaced=true optional=false,
-    ConfigMap "" "v1" "configmaps" namespaced=true optional=false,
-    LimitRange "" "v1" "limitranges" namespaced=true optional=true,
-    Service "" "v1" "services" namespaced=true optional=true,
-    DaemonSet "apps" "v1" "daemonsets" namespaced=true optional=false,
-    ReplicaSet "apps" "v1" "replicasets" namespaced=true optional=false,
-    StatefulSet "apps" "v1" "statefulsets" namespaced=true optional=false,
-    Job "batch" "v1" "jobs" namespaced=true optional=false,
-    PodDisruptionBudget "policy" "v1" "poddisruptionbudgets" namespaced=true optional=false,
-    RuntimeClass "node.k8s.io" "v1" "runtimeclasses" namespaced=false optional=true,
-    StorageClass "storage.k8s.io" "v1" "storageclasses" namespaced=false optional=false,
-    CSINode "storage.k8s.io" "v1" "csinodes" namespaced=false optional=false,
-    CSIDriver "storage.k8s.io" "v1" "csidrivers" namespaced=false optional=false,
-    CSIStorageCapacity "storage.k8s.io" "v1" "csistoragecapacities" namespaced=true optional=false,
-    VolumeAttachment "storage.k8s.io" "v1" "volumeattachments" namespaced=false optional=false,
+    Pod in "" ["v1"] "pods" namespaced=true,
+    Node in "" ["v1"] "nodes" namespaced=false,
+    Namespace in "" ["v1"] "namespaces" namespaced=false,
+    PersistentVolumeClaim in "" ["v1"] "persistentvolumeclaims" namespaced=true,
+    PersistentVolume in "" ["v1"] "persistentvolumes" namespaced=false,
+    ReplicationController in "" ["v1"] "replicationcontrollers" namespaced=true,
+    ConfigMap in "" ["v1"] "configmaps" namespaced=true,
+    LimitRange in "" ["v1"] "limitranges" namespaced=true optional_for="default requests for DaemonSet pods",
+    Service in "" ["v1"] "services" namespaced=true optional_for="waiting for load balancers before a removal",
+    DaemonSet in "apps" ["v1"] "daemonsets" namespaced=true,
+    ReplicaSet in "apps" ["v1"] "replicasets" namespaced=true,
+    StatefulSet in "apps" ["v1"] "statefulsets" namespaced=true,
+    Job in "batch" ["v1"] "jobs" namespaced=true,
+    PodDisruptionBudget in "policy" ["v1"] "poddisruptionbudgets" namespaced=true,
+    RuntimeClass in "node.k8s.io" ["v1"] "runtimeclasses" namespaced=false optional_for="the overhead of DaemonSet pods",
+    StorageClass in "storage.k8s.io" ["v1"] "storageclasses" namespaced=false,
+    CSINode in "storage.k8s.io" ["v1"] "csinodes" namespaced=false,
+    CSIDriver in "storage.k8s.io" ["v1"] "csidrivers" namespaced=false,
+    CSIStorageCapacity in "storage.k8s.io" ["v1"] "csistoragecapacities" namespaced=true,
+    VolumeAttachment in "storage.k8s.io" ["v1"] "volumeattachments" namespaced=false,
+    DeviceClass in "resource.k8s.io" ["v1", "v1beta2"] "deviceclasses" namespaced=false
+        optional_for="dynamic resource allocation",
+    ResourceSlice in "resource.k8s.io" ["v1", "v1beta2"] "resourceslices" namespaced=false
+        optional_for="dynamic resource allocation",
+    ResourceClaim in "resource.k8s.io" ["v1", "v1beta2"] "resourceclaims" namespaced=true
+        optional_for="dynamic resource allocation",
+    ResourceClaimTemplate in "resource.k8s.io" ["v1", "v1beta2"] "resourceclaimtemplates" namespaced=true
+        optional_for="devices for pods whose claims do not exist yet",
+    DeviceTaintRule in "resource.k8s.io" ["v1", "v1beta2", "v1alpha3"] "devicetaintrules" namespaced=false
+        optional_for="device taints that come from rules",
 }
 
 impl Kind {
+    /// The first with this name. Kinds in different API groups may share one.
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|kind| kind.api().kind == name)
     }
 
+    /// The version of its API group that Bellows requests first, such as `v1`.
+    pub const fn version(self) -> &'static str {
+        self.versions()[0]
+    }
+
+    /// Whether Bellows runs without this kind when the server lacks it, or does not allow it to be watched.
+    pub const fn is_optional(self) -> bool {
+        self.optional_feature().is_some()
+    }
+
     /// The `apiVersion` of its objects, such as `v1` or `apps/v1`.
     pub fn api_version(self) -> String {
+        self.api_version_at(self.version())
+    }
+
+    /// The same for another of its [`Self::versions`].
+    pub fn api_version_at(self, version: &str) -> String {
         match self.api().group {
-            "" => self.version().to_owned(),
-            group => format!("{group}/{}", self.version()),
+            "" => version.to_owned(),
+            group => format!("{group}/{version}"),
         }
     }
 }
@@ -151,6 +182,13 @@ pub enum Object {
     CsiDriver(CsiDriver),
     StorageCapacity(StorageCapacity),
     VolumeAttachment(VolumeAttachment),
+    DeviceClass(DeviceClass),
+    ResourceSlice(ResourceSlice),
+    ResourceClaim(ResourceClaim),
+    ResourceClaimTemplate(ResourceClaimTemplate),
+    DeviceTaintRule(DeviceTaintRule),
+    /// Takes the place of all objects of an optional kind that cannot be watched. Its key is empty, as no real one is.
+    Unavailable(Kind),
 }
 
 impl Object {
@@ -173,6 +211,12 @@ impl Object {
             Self::CsiDriver(_) => Kind::CSIDriver,
             Self::StorageCapacity(_) => Kind::CSIStorageCapacity,
             Self::VolumeAttachment(_) => Kind::VolumeAttachment,
+            Self::DeviceClass(_) => Kind::DeviceClass,
+            Self::ResourceSlice(_) => Kind::ResourceSlice,
+            Self::ResourceClaim(_) => Kind::ResourceClaim,
+            Self::ResourceClaimTemplate(_) => Kind::ResourceClaimTemplate,
+            Self::DeviceTaintRule(_) => Kind::DeviceTaintRule,
+            Self::Unavailable(kind) => *kind,
         }
     }
 
@@ -187,6 +231,9 @@ impl Object {
             Self::Controller(_, controller) => controller.key.clone(),
             Self::Budget(budget) => budget.key.clone(),
             Self::StorageCapacity(capacity) => capacity.key.clone(),
+            Self::ResourceClaim(claim) => claim.key.clone(),
+            Self::ResourceClaimTemplate(template) => template.key.clone(),
+            Self::Unavailable(_) => ObjectKey::default(),
             Self::Node(Node { name, .. })
             | Self::Namespace(Namespace { name, .. })
             | Self::Volume(PersistentVolume { name, .. })
@@ -194,6 +241,9 @@ impl Object {
             | Self::StorageClass(StorageClass { name, .. })
             | Self::CsiNode(CsiNode { name, .. })
             | Self::CsiDriver(CsiDriver { name, .. })
+            | Self::DeviceClass(DeviceClass { name, .. })
+            | Self::ResourceSlice(ResourceSlice { name, .. })
+            | Self::DeviceTaintRule(DeviceTaintRule { name, .. })
             | Self::VolumeAttachment(VolumeAttachment { name, .. }) => ObjectKey::global(name.clone()),
         }
     }

@@ -2,8 +2,8 @@
 
 use crate::{
     ClaimSpec, DefaultRequests, DiskId, Effect, InPlaceResize, Kind, LabelSelector, Labels, Node, NodeSelector,
-    NumericToleration, ObjectKey, Preferences, PreferredNodeTerm, PreferredPodTerm, Resources, Str, Taint, Timestamp,
-    Toleration, keys,
+    NumericToleration, ObjectKey, PodDeviceClaim, Preferences, PreferredNodeTerm, PreferredPodTerm, Resources, Str,
+    Taint, Timestamp, Toleration, keys,
 };
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -30,6 +30,9 @@ pub struct Pod {
     pub shape: Arc<PodShape>,
     /// The PersistentVolumeClaims that it names, in its own namespace. Generic ephemeral volumes are in the shape.
     pub claims: Box<[Str]>,
+    /// Its ResourceClaims, in the order in which the scheduler allocates them.
+    #[serde(skip_serializing_if = "<[PodDeviceClaim]>::is_empty")]
+    pub device_claims: Box<[PodDeviceClaim]>,
     /// `spec.nodeName`.
     pub node: Option<Str>,
     /// `status.nominatedNodeName`, while the pod is unbound.
@@ -141,7 +144,7 @@ pub struct PodShape {
     pub eviction: EvictionSettings,
     /// The `pod-scale-up-delay` annotation: how old a pod must be to trigger a scale-up.
     pub scale_up_delay: Duration,
-    /// It has `spec.resourceClaims` (dynamic resource allocation), which Bellows does not simulate.
+    /// It has `spec.resourceClaims`. Where a saved pod has no [`Pod::device_claims`] even so, they are not known.
     pub claims_devices: bool,
 }
 

@@ -1,11 +1,12 @@
 //! An immutable view of the cluster, which is all that planning reads of it.
 
 use crate::{
-    Controller, CsiDriver, CsiNode, DaemonSet, Kind, LimitRange, Namespace, Node, NodePods, ObjectKey,
-    PersistentVolume, PersistentVolumeClaim, Pod, PodDisruptionBudget, PodShape, PriorityConfig, RuntimeClass,
-    StorageCapacity, StorageClass, Str, VolumeAttachment, VolumePhase,
+    Controller, CsiDriver, CsiNode, DaemonSet, DeviceClass, DeviceTaintRule, Kind, LimitRange, Namespace, Node,
+    NodePods, ObjectKey, PersistentVolume, PersistentVolumeClaim, Pod, PodDisruptionBudget, PodShape, PriorityConfig,
+    ResourceClaim, ResourceClaimTemplate, ResourceSlice, RuntimeClass, StorageCapacity, StorageClass, Str,
+    VolumeAttachment, VolumePhase,
 };
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// Ordered, so that plans do not depend on the order of their input.
@@ -41,9 +42,27 @@ pub struct Snapshot {
     pub csi_drivers: Table<Str, CsiDriver>,
     pub storage_capacities: Table<ObjectKey, StorageCapacity>,
     pub attachments: Table<Str, VolumeAttachment>,
+    pub device_classes: Table<Str, DeviceClass>,
+    pub resource_slices: Table<Str, ResourceSlice>,
+    pub resource_claims: Table<ObjectKey, ResourceClaim>,
+    pub resource_claim_templates: Table<ObjectKey, ResourceClaimTemplate>,
+    pub device_taint_rules: Table<Str, DeviceTaintRule>,
+    /// The optional kinds that the server lacks or does not allow to be watched. Their tables are empty.
+    pub unavailable: Arc<BTreeSet<Kind>>,
 }
 
 impl Snapshot {
+    pub fn is_unavailable(&self, kind: Kind) -> bool {
+        self.unavailable.contains(&kind)
+    }
+
+    /// A kind without which devices cannot be allocated, if one is unavailable.
+    pub fn unavailable_device_kind(&self) -> Option<Kind> {
+        [Kind::ResourceClaim, Kind::ResourceSlice, Kind::DeviceClass]
+            .into_iter()
+            .find(|&kind| self.is_unavailable(kind))
+    }
+
     pub fn pods_on(&self, node: &str) -> &[Arc<Pod>] {
         self.bound_pods.get(node).map_or(&[], |pods| pods)
     }

@@ -1,6 +1,8 @@
 //! The mutable copy of the cluster that watch events are applied to, and from which snapshots are taken.
 
-use crate::{ClaimSpec, Kind, NodeSelector, Object, ObjectKey, Phase, Pod, PodShape, Snapshot, Str, Table};
+use crate::{
+    ClaimSpec, Kind, NodeSelector, Object, ObjectKey, Phase, Pod, PodShape, ResourceClaimSpec, Snapshot, Str, Table,
+};
 use rustc_hash::FxHashSet;
 use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};
@@ -18,6 +20,7 @@ pub struct Store {
     labels: Interner<[(Str, Str)]>,
     claim_specs: Interner<ClaimSpec>,
     affinities: Interner<NodeSelector>,
+    device_claim_specs: Interner<ResourceClaimSpec>,
 }
 
 impl Store {
@@ -61,10 +64,25 @@ impl Store {
             Object::CsiDriver(driver) => put(&mut tables.csi_drivers, driver.name.clone(), driver),
             Object::StorageCapacity(capacity) => put(&mut tables.storage_capacities, capacity.key.clone(), capacity),
             Object::VolumeAttachment(attachment) => put(&mut tables.attachments, attachment.name.clone(), attachment),
+            Object::DeviceClass(class) => put(&mut tables.device_classes, class.name.clone(), class),
+            Object::ResourceSlice(slice) => put(&mut tables.resource_slices, slice.name.clone(), slice),
+            Object::ResourceClaim(mut claim) => {
+                self.device_claim_specs.intern(&mut claim.spec);
+                put(&mut tables.resource_claims, claim.key.clone(), claim);
+            }
+            Object::ResourceClaimTemplate(mut template) => {
+                self.device_claim_specs.intern(&mut template.spec);
+                put(&mut tables.resource_claim_templates, template.key.clone(), template);
+            }
+            Object::DeviceTaintRule(rule) => put(&mut tables.device_taint_rules, rule.name.clone(), rule),
+            Object::Unavailable(kind) => self.mark_unavailable(kind),
         }
     }
 
     pub fn remove(&mut self, kind: Kind, key: &ObjectKey) {
+        if key.name.is_empty() {
+            return self.mark_available(kind);
+        }
         match self.table(kind) {
             Some(table) => table.remove_key(key),
             None => self.remove_pod(key),
@@ -72,7 +90,9 @@ impl Store {
     }
 
     /// Removes the objects of a kind for which `keep` is false. That is how deletions show after a relist.
+    /// A kind that could be listed is also no longer unavailable.
     pub fn retain(&mut self, kind: Kind, keep: impl Fn(&ObjectKey) -> bool) {
+        self.mark_available(kind);
         let gone = match self.table(kind) {
             Some(table) => table.keys_except(&keep),
             None => {
@@ -82,6 +102,18 @@ impl Store {
         };
         for key in &gone {
             self.remove(kind, key);
+        }
+    }
+
+    /// What was read of the kind before would only grow stale, so it is dropped.
+    fn mark_unavailable(&mut self, kind: Kind) {
+        self.retain(kind, |_| false);
+        Arc::make_mut(&mut self.snapshot.unavailable).insert(kind);
+    }
+
+    fn mark_available(&mut self, kind: Kind) {
+        if self.snapshot.is_unavailable(kind) {
+            Arc::make_mut(&mut self.snapshot.unavailable).remove(&kind);
         }
     }
 
@@ -108,6 +140,11 @@ impl Store {
             Kind::CSIDriver => &mut tables.csi_drivers,
             Kind::CSIStorageCapacity => &mut tables.storage_capacities,
             Kind::VolumeAttachment => &mut tables.attachments,
+            Kind::DeviceClass => &mut tables.device_classes,
+            Kind::ResourceSlice => &mut tables.resource_slices,
+            Kind::ResourceClaim => &mut tables.resource_claims,
+            Kind::ResourceClaimTemplate => &mut tables.resource_claim_templates,
+            Kind::DeviceTaintRule => &mut tables.device_taint_rules,
         })
     }
 

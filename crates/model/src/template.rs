@@ -1,6 +1,9 @@
 //! Node templates: what a new node of a group will have.
 
-use crate::{AccessMode, Labels, NodeDriver, PersistentVolume, Resources, Str, Taint, VolumeMode, VolumePhase, keys};
+use crate::{
+    AccessMode, Labels, NodeDriver, PersistentVolume, Resources, Str, Taint, TemplateDevices, VolumeMode, VolumePhase,
+    keys,
+};
 use serde::{Deserialize, Serialize};
 
 /// What a group's new nodes will be like. `None` means unknown, and is learned from the group's nodes.
@@ -32,6 +35,9 @@ pub struct NodeTemplate {
     pub local_volumes: Option<Vec<LocalVolumes>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_capacity: Option<Vec<ClassCapacity>>,
+    /// What drivers publish for dynamic resource allocation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub devices: Option<Vec<TemplateDevices>>,
     /// See [`crate::Node::declared_features`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declared_features: Option<Vec<Str>>,
@@ -43,7 +49,7 @@ pub struct NodeTemplate {
 
 impl NodeTemplate {
     /// Overrides this template with all that `other` sets: amounts, labels and taints one by one, and each of the
-    /// three storage lists as a whole.
+    /// lists of storage and devices as a whole.
     pub fn overlay(&mut self, other: &Self) {
         overlay_amounts(&mut self.allocatable, other.allocatable.as_ref());
         if let Some(most) = &mut self.max_allocatable {
@@ -59,6 +65,7 @@ impl NodeTemplate {
         self.csi_drivers = other.csi_drivers.clone().or(self.csi_drivers.take());
         self.local_volumes = other.local_volumes.clone().or(self.local_volumes.take());
         self.storage_capacity = other.storage_capacity.clone().or(self.storage_capacity.take());
+        self.devices = other.devices.clone().or(self.devices.take());
     }
 
     /// Whether both have the same instance type and the same amounts for pods.

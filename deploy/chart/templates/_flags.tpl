@@ -67,6 +67,7 @@ address: {{ include "bellows.fullname" . }}-fake-cloud.{{ .Release.Namespace }}.
 {{/* The flags that permissions, probes and other objects depend on, as Bellows will read them: a JSON map. */}}
 {{- define "bellows.flags" -}}
 {{- $flags := dict
+  "enable-dynamic-resource-allocation" "true"
   "expander" "least-waste"
   "leader-elect" "true"
   "leader-elect-resource-name" "cluster-autoscaler"
@@ -87,7 +88,7 @@ address: {{ include "bellows.fullname" . }}-fake-cloud.{{ .Release.Namespace }}.
     {{- $open = "" }}
   {{- end }}
 {{- end }}
-{{- range list "leader-elect" "release-disposable-volumes" "surge-before-eviction" "write-status-configmap" }}
+{{- range list "enable-dynamic-resource-allocation" "leader-elect" "release-disposable-volumes" "surge-before-eviction" "write-status-configmap" }}
   {{- $_ := set $flags . (has (get $flags . | lower) (list "1" "t" "true")) }}
 {{- end }}
 {{- toJson $flags }}

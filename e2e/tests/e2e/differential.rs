@@ -95,7 +95,11 @@ pub async fn clear(cluster: &Cluster) -> Result<()> {
 pub async fn read(cluster: &Cluster, kinds: &[Kind]) -> Result<Snapshot> {
     let mut store = Store::default();
     for &kind in kinds {
-        for object in KubeApi(cluster.client.clone()).list(&ListScope::all(kind)).await? {
+        let objects = match KubeApi(cluster.client.clone()).list(&ListScope::all(kind)).await {
+            Err(error) if error.makes_unavailable(kind) => vec![bellows_model::Object::Unavailable(kind)],
+            listed => listed?,
+        };
+        for object in objects {
             store.apply(object);
         }
     }

@@ -10,7 +10,7 @@ struct Watch {
     has_synced: bool,
     /// Set from a failure until the watch follows the server again.
     failure: Option<String>,
-    /// The kind is optional and the server refuses it. Until the watch works, it holds nothing up.
+    /// The kind is optional and the server lacks or refuses it. Until the watch works, it holds nothing up.
     is_denied: bool,
     /// Objects that exist and could not be decoded.
     unreadable: BTreeSet<ObjectKey>,
@@ -52,8 +52,18 @@ impl WatchHealth {
                 watch.is_denied = false;
             }
             WatchEvent::Failed(_) if watch.is_denied => {}
-            WatchEvent::Failed(error) if kind.is_optional() && error.status == Some(403) => {
-                tracing::info!(?kind, "no permission to watch this kind; going on without it until there is");
+            WatchEvent::Failed(error) if error.makes_unavailable(kind) => {
+                let feature = kind.optional_feature().unwrap_or_default();
+                if error.status == Some(403) {
+                    tracing::info!(
+                        ?kind,
+                        feature,
+                        "no permission to watch this kind; going on without it until there is"
+                    );
+                } else {
+                    tracing::info!(?kind, feature, "the server lacks this kind; going on without it until it appears");
+                }
+                watch.unreadable.clear();
                 watch.is_denied = true;
                 watch.failure = None;
             }
@@ -123,6 +133,8 @@ mod tests {
             (WatchEvent::Current, true, false),
             (failed(500), true, true),
             (failed(403), true, false),
+            (WatchEvent::Current, true, false),
+            (failed(404), true, false),
         ] {
             health.note(Kind::Service, &event);
             assert_eq!((health.can_plan(), health.stale_reason().is_some()), (can_plan, is_stale), "{event:?}");

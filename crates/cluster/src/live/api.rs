@@ -21,6 +21,11 @@ impl ApiError {
     pub(super) fn without_status(action: &str, cause: impl ToString) -> Self {
         Self { action: action.into(), cause: cause.to_string(), status: None }
     }
+
+    /// Whether this answer to a request for `kind` says that Bellows has to go without that kind.
+    pub fn makes_unavailable(&self, kind: Kind) -> bool {
+        kind.is_optional() && matches!(self.status, Some(403 | 404))
+    }
 }
 
 /// The Eviction API's answer.

@@ -11,17 +11,19 @@ pub struct ListScope {
     pub namespace: Option<Str>,
     /// A field selector: a field and the value that it must have.
     pub field: Option<(&'static str, Str)>,
+    /// One of the kind's [`Kind::versions`].
+    pub version: &'static str,
 }
 
 impl ListScope {
     pub fn all(kind: Kind) -> Self {
-        Self { kind, namespace: None, field: None }
+        Self { kind, namespace: None, field: None, version: kind.version() }
     }
 
     /// The server answers this with a lookup of one key, whatever the size of the cluster.
     pub fn one(kind: Kind, key: &ObjectKey) -> Self {
         let namespace = if kind.api().namespaced { Some(key.namespace.clone()) } else { None };
-        Self { kind, namespace, field: Some(("metadata.name", key.name.clone())) }
+        Self { namespace, field: Some(("metadata.name", key.name.clone())), ..Self::all(kind) }
     }
 
     /// The pods bound to `node`. The empty name selects the pods that are not bound.
@@ -32,11 +34,19 @@ impl ListScope {
         Self { field: Some(("spec.nodeName", node.into())), ..Self::all(Kind::Pod) }
     }
 
+    /// Moves on to the kind's next API version. After the last it goes back to the first, and returns false.
+    pub(super) fn try_next_version(&mut self) -> bool {
+        let mut later = self.kind.versions().iter().skip_while(|version| **version != self.version).skip(1);
+        let next = later.next().copied();
+        self.version = next.unwrap_or(self.kind.version());
+        next.is_some()
+    }
+
     /// Builds requests on the collection that holds these objects.
     pub(super) fn collection(&self) -> Request {
         let api = self.kind.api();
         let root = if api.group.is_empty() { "api" } else { "apis" };
-        let mut path = format!("/{root}/{}", self.kind.api_version());
+        let mut path = format!("/{root}/{}", self.kind.api_version_at(self.version));
         if let Some(namespace) = &self.namespace {
             path = format!("{path}/namespaces/{namespace}");
         }

@@ -30,7 +30,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times()
     .with_jitter();
 
-/// A role may never allow an optional kind, and each refusal is a line in the audit log. client-go waits as long.
+/// An optional kind may never be served or allowed, and each refusal is a line in the audit log. client-go waits as long.
 const DENIED_BACKOFF: ExponentialBuilder = BACKOFF.with_max_delay(Duration::from_secs(30));
 
 /// Runs until `deliver` returns false. Reading waits for each delivery, which bounds memory.
@@ -91,9 +91,16 @@ impl<D: AsyncFn(Vec<WatchEvent>) -> bool> Watcher<D> {
         if error.status == Some(410) {
             self.version = None;
         }
+        let is_unavailable = error.makes_unavailable(self.scope.kind);
+        if is_unavailable {
+            // The receiver drops the objects of a kind that is unavailable, so a list has to bring them back.
+            self.version = None;
+            if error.status == Some(404) && self.scope.try_next_version() {
+                return Ok(());
+            }
+        }
         self.is_current = false;
-        let is_denied = self.scope.kind.is_optional() && error.status == Some(403);
-        let delay = if is_denied { self.denied_backoff.next() } else { self.backoff.next() };
+        let delay = if is_unavailable { self.denied_backoff.next() } else { self.backoff.next() };
         self.send(vec![WatchEvent::Failed(error)]).await?;
         sleep(delay.unwrap_or(MAX_BACKOFF)).await;
         Ok(())
@@ -189,6 +196,22 @@ mod tests {
         let requests = server.requests();
         assert!(requests[1].at - requests[0].at < Duration::from_secs(1));
         assert!((30..=60).contains(&(requests[12].at - requests[11].at).as_secs()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_kind_that_is_not_served_is_tried_in_each_version_until_it_appears() {
+        let not_served = (0..4).map(|_| Reply::status(404, "NotFound"));
+        let server = MockServer::new(not_served.chain([Reply::list(10, []), Reply::watch([]).then_silence()]));
+        let delivered = RefCell::new(Vec::new());
+        let until_current = async |events: Vec<WatchEvent>| {
+            delivered.borrow_mut().extend(summarize(&events));
+            summarize(&events) != ["Current"]
+        };
+        watch(server.client(), ListScope::all(Kind::DeviceTaintRule), until_current).await;
+        assert_eq!(delivered.into_inner(), ["Failed", "Listed 0", "Progress 10", "Current"]);
+        let requests = server.requests();
+        let versions: Vec<_> = requests.iter().map(|request| request.uri.split('/').nth(3).unwrap()).collect();
+        assert_eq!(versions, ["v1", "v1beta2", "v1alpha3", "v1", "v1beta2", "v1beta2"]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -31,6 +31,7 @@ impl WatchEvent {
             Self::Applied(_, object) => store.apply(*object),
             Self::Deleted(key) => store.remove(kind, &key),
             Self::Listed(existing) => store.retain(kind, |key| existing.contains(key)),
+            Self::Failed(error) if error.makes_unavailable(kind) => store.apply(Object::Unavailable(kind)),
             Self::Unreadable(..) | Self::Progress(_) | Self::Current | Self::Failed(_) => {}
         }
     }

@@ -60,8 +60,8 @@ impl TypeMeta {
     /// The API group has to match too, because custom resources reuse names such as Node and Job.
     /// The name's case is ignored, so that a hand-written `kind: pod` is not skipped as some other kind.
     fn known_kind(&self, name: &str) -> Option<Kind> {
-        let named = Kind::ALL.iter().copied().find(|kind| kind.api().kind.eq_ignore_ascii_case(name));
-        named.filter(|kind| self.group().is_none_or(|group| group == kind.api().group))
+        let mut named = Kind::ALL.iter().copied().filter(|kind| kind.api().kind.eq_ignore_ascii_case(name));
+        named.find(|kind| self.group().is_none_or(|group| group == kind.api().group))
     }
 }
 

@@ -140,7 +140,7 @@ impl<const ALL: bool> AsRef<[(Str, Str)]> for Annotations<ALL> {
 
 impl<const ALL: bool> Entries for Annotations<ALL> {
     fn read<'de, A: MapAccess<'de>>(&mut self, key: Str, map: &mut A) -> Result<(), A::Error> {
-        const PREFIXES: [&str; 13] = [
+        const PREFIXES: [&str; 14] = [
             "cluster.autoscaler.",
             "cluster.x-k8s.io/",
             "k8s.io/cluster-autoscaler",
@@ -148,6 +148,7 @@ impl<const ALL: bool> Entries for Annotations<ALL> {
             "delay-deletion.",
             "bellows.dev/",
             bellows_model::keys::DO_NOT_DISRUPT,
+            bellows_model::keys::EXTENDED_RESOURCE_CLAIM,
             "kubernetes.io/config.mirror",
             "pv.",
             "volume.",

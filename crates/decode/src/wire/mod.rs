@@ -5,6 +5,8 @@
 
 mod common;
 mod controller;
+mod device;
+mod device_claim;
 mod node;
 mod placement;
 mod pod;
@@ -76,6 +78,11 @@ pub fn decode_first(kind: Kind, json: &[u8]) -> Result<Decoded, DecodeError> {
         Kind::CSIDriver => read::<storage::CsiDriverWire>,
         Kind::CSIStorageCapacity => read::<storage::CapacityWire>,
         Kind::VolumeAttachment => read::<storage::AttachmentWire>,
+        Kind::DeviceClass => read::<device::DeviceClassWire>,
+        Kind::ResourceSlice => read::<device::SliceWire>,
+        Kind::DeviceTaintRule => read::<device::TaintRuleWire>,
+        Kind::ResourceClaim => read::<device_claim::ResourceClaimWire>,
+        Kind::ResourceClaimTemplate => read::<device_claim::ClaimTemplateWire>,
     };
     read(kind, json)
 }

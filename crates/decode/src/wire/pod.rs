@@ -1,6 +1,7 @@
 //! Decodes pods, and the pod templates of DaemonSets.
 
 use super::common::{Condition, Meta, NodeSelectorWire, condition, converts, equalities, wire_structs};
+use super::device_claim::{PodClaimWire, pod_claims};
 use super::placement::{AffinityWire, SpreadWire, TolerationWire};
 use super::requests::{ClaimedResources, ContainerStatus, Requirements};
 use super::scalars::{Amounts, Flag, LabelMap, List, Number, OrEmpty, Text, Time};
@@ -34,7 +35,7 @@ wire_structs! {
         host_users: Option<Flag>,
         termination_grace_period_seconds: Number<i64>,
         scheduling_gates: List<IgnoredAny>,
-        resource_claims: List<IgnoredAny>,
+        resource_claims: List<PodClaimWire>,
         containers: List<Container>,
         init_containers: List<Container>,
         pub resources: OrEmpty<Requirements>,
@@ -99,6 +100,8 @@ wire_structs! {
         /// With `allocated_resources`, the pod-level counterpart of a container's status, from Kubernetes 1.35.
         pub resources: Option<Requirements>,
         pub allocated_resources: Amounts,
+        resource_claim_statuses: List<PodClaimWire>,
+        extended_resource_claim_status: OrEmpty<PodClaimWire>,
         pub node_allocatable_resource_claim_statuses: List<ClaimedResources>,
     }
 }
@@ -125,6 +128,11 @@ impl PodWire {
             labels: meta.labels.labels(),
             shape: Arc::new(shape),
             claims: claims.map(|source| source.claim_name.0.clone()).collect(),
+            device_claims: pod_claims(
+                &spec.resource_claims,
+                &status.resource_claim_statuses,
+                &status.extended_resource_claim_status,
+            ),
             nominated_node: if is_bound { None } else { status.nominated_node_name.clone().non_empty() },
             phase: match &*status.phase {
                 "Succeeded" | "Failed" => Phase::Finished,
@@ -188,7 +196,12 @@ impl PodWire {
                 .filter_map(|volume| volume.csi.as_ref()?.driver.clone().non_empty())
                 .collect(),
             eviction,
-            claims_devices: !spec.resource_claims.is_empty(),
+            claims_devices: !pod_claims(
+                &spec.resource_claims,
+                &self.status.resource_claim_statuses,
+                &PodClaimWire::default(),
+            )
+            .is_empty(),
             scale_up_delay: meta.autoscaler_annotation("pod-scale-up-delay").and_then(go_duration).unwrap_or_default(),
         }
     }

@@ -1,8 +1,9 @@
 //! Lenient field types. Hand-written manifests have numbers in place of strings and null in place of an absent
 //! field, and the YAML reader passes every scalar on as a string.
 
-use bellows_model::{Labels, ResourceList, Resources, Str, Timestamp};
+use bellows_model::{Labels, Milli, ResourceList, Resources, Str, Timestamp, quantity};
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, Visitor};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
 
@@ -137,6 +138,23 @@ impl<'de> Deserialize<'de> for Bytes {
     }
 }
 
+/// A quantity in thousandths.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct MilliAmount(pub Option<Milli>);
+
+impl MilliAmount {
+    pub fn or_zero(self) -> Milli {
+        self.0.unwrap_or(0)
+    }
+}
+
+impl<'de> Deserialize<'de> for MilliAmount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Some(text) = Text::deserialize(deserializer)?.non_empty() else { return Ok(Self(None)) };
+        quantity::parse_milli(&text).map(|amount| Self(Some(amount))).map_err(de::Error::custom)
+    }
+}
+
 /// One of an enum's variants, where the empty string means none.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Choice<T>(pub Option<T>);
@@ -212,6 +230,15 @@ impl<'de, T: Entries> Visitor<'de> for Map<T> {
             self.0.read(key, &mut map)?;
         }
         Ok(self)
+    }
+}
+
+/// A mapping from names to values of one type.
+pub(super) type ByName<T> = OrEmpty<BTreeMap<Str, T>>;
+
+impl<T> ByName<T> {
+    pub fn convert<U>(&self, convert: impl Fn(&T) -> U) -> BTreeMap<Str, U> {
+        self.iter().map(|(name, value)| (name.clone(), convert(value))).collect()
     }
 }
 

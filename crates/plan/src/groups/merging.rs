@@ -81,6 +81,7 @@ impl LearnedTemplate {
             variant.iter().filter(|(key, _)| declared.labels.get(key).is_none()).cloned().collect::<Labels>()
         };
         NodeTemplate {
+            devices: None,
             allocatable: None,
             max_allocatable: None,
             capacity: merge_amounts(declared.capacity.as_ref(), learned.capacity.as_ref()),

@@ -106,6 +106,7 @@ impl<'a> TemplateNodeBuilder<'a> {
             per_node_keys: naming_labels.map(|(key, _)| key.clone()).collect(),
             class,
             node_spec: NodeSpec {
+                future_devices: Arc::default(),
                 csi: template.csi_drivers.clone().map(|drivers| Arc::new(CsiNode { drivers, ..CsiNode::default() })),
                 future_volumes: future_volumes(template, &[]),
                 future_capacity: template.capacities().into(),
@@ -152,6 +153,7 @@ impl<'a> TemplateNodeBuilder<'a> {
             .iter()
             .filter(|promised| NodeCapability::StorageCapacity(promised.storage_class.clone()).count_in(&actual) == 0);
         NodeSpec {
+            future_devices: Arc::default(),
             csi,
             future_volumes: future_volumes(template, &published_volumes(node, rules)),
             future_capacity: unpublished.cloned().collect(),
