@@ -34,6 +34,7 @@ pub fn watched_scopes(options: &Options) -> Vec<ListScope> {
     let priorities = ObjectKey::new(options.namespace.clone(), keys::PRIORITY_CONFIG_MAP);
     let scope = |&kind: &Kind| match kind {
         Kind::ConfigMap => options.expanders.contains(&Expander::Priority).then(|| ListScope::one(kind, &priorities)),
+        Kind::PodTemplate | Kind::ResourceQuota | Kind::ProvisioningRequest | Kind::CapacityBuffer => None,
         _ => Some(ListScope::all(kind)),
     };
     Kind::ALL.iter().filter_map(scope).collect()

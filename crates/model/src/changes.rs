@@ -68,6 +68,10 @@ impl Snapshot {
             resource_claims,
             resource_claim_templates,
             device_taint_rules,
+            pod_templates,
+            resource_quotas,
+            provisioning_requests,
+            capacity_buffers,
             unavailable,
         } = self;
         let mut changes = Changes::default();
@@ -107,6 +111,16 @@ impl Snapshot {
             Object::ResourceClaimTemplate,
         );
         changes.add(Kind::DeviceTaintRule, &earlier.device_taint_rules, device_taint_rules, Object::DeviceTaintRule);
+        changes.add(Kind::PodTemplate, &earlier.pod_templates, pod_templates, |template| {
+            Object::PodTemplate(Box::new(template))
+        });
+        changes.add(Kind::ResourceQuota, &earlier.resource_quotas, resource_quotas, Object::ResourceQuota);
+        changes.add(Kind::ProvisioningRequest, &earlier.provisioning_requests, provisioning_requests, |request| {
+            Object::ProvisioningRequest(Box::new(request))
+        });
+        changes.add(Kind::CapacityBuffer, &earlier.capacity_buffers, capacity_buffers, |buffer| {
+            Object::CapacityBuffer(Box::new(buffer))
+        });
         for &kind in earlier.unavailable.difference(unavailable) {
             changes.0.push(ObjectChange::Removed(kind, ObjectKey::default()));
         }

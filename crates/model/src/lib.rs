@@ -13,6 +13,7 @@
 //! So a renamed field or variant keeps its old name with `#[serde(rename)]`, and a new field needs a default.
 //! `stored_format.rs` pins the names of objects, groups and templates.
 
+mod capacity_buffer;
 mod changes;
 mod cloud_error;
 mod compat;
@@ -29,17 +30,21 @@ mod launch;
 mod node;
 mod node_pods;
 mod object;
+mod object_status;
 mod plan;
 mod plan_changes;
 mod pod;
+mod pod_template;
 mod preferences;
 mod prices;
 mod progress;
+mod provisioning_request;
 pub mod quantity;
 mod reason_text;
 mod removal_budget;
 mod replacement;
 mod requests;
+mod reservation;
 mod resources;
 mod schedule;
 mod selector_index;
@@ -57,6 +62,7 @@ mod what_if;
 mod workload;
 mod workload_kind;
 
+pub use capacity_buffer::*;
 pub use changes::*;
 pub use cloud_error::*;
 pub use compat::*;
@@ -73,16 +79,20 @@ pub use launch::*;
 pub use node::*;
 pub use node_pods::*;
 pub use object::*;
+pub use object_status::*;
 pub use plan::*;
 pub use plan_changes::*;
 pub use pod::*;
+pub use pod_template::*;
 pub use preferences::*;
 pub use prices::*;
 pub use progress::*;
+pub use provisioning_request::*;
 pub use reason_text::*;
 pub use removal_budget::*;
 pub use replacement::*;
 pub use requests::*;
+pub use reservation::*;
 pub use resources::*;
 pub use schedule::*;
 pub use selector_index::*;

@@ -1,9 +1,10 @@
 //! Kinds, object keys, and the enum of all decoded objects.
 
 use crate::{
-    Controller, CsiDriver, CsiNode, DaemonSet, DeviceClass, DeviceTaintRule, LimitRange, Namespace, Node,
-    PersistentVolume, PersistentVolumeClaim, Pod, PodDisruptionBudget, PriorityConfig, ResourceClaim,
-    ResourceClaimTemplate, ResourceSlice, RuntimeClass, StorageCapacity, StorageClass, Str, VolumeAttachment,
+    CapacityBuffer, Controller, CsiDriver, CsiNode, DaemonSet, DeviceClass, DeviceTaintRule, LimitRange, Namespace,
+    Node, PersistentVolume, PersistentVolumeClaim, Pod, PodDisruptionBudget, PodTemplate, PriorityConfig,
+    ProvisioningRequest, ResourceClaim, ResourceClaimTemplate, ResourceQuota, ResourceSlice, RuntimeClass,
+    StorageCapacity, StorageClass, Str, VolumeAttachment,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::fmt;
@@ -129,6 +130,12 @@ kinds! {
         optional_for="devices for pods whose claims do not exist yet",
     DeviceTaintRule in "resource.k8s.io" ["v1", "v1beta2", "v1alpha3"] "devicetaintrules" namespaced=false
         optional_for="device taints that come from rules",
+    PodTemplate in "" ["v1"] "podtemplates" namespaced=true optional_for="the pods of ProvisioningRequests and CapacityBuffers",
+    ResourceQuota in "" ["v1"] "resourcequotas" namespaced=true optional_for="limiting CapacityBuffers by quota",
+    ProvisioningRequest in "autoscaling.x-k8s.io" ["v1", "v1beta1"] "provisioningrequests" namespaced=true
+        optional_for="ProvisioningRequests",
+    CapacityBuffer in "autoscaling.x-k8s.io" ["v1beta1", "v1alpha1"] "capacitybuffers" namespaced=true
+        optional_for="CapacityBuffers",
 }
 
 impl Kind {
@@ -187,6 +194,10 @@ pub enum Object {
     ResourceClaim(ResourceClaim),
     ResourceClaimTemplate(ResourceClaimTemplate),
     DeviceTaintRule(DeviceTaintRule),
+    PodTemplate(Box<PodTemplate>),
+    ResourceQuota(ResourceQuota),
+    ProvisioningRequest(Box<ProvisioningRequest>),
+    CapacityBuffer(Box<CapacityBuffer>),
     /// Takes the place of all objects of an optional kind that cannot be watched. Its key is empty, as no real one is.
     Unavailable(Kind),
 }
@@ -216,6 +227,10 @@ impl Object {
             Self::ResourceClaim(_) => Kind::ResourceClaim,
             Self::ResourceClaimTemplate(_) => Kind::ResourceClaimTemplate,
             Self::DeviceTaintRule(_) => Kind::DeviceTaintRule,
+            Self::PodTemplate(_) => Kind::PodTemplate,
+            Self::ResourceQuota(_) => Kind::ResourceQuota,
+            Self::ProvisioningRequest(_) => Kind::ProvisioningRequest,
+            Self::CapacityBuffer(_) => Kind::CapacityBuffer,
             Self::Unavailable(kind) => *kind,
         }
     }
@@ -233,6 +248,10 @@ impl Object {
             Self::StorageCapacity(capacity) => capacity.key.clone(),
             Self::ResourceClaim(claim) => claim.key.clone(),
             Self::ResourceClaimTemplate(template) => template.key.clone(),
+            Self::PodTemplate(template) => template.key.clone(),
+            Self::ResourceQuota(quota) => quota.key.clone(),
+            Self::ProvisioningRequest(request) => request.key.clone(),
+            Self::CapacityBuffer(buffer) => buffer.key.clone(),
             Self::Unavailable(_) => ObjectKey::default(),
             Self::Node(Node { name, .. })
             | Self::Namespace(Namespace { name, .. })

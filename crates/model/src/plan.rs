@@ -1,7 +1,7 @@
 //! The one value that every run produces and every output renders. Its JSON form is a public format.
 
 use crate::{DisruptionStatus, DueNode, Hold, Launch, LimitReached, Replace, ReplacementStatus, Warning};
-use crate::{NodeGroupSpec, ObjectKey, Str, Timestamp};
+use crate::{NodeGroupSpec, ObjectKey, Reservation, Str, Timestamp};
 use serde::Serialize;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,6 +17,12 @@ pub struct Plan {
     pub scale_up: Vec<ScaleUp>,
     pub waiting: Vec<Waiting>,
     pub unschedulable: Vec<Unschedulable>,
+    /// Those that wait or are booked. Their simulated pods are in `scale_up`, and never in `waiting` or `unschedulable`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub provisioning_requests: Vec<Reservation>,
+    /// The same holds for their simulated pods.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub capacity_buffers: Vec<Reservation>,
     pub scale_down: Vec<ScaleDown>,
     /// Its entries apply in order, after `scale_down`.
     #[serde(skip_serializing_if = "Vec::is_empty")]

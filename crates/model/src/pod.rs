@@ -1,9 +1,9 @@
 //! Pods, and the scheduling constraints that the pods of one template share.
 
 use crate::{
-    ClaimSpec, DefaultRequests, DiskId, Effect, InPlaceResize, Kind, LabelSelector, Labels, Node, NodeSelector,
-    NumericToleration, ObjectKey, PodDeviceClaim, Preferences, PreferredNodeTerm, PreferredPodTerm, Resources, Str,
-    Taint, Timestamp, Toleration, keys,
+    ClaimSpec, ConsumedRequest, DefaultRequests, DiskId, Effect, InPlaceResize, Kind, LabelSelector, Labels, Node,
+    NodeSelector, NumericToleration, ObjectKey, PodDeviceClaim, Preferences, PreferredNodeTerm, PreferredPodTerm,
+    RequestSpec, Resources, Str, Taint, Timestamp, Toleration, keys,
 };
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -117,6 +117,9 @@ pub struct PodShape {
     /// `spec.schedulerName`. Empty means the default scheduler.
     pub scheduler: Str,
     pub priority: i32,
+    /// `spec.priorityClassName`, by which a ResourceQuota may select the pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class: Option<Str>,
     /// `preemptionPolicy` is `Never`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub never_preempts: bool,
@@ -144,11 +147,22 @@ pub struct PodShape {
     pub eviction: EvictionSettings,
     /// The `pod-scale-up-delay` annotation: how old a pod must be to trigger a scale-up.
     pub scale_up_delay: Duration,
+    /// The ProvisioningRequest whose room it is to use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consumes: Option<Box<ConsumedRequest>>,
     /// It has `spec.resourceClaims`. Where a saved pod has no [`Pod::device_claims`] even so, they are not known.
     pub claims_devices: bool,
 }
 
 impl PodShape {
+    /// For a pod that is made from a template, once admission has added to its requests.
+    pub fn set_requests(&mut self, requests: &RequestSpec) {
+        self.requests = requests.total();
+        if let Some(preferences) = &mut self.preferences {
+            preferences.default_requests = requests.default_requests();
+        }
+    }
+
     /// Whether its controller is of this built-in kind.
     pub fn is_owned_by(&self, kind: &str) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.kind == kind)

@@ -1,10 +1,10 @@
 //! An immutable view of the cluster, which is all that planning reads of it.
 
 use crate::{
-    Controller, CsiDriver, CsiNode, DaemonSet, DeviceClass, DeviceTaintRule, Kind, LimitRange, Namespace, Node,
-    NodePods, ObjectKey, PersistentVolume, PersistentVolumeClaim, Pod, PodDisruptionBudget, PodShape, PriorityConfig,
-    ResourceClaim, ResourceClaimTemplate, ResourceSlice, RuntimeClass, StorageCapacity, StorageClass, Str,
-    VolumeAttachment, VolumePhase,
+    CapacityBuffer, Controller, CsiDriver, CsiNode, DaemonSet, DeviceClass, DeviceTaintRule, Kind, LimitRange,
+    Namespace, Node, NodePods, ObjectKey, PersistentVolume, PersistentVolumeClaim, Pod, PodDisruptionBudget, PodShape,
+    PodTemplate, PriorityConfig, ProvisioningRequest, RequestSpec, ResourceClaim, ResourceClaimTemplate, ResourceQuota,
+    ResourceSlice, RuntimeClass, StorageCapacity, StorageClass, Str, VolumeAttachment, VolumePhase, fill_missing,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -47,6 +47,10 @@ pub struct Snapshot {
     pub resource_claims: Table<ObjectKey, ResourceClaim>,
     pub resource_claim_templates: Table<ObjectKey, ResourceClaimTemplate>,
     pub device_taint_rules: Table<Str, DeviceTaintRule>,
+    pub pod_templates: Table<ObjectKey, PodTemplate>,
+    pub resource_quotas: Table<ObjectKey, ResourceQuota>,
+    pub provisioning_requests: Table<ObjectKey, ProvisioningRequest>,
+    pub capacity_buffers: Table<ObjectKey, CapacityBuffer>,
     /// The optional kinds that the server lacks or does not allow to be watched. Their tables are empty.
     pub unavailable: Arc<BTreeSet<Kind>>,
 }
@@ -86,6 +90,20 @@ impl Snapshot {
             }
             _ => pod.clone(),
         }
+    }
+
+    /// A template's requests as admission would leave them: with LimitRange defaults and RuntimeClass overhead.
+    pub fn admitted_requests(&self, namespace: &str, spec: &RequestSpec, runtime_class: Option<&Str>) -> RequestSpec {
+        let mut spec = spec.clone();
+        for range in self.limit_ranges.values().filter(|range| range.key.namespace == namespace) {
+            for (_, requests) in &mut spec.containers {
+                fill_missing(requests, &range.default_requests);
+            }
+        }
+        if let Some(class) = runtime_class.and_then(|name| self.runtime_classes.get(name)) {
+            spec.overhead = class.overhead.clone();
+        }
+        spec
     }
 
     /// Of several, the API server takes the newest, and of those the first by name.

@@ -75,6 +75,12 @@ impl Store {
                 put(&mut tables.resource_claim_templates, template.key.clone(), template);
             }
             Object::DeviceTaintRule(rule) => put(&mut tables.device_taint_rules, rule.name.clone(), rule),
+            Object::PodTemplate(template) => put(&mut tables.pod_templates, template.key.clone(), *template),
+            Object::ResourceQuota(quota) => put(&mut tables.resource_quotas, quota.key.clone(), quota),
+            Object::ProvisioningRequest(request) => {
+                put(&mut tables.provisioning_requests, request.key.clone(), *request)
+            }
+            Object::CapacityBuffer(buffer) => put(&mut tables.capacity_buffers, buffer.key.clone(), *buffer),
             Object::Unavailable(kind) => self.mark_unavailable(kind),
         }
     }
@@ -145,6 +151,10 @@ impl Store {
             Kind::ResourceClaim => &mut tables.resource_claims,
             Kind::ResourceClaimTemplate => &mut tables.resource_claim_templates,
             Kind::DeviceTaintRule => &mut tables.device_taint_rules,
+            Kind::PodTemplate => &mut tables.pod_templates,
+            Kind::ResourceQuota => &mut tables.resource_quotas,
+            Kind::ProvisioningRequest => &mut tables.provisioning_requests,
+            Kind::CapacityBuffer => &mut tables.capacity_buffers,
         })
     }
 

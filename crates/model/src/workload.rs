@@ -1,6 +1,6 @@
 //! Workload controllers, PodDisruptionBudgets, and the other objects that bear on pods.
 
-use crate::{LabelSelector, Labels, ObjectKey, Pod, RequestSpec, ResourceList, Resources, Str};
+use crate::{LabelSelector, Labels, ObjectKey, Pod, RequestSpec, ResourceList, Resources, ScaledToZero, Str};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +42,9 @@ pub struct Controller {
     /// `spec.minReadySeconds`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min_ready_seconds: Option<u32>,
+    /// Kept only while it has no replicas, and not for the ReplicaSets that a Deployment has rolled away from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scaled_to_zero: Option<Box<ScaledToZero>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

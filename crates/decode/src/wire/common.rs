@@ -140,11 +140,13 @@ impl<const ALL: bool> AsRef<[(Str, Str)]> for Annotations<ALL> {
 
 impl<const ALL: bool> Entries for Annotations<ALL> {
     fn read<'de, A: MapAccess<'de>>(&mut self, key: Str, map: &mut A) -> Result<(), A::Error> {
-        const PREFIXES: [&str; 14] = [
+        const PREFIXES: &[&str] = &[
             "cluster.autoscaler.",
             "cluster.x-k8s.io/",
             "k8s.io/cluster-autoscaler",
             "cluster-autoscaler.",
+            "autoscaling.x-k8s.io/",
+            "deployment.kubernetes.io/",
             "delay-deletion.",
             "bellows.dev/",
             bellows_model::keys::DO_NOT_DISRUPT,

@@ -1,9 +1,10 @@
 //! Decodes ReplicaSets, ReplicationControllers, StatefulSets and Jobs.
 
+use super::batch::pod_template;
 use super::common::{Meta, SelectorWire, converts, equalities, wire_structs};
 use super::pod::PodWire;
 use super::scalars::{LabelMap, Number, OrEmpty, Text};
-use bellows_model::{Controller, Kind, LabelSelector, Object};
+use bellows_model::{Controller, Kind, LabelSelector, Object, ScaledToZero};
 use serde::Deserialize;
 
 /// A ReplicaSet, StatefulSet or Job.
@@ -40,7 +41,7 @@ converts!(ControllerWire, |controller, kind| Some(controller.object(kind, Select
 converts!(ReplicationControllerWire, |controller, kind| Some(controller.object(kind, equalities)));
 
 impl<S: Default> AnyController<S> {
-    fn object(&self, kind: Kind, to_selector: fn(&S) -> LabelSelector) -> Object {
+    fn object(self, kind: Kind, to_selector: fn(&S) -> LabelSelector) -> Object {
         let replicas = self.spec.replicas.0;
         let has_replicas = replicas != Some(0);
         let template = self.spec.template.as_ref().filter(|_| has_replicas);
@@ -53,8 +54,27 @@ impl<S: Default> AnyController<S> {
             selector: selector.filter(|selector| !selector.0.is_empty()),
             is_updating: self.is_updating(),
             min_ready_seconds: self.spec.min_ready_seconds.0,
+            scaled_to_zero: self.into_scaled_to_zero(kind).map(Box::new),
         };
         Object::Controller(kind, controller)
+    }
+
+    fn into_scaled_to_zero(self, kind: Kind) -> Option<ScaledToZero> {
+        let metadata = &self.metadata;
+        if self.spec.replicas.0 != Some(0) {
+            return None;
+        }
+        let deployment = if kind == Kind::ReplicaSet { metadata.controller() } else { None };
+        // An old ReplicaSet keeps the number that its Deployment had during the rollout that emptied it.
+        if deployment.is_some() && metadata.annotation("deployment.kubernetes.io/desired-replicas") != Some("0") {
+            return None;
+        }
+        let revision = metadata.annotation("deployment.kubernetes.io/revision").and_then(|text| text.parse().ok());
+        Some(ScaledToZero {
+            deployment: deployment.map(|owner| owner.name.0.clone()),
+            revision: revision.unwrap_or(0),
+            template: pod_template(metadata.key(), self.spec.0.template?),
+        })
     }
 
     /// Under `OnDelete`, and below a partition, a StatefulSet's pods may keep an old revision for good.

@@ -3,6 +3,7 @@
 //!
 //! A `...Wire` struct mirrors part of an API object. Its fields use the lenient types of `scalars`.
 
+mod batch;
 mod common;
 mod controller;
 mod device;
@@ -83,6 +84,10 @@ pub fn decode_first(kind: Kind, json: &[u8]) -> Result<Decoded, DecodeError> {
         Kind::DeviceTaintRule => read::<device::TaintRuleWire>,
         Kind::ResourceClaim => read::<device_claim::ResourceClaimWire>,
         Kind::ResourceClaimTemplate => read::<device_claim::ClaimTemplateWire>,
+        Kind::PodTemplate => read::<batch::PodTemplateWire>,
+        Kind::ResourceQuota => read::<batch::QuotaWire>,
+        Kind::ProvisioningRequest => read::<batch::RequestWire>,
+        Kind::CapacityBuffer => read::<batch::BufferWire>,
     };
     read(kind, json)
 }

@@ -1,5 +1,6 @@
 //! Decodes pods, and the pod templates of DaemonSets.
 
+use super::batch::consumed_request;
 use super::common::{Condition, Meta, NodeSelectorWire, condition, converts, equalities, wire_structs};
 use super::device_claim::{PodClaimWire, pod_claims};
 use super::placement::{AffinityWire, SpreadWire, TolerationWire};
@@ -30,6 +31,7 @@ wire_structs! {
         scheduler_name: Text,
         pub runtime_class_name: Text,
         priority: Number<i32>,
+        priority_class_name: Text,
         preemption_policy: Text,
         pub host_network: Flag,
         host_users: Option<Flag>,
@@ -173,6 +175,8 @@ impl PodWire {
             role,
             scheduler: spec.scheduler_name.0.clone(),
             priority: spec.priority.0.unwrap_or(0),
+            priority_class: spec.priority_class_name.clone().non_empty(),
+            consumes: consumed_request(meta),
             never_preempts: &*spec.preemption_policy == "Never",
             requests: requests.total(),
             resize: if role == PodRole::Workload { self.in_place_resize().map(Box::new) } else { None },

@@ -3,7 +3,7 @@
 use super::SimulatedCluster;
 use super::manifests::{decode_manifest, parse_scalar};
 use bellows_decode::files::Manifest;
-use bellows_model::{DaemonSet, Effect, Kind, Object, ObjectKey, Owner, Pod, PodShape, Toleration, fill_missing};
+use bellows_model::{DaemonSet, Effect, Kind, Object, ObjectKey, Owner, Pod, PodShape, Toleration};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -84,28 +84,17 @@ impl SimulatedCluster {
         priority_classes: &PriorityClasses,
         sibling: Option<&Pod>,
     ) -> Result<Pod, String> {
-        let DaemonSet { mut requests, runtime_class, .. } = decode_as_daemon_set(key, template)?;
+        let DaemonSet { requests, runtime_class, .. } = decode_as_daemon_set(key, template)?;
         let mut pod = decode_as_pod(key, template)?;
 
         let snapshot = self.store.snapshot();
-        for limit_range in snapshot.limit_ranges.values().filter(|range| range.key.namespace == key.namespace) {
-            for (_, container_requests) in &mut requests.containers {
-                fill_missing(container_requests, &limit_range.default_requests);
-            }
-        }
-        if let Some(name) = runtime_class {
-            if let Some(class) = snapshot.runtime_classes.get(&name) {
-                requests.overhead = class.overhead.clone();
-            } else {
-                self.warnings.insert(format!("{key} names RuntimeClass {name}, which was not found"));
-            }
+        let requests = snapshot.admitted_requests(&key.namespace, &requests, runtime_class.as_ref());
+        if let Some(name) = runtime_class.filter(|name| !snapshot.runtime_classes.contains_key(name)) {
+            self.warnings.insert(format!("{key} names RuntimeClass {name}, which was not found"));
         }
 
         let shape = Arc::make_mut(&mut pod.shape);
-        shape.requests = requests.total();
-        if let Some(preferences) = &mut shape.preferences {
-            preferences.default_requests = requests.default_requests();
-        }
+        shape.set_requests(&requests);
         shape.owner = owner;
         if shape.scheduler.is_empty() {
             shape.scheduler = "default-scheduler".into();

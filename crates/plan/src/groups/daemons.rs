@@ -1,6 +1,6 @@
 //! The DaemonSet and mirror pods that a new node starts with.
 
-use bellows_model::{DaemonSet, Node, ObjectKey, Pod, PodRole, PodShape, Snapshot, Str, fill_missing};
+use bellows_model::{DaemonSet, Node, ObjectKey, Pod, PodRole, PodShape, Snapshot, Str};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -77,19 +77,8 @@ fn daemon_set_of(pod: &Pod) -> Option<ObjectKey> {
 
 /// A DaemonSet's pod after admission: with LimitRange defaults, RuntimeClass overhead, and what `example` shows.
 fn admitted(set: &DaemonSet, example: Option<&Pod>, snapshot: &Snapshot) -> Arc<Pod> {
-    let mut spec = set.requests.clone();
-    for range in snapshot.limit_ranges.values().filter(|range| range.key.namespace == set.pod.key.namespace) {
-        for (_, requests) in &mut spec.containers {
-            fill_missing(requests, &range.default_requests);
-        }
-    }
-    if let Some(class) = set.runtime_class.as_ref().and_then(|name| snapshot.runtime_classes.get(name)) {
-        spec.overhead = class.overhead.clone();
-    }
-    let mut shape = PodShape { requests: spec.total(), ..(*set.pod.shape).clone() };
-    if let Some(preferences) = &mut shape.preferences {
-        preferences.default_requests = spec.default_requests();
-    }
+    let mut shape = PodShape::clone(&set.pod.shape);
+    shape.set_requests(&snapshot.admitted_requests(&set.pod.key.namespace, &set.requests, set.runtime_class.as_ref()));
     if let Some(example) = example {
         shape.requests.raise_to(&example.shape.requests);
         shape.priority = example.shape.priority;
