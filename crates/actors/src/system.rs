@@ -35,6 +35,7 @@ pub fn watched_scopes(options: &Options) -> Vec<ListScope> {
     let scope = |&kind: &Kind| match kind {
         Kind::ConfigMap => options.expanders.contains(&Expander::Priority).then(|| ListScope::one(kind, &priorities)),
         Kind::PodTemplate | Kind::ResourceQuota | Kind::ProvisioningRequest | Kind::CapacityBuffer => None,
+        _ if Kind::FOR_DEVICES.contains(&kind) && !options.dynamic_resource_allocation => None,
         _ => Some(ListScope::all(kind)),
     };
     Kind::ALL.iter().filter_map(scope).collect()

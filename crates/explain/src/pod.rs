@@ -259,8 +259,9 @@ fn advice_for_pod(reasons: &[Reason]) -> Option<Suggestion> {
         }
         UnschedulableReason::OtherScheduler => "add its scheduler to --allowed-scheduler-names",
         UnschedulableReason::DynamicResources => {
-            "ask for the device as an extended resource, or scale the group up by hand"
+            "let Bellows list and watch the kinds of resource.k8s.io/v1, and leave --enable-dynamic-resource-allocation on"
         }
+        UnschedulableReason::NoDevice => "correct the resource claim or its device class",
         UnschedulableReason::NodesDidNotHelp => {
             "find what the scheduler objects to in `kubectl describe pod`, and correct the group's template"
         }

@@ -1,6 +1,7 @@
 //! Finds pods for which the scheduler has chosen a node without yet saying so in `spec.nodeName`.
 
 use crate::VolumeIndex;
+use crate::devices::claims_of;
 use bellows_model::{ObjectKey, PersistentVolume, Pod, Snapshot, Str};
 use std::fmt;
 
@@ -14,8 +15,20 @@ pub struct InFlightBinding {
 
 #[derive(Clone, Debug, PartialEq)]
 enum BindingEvidence {
-    SelectedNode { claim: Str },
-    ReservedVolume { volume: Str },
+    SelectedNode {
+        claim: Str,
+    },
+    ReservedVolume {
+        volume: Str,
+    },
+    /// A resource claim is allocated for the node, and reserved for the pod.
+    ReservedDevices {
+        claim: Str,
+    },
+    /// A resource claim is allocated for the node, and reserved for no one, as after a binding that failed.
+    UnreservedDevices {
+        claim: Str,
+    },
     Nomination,
 }
 
@@ -23,6 +36,11 @@ impl InFlightBinding {
     /// Whether the evidence is `status.nominatedNodeName`, and not a claim or a volume.
     pub fn is_nomination(&self) -> bool {
         self.evidence == BindingEvidence::Nomination
+    }
+
+    /// Whether the scheduler gives this node up if the pod does not fit it, by freeing the pod's devices there.
+    pub fn is_revocable(&self) -> bool {
+        matches!(self.evidence, BindingEvidence::UnreservedDevices { .. })
     }
 }
 
@@ -33,6 +51,9 @@ impl fmt::Display for InFlightBinding {
             BindingEvidence::SelectedNode { claim } => write!(f, "its claim {claim} selects the node"),
             BindingEvidence::ReservedVolume { volume } => {
                 write!(f, "the node's volume {volume} is reserved for its claim")
+            }
+            BindingEvidence::ReservedDevices { claim } | BindingEvidence::UnreservedDevices { claim } => {
+                write!(f, "its resource claim {claim} is allocated for the node")
             }
             BindingEvidence::Nomination => f.write_str("it nominates the node"),
         }
@@ -61,6 +82,19 @@ pub fn binding_in_progress(snapshot: &Snapshot, volumes: &VolumeIndex, pod: &Pod
             if let Some(node) = only_node_with_access(snapshot, volumes, volume) {
                 add(&node, BindingEvidence::ReservedVolume { volume: volume.name.clone() });
             }
+        }
+    }
+    for claim in claims_of(snapshot, pod) {
+        // A claim that is reserved only for others says nothing about this pod.
+        let evidence = if claim.reserved_for.iter().any(|consumer| consumer.is_pod(pod)) {
+            BindingEvidence::ReservedDevices { claim: claim.key.name.clone() }
+        } else if claim.reserved_for.is_empty() {
+            BindingEvidence::UnreservedDevices { claim: claim.key.name.clone() }
+        } else {
+            continue;
+        };
+        if let Some(node) = claim.allocation.as_ref().and_then(|allocation| allocation.only_node(snapshot)) {
+            add(node, evidence);
         }
     }
     if let Some(node) = &pod.nominated_node {

@@ -1,6 +1,7 @@
 //! Changes to the simulated cluster, and the journal that undoes them.
 
 use crate::counts::{Direction, adjust_count};
+use crate::devices::Holding;
 use crate::matching::SharedMatch;
 use crate::score::DefaultRequestTotals;
 use crate::simulation::{NodeInfo, PlacedPod};
@@ -26,6 +27,7 @@ pub(crate) enum Undo {
         id: NodeId,
         previous: NodeVersion,
     },
+    ClaimFreed(Arc<Holding>),
 }
 
 /// The part of a node that can be replaced while its pods stay.
@@ -46,6 +48,7 @@ impl Simulation {
         let id = NodeId::at(self.nodes.len());
         self.topology.set_node(id, Some(&spec.node));
         self.free.push(spec.node.allocatable.clone());
+        self.devices.push_node(&spec.future_devices);
         self.nodes.push(NodeInfo {
             spec,
             class,
@@ -54,6 +57,7 @@ impl Simulation {
             unexpanded_pods: None,
             attached: None,
         });
+        self.serve_extended_resources_on(id);
         self.add_pods(id, pods);
         self.journal.push(Undo::NodeAdded);
         id
@@ -106,9 +110,10 @@ impl Simulation {
         self.nodes[node.index()].pods.reserve_exact(pods.len());
         for pod in pods {
             let label_group = self.topology.label_group(pod);
+            let devices = self.devices_of_initial_pod(pod, node);
             self.push_pod(
                 node,
-                PlacedPod { pod: pod.clone(), label_group, simulated_id: None, matches: Box::default() },
+                PlacedPod { pod: pod.clone(), label_group, simulated_id: None, matches: Box::default(), devices },
             );
         }
     }
@@ -137,6 +142,7 @@ impl Simulation {
 
     /// Places a pod whether or not it fits, as when the scheduler has already chosen the node.
     pub fn place(&mut self, pod: PodId, node: NodeId) {
+        let devices = self.allocate_devices(pod, node);
         let prepared = &self.prepared[pod.index()];
         let matches = match &prepared.volumes {
             Ok(Some(needs)) => self.match_claims(&needs.unbound, node).unwrap_or_default(),
@@ -147,6 +153,7 @@ impl Simulation {
             label_group: prepared.label_group,
             simulated_id: Some(pod),
             matches: matches.into(),
+            devices,
         };
         self.push_pod(node, placed);
         self.journal.push(Undo::PodPlaced(node));
@@ -179,6 +186,7 @@ impl Simulation {
                     self.account(node, &placed, Direction::Add);
                     self.nodes[node.index()].pods.insert(position, placed);
                 }
+                Undo::ClaimFreed(holding) => self.devices.restore(holding),
                 Undo::NodeAdded => self.pop_node(),
                 Undo::NodeReplaced { id, previous } => {
                     self.swap_node(id, previous);
@@ -193,6 +201,7 @@ impl Simulation {
             self.pop_pod(id);
         }
         self.topology.set_node(id, None);
+        self.devices.pop_node();
         self.nodes.pop();
         self.free.pop();
     }
@@ -246,6 +255,7 @@ impl Simulation {
             totals.record(node, &pod.shape, direction);
         }
         self.topology.record(placed.label_group, &pod.shape, placed.change(node, direction));
+        self.devices.account(&placed.devices, direction);
         if let Some(id) = placed.simulated_id {
             self.prepared[id.index()].node = (direction == Direction::Add).then_some(node);
         }

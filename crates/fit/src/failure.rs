@@ -1,7 +1,7 @@
 //! Why a pod does not fit a node, as a value and in words.
 
 use crate::claims::VolumeNeeds;
-use crate::{NodeId, PodId, Simulation};
+use crate::{DeviceFailure, NodeId, PodId, Simulation};
 use bellows_model::quantity::format_bytes;
 use bellows_model::text::count;
 use bellows_model::{Resources, UnschedulableReason};
@@ -39,12 +39,19 @@ pub enum FilterFailure {
         new: usize,
         free: usize,
     },
+    Devices(DeviceFailure),
     SpreadKeyMissing(usize),
     Skew(usize),
     Affinity(usize),
     AntiAffinity(usize),
     /// The anti-affinity of a pod that is already placed.
     Repelled,
+}
+
+impl FilterFailure {
+    pub fn is_about_devices(self) -> bool {
+        matches!(self, Self::Devices(_))
+    }
 }
 
 impl Simulation {
@@ -56,10 +63,10 @@ impl Simulation {
         let spec = self.node_spec(node);
         let the_node = if self.snapshot.nodes.contains_key(&spec.node.name) { "the node" } else { "a new node" };
         let no_volumes = VolumeNeeds::default();
-        let needs = match &prepared.volumes {
-            Ok(needs) => needs.as_deref().unwrap_or(&no_volumes),
-            Err(pre_filter) => return (pre_filter.code, pre_filter.message.clone()),
-        };
+        if let Some(fault) = prepared.fault() {
+            return (fault.code, fault.message.clone());
+        }
+        let needs = self.needs(pod).unwrap_or(&no_volumes);
         let claim = |index: usize| {
             let claim = &needs.unbound[index];
             format!("a {} claim of class {}", format_bytes(claim.spec.size), claim.class.name)
@@ -137,6 +144,10 @@ impl Simulation {
                     format!("needs {} of {driver}, {the_node} has {free}", count(new, "attachment")),
                 )
             }
+            FilterFailure::Devices(failure) => match self.device_needs(pod) {
+                Some(needs) => self.devices.describe(needs, failure, the_node),
+                None => (UnschedulableReason::NoDevice, "its devices cannot be allocated".into()),
+            },
             FilterFailure::SpreadKeyMissing(index) => {
                 let key = &shape.spread[index].topology_key;
                 (

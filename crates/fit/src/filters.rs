@@ -94,7 +94,7 @@ impl Simulation {
         failures
     }
 
-    /// Runs the filters of host ports, resources and volumes. It gives each failure to `on_failure`, and stops if that
+    /// Runs the filters of host ports, resources, volumes and devices. It gives each failure to `on_failure`, and stops if that
     /// returns an error.
     fn check_capacity(
         &mut self,
@@ -122,10 +122,11 @@ impl Simulation {
             return on_failure(FilterFailure::InlineDriverMissing);
         }
         match &prepared.volumes {
-            Ok(None) => Ok(()),
-            Ok(Some(needs)) => self.check_volumes(&needs.clone(), node).or_else(on_failure),
-            Err(_) => on_failure(FilterFailure::Fault),
+            Ok(None) => {}
+            Ok(Some(needs)) => self.check_volumes(&needs.clone(), node).or_else(&mut on_failure)?,
+            Err(_) => return on_failure(FilterFailure::Fault),
         }
+        self.check_devices(pod, node).or_else(on_failure)
     }
 
     /// A cheap first test. False only if the node would refuse the pod whatever became of other nodes and their pods.
@@ -137,6 +138,7 @@ impl Simulation {
         let prepared = &self.prepared[pod.index()];
         self.free(node).covers(&prepared.pod.shape.requests)
             && !self.topology.violates_host_anti_affinity(&prepared.rules.topology, prepared.label_group, node)
+            && !self.lacks_own_devices(pod, node)
     }
 
     /// Runs the filters that read only the node's name, labels, taints and declared features.

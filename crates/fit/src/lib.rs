@@ -1,7 +1,7 @@
 //! kube-scheduler's filters and scores, over a simulated cluster that can be changed and rolled back.
 //!
 //! A caller adds nodes to a [`Simulation`], prepares pods, and then checks and places them. A [`Scorer`] says which
-//! of the feasible nodes the scheduler would choose. This crate knows nodes, pods and volumes. It does not know node
+//! of the feasible nodes the scheduler would choose. This crate knows nodes, pods, volumes and devices. It does not know node
 //! groups, clouds or why a question is asked.
 
 mod binding;
@@ -9,6 +9,7 @@ mod changes;
 mod claims;
 mod compat;
 mod counts;
+mod devices;
 mod failure;
 mod filters;
 mod ids;
@@ -25,6 +26,7 @@ pub use binding::{InFlightBinding, binding_in_progress};
 pub use changes::Checkpoint;
 pub use claims::{PodOrigin, PreFilterFailure};
 pub use compat::*;
+pub use devices::{DeviceFailure, SelectorFault, why_device_claims_are_unknown};
 pub use failure::FilterFailure;
 pub use ids::{NodeClassId, NodeId, PodId};
 pub use prepared::EquivalenceKey;

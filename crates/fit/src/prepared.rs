@@ -1,6 +1,7 @@
 //! Prepares a pod for the filters, as kube-scheduler's PreFilter step does, and answers questions that need no node.
 
 use crate::claims::{ClaimResolver, VolumeNeeds};
+use crate::devices::{DeviceClaimKey, DeviceNeeds};
 use crate::ids::{ConstraintsId, LabelGroupId};
 use crate::topology::{CounterId, TopologyRules};
 use crate::{NodeId, PodId, PodOrigin, PreFilterFailure, Simulation};
@@ -14,8 +15,17 @@ pub(crate) struct PreparedPod {
     pub rules: Arc<ShapeRules>,
     /// `Ok(None)` for a pod with no claim or disk.
     pub volumes: Result<Option<Arc<VolumeNeeds>>, PreFilterFailure>,
+    /// `Ok(None)` for a pod that needs no device.
+    pub devices: Result<Option<Arc<DeviceNeeds>>, PreFilterFailure>,
     /// Where it is placed.
     pub node: Option<NodeId>,
+}
+
+impl PreparedPod {
+    /// Why its claims rule out every node, if they do.
+    pub fn fault(&self) -> Option<&PreFilterFailure> {
+        self.volumes.as_ref().err().or(self.devices.as_ref().err())
+    }
 }
 
 /// What the pods of one shape in one namespace share.
@@ -39,6 +49,8 @@ pub struct EquivalenceKey {
     counted_by: Vec<CounterId>,
     excluded_by: Vec<CounterId>,
     claims: Vec<ClaimKey>,
+    /// `None` if no node can take the pod.
+    device_claims: Option<Vec<DeviceClaimKey>>,
 }
 
 /// What decides the nodes that a claim allows.
@@ -69,8 +81,17 @@ impl Simulation {
         };
         let label_group = self.topology.label_group(pod);
         let rules = self.rules_of(pod);
-        self.prepared.push(PreparedPod { pod: pod.clone(), label_group, rules, volumes, node: None });
-        PodId::at(self.prepared.len() - 1)
+        self.prepared.push(PreparedPod {
+            pod: pod.clone(),
+            label_group,
+            rules,
+            volumes,
+            devices: Ok(None),
+            node: None,
+        });
+        let id = PodId::at(self.prepared.len() - 1);
+        self.prepare_devices(id, origin);
+        id
     }
 
     fn rules_of(&mut self, pod: &Pod) -> Arc<ShapeRules> {
@@ -86,7 +107,7 @@ impl Simulation {
 
     /// Why no node could take the pod as things stand, if that is so.
     pub fn pre_filter(&self, pod: PodId) -> Option<PreFilterFailure> {
-        if let Err(failure) = &self.prepared[pod.index()].volumes {
+        if let Some(failure) = self.prepared[pod.index()].fault() {
             return Some(failure.clone());
         }
         let claim = self.needs(pod)?.single_pod_claims.iter().find(|claim| self.is_claim_in_use(claim))?;
@@ -94,7 +115,7 @@ impl Simulation {
         Some(PreFilterFailure { code: UnschedulableReason::ClaimInUse, message })
     }
 
-    fn needs(&self, pod: PodId) -> Option<&VolumeNeeds> {
+    pub(crate) fn needs(&self, pod: PodId) -> Option<&VolumeNeeds> {
         self.prepared[pod.index()].volumes.as_ref().ok()?.as_deref()
     }
 
@@ -120,6 +141,7 @@ impl Simulation {
         prepared.pod.shape.has_topology_rules()
             || !self.topology.counted_by(prepared.label_group).is_empty()
             || self.waiting_classes(pod).next().is_some()
+            || self.shares_device_claim(pod)
     }
 
     /// Whether the pod's anti-affinity selects pods like itself.
@@ -151,6 +173,11 @@ impl Simulation {
             counted_by: sorted(self.topology.counted_by(prepared.label_group)),
             excluded_by: sorted(self.topology.excluded_by(prepared.label_group)),
             claims: self.needs(pod).map(|needs| claim_keys(needs, is_shared)).unwrap_or_default(),
+            device_claims: prepared
+                .devices
+                .as_ref()
+                .ok()
+                .map(|needs| needs.iter().flat_map(|needs| needs.keys()).collect()),
         }
     }
 }

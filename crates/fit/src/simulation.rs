@@ -1,6 +1,7 @@
 //! The state of the simulated cluster, and ways to read it.
 
 use crate::changes::Undo;
+use crate::devices::{Devices, Holding};
 use crate::filters::NodeFilterCache;
 use crate::ids::LabelGroupId;
 use crate::matching::{SharedMatch, TakenVolume, VolumeMatch};
@@ -79,12 +80,14 @@ pub(crate) struct PlacedPod {
     pub simulated_id: Option<PodId>,
     /// What each of its unbound claims got.
     pub matches: Box<[(ObjectKey, VolumeMatch)]>,
+    /// What each of its resource claims holds.
+    pub devices: Box<[Arc<Holding>]>,
 }
 
 /// A cluster in which pods can be placed and evicted, and nodes added and removed, with every change undoable.
 ///
 /// Invariants:
-/// - `free`, `default_requests`, `topology`, `single_pod_users`, `matches` and `taken` account for exactly the pods in
+/// - `free`, `default_requests`, `topology`, `single_pod_users`, `matches`, `taken` and `devices` account for exactly the pods in
 ///   each node's `pods`, except that `free` also counts `unexpanded_pods`.
 /// - No node has `unexpanded_pods` when a pod is prepared or evicted.
 /// - `journal` undoes each change to nodes and placements, last first. Prepared pods and node classes are never undone.
@@ -115,6 +118,7 @@ pub struct Simulation {
     pub(crate) matches: FxHashMap<ObjectKey, SharedMatch>,
     /// The volumes in `matches`.
     pub(crate) taken: FxHashSet<TakenVolume>,
+    pub(crate) devices: Devices,
     pub(crate) checks: u64,
     pub(crate) has_unexpanded_pods: bool,
     pub(crate) journal: Vec<Undo>,
@@ -136,6 +140,7 @@ impl Simulation {
             single_pod_claims: single_pod.map(|claim| claim.key.clone()).collect(),
             topology: Topology::new(snapshot.namespaces.clone()),
             attachments: attachments_by_node(&snapshot),
+            devices: Devices::new(&snapshot),
             snapshot,
             volumes,
             known_drivers,
@@ -168,7 +173,8 @@ impl Simulation {
         self.nodes.len()
     }
 
-    /// The node's allocatable resources, less the requests of its pods.
+    /// The node's allocatable resources, less the requests of its pods. Once a pod is prepared that requests an
+    /// extended resource which the node's devices serve, this has an upper bound on that too.
     #[inline]
     pub fn free(&self, node: NodeId) -> &Resources {
         &self.free[node.index()]

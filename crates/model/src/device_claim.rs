@@ -1,6 +1,6 @@
 //! ResourceClaims: the devices that pods ask for, and those that the scheduler has allocated to them.
 
-use crate::{Milli, NodeSelector, ObjectKey, Str, Toleration};
+use crate::{Milli, NodeSelector, ObjectKey, Operator, Pod, Snapshot, Str, Toleration};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -113,6 +113,24 @@ pub struct Allocation {
     pub nodes: Option<NodeSelector>,
 }
 
+impl Allocation {
+    /// The node on which the claim can be used, if there is exactly one.
+    pub fn only_node<'a>(&'a self, snapshot: &'a Snapshot) -> Option<&'a Str> {
+        let selector = self.nodes.as_ref()?;
+        // That is how the scheduler writes it for a node's own devices, and it needs no search.
+        if let [term] = &selector.0[..]
+            && let [requirement] = &term.name[..]
+            && requirement.operator == Operator::In
+            && let [name] = &requirement.values[..]
+        {
+            return Some(name);
+        }
+        let mut nodes = snapshot.nodes.values().filter(|node| selector.matches(&node.name, &node.labels));
+        let first = nodes.next()?;
+        if nodes.next().is_none() { Some(&first.name) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct AllocatedDevice {
@@ -137,6 +155,18 @@ pub enum ClaimConsumer {
     },
     /// Such as a PodGroup. The claim stays allocated when its pods go.
     Other,
+}
+
+impl ClaimConsumer {
+    /// The pod has to be in the claim's namespace. A file may leave uids out.
+    pub fn is_pod(&self, pod: &Pod) -> bool {
+        match self {
+            Self::Pod { name, uid } => {
+                *name == pod.key.name && (*uid == pod.uid || uid.is_empty() || pod.uid.is_empty())
+            }
+            Self::Other => false,
+        }
+    }
 }
 
 /// A ResourceClaim that a pod uses, in the pod's namespace.

@@ -120,13 +120,13 @@ kinds! {
     CSIDriver in "storage.k8s.io" ["v1"] "csidrivers" namespaced=false,
     CSIStorageCapacity in "storage.k8s.io" ["v1"] "csistoragecapacities" namespaced=true,
     VolumeAttachment in "storage.k8s.io" ["v1"] "volumeattachments" namespaced=false,
-    DeviceClass in "resource.k8s.io" ["v1", "v1beta2"] "deviceclasses" namespaced=false
+    DeviceClass in "resource.k8s.io" ["v1"] "deviceclasses" namespaced=false
         optional_for="dynamic resource allocation",
-    ResourceSlice in "resource.k8s.io" ["v1", "v1beta2"] "resourceslices" namespaced=false
+    ResourceSlice in "resource.k8s.io" ["v1"] "resourceslices" namespaced=false
         optional_for="dynamic resource allocation",
-    ResourceClaim in "resource.k8s.io" ["v1", "v1beta2"] "resourceclaims" namespaced=true
+    ResourceClaim in "resource.k8s.io" ["v1"] "resourceclaims" namespaced=true
         optional_for="dynamic resource allocation",
-    ResourceClaimTemplate in "resource.k8s.io" ["v1", "v1beta2"] "resourceclaimtemplates" namespaced=true
+    ResourceClaimTemplate in "resource.k8s.io" ["v1"] "resourceclaimtemplates" namespaced=true
         optional_for="devices for pods whose claims do not exist yet",
     DeviceTaintRule in "resource.k8s.io" ["v1", "v1beta2", "v1alpha3"] "devicetaintrules" namespaced=false
         optional_for="device taints that come from rules",
@@ -139,6 +139,15 @@ kinds! {
 }
 
 impl Kind {
+    /// The kinds of dynamic resource allocation.
+    pub const FOR_DEVICES: [Self; 5] = [
+        Self::ResourceClaim,
+        Self::ResourceSlice,
+        Self::DeviceClass,
+        Self::ResourceClaimTemplate,
+        Self::DeviceTaintRule,
+    ];
+
     /// The first with this name. Kinds in different API groups may share one.
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|kind| kind.api().kind == name)

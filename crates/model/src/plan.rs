@@ -166,6 +166,7 @@ pub enum UnschedulableReason {
     HostPort,
     PodAffinity,
     TopologySpread,
+    NoDevice,
     VolumeZone,
     VolumeLimit,
     CsiDriverMissing,

@@ -88,6 +88,19 @@ impl Pod {
         self.shape.eviction.release.is_some()
     }
 
+    /// The ResourceClaims that it names in its spec, and that other pods may name too.
+    pub fn named_device_claims(&self) -> impl Iterator<Item = &Str> {
+        self.device_claims.iter().filter_map(|reference| match reference {
+            PodDeviceClaim::Named(name) => Some(name),
+            _ => None,
+        })
+    }
+
+    /// Whether this ResourceClaim is one of those.
+    pub fn names_claim(&self, namespace: &str, claim: &str) -> bool {
+        self.key.namespace == namespace && self.named_device_claims().any(|name| name == claim)
+    }
+
     pub fn has_claims(&self) -> bool {
         !self.claims.is_empty() || !self.shape.ephemeral_volumes.is_empty()
     }

@@ -1,9 +1,10 @@
 //! What a plan is made from.
 
 use crate::{ConsolidationState, LearnedTemplate, Nomination};
-use bellows_model::{Launch, Node, NodeGroup, ObjectKey, ProviderInfo, Snapshot, Str, Timestamp, keys};
+use bellows_model::{Kind, Launch, Node, NodeGroup, ObjectKey, ProviderInfo, Snapshot, Str, Table, Timestamp, keys};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 /// Everything that a plan is made from, besides the options. The same input gives the same plan.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +26,19 @@ pub struct PlanningInput {
     pub treatments: BTreeMap<ObjectKey, PodOverride>,
 }
 
+impl PlanningInput {
+    /// As it would be if Bellows could watch none of the kinds of dynamic resource allocation.
+    pub(crate) fn without_devices(&self) -> Self {
+        let mut input = self.clone();
+        let snapshot = &mut input.snapshot;
+        Arc::make_mut(&mut snapshot.unavailable).extend(Kind::FOR_DEVICES);
+        snapshot.device_classes = Table::default();
+        snapshot.resource_slices = Table::default();
+        snapshot.resource_claims = Table::default();
+        input
+    }
+}
+
 /// The separate behaviours that [`PlanningInput::live`] switches on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PlanningMode {
@@ -40,6 +54,8 @@ pub(crate) struct PlanningMode {
     /// A kubelet creates its CSINode before it turns ready. So a ready node without one has been deleted, and the watch of
     /// nodes does not show that yet. Files may simply leave a CSINode out.
     pub missing_csi_node_means_deleted: bool,
+    /// A missing ResourceClaimTemplate has been deleted. Files may simply leave that kind out.
+    pub absent_object_does_not_exist: bool,
     /// Consolidation expects each evicted pod on the node that the scheduler scores highest, not where it packs best.
     pub place_moved_pods_by_score: bool,
 }
@@ -52,6 +68,7 @@ impl PlanningMode {
             learn_size_from_starting_nodes: input.live,
             detect_template_mismatches: input.live,
             missing_csi_node_means_deleted: input.live,
+            absent_object_does_not_exist: input.live,
             place_moved_pods_by_score: input.live,
         }
     }

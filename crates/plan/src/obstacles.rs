@@ -4,7 +4,7 @@
 
 use crate::context::PlanningContext;
 use crate::groups::TemplateNodeInfo;
-use bellows_fit::{FilterFailure, NodeId, NodeSpec, PodId};
+use bellows_fit::{DeviceFailure, FilterFailure, NodeId, NodeSpec, PodId};
 use bellows_model::text::typing_errors;
 use bellows_model::{Labels, NodeConstraints, NodeSelector, Requirement, Str, Taint, UnschedulableReason, keys};
 use std::cmp::Ordering;
@@ -33,7 +33,7 @@ pub(crate) enum Obstacle {
         requested: i64,
         available: i64,
     },
-    /// A filter of host ports, volumes or other pods.
+    /// A filter of host ports, volumes, devices or other pods.
     Filter(FilterFailure),
 }
 
@@ -50,6 +50,9 @@ impl Obstacle {
             Self::Filter(Repelled) => 3.5,
             Self::Feature(_) | Self::Filter(NoLocalVolume(_) | StorageCapacity(_) | ClassTopology(_)) => 4.0,
             Self::Request { available: 0, .. } | Self::Filter(VolumeZone(_) | ClaimElsewhere(_)) => 6.0,
+            Self::Filter(Devices(
+                DeviceFailure::TooFew { matching: 0, .. } | DeviceFailure::AllocatedElsewhere { .. },
+            )) => 6.0,
             // From 1.5 for a slight cut to 5 for a cut to almost nothing.
             Self::Request { requested, available, .. } => 5.0 - 3.5 * *available as f64 / *requested as f64,
             Self::Selector(_, None) | Self::NodeAffinity | Self::Filter(_) => 3.0,

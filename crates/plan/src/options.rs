@@ -25,6 +25,8 @@ pub struct Options {
     /// The schedulers whose unbound pods count as pending without having been marked unschedulable.
     pub bypassed_schedulers: Vec<Str>,
     pub enforce_min_size: bool,
+    /// Whether resource claims are simulated. If not, a pod with one gets no node and keeps its own.
+    pub dynamic_resource_allocation: bool,
     /// Whether an instance that did not register in time is deleted even if that takes its group below its minimum size.
     pub force_delete_unregistered: bool,
     /// The same for an instance that the cloud failed to create.
@@ -144,6 +146,7 @@ impl Default for Options {
             allowed_schedulers: Vec::new(),
             bypassed_schedulers: Vec::new(),
             enforce_min_size: false,
+            dynamic_resource_allocation: true,
             force_delete_unregistered: false,
             force_delete_failed: false,
             max_autoprovisioned_groups: None,

@@ -1,6 +1,6 @@
 //! Checks a node against the API server itself, since a watch can lag without showing it.
 //!
-//! A check needs every unbound pod, claim and volume, because any of them can tie a pod or data to the node.
+//! A check needs every unbound pod, claim, volume and resource claim, because any of them can tie a pod or data to the node.
 //! Listing them would cost more the larger the cluster. So it takes the cache's copies and asks the API server only
 //! for what has changed since, and one such catch-up serves all the checks that are waiting.
 
@@ -17,7 +17,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-/// A binding shows first on these kinds, before it shows on the node's pods.
+/// A binding shows first on these kinds, or on a ResourceClaim, before it shows on the node's pods.
 const KINDS: [Kind; 3] = [Kind::Pod, Kind::PersistentVolumeClaim, Kind::PersistentVolume];
 /// Disruptions that started together fall due within a few milliseconds of each other, and then share a catch-up.
 const GATHERING_TIME: Duration = Duration::from_millis(50);
@@ -137,6 +137,9 @@ impl CaughtUp {
             Object::Claim(claim) => {
                 Arc::make_mut(&mut snapshot.claims).insert(key, Arc::new(claim));
             }
+            Object::ResourceClaim(claim) => {
+                Arc::make_mut(&mut snapshot.resource_claims).insert(key, Arc::new(claim));
+            }
             Object::Volume(volume) => {
                 Arc::make_mut(&mut snapshot.volumes).insert(key.name, Arc::new(volume));
             }
@@ -149,6 +152,7 @@ impl CaughtUp {
         match kind {
             Kind::Pod => Arc::make_mut(&mut snapshot.unbound_pods).retain(|key, _| keep(key)),
             Kind::PersistentVolumeClaim => Arc::make_mut(&mut snapshot.claims).retain(|key, _| keep(key)),
+            Kind::ResourceClaim => Arc::make_mut(&mut snapshot.resource_claims).retain(|key, _| keep(key)),
             _ => Arc::make_mut(&mut snapshot.volumes).retain(|name, _| keep(&ObjectKey::global(name.clone()))),
         }
     }
@@ -223,12 +227,17 @@ impl CatchUpReader {
 async fn catch_up(api: Arc<dyn ClusterApi>, cache: Addr<ClusterCache>) -> CatchUpResult {
     let started = Instant::now();
     let ClusterView { snapshot, versions, .. } = cache.send(GetClusterView).await.map_err(|error| error.to_string())?;
-    let reads = KINDS.map(|kind| api.changes_since(kind, versions.get(&kind).map_or("", String::as_str)));
+    let mut kinds = KINDS.to_vec();
+    // Without a class no claim can be allocated, so most clusters are spared this read.
+    if !snapshot.device_classes.is_empty() && !snapshot.is_unavailable(Kind::ResourceClaim) {
+        kinds.push(Kind::ResourceClaim);
+    }
+    let reads = kinds.iter().map(|&kind| api.changes_since(kind, versions.get(&kind).map_or("", String::as_str)));
     let changes = try_join_all(reads).await.map_err(|error| error.to_string())?;
 
     let mut caught_up =
         CaughtUp { cached: snapshot.clone(), snapshot, updates: Vec::new(), started, finished: Instant::now() };
-    for (kind, events) in KINDS.into_iter().zip(changes) {
+    for (kind, events) in kinds.into_iter().zip(changes) {
         for event in events {
             caught_up.apply(kind, event)?;
         }

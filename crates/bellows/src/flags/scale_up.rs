@@ -27,6 +27,9 @@ pub struct ScaleUpFlags {
     /// Add nodes even when the cluster has no ready one
     #[arg(long, default_value = "true")]
     scale_up_from_zero: Switch,
+    /// Allocate the devices of resource claims. If it is off, a pod with a claim gets no node and keeps its own
+    #[arg(long, default_value = "true")]
+    enable_dynamic_resource_allocation: Switch,
 
     /// Try one new node for a pod that seems to fit, once the scheduler has refused it for this long
     #[arg(long, default_value = "3m", value_parser = duration)]
@@ -100,6 +103,7 @@ impl ScaleUpFlags {
             memory_total: bytes(self.memory_total.start())..=bytes(self.memory_total.end()),
             gpu_total: self.gpu_total.iter().map(|limit| (limit.gpu_type.clone(), limit.bounds.clone())).collect(),
             scale_up_from_zero: self.scale_up_from_zero.is_on(),
+            dynamic_resource_allocation: self.enable_dynamic_resource_allocation.is_on(),
             enforce_min_size: self.enforce_node_group_min_size.is_on(),
             force_delete_unregistered: self.force_delete_unregistered_nodes.is_on(),
             force_delete_failed: self.force_delete_failed_nodes.is_on(),

@@ -69,7 +69,7 @@ const MISSING_FEATURE: &[(&str, Type, &str)] = &[
     ("check-capacity-provisioning-request-batch-timebox", Duration, "10s"),
     ("check-capacity-provisioning-request-max-batch-size", Number, "10"),
     ("clusterapi-cloud-config-authoritative", Type::Switch, "false"),
-    ("debugging-snapshot-enabled", Type::Switch, "false"), ("enable-dynamic-resource-allocation", Type::Switch, "true"),
+    ("debugging-snapshot-enabled", Type::Switch, "false"),
     ("enable-proactive-scaleup", Type::Switch, "false"), ("enable-provisioning-requests", Type::Switch, "false"),
     ("grpc-expander-cert", Text, ""), ("grpc-expander-url", Text, ""), ("log-file", Text, ""),
     ("node-deletion-candidate-ttl", Duration, "0s"),

@@ -17,9 +17,7 @@ fn every_flag_parses_with_upstreams_default_and_none_of_those_warns() {
     assert_eq!(plan_of(output), plan_of(with(&[])));
     assert_eq!(log.matches("these flags are accepted and have no effect").count(), 1);
     assert!(
-        log.lines()
-            .filter(|line| line.contains("WARN"))
-            .all(|line| line.contains("capacity-buffer-pod-dry-run") || line.contains("dynamic-resource")),
+        log.lines().filter(|line| line.contains("WARN")).all(|line| line.contains("capacity-buffer-pod-dry-run")),
         "{log}"
     );
 }

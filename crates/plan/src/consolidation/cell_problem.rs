@@ -12,9 +12,10 @@ use crate::down::prepare_replacements;
 use crate::steps::NodeOffer;
 use crate::up::TemplateId;
 use bellows_fit::{EquivalenceKey, NodeId, PodId, Simulation};
-use bellows_model::{ObjectKey, PodRole, PodShape, Str, keys};
+use bellows_model::{ObjectKey, Pod, PodRole, PodShape, Str, keys};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// Fewer moves than this are no upheaval, however small the cluster.
 const FEW_MOVES: usize = 100;
@@ -61,7 +62,7 @@ pub(super) fn describe_cell<'a>(
     for (&node, range) in cell.iter().zip(&ranges) {
         let membership = context.existing_nodes[node.index()].membership.as_ref();
         problem.nodes.push(ExistingNode {
-            free: dimensions.free(&context.sim, node),
+            free: dimensions.free(&mut context.sim, node),
             gain: may_go(node, &context.sim).then(|| gains[&node].net()),
             price: gains.get(&node).and_then(|gain| gain.price).unwrap_or(0.0),
             group: membership.map_or(0, |membership| membership.group.0),
@@ -102,7 +103,7 @@ pub(super) fn describe_cell<'a>(
         let before = context.sim.checkpoint();
         let node = context.build_node(offer.templates[0]);
         problem.offers.push(Offer {
-            free: dimensions.free(&context.sim, node),
+            free: dimensions.free(&mut context.sim, node),
             cost: offer.cost(),
             group: offer.group.0,
         });
@@ -136,12 +137,15 @@ struct Class {
 }
 
 impl Class {
-    /// For each node, whether the pod could go there if it alone were evicted.
+    /// For each node, whether the pod could go there if it alone were evicted, with the pods that share its resource claims.
     fn fits(&self, sim: &mut Simulation, nodes: &[NodeId]) -> Vec<bool> {
         let before = sim.checkpoint();
-        let original = sim.pods_on(self.source).find(|original| original.key == sim.pod(self.pod).key).cloned();
-        if let Some(original) = &original {
-            sim.evict(self.source, original);
+        let pod = sim.pod(self.pod).clone();
+        let goes_too = |other: &&Arc<Pod>| {
+            other.key == pod.key || pod.named_device_claims().any(|claim| other.names_claim(&pod.key.namespace, claim))
+        };
+        for original in sim.pods_on(self.source).filter(goes_too).cloned().collect::<Vec<_>>() {
+            sim.evict(self.source, &original);
         }
         // For the rest of the class, this pod is still on its node.
         let excluded = has_rule_about_hosts(sim, self.pod).then_some(self.source);

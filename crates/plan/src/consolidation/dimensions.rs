@@ -38,7 +38,8 @@ impl Dimensions {
     pub fn for_pods(sim: &Simulation, pods: &[PodId]) -> Self {
         let mut uses: BTreeMap<Dimension, usize> = BTreeMap::new();
         for &pod in pods {
-            let requested = sim.pod(pod).shape.requests.iter().map(|(name, _)| name);
+            let size = sim.size_of(pod);
+            let requested = size.iter().map(|(name, _)| name);
             let resources = requested.filter(|name| !FIXED_RESOURCES.contains(name));
             let resources = resources.map(|name| Dimension::Resource(name.into()));
             for dimension in resources.chain(sim.drivers_needed(pod).cloned().map(Dimension::AttachSlots)) {
@@ -52,22 +53,21 @@ impl Dimensions {
     }
 
     pub fn requested(&self, sim: &Simulation, pod: PodId) -> Amounts {
+        let size = sim.size_of(pod);
         self.amounts(|dimension| match dimension {
-            Dimension::Resource(name) => {
-                sim.pod(pod).shape.requests.get(name).saturating_add(dimension.unit() - 1) / dimension.unit()
-            }
+            Dimension::Resource(name) => size.get(name).saturating_add(dimension.unit() - 1) / dimension.unit(),
             Dimension::AttachSlots(driver) => sim.drivers_needed(pod).filter(|needed| *needed == driver).count() as i64,
         })
     }
 
-    pub fn free(&self, sim: &Simulation, node: NodeId) -> Amounts {
+    pub fn free(&self, sim: &mut Simulation, node: NodeId) -> Amounts {
         self.amounts(|dimension| match dimension {
-            Dimension::Resource(name) => sim.free(node).get(name) / dimension.unit(),
+            Dimension::Resource(name) => sim.free_amount(node, name) / dimension.unit(),
             Dimension::AttachSlots(driver) => sim.free_attach_slots(node, driver).map_or(LARGEST_AMOUNT, i64::from),
         })
     }
 
-    fn amounts(&self, amount_of: impl Fn(&Dimension) -> i64) -> Amounts {
+    fn amounts(&self, mut amount_of: impl FnMut(&Dimension) -> i64) -> Amounts {
         let mut amounts = Amounts::default();
         for (amount, dimension) in amounts.0.iter_mut().zip(&self.0) {
             *amount = amount_of(dimension).clamp(0, LARGEST_AMOUNT) as i32;

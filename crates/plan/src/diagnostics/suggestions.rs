@@ -3,7 +3,7 @@
 use crate::Diagnostics;
 use crate::context::PlanningContext;
 use crate::obstacles::{Distance, LaunchObstacle, Obstacle, UnknownLabels, obstacles};
-use bellows_fit::{FilterFailure, NodeId, PodId, PodOrigin};
+use bellows_fit::{DeviceFailure, FilterFailure, NodeId, PodId, PodOrigin};
 use bellows_model::{Pod, Reason, Requirement, Resources, Snapshot, Str};
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -130,6 +130,13 @@ fn change_for_filter(context: &PlanningContext, id: PodId, node: NodeId, failure
         FilterFailure::NoLocalVolume(_) | FilterFailure::StorageCapacity(_) => {
             format!("ask for less storage, or give its nodes more ({})", why())
         }
+        FilterFailure::Devices(DeviceFailure::AllocatedElsewhere { .. } | DeviceFailure::TooManyUsers { .. }) => {
+            format!("give the pod a resource claim of its own ({})", why())
+        }
+        FilterFailure::Devices(DeviceFailure::TooFew { matching: 0, .. }) => {
+            format!("if its nodes have such devices, declare them in its template ({})", why())
+        }
+        FilterFailure::Devices(_) => format!("change the pod's resource claims ({})", why()),
         FilterFailure::ClassTopology(_) => format!("widen the class's allowedTopologies ({})", why()),
         FilterFailure::VolumeZone(_) => {
             format!("let it launch nodes where the pod's volume is{}", volume_zones(&context.snapshot, pod))

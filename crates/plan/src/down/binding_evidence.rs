@@ -3,7 +3,9 @@
 //! Each event is examined because such evidence can appear and disappear again between two checks of the node.
 
 use super::Removal;
-use bellows_model::{Object, PersistentVolume, PersistentVolumeClaim, Phase, Pod, PodRole, Snapshot, Store};
+use bellows_model::{
+    Object, PersistentVolume, PersistentVolumeClaim, Phase, Pod, PodRole, ResourceClaim, Snapshot, Store,
+};
 
 impl Removal {
     /// How `update` shows that the scheduler has chosen this node, if it does. `before` must not hold `update` yet.
@@ -12,6 +14,7 @@ impl Removal {
             Object::Pod(pod) => self.evidence_in_pod(pod, before),
             Object::Claim(claim) => self.evidence_in_claim(claim, before),
             Object::Volume(volume) => self.evidence_in_volume(volume, before),
+            Object::ResourceClaim(claim) => self.evidence_in_resource_claim(claim, before),
             _ => None,
         }
     }
@@ -56,6 +59,21 @@ impl Removal {
             return None;
         }
         Some(format!("its volume {} was reserved for claim {}", volume.name, claim.key))
+    }
+
+    /// The scheduler allocates a claim, or adds a pod to those that it is reserved for, before it binds that pod.
+    fn evidence_in_resource_claim(&self, claim: &ResourceClaim, before: &Snapshot) -> Option<String> {
+        if claim.allocation.as_ref()?.only_node(before) != Some(&self.node) {
+            return None;
+        }
+        let is_new = before.resource_claims.get(&claim.key).is_none_or(|previous| {
+            previous.allocation != claim.allocation
+                || claim.reserved_for.iter().any(|consumer| !previous.reserved_for.contains(consumer))
+        });
+        if !is_new {
+            return None;
+        }
+        Some(format!("resource claim {} was allocated for it", claim.key))
     }
 
     fn is_pinned_to_node(&self, volume: &PersistentVolume, snapshot: &Snapshot) -> bool {

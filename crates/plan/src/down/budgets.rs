@@ -68,6 +68,7 @@ impl Budgets {
                 allowed,
                 needed: own.needed(),
                 used_by_others: total.needed() - own.needed(),
+                shares_devices: own.shares_devices,
             })
         })
     }
@@ -106,6 +107,8 @@ struct Usage {
     has_replaced: bool,
     /// How many of the pods may get none.
     unreplaced: u32,
+    /// Whether some of those get theirs only once the others that share their resource claim have been evicted too.
+    shares_devices: bool,
     /// The pod that a message names: the first unreplaced one, or else the first.
     example: ObjectKey,
 }
@@ -116,6 +119,7 @@ impl Usage {
             self.example = other.example.clone();
         }
         self.has_replaced |= other.has_replaced;
+        self.shares_devices |= other.shares_devices;
         self.unreplaced += other.unreplaced;
     }
 
@@ -149,13 +153,32 @@ impl BudgetedPods {
         }
         // A pod's ready successor gives its budget the disruption that the eviction takes.
         if (pod.ready || !budget.waives_unhealthy) && !needs_surge(pod, rules.options) {
-            let is_replaced = will_be_replaced(pod, rules);
-            let usage =
-                Usage { has_replaced: is_replaced, unreplaced: u32::from(!is_replaced), example: pod.key.clone() };
+            let shares_devices = waits_for_other_users_of_claim(pod, rules.snapshot);
+            let is_replaced = will_be_replaced(pod, rules) && !shares_devices;
+            let usage = Usage {
+                has_replaced: is_replaced,
+                unreplaced: u32::from(!is_replaced),
+                shares_devices,
+                example: pod.key.clone(),
+            };
             self.usage.add_one(id, &usage);
         }
         Ok(())
     }
+}
+
+/// Whether the pod shares devices of its node with another pod there. Their claim stays allocated until the last of them
+/// has gone, and no successor can start before that.
+fn waits_for_other_users_of_claim(pod: &Pod, snapshot: &Snapshot) -> bool {
+    let Some(node) = &pod.node else { return false };
+    let is_tied_to_node = |name: &Str| {
+        let claim = snapshot.resource_claims.get(&ObjectKey::new(pod.key.namespace.clone(), name.clone()));
+        claim.and_then(|claim| claim.allocation.as_ref()?.only_node(snapshot)) == Some(node)
+    };
+    let is_shared = |name: &Str| {
+        snapshot.pods_on(node).iter().any(|other| other.key != pod.key && other.names_claim(&pod.key.namespace, name))
+    };
+    pod.named_device_claims().any(|name| is_shared(name) && is_tied_to_node(name))
 }
 
 /// A budget that allows fewer disruptions than a drain and the plan's other removals need.
@@ -166,6 +189,7 @@ pub(crate) struct Shortfall {
     allowed: u32,
     needed: u32,
     used_by_others: u32,
+    shares_devices: bool,
 }
 
 impl fmt::Display for Shortfall {
@@ -180,7 +204,9 @@ impl fmt::Display for Shortfall {
             write!(f, ", and other removals use {}", self.used_by_others)?;
         }
         // Replaced pods alone never need more than one.
-        if self.allowed > 0 {
+        if self.shares_devices {
+            f.write_str("; pods that share a resource claim are replaced only once all of them have gone")?;
+        } else if self.allowed > 0 {
             f.write_str("; expendable and ownerless pods do not refill it")?;
         }
         Ok(())

@@ -4,6 +4,7 @@ use super::budgets::Budgets;
 use super::parse_eviction_cost;
 use super::surge::why_surge_is_unsafe;
 use crate::groups::RuleContext;
+use bellows_fit::why_device_claims_are_unknown;
 use bellows_model::text::{duration, parse_duration};
 use bellows_model::{
     Kind, ObjectKey, Owner, Pod, PodRole, SafeToEvict, Snapshot, Str, Timestamp, UnremovableReason, after, keys,
@@ -18,7 +19,8 @@ const STANDARD_CONTROLLERS: [&str; 4] = ["ReplicaSet", "ReplicationController", 
 /// Why a pod may not be evicted. `Display` gives what follows the pod's name in a message.
 #[derive(Clone, Debug)]
 pub(crate) enum DrainRule {
-    ResourceClaims,
+    /// Its resource claims cannot be simulated, for the reason given.
+    ResourceClaims(String),
     NotSafeToEvict,
     /// `until` is set where the annotation gives a duration.
     DoNotDisrupt {
@@ -50,7 +52,7 @@ pub(crate) enum DrainRule {
 impl DrainRule {
     pub fn code(&self) -> UnremovableReason {
         match self {
-            Self::ResourceClaims => UnremovableReason::DynamicResources,
+            Self::ResourceClaims(_) => UnremovableReason::DynamicResources,
             Self::NotSafeToEvict
             | Self::DoNotDisrupt { .. }
             | Self::InvalidEvictionCost { .. }
@@ -69,7 +71,7 @@ impl DrainRule {
 impl fmt::Display for DrainRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::ResourceClaims => f.write_str("has dynamic resource claims, which Bellows does not simulate"),
+            Self::ResourceClaims(why) => f.write_str(why),
             Self::NotSafeToEvict => f.write_str("is marked safe-to-evict=false"),
             Self::DoNotDisrupt { .. } => write!(f, "has the annotation {}", keys::DO_NOT_DISRUPT),
             Self::InvalidEvictionCost { value } => {
@@ -112,8 +114,8 @@ pub(super) fn broken_rules(pod: &Pod, budgets: &Budgets, rules: RuleContext) -> 
     }
     let shape = &pod.shape;
     let options = &rules.options.scale_down;
-    if shape.claims_devices && shape.role == PodRole::Workload {
-        broken.push(DrainRule::ResourceClaims);
+    if shape.role == PodRole::Workload {
+        broken.extend(why_device_claims_are_unknown(rules.snapshot, pod).map(DrainRule::ResourceClaims));
     }
     if shape.eviction.safe_to_evict == Some(SafeToEvict::No) {
         broken.push(DrainRule::NotSafeToEvict);

@@ -44,6 +44,10 @@ impl Victims {
         if !most_free.covers(&sim.pod(pod).shape.requests) || sim.check_node_rules(pod, self.node).is_err() {
             return false;
         }
+        // The scheduler preempts no pod for its devices.
+        if sim.check_devices(pod, self.node).is_err() {
+            return false;
+        }
         let before = sim.checkpoint();
         // Those that an earlier pod has preempted are gone already, and evicting them again does nothing.
         let mut victims = self.pods.iter();

@@ -112,10 +112,11 @@ pub fn drain_progress(snapshot: &Snapshot, removal: &Removal, now: Timestamp) ->
     Ok(status)
 }
 
-/// Whether a DaemonSet would replace the evicted pod on the tainted node, with a claim that selects that node. That
-/// is binding evidence, and would roll back every removal.
+/// Whether a DaemonSet would replace the evicted pod on the tainted node, with a claim that selects that node or is
+/// allocated for it. That is binding evidence, and would roll back every removal.
 fn would_return_with_new_claim(pod: &Pod, node: &Node) -> bool {
-    !pod.shape.ephemeral_volumes.is_empty() && pod.shape.node_rules.untolerated(node).is_none()
+    (!pod.shape.ephemeral_volumes.is_empty() || !pod.device_claims.is_empty())
+        && pod.shape.node_rules.untolerated(node).is_none()
 }
 
 /// The node's attachments whose volume none of its pods uses.

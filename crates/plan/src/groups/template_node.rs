@@ -24,6 +24,8 @@ pub(crate) struct TemplateNodeInfo {
     pub node_spec: NodeSpec,
     /// What is left for other pods once its DaemonSets run.
     pub free: Resources,
+    /// That, with the extended resources that its devices serve. It is what [`Simulation::size_of`] is measured against.
+    pub free_with_devices: Resources,
     /// What the cluster's limits count for it. The least possible, if its size is unknown.
     pub size: NodeSize,
     pub daemons: Vec<Arc<Pod>>,
@@ -57,10 +59,12 @@ impl<'a> TemplateNodeBuilder<'a> {
         sim: &mut Simulation,
     ) -> Vec<TemplateNodeInfo> {
         let zones = &group.resolved.zones;
-        if zones.is_empty() {
-            return vec![self.in_zone(id, group, template, None, sim.new_node_class())];
-        }
-        zones.iter().map(|zone| self.in_zone(id, group, template, Some(zone), sim.new_node_class())).collect()
+        let mut in_zone = |zone: Option<&Str>| {
+            let mut node = self.in_zone(id, group, template, zone, sim.new_node_class());
+            node.free_with_devices.add(&sim.device_resources(&node.node_spec));
+            node
+        };
+        if zones.is_empty() { vec![in_zone(None)] } else { zones.iter().map(Some).map(in_zone).collect() }
     }
 
     fn in_zone(
@@ -100,6 +104,7 @@ impl<'a> TemplateNodeBuilder<'a> {
         TemplateNodeInfo {
             group: id,
             zone: zone.cloned(),
+            free_with_devices: free.clone(),
             free,
             size: if is_size_known { NodeSize::of(&node, self.rules.options) } else { NodeSize::smallest() },
             daemons,

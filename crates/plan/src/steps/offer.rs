@@ -4,7 +4,7 @@ use crate::NodeRequest;
 use crate::context::PlanningContext;
 use crate::groups::GroupId;
 use crate::up::TemplateId;
-use bellows_fit::{FilterFailure, NodeId, PodId};
+use bellows_fit::{DeviceFailure, FilterFailure, NodeId, PodId};
 use bellows_model::{Node, Str};
 
 /// A node that a group would launch.
@@ -63,13 +63,17 @@ impl NodeOffer {
 
     /// A quick test, without the filters that depend on other pods.
     pub fn could_take(&self, pod: PodId, context: &mut PlanningContext) -> bool {
-        if !context.template_nodes[self.templates[0]].free.covers(&context.sim.pod(pod).shape.requests) {
+        if !context.template_nodes[self.templates[0]].free_with_devices.covers(&context.sim.pod(pod).shape.requests) {
             return false;
         }
         let before = context.sim.checkpoint();
         let node = self.build(context);
         // The pod that it replaces is still on its node at this point, and may hold its claim.
-        let fits = matches!(context.sim.run_node_filters(pod, node), Ok(()) | Err(FilterFailure::ClaimInUse(_)));
+        let fits = matches!(
+            context.sim.run_node_filters(pod, node),
+            Ok(())
+                | Err(FilterFailure::ClaimInUse(_) | FilterFailure::Devices(DeviceFailure::AllocatedElsewhere { .. }))
+        );
         context.sim.rollback(before);
         fits
     }

@@ -175,5 +175,5 @@ fn are_within_tolerances(a: &TemplateNodeInfo, b: &TemplateNodeInfo, options: &B
     };
     are_within(&node_a.capacity, &node_b.capacity, &capacity_tolerance)
         && are_within(&node_a.allocatable, &node_b.allocatable, &|_| options.allocatable_ratio)
-        && are_within(&a.free, &b.free, &|_| options.free_ratio)
+        && are_within(&a.free_with_devices, &b.free_with_devices, &|_| options.free_ratio)
 }

@@ -9,7 +9,7 @@ use super::sim_node::ZoneCertainty;
 use crate::context::PlanningContext;
 use crate::groups::GroupId;
 use bellows_fit::PodId;
-use bellows_model::{ObjectKey, PodShape, keys};
+use bellows_model::{ObjectKey, PodShape, Resources, keys};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -22,6 +22,10 @@ pub(super) struct PodEquivalenceGroup {
     /// Never empty.
     pub pods: Vec<PodId>,
     pub shape: Arc<PodShape>,
+    /// The shape's requests, with the devices that its claims take.
+    pub size: Resources,
+    /// The pods name a resource claim that other pods name too.
+    pub shares_device_claim: bool,
     pub source: PodSource,
     pub eligibility: ScaleUpEligibility,
     /// By template: whether a node of it may be planned for these pods. One of them fits such a node while it is empty,
@@ -76,6 +80,8 @@ fn group_pods(context: &PlanningContext, pod_sets: &[PodSet]) -> Vec<PodEquivale
                 pod_groups.push(PodEquivalenceGroup {
                     pods: Vec::new(),
                     shape: context.sim.pod(pod.id).shape.clone(),
+                    size: context.sim.size_of(pod.id),
+                    shares_device_claim: context.sim.shares_device_claim(pod.id),
                     source: set.source,
                     eligibility: pod.eligibility.clone(),
                     fits_template: vec![false; context.template_nodes.len()],
@@ -200,7 +206,7 @@ impl PodEquivalenceGroup {
             if group.has_unknown_capacity() {
                 return None;
             }
-            let share = dominant_share(&self.shape.requests, &context.template_nodes[template].free);
+            let share = dominant_share(&self.size, &context.template_nodes[template].free_with_devices);
             Some(group.ranking_price? * share)
         };
         self.fitting_templates().filter_map(cost_on).reduce(f64::min).unwrap_or(0.0).max(MIN_POD_COST)

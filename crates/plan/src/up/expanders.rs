@@ -54,7 +54,7 @@ pub(super) fn best_options<'o>(
         keep_lowest(&mut best, |option| option_cost(state, expander, option, seed));
     }
     // The last tie-break avoids GPUs and other extended resources that no pod asked for.
-    keep_lowest(&mut best, |option| templates[option.template].free.extended().count() as f64);
+    keep_lowest(&mut best, |option| templates[option.template].free_with_devices.extended().count() as f64);
 
     // A similar group stands in for a winner if it takes as many kinds of pod. Spread pods need every zone in any case.
     let is_balanced_with = |option: &NodeOption, winner: &NodeOption| {
@@ -125,7 +125,7 @@ fn max_pods_served(state: &PackingState, template: TemplateId) -> f64 {
     let mut nodes_left = f64::from(max_size.saturating_sub(state.limits().group_size(template_node.group)));
     let mut served = 0.0;
     for unplaced in state.unplaced_groups().filter(|unplaced| unplaced.pod_group.fits_template[template]) {
-        let per_node = times_fitting(&unplaced.pod_group.shape.requests, &template_node.free).max(1) as f64;
+        let per_node = times_fitting(&unplaced.pod_group.size, &template_node.free_with_devices).max(1) as f64;
         let taken = (unplaced.count as f64).min((nodes_left * per_node + ROUNDING_ERROR).floor());
         nodes_left -= taken / per_node;
         served += taken;

@@ -102,6 +102,7 @@ pub(crate) struct PendingOrder {
 }
 
 pub fn estimate(input: &PlanningInput, options: &Arc<Options>) -> Estimate {
+    let input = if options.dynamic_resource_allocation { input } else { &input.without_devices() };
     let mut context = PlanningContext::new(input, Arc::new(options.within(&input.fleet.terms)));
     let UnboundPods { pending, bindings, in_flight, mut unschedulable } = classify_unbound_pods(&mut context, input);
     let status = ClusterStatus::take(&context, in_flight.len());

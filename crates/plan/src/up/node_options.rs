@@ -68,6 +68,15 @@ pub(super) fn node_options(
     if depends_on_zone(&state.pod_group(seed).shape) {
         prefer(&mut options, |option| !group_of(option).spans_zones());
     }
+    if state.pod_group(seed).shares_device_claim {
+        // The pods that this node leaves out cannot have another, since their claim is then tied to this one.
+        let sharing_pods = |option: &NodeOption| -> usize {
+            let sharing = option.pod_counts.iter().filter(|pods| state.pod_group(pods.pod_group).shares_device_claim);
+            sharing.map(|pods| pods.count).sum()
+        };
+        let most = options.iter().map(sharing_pods).max();
+        options.retain(|option| Some(sharing_pods(option)) == most);
+    }
     options
 }
 
@@ -144,7 +153,9 @@ impl TrialNode {
             let Some(filler) = fillers.find(|filler| filler.cpu <= free_cpu && filler.memory <= free_memory) else {
                 break;
             };
-            self.add_pods(state, filler.pod_group);
+            if !state.would_split_shared_claim(filler.pod_group, self.id) {
+                self.add_pods(state, filler.pod_group);
+            }
         }
         self.credit_deferred_spread_pods(state);
         Some(self.option)

@@ -16,6 +16,8 @@ use std::cmp::Reverse;
 struct PlacementRank {
     has_limited_eligibility: bool,
     priority: Reverse<i32>,
+    /// Pods that share a resource claim need room on one node for them all.
+    shares_device_claim: Reverse<bool>,
     /// Pods with few options go first, and pods that fit anywhere then fill their nodes.
     fitting_templates: usize,
     /// Large pods go first, as in first-fit decreasing.
@@ -37,14 +39,15 @@ pub(super) fn sort_for_placement(
     let mut largest_node = Resources::default();
     for template in &context.template_nodes {
         if !context.groups[template.group].has_unknown_capacity() {
-            largest_node.raise_to(&template.free);
+            largest_node.raise_to(&template.free_with_devices);
         }
     }
     pod_groups.sort_by_cached_key(|pod_group| PlacementRank {
         has_limited_eligibility: pod_group.eligibility != ScaleUpEligibility::Eligible,
         priority: Reverse(pod_group.shape.priority),
+        shares_device_claim: Reverse(pod_group.shares_device_claim),
         fitting_templates: pod_group.fitting_templates().count(),
-        size: Reverse(sort_key(dominant_share(&pod_group.shape.requests, &largest_node))),
+        size: Reverse(sort_key(dominant_share(&pod_group.size, &largest_node))),
     });
     if pod_groups.iter().all(|pod_group| pod_group.shape.affinity.is_empty()) {
         return pod_groups;

@@ -62,6 +62,9 @@ pub(super) fn classify_unbound_pods(context: &mut PlanningContext, input: &Plann
                 pending.push(pod);
                 // The scheduler binds the pod there if the stuck one does go, so the node has to stay.
                 bindings.extend(pod_bindings);
+            } else if binding.is_revocable() && context.sim.check(id, node).is_err() {
+                pending.push(pod);
+                bindings.extend(pod_bindings);
             } else {
                 context.sim.place(id, node);
                 in_flight.push(id);
@@ -79,6 +82,7 @@ pub(super) fn classify_unbound_pods(context: &mut PlanningContext, input: &Plann
     let mut pods = Vec::new();
     let mut unschedulable = Vec::new();
     for pod in pending {
+        free_useless_claims(context, pod);
         match admit(context, pod, input.treatments.get(&pod.key)) {
             Ok(admitted) => pods.push(admitted),
             Err(failure) => unschedulable.push(unschedulable_pod(pod, failure)),
@@ -103,6 +107,17 @@ fn is_blocked_by_stuck_pod(context: &mut PlanningContext, pod: PodId, node: Node
     let fits = context.sim.check(pod, node).is_ok();
     context.sim.rollback(before);
     !fits
+}
+
+/// The scheduler frees a claim that ties only this pod to nodes that it does not fit, and then allocates it anew.
+fn free_useless_claims(context: &mut PlanningContext, pod: &Arc<Pod>) {
+    if !context.sim.has_allocated_device_claim(pod) {
+        return;
+    }
+    let id = context.sim.prepare(pod, PodOrigin::Pending);
+    if !context.existing_nodes.iter().any(|existing| context.sim.check(id, existing.id).is_ok()) {
+        context.sim.free_unused_device_claims(pod);
+    }
 }
 
 /// Prepares a pending pod for placement, or says why no node is considered for it.
@@ -134,12 +149,6 @@ pub(super) fn check_supported(context: &PlanningContext, pod: &Pod) -> Result<()
         return Err(PreFilterFailure {
             code: UnschedulableReason::OtherScheduler,
             message: "its scheduler is not among --allowed-scheduler-names".into(),
-        });
-    }
-    if pod.shape.claims_devices {
-        return Err(PreFilterFailure {
-            code: UnschedulableReason::DynamicResources,
-            message: "it has dynamic resource claims, which Bellows does not simulate".into(),
         });
     }
     Ok(())

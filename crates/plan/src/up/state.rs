@@ -7,7 +7,7 @@ use super::ids::{PodGroupId, TemplateId};
 use super::limits::{ScaleUpLimits, ScaleUpRefusal};
 use super::packing::{Layout, PodPlacement};
 use super::problem::PackingProblem;
-use super::sim_node::{ContextCheckpoint, FutureNode, ZoneCertainty};
+use super::sim_node::{ContextCheckpoint, FutureNode, ZoneCertainty, find_node};
 use super::targets::{initial_targets, may_use_node};
 use crate::context::PlanningContext;
 use crate::placement::{OnFailure, Rejection, place_on_first_fit, place_pods, placement_order};
@@ -246,6 +246,13 @@ impl<'a> PackingState<'a> {
         placed_any
     }
 
+    /// Whether a group's pods share a claim that would be allocated on this node, which has room for only some of them.
+    /// The rest could then run nowhere, so the group is better left to a node of its own.
+    pub fn would_split_shared_claim(&mut self, id: PodGroupId, node: NodeId) -> bool {
+        self.pod_group(id).shares_device_claim
+            && splits_shared_claim(&mut self.context.sim, &self.queues[id].pods, node)
+    }
+
     /// Moves pods from the queue to the node until it rejects one.
     #[inline]
     fn fill_node(
@@ -254,6 +261,13 @@ impl<'a> PackingState<'a> {
         pods: &mut VecDeque<PodId>,
         node: NodeId,
     ) -> Result<(), Rejection> {
+        // On a node that exists or is upcoming, the scheduler will split them whatever the plan says.
+        if pod_group.shares_device_claim
+            && find_node(self.planned(), node).is_some()
+            && splits_shared_claim(&mut self.context.sim, pods, node)
+        {
+            return Err(Rejection::Final);
+        }
         while let Some(&pod) = pods.front() {
             self.try_place(pod_group, pod, node)?;
             pods.pop_front();
@@ -398,6 +412,16 @@ impl<'a> PackingState<'a> {
         self.replay(&placements);
         self.place_on_free_capacity();
     }
+}
+
+fn splits_shared_claim(sim: &mut Simulation, pods: &VecDeque<PodId>, node: NodeId) -> bool {
+    if !pods.front().is_some_and(|&first| sim.would_allocate_shared_claim(first)) {
+        return false;
+    }
+    let before = sim.checkpoint();
+    let all_fit = pods.iter().all(|&pod| sim.try_place(pod, node).is_ok());
+    sim.rollback(before);
+    !all_fit
 }
 
 impl PackingCheckpoint {

@@ -64,18 +64,6 @@ fn the_pod_and_budget_that_pin_a_node_are_named() {
 }
 
 #[test]
-fn pods_with_resource_claims_cause_no_scale_up_and_keep_their_node() {
-    let claims = |pod: &mut Value| pod["spec"]["resourceClaims"] = json!([{"name": "gpu"}]);
-    let mut pending = pods("train", 1, 4).remove(0);
-    claims(&mut pending);
-    let plan = one_candidate(claims, &[pending], &Options::default());
-    assert_eq!(
-        (scale_up_deltas(&plan), refusals(&plan), kept(&plan, "a").0),
-        (vec![], vec![UnschedulableReason::DynamicResources], UnremovableReason::DynamicResources)
-    );
-}
-
-#[test]
 fn an_overfilled_node_is_reported_and_new_ones_are_planned_by_the_lowest_limit() {
     let mut objects = stateful(6, EBS, "WaitForFirstConsumer");
     for pod in objects.iter_mut().filter(|object| object["kind"] == "Pod").take(2) {

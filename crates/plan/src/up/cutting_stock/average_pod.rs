@@ -6,10 +6,12 @@
 
 use super::batches::PodBatch;
 use crate::groups::TemplateNodeInfo;
+use crate::up::equivalence::PodEquivalenceGroup;
 use crate::up::ids::TemplateId;
 use crate::up::state::PackingState;
 use crate::up::tuning::TUNING;
-use bellows_model::{PodShape, Resources};
+use bellows_model::{Resources, Str};
+use std::collections::BTreeMap;
 
 /// In a burst, leaves each batch only the templates that are about the cheapest for the average pod. Returns whether
 /// any batch was treated so.
@@ -28,11 +30,11 @@ pub(super) fn narrow_for_burst(state: &PackingState, template_costs: &[f64], bat
     let mut demand = vec![PooledRequests::default(); template_costs.len()];
     for (batch, templates) in batches.iter().zip(&cheapest) {
         for &template in templates {
-            demand[template].add(&state.pod_group(batch.pod_group).shape.requests, batch.pods.len());
+            demand[template].add(&state.pod_group(batch.pod_group).size, batch.pods.len());
         }
     }
     let fills_many_nodes = |&template: &TemplateId| {
-        demand[template].nodes_needed(&state.context().template_nodes[template].free) >= TUNING.burst_nodes
+        demand[template].nodes_needed(&state.context().template_nodes[template].free_with_devices) >= TUNING.burst_nodes
     };
 
     let mut narrowed_any = false;
@@ -52,19 +54,18 @@ fn unit_costs(state: &PackingState, template_costs: &[f64], batches: &[PodBatch]
     let mut all = PooledRequests::default();
     for batch in batches {
         let pod_group = state.pod_group(batch.pod_group);
-        let shape = &pod_group.shape;
-        all.add(&shape.requests, batch.pods.len());
+        all.add(&pod_group.size, batch.pods.len());
         for template in context.template_ids() {
             // A small template is judged on the large pods too. If it took only those that fit it, it would leave the
             // other templates a worse mixture.
-            if pod_group.fits_template[template] || is_only_too_large(shape, &context.template_nodes[template]) {
-                by_template[template].add(&shape.requests, batch.pods.len());
+            if pod_group.fits_template[template] || is_only_too_large(pod_group, &context.template_nodes[template]) {
+                by_template[template].add(&pod_group.size, batch.pods.len());
             }
         }
     }
     let unit_cost = |template: TemplateId| {
         let pooled = &by_template[template];
-        let cost = template_costs[template] * pooled.nodes_needed(&context.template_nodes[template].free);
+        let cost = template_costs[template] * pooled.nodes_needed(&context.template_nodes[template].free_with_devices);
         cost / pooled.part_of(&all).max(f64::MIN_POSITIVE)
     };
     context.template_ids().map(unit_cost).collect()
@@ -77,11 +78,13 @@ fn cheapest_templates(batch: &PodBatch, unit_costs: &[f64]) -> Vec<TemplateId> {
 }
 
 /// The sum of some pods' requests, as if pods could be cut up.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct PooledRequests {
     cpu: f64,
     memory: f64,
     pods: f64,
+    /// Such as GPUs.
+    extended: BTreeMap<Str, f64>,
 }
 
 impl PooledRequests {
@@ -89,13 +92,17 @@ impl PooledRequests {
         self.cpu += requests.cpu as f64 * count as f64;
         self.memory += requests.memory as f64 * count as f64;
         self.pods += requests.pods as f64 * count as f64;
+        for (resource, amount) in requests.extended() {
+            *self.extended.entry(resource.clone()).or_default() += amount as f64 * count as f64;
+        }
     }
 
     fn nodes_needed(&self, free: &Resources) -> f64 {
         let by_cpu = self.cpu / free.cpu.max(1) as f64;
         let by_memory = self.memory / free.memory.max(1) as f64;
         let by_pods = self.pods / free.pods.max(1) as f64;
-        by_cpu.max(by_memory).max(by_pods)
+        let by_extended = self.extended.iter().map(|(resource, amount)| amount / free.get(resource).max(1) as f64);
+        by_extended.fold(by_cpu.max(by_memory).max(by_pods), f64::max)
     }
 
     /// The sum of its fractions of each resource.
@@ -105,9 +112,10 @@ impl PooledRequests {
 }
 
 /// Whether the pod would be allowed on the template's nodes if only they had more CPU and memory.
-fn is_only_too_large(shape: &PodShape, template: &TemplateNodeInfo) -> bool {
+fn is_only_too_large(pod_group: &PodEquivalenceGroup, template: &TemplateNodeInfo) -> bool {
+    let shape = &pod_group.shape;
     let node = &template.node_spec.node;
     (shape.requests.cpu > template.free.cpu || shape.requests.memory > template.free.memory)
-        && shape.requests.extended().all(|(resource, _)| template.free.get(resource) > 0)
+        && pod_group.size.extended().all(|(resource, _)| template.free_with_devices.get(resource) > 0)
         && shape.node_rules.admits(node)
 }

@@ -65,6 +65,7 @@ pub(super) fn pod_batches(state: &mut PackingState, objective: Objective) -> Vec
 fn is_expressible(pod_group: &PodEquivalenceGroup) -> bool {
     let shape = &pod_group.shape;
     matches!(pod_group.eligibility, ScaleUpEligibility::Eligible | ScaleUpEligibility::NewNodeOnly)
+        && !pod_group.shares_device_claim
         && shape.affinity.is_empty()
         && shape.anti_affinity.iter().all(|term| term.topology_key == keys::HOSTNAME)
         && shape.spread.iter().all(|constraint| constraint.topology_key == keys::ZONE)

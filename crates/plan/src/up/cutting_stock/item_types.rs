@@ -48,7 +48,7 @@ fn classify(
     let mut numbered = FxHashMap::default();
     let mut ids = Vec::new();
     for (batch, &needs) in batches.iter().zip(needs_numbers) {
-        let requests = &state.pod_group(batch.pod_group).shape.requests;
+        let requests = &state.pod_group(batch.pod_group).size;
         let sizes: Vec<_> = requests.iter().map(|(resource, amount)| (resource, size_class(amount))).collect();
         ids.push(ItemTypeId(number(&mut numbered, (needs, sizes))));
         if numbered.len() > TUNING.max_item_types {
@@ -68,7 +68,7 @@ impl ItemType {
     fn new(state: &PackingState, mut batches: Vec<PodBatch>) -> Self {
         batches.sort_by_key(|batch| Reverse(batch.pods.len()));
         let demand: usize = batches.iter().map(|batch| batch.pods.len()).sum();
-        let requests_of = |batch: &PodBatch| &state.pod_group(batch.pod_group).shape.requests;
+        let requests_of = |batch: &PodBatch| &state.pod_group(batch.pod_group).size;
         let mean = |resource: &str| {
             let total = |batch: &PodBatch| i128::from(requests_of(batch).get(resource)) * batch.pods.len() as i128;
             (batches.iter().map(total).sum::<i128>() / demand as i128) as i64
@@ -93,8 +93,9 @@ impl ItemType {
 
     /// The part of an empty node that one pod takes.
     pub fn shares_of(&self, template: &TemplateNodeInfo) -> Shares {
-        let share =
-            |resource: &str| self.mean_requests.get(resource) as f64 / template.free.get(resource).max(1) as f64;
+        let share = |resource: &str| {
+            self.mean_requests.get(resource) as f64 / template.free_with_devices.get(resource).max(1) as f64
+        };
         let resources = self.mean_requests.iter().map(|(resource, _)| resource);
         let others =
             resources.filter(|resource| ![CPU, MEMORY, PODS].contains(resource)).map(share).fold(0.0, f64::max);

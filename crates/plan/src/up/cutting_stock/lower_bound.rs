@@ -54,7 +54,7 @@ pub(super) fn cost_lower_bound(state: &PackingState, template_costs: &[f64], usa
             f64::from(pods) * templates.iter().map(paid).reduce(f64::min).unwrap_or(0.0)
         };
 
-        let requests = &pod_group.shape.requests;
+        let requests = &pod_group.size;
         for (total, weights) in by_weights.iter_mut().zip(&WEIGHTS) {
             *total += least_paid(count.all, &|template| weights.share(requests, &template.free));
         }
@@ -65,8 +65,9 @@ pub(super) fn cost_lower_bound(state: &PackingState, template_costs: &[f64], usa
         }
         // Taken alone, a group may need more: for its GPUs, or because its pods cannot share a node.
         let one_per_node = is_one_per_node(state.sim(), pod_group.pods[0]);
-        let share =
-            |template: &TemplateNodeInfo| if one_per_node { 1.0 } else { dominant_share(requests, &template.free) };
+        let share = |template: &TemplateNodeInfo| {
+            if one_per_node { 1.0 } else { dominant_share(requests, &template.free_with_devices) }
+        };
         by_one_group = by_one_group.max(least_paid(count.all, &share));
     }
     by_weights.into_iter().chain(by_driver.into_values()).fold(by_one_group, f64::max)
