@@ -83,7 +83,7 @@ metadata:
     app.kubernetes.io/instance: bellows
     app.kubernetes.io/name: bellows
     app.kubernetes.io/version: 0.1.0
-# It simulates the kubelet, the CSI drivers and the volume provisioners of its nodes.
+# It simulates the kubelet, the CSI and device drivers and the volume provisioners of its nodes.
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
@@ -94,6 +94,7 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [csinodes, csistoragecapacities], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch, create, delete]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments/status], verbs: [patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -113,6 +114,9 @@ rules:
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates, devicetaintrules]
     verbs: [list, watch]
   - {apiGroups: [""], resources: [nodes], verbs: [get, update]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}

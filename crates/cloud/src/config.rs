@@ -1,5 +1,6 @@
 //! The parts that configuration files share: templates, machine types and errors with a position.
 
+use crate::devices::{self, DevicesEntry};
 use bellows_model::{
     AccessMode, ClassCapacity, Effect, LocalVolumes, MachineType, NodeDriver, NodeTemplate, Resources, Str, Taint,
     VolumeMode, quantity,
@@ -144,6 +145,7 @@ pub struct TemplateEntry {
     csi_drivers: Option<Vec<DriverEntry>>,
     local_volumes: Option<Vec<LocalVolumesEntry>>,
     storage_capacity: Option<Vec<CapacityEntry>>,
+    devices: Option<Vec<DevicesEntry>>,
 }
 
 #[derive(Deserialize)]
@@ -189,6 +191,7 @@ impl TemplateEntry {
             csi_drivers: self.csi_drivers.map(|entries| entries.into_iter().map(DriverEntry::into_driver).collect()),
             local_volumes: validate_list(self.local_volumes, LocalVolumesEntry::validate)?,
             storage_capacity: validate_list(self.storage_capacity, CapacityEntry::validate)?,
+            devices: self.devices.map(devices::validate).transpose()?,
             ..NodeTemplate::default()
         })
     }

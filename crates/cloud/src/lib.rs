@@ -2,6 +2,7 @@
 
 mod compat;
 pub mod config;
+pub mod devices;
 mod overlay;
 mod removal_budgets;
 

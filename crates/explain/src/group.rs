@@ -1,6 +1,7 @@
 //! Whether a node group can scale up, what its next node would be, and what the plan does with it.
 
 use crate::ExplainInput;
+use crate::devices::describe_devices;
 use crate::folding::{NAMES_PER_LINE, add_section, group_in_order};
 use crate::input::new_node_price;
 use crate::progress::{describe_hold, describe_launch};
@@ -60,6 +61,9 @@ struct NewNodeFacts {
     taints: Vec<Taint>,
     /// Its CSI drivers and local disks, in words.
     storage: Vec<String>,
+    /// In words, for each driver.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    devices: Vec<String>,
     template_mismatches: Vec<String>,
 }
 
@@ -250,6 +254,7 @@ impl NewNodeFacts {
             labels: template.labels.clone(),
             taints: template.taints.clone(),
             storage,
+            devices: describe_devices(template),
             template_mismatches: findings.template_mismatches.clone(),
         }
     }
@@ -280,6 +285,7 @@ impl NewNodeFacts {
         if !self.taints.is_empty() {
             lines.push(format!("is tainted {}", some_of(&self.taints, self.taints.len())));
         }
+        lines.extend(self.devices.iter().map(|devices| format!("has {devices}")));
         lines.extend(self.storage.iter().chain(&self.template_mismatches).cloned());
         lines
     }

@@ -3,6 +3,7 @@
 
 mod compat;
 pub mod consolidation;
+mod devices;
 pub mod dot;
 mod folding;
 mod group;

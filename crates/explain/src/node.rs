@@ -10,7 +10,7 @@ use bellows_model::{
     DisruptionPhase, DisruptionStatus, DueAction, DueNode, Hold, HoldReason, Move, Plan, Replace, ReplacementPhase,
     ReplacementStatus, Str, Timestamp, UnremovableReason, after,
 };
-use bellows_plan::Blocker;
+use bellows_plan::{Blocker, DeviceUsage, PoolUsage};
 use serde::Serialize;
 use std::time::Duration;
 
@@ -51,6 +51,8 @@ pub struct NodeExplanation {
     #[serde(flatten)]
     forecast: Forecast,
     moves: Vec<Move>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    devices: Vec<PoolUsage>,
     /// `blockers` and `moves` for the text, with the pods of one workload together.
     #[serde(skip)]
     folded_blockers: Vec<FoldedBlocker>,
@@ -123,6 +125,7 @@ impl NodeExplanation {
             holds,
             forecast,
             moves: findings.moves,
+            devices: DeviceUsage::new(&input.world.snapshot).on(name),
         })
     }
 
@@ -162,6 +165,10 @@ impl NodeExplanation {
         if !self.moves.is_empty() {
             lines.extend([String::new(), "Its pods would go to:".into()]);
             lines.extend(self.folded_moves.iter().map(|line| format!("  {line}")));
+        }
+        if !self.devices.is_empty() {
+            lines.extend([String::new(), "Its devices:".into()]);
+            lines.extend(self.devices.iter().map(|pool| format!("  {pool}")));
         }
         lines
     }

@@ -1,8 +1,8 @@
 //! The simulated cluster that scale-up and scale-down both work on, set up from a [`PlanningInput`].
 
 use crate::groups::{
-    Group, GroupId, PendingPodConstraints, RuleContext, TemplateNodeBuilder, TemplateNodeInfo, impaired_zones,
-    is_ready, proposals, why_not_ready,
+    Group, GroupId, NodePools, PendingPodConstraints, RuleContext, TemplateNodeBuilder, TemplateNodeInfo,
+    impaired_zones, is_ready, proposals, why_not_ready,
 };
 use crate::input::PlanningMode;
 use crate::lifecycle::{GroupInstances, InstanceJoin, Membership, NodeFacts, NodePhase, NodeState};
@@ -69,6 +69,7 @@ pub(crate) struct PlanningContext {
     pub sim: Simulation,
     pub snapshot: Snapshot,
     pub volumes: Arc<VolumeIndex>,
+    pub pools: Arc<NodePools>,
     pub options: Arc<Options>,
     pub now: Timestamp,
     pub mode: PlanningMode,
@@ -113,7 +114,8 @@ impl PlanningContext {
         let remembered: BTreeSet<&Str> = input.memory.values().flat_map(|learned| learned.per_node_keys()).collect();
         topology_keys.extend(remembered.into_iter().filter(|key| may_be_per_node(key, snapshot)).cloned());
         let volumes = Arc::new(VolumeIndex::new(snapshot, topology_keys));
-        let rules = RuleContext::new(snapshot, &volumes, &options, input.now);
+        let pools = Arc::new(NodePools::new(snapshot));
+        let rules = RuleContext::new(snapshot, &volumes, &pools, &options, input.now);
         let pending = if mode.detect_template_mismatches {
             PendingPodConstraints::new(snapshot)
         } else {
@@ -172,6 +174,7 @@ impl PlanningContext {
             sim,
             snapshot: snapshot.clone(),
             volumes,
+            pools,
             options,
             now: input.now,
             mode,
@@ -207,7 +210,7 @@ impl PlanningContext {
     }
 
     pub fn rules(&self) -> RuleContext<'_> {
-        RuleContext::new(&self.snapshot, &self.volumes, &self.options, self.now)
+        RuleContext::new(&self.snapshot, &self.volumes, &self.pools, &self.options, self.now)
     }
 
     /// The same, with the options that the node's group overrides.

@@ -32,13 +32,15 @@ mod verdict;
 pub use backoff::{BackoffPolicy, ExponentialBackoff};
 pub use compat::*;
 pub use consolidation::{ConsolidationState, NodeRequest, StartedReplacement, Target};
-pub use diagnostics::{Blocker, Diagnostics, GroupFindings, GroupZone, NodeFindings, Suggestion};
+pub use diagnostics::{
+    Blocker, DeviceUsage, Diagnostics, GroupFindings, GroupZone, NodeFindings, PoolUsage, Suggestion,
+};
 pub use down::{
     DrainGraph, DrainStatus, PlanningOutput, Removal, UnneededNodes, drain_progress, parse_eviction_cost,
     validate_removal,
 };
 pub use expected_nodes::{ExpectedNode, expected_nodes};
-pub use groups::{LearnedTemplate, is_ready, is_startup_taint};
+pub use groups::{LearnedTemplate, PER_NODE_VALUE, is_ready, is_startup_taint};
 pub use history::{DroppedState, HistorySettings, PlannerState, RunMode, StartedLaunch, StartupTimeout, StoredPart};
 pub use hold_options::HoldOptions;
 pub use input::*;

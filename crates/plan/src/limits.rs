@@ -2,8 +2,10 @@
 
 use crate::Options;
 use crate::context::PlanningContext;
+use crate::groups::RuleContext;
+use bellows_fit::NodeId;
 use bellows_model::quantity::format_bytes;
-use bellows_model::{LimitReached, Node, keys};
+use bellows_model::{LimitReached, Node, ResourceSlice, Resources, keys};
 
 /// What one node adds to the cluster's totals.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +19,25 @@ pub(crate) struct NodeSize {
 }
 
 impl NodeSize {
-    pub fn of(node: &Node, options: &Options) -> Self {
+    pub fn of(node: &Node, rules: RuleContext) -> Self {
+        Self::with_future_devices(node, &[], rules)
+    }
+
+    /// A starting node counts as the node that it will become.
+    pub fn of_simulated(id: NodeId, context: &PlanningContext) -> Self {
+        let spec = context.sim.node_spec(id);
+        Self::with_future_devices(&spec.node, &spec.future_devices, context.rules())
+    }
+
+    pub fn with_future_devices(node: &Node, future: &[ResourceSlice], rules: RuleContext) -> Self {
+        if rules.options.gpu_total.is_empty() || node.allocatable.gpu().is_some() {
+            return Self::new(node, &node.allocatable, rules.options);
+        }
+        Self::new(node, &rules.pools.resources_with(&node.name, future), rules.options)
+    }
+
+    /// The node's GPUs are those in `offered`.
+    fn new(node: &Node, offered: &Resources, options: &Options) -> Self {
         // A virtual node advertises huge amounts that no machine stands behind.
         if node.is_virtual() {
             return Self::default();
@@ -26,7 +46,7 @@ impl NodeSize {
         Self {
             cores: millicores.saturating_add(999) / 1000,
             memory: node.capacity.memory.max(node.allocatable.memory),
-            gpus: options.gpu_total.iter().map(|(gpu_type, _)| gpus_of_type(node, gpu_type)).collect(),
+            gpus: options.gpu_total.iter().map(|(gpu_type, _)| gpus_of_type(node, offered, gpu_type)).collect(),
         }
     }
 
@@ -37,8 +57,8 @@ impl NodeSize {
 }
 
 /// `gpu_type` is a resource name, or the value of one of the labels in which clouds name the GPU model.
-fn gpus_of_type(node: &Node, gpu_type: &str) -> i64 {
-    let Some((resource, count)) = node.allocatable.gpu() else { return 0 };
+fn gpus_of_type(node: &Node, offered: &Resources, gpu_type: &str) -> i64 {
+    let Some((resource, count)) = offered.gpu() else { return 0 };
     let has_type_label = keys::GPU_TYPES.iter().any(|key| node.labels.get(key).is_some_and(|value| value == gpu_type));
     if resource == gpu_type || has_type_label { count } else { 0 }
 }
@@ -80,7 +100,7 @@ impl ClusterTotals {
     pub fn for_scale_up(context: &PlanningContext) -> Self {
         let mut totals = Self::default();
         for existing in &context.existing_nodes {
-            totals.add(&NodeSize::of(context.sim.node(existing.id), &context.options), 1);
+            totals.add(&NodeSize::of_simulated(existing.id, context), 1);
         }
         // A group's template nodes differ only in their zone, so the first stands for all.
         for template_nodes in context.template_nodes.chunk_by(|a, b| a.group == b.group) {
@@ -96,7 +116,7 @@ impl ClusterTotals {
     pub fn for_scale_down(context: &PlanningContext) -> Self {
         let mut totals = Self::default();
         for existing in context.existing_nodes.iter().filter(|existing| !existing.is_being_deleted()) {
-            totals.add(&NodeSize::of(&existing.node, &context.options), 1);
+            totals.add(&NodeSize::of(&existing.node, context.rules()), 1);
         }
         totals
     }
@@ -181,7 +201,8 @@ mod tests {
 
     fn size(options: &Options) -> NodeSize {
         let allocatable = [("cpu", 3920), ("memory", 16 << 30), ("nvidia.com/gpu", 2)].into_iter().collect();
-        NodeSize::of(&Node { allocatable, ..Node::default() }, options)
+        let node = Node { allocatable, ..Node::default() };
+        NodeSize::new(&node, &node.allocatable, options)
     }
 
     fn totals(nodes: i64, options: &Options) -> ClusterTotals {

@@ -108,7 +108,7 @@ impl ClusterStatus {
                 by_group.entry(group).or_default().add(state, options);
             }
             if let Some(node) = &state.node {
-                totals.add(&NodeSize::of(node, options), 1);
+                totals.add(&NodeSize::of(node, context.rules()), 1);
             }
         }
         let mut groups = Vec::new();

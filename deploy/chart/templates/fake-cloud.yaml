@@ -11,7 +11,7 @@ kind: ServiceAccount
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "bellows.metadata" (dict "root" . "name" $name "global" true) }}
-# It simulates the kubelet, the CSI drivers and the volume provisioners of its nodes.
+# It simulates the kubelet, the CSI and device drivers and the volume provisioners of its nodes.
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
@@ -22,6 +22,7 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [csinodes, csistoragecapacities], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch, create, delete]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments/status], verbs: [patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [create]}
 ---
 {{ include "bellows.binding" (dict "root" . "name" $name "global" true "account" $name) }}
 ---

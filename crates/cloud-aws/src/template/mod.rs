@@ -1,5 +1,6 @@
 //! Builds a group's node template from its instance types, its tags and its managed node group.
 
+mod devices;
 pub(crate) mod ebs;
 mod sizing;
 mod tags;
@@ -84,6 +85,9 @@ pub(crate) fn template(variants: &[Variant], tags: &Tags, managed: Option<&Nodeg
     if !tags.disks.is_empty() {
         let volumes = tags.disks.iter().map(|(class, disks)| local_volumes(class, *disks, variants));
         template.local_volumes = Some(volumes.collect());
+    }
+    if !tags.devices.is_empty() {
+        template.devices = Some(tags.devices.values().map(|tag| tag.devices(variants)).collect());
     }
     template
 }

@@ -1,5 +1,6 @@
 //! Parses the tags under `k8s.io/cluster-autoscaler/node-template/`.
 
+use super::devices::DevicesTag;
 use bellows_model::text::{parse_bool, parse_duration};
 use bellows_model::{Effect, GroupOptions, Resources, Str, Taint, quantity};
 use std::collections::BTreeMap;
@@ -30,6 +31,8 @@ pub(crate) struct Tags {
     pub drivers: Vec<Str>,
     /// By storage class.
     pub disks: BTreeMap<Str, Disks>,
+    /// By what follows `devices/` in the key.
+    pub devices: BTreeMap<Str, DevicesTag>,
     pub price_per_hour: Option<f64>,
     pub options: GroupOptions,
     /// What is wrong with each bad tag.
@@ -69,6 +72,9 @@ impl Tags {
             }
             ("local-volume", class) => {
                 self.disks.insert(class.into(), disks(value)?);
+            }
+            ("devices", name) => {
+                self.devices.insert(name.into(), DevicesTag::parse(name, value)?);
             }
             ("label" | "taint" | "autoscaling-options", _) if !is_on_scaling_group => {}
             ("label", name) => {

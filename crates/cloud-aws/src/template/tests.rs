@@ -301,6 +301,46 @@ fn local_disks_are_given_or_taken_from_the_instance_type() {
 }
 
 #[test]
+fn devices_are_given_by_tags_and_counted_by_the_instance_type_with_the_fewest_gpus() {
+    use bellows_model::AttributeValue;
+    let gpus = "gpus type=gpu productName=NVIDIA A10G cudaComputeCapability:version=8.6.0 memory:capacity=22Gi";
+    let own = [
+        ("devices/gpu.nvidia.com", gpus),
+        ("devices/dra.net/b", "1 numaNode:int=1"),
+        ("devices/dra.net/a", "2 numaNode:int=0 rdma:bool=true resource.kubernetes.io/pcieRoot=pci0000:10"),
+    ];
+    let tags = tags(&own, &[("devices/dra.net/b", "3 numaNode:int=1")]);
+    assert_eq!(tags.problems, [""; 0]);
+    let devices =
+        template(&[variant("g5.48xlarge"), variant("g5.12xlarge")], &tags, None, "us-east-1").devices.unwrap();
+    let counts: Vec<_> = devices.iter().map(|entry| (entry.driver.as_str(), entry.count)).collect();
+    assert_eq!(counts, [("dra.net", 2), ("dra.net", 3), ("gpu.nvidia.com", 4)]);
+    let attributes = |entry: usize| devices[entry].device.attributes.values().cloned().collect::<Vec<_>>();
+    let text = |text: &str| AttributeValue::String(text.into());
+    assert_eq!(attributes(0), [AttributeValue::Int(0), AttributeValue::Bool(true), text("pci0000:10")]);
+    assert_eq!(attributes(2), [AttributeValue::Version("8.6.0".into()), text("NVIDIA A10G"), text("gpu")]);
+    assert_eq!(devices[2].device.capacity["memory"].value, (22 << 30) * 1000);
+}
+
+#[test]
+fn a_bad_devices_tag_is_named_and_leaves_the_devices_unknown() {
+    for (key, value, cause) in [
+        ("devices/a.io", "", "must start with gpus"),
+        ("devices/a.io", "1001", "at most 1000"),
+        ("devices/a.io", "2 a100", "expected NAME=VALUE"),
+        ("devices/a.io", "2 numa:int=one", "numa: \"one\" is not an integer"),
+        ("devices/a.io", "2 cuda:version=8", "not a semantic version"),
+        ("devices/a.io", "2 memory:quantity=8Gi", "the type must be"),
+        ("devices/a.io", "2 =a", "is not NAME or DOMAIN/NAME"),
+        ("devices//a", "2", "not the name of a driver"),
+    ] {
+        let tags = tags(&[(key, value)], &[]);
+        assert!(tags.problems[0].contains(key) && tags.problems[0].contains(cause), "{:?}", tags.problems);
+        assert_eq!(template(&[variant("m5.large")], &tags, None, "us-east-1").devices, None);
+    }
+}
+
+#[test]
 fn a_bad_tag_is_named_and_costs_nothing_else() {
     let bad = [
         ("taint/a", "NoSchedule"),

@@ -1,10 +1,11 @@
-//! Simulates the kubelet and the storage controllers for the fake cloud's instances.
+//! Simulates the kubelet, the device drivers and the storage controllers for the fake cloud's instances.
 //!
 //! Each tick compares the cluster with what should exist by now and queues the writes that are missing, so a lost
 //! request or a restart only causes a delay.
 
 mod attacher;
 mod cache;
+mod devices;
 mod events;
 mod kubelet;
 mod local_volumes;
@@ -49,6 +50,7 @@ pub(crate) async fn run(client: kube::Client, state: SharedState) {
             let instances = state.lock().instances.clone();
             let ctx = Context { cache: &cache, instances: &instances };
             node_lifecycle::reconcile(&ctx, &state, &mut queue);
+            devices::reconcile(&ctx, &mut queue);
             local_volumes::reconcile(&ctx, &mut queue);
             provisioner::reconcile(&ctx, &mut queue);
             let mountable_pods = attacher::reconcile(&ctx, &mut queue);

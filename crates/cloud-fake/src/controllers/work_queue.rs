@@ -4,7 +4,7 @@ use crate::instances::OWN_LABEL;
 use futures::StreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
-use kube::core::Request;
+use kube::core::{ApiResource, DynamicObject, Request};
 use kube::{Client, Resource};
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -26,11 +26,16 @@ fn request<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Request {
 
 impl Write {
     /// Creates `object`, after adding its `apiVersion`, its `kind` and the fake cloud's label.
-    pub fn create<K: Resource<DynamicType = ()>>(mut object: Value) -> Self {
-        object["apiVersion"] = json!(K::api_version(&()));
-        object["kind"] = json!(K::kind(&()));
+    pub fn create<K: Resource<DynamicType = ()>>(object: Value) -> Self {
+        Self::create_dynamic(&ApiResource::erase::<K>(&()), object)
+    }
+
+    /// The same, for a kind that is newer than the types of `k8s-openapi`.
+    pub fn create_dynamic(kind: &ApiResource, mut object: Value) -> Self {
+        object["apiVersion"] = json!(kind.api_version);
+        object["kind"] = json!(kind.kind);
         object["metadata"]["labels"][OWN_LABEL] = json!("true");
-        let request = request::<K>(object["metadata"]["namespace"].as_str());
+        let request = Request::new(DynamicObject::url_path(kind, object["metadata"]["namespace"].as_str()));
         Self::built(request.create(&PostParams::default(), object.to_string().into()))
     }
 

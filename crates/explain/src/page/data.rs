@@ -4,13 +4,16 @@ use super::pending_pods::{self, PendingPods};
 use super::progress_cards::{self, ProgressCard};
 use super::usage::NodeUsage;
 use crate::GroupNames;
+use crate::devices::describe_devices;
 use crate::input::{Member, find_group, machine_type_to_create, members, new_node_price};
 use crate::launch_holds::LaunchHolds;
 use crate::progress::describe_hold;
+use bellows_model::text::count;
 use bellows_model::{
     Hold, Node, NodeDriver, NodeTemplate, ObjectKey, Plan, Pod, PodRole, Prices, ScaleUp, Str, UnremovableReason,
     WhatIf,
 };
+use bellows_plan::DeviceUsage;
 use bellows_plan::PlanningInput;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -77,6 +80,9 @@ struct NodeTile<'a> {
     /// `None` unless its launch or removal is held, or its removal is under way.
     progress: Option<Progress>,
     usage: NodeUsage,
+    /// A line for each pool.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    devices: Vec<String>,
     /// One line for each pod. On a removed node, it also says where the pod moves.
     pods: Vec<String>,
 }
@@ -171,6 +177,7 @@ struct TileBuilder<'a> {
     first_members: BTreeMap<&'a Str, &'a Node>,
     progress_by_node: BTreeMap<&'a Str, Progress>,
     launch_holds: LaunchHolds<'a>,
+    devices: DeviceUsage<'a>,
 }
 
 impl<'a> TileBuilder<'a> {
@@ -182,6 +189,7 @@ impl<'a> TileBuilder<'a> {
             members,
             progress_by_node: progress_by_node(plan),
             launch_holds: LaunchHolds::new(plan, &input.snapshot),
+            devices: DeviceUsage::new(&input.snapshot),
         }
     }
 
@@ -249,6 +257,7 @@ impl<'a> TileBuilder<'a> {
         let template_drivers = group.map(|group| group.template.drivers());
         let drivers = self.registered_drivers(node).or(template_drivers).unwrap_or_default();
         let workload_pods = pods.iter().filter(|pod| pod.shape.role == PodRole::Workload);
+        let pools = self.devices.on(&node.name);
         NodeTile {
             name: node.name.clone(),
             group: group.map(|group| &group.name),
@@ -257,7 +266,8 @@ impl<'a> TileBuilder<'a> {
             code: None,
             why: "",
             progress: self.progress_by_node.get(&node.name).cloned(),
-            usage: NodeUsage::new(pods.iter(), &node.allocatable, drivers, snapshot),
+            usage: NodeUsage::new(pods.iter(), &node.allocatable, drivers, snapshot).with_devices(&pools),
+            devices: pools.iter().map(ToString::to_string).collect(),
             pods: workload_pods.map(|pod| pod.key.to_string()).collect(),
         }
     }
@@ -279,6 +289,22 @@ impl<'a> TileBuilder<'a> {
         tiles
     }
 
+    /// The plan does not say which devices its pods get, so these are only listed.
+    fn devices_of_new_node(&self, group: &Str, template: Option<&NodeTemplate>) -> Vec<String> {
+        let pools = self.first_members.get(group).map(|member| self.devices.on(&member.name)).unwrap_or_default();
+        if !pools.is_empty() {
+            return pools
+                .iter()
+                .map(|pool| format!("{} of {}", count(pool.devices as usize, "device"), pool.driver))
+                .collect();
+        }
+        match (template, self.input.memory.get(group)) {
+            (Some(template), Some(learned)) => describe_devices(&learned.merged_with(template)),
+            (Some(template), None) => describe_devices(template),
+            (None, _) => Vec::new(),
+        }
+    }
+
     /// A new node is drawn with the size of a member of its group, or failing that of the group's template.
     fn new_node(&self, name: Str, group: &'a Str, template: Option<&NodeTemplate>, pods: &[&Arc<Pod>]) -> NodeTile<'a> {
         let member = self.first_members.get(group);
@@ -297,6 +323,7 @@ impl<'a> TileBuilder<'a> {
             why: "",
             progress: None,
             usage: NodeUsage::new(pods.iter().copied(), &allocatable, drivers, &self.input.snapshot),
+            devices: self.devices_of_new_node(group, template),
             pods: pods.iter().map(|pod| pod.key.to_string()).collect(),
         }
     }

@@ -7,7 +7,8 @@
  * @typedef {{used: number, total: number}} Usage
  * @typedef {"kept" | "added" | "removed"} Outcome
  * @typedef {{name: string, group: ?string, zone: ?string, outcome: Outcome, code: ?string, why: string,
- *   progress: ?{caption: string, lines: string[]}, usage: {cpu: Usage, memory: Usage, gpu?: Usage, slots: Usage},
+ *   progress: ?{caption: string, lines: string[]}, devices?: string[],
+ *   usage: {cpu: Usage, memory: Usage, gpu?: Usage, devices?: Usage, slots: Usage},
  *   pods: string[]}} NodeTile
  * @typedef {{title: string, details: string[], pods: string[]}} PendingPods
  * @typedef {{title: string, lines: string[], names: string[]}} ProgressCard
@@ -145,9 +146,10 @@ function describeShare(usage, unit) {
 
 /** @param {NodeTile} node */
 function describeUsage(node) {
-  const { cpu, memory, gpu, slots } = node.usage;
+  const { cpu, memory, gpu, devices, slots } = node.usage;
   let text = `${describeShare(cpu, 1000)} CPU, ${describeShare(memory, 2 ** 30)} GiB`;
   if (gpu) text += `, ${describeShare(gpu, 1)} GPUs`;
+  if (devices) text += `, ${devices.used}% of its devices`;
   if (slots.total) text += `, ${describeShare(slots, 1)} volume slots`;
   return text;
 }
@@ -163,6 +165,7 @@ function showNodeDialog(node) {
     ...(!node.code && node.why ? [paragraph(`Consolidation: ${node.why}`)] : []),
     ...(node.progress?.lines ?? []).map(paragraph),
     paragraph(describeUsage(node)),
+    ...(node.devices ?? []).map(paragraph),
     element("h2", "", count(node.pods.length, "pod")),
     ...node.pods.map(paragraph),
     closeButton,
@@ -416,6 +419,7 @@ byId("time").textContent = report.time;
 byId("cost").textContent = report.costSummary;
 byId("preview").textContent = report.preview;
 byId("gpu-legend").hidden = !report.nodes.some((node) => node.usage.gpu);
+byId("devices-legend").hidden = !report.nodes.some((node) => node.usage.devices);
 search.oninput = drawSearchResults;
 dialog.onclick = (event) => {
   // A click on the backdrop has the dialog itself as its target.

@@ -1,6 +1,7 @@
 //! How full a node is: the bars on its tile.
 
 use bellows_model::{ClaimSpec, NodeDriver, ObjectKey, Pod, Resources, Snapshot, Str};
+use bellows_plan::PoolUsage;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,6 +15,9 @@ pub(super) struct NodeUsage {
     /// Of whichever kind of GPU the node has.
     #[serde(skip_serializing_if = "Option::is_none")]
     gpu: Option<Usage>,
+    /// In percent of the busiest pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    devices: Option<Usage>,
     /// Attached volumes, of the CSI driver that is nearest to its attach limit.
     slots: Usage,
 }
@@ -61,8 +65,14 @@ impl NodeUsage {
             cpu: Usage { used: requested.cpu, total: allocatable.cpu },
             memory: Usage { used: requested.memory, total: allocatable.memory },
             gpu: allocatable.gpu().map(|(name, total)| Usage { used: requested.get(name), total }),
+            devices: None,
             slots: slots_by_driver.max_by_key(Usage::per_mille).unwrap_or_default(),
         }
+    }
+
+    pub fn with_devices(self, pools: &[PoolUsage]) -> Self {
+        let percent = pools.iter().map(|pool| (pool.share * 100.0).round() as i64).max();
+        Self { devices: percent.map(|used| Usage { used, total: 100 }), ..self }
     }
 }
 

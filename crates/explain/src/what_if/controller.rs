@@ -1,6 +1,7 @@
 //! Does what any workload's controller would: creates, replaces and deletes pods until they are as desired.
 
 use super::SimulatedCluster;
+use super::device_claims::has_same_device_claims;
 use super::pods::ClaimTemplate;
 use bellows_model::text::count;
 use bellows_model::{ObjectKey, Pod, PodShape, Str, Toleration};
@@ -62,7 +63,9 @@ impl SimulatedCluster {
         }
         let mut up_to_date = Vec::new();
         for pod in &set.existing {
-            if !set.rolls_out_changes || has_same_scheduling_needs(&pod.shape, &set.new_pod.shape) {
+            let is_same =
+                has_same_scheduling_needs(&pod.shape, &set.new_pod.shape) && has_same_device_claims(pod, &set.new_pod);
+            if !set.rolls_out_changes || is_same {
                 up_to_date.push(pod.key.name.clone());
             }
         }

@@ -63,6 +63,7 @@ impl SimulatedCluster {
 
     /// Binds a copy of `template` to the node, or reports that it could not run there.
     fn run_daemon_pod(&mut self, daemon_set: &ObjectKey, template: &Pod, node: &Node) {
+        self.warn_of_unallocated_claims(daemon_set, template);
         let key = ObjectKey::new(daemon_set.namespace.clone(), format!("{}-{}", daemon_set.name, node.name));
         match self.preempt_for(template, node) {
             Ok(()) => self.store.apply(Object::Pod(Pod { key, node: Some(node.name.clone()), ..template.clone() })),

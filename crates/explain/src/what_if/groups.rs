@@ -68,6 +68,7 @@ impl SimulatedCluster {
             template.allocatable = learned_allocatable;
         } else {
             template.capacity.clone_from(&changed.capacity);
+            template.devices.clone_from(&changed.devices);
             template.label_variants.clear();
         }
         template

@@ -262,6 +262,14 @@ impl SimulatedCluster {
                 class.created = existing.map_or(Some(Timestamp::MAX), |existing| existing.created);
                 self.store.apply(Object::StorageClass(class));
             }
+            // Its spec cannot be changed, and it keeps its allocation.
+            Some(Object::ResourceClaim(claim)) if self.store.snapshot().resource_claims.contains_key(&claim.key) => {}
+            Some(Object::DeviceClass(mut class)) => {
+                // The age decides among the classes of one extended resource.
+                let existing = self.store.snapshot().device_classes.get(&class.name);
+                class.created = existing.map_or(Some(Timestamp::MAX), |existing| existing.created);
+                self.store.apply(Object::DeviceClass(class));
+            }
             Some(object) => self.store.apply(object),
             None => {}
         }

@@ -5,6 +5,7 @@ mod autoscalers;
 mod claims;
 mod controller;
 mod daemon_sets;
+mod device_claims;
 mod difference;
 mod groups;
 mod kinds;

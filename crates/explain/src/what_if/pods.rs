@@ -42,6 +42,7 @@ impl SimulatedCluster {
         }
         pod.claims = claim_names.into();
         if pod.node.is_some() {
+            self.warn_of_unallocated_claims(&pod.workload(), &pod);
             self.store.apply(Object::Pod(pod));
         } else {
             self.add_pending_pod(pod);
@@ -58,8 +59,10 @@ impl SimulatedCluster {
             let owner_uid = Some(uid.clone());
             self.add_claim(PersistentVolumeClaim { key, spec: template.clone(), owner_uid, ..Default::default() });
         }
+        let device_claims = self.generate_device_claims(&pod);
         self.store.apply(Object::Pod(Pod {
             uid,
+            device_claims,
             created: None,
             node: None,
             nominated_node: None,
@@ -73,6 +76,7 @@ impl SimulatedCluster {
     /// Its generic ephemeral volumes and their claims are deleted with it.
     pub(super) fn delete_pod(&mut self, pod: &Pod) {
         self.store.remove(Kind::Pod, &pod.key);
+        self.release_device_claims(pod);
         for (key, template) in pod.claim_keys() {
             if template.is_none() {
                 continue;

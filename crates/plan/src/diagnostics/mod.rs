@@ -1,12 +1,14 @@
 //! Answers that go beyond a plan's one reason for each pod and node: everything that keeps a node, what would get a
 //! pod a node, and what the blockers cost.
 
+mod devices;
 mod group;
 mod idle_nodes;
 mod node;
 mod prices;
 mod suggestions;
 
+pub use devices::{DeviceUsage, PoolUsage};
 pub use group::{GroupFindings, GroupZone};
 pub use node::{Blocker, NodeFindings};
 pub(crate) use prices::price_plan;

@@ -63,7 +63,7 @@ impl Remaining {
         if !self.gone.insert(existing.node.name.clone()) {
             return;
         }
-        self.cluster.remove(&NodeSize::of(&existing.node, &context.options));
+        self.cluster.remove(&NodeSize::of(&existing.node, context.rules()));
         if let Some(membership) = &existing.membership {
             self.group_sizes[membership.group] = self.group_sizes[membership.group].saturating_sub(1);
         }
@@ -100,7 +100,7 @@ impl Remaining {
     fn cluster_limits(&self, context: &PlanningContext, existing: &ExistingNode) -> Vec<Cause> {
         let mut causes = Vec::new();
         if let Err(violation) =
-            self.cluster.check_remove(&NodeSize::of(&existing.node, &context.options), &context.options)
+            self.cluster.check_remove(&NodeSize::of(&existing.node, context.rules()), &context.options)
         {
             causes.push(Cause::ClusterMinimum(violation));
         }

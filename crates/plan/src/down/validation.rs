@@ -6,7 +6,7 @@ use super::drain_rules::must_evict;
 use super::local_volumes::LocalVolumes;
 use super::{Cause, Removal};
 use crate::Options;
-use crate::groups::RuleContext;
+use crate::groups::{NodePools, RuleContext};
 use bellows_fit::{VolumeIndex, binding_in_progress};
 use bellows_model::{
     Node, PersistentVolume, PersistentVolumeClaim, Pod, PodRole, Snapshot, Str, Timestamp, VolumePhase, keys,
@@ -52,7 +52,8 @@ pub fn validate_removal(
     let bindings =
         BindingsByNode::new(snapshot.unbound_pods.values().flat_map(|pod| binding_in_progress(snapshot, &index, pod)));
     let budgets = Budgets::new(snapshot, &BTreeSet::new());
-    let rules = RuleContext::new(snapshot, &index, options, now);
+    let pools = NodePools::new(snapshot);
+    let rules = RuleContext::new(snapshot, &index, &pools, options, now);
     let is_ephemeral = |volume: &PersistentVolume| removal.ephemeral_volumes.contains(&volume.name);
     let volumes = LocalVolumes::on(&removal.node, is_ephemeral, rules);
     if let Some(cause) = drain_blockers(&removal.node, &volumes, &bindings, &budgets, rules).next() {

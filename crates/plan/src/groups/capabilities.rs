@@ -1,8 +1,9 @@
-//! What appears on a node some time after it is Ready: CSI drivers, extended resources and local storage.
+//! What appears on a node some time after it is Ready: CSI drivers, extended resources, local storage and devices.
 
-use super::RuleContext;
+use super::{Pool, RuleContext};
 use bellows_model::{
-    ClassCapacity, LocalVolumes, Node, NodeTemplate, PersistentVolume, Snapshot, Str, VolumePhase, keys,
+    ClassCapacity, LocalVolumes, Node, NodeTemplate, PersistentVolume, Snapshot, Str, TemplateDevices, VolumePhase,
+    keys,
 };
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -16,6 +17,7 @@ pub(super) enum NodeCapability {
     Resource(Str),
     LocalVolumes(Str),
     StorageCapacity(Str),
+    Devices(Str),
 }
 
 impl fmt::Display for NodeCapability {
@@ -25,6 +27,7 @@ impl fmt::Display for NodeCapability {
             Self::Resource(name) => write!(f, "the resource {name}"),
             Self::LocalVolumes(class) => write!(f, "the local volumes of class {class}"),
             Self::StorageCapacity(class) => write!(f, "the storage capacity of class {class}"),
+            Self::Devices(driver) => write!(f, "the devices of driver {driver}"),
         }
     }
 }
@@ -40,6 +43,12 @@ impl NodeCapability {
             all.push(Self::LocalVolumes(disks.storage_class.clone()));
         }
         all.extend(template.capacities().iter().map(|capacity| Self::StorageCapacity(capacity.storage_class.clone())));
+        for devices in template.devices.iter().flatten().filter(|devices| devices.count > 0) {
+            let driver = Self::Devices(devices.driver.clone());
+            if !all.contains(&driver) {
+                all.push(driver);
+            }
+        }
         all.dedup();
         all
     }
@@ -51,11 +60,12 @@ impl NodeCapability {
             Self::Resource(name) => template.allocatable.as_ref().is_some_and(|amounts| amounts.get(name) > 0).into(),
             Self::LocalVolumes(class) => disks_of(template, class).map(|disks| disks.count).sum(),
             Self::StorageCapacity(class) => capacities_of(template, class).next().is_some().into(),
+            Self::Devices(driver) => devices_of(template, driver).any(|devices| devices.count > 0).into(),
         }
     }
 
-    /// Whether a node that does not show it really lacks it. A snapshot may leave CSINodes out, and a driver
-    /// publishes its capacity only if its CSIDriver says so.
+    /// Whether a node that does not show it really lacks it. A snapshot may leave CSINodes or devices out, and
+    /// a driver publishes its capacity only if its CSIDriver says so.
     pub fn absence_is_conclusive(&self, snapshot: &Snapshot) -> bool {
         match self {
             Self::Driver(_) => !snapshot.csi_nodes.is_empty(),
@@ -65,6 +75,10 @@ impl NodeCapability {
                 .get(class)
                 .and_then(|class| snapshot.csi_drivers.get(&class.provisioner))
                 .is_some_and(|driver| driver.tracks_capacity),
+            Self::Devices(_) => {
+                let has_devices = !snapshot.resource_slices.is_empty() || !snapshot.device_classes.is_empty();
+                has_devices && snapshot.unavailable_device_kind().is_none()
+            }
         }
     }
 
@@ -91,6 +105,11 @@ impl NodeCapability {
                     capacities.retain(|capacity| capacity.storage_class != *class);
                 }
             }
+            Self::Devices(driver) => {
+                if let Some(entries) = &mut template.devices {
+                    entries.retain(|devices| devices.driver != *driver);
+                }
+            }
         }
     }
 
@@ -112,12 +131,22 @@ impl NodeCapability {
             Self::StorageCapacity(class) => {
                 template.storage_capacity.get_or_insert_default().extend(capacities_of(source, class).cloned());
             }
+            Self::Devices(driver) => {
+                let entries = template.devices.get_or_insert_default();
+                entries.extend(devices_of(source, driver).cloned());
+                // The result must not depend on the order in which drivers are copied.
+                entries.sort_by(|a, b| a.driver.cmp(&b.driver));
+            }
         }
     }
 }
 
 pub(super) fn capacities_of<'a>(template: &'a NodeTemplate, class: &'a Str) -> impl Iterator<Item = &'a ClassCapacity> {
     template.capacities().iter().filter(move |capacity| capacity.storage_class == *class)
+}
+
+fn devices_of<'a>(template: &'a NodeTemplate, driver: &'a Str) -> impl Iterator<Item = &'a TemplateDevices> {
+    template.devices.iter().flatten().filter(move |devices| devices.driver == *driver)
 }
 
 pub(super) fn disks_of<'a>(template: &'a NodeTemplate, class: &'a Str) -> impl Iterator<Item = &'a LocalVolumes> {
@@ -133,7 +162,8 @@ pub(super) fn published_volumes<'a>(node: &Node, rules: RuleContext<'a>) -> Vec<
     rules.volumes.local_to(&node.name).filter(|volume| !is_to_come(volume)).collect()
 }
 
-/// A node's resources and storage in the form of a template.
+/// A node's resources and storage in the form of a template. Of its devices there is only each driver's count,
+/// since every member is observed in every round and few are learned from.
 pub(super) fn observe(node: &Node, rules: RuleContext) -> NodeTemplate {
     let mut disks: Vec<LocalVolumes> = Vec::new();
     for volume in published_volumes(node, rules) {
@@ -164,7 +194,13 @@ pub(super) fn observe(node: &Node, rules: RuleContext) -> NodeTemplate {
             own_capacity.push(ClassCapacity { storage_class: capacity.class.clone(), size: capacity.largest_volume });
         }
     }
+    let counted = |pools: &[Pool]| TemplateDevices {
+        driver: pools[0].driver.clone(),
+        count: pools.iter().map(Pool::device_count).sum(),
+        ..TemplateDevices::default()
+    };
     NodeTemplate {
+        devices: Some(rules.pools.published_on(&node.name).map(counted).collect()),
         allocatable: Some(node.allocatable.clone()),
         csi_drivers: rules.snapshot.csi_nodes.get(&node.name).map(|csi| csi.drivers.clone()),
         local_volumes: Some(disks),

@@ -6,7 +6,7 @@ use super::mismatches::TemplateMismatch;
 use super::readiness::is_lasting_taint;
 use super::variants::variants_among;
 use bellows_model::text::digest;
-use bellows_model::{Node, NodeGroup, NodeTemplate, Resources, Str, Timestamp, elapsed, keys};
+use bellows_model::{Node, NodeGroup, NodeTemplate, Resources, Str, TemplateDevices, Timestamp, elapsed, keys};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fmt;
@@ -34,7 +34,10 @@ pub struct LearnedTemplate {
     /// Labels whose value names the node.
     per_node_keys: BTreeSet<Str>,
     #[serde(rename = "undelivered")]
-    pub(super) missing: Vec<MissingCapability>,
+    missing: Vec<MissingCapability>,
+    /// Stored apart from `missing`, since a release that does not know devices could not read that list with them in it.
+    #[serde(rename = "undeliveredDevices", skip_serializing_if = "Vec::is_empty")]
+    missing_devices: Vec<MissingCapability>,
     #[serde(rename = "surprise", skip_serializing_if = "Option::is_none")]
     pub(super) mismatch: Option<TemplateMismatch>,
 }
@@ -63,8 +66,10 @@ pub(crate) struct FailedTrial {
 
 pub(super) struct ObservedMember<'a> {
     pub node: &'a Node,
-    /// Its resources, drivers and storage.
+    /// Its resources, drivers, storage and devices.
     pub actual: NodeTemplate,
+    /// The extended resources that its devices can meet.
+    device_resources: Resources,
     pub is_past_startup: bool,
     /// A node that is being removed may lose its disks and drivers before its Node goes.
     pub is_going: bool,
@@ -75,13 +80,21 @@ impl<'a> ObservedMember<'a> {
         Self {
             node,
             actual: observe(node, rules),
+            device_resources: rules.pools.resources_on(&node.name),
             is_past_startup: !rules.is_within_startup_time(node),
             is_going: node.has_taint(keys::DELETION_TAINT),
         }
     }
 
-    fn has(&self, capability: &NodeCapability) -> bool {
-        capability.count_in(&self.actual) > 0
+    pub fn count(&self, capability: &NodeCapability) -> u32 {
+        match capability {
+            NodeCapability::Resource(name) if self.device_resources.get(name) > 0 => 1,
+            _ => capability.count_in(&self.actual),
+        }
+    }
+
+    pub fn has(&self, capability: &NodeCapability) -> bool {
+        self.count(capability) > 0
     }
 }
 
@@ -115,6 +128,18 @@ impl LearnedTemplate {
         self.learned.capacity.is_some()
     }
 
+    pub(crate) fn is_empty_group(&self) -> bool {
+        self.empty_since.is_some()
+    }
+
+    pub(crate) fn devices(&self) -> &[TemplateDevices] {
+        self.learned.devices.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn forget_devices(&mut self) {
+        self.learned.devices = None;
+    }
+
     pub(crate) fn per_node_keys(&self) -> &BTreeSet<Str> {
         &self.per_node_keys
     }
@@ -125,6 +150,10 @@ impl LearnedTemplate {
 
     pub(super) fn zones(&self) -> &BTreeSet<Str> {
         &self.zones
+    }
+
+    pub(super) fn missing(&self) -> impl Iterator<Item = &MissingCapability> {
+        self.missing.iter().chain(&self.missing_devices)
     }
 
     /// Anything that one ready member has, the next is expected to get.
@@ -145,6 +174,8 @@ impl LearnedTemplate {
                     }
                     NodeCapability::LocalVolumes(_) => count > capability.count_in(&seen_this_round),
                     NodeCapability::Driver(_) | NodeCapability::Resource(_) => capability.count_in(&self.learned) == 0,
+                    // `actual` only counts them. See `learn_undeclared_drivers`.
+                    NodeCapability::Devices(_) => false,
                 };
                 if replaces_known {
                     capability.copy(&member.actual, &mut seen_this_round);
@@ -166,7 +197,8 @@ impl LearnedTemplate {
         observed: &[ObservedMember],
         rules: RuleContext,
     ) {
-        let earlier = std::mem::take(&mut self.missing);
+        let mut earlier = std::mem::take(&mut self.missing);
+        earlier.append(&mut self.missing_devices);
         for capability in NodeCapability::all_of(&self.merged_with(declared)) {
             let recorded = earlier.iter().find(|missing| missing.capability == capability);
             let unexpired =
@@ -196,6 +228,8 @@ impl LearnedTemplate {
                 self.missing.push(MissingCapability { capability, node: witness.node.name.clone(), since });
             }
         }
+        let is_devices = |missing: &mut MissingCapability| matches!(missing.capability, NodeCapability::Devices(_));
+        self.missing_devices = self.missing.extract_if(.., is_devices).collect();
     }
 
     /// Amounts, attach limits, labels and taints come from the members that lack nothing.

@@ -2,6 +2,7 @@
 
 use super::LearnedTemplate;
 use super::capabilities::{NodeCapability, disks_of};
+use super::device_learning::declares_no_devices;
 use bellows_model::{Labels, NodeTemplate, Resources, Str};
 
 impl LearnedTemplate {
@@ -41,7 +42,10 @@ impl LearnedTemplate {
                 disks.size = disks.size.min(largest);
             }
         }
-        for missing in &self.missing {
+        for driver in self.device_drivers(declared) {
+            driver.copy(learned, &mut template);
+        }
+        for missing in self.missing() {
             missing.capability.remove_from(&mut template);
         }
         template
@@ -66,7 +70,16 @@ impl LearnedTemplate {
                 driver.topology_keys.extend(seen.flat_map(|seen| seen.topology_keys.iter().cloned()));
             }
         }
+        for driver in self.device_drivers(declared).filter(|driver| driver.count_in(declared) == 0) {
+            driver.copy(&self.learned, &mut best);
+        }
         best
+    }
+
+    /// The drivers whose devices have been learned.
+    fn device_drivers(&self, declared: &NodeTemplate) -> impl Iterator<Item = NodeCapability> {
+        let learned = if declares_no_devices(declared) { &[] } else { self.devices() };
+        learned.chunk_by(|a, b| a.driver == b.driver).map(|entries| NodeCapability::Devices(entries[0].driver.clone()))
     }
 
     /// The declared template, with what it leaves out filled in. Its allocatable is left to the caller.
@@ -81,7 +94,7 @@ impl LearnedTemplate {
             variant.iter().filter(|(key, _)| declared.labels.get(key).is_none()).cloned().collect::<Labels>()
         };
         NodeTemplate {
-            devices: None,
+            devices: declared.devices.clone(),
             allocatable: None,
             max_allocatable: None,
             capacity: merge_amounts(declared.capacity.as_ref(), learned.capacity.as_ref()),

@@ -2,11 +2,14 @@
 
 mod capabilities;
 mod daemons;
+mod device_learning;
+mod device_resources;
 mod group;
 mod implied_labels;
 mod learning;
 mod merging;
 mod mismatches;
+mod pools;
 mod proposals;
 mod readiness;
 mod resolved;
@@ -15,11 +18,13 @@ mod variants;
 mod zones;
 
 pub(crate) use daemons::Daemons;
+pub use device_learning::PER_NODE_VALUE;
 pub(crate) use group::{Group, GroupId};
 pub(crate) use implied_labels::ImpliedLabels;
 pub(crate) use learning::FailedTrial;
 pub use learning::LearnedTemplate;
 pub(crate) use mismatches::{PendingPodConstraints, is_within_label_grace};
+pub(crate) use pools::{NodePools, Pool};
 pub(crate) use proposals::proposals;
 pub(crate) use readiness::why_not_ready;
 pub use readiness::{is_ready, is_startup_taint};
@@ -37,6 +42,7 @@ use std::time::Duration;
 pub(crate) struct RuleContext<'a> {
     pub snapshot: &'a Snapshot,
     pub volumes: &'a VolumeIndex,
+    pub pools: &'a NodePools,
     pub options: &'a Options,
     pub now: Timestamp,
     /// What the node's group sets differently from `options`.
@@ -44,8 +50,14 @@ pub(crate) struct RuleContext<'a> {
 }
 
 impl<'a> RuleContext<'a> {
-    pub fn new(snapshot: &'a Snapshot, volumes: &'a VolumeIndex, options: &'a Options, now: Timestamp) -> Self {
-        Self { snapshot, volumes, options, now, overrides: GroupOptions::default() }
+    pub fn new(
+        snapshot: &'a Snapshot,
+        volumes: &'a VolumeIndex,
+        pools: &'a NodePools,
+        options: &'a Options,
+        now: Timestamp,
+    ) -> Self {
+        Self { snapshot, volumes, pools, options, now, overrides: GroupOptions::default() }
     }
 
     pub fn for_group(self, group: &NodeGroup) -> Self {

@@ -2,12 +2,13 @@
 
 use super::capabilities::{NodeCapability, observe, published_volumes};
 use super::readiness::is_startup_taint;
+use super::resolved::slices_of;
 use super::{Daemons, Group, GroupId, ImpliedLabels, PendingPodConstraints, RuleContext};
 use crate::limits::NodeSize;
 use bellows_fit::{NodeClassId, NodeId, NodeSpec, Simulation};
 use bellows_model::{
-    CPU, CsiNode, EPHEMERAL_STORAGE, Labels, MEMORY, Node, NodeTemplate, PODS, PersistentVolume, Pod, Resources, Str,
-    Taint, keys,
+    CPU, CsiNode, EPHEMERAL_STORAGE, Labels, MEMORY, Node, NodeTemplate, PODS, PersistentVolume, Pod, ResourceSlice,
+    Resources, Str, Taint, keys,
 };
 use std::sync::Arc;
 
@@ -101,17 +102,24 @@ impl<'a> TemplateNodeBuilder<'a> {
         }
         let naming_labels = node.labels.iter().filter(|(_, value)| *value == node.name);
         let is_size_known = template.allocatable.is_some();
+        let resolved = &group.resolved;
+        let slices =
+            if template.devices == resolved.template.devices { resolved.slices.clone() } else { slices_of(template) };
         TemplateNodeInfo {
             group: id,
             zone: zone.cloned(),
             free_with_devices: free.clone(),
             free,
-            size: if is_size_known { NodeSize::of(&node, self.rules.options) } else { NodeSize::smallest() },
+            size: if is_size_known {
+                NodeSize::with_future_devices(&node, &slices, self.rules)
+            } else {
+                NodeSize::smallest()
+            },
             daemons,
             per_node_keys: naming_labels.map(|(key, _)| key.clone()).collect(),
             class,
             node_spec: NodeSpec {
-                future_devices: Arc::default(),
+                future_devices: slices,
                 csi: template.csi_drivers.clone().map(|drivers| Arc::new(CsiNode { drivers, ..CsiNode::default() })),
                 future_volumes: future_volumes(template, &[]),
                 future_capacity: template.capacities().into(),
@@ -142,6 +150,10 @@ impl<'a> TemplateNodeBuilder<'a> {
             ready: true,
             ..node.clone()
         };
+        // GPUs that it has published as devices will not turn up as allocatable too.
+        for (name, _) in rules.pools.resources_on(&node.name).extended() {
+            projected.allocatable.set(name, node.allocatable.get(name));
+        }
         if let Some(mismatch) = group.resolved.mismatch_within_grace(node, pending, rules) {
             mismatch.revert_on(&mut projected, &template.labels);
         }
@@ -158,7 +170,7 @@ impl<'a> TemplateNodeBuilder<'a> {
             .iter()
             .filter(|promised| NodeCapability::StorageCapacity(promised.storage_class.clone()).count_in(&actual) == 0);
         NodeSpec {
-            future_devices: Arc::default(),
+            future_devices: future_devices(&group.resolved.slices, &actual),
             csi,
             future_volumes: future_volumes(template, &published_volumes(node, rules)),
             future_capacity: unpublished.cloned().collect(),
@@ -217,6 +229,15 @@ impl TemplateNodeInfo {
 /// It cannot collide with a real node's, since no real name or label value has a space in it.
 fn placeholder_name(number: usize) -> Str {
     format!("new node {number}").into()
+}
+
+/// The promised pools of the drivers that have not finished publishing on a node, of which `actual` is the observation.
+fn future_devices(promised: &Arc<[ResourceSlice]>, actual: &NodeTemplate) -> Arc<[ResourceSlice]> {
+    let is_to_come = |slice: &&ResourceSlice| NodeCapability::Devices(slice.driver.clone()).count_in(actual) == 0;
+    if promised.iter().all(|slice| is_to_come(&slice)) {
+        return promised.clone();
+    }
+    promised.iter().filter(is_to_come).cloned().collect()
 }
 
 /// The promised local volumes, less one for each that is already published.

@@ -1,9 +1,10 @@
 //! Keeps the stored form of the [`PlannerState`] small, since it shares a ConfigMap that is rewritten often.
 
 use super::PlannerState;
-use crate::Nomination;
-use bellows_model::Str;
+use crate::{LearnedTemplate, Nomination};
+use bellows_model::{Str, TemplateDevices};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fmt;
 
 /// Roughly the most JSON that nominations take. Those beyond it are packed from scratch after a restart.
@@ -14,6 +15,10 @@ const BYTES_PER_RUN: usize = 90;
 const BYTES_PER_SUFFIX: usize = 3;
 /// An entry takes about 200 bytes, so these take no more of the ConfigMap than the nominations do.
 const MAX_POD_BACKOFFS: usize = 300;
+/// Roughly the most JSON that the learned devices of all groups take. A node with partitions can have hundreds.
+const MAX_DEVICE_BYTES: usize = 200_000;
+/// An allowance for an entry of devices, and for each of its attributes, capacities and counters.
+const BYTES_PER_DEVICE_FIELD: usize = 50;
 
 /// The parts of the stored state, from the one whose loss costs least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +57,7 @@ impl PlannerState {
     /// The part that a restart needs. Its size does not grow with the number of pending pods beyond a fixed bound.
     pub fn to_stored(&self) -> Self {
         Self {
-            learned: self.learned.clone(),
+            learned: with_storable_devices(self.learned.clone()),
             nominations: self.nominations[..storable_count(&self.nominations)].to_vec(),
             futile: self.futile.worst(MAX_POD_BACKOFFS),
             startup: self.startup.to_stored(),
@@ -88,6 +93,28 @@ impl PlannerState {
         }
         Some(DroppedState { part, dropped: size - kept, kept })
     }
+}
+
+/// Keeps the devices that fit in [`MAX_DEVICE_BYTES`]. Empty groups come first, since the others learn theirs again at once.
+fn with_storable_devices(mut learned: BTreeMap<Str, LearnedTemplate>) -> BTreeMap<Str, LearnedTemplate> {
+    let size = |template: &LearnedTemplate| template.devices().iter().map(device_bytes).sum::<usize>();
+    let mut templates: Vec<&mut LearnedTemplate> = learned.values_mut().collect();
+    templates.sort_by_cached_key(|template| (!template.is_empty_group(), size(template)));
+    let mut room = MAX_DEVICE_BYTES;
+    for template in templates {
+        match room.checked_sub(size(template)) {
+            Some(left) => room = left,
+            None => template.forget_devices(),
+        }
+    }
+    learned
+}
+
+fn device_bytes(entry: &TemplateDevices) -> usize {
+    let device = &entry.device;
+    let counters: usize =
+        entry.shared_counters.values().chain(device.consumes_counters.values()).map(BTreeMap::len).sum();
+    (1 + device.attributes.len() + device.capacity.len() + counters) * BYTES_PER_DEVICE_FIELD
 }
 
 /// Consecutive nominations that differ only in the end of the pod's name, as a workload's pods on one node do.

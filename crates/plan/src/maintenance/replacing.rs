@@ -240,7 +240,7 @@ impl<'a> Replacer<'a, '_> {
             let node =
                 if is_started { Some(simulator.add_node(context, offer)) } else { simulator.launch(context, offer) };
             let Some(node) = node else { break };
-            let size = NodeSize::of(context.sim.node(node), &context.options);
+            let size = NodeSize::of_simulated(node, context);
             simulator.removals.remaining.add((!is_started).then_some(offer.group), &size);
             added.push((node, offer));
         }

@@ -57,8 +57,9 @@ pub(super) fn plan_trials(state: &mut PackingState) -> Trials {
     // Copies of the pointers, since the builder is in use while the context changes.
     let context = state.context();
     let (snapshot, volumes, options) = (context.snapshot.clone(), context.volumes.clone(), context.options.clone());
+    let pools = context.pools.clone();
     let mut planner = TrialPlanner {
-        builder: TemplateNodeBuilder::new(RuleContext::new(&snapshot, &volumes, &options, context.now)),
+        builder: TemplateNodeBuilder::new(RuleContext::new(&snapshot, &volumes, &pools, &options, context.now)),
         groups: GroupId::all(context.groups.len()).map(|id| GroupFacts::of(id, context)).collect(),
         best_cases: FxHashMap::default(),
         trial_nodes: FxHashMap::default(),

@@ -4,6 +4,7 @@
 mod choices;
 mod consolidation;
 mod consolidation_properties;
+mod device_groups;
 mod field;
 mod history;
 mod maintenance;

@@ -1,0 +1,68 @@
+//! What the resource claim controller does as pods come and go.
+
+use super::SimulatedCluster;
+use bellows_model::{ClaimConsumer, Object, ObjectKey, Pod, PodDeviceClaim, ResourceClaim, Str};
+
+impl SimulatedCluster {
+    /// The claims of a new pod that is made like `pod`. It gets one of its own for each template.
+    pub(super) fn generate_device_claims(&mut self, pod: &Pod) -> Box<[PodDeviceClaim]> {
+        let key = |name: &Str| ObjectKey::new(pod.key.namespace.clone(), name.clone());
+        let mut claims = Vec::new();
+        for (index, claim) in pod.device_claims.iter().enumerate() {
+            match claim {
+                PodDeviceClaim::Named(_) => claims.push(claim.clone()),
+                // The scheduler makes it once it has chosen a node.
+                PodDeviceClaim::ExtendedResources(_) => {}
+                PodDeviceClaim::Templated { template, generated } => {
+                    // Where the snapshot lacks the template, an earlier pod's claim has the same spec.
+                    let snapshot = self.store.snapshot();
+                    let earlier = generated.as_ref().and_then(|name| snapshot.resource_claims.get(&key(name)));
+                    let of_template = snapshot.resource_claim_templates.get(&key(template)).map(|found| &found.spec);
+                    let mut generated = None;
+                    if let Some(spec) = of_template.or(earlier.map(|earlier| &earlier.spec)).cloned() {
+                        let name = Str::from(format!("{}-new-claim-{index}", pod.key.name));
+                        let owner_pod = Some(pod.key.name.clone());
+                        let claim = ResourceClaim { key: key(&name), spec, owner_pod, ..ResourceClaim::default() };
+                        self.store.apply(Object::ResourceClaim(claim));
+                        generated = Some(name);
+                    }
+                    claims.push(PodDeviceClaim::Templated { template: template.clone(), generated });
+                }
+            }
+        }
+        claims.into()
+    }
+
+    /// Frees the claims of which a deleted pod was the last user. Its own claims stay as objects, for their specs.
+    pub(super) fn release_device_claims(&mut self, pod: &Pod) {
+        for name in pod.device_claims.iter().filter_map(PodDeviceClaim::claim_name) {
+            let key = ObjectKey::new(pod.key.namespace.clone(), name.clone());
+            let Some(claim) = self.store.snapshot().resource_claims.get(&key) else { continue };
+            let mut claim = ResourceClaim::clone(claim);
+            claim.reserved_for.retain(|user| !matches!(user, ClaimConsumer::Pod { name, .. } if *name == pod.key.name));
+            if claim.reserved_for.is_empty() {
+                claim.allocation = None;
+            }
+            self.store.apply(Object::ResourceClaim(claim));
+        }
+    }
+
+    /// For a pod that is put straight on a node, as a DaemonSet's is.
+    pub(super) fn warn_of_unallocated_claims(&mut self, workload: &ObjectKey, pod: &Pod) {
+        if !pod.device_claims.is_empty() {
+            self.warnings.insert(format!("the devices that {workload} claims on existing nodes are not counted"));
+        }
+    }
+}
+
+/// Whether both name the same claims and templates.
+pub(super) fn has_same_device_claims(running: &Pod, desired: &Pod) -> bool {
+    fn in_spec(pod: &Pod) -> impl Iterator<Item = (&Str, bool)> {
+        pod.device_claims.iter().filter_map(|claim| match claim {
+            PodDeviceClaim::Named(name) => Some((name, false)),
+            PodDeviceClaim::Templated { template, .. } => Some((template, true)),
+            PodDeviceClaim::ExtendedResources(_) => None,
+        })
+    }
+    in_spec(running).eq(in_spec(desired))
+}
