@@ -22,6 +22,8 @@ enum Benchmark {
     Search,
     /// Awkward inputs, each at two sizes
     Hard,
+    /// A dry run of nodes with devices, and pending resource claims
+    Devices,
     /// Memory through pod churn and relists
     Churn,
     /// The backtest of a generated week
@@ -60,7 +62,7 @@ struct Args {
     /// [default: the release build]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
-    /// Nodes for large, search, churn, week, shrink and steady; minutes for fidelity; pods for the others
+    /// Nodes for large, search, devices, churn, week, shrink and steady; minutes for fidelity; pods for the others
     #[arg(long)]
     size: Option<usize>,
     #[arg(long, default_value_t = 1)]
@@ -82,7 +84,7 @@ async fn main() -> Result<()> {
         benchmarks = match (&peer, &karpenter) {
             (Some(_), _) => vec![React, Burst, Shrink, Consolidate, Steady],
             (None, Some(_)) => vec![Consolidate],
-            (None, None) => vec![Large, Packing, Search, Hard, Churn, Week],
+            (None, None) => vec![Large, Packing, Search, Hard, Devices, Churn, Week],
         };
     }
     let bellows = match binary {
@@ -98,6 +100,7 @@ async fn main() -> Result<()> {
             Packing => offline::packing(&bellows, size.unwrap_or(3000), seed)?,
             Search => offline::search(&bellows, size.unwrap_or(5000), seed)?,
             Hard => offline::hard(&bellows, size.unwrap_or(10_000), seed)?,
+            Devices => offline::devices(&bellows, size.unwrap_or(1000), seed)?,
             Churn => offline::churn(&bellows, size.unwrap_or(5000)).await?,
             Week => offline::week(&bellows, size.unwrap_or(500), &flags, seed)?,
             Fidelity => live::fidelity(&contestants, &flags, size.unwrap_or(30), seed).await?,

@@ -41,6 +41,8 @@ struct ScaleDown {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Replace {
+    add: Vec<IgnoredAny>,
+    remove: Vec<IgnoredAny>,
     moves: Vec<IgnoredAny>,
     saves_per_hour: f64,
 }
@@ -60,6 +62,15 @@ pub struct Stats {
 impl Plan {
     pub fn nodes(&self) -> usize {
         self.scale_down.len() + self.kept.len()
+    }
+
+    pub fn nodes_added(&self) -> usize {
+        let replacements = self.replace.iter().map(|step| step.add.len());
+        self.scale_up.iter().map(|scale_up| scale_up.delta as usize).chain(replacements).sum()
+    }
+
+    pub fn nodes_removed(&self) -> usize {
+        self.scale_down.len() + self.replace.iter().map(|step| step.remove.len()).sum::<usize>()
     }
 
     pub fn price(&self, groups: &[Group]) -> f64 {

@@ -4,11 +4,13 @@ mod bare;
 mod bound;
 mod churn;
 mod clusters;
+mod devices;
 mod dry_run;
 mod fragmented;
 mod week;
 
 pub use churn::churn;
+pub use devices::devices;
 pub use week::week;
 
 use crate::apps::{App, Constraint, Demand, uneven};

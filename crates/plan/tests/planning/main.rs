@@ -4,7 +4,10 @@
 mod choices;
 mod consolidation;
 mod consolidation_properties;
+mod device_allocation;
 mod device_groups;
+mod device_objects;
+mod devices;
 mod field;
 mod history;
 mod maintenance;
