@@ -1,7 +1,8 @@
 //! What was done to the cluster and the cloud, and what came of it. Events and metrics both render these.
 
 use bellows_model::{
-    CloudErrorKind, DisruptionReason, Labels, NoticeKind, ObjectKey, Pod, ReplacementStatus, Resources, Str, keys,
+    AtomicSetId, CloudErrorKind, DisruptionReason, Labels, NoticeKind, ObjectKey, Pod, ReplacementStatus, Resources,
+    Str, keys,
 };
 use bellows_plan::disruption::{Outcome, ReplacementResult};
 use std::sync::Arc;
@@ -35,6 +36,13 @@ pub(crate) enum ActuationEvent {
         failure: ScaleUpFailure,
         cause: String,
         gpu: GpuLabels,
+    },
+    /// An all-or-nothing set did not get all its nodes, so those of its other `launches` are given back.
+    PartialScaleUp {
+        set: AtomicSetId,
+        group: Str,
+        cause: String,
+        launches: usize,
     },
     DecreaseFailed {
         group: Str,

@@ -75,6 +75,7 @@ impl Settings {
             unready_time: Some(self.pace.unready_time),
             max_provision_time: Some(self.growth.max_provision_time),
             max_startup_time: Some(self.planning.max_node_startup_time),
+            zero_or_max: false,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use bellows_cloud::config::{ConfigError, MachineTypeEntry, TemplateEntry, parse_yaml, price};
 use bellows_model::text::{digest, parse_duration};
-use bellows_model::{MachineType, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, Str, keys};
+use bellows_model::{GroupOptions, MachineType, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, Str, keys};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 use std::collections::BTreeSet;
@@ -97,6 +97,7 @@ struct GroupEntry {
     target_size: Option<u32>,
     zones: Option<Vec<String>>,
     price_per_hour: Option<Spanned<f64>>,
+    zero_or_max_node_scaling: Option<bool>,
     template: Option<TemplateEntry>,
     machine: Option<TemplateEntry>,
     delays: Option<Delays>,
@@ -222,6 +223,10 @@ impl GroupEntry {
                 price_per_hour,
                 template,
                 revision,
+                options: GroupOptions {
+                    zero_or_max: self.zero_or_max_node_scaling == Some(true),
+                    ..GroupOptions::default()
+                },
                 ..NodeGroup::default()
             },
             listed_nodes: self.nodes.into_iter().flatten().map(|node| node.value.into()).collect(),

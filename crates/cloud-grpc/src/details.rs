@@ -17,8 +17,6 @@ const TTL_AFTER_FAILURE: Duration = Duration::from_secs(20);
 /// grow stale meanwhile, and on a slow server refreshing every group at once would more than double its length.
 const REFRESH_BUDGET: Duration = Duration::from_secs(2);
 
-const ZERO_OR_MAX: &str = "it asks for zeroOrMaxNodeScaling, which Bellows does not do";
-
 /// Each field holds the last answer that the server gave for it. A failed call leaves it unchanged.
 #[derive(Default)]
 struct Details {
@@ -27,7 +25,6 @@ struct Details {
     template: NodeTemplate,
     options: GroupOptions,
     price_per_hour: Option<f64>,
-    is_zero_or_max: bool,
     /// What went wrong in the last read.
     warnings: Vec<String>,
 }
@@ -96,7 +93,6 @@ impl Details {
 
         if let Some(answer) = optional(protocol.options(&group.name, defaults).await, &mut warnings)? {
             self.options = answer.as_ref().map(|answer| options::overrides(answer, defaults)).unwrap_or_default();
-            self.is_zero_or_max = answer.is_some_and(|answer| answer.all_or_nothing);
         }
 
         let node = self.node_to_price(group, nodes);
@@ -126,11 +122,6 @@ impl Details {
     fn apply(&self, group: &mut NodeGroup, warnings: &mut Vec<String>) {
         for warning in &self.warnings {
             warnings.push(format!("group {}: {warning}", group.name));
-        }
-        if self.is_zero_or_max {
-            warnings.push(format!("group {}: {ZERO_OR_MAX}", group.name));
-            group.no_growth.get_or_insert(ZERO_OR_MAX.into());
-            group.no_removal.get_or_insert(ZERO_OR_MAX.into());
         }
         // What the group has so far comes from `--nodes`, and wins over the server's template.
         let mut template = self.template.clone();

@@ -42,6 +42,7 @@ pub(crate) fn overrides(answer: &kubernetes::GroupOptions, defaults: &GroupOptio
         unready_time: duration(answer.unready_time, answer.old_unready_time),
         max_provision_time: duration(answer.provision_time, answer.old_provision_time),
         max_startup_time: None,
+        zero_or_max: answer.all_or_nothing,
     };
     // Some servers echo the GPU threshold as the threshold, and the unneeded time as the unready time.
     if options.utilization_threshold == defaults.gpu_utilization_threshold {

@@ -35,6 +35,7 @@ struct GroupEntry {
     max_size: Option<u32>,
     zones: Option<Vec<String>>,
     price_per_hour: Option<Spanned<f64>>,
+    zero_or_max_node_scaling: Option<bool>,
     template: Option<TemplateEntry>,
 }
 
@@ -45,6 +46,7 @@ struct GroupOverlay {
     max_size: Option<u32>,
     zones: Option<Vec<Str>>,
     price_per_hour: Option<f64>,
+    zero_or_max: Option<bool>,
     template: NodeTemplate,
 }
 
@@ -79,6 +81,7 @@ impl Overlay {
                 max_size: entry.max_size,
                 zones: entry.zones.map(|zones| zones.into_iter().map(Str::from).collect()),
                 price_per_hour: price(entry.price_per_hour)?,
+                zero_or_max: entry.zero_or_max_node_scaling,
                 template: entry.template.unwrap_or_default().validate()?,
             });
         }
@@ -128,6 +131,7 @@ impl Overlay {
             for group in groups.iter_mut().filter(|group| matches_pattern(&entry.pattern, &group.name)) {
                 group.template.overlay(&entry.template);
                 override_price(group, entry.price_per_hour);
+                group.options.zero_or_max = entry.zero_or_max.unwrap_or(group.options.zero_or_max);
                 if let Some(zones) = &entry.zones {
                     group.zones.clone_from(zones);
                 }

@@ -225,6 +225,9 @@ fn describe_new_node(group: &str, node: &NewNode, price: Option<HourlyPrice>) ->
     if node.pods.len() > 1 {
         summary += &format!(", shared with {}", count(node.pods.len() - 1, "other pod"));
     }
+    if let Some(set) = node.atomic_sets.first() {
+        summary += &format!(", launched together with the other nodes for {set}");
+    }
     summary
 }
 
@@ -262,6 +265,7 @@ fn advice_for_pod(reasons: &[Reason]) -> Option<Suggestion> {
             "let Bellows list and watch the kinds of resource.k8s.io/v1, and leave --enable-dynamic-resource-allocation on"
         }
         UnschedulableReason::NoDevice => "correct the resource claim or its device class",
+        UnschedulableReason::GangIncomplete => "create the pod group and all its pods, or lower its minimum",
         UnschedulableReason::NodesDidNotHelp => {
             "find what the scheduler objects to in `kubectl describe pod`, and correct the group's template"
         }

@@ -5,6 +5,7 @@ use crate::{
     unsigned,
 };
 use bellows_cloud::CloudProvider;
+use bellows_cloud_grpc::messages::kubernetes::GroupOptions;
 use bellows_cloud_grpc::messages::{EXTERNAL_SERVICE, external as wire};
 use bellows_cloud_grpc::template;
 use bellows_model::{NodeGroup, keys};
@@ -28,7 +29,15 @@ impl Server {
     pub(crate) async fn answer_external(&self, path: &str, request: &[u8], is_old: bool) -> Result<Vec<u8>, Status> {
         let requested_group = async || self.group(&decode::<wire::AboutGroup>(request)?.id).await;
         Ok(match path.strip_prefix(EXTERNAL_SERVICE).unwrap_or_default() {
-            "Refresh" | "Cleanup" | "GPULabel" | "GetAvailableGPUTypes" | "NodeGroupGetOptions" => Vec::new(),
+            "Refresh" | "Cleanup" | "GPULabel" | "GetAvailableGPUTypes" => Vec::new(),
+            "NodeGroupGetOptions" => {
+                let query: wire::OptionsQuery = decode(request)?;
+                let mut options = None;
+                if self.group(&query.id).await?.options.zero_or_max {
+                    options = Some(GroupOptions { all_or_nothing: true, ..query.defaults.unwrap_or_default() });
+                }
+                wire::FoundOptions { options }.encode_to_vec()
+            }
             "NodeGroups" => {
                 let groups = self.inventory().await?.groups.iter().map(wire_group).collect();
                 wire::Groups { groups }.encode_to_vec()

@@ -52,6 +52,7 @@ impl Snapshot {
             daemon_sets,
             controllers,
             budgets,
+            pod_groups,
             limit_ranges,
             load_balancers,
             runtime_classes,
@@ -78,12 +79,8 @@ impl Snapshot {
         changes.add(Kind::Node, &earlier.nodes, nodes, Object::Node);
         changes.add(Kind::Namespace, &earlier.namespaces, namespaces, Object::Namespace);
         changes.add(Kind::DaemonSet, &earlier.daemon_sets, daemon_sets, |set| Object::DaemonSet(Box::new(set)));
-        let controller_kinds: BTreeSet<Kind> = controllers.keys().chain(earlier.controllers.keys()).copied().collect();
-        for kind in controller_kinds {
-            let before = earlier.controllers.get(&kind).cloned().unwrap_or_default();
-            let after = controllers.get(&kind).cloned().unwrap_or_default();
-            changes.add(kind, &before, &after, |controller| Object::Controller(kind, controller));
-        }
+        changes.add_by_kind(&earlier.controllers, controllers, Object::Controller);
+        changes.add_by_kind(&earlier.pod_groups, pod_groups, Object::PodGroup);
         changes.add(Kind::PodDisruptionBudget, &earlier.budgets, budgets, Object::Budget);
         changes.add(Kind::LimitRange, &earlier.limit_ranges, limit_ranges, Object::LimitRange);
         changes.add_removals(Kind::Service, &earlier.load_balancers, load_balancers);
@@ -147,6 +144,19 @@ impl Changes {
             if before.get(key) != Some(value) {
                 self.0.push(ObjectChange::applied(wrap(V::clone(value))));
             }
+        }
+    }
+
+    fn add_by_kind<V: Clone + PartialEq>(
+        &mut self,
+        before: &BTreeMap<Kind, Table<ObjectKey, V>>,
+        after: &BTreeMap<Kind, Table<ObjectKey, V>>,
+        wrap: impl Fn(Kind, V) -> Object,
+    ) {
+        let kinds: BTreeSet<Kind> = before.keys().chain(after.keys()).copied().collect();
+        for kind in kinds {
+            let [before, after] = [before, after].map(|tables| tables.get(&kind).cloned().unwrap_or_default());
+            self.add(kind, &before, &after, |value| wrap(kind, value));
         }
     }
 

@@ -149,6 +149,9 @@ pub struct GroupOptions {
     pub unready_time: Option<Duration>,
     pub max_provision_time: Option<Duration>,
     pub max_startup_time: Option<Duration>,
+    /// `zeroOrMaxNodeScaling`, which has no flag: the group grows only to its maximum size, and shrinks only to zero.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub zero_or_max: bool,
 }
 
 /// A cloud VM in a group. It may not have registered as a Node.

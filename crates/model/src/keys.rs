@@ -79,3 +79,10 @@ pub const PRIORITY_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
 
 pub const GPU_RESOURCES: [&str; 5] =
     ["nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "gpu.intel.com/xe", "microsoft.com/directx"];
+
+/// The label by which a pod names its PodGroup of the coscheduling plugin.
+pub const COSCHEDULING_POD_GROUP: &str = "scheduling.x-k8s.io/pod-group";
+/// The annotation by which a pod names its PodGroup of Volcano.
+pub const VOLCANO_POD_GROUP: &str = "scheduling.k8s.io/group-name";
+/// The annotation or label with a pod's task in a Volcano job.
+pub const VOLCANO_TASK: &str = "volcano.sh/task-spec";

@@ -13,6 +13,7 @@
 //! So a renamed field or variant keeps its old name with `#[serde(rename)]`, and a new field needs a default.
 //! `stored_format.rs` pins the names of objects, groups and templates.
 
+mod atomic_launch;
 mod capacity_buffer;
 mod changes;
 mod cloud_error;
@@ -34,6 +35,7 @@ mod object_status;
 mod plan;
 mod plan_changes;
 mod pod;
+mod pod_group;
 mod pod_template;
 mod preferences;
 mod prices;
@@ -62,6 +64,7 @@ mod what_if;
 mod workload;
 mod workload_kind;
 
+pub use atomic_launch::*;
 pub use capacity_buffer::*;
 pub use changes::*;
 pub use cloud_error::*;
@@ -83,6 +86,7 @@ pub use object_status::*;
 pub use plan::*;
 pub use plan_changes::*;
 pub use pod::*;
+pub use pod_group::*;
 pub use pod_template::*;
 pub use preferences::*;
 pub use prices::*;

@@ -120,6 +120,14 @@ kinds! {
     CSIDriver in "storage.k8s.io" ["v1"] "csidrivers" namespaced=false,
     CSIStorageCapacity in "storage.k8s.io" ["v1"] "csistoragecapacities" namespaced=true,
     VolumeAttachment in "storage.k8s.io" ["v1"] "volumeattachments" namespaced=false,
+    Workload in "scheduling.k8s.io" ["v1alpha1"] "workloads" namespaced=true
+        optional_for="the gangs of Kubernetes 1.35",
+    PodGroup in "scheduling.k8s.io" ["v1beta1", "v1alpha3", "v1alpha2"] "podgroups" namespaced=true
+        optional_for="the gangs of Kubernetes 1.36 and later",
+    CoschedulingPodGroup as "PodGroup" in "scheduling.x-k8s.io" ["v1alpha1"] "podgroups" namespaced=true
+        optional_for="the gangs of coscheduling",
+    VolcanoPodGroup as "PodGroup" in "scheduling.volcano.sh" ["v1beta1"] "podgroups" namespaced=true
+        optional_for="the gangs of Volcano",
     DeviceClass in "resource.k8s.io" ["v1"] "deviceclasses" namespaced=false
         optional_for="dynamic resource allocation",
     ResourceSlice in "resource.k8s.io" ["v1"] "resourceslices" namespaced=false
@@ -192,6 +200,7 @@ pub enum Object {
     DaemonSet(Box<DaemonSet>),
     Controller(Kind, Controller),
     Budget(PodDisruptionBudget),
+    PodGroup(Kind, crate::PodGroup),
     RuntimeClass(RuntimeClass),
     StorageClass(StorageClass),
     CsiNode(CsiNode),
@@ -223,7 +232,7 @@ impl Object {
             Self::LimitRange(_) => Kind::LimitRange,
             Self::LoadBalancer(_) => Kind::Service,
             Self::DaemonSet(_) => Kind::DaemonSet,
-            Self::Controller(kind, _) => *kind,
+            Self::Controller(kind, _) | Self::PodGroup(kind, _) => *kind,
             Self::Budget(_) => Kind::PodDisruptionBudget,
             Self::RuntimeClass(_) => Kind::RuntimeClass,
             Self::StorageClass(_) => Kind::StorageClass,
@@ -254,6 +263,7 @@ impl Object {
             Self::DaemonSet(daemon_set) => daemon_set.pod.key.clone(),
             Self::Controller(_, controller) => controller.key.clone(),
             Self::Budget(budget) => budget.key.clone(),
+            Self::PodGroup(_, group) => group.key.clone(),
             Self::StorageCapacity(capacity) => capacity.key.clone(),
             Self::ResourceClaim(claim) => claim.key.clone(),
             Self::ResourceClaimTemplate(template) => template.key.clone(),

@@ -1,7 +1,7 @@
 //! The one value that every run produces and every output renders. Its JSON form is a public format.
 
+use crate::{AtomicSetId, NodeGroupSpec, ObjectKey, Reservation, Str, Timestamp};
 use crate::{DisruptionStatus, DueNode, Hold, Launch, LimitReached, Replace, ReplacementStatus, Warning};
-use crate::{NodeGroupSpec, ObjectKey, Reservation, Str, Timestamp};
 use serde::Serialize;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -123,11 +123,15 @@ pub struct ScaleUp {
 }
 
 /// A node to launch, and the pending pods that are expected to run on it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct NewNode {
     /// `None` where the cloud picks the zone.
     pub zone: Option<Str>,
     pub pods: Vec<ObjectKey>,
+    /// The all-or-nothing sets that need it. The nodes of one set are launched together.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub atomic_sets: Vec<AtomicSetId>,
 }
 
 /// A pending pod that needs no new node: it fits an existing or upcoming one, or is being bound.
@@ -180,6 +184,8 @@ pub enum UnschedulableReason {
     ScaleUpDelayed,
     OtherScheduler,
     DynamicResources,
+    /// Its pod group does not exist, or has too few pods that could be scheduled.
+    GangIncomplete,
     NodesDidNotHelp,
     NoNodeGroup,
     TemplateUnknown,
@@ -190,7 +196,7 @@ pub enum UnschedulableReason {
 }
 
 /// A node to remove, and where its evicted pods are expected to go.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ScaleDown {
     pub node: Str,
@@ -202,6 +208,9 @@ pub struct ScaleDown {
     /// When its unneeded time and the cooldowns will have passed, if they have not yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
+    /// Set where it is given back: it was launched for this set, which did not get all its nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub given_back_by: Option<AtomicSetId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -231,6 +240,8 @@ pub enum UnremovableReason {
     ClusterLimit,
     DynamicResources,
     NotSafeToEvict,
+    /// It runs a member of a gang, or a pod whose pod group is not known.
+    Gang,
     NotReplicated,
     SystemPod,
     LocalStorage,
@@ -239,6 +250,8 @@ pub enum UnremovableReason {
     RecentlyChanged,
     NoPlaceToMove,
     NeededAsTarget,
+    /// Its group has `zeroOrMaxNodeScaling`, and another of its nodes stays.
+    ZeroOrMax,
     /// Under `--consolidate`: removing it would save less than its evictions cost.
     SavingTooSmall,
     /// A removal budget or a backoff would hold it, and the plan does not remove it.

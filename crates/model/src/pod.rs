@@ -158,6 +158,8 @@ pub struct PodShape {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub inline_drivers: Vec<Str>,
     pub eviction: EvictionSettings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_group: Option<Box<crate::PodGroupRef>>,
     /// The `pod-scale-up-delay` annotation: how old a pod must be to trigger a scale-up.
     pub scale_up_delay: Duration,
     /// The ProvisioningRequest whose room it is to use.

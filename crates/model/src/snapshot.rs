@@ -29,6 +29,7 @@ pub struct Snapshot {
     pub daemon_sets: Table<ObjectKey, DaemonSet>,
     pub controllers: BTreeMap<Kind, Table<ObjectKey, Controller>>,
     pub budgets: Table<ObjectKey, PodDisruptionBudget>,
+    pub pod_groups: BTreeMap<Kind, Table<ObjectKey, crate::PodGroup>>,
     pub limit_ranges: Table<ObjectKey, LimitRange>,
     /// The Services of type LoadBalancer or NodePort.
     pub load_balancers: Table<ObjectKey, ()>,

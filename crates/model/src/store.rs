@@ -58,6 +58,7 @@ impl Store {
                 put(tables.controllers.entry(kind).or_default(), controller.key.clone(), controller)
             }
             Object::Budget(budget) => put(&mut tables.budgets, budget.key.clone(), budget),
+            Object::PodGroup(kind, group) => put(tables.pod_groups.entry(kind).or_default(), group.key.clone(), group),
             Object::RuntimeClass(class) => put(&mut tables.runtime_classes, class.name.clone(), class),
             Object::StorageClass(class) => put(&mut tables.storage_classes, class.name.clone(), class),
             Object::CsiNode(csi_node) => put(&mut tables.csi_nodes, csi_node.name.clone(), csi_node),
@@ -140,6 +141,9 @@ impl Store {
                 tables.controllers.entry(kind).or_default()
             }
             Kind::PodDisruptionBudget => &mut tables.budgets,
+            Kind::Workload | Kind::PodGroup | Kind::CoschedulingPodGroup | Kind::VolcanoPodGroup => {
+                tables.pod_groups.entry(kind).or_default()
+            }
             Kind::RuntimeClass => &mut tables.runtime_classes,
             Kind::StorageClass => &mut tables.storage_classes,
             Kind::CSINode => &mut tables.csi_nodes,

@@ -87,6 +87,10 @@ pub enum Warning {
         asked: u32,
         granted: u32,
     },
+    /// Pending pods name pod groups of a kind that the snapshot lacks.
+    PodGroupsUnknown {
+        example: crate::AtomicSetId,
+    },
     SchedulerDisagrees {
         pod: ObjectKey,
     },
@@ -179,6 +183,10 @@ impl fmt::Display for Warning {
             Self::GracePeriodCut { pod, asked, granted } => {
                 write!(f, "pod {pod} asks for {asked}s to stop, and its eviction will give it {granted}s")
             }
+            Self::PodGroupsUnknown { example } => write!(
+                f,
+                "no object of the kind of {example} could be read, so the pods of such groups get nodes one by one"
+            ),
             Self::SchedulerDisagrees { pod } => write!(
                 f,
                 "the scheduler keeps refusing pod {pod}, though it seems to fit a node; one new node is tried, and no more"

@@ -7,12 +7,13 @@ use crate::groups::{
 use crate::input::PlanningMode;
 use crate::lifecycle::{GroupInstances, InstanceJoin, Membership, NodeFacts, NodePhase, NodeState};
 use crate::maintenance::Interruption;
+use crate::undone_launches::UndoneLaunches;
 use crate::up::FutureNodes;
 use crate::{ConsolidationState, Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, may_be_per_node, per_node_keys};
 use bellows_model::{
-    CsiNode, Effect, HourlyPrice, InstanceState, Launch, Node, NodePods, ObjectKey, PodRole, ProviderInfo, Snapshot,
-    Str, Taint, Timestamp, Warning, keys, younger_than,
+    AtomicLaunch, CsiNode, Effect, HourlyPrice, InstanceState, Launch, Node, NodePods, ObjectKey, PodRole,
+    ProviderInfo, Snapshot, Str, Taint, Timestamp, Warning, keys, younger_than,
 };
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -86,6 +87,9 @@ pub(crate) struct PlanningContext {
     pub future_nodes: FutureNodes,
     /// The launches that are on record, oldest first.
     pub launches: Vec<Launch>,
+    /// See [`crate::NodeGroupsState::atomic_launches`].
+    pub atomic_launches: Vec<AtomicLaunch>,
+    pub undone_launches: UndoneLaunches,
     /// Every instance and Node.
     pub node_states: Vec<NodeState>,
     /// Each with the evidence.
@@ -170,7 +174,7 @@ impl PlanningContext {
                 group.spec.closed_zones.insert(zone.clone(), cause.into());
             }
         }
-        Self {
+        let mut context = Self {
             sim,
             snapshot: snapshot.clone(),
             volumes,
@@ -180,6 +184,8 @@ impl PlanningContext {
             mode,
             seed: input.seed,
             launches: input.fleet.launches.clone(),
+            atomic_launches: input.fleet.atomic_launches.clone(),
+            undone_launches: UndoneLaunches::default(),
             future_nodes: FutureNodes::default(),
             groups,
             template_nodes,
@@ -191,7 +197,9 @@ impl PlanningContext {
             provider_info: input.fleet.terms.clone(),
             impaired_zones: impaired,
             warnings,
-        }
+        };
+        context.undone_launches = UndoneLaunches::find(&context);
+        context
     }
 
     /// In the simulation, so a pod that this plan has placed there counts.

@@ -1,7 +1,10 @@
 //! What a plan is made from.
 
 use crate::{ConsolidationState, LearnedTemplate, Nomination};
-use bellows_model::{Kind, Launch, Node, NodeGroup, ObjectKey, ProviderInfo, Snapshot, Str, Table, Timestamp, keys};
+use bellows_model::{
+    AtomicLaunch, AtomicSetId, Kind, Launch, Node, NodeGroup, ObjectKey, ProviderInfo, Snapshot, Str, Table, Timestamp,
+    keys,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -54,7 +57,7 @@ pub(crate) struct PlanningMode {
     /// A kubelet creates its CSINode before it turns ready. So a ready node without one has been deleted, and the watch of
     /// nodes does not show that yet. Files may simply leave a CSINode out.
     pub missing_csi_node_means_deleted: bool,
-    /// A missing ResourceClaimTemplate has been deleted. Files may simply leave that kind out.
+    /// A missing ResourceClaimTemplate or pod group does not exist. Files may simply leave those kinds out.
     pub absent_object_does_not_exist: bool,
     /// Consolidation expects each evicted pod on the node that the scheduler scores highest, not where it packs best.
     pub place_moved_pods_by_score: bool,
@@ -105,6 +108,12 @@ pub struct NodeGroupsState {
     /// Instances that were asked for and have not registered, oldest first. Their groups' target sizes include them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub launches: Vec<Launch>,
+    /// The launches of all-or-nothing sets whose nodes are still to start, or are being given back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub atomic_launches: Vec<AtomicLaunch>,
+    /// Gangs that their scheduler refused though they had their nodes, and that get none for now. The text says so.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub backed_off_gangs: BTreeMap<AtomicSetId, String>,
     /// Budgets that Bellows' own recent evictions have used up. They are expected to allow a disruption again.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub refilling_budgets: BTreeSet<ObjectKey>,

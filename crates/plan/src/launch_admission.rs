@@ -1,9 +1,9 @@
 //! Decides which of a plan's new nodes are launched now, and says why the others wait.
 
 use bellows_model::text::count;
-use bellows_model::{Hold, HoldReason, NewNode, ScaleUp, Snapshot, Str, Timestamp};
+use bellows_model::{AtomicSetId, Hold, HoldReason, NewNode, ScaleUp, Snapshot, Str, Timestamp};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// What can hold a launch back.
 #[derive(Clone, Debug, Default)]
@@ -51,49 +51,84 @@ pub struct LaunchAdmission {
     /// One for each [`ScaleUp`]: the positions in its `nodes` of those to launch now.
     pub admitted: Vec<Vec<usize>>,
     pub holds: Vec<Hold>,
+    /// Why each of the other nodes waits.
+    pub held: BTreeMap<NodePosition, HoldReason>,
 }
 
+/// The index of a [`ScaleUp`], and the position in its `nodes`.
+pub type NodePosition = (usize, usize);
+
+/// Nodes that start together or wait together: those of an all-or-nothing set, or one that is in none.
+#[derive(Default)]
 struct Candidate {
-    scale_up: usize,
-    position: usize,
-    /// The highest priority of its pods. `None` for a node that only meets a minimum size.
+    /// Never empty.
+    nodes: Vec<NodePosition>,
+    /// The highest priority of their pods. `None` for a node that only meets a minimum size.
     priority: Option<i32>,
+    is_set: bool,
 }
 
-/// Where not all may start, the nodes for the pods of the highest priority do.
-pub fn admit_launches(scale_ups: &[ScaleUp], snapshot: &Snapshot, limits: &LaunchLimits) -> LaunchAdmission {
+fn candidates(scale_ups: &[ScaleUp], snapshot: &Snapshot) -> Vec<Candidate> {
     let mut candidates = Vec::new();
+    let mut sets: BTreeMap<&AtomicSetId, Candidate> = BTreeMap::new();
     for (index, scale_up) in scale_ups.iter().enumerate() {
         for (position, node) in scale_up.nodes.iter().enumerate() {
-            candidates.push(Candidate { scale_up: index, position, priority: highest_priority(node, snapshot) });
+            let priority = highest_priority(node, snapshot);
+            if node.atomic_sets.is_empty() {
+                candidates.push(Candidate { nodes: vec![(index, position)], priority, is_set: false });
+            }
+            for id in &node.atomic_sets {
+                let set = sets.entry(id).or_insert(Candidate { is_set: true, ..Candidate::default() });
+                set.nodes.push((index, position));
+                set.priority = set.priority.max(priority);
+            }
         }
     }
-    // At equal priority the groups take turns, so that none waits merely because of its name.
-    candidates.sort_by_key(|candidate| (Reverse(candidate.priority), candidate.position));
+    candidates.extend(sets.into_values());
+    // A cloud that runs short fails the last launches of a request, so sets come before single nodes, and one after
+    // another. Otherwise the groups take turns, so that none waits merely because of its name.
+    candidates.sort_by_key(|candidate| (Reverse(candidate.priority), !candidate.is_set, candidate.nodes[0].1));
+    candidates
+}
 
+/// Where not all may start, the nodes for the pods of the highest priority do. An all-or-nothing set is never split, so
+/// one that is larger than the cap starts whole in a round of its own.
+pub fn admit_launches(scale_ups: &[ScaleUp], snapshot: &Snapshot, limits: &LaunchLimits) -> LaunchAdmission {
+    let candidates = candidates(scale_ups, snapshot);
     let is_urgent = |candidate: &Candidate| candidate.priority > limits.batch.map(|batch| batch.priority);
     let is_batching = limits.batch.is_some() && !candidates.iter().any(is_urgent);
+    let is_throttled = |(index, _): &NodePosition| limits.throttled_until.contains_key(&scale_ups[*index].node_group);
 
-    let mut admitted = vec![Vec::new(); scale_ups.len()];
-    let mut held: BTreeMap<(&Str, HoldReason), u32> = BTreeMap::new();
-    let mut started = 0;
-    for candidate in candidates {
-        let group = &scale_ups[candidate.scale_up].node_group;
-        let reason = if limits.throttled_until.contains_key(group) {
+    let mut admission = LaunchAdmission { admitted: vec![Vec::new(); scale_ups.len()], ..LaunchAdmission::default() };
+    let mut started: BTreeSet<NodePosition> = BTreeSet::new();
+    for mut candidate in candidates {
+        // Sets can share a node, which starts with the first of them that does.
+        candidate.nodes.retain(|node| !started.contains(node));
+        let is_first_set = candidate.is_set && started.is_empty();
+        let is_over_cap = |max: u32| started.len() + candidate.nodes.len() > max as usize && !is_first_set;
+        let reason = if candidate.nodes.iter().any(is_throttled) {
             HoldReason::Throttled
         } else if is_batching && candidate.priority.is_some() {
             HoldReason::Batching
-        } else if limits.max_nodes.is_some_and(|max| started >= max) {
+        } else if limits.max_nodes.is_some_and(is_over_cap) {
             HoldReason::MaxNodesPerScaleUp
         } else {
-            admitted[candidate.scale_up].push(candidate.position);
-            started += 1;
+            for (index, position) in candidate.nodes {
+                admission.admitted[index].push(position);
+                admission.held.remove(&(index, position));
+                started.insert((index, position));
+            }
             continue;
         };
-        *held.entry((group, reason)).or_default() += 1;
+        admission.held.extend(candidate.nodes.into_iter().map(|node| (node, reason)));
     }
-    let holds = held.into_iter().map(|((group, reason), launches)| hold(group, reason, launches, limits)).collect();
-    LaunchAdmission { admitted, holds }
+
+    let mut counts: BTreeMap<(&Str, HoldReason), u32> = BTreeMap::new();
+    for (&(index, _), &reason) in &admission.held {
+        *counts.entry((&scale_ups[index].node_group, reason)).or_default() += 1;
+    }
+    admission.holds = counts.into_iter().map(|((group, reason), count)| hold(group, reason, count, limits)).collect();
+    admission
 }
 
 fn highest_priority(node: &NewNode, snapshot: &Snapshot) -> Option<i32> {
@@ -112,8 +147,11 @@ fn hold(group: &Str, reason: HoldReason, launches: u32, limits: &LaunchLimits) -
     };
     match reason {
         HoldReason::Throttled => {
-            hold.message = "the cloud could not take the last request".into();
             hold.until = limits.throttled_until.get(group).copied();
+            hold.message = match hold.until {
+                Some(_) => "the cloud could not take the last request".into(),
+                None => "they are launched together with nodes of a group that the cloud is throttling".into(),
+            };
             hold.flag = Some("--throttle-backoff-duration".into());
         }
         HoldReason::Batching => {
@@ -150,7 +188,7 @@ mod tests {
                 let key = ObjectKey::new("default", format!("{group}-{index}"));
                 let shape = Arc::new(PodShape { priority, ..PodShape::default() });
                 store.apply(Object::Pod(Pod { key: key.clone(), shape, ..Pod::default() }));
-                nodes.push(NewNode { zone: None, pods: vec![key] });
+                nodes.push(NewNode { pods: vec![key], ..NewNode::default() });
             }
             scale_ups.push(ScaleUp { node_group: group.into(), delta: nodes.len() as u32, nodes, create: None });
         }

@@ -170,6 +170,19 @@ impl ClusterTotals {
         Ok(())
     }
 
+    /// The same for `count` such nodes.
+    pub fn check_add_many(&self, size: &NodeSize, count: i64, options: &Options) -> Result<(), LimitViolation> {
+        match count {
+            0 => Ok(()),
+            1 => self.check_add(size, options),
+            _ => {
+                let mut without_last = self.clone();
+                without_last.add(size, count - 1);
+                without_last.check_add(size, options)
+            }
+        }
+    }
+
     /// The first minimum that the cluster would fall below without one node of this size.
     pub fn check_remove(&self, size: &NodeSize, options: &Options) -> Result<(), LimitViolation> {
         let min = *options.cores_total.start();

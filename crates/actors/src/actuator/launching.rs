@@ -57,7 +57,9 @@ impl Handler<ApplyScaleUp> for CloudActuator {
             self.peers.cache.do_send(RoundWanted { at_once: true });
             return applied;
         }
-        for (scale_up, positions) in scale_ups.iter().zip(admission.admitted) {
+        let mut admitted = admission.admitted;
+        self.withhold_sets_that_would_be_cut(&scale_ups, &mut admitted);
+        for (scale_up, positions) in scale_ups.iter().zip(admitted) {
             let Some(request) = self.tracker.reserve(scale_up, &positions, self.runtime.now()) else { continue };
             let mut pods = Vec::new();
             for (&launch, position) in request.launches.iter().zip(positions) {
@@ -103,7 +105,7 @@ impl Handler<LaunchReplacement> for CloudActuator {
             by_group.entry(&node.group).or_default().push(position);
         }
         let scale_up = |(group, positions): (&&Str, &Vec<usize>)| {
-            let node = |&position: &usize| NewNode { zone: message.nodes[position].zone.clone(), pods: Vec::new() };
+            let node = |&position: &usize| NewNode { zone: message.nodes[position].zone.clone(), ..NewNode::default() };
             let nodes = positions.iter().map(node).collect();
             ScaleUp { node_group: (*group).clone(), delta: positions.len() as u32, nodes, create: None }
         };
@@ -124,6 +126,22 @@ impl Handler<LaunchReplacement> for CloudActuator {
 }
 
 impl CloudActuator {
+    /// A group may have been backed off or filled since the plan was made. If a set needs it, no set is launched in
+    /// this round, since sets can share nodes.
+    fn withhold_sets_that_would_be_cut(&self, scale_ups: &[ScaleUp], admitted: &mut [Vec<usize>]) {
+        let is_for_set = |scale_up: &ScaleUp, position: usize| !scale_up.nodes[position].atomic_sets.is_empty();
+        let would_cut_a_set = scale_ups.iter().zip(&*admitted).any(|(scale_up, positions)| {
+            positions.iter().any(|&position| is_for_set(scale_up, position))
+                && !self.tracker.can_reserve(scale_up, positions.len(), self.runtime.now())
+        });
+        if would_cut_a_set {
+            for (scale_up, positions) in scale_ups.iter().zip(admitted) {
+                positions.retain(|&position| !is_for_set(scale_up, position));
+            }
+            self.peers.cache.do_send(RoundWanted { at_once: false });
+        }
+    }
+
     fn send_increase(
         &mut self,
         request: IncreaseRequest,
@@ -179,7 +197,9 @@ impl Handler<NodeStartupTimedOut> for CloudActuator {
     type Result = ();
 
     fn handle(&mut self, NodeStartupTimedOut(timeout): NodeStartupTimedOut, _: &mut Context<Self>) {
-        self.tracker.back_off(&timeout.group, ScaleUpFailure::TimedOut, &timeout.cause, self.runtime.now());
+        let StartupTimeout { group, node, cause } = timeout;
+        self.tracker.back_off(&group, ScaleUpFailure::TimedOut, &cause, self.runtime.now());
+        self.tracker.fail_atomic_launches_of_node(&node, &group, &cause, self.runtime.now());
         self.publish();
     }
 }

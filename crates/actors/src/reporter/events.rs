@@ -100,6 +100,11 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
             };
             events.add_general(Warning, reason, format!("a scale-up of group {group} failed: {cause}"));
         }
+        ActuationEvent::PartialScaleUp { set, group, cause, launches } => {
+            let others = bellows_model::text::count(*launches, "node");
+            let message = format!("{set} gives back up to {others}, since a launch in group {group} failed: {cause}");
+            events.add_general(Warning, "PartialScaleUp", message);
+        }
         ActuationEvent::DecreaseFailed { group, cause } => {
             events.add_general(Warning, "FailedToRevertScaleUp", format!("group {group}: {cause}"));
         }

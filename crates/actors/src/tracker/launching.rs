@@ -35,6 +35,9 @@ struct Tally {
     refusal: Option<CloudFailure>,
     not_attempted: Option<String>,
     failed_zones: BTreeMap<Str, (CloudErrorKind, String)>,
+    /// The launches that the cloud will not make soon if it is asked again, and the last one's cause.
+    failed: Vec<LaunchId>,
+    failure_cause: String,
 }
 
 impl NodeGroupTracker {
@@ -49,13 +52,9 @@ impl NodeGroupTracker {
         scale_ups: &[ScaleUp],
         now: Timestamp,
     ) -> Result<Vec<IncreaseRequest>, String> {
-        let backoffs = &self.stored.backoffs;
-        let throttled = backoffs.throttled_until(now);
+        let throttled = self.stored.backoffs.throttled_until(now);
         for ScaleUp { node_group: name, delta, .. } in scale_ups {
-            let can_grow = self.tracked(name).map(TrackedGroup::effective).is_some_and(|group| {
-                group.read_failure.is_none() && group.target_size.saturating_add(*delta) <= group.effective_max_size()
-            });
-            if !can_grow || backoffs.is_backed_off(name, now) || throttled.contains_key(name) {
+            if !self.can_grow(name, *delta, now) || throttled.contains_key(name) {
                 return Err(format!("group {name} cannot grow now"));
             }
         }
@@ -64,6 +63,22 @@ impl NodeGroupTracker {
             self.reserve_for(Some(LaunchPurpose::Replacement), scale_up, &positions, now)
         };
         Ok(scale_ups.iter().filter_map(reserve).collect())
+    }
+
+    fn can_grow(&self, name: &str, delta: u32, now: Timestamp) -> bool {
+        let has_room = self.tracked(name).map(TrackedGroup::effective).is_some_and(|group| {
+            group.read_failure.is_none() && group.target_size.saturating_add(delta) <= group.effective_max_size()
+        });
+        has_room && !self.stored.backoffs.is_backed_off(name, now)
+    }
+
+    /// Whether [`Self::reserve`] would start all of this many launches. The cloud may have changed since the plan.
+    pub fn can_reserve(&self, scale_up: &ScaleUp, count: usize, now: Timestamp) -> bool {
+        let name = &scale_up.node_group;
+        if scale_up.create.is_some() && self.tracked(name).is_none() {
+            return !self.stored.backoffs.is_backed_off(name, now);
+        }
+        self.can_grow(name, count as u32, now)
     }
 
     /// Without a `purpose`, each node's pods tell it.
@@ -98,8 +113,9 @@ impl NodeGroupTracker {
             zones: Vec::new(),
             is_replacement: purpose == Some(LaunchPurpose::Replacement),
         };
-        for node in positions.iter().filter_map(|&position| scale_up.nodes.get(position)).take(headroom) {
-            let is_for_min_size = node.pods.is_empty() && self.options.enforce_min_size;
+        let nodes = positions.iter().filter_map(|&position| scale_up.nodes.get(position)).take(headroom);
+        for node in nodes.clone() {
+            let is_for_min_size = node.pods.is_empty() && node.atomic_sets.is_empty() && self.options.enforce_min_size;
             let purpose =
                 purpose.unwrap_or(if is_for_min_size { LaunchPurpose::MinSize } else { LaunchPurpose::PendingPods });
             let zone = if group.zone_is_choosable { node.zone.clone() } else { None };
@@ -110,6 +126,11 @@ impl NodeGroupTracker {
         }
         tracked.last_request = Some(now);
         tracked.last_increase = Some(now);
+        for (node, &launch) in nodes.zip(&request.launches) {
+            for set in &node.atomic_sets {
+                self.add_atomic_member(set, launch);
+            }
+        }
         (!request.launches.is_empty()).then_some(request)
     }
 
@@ -139,10 +160,19 @@ impl NodeGroupTracker {
                 }
                 LaunchResult::Failed(failure) => {
                     tally.confirmed.extend(tracked.drop_refused_launch(id));
-                    tally.refusal = Some(failure);
+                    if failure.kind != CloudErrorKind::Throttled {
+                        tally.failed.push(id);
+                        tally.failure_cause = failure.error.to_string();
+                    }
+                    // Throttling must not take the place of a refusal that backs the group off.
+                    if failure.kind != CloudErrorKind::Throttled || tally.refusal.is_none() {
+                        tally.refusal = Some(failure);
+                    }
                 }
                 LaunchResult::ZoneFailed { kind, cause } => {
                     tally.confirmed.extend(tracked.drop_refused_launch(id));
+                    tally.failed.push(id);
+                    tally.failure_cause.clone_from(&cause);
                     match request.zones.get(index) {
                         Some(zone) => tally.failed_zones.extend([(zone.clone(), (kind, cause))]),
                         None => tally.refusal = Some(CloudFailure { kind, error: CloudError::Refused(cause) }),
@@ -193,6 +223,7 @@ impl NodeGroupTracker {
             }
             None => {}
         }
+        self.fail_atomic_launches(&tally.failed, group, &tally.failure_cause, now);
     }
 }
 

@@ -4,6 +4,9 @@
 //! later. So a launch or deletion counts from before its call until an inventory shows it, or until one that began
 //! `--cloud-lag-timeout` after the call still does not. Nothing here does I/O or reads a clock.
 
+#[cfg(test)]
+mod atomic_launch_tests;
+mod atomic_launches;
 mod backoffs;
 mod cleanup;
 mod deletions;
@@ -118,6 +121,7 @@ impl NodeGroupTracker {
                 terms: self.provider_info.clone(),
                 backed_off: backoffs.backed_off_groups(now),
                 on_trial: backoffs.half_open.keys().cloned().collect(),
+                atomic_launches: self.stored.atomic_launches.clone(),
                 has_other_autoscaler: self.has_other_autoscaler,
                 ..NodeGroupsState::default()
             },
@@ -253,6 +257,7 @@ impl NodeGroupTracker {
         for (group, changes) in all_changes {
             self.report_changes(&group, changes, now);
         }
+        self.update_atomic_launches(&cluster.snapshot, now);
     }
 
     fn report_changes(&mut self, group: &Str, changes: GroupChanges, now: Timestamp) {
@@ -263,6 +268,7 @@ impl NodeGroupTracker {
         self.report_confirmed(group, &changes.confirmed, now);
         for launch in changes.registered {
             launch_span(launch.id).in_scope(|| tracing::info!(?group, node = ?launch.node, "a node has registered"));
+            self.record_atomic_node(launch.id, &launch.node);
             if launch.purpose == LaunchPurpose::Replacement {
                 let nodes = &mut self.stored.replacement_nodes;
                 // A launch is opened again if its node is deleted before it turns ready.
@@ -278,6 +284,8 @@ impl NodeGroupTracker {
                 Some(LaunchFailure::TimedOut) => ScaleUpFailure::TimedOut,
             };
             launch_span(launch.id).in_scope(|| self.back_off(group, failure, &launch.cause, now));
+            let failed: Vec<LaunchId> = changes.failed.iter().map(|launch| launch.id).collect();
+            self.fail_atomic_launches(&failed, group, &launch.cause, now);
         }
     }
 

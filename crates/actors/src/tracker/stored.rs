@@ -3,7 +3,7 @@
 use super::backoffs::GroupBackoffs;
 use super::group::{LaunchCounter, TrackedGroup};
 use super::notices::Notices;
-use bellows_model::{Launch, LaunchPurpose, LaunchState, NodeGroup, Str, Timestamp};
+use bellows_model::{AtomicLaunch, Launch, LaunchPurpose, LaunchState, NodeGroup, Str, Timestamp};
 use bellows_plan::disruption::ReplacementNode;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -21,6 +21,9 @@ pub(crate) struct TrackerState {
     pub(super) groups: BTreeMap<Str, StoredGroup>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) replacement_nodes: Vec<ReplacementNode>,
+    /// Oldest first. A set has at most one that has not failed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) atomic_launches: Vec<AtomicLaunch>,
     #[serde(skip_serializing_if = "Notices::has_nothing_to_store")]
     pub(super) notices: Notices,
 }
@@ -60,7 +63,9 @@ impl TrackerState {
     /// Drops half of the stored launches, the newest first. A new leader adopts them from the cloud, with fresh timers.
     /// Returns whether there was anything to drop.
     pub(crate) fn shed_launches(&mut self) -> bool {
-        let had_launches = self.groups.values().any(|group| !group.records.is_empty());
+        let had_launches =
+            !self.atomic_launches.is_empty() || self.groups.values().any(|group| !group.records.is_empty());
+        self.atomic_launches.truncate(self.atomic_launches.len() / 2);
         for group in self.groups.values_mut() {
             group.records.truncate(group.records.len() / 2);
         }

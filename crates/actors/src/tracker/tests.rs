@@ -60,7 +60,7 @@ impl Fixture {
         self
     }
 
-    fn register(&mut self, name: &str) {
+    pub fn register(&mut self, name: &str) {
         self.register_as(name, true);
     }
 
@@ -68,7 +68,7 @@ impl Fixture {
         self.cluster.remove(Kind::Node, &ObjectKey::global(name));
     }
 
-    fn register_as(&mut self, name: &str, ready: bool) {
+    pub fn register_as(&mut self, name: &str, ready: bool) {
         let node =
             Node { name: name.into(), provider_id: name.into(), ready, created: Some(self.now), ..Node::default() };
         self.cluster.apply(Object::Node(node));
@@ -91,7 +91,7 @@ impl Fixture {
     }
 
     fn reserve(&mut self, group: &str, zones: &[Option<&str>]) -> Option<IncreaseRequest> {
-        let nodes = zones.iter().map(|zone| NewNode { zone: zone.map(Str::from), pods: Vec::new() }).collect();
+        let nodes = zones.iter().map(|zone| NewNode { zone: zone.map(Str::from), ..NewNode::default() }).collect();
         let scale_up = ScaleUp { node_group: group.into(), delta: zones.len() as u32, nodes, create: None };
         self.tracker.reserve(&scale_up, &Vec::from_iter(0..zones.len()), self.now)
     }
@@ -106,7 +106,7 @@ impl Fixture {
         self.tracker.end_deletion("web", &instance.into(), true, self.now);
     }
 
-    fn backed_off(&self) -> Vec<Str> {
+    pub fn backed_off(&self) -> Vec<Str> {
         self.view().groups.backed_off.into_keys().collect()
     }
 

@@ -266,7 +266,7 @@ mod tests {
     fn removing_b(not_before: Option<Timestamp>) -> Plan {
         let moves = vec![Move { pod: key("b"), to: "a".into() }];
         let removal =
-            ScaleDown { node: "b".into(), node_group: "web".into(), moves, released_claims: Vec::new(), not_before };
+            ScaleDown { node: "b".into(), node_group: "web".into(), moves, not_before, ..ScaleDown::default() };
         let hold = |until| Hold {
             node_group: "web".into(),
             node: Some("b".into()),
@@ -281,7 +281,10 @@ mod tests {
 
     #[test]
     fn a_scale_up_is_told_once_until_the_other_autoscaler_has_made_it() {
-        let nodes = vec![NewNode { zone: None, pods: vec![key("p")] }, NewNode { zone: None, pods: vec![key("q")] }];
+        let nodes = vec![
+            NewNode { pods: vec![key("p")], ..NewNode::default() },
+            NewNode { pods: vec![key("q")], ..NewNode::default() },
+        ];
         let scale_up = vec![ScaleUp { node_group: "web".into(), delta: 2, nodes, create: None }];
         let adding = || report(&[], Plan { scale_up: scale_up.clone(), ..Plan::default() });
         let expected = [

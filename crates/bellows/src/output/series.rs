@@ -130,9 +130,8 @@ mod tests {
             scale_down: vec![ScaleDown {
                 node: "a".into(),
                 node_group: "web".into(),
-                moves: Vec::new(),
-                released_claims: Vec::new(),
                 not_before: Some(time),
+                ..ScaleDown::default()
             }],
             holds: vec![from_value(hold).unwrap()],
             launches: vec![from_value(launch).unwrap()],

@@ -153,6 +153,8 @@ impl<const ALL: bool> Entries for Annotations<ALL> {
             bellows_model::keys::EXTENDED_RESOURCE_CLAIM,
             "kubernetes.io/config.mirror",
             "pv.",
+            bellows_model::keys::VOLCANO_POD_GROUP,
+            bellows_model::keys::VOLCANO_TASK,
             "volume.",
             "storage.",
             "storageclass.",

@@ -11,6 +11,7 @@ mod device_claim;
 mod node;
 mod placement;
 mod pod;
+mod pod_group;
 mod requests;
 mod scalars;
 mod storage;
@@ -71,6 +72,10 @@ pub fn decode_first(kind: Kind, json: &[u8]) -> Result<Decoded, DecodeError> {
         Kind::ReplicationController => read::<controller::ReplicationControllerWire>,
         Kind::ReplicaSet | Kind::StatefulSet | Kind::Job => read::<controller::ControllerWire>,
         Kind::PodDisruptionBudget => read::<workload::BudgetWire>,
+        Kind::Workload => read::<pod_group::WorkloadWire>,
+        Kind::PodGroup => read::<pod_group::PodGroupWire>,
+        Kind::CoschedulingPodGroup => read::<pod_group::CoschedulingWire>,
+        Kind::VolcanoPodGroup => read::<pod_group::VolcanoWire>,
         Kind::RuntimeClass => read::<workload::RuntimeClassWire>,
         Kind::PersistentVolumeClaim => read::<storage::ClaimWire>,
         Kind::PersistentVolume => read::<storage::VolumeWire>,

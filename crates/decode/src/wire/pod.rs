@@ -4,6 +4,7 @@ use super::batch::consumed_request;
 use super::common::{Condition, Meta, NodeSelectorWire, condition, converts, equalities, wire_structs};
 use super::device_claim::{PodClaimWire, pod_claims};
 use super::placement::{AffinityWire, SpreadWire, TolerationWire};
+use super::pod_group::{SchedulingGroupWire, WorkloadRefWire, pod_group_ref};
 use super::requests::{ClaimedResources, ContainerStatus, Requirements};
 use super::scalars::{Amounts, Flag, LabelMap, List, Number, OrEmpty, Text, Time};
 use super::storage::ClaimSpecWire;
@@ -29,6 +30,8 @@ wire_structs! {
     pub(super) struct Spec {
         pub node_name: Text,
         scheduler_name: Text,
+        scheduling_group: OrEmpty<SchedulingGroupWire>,
+        workload_ref: OrEmpty<WorkloadRefWire>,
         pub runtime_class_name: Text,
         priority: Number<i32>,
         priority_class_name: Text,
@@ -173,6 +176,7 @@ impl PodWire {
         PodShape {
             owner,
             role,
+            pod_group: pod_group_ref(meta, &spec.scheduling_group, &spec.workload_ref).map(Box::new),
             scheduler: spec.scheduler_name.0.clone(),
             priority: spec.priority.0.unwrap_or(0),
             priority_class: spec.priority_class_name.clone().non_empty(),

@@ -78,6 +78,7 @@ pub fn admit_removals(
     let mut load = Load::of(state);
     let mut budgets = RemovalBudgets::new(state, now);
     let mut admissions = Vec::with_capacity(proposal.removals.len());
+    let whole_group_holds = holds_on_whole_groups(proposal, state, policy, now);
     for removal in proposal.removals {
         let is_under_way = state.in_flight.iter().any(|disruption| disruption.node() == &removal.node);
         if is_under_way {
@@ -91,6 +92,11 @@ pub fn admit_removals(
         }
         holds.extend(budgets.holds(&[removal], Duration::ZERO));
         holds.extend(stale_hold(removal, proposal, state, progress.replacements));
+        if holds.is_empty()
+            && let Some(hold) = whole_group_holds.get(&removal.group)
+        {
+            holds.push(Hold { node: Some(removal.node.clone()), ..hold.clone() });
+        }
         if removal.replaced_as.is_some() {
             // It was unneeded for long enough before its replacement was launched.
             holds.retain(|hold| hold.reason != HoldReason::UnneededTime);
@@ -118,6 +124,33 @@ pub fn admit_removals(
         }
     }
     admissions
+}
+
+/// By group with `zeroOrMaxNodeScaling`: a timer that holds one of its nodes, and so holds them all.
+fn holds_on_whole_groups<'a>(
+    proposal: &Proposal<'a>,
+    state: &AdmissionState,
+    policy: &DisruptionPolicy,
+    now: Timestamp,
+) -> BTreeMap<&'a Str, Hold> {
+    let mut holds = BTreeMap::new();
+    if policy.timers_count_as_elapsed {
+        return holds;
+    }
+    for removal in proposal.removals.iter().filter(|removal| is_zero_or_max(state.groups, &removal.group)) {
+        let is_under_way = state.in_flight.iter().any(|disruption| disruption.node() == &removal.node);
+        if !is_under_way
+            && let Some(hold) = timer_holds(removal, proposal.unneeded_since, state.cooldowns, policy, now).pop()
+        {
+            let message = format!("its group goes whole, and node {} waits: {}", removal.node, hold.message);
+            holds.entry(&removal.group).or_insert(Hold { message, ..hold });
+        }
+    }
+    holds
+}
+
+fn is_zero_or_max(groups: &NodeGroupsState, name: &Str) -> bool {
+    groups.groups.iter().any(|group| group.options.zero_or_max && group.name == *name)
 }
 
 pub(super) fn stale_hold(
@@ -172,13 +205,12 @@ pub fn timer_holds(
     };
     let unneeded_time = removal.wait.unwrap_or(default_time);
     let due = after(unneeded_since.get(&removal.node).copied().unwrap_or(now), unneeded_time);
-    let is_maintenance = removal.reason().is_maintenance();
-    if now < due && !is_maintenance {
+    let waits = removal.waits_for_demand_to_settle();
+    if now < due && waits {
         let message = format!("it has been unneeded for less than {}", duration(unneeded_time));
         add(HoldReason::UnneededTime, message, due, flag);
     }
-    // A scale-up shows that capacity is needed, and maintenance takes none away.
-    let applies = |cooldown: &Cooldown| !is_maintenance || cooldown.cause != Some(CooldownCause::ScaleUp);
+    let applies = |cooldown: &Cooldown| waits || cooldown.cause != Some(CooldownCause::ScaleUp);
     if let Some(cooldown) = cooldowns.cooldown(&removal.group, now).filter(applies) {
         let (event, flag) = match cooldown.cause {
             Some(CooldownCause::ScaleUp) => ("a scale-up", "--scale-down-delay-after-add"),
@@ -203,7 +235,7 @@ pub fn timer_holds(
 
 /// The cooldown starts once the cloud has accepted a launch. This covers the time until it answers.
 pub(super) fn scale_up_hold(removal: &Removal, groups: &NodeGroupsState, policy: &DisruptionPolicy) -> Option<Hold> {
-    if policy.scale_down.delay_after_add.is_zero() || removal.reason().is_maintenance() {
+    if policy.scale_down.delay_after_add.is_zero() || !removal.waits_for_demand_to_settle() {
         return None;
     }
     let launch = groups.launches.iter().find(|launch| {
@@ -259,7 +291,9 @@ impl<'a> Load<'a> {
             Some(removal_hold(removal, reason, message, None, flag))
         };
         let settings = &policy.scale_down;
-        if self.active.len() >= settings.max_removals {
+        // Once a group that goes whole has started to, the flags do not hold the rest of it.
+        let follows_its_group = self.leaving.contains_key(&removal.group) && is_zero_or_max(groups, &removal.group);
+        if self.active.len() >= settings.max_removals && !follows_its_group {
             let message = format!("at most {} can be removed at a time", count(settings.max_removals, "node"));
             return held(HoldReason::Parallelism, message, Some("--max-scale-down-parallelism"));
         }
@@ -268,7 +302,7 @@ impl<'a> Load<'a> {
             return held(HoldReason::Parallelism, message, None);
         }
         let drains = self.active.iter().filter(|other| !other.pods.is_empty()).count();
-        if !removal.pods.is_empty() && drains >= settings.max_drains {
+        if !removal.pods.is_empty() && drains >= settings.max_drains && !follows_its_group {
             let message = format!("at most {} can be drained at a time", count(settings.max_drains, "node"));
             return held(HoldReason::Parallelism, message, Some("--max-drain-parallelism"));
         }

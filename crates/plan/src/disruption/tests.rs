@@ -341,6 +341,15 @@ fn a_new_leader_finishes_a_disruption_from_any_second_and_evicts_nothing_twice()
 
 /// The reasons that hold each removal back. The group has ten nodes and a minimum of `min_size`.
 fn holds(removals: &[Removal], cooldowns: &ScaleDownCooldowns, min_size: u32, now: Timestamp) -> Vec<Vec<HoldReason>> {
+    holds_in(NodeGroup { min_size, ..NodeGroup::default() }, removals, cooldowns, now)
+}
+
+fn holds_in(
+    group: NodeGroup,
+    removals: &[Removal],
+    cooldowns: &ScaleDownCooldowns,
+    now: Timestamp,
+) -> Vec<Vec<HoldReason>> {
     let unneeded_since = removals.iter().map(|removal| (removal.node.clone(), second(0))).collect();
     let proposal = Proposal {
         removals,
@@ -349,7 +358,7 @@ fn holds(removals: &[Removal], cooldowns: &ScaleDownCooldowns, min_size: u32, no
         known_disruptions: &BTreeSet::new(),
         stale_reason: None,
     };
-    let group = NodeGroup { name: "web".into(), target_size: 10, min_size, ..NodeGroup::default() };
+    let group = NodeGroup { name: "web".into(), target_size: 10, ..group };
     let groups = NodeGroupsState { groups: vec![group], ..NodeGroupsState::default() };
     let admissions = admit(&proposal, &AdmissionState { in_flight: &[], groups: &groups, cooldowns }, &policy(), now);
     let reasons = |admission| match admission {
@@ -376,6 +385,27 @@ fn each_removal_that_may_not_start_says_why() {
         holds(&removals[..1], &cooldowns, 0, second(599)),
         [[UnneededTime, Cooldown, NodeBackoff, WorkloadBackoff]]
     );
+}
+
+#[test]
+fn a_node_that_is_given_back_waits_only_after_a_removal_that_failed() {
+    let removals = [Removal { is_given_back: true, ..removal("a", &[]) }];
+    let mut cooldowns = ScaleDownCooldowns::default();
+    cooldowns.start_cooldown(&"web".into(), CooldownCause::ScaleUp, second(0), &policy());
+    assert_eq!(holds(&removals, &cooldowns, 0, second(1)), [[]]);
+    cooldowns.back_off_node(&"a".into(), "a pod landed", &policy(), second(1));
+    assert_eq!(holds(&removals, &cooldowns, 0, second(2)), [[HoldReason::NodeBackoff]]);
+}
+
+#[test]
+fn the_nodes_of_a_zero_or_max_group_wait_together_and_start_together() {
+    let group =
+        NodeGroup { options: GroupOptions { zero_or_max: true, ..GroupOptions::default() }, ..NodeGroup::default() };
+    let removals = [removal("a", &["x"]), removal("b", &["y"]), removal("c", &[]), removal("d", &[])];
+    let mut cooldowns = ScaleDownCooldowns::default();
+    assert_eq!(holds_in(group.clone(), &removals, &cooldowns, second(600)), [[]; 4]);
+    cooldowns.back_off_node(&"d".into(), "a pod landed", &policy(), second(599));
+    assert_eq!(holds_in(group, &removals, &cooldowns, second(600)), [[HoldReason::NodeBackoff]; 4]);
 }
 
 #[test]

@@ -157,7 +157,12 @@ impl Blockers {
         existing: &'a ExistingNode,
         others: &'a OtherRemovals,
     ) -> impl Iterator<Item = Cause> + 'a {
-        self.of(context, existing, others).filter(|cause| match cause {
+        let group = existing.membership.as_ref().map(|membership| &context.groups[membership.group]);
+        let mut goes_only_whole = None;
+        if let Some(group) = group.filter(|group| group.is_zero_or_max()) {
+            goes_only_whole = Some(Cause::NotReplaceableAlone { group: group.spec.name.clone() });
+        }
+        self.of(context, existing, others).chain(goes_only_whole).filter(|cause| match cause {
             Cause::Utilization(_) => false,
             Cause::UnreadyScaleDownDisabled => context.options.maintenance.repair.is_none(),
             Cause::RecentChange(change) => matches!(change, RecentChange::AwaitsPods),
@@ -273,7 +278,11 @@ fn out_of_scope(context: &PlanningContext, existing: &ExistingNode) -> Vec<Cause
         }
     }
     if let Some(why) = &existing.starting {
-        causes.push(Cause::Starting(why.clone()));
+        // A node that is given back need not get its drivers first. One that is not ready yet waits, since draining it
+        // would count against the health of its group and its zone.
+        if !existing.ready || context.undone_launches.set_of(existing.id).is_none() {
+            causes.push(Cause::Starting(why.clone()));
+        }
     } else if !existing.ready && !options.unready_enabled && !is_being_repaired(context, existing) {
         causes.push(Cause::UnreadyScaleDownDisabled);
     }

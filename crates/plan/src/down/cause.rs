@@ -75,6 +75,15 @@ pub(crate) enum Cause {
     NeededAsTarget {
         pod: Arc<Pod>,
     },
+    /// Its group goes whole or not at all. `staying` is a member that keeps it, unless one that is upcoming does.
+    ZeroOrMax {
+        group: Str,
+        staying: Option<Str>,
+    },
+    /// Maintenance replaces one node at a time, which a group with `zeroOrMaxNodeScaling` does not allow.
+    NotReplaceableAlone {
+        group: Str,
+    },
     /// Its pods fit elsewhere, and its whole price is less than their evictions cost.
     SavingTooSmall {
         price: f64,
@@ -118,6 +127,7 @@ impl Cause {
             Self::TwoBudgets { .. } | Self::Budget(_) => UnremovableReason::DisruptionBudget,
             Self::NoPlaceToMove { .. } => UnremovableReason::NoPlaceToMove,
             Self::NeededAsTarget { .. } => UnremovableReason::NeededAsTarget,
+            Self::ZeroOrMax { .. } | Self::NotReplaceableAlone { .. } => UnremovableReason::ZeroOrMax,
             Self::RecentChange(_) => UnremovableReason::RecentlyChanged,
             Self::Postponed => UnremovableReason::Postponed,
             Self::SavingTooSmall { .. } | Self::NotChosen => UnremovableReason::SavingTooSmall,
@@ -142,7 +152,10 @@ impl Cause {
             Self::SavingTooSmall { .. } => "--consolidate-eviction-cost".into(),
             Self::ScaleDownDisabled => "--scale-down-enabled".into(),
             Self::UnreadyScaleDownDisabled => "--scale-down-unready-enabled".into(),
-            Self::GroupBlocked { group, .. } | Self::MinSize { group, .. } => format!("group {group}"),
+            Self::GroupBlocked { group, .. }
+            | Self::MinSize { group, .. }
+            | Self::ZeroOrMax { group, .. }
+            | Self::NotReplaceableAlone { group } => format!("group {group}"),
             Self::Binding(binding) => format!("pod {}", binding.pod),
             Self::LocalVolume { claim, .. }
             | Self::VolumeReplica { claim, .. }
@@ -243,6 +256,15 @@ impl fmt::Display for Cause {
             Self::Budget(shortfall) => shortfall.fmt(f),
             Self::NoPlaceToMove { pod, detail } => write!(f, "pod {} fits on no node that stays{detail}", pod.key),
             Self::NeededAsTarget { pod } => write!(f, "pod {} needs its free capacity", pod.key),
+            Self::ZeroOrMax { group, staying: Some(node) } => {
+                write!(f, "group {group} shrinks only to zero, and its node {node} stays")
+            }
+            Self::ZeroOrMax { group, staying: None } => {
+                write!(f, "group {group} shrinks only to zero, and some of its nodes have yet to register")
+            }
+            Self::NotReplaceableAlone { group } => {
+                write!(f, "group {group} has zeroOrMaxNodeScaling, so its nodes are not replaced one by one")
+            }
             Self::RecentChange(change) => change.fmt(f),
             Self::SavingTooSmall { price, eviction_cost, detail } => {
                 write!(f, "it costs {}, and evicting its pods has to save {}{detail}", hourly(*price), hourly(*eviction_cost))

@@ -3,12 +3,13 @@
 use super::budgets::Budgets;
 use super::parse_eviction_cost;
 use super::surge::why_surge_is_unsafe;
+use crate::gang::GangMembership;
 use crate::groups::RuleContext;
 use bellows_fit::why_device_claims_are_unknown;
 use bellows_model::text::{duration, parse_duration};
 use bellows_model::{
-    Kind, ObjectKey, Owner, Pod, PodRole, SafeToEvict, Snapshot, Str, Timestamp, UnremovableReason, after, keys,
-    younger_than,
+    AtomicSetId, Kind, ObjectKey, Owner, Pod, PodRole, SafeToEvict, Snapshot, Str, Timestamp, UnremovableReason, after,
+    keys, younger_than,
 };
 use std::fmt;
 use std::time::Duration;
@@ -32,6 +33,12 @@ pub(crate) enum DrainRule {
     /// It asks for a ready successor first, which cannot be had for the reason given.
     UnsafeSurge(String),
     OnlyOnCompletion,
+    GangMember(AtomicSetId),
+    /// It may be in a gang.
+    UnknownPodGroup {
+        id: AtomicSetId,
+        is_kind_unavailable: bool,
+    },
     NoController,
     ControllerGone(Owner),
     CustomController {
@@ -58,6 +65,7 @@ impl DrainRule {
             | Self::InvalidEvictionCost { .. }
             | Self::UnsafeSurge(_)
             | Self::OnlyOnCompletion => UnremovableReason::NotSafeToEvict,
+            Self::GangMember(_) | Self::UnknownPodGroup { .. } => UnremovableReason::Gang,
             Self::NoController
             | Self::ControllerGone(_)
             | Self::CustomController { .. }
@@ -79,6 +87,13 @@ impl fmt::Display for DrainRule {
             }
             Self::UnsafeSurge(why) => write!(f, "has the annotation {}, but {why}", keys::SURGE),
             Self::OnlyOnCompletion => f.write_str("may go only once it completes"),
+            Self::GangMember(id) => write!(f, "is in the gang {id}, which its eviction would stall or restart"),
+            Self::UnknownPodGroup { id, is_kind_unavailable: true } => {
+                write!(f, "is in {id}, which may be a gang; the server lacks that kind, or Bellows may not read it")
+            }
+            Self::UnknownPodGroup { id, .. } => {
+                write!(f, "is in {id}, which may be a gang, and is missing or malformed")
+            }
             Self::NoController => f.write_str("has no controller"),
             Self::ControllerGone(owner) => {
                 write!(f, "belongs to {} {}, which no longer exists", owner.kind, owner.name)
@@ -132,6 +147,7 @@ pub(super) fn broken_rules(pod: &Pod, budgets: &Budgets, rules: RuleContext) -> 
     if shape.role == PodRole::Mirror || rules.options.is_expendable(pod) {
         return broken;
     }
+    broken.extend(gang_rule(pod, rules.snapshot));
     // As in upstream, this holds for DaemonSet pods and under safe-to-evict=true too.
     // A released pod has to go even if its ReplicaSet has been deleted since.
     if options.skip_custom_controllers && !pod.is_released() {
@@ -161,6 +177,24 @@ pub(super) fn broken_rules(pod: &Pod, budgets: &Budgets, rules: RuleContext) -> 
         broken.push(DrainRule::LocalStorage { volume: volume.clone() });
     }
     broken
+}
+
+/// A member beyond the minimum is protected too, since most jobs restart or stall when they lose any.
+fn gang_rule(pod: &Pod, snapshot: &Snapshot) -> Option<DrainRule> {
+    let membership = GangMembership::of(pod, snapshot)?;
+    // A gang has lost a member that is terminating, or whose node is down, already.
+    let is_node_ready = snapshot.nodes.get(pod.node.as_ref()?).is_none_or(|node| node.ready);
+    if pod.shape.role != PodRole::Workload || pod.deletion.is_some() || !is_node_ready {
+        return None;
+    }
+    let id = pod.pod_group_id()?;
+    match membership {
+        GangMembership::Member(_) => Some(DrainRule::GangMember(id)),
+        GangMembership::Unknown(_) if pod.shape.eviction.safe_to_evict == Some(SafeToEvict::Yes) => None,
+        GangMembership::Unknown(kind) => {
+            Some(DrainRule::UnknownPodGroup { id, is_kind_unavailable: snapshot.is_unavailable(kind) })
+        }
+    }
 }
 
 /// As in Karpenter, a value that is neither `true` nor a duration has no effect.

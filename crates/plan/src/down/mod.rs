@@ -27,6 +27,7 @@ mod steering;
 mod surge;
 mod utilization;
 mod validation;
+mod zero_or_max;
 
 pub use eviction_cost::parse_eviction_cost;
 pub use graph::DrainGraph;
@@ -55,6 +56,7 @@ use bellows_model::{DisruptionReason, Kept, ObjectKey, Plan, Str};
 use removal_simulator::remove_in_best_order;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use zero_or_max::keep_split_groups;
 
 /// A node that stays, with the first thing that keeps it.
 #[derive(Debug)]
@@ -86,13 +88,18 @@ impl Estimate {
         let blockers = Blockers::new(&context, bindings);
         let mut due = DueNodes::find(&mut context, &blockers, |node| unneeded.deferred.contains(node));
         let awaiting_steps = due.awaiting_steps(&context, &blockers).collect();
-        let (candidates, not_eligible) = candidates::find_candidates(&context, &blockers, &awaiting_steps);
-        let orders = candidates::candidate_orders(&candidates, &context, &blockers, unneeded);
-        let Consolidation { mut outcome, mut steps, target } = if context.options.consolidation.enabled {
-            consolidate(&mut context, &blockers, &orders[0], unneeded)
-        } else {
-            let outcome = remove_in_best_order(&mut context, &blockers, &orders);
-            Consolidation { outcome, steps: Vec::new(), target: Target::default() }
+        let (mut candidates, mut not_eligible) = candidates::find_candidates(&context, &blockers, &awaiting_steps);
+        let eligible = candidates.iter().map(|candidate| candidate.node).collect();
+        not_eligible.extend(keep_split_groups(&context, &mut candidates, &eligible));
+        let (start, warnings_at_start) = (context.sim.checkpoint(), context.warnings.len());
+        let mut orders;
+        let Consolidation { mut outcome, mut steps, target } = loop {
+            orders = candidates::candidate_orders(&candidates, &context, &blockers, unneeded);
+            let chosen = choose_removals(&mut context, &blockers, &orders, unneeded);
+            let Some(kept) = zero_or_max::undo_splits(&context, &mut candidates, &chosen) else { break chosen };
+            not_eligible.extend(kept);
+            context.sim.rollback(start);
+            context.warnings.truncate(warnings_at_start);
         };
         outcome.kept.extend(not_eligible);
         let Outcome { removed, mut kept, move_order, removals: all_removals, drains } =
@@ -168,6 +175,19 @@ impl Estimate {
         output.plan.prices = Some(price_plan(&output.plan, &mut diagnostics));
         (output, diagnostics)
     }
+}
+
+fn choose_removals<'a>(
+    context: &mut PlanningContext,
+    blockers: &'a Blockers,
+    orders: &'a [Vec<Candidate<'a>>],
+    unneeded: &UnneededNodes,
+) -> Consolidation<'a> {
+    if context.options.consolidation.enabled {
+        return consolidate(context, blockers, &orders[0], unneeded);
+    }
+    let outcome = remove_in_best_order(context, blockers, orders);
+    Consolidation { outcome, steps: Vec::new(), target: Target::default() }
 }
 
 fn pod_keys(context: &PlanningContext, pods: &[PodId]) -> Vec<ObjectKey> {

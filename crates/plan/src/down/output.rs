@@ -75,6 +75,9 @@ pub struct Removal {
     /// No removal budget holds it or counts it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ignores_budgets: bool,
+    /// It is what is left of an all-or-nothing launch that failed, so it waits for no unneeded time.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_given_back: bool,
     /// How long it has to be unneeded, where its group sets that.
     pub wait: Option<Duration>,
     /// The pods to evict, with their uids. If any other workload pod lands on the node, the removal is rolled back.
@@ -94,6 +97,11 @@ impl Removal {
     /// Whether it moves pods to save money. Empty and unready nodes go for reasons of their own.
     pub fn is_consolidation(&self) -> bool {
         self.under_consolidation && self.ready && !self.pods.is_empty() && !self.reason().is_maintenance()
+    }
+
+    /// Whether the node goes only because it has been unneeded for a while, which a recent scale-up puts in doubt.
+    pub(crate) fn waits_for_demand_to_settle(&self) -> bool {
+        !self.is_given_back && !self.reason().is_maintenance()
     }
 
     pub fn reason(&self) -> DisruptionReason {
@@ -124,6 +132,7 @@ pub(super) fn describe_scale_down(context: &PlanningContext, removed: &RemovedNo
         moves,
         released_claims: local_volumes(context, name).released_claims,
         not_before: None,
+        given_back_by: context.undone_launches.set_of(removed.candidate.node).cloned(),
     }
 }
 
@@ -147,6 +156,7 @@ pub(super) fn removal_of(
         group: group.name.clone(),
         ready: existing.ready,
         under_consolidation: context.options.consolidation.enabled,
+        is_given_back: context.undone_launches.set_of(existing.id).is_some(),
         wait: if existing.ready { group.options.unneeded_time } else { group.options.unready_time },
         ephemeral_volumes: local_volumes(context, name).ephemeral,
         per_node_keys: per_node_keys.clone(),

@@ -14,6 +14,10 @@ index_type! {
     GroupId
 }
 
+/// Each node of a group with `zeroOrMaxNodeScaling` is simulated, and a provider can report any maximum size.
+/// No Kubernetes cluster is supported beyond this many nodes.
+const LARGEST_ZERO_OR_MAX_GROUP: u32 = 5000;
+
 /// Invariants: `members` and `upcoming` do not overlap, and neither includes a failed instance or one that is being
 /// deleted. `unready`, `probe_allowance` and `scale_up_blocked` depend on the members' phases, and hold only once
 /// [`Group::assess_all`] has run.
@@ -72,8 +76,10 @@ impl Group {
     /// Works out each group's health from the phases of its members.
     pub fn assess_all(groups: &mut [Self], nodes: &[ExistingNode], input: &PlanningInput, options: &Options) {
         let mut has_booting_member = vec![false; groups.len()];
+        let mut is_shrinking = vec![false; groups.len()];
         for existing in nodes {
             let Some(membership) = &existing.membership else { continue };
+            is_shrinking[membership.group] |= existing.draining;
             if existing.counts_as_unready() {
                 groups[membership.group].unready += 1;
             } else if existing.phase == NodePhase::Registered && !existing.ready {
@@ -81,12 +87,28 @@ impl Group {
             }
         }
         let is_held_at_zero = !options.scale_up_from_zero && !nodes.iter().any(|existing| existing.ready);
-        for (group, has_booting_member) in groups.iter_mut().zip(has_booting_member) {
+        for ((group, has_booting_member), is_shrinking) in groups.iter_mut().zip(has_booting_member).zip(is_shrinking) {
             if input.fleet.on_trial.contains(&group.spec.name) {
                 let has_probe_in_flight = group.upcoming > 0 || has_booting_member;
                 group.probe_allowance = Some(if has_probe_in_flight { 0 } else { 1 });
             }
-            group.scale_up_blocked = group.why_blocked(&input.fleet, is_held_at_zero, options);
+            group.scale_up_blocked =
+                group.why_blocked(&input.fleet, is_held_at_zero, options).or_else(|| group.why_not_whole(is_shrinking));
+        }
+    }
+
+    /// Why a group with `zeroOrMaxNodeScaling` could not reach its maximum size in one step.
+    fn why_not_whole(&self, is_shrinking: bool) -> Option<(UnschedulableReason, String)> {
+        if !self.is_zero_or_max() {
+            None
+        } else if self.spec.max_size > LARGEST_ZERO_OR_MAX_GROUP {
+            let message = format!("it grows only to its maximum size, which is above {LARGEST_ZERO_OR_MAX_GROUP}");
+            Some((UnschedulableReason::GroupUnhealthy, message))
+        } else if is_shrinking || self.spec.lingering > 0 {
+            let message = "it grows only to its maximum size, and some of its nodes are still being removed";
+            Some((UnschedulableReason::GroupAtMax, message.into()))
+        } else {
+            None
         }
     }
 
@@ -139,6 +161,10 @@ impl Group {
     /// Whether it does not exist yet, and could be autoprovisioned.
     pub fn is_proposed(&self) -> bool {
         matches!(self.spec.origin, Origin::Proposed(_))
+    }
+
+    pub fn is_zero_or_max(&self) -> bool {
+        self.spec.options.zero_or_max
     }
 
     /// Such a group gets a single node, from which its template is learned.

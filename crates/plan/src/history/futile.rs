@@ -24,6 +24,15 @@ const MAX_BACKOFF_FACTOR: u32 = 32;
 /// The first backoff of a stored entry that does not give its end. It is part of the stored format.
 const IMPLIED_FIRST_BACKOFF: Duration = Duration::from_mins(30);
 
+pub(super) fn backoff_policy(first_backoff: Duration) -> BackoffPolicy {
+    BackoffPolicy {
+        initial: first_backoff,
+        max: first_backoff.saturating_mul(MAX_BACKOFF_FACTOR),
+        // The entry ends with the pod's wait, and until then nothing has changed for the better.
+        reset_after: Duration::MAX,
+    }
+}
+
 /// How far the latest launch for a pod has come.
 #[derive(Clone, Debug, PartialEq)]
 enum Progress {
@@ -107,6 +116,23 @@ impl FutileScaleUpBackoff {
                 None => {}
             }
         }
+        self.discount_partial_launches(snapshot, groups);
+    }
+
+    /// A gang cannot use its nodes unless it gets them all, so those of a launch that fell short say nothing about it.
+    fn discount_partial_launches(&mut self, snapshot: &Snapshot, groups: &NodeGroupsState) {
+        let failures =
+            groups.atomic_launches.iter().filter_map(|atomic| Some((&atomic.set, atomic.failure.as_ref()?.at)));
+        let failed_at: FxHashMap<_, _> = failures.collect();
+        if failed_at.is_empty() {
+            return;
+        }
+        for (key, attempts) in self.0.iter_mut().filter(|(_, attempts)| attempts.progress != Progress::Failed) {
+            let gang = snapshot.unbound_pods.get(key).and_then(|pod| pod.pod_group_id());
+            if gang.and_then(|gang| failed_at.get(&gang).copied()).is_some_and(|at| attempts.launched_at < at) {
+                attempts.discount_launch();
+            }
+        }
     }
 
     /// After a plan: follows each launch that is no longer listed to its instance, until that has started or failed.
@@ -147,12 +173,7 @@ impl FutileScaleUpBackoff {
         now: Timestamp,
         first_backoff: Duration,
     ) {
-        let policy = BackoffPolicy {
-            initial: first_backoff,
-            max: first_backoff.saturating_mul(MAX_BACKOFF_FACTOR),
-            // The entry ends with the pod's wait, and until then nothing has changed for the better.
-            reset_after: Duration::MAX,
-        };
+        let policy = backoff_policy(first_backoff);
         let newest_in_use = newest_node_in_use(snapshot);
         for started in launches {
             for pod in started.pods.iter().filter_map(|key| snapshot.unbound_pods.get(key)) {

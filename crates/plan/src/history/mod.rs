@@ -4,17 +4,19 @@
 //! [`input`](PlannerState::input), [`estimate`](crate::estimate), [`observe`](PlannerState::observe) and
 //! [`record_launches`](PlannerState::record_launches).
 //!
-//! Four mechanisms keep Bellows from repeating a scale-up that does not help, from the most specific to the least:
+//! Five mechanisms keep Bellows from repeating a scale-up that does not help, from the most specific to the least:
 //!
 //! | Observation | Reaction | Module |
 //! |---|---|---|
 //! | A new node differs from its group's template | The template is corrected | `groups::learning` |
 //! | A new node never turns ready | A [`StartupTimeout`], for which the caller backs the group off | `startup` |
 //! | The scheduler refuses a pod that seems to fit an existing node | One new node is tried | `disagreements` |
+//! | The scheduler refuses a gang that has its nodes | The gang is backed off | `refused_gangs` |
 //! | Nodes launched for a pod start, and it stays pending | The pod is backed off | `futile` |
 
 mod disagreements;
 mod futile;
+mod refused_gangs;
 mod startup;
 mod storage;
 mod unneeded;
@@ -26,6 +28,7 @@ use crate::{Estimate, LaunchAssignment, LearnedTemplate, NodeGroupsState, Nomina
 use bellows_model::{LaunchId, ObjectKey, Snapshot, Str, Timestamp, elapsed};
 use disagreements::SchedulerDisagreements;
 use futile::FutileScaleUpBackoff;
+use refused_gangs::RefusedGangs;
 use serde::{Deserialize, Serialize};
 use startup::StartupTracker;
 use std::collections::BTreeMap;
@@ -83,6 +86,8 @@ pub struct PlannerState {
     nominations: Vec<Nomination>,
     #[serde(rename = "brake")]
     futile: FutileScaleUpBackoff,
+    #[serde(rename = "refusedGangs", skip_serializing_if = "RefusedGangs::is_empty")]
+    refused_gangs: RefusedGangs,
     #[serde(rename = "initialized", skip_serializing_if = "StartupTracker::has_nothing_to_store")]
     startup: StartupTracker,
     #[serde(skip)]
@@ -102,6 +107,7 @@ impl PlannerState {
         settings: &HistorySettings,
     ) -> PlanningInput {
         self.futile.observe_launches(&snapshot, &groups);
+        groups.backed_off_gangs = self.refused_gangs.backed_off(now);
         groups.initialized = self.startup.initialized().clone();
         PlanningInput {
             snapshot,
@@ -136,6 +142,7 @@ impl PlannerState {
             self.nominations.clear();
         }
 
+        self.refused_gangs.observe(&estimate.pending_gangs, settings, input.now);
         self.disagreements.observe(&estimate.doubted, &input.snapshot, settings.disagreement_timeout, input.now);
         for warning in self.disagreements.warnings() {
             estimate.warn(warning);

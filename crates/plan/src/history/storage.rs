@@ -60,6 +60,7 @@ impl PlannerState {
             learned: with_storable_devices(self.learned.clone()),
             nominations: self.nominations[..storable_count(&self.nominations)].to_vec(),
             futile: self.futile.worst(MAX_POD_BACKOFFS),
+            refused_gangs: self.refused_gangs.truncated(MAX_POD_BACKOFFS),
             startup: self.startup.to_stored(),
             ..Self::default()
         }
@@ -71,7 +72,7 @@ impl PlannerState {
         let sizes = [
             (StoredPart::Nominations, self.nominations.len()),
             (StoredPart::InitializedNodes, self.startup.initialized().len()),
-            (StoredPart::PodBackoffs, self.futile.pod_count()),
+            (StoredPart::PodBackoffs, self.futile.pod_count() + self.refused_gangs.len()),
             (StoredPart::LearnedTemplates, self.learned.len()),
         ];
         let (part, size) = sizes.into_iter().find(|&(_, size)| size > 0)?;
@@ -83,8 +84,9 @@ impl PlannerState {
                 *initialized = std::mem::take(initialized).into_iter().take(kept).collect();
             }
             StoredPart::PodBackoffs => {
-                self.futile = self.futile.worst(kept);
-                kept = self.futile.pod_count();
+                self.futile = self.futile.worst(self.futile.pod_count() / 2);
+                self.refused_gangs = self.refused_gangs.truncated(self.refused_gangs.len() / 2);
+                kept = self.futile.pod_count() + self.refused_gangs.len();
             }
             StoredPart::LearnedTemplates => {
                 self.learned = std::mem::take(&mut self.learned).into_iter().take(kept).collect();

@@ -19,10 +19,11 @@ pub(crate) struct NodeOffer {
 }
 
 impl NodeOffer {
-    /// One for each zone that the group can be asked for. There is none where its nodes' size is unknown.
+    /// One for each zone that the group can be asked for. There is none where its nodes' size is unknown, or
+    /// where it cannot grow by one node.
     pub fn of_group(context: &PlanningContext, id: GroupId) -> Vec<Self> {
         let group = &context.groups[id];
-        if group.is_proposed() || group.has_unknown_capacity() {
+        if group.is_proposed() || group.has_unknown_capacity() || group.is_zero_or_max() {
             return Vec::new();
         }
         let templates = context.templates_of(id);

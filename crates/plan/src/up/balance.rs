@@ -50,7 +50,8 @@ pub(super) fn similar_groups(context: &PlanningContext) -> Vec<Vec<GroupId>> {
     let mut similar = vec![Vec::new(); context.groups.len()];
     let Some(options) = &context.options.balance else { return similar };
     let by_group = context.template_nodes.chunk_by(|a, b| a.group == b.group);
-    let samples: Vec<Sample> = by_group.map(|templates| Sample::new(&templates[0], context, options)).collect();
+    let mut samples: Vec<Sample> = by_group.map(|templates| Sample::new(&templates[0], context, options)).collect();
+    samples.retain(|sample| !sample.group.is_zero_or_max());
     for sample in &samples {
         for other in &samples {
             if sample.template.group != other.template.group && are_similar(sample, other, options) {

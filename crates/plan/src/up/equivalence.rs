@@ -9,7 +9,7 @@ use super::sim_node::ZoneCertainty;
 use crate::context::PlanningContext;
 use crate::groups::GroupId;
 use bellows_fit::PodId;
-use bellows_model::{ObjectKey, PodShape, Resources, keys};
+use bellows_model::{AtomicSetId, ObjectKey, PodShape, Resources, keys};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -28,6 +28,10 @@ pub(super) struct PodEquivalenceGroup {
     pub shares_device_claim: bool,
     pub source: PodSource,
     pub eligibility: ScaleUpEligibility,
+    /// See [`PodSet::id`].
+    pub set_id: Option<AtomicSetId>,
+    /// Its set has to stay within one topology domain, which has been chosen.
+    pub is_confined: bool,
     /// By template: whether a node of it may be planned for these pods. One of them fits such a node while it is empty,
     /// leaving affinity and spread aside.
     pub fits_template: Vec<bool>,
@@ -41,16 +45,25 @@ pub(super) struct PodEquivalenceGroup {
     pub prefers_zone_spread: bool,
 }
 
-pub(super) fn equivalence_groups(context: &mut PlanningContext, pod_sets: &[PodSet]) -> Vec<PodEquivalenceGroup> {
-    let mut pod_groups = group_pods(context, pod_sets);
+/// By claim: how many pods use it.
+pub(super) type ClaimUsers = FxHashMap<ObjectKey, u32>;
+
+pub(super) fn equivalence_groups(
+    context: &mut PlanningContext,
+    pod_sets: &[PodSet],
+    claim_users: &ClaimUsers,
+) -> Vec<PodEquivalenceGroup> {
+    let mut pod_groups = group_pods(context, pod_sets, claim_users);
     if pod_groups.is_empty() {
         return pod_groups;
     }
     for template in context.template_ids() {
         let before = context.sim.checkpoint();
         let node = context.build_node(template);
+        let is_size_unknown = context.group_of_template(template).has_unknown_capacity();
         for pod_group in &mut pod_groups {
-            let may_scale_up = !matches!(pod_group.eligibility, ScaleUpEligibility::ExistingCapacityOnly { .. });
+            let may_scale_up = !matches!(pod_group.eligibility, ScaleUpEligibility::ExistingCapacityOnly { .. })
+                && !(is_size_unknown && pod_group.needs_known_size());
             pod_group.fits_template[template] =
                 may_scale_up && context.sim.run_node_filters(pod_group.pods[0], node).is_ok();
         }
@@ -60,6 +73,7 @@ pub(super) fn equivalence_groups(context: &mut PlanningContext, pod_sets: &[PodS
         pod_group.prefer_existing_node_groups(context);
         pod_group.prefer_healthy_zones(context);
         pod_group.zone_sensitive_groups = pod_group.find_zone_sensitive_groups(context);
+        pod_group.avoid_guessing_domain(context);
         pod_group.has_zone_certain_option = pod_group.find_zone_certain_option(context);
         pod_group.min_cost = pod_group.find_min_cost(context);
     }
@@ -67,14 +81,13 @@ pub(super) fn equivalence_groups(context: &mut PlanningContext, pod_sets: &[PodS
 }
 
 /// Returns groups that fit no template yet.
-fn group_pods(context: &PlanningContext, pod_sets: &[PodSet]) -> Vec<PodEquivalenceGroup> {
-    let claim_users = count_claim_users(context, pod_sets);
+fn group_pods(context: &PlanningContext, pod_sets: &[PodSet], claim_users: &ClaimUsers) -> Vec<PodEquivalenceGroup> {
     let is_shared = |claim: &ObjectKey| claim_users.get(claim).is_some_and(|&users| users > 1);
     let mut pod_groups: Vec<PodEquivalenceGroup> = Vec::new();
     let mut positions = FxHashMap::default();
     for set in pod_sets {
         for pod in &set.pods {
-            let key = (context.sim.equivalence_key(pod.id, is_shared), set.source, &pod.eligibility);
+            let key = (context.sim.equivalence_key(pod.id, is_shared), set.source, &set.id, &pod.eligibility);
             let position = *positions.entry(key).or_insert(pod_groups.len());
             if position == pod_groups.len() {
                 pod_groups.push(PodEquivalenceGroup {
@@ -84,6 +97,8 @@ fn group_pods(context: &PlanningContext, pod_sets: &[PodSet]) -> Vec<PodEquivale
                     shares_device_claim: context.sim.shares_device_claim(pod.id),
                     source: set.source,
                     eligibility: pod.eligibility.clone(),
+                    set_id: set.id.clone(),
+                    is_confined: set.topology_key.is_some(),
                     fits_template: vec![false; context.template_nodes.len()],
                     zone_sensitive_groups: Vec::new(),
                     has_zone_certain_option: false,
@@ -98,9 +113,9 @@ fn group_pods(context: &PlanningContext, pod_sets: &[PodSet]) -> Vec<PodEquivale
 }
 
 /// How many pods, bound ones included, use each claim of these sets. Pods that share a claim share its attach slot.
-fn count_claim_users(context: &PlanningContext, pod_sets: &[PodSet]) -> FxHashMap<ObjectKey, u32> {
-    let mut users: FxHashMap<ObjectKey, u32> = FxHashMap::default();
-    for pod in pod_sets.iter().flat_map(|set| &set.pods) {
+pub(super) fn count_claim_users(context: &PlanningContext, pod_sets: &[PodSet]) -> ClaimUsers {
+    let mut users = ClaimUsers::default();
+    for pod in pod_sets.iter().flat_map(PodSet::all_pods) {
         for (claim, _) in context.sim.pod(pod.id).claim_keys() {
             *users.entry(claim).or_default() += 1;
         }
@@ -140,6 +155,11 @@ impl PodEquivalenceGroup {
 
     pub fn has_spread_constraints(&self) -> bool {
         !self.shape.spread.is_empty()
+    }
+
+    /// A node of unknown size seems to hold any number of pods, so launching it could buy part of a set.
+    pub fn needs_known_size(&self) -> bool {
+        self.set_id.is_some()
     }
 
     pub fn is_zone_sensitive_in(&self, group: GroupId) -> bool {
@@ -191,6 +211,16 @@ impl PodEquivalenceGroup {
         }
         groups.dedup();
         groups
+    }
+
+    /// Each plan chooses a set's domain anew, so it could not tell that an earlier one had guessed at that zone.
+    fn avoid_guessing_domain(&mut self, context: &PlanningContext) {
+        if !self.is_confined {
+            return;
+        }
+        for template in context.template_ids() {
+            self.fits_template[template] &= !self.is_zone_sensitive_in(context.template_nodes[template].group);
+        }
     }
 
     fn find_zone_certain_option(&self, context: &PlanningContext) -> bool {

@@ -47,7 +47,7 @@ pub(super) fn make_room(context: &mut PlanningContext, nominations: &[Nomination
         return room;
     }
     // These pods go down in any case, so like pending ones they may wait for any node that is to come.
-    let pod_set = PodSet { pods, source: PodSource::Pending, all_or_nothing: false };
+    let pod_set = PodSet { pods, source: PodSource::Pending, ..PodSet::default() };
     let provisioning = provision(context, &Demand { pod_sets: vec![pod_set], nominations, ..Demand::default() });
     room.scale_up = provisioning.scale_ups(context);
     room.added = provisioning.packing.layout.nodes.iter().map(|node| node.id).collect();

@@ -1,13 +1,15 @@
 //! Scale-up: which pending pods fit the nodes that exist or are upcoming, which nodes to add for the rest, and why
 //! some get none.
 //!
-//! [`estimate`] turns the unbound pods into a demand (`pending`) and calls `provision`, which takes these steps:
+//! [`estimate`] turns the unbound pods into a demand (`pending`, `gangs`) and calls `provision`, which takes these steps:
 //!
 //! 1. Group the pods that fit the same nodes (`equivalence`), and put the groups in order (`ordering`).
 //! 2. Place what fits on existing and upcoming nodes (`free_capacity`).
 //! 3. Pack the rest on new nodes with two strategies (`cutting_stock`, `greedy`), and keep the better one (`choose`).
 //! 4. Try one node for pods that only a guess or a memory refuses (`trials`).
 //! 5. Give the reasons for what is left (`reasons`).
+//!
+//! If that leaves an all-or-nothing set incomplete, the steps are taken for one set at a time (`set_by_set`).
 //!
 //! It then does the same for the pods of nodes that are about to be taken away (`interrupted`).
 
@@ -16,10 +18,12 @@ mod balance;
 mod choose;
 mod cutting_stock;
 mod demand;
+mod domains;
 mod equivalence;
 mod expanders;
 mod fractions;
 mod free_capacity;
+mod gangs;
 mod go_regex;
 mod greedy;
 mod ids;
@@ -29,6 +33,7 @@ mod min_size;
 mod node_options;
 mod nomination;
 mod ordering;
+mod packer;
 mod packing;
 mod pending;
 mod priorities;
@@ -37,6 +42,7 @@ mod provision;
 mod ranking;
 mod reasons;
 mod replacement;
+mod set_by_set;
 mod sim_node;
 mod spare_nodes;
 mod state;
@@ -44,10 +50,12 @@ mod targets;
 mod trials;
 mod tuning;
 mod upcoming;
+mod zero_or_max;
 
 pub use nomination::{LaunchAssignment, Nomination};
 pub use replacement::Replacement;
 
+pub(crate) use gangs::PendingGang;
 pub(crate) use ids::TemplateId;
 pub(crate) use interrupted::RoomForInterrupted;
 pub(crate) use limits::{ScaleUpLimits, ScaleUpRefusal};
@@ -55,6 +63,7 @@ pub(crate) use priorities::group_priorities;
 pub(crate) use sim_node::{FutureNodes, SimNode};
 
 use crate::context::PlanningContext;
+use crate::gang::GangMembership;
 use crate::status::{ClusterStatus, stuck_on_attachment};
 use crate::{LearnedTemplate, Options, PlanningInput};
 use bellows_fit::{InFlightBinding, PodId};
@@ -79,6 +88,7 @@ pub struct Estimate {
     pub unready: BTreeMap<Str, Str>,
     /// Pods that the scheduler has rejected, though in the simulation they fit a node that is ready.
     pub doubted: Vec<Arc<Pod>>,
+    pub(crate) pending_gangs: Vec<PendingGang>,
     pub(crate) census: ClusterStatus,
     pub(crate) context: PlanningContext,
     pub(crate) unschedulable: Vec<Unschedulable>,
@@ -104,12 +114,15 @@ pub(crate) struct PendingOrder {
 pub fn estimate(input: &PlanningInput, options: &Arc<Options>) -> Estimate {
     let input = if options.dynamic_resource_allocation { input } else { &input.without_devices() };
     let mut context = PlanningContext::new(input, Arc::new(options.within(&input.fleet.terms)));
-    let UnboundPods { pending, bindings, in_flight, mut unschedulable } = classify_unbound_pods(&mut context, input);
+    let UnboundPods { mut pending, bindings, in_flight, mut unschedulable } =
+        classify_unbound_pods(&mut context, input);
     let status = ClusterStatus::take(&context, in_flight.len());
     context.warnings.extend(stuck_on_attachment(&context));
 
+    let mut gangs = gangs::take_gangs(&mut context, &mut pending, &input.fleet.backed_off_gangs);
+    unschedulable.append(&mut gangs.unschedulable);
     let demand = Demand {
-        pod_sets: vec![pending],
+        pod_sets: std::iter::once(pending).chain(gangs.pod_sets).collect(),
         nominations: &input.expected,
         excluded_nodes: &[],
         enforce_min_size: context.options.enforce_min_size,
@@ -123,6 +136,7 @@ pub fn estimate(input: &PlanningInput, options: &Arc<Options>) -> Estimate {
     context.warnings.extend(provisioning.warnings);
 
     let placed = [order.before_scale_up.as_slice(), &order.after_scale_up].concat();
+    gangs::find_idle_nodes(&context, &mut gangs.pending, &placed);
     let room_for_interrupted = interrupted::make_room(&mut context, &input.expected);
     let is_waiting = |&pod: &PodId| !matches!(context.sim_node_of(pod), Some(SimNode::Planned(_)));
     Estimate {
@@ -132,6 +146,7 @@ pub fn estimate(input: &PlanningInput, options: &Arc<Options>) -> Estimate {
         starting: starting_nodes(&context),
         unready: unready_nodes(&context),
         doubted: disputed_pods(&context, &order),
+        pending_gangs: gangs.pending,
         census: status,
         unschedulable,
         limits_reached: provisioning.unplaced.limits_reached,
@@ -213,7 +228,9 @@ fn disputed_pods(context: &PlanningContext, order: &PendingOrder) -> Vec<Arc<Pod
         let pod = context.sim.pod(id);
         // A pod with affinity or spread may rightly be waiting for others, whose nodes are still to come.
         let may_wait_for_others = pod.shape.has_topology_rules() && !all_nodes_are_ready;
-        if pod.marked_unschedulable && is_on_ready_node(id) && !may_wait_for_others {
+        // A gang's scheduler refuses members that fit, for the sake of the others or of a quota.
+        let may_be_in_gang = GangMembership::of(pod, &context.snapshot).is_some();
+        if pod.marked_unschedulable && is_on_ready_node(id) && !may_wait_for_others && !may_be_in_gang {
             disputed.push(pod.clone());
         }
     }

@@ -5,6 +5,7 @@ use super::fractions::times_fitting;
 use super::ids::{PodGroupId, TemplateId};
 use super::sim_node::ZoneCertainty;
 use super::state::PackingState;
+use super::zero_or_max::is_paid_for;
 use crate::context::PlanningContext;
 use crate::groups::GroupId;
 use bellows_fit::{FilterFailure, NodeId};
@@ -64,6 +65,7 @@ pub(super) fn node_options(
     }
 
     let group_of = |option: &NodeOption| state.context().group_of_template(option.template);
+    prefer(&mut options, |option| is_paid_for(state, option.template));
     prefer(&mut options, |option| !group_of(option).has_unknown_capacity());
     if depends_on_zone(&state.pod_group(seed).shape) {
         prefer(&mut options, |option| !group_of(option).spans_zones());

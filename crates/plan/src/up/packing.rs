@@ -3,20 +3,21 @@
 use super::expanders::{compare_costs, expander_chain, waste};
 use super::sim_node::FutureNode;
 use super::state::PackingState;
+use super::zero_or_max::nodes_to_fill;
 use crate::Expander;
 use bellows_fit::{NodeId, PodId};
 use bellows_model::Resources;
 use std::cmp::Ordering;
 
 /// The nodes to add for some pods, and where those pods go.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Packing {
     pub layout: Layout,
     score: PackingScore,
 }
 
 /// A packing in a form that can be set up again.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Layout {
     /// Sorted by id.
     pub nodes: Vec<FutureNode>,
@@ -32,7 +33,7 @@ pub(crate) struct PodPlacement {
 }
 
 /// Lower is better, and earlier entries count for more.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct PackingScore {
     /// The priorities of the pods that have no node, highest first.
     unplaced_priorities: Vec<i32>,
@@ -63,7 +64,10 @@ impl Packing {
 /// One expander's view of all the planned nodes together.
 fn packing_cost(state: &PackingState, expander: Expander) -> f64 {
     let context = state.context();
-    let groups = state.planned().iter().map(|node| context.template_nodes[node.template].group);
+    let to_fill = nodes_to_fill(state).into_iter();
+    let empty: Vec<_> = to_fill.flat_map(|(template, count)| std::iter::repeat_n(template, count as usize)).collect();
+    let templates = state.planned().iter().map(|node| node.template).chain(empty.iter().copied());
+    let groups = templates.map(|template| context.template_nodes[template].group);
     match expander {
         Expander::LeastWaste => {
             let mut requests = Resources::default();
@@ -74,10 +78,13 @@ fn packing_cost(state: &PackingState, expander: Expander) -> f64 {
                     requests.add(&context.sim.pod(pod).shape.requests);
                 }
             }
+            for &template in &empty {
+                capacity.add(&context.template_nodes[template].node_spec.node.capacity);
+            }
             waste(&requests, &capacity)
         }
         Expander::Price => groups.map(|group| context.groups[group].ranking_price.unwrap_or(f64::INFINITY)).sum(),
-        Expander::LeastNodes => state.planned().len() as f64,
+        Expander::LeastNodes => (state.planned().len() + empty.len()) as f64,
         Expander::Priority => groups.map(|group| state.problem().ranking.priority_cost(group)).fold(f64::MIN, f64::max),
         // These choose between groups, and have no view of a whole packing.
         Expander::MostPods | Expander::Random => 0.0,

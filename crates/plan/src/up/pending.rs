@@ -1,6 +1,7 @@
 //! Sorts the unbound pods into those that are being bound, those that no node would help, and those that need a node.
 
 use super::demand::{DemandPod, PodSet, PodSource, ScaleUpEligibility};
+use super::gangs::GangsWithRejectedMember;
 use super::reasons::unschedulable_pod;
 use crate::context::{ExistingNode, PlanningContext};
 use crate::groups::Group;
@@ -44,6 +45,7 @@ pub(super) fn classify_unbound_pods(context: &mut PlanningContext, input: &Plann
     // A pod that has found room by preemption is no sign that its siblings will find none.
     let rejected = unbound.values().filter(|pod| pod.marked_unschedulable && pod.nominated_node.is_none());
     let rejected_by_scheduler: FxHashSet<SiblingKey> = rejected.map(|pod| SiblingKey::of(pod)).collect();
+    let rejected_gangs = GangsWithRejectedMember::new(&context.snapshot);
 
     let mut pending = Vec::new();
     let mut bindings = Vec::new();
@@ -73,6 +75,7 @@ pub(super) fn classify_unbound_pods(context: &mut PlanningContext, input: &Plann
         } else if !context.mode.wait_for_scheduler_refusal
             || pod.marked_unschedulable
             || (rejected_by_scheduler.contains(&SiblingKey::of(pod)) && !pod.held_by_scheduler)
+            || rejected_gangs.includes(pod)
             || pod.shape.is_scheduled_by_one_of(&context.options.bypassed_schedulers)
         {
             pending.push(pod);
@@ -88,7 +91,7 @@ pub(super) fn classify_unbound_pods(context: &mut PlanningContext, input: &Plann
             Err(failure) => unschedulable.push(unschedulable_pod(pod, failure)),
         }
     }
-    let pending = PodSet { pods, source: PodSource::Pending, all_or_nothing: false };
+    let pending = PodSet { pods, source: PodSource::Pending, ..PodSet::default() };
     UnboundPods { pending, bindings, in_flight, unschedulable }
 }
 

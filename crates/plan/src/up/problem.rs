@@ -1,7 +1,7 @@
 //! The part of a packing problem that stays fixed while packings are tried.
 
 use super::demand::PodSet;
-use super::equivalence::{PodEquivalenceGroup, equivalence_groups};
+use super::equivalence::{ClaimUsers, PodEquivalenceGroup, equivalence_groups};
 use super::ids::PodGroupId;
 use super::ordering::sort_for_placement;
 use super::ranking::GroupRanking;
@@ -17,8 +17,13 @@ pub(super) struct PackingProblem<'a> {
 }
 
 impl<'a> PackingProblem<'a> {
-    pub fn new(context: &mut PlanningContext, pod_sets: &[PodSet], ranking: &'a GroupRanking) -> Self {
-        let pod_groups = equivalence_groups(context, pod_sets);
+    pub fn new(
+        context: &mut PlanningContext,
+        pod_sets: &[PodSet],
+        ranking: &'a GroupRanking,
+        claim_users: &ClaimUsers,
+    ) -> Self {
+        let pod_groups = equivalence_groups(context, pod_sets, claim_users);
         let pod_groups = sort_for_placement(context, pod_groups);
         let mut pod_group_ids = FxHashMap::default();
         for id in PodGroupId::all(pod_groups.len()) {

@@ -1,34 +1,28 @@
 //! Scale-up as a function: any demand goes in, and the nodes to add for it come out.
 
-use super::assumptions::assumptions;
-use super::balance::unbalanced_groups;
-use super::choose::choose_packing;
-use super::demand::{Demand, PodSet};
-use super::free_capacity::use_free_capacity;
-use super::min_size::enforce_min_sizes;
-use super::packing::Packing;
-use super::problem::PackingProblem;
-use super::ranking::GroupRanking;
-use super::reasons::{Unplaced, explain_unplaced, unschedulable_pod};
-use super::spare_nodes::drop_spare_nodes;
-use super::state::PackingState;
-use super::trials::plan_trials;
+use super::demand::Demand;
+use super::packer::Packer;
+use super::packing::{Packing, PodPlacement};
+use super::reasons::Unplaced;
+use super::set_by_set::pack_set_by_set;
+use super::sim_node::find_node;
 use crate::context::PlanningContext;
 use bellows_fit::PodId;
-use bellows_model::{NewNode, Origin, Reason, ScaleUp, Str, Unschedulable, Warning};
+use bellows_model::{AtomicSetId, NewNode, Origin, ScaleUp, Str, Warning};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A packing, with what became of the rest of the demand. Each pod of the demand is in exactly one of
 /// `on_free_capacity`, the packing's placements and `unplaced`.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Provisioning {
     /// The pods that need no new node, in an order that the scheduler could follow.
     pub on_free_capacity: Vec<PodId>,
     pub packing: Packing,
     pub unplaced: Unplaced,
     pub warnings: Vec<Warning>,
+    /// For each pod of a set that has an id.
+    pub(super) set_ids: FxHashMap<PodId, AtomicSetId>,
 }
 
 /// Places the pods on free capacity, and plans nodes for the rest.
@@ -36,113 +30,55 @@ pub(crate) struct Provisioning {
 /// The context is left with those nodes and placements, so a further call builds on them and counts them against
 /// every limit.
 pub(crate) fn provision(context: &mut PlanningContext, demand: &Demand) -> Provisioning {
-    let start = context.checkpoint();
-    let all_sets: Vec<&PodSet> = demand.pod_sets.iter().collect();
-    let provisioning = pack(context, demand, &all_sets);
-    if first_missing_pod(context, &all_sets).is_none() {
-        return provisioning;
-    }
-
-    // Some all-or-nothing set is incomplete. It may have failed only because another took its capacity, so the sets are
-    // admitted one by one.
-    let mut admitted: Vec<&PodSet> = demand.pod_sets.iter().filter(|set| !set.all_or_nothing).collect();
-    let mut rejected = Unplaced::default();
-    for set in demand.pod_sets.iter().filter(|set| set.all_or_nothing) {
-        context.rollback(start);
-        admitted.push(set);
-        let trial = pack(context, demand, &admitted);
-        if let Some(missing) = first_missing_pod(context, &admitted) {
-            admitted.pop();
-            rejected.pods.extend(reject_set(context, set, missing, &trial.unplaced.pods));
-            rejected.limits_reached.extend(trial.unplaced.limits_reached);
-        }
-    }
-    context.rollback(start);
-    let mut provisioning = pack(context, demand, &admitted);
-    provisioning.unplaced.pods.extend(rejected.pods);
-    provisioning.unplaced.limits_reached.extend(rejected.limits_reached);
+    let mut warnings = Vec::new();
+    let packer = Packer::new(context, demand, &mut warnings);
+    let mut provisioning =
+        pack_together(context, &packer, demand).unwrap_or_else(|| pack_set_by_set(context, &packer, demand));
+    provisioning.warnings.splice(..0, warnings);
     provisioning
 }
 
-/// Places as many pods of these sets as it can.
-fn pack(context: &mut PlanningContext, demand: &Demand, pod_sets: &[&PodSet]) -> Provisioning {
-    let mut warnings = Vec::new();
-    let ranking = GroupRanking::new(context, &mut warnings);
-    let mut failed_pre_filter = Vec::new();
-    let pod_sets: Vec<PodSet> = pod_sets.iter().map(|set| pre_filter(context, set, &mut failed_pre_filter)).collect();
-    let problem = PackingProblem::new(context, &pod_sets, &ranking);
-    let mut state = PackingState::new(context, &problem, demand.excluded_nodes);
-
-    use_free_capacity(&mut state, demand.nominations);
-    let on_free_capacity = state.take_placements();
-    let before_packing = state.checkpoint();
-    state.avoids_interrupted_pools =
-        state.context().groups.iter().any(|group| !group.spec.interrupted_zones.is_empty());
-    choose_packing(&mut state);
-    // A node that may soon be interrupted too is still better than none.
-    if std::mem::take(&mut state.avoids_interrupted_pools) {
-        state.pack_on_top(choose_packing);
+/// Pods cost least if they are all packed at once. `None`, with nothing changed, if that cannot place every
+/// all-or-nothing set, or if a topology domain has to be chosen for one.
+fn pack_together(context: &mut PlanningContext, packer: &Packer, demand: &Demand) -> Option<Provisioning> {
+    if demand.pod_sets.iter().any(|set| set.topology_key.is_some()) {
+        return None;
     }
-    if demand.enforce_min_size {
-        let packed = state.planned().len();
-        enforce_min_sizes(&mut state);
-        // The nodes for a minimum size come in any case, and may have capacity for the pods of other planned nodes.
-        if packed > 0 && state.planned().len() > packed {
-            drop_spare_nodes(&mut state, &before_packing);
-        }
+    let start = context.checkpoint();
+    let provisioning = packer.pack_last(context, &demand.parts());
+    let mut required = demand.pod_sets.iter().filter(|set| set.all_or_nothing).flat_map(|set| &set.pods);
+    if required.all(|pod| context.sim.node_of(pod.id).is_some()) {
+        return Some(provisioning);
     }
-
-    let trials = plan_trials(&mut state);
-    warnings.extend(trials.warnings);
-
-    let mut unplaced = explain_unplaced(&mut state, &trials.withheld);
-    unplaced.pods.extend(failed_pre_filter);
-    warnings.extend(assumptions(&state));
-    warnings.extend(unbalanced_groups(&state));
-    Provisioning { on_free_capacity, packing: Packing::of(&state), unplaced, warnings }
-}
-
-/// The set without the pods that no node at all can take, such as one whose claim is missing.
-fn pre_filter(context: &PlanningContext, set: &PodSet, failed: &mut Vec<Unschedulable>) -> PodSet {
-    let mut pods = Vec::new();
-    for pod in &set.pods {
-        match context.sim.pre_filter(pod.id) {
-            Some(failure) => failed.push(unschedulable_pod(context.sim.pod(pod.id), failure)),
-            None => pods.push(pod.clone()),
-        }
-    }
-    PodSet { pods, ..*set }
-}
-
-/// A pod of an all-or-nothing set that has no node.
-fn first_missing_pod(context: &PlanningContext, pod_sets: &[&PodSet]) -> Option<PodId> {
-    let pods = pod_sets.iter().filter(|set| set.all_or_nothing).flat_map(|set| &set.pods);
-    pods.map(|pod| pod.id).find(|&pod| context.sim.node_of(pod).is_none())
-}
-
-/// Pods that had no node in the trial keep their own reasons. The others get those of `missing`.
-fn reject_set(context: &PlanningContext, set: &PodSet, missing: PodId, trial: &[Unschedulable]) -> Vec<Unschedulable> {
-    let own_reasons: FxHashMap<_, _> = trial.iter().map(|entry| (&entry.pod, &entry.reasons)).collect();
-    let missing = &context.sim.pod(missing).key;
-    let on_account_of_missing = |reason: &Reason| Reason {
-        message: format!("its set is placed whole or not at all, and pod {missing} gets no node: {}", reason.message),
-        ..reason.clone()
-    };
-    let shared_reasons: Arc<[Reason]> = match own_reasons.get(missing) {
-        Some(reasons) => reasons.iter().map(on_account_of_missing).collect(),
-        None => Arc::default(),
-    };
-
-    let mut rejected = Vec::new();
-    for pod in &set.pods {
-        let key = &context.sim.pod(pod.id).key;
-        let reasons = own_reasons.get(key).copied().unwrap_or(&shared_reasons);
-        rejected.push(Unschedulable { pod: key.clone(), reasons: reasons.clone() });
-    }
-    rejected
+    context.rollback(start);
+    None
 }
 
 impl Provisioning {
+    /// Adds the result of a packing that was made on top of this one.
+    pub fn append(&mut self, later: Self, context: &PlanningContext) {
+        let layout = &mut self.packing.layout;
+        for pod in later.on_free_capacity {
+            let Some(node) = context.sim.node_of(pod) else { continue };
+            // Affinity or spread may have let it in only because of the pods on this packing's new nodes.
+            let may_depend_on_new_nodes = !layout.nodes.is_empty() && context.sim.pod(pod).shape.has_topology_rules();
+            if may_depend_on_new_nodes || find_node(&layout.nodes, node).is_some() {
+                layout.placements.push(PodPlacement { pod, node });
+            } else {
+                self.on_free_capacity.push(pod);
+            }
+        }
+        layout.nodes.extend(later.packing.layout.nodes);
+        layout.placements.extend(later.packing.layout.placements);
+        self.unplaced.extend(later.unplaced);
+        self.set_ids.extend(later.set_ids);
+        for warning in later.warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+    }
+
     /// The planned nodes by group, in the plan's form. Each group's are in the order in which they were planned.
     pub fn scale_ups(&self, context: &PlanningContext) -> Vec<ScaleUp> {
         let mut by_group: BTreeMap<&Str, ScaleUp> = BTreeMap::new();
@@ -160,8 +96,13 @@ impl Provisioning {
             let mut pods: Vec<_> = context.sim.placed_on(node.id).map(|pod| context.sim.pod(pod).key.clone()).collect();
             pods.sort();
             let zone = context.requested_zone(node.template).cloned();
+            let mut sets: BTreeSet<AtomicSetId> =
+                context.sim.placed_on(node.id).filter_map(|pod| self.set_ids.get(&pod)).cloned().collect();
+            if group.is_zero_or_max() {
+                sets.insert(AtomicSetId::of_node_group(&group.spec.name));
+            }
             scale_up.delta += 1;
-            scale_up.nodes.push(NewNode { zone, pods });
+            scale_up.nodes.push(NewNode { zone, pods, atomic_sets: sets.into_iter().collect() });
         }
         by_group.into_values().collect()
     }
@@ -175,10 +116,11 @@ impl Provisioning {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::up::demand::{DemandPod, PodSource, ScaleUpEligibility};
+    use crate::up::demand::{DemandPod, PodSet, ScaleUpEligibility};
     use crate::{NodeGroupsState, PlanningInput};
     use bellows_fit::PodOrigin;
     use bellows_model::{NodeGroup, NodeTemplate, ObjectKey, PodShape, UnschedulableReason};
+    use std::sync::Arc;
 
     /// An empty cluster with one group, whose nodes hold two pods each.
     fn context(max_size: u32) -> PlanningContext {
@@ -199,7 +141,7 @@ mod tests {
             let id = context.sim.prepare(&pod, PodOrigin::Pending);
             pods.push(DemandPod { id, eligibility: ScaleUpEligibility::Eligible });
         }
-        PodSet { pods, source: PodSource::Pending, all_or_nothing }
+        PodSet { pods, all_or_nothing, ..PodSet::default() }
     }
 
     fn placed_by_set(context: &PlanningContext, demand: &Demand) -> Vec<usize> {

@@ -20,6 +20,13 @@ pub(crate) struct Unplaced {
     pub limits_reached: BTreeSet<LimitReached>,
 }
 
+impl Unplaced {
+    pub fn extend(&mut self, other: Self) {
+        self.pods.extend(other.pods);
+        self.limits_reached.extend(other.limits_reached);
+    }
+}
+
 /// How close a pod came to getting a node of one template. Of a group's zones, the closest is reported.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Closeness {
@@ -173,10 +180,20 @@ fn why_not_planned(state: &PackingState, pod_group: PodGroupId, template: Templa
         let message = "its zone is impaired, and the pod fits a group in another";
         return ScaleUpRefusal::new(UnschedulableReason::GroupBackedOff, message);
     }
+    if state.pod_group(pod_group).needs_known_size()
+        && state.context().group_of_template(template).has_unknown_capacity()
+    {
+        let message = "the size of its nodes is unknown, so they cannot be counted; give it a template in --config";
+        return ScaleUpRefusal::new(UnschedulableReason::TemplateUnknown, message);
+    }
     if state.pod_group(pod_group).is_zone_sensitive_in(state.context().template_nodes[template].group) {
         let has_claims = state.sim().pod(state.unplaced(pod_group)[0]).has_claims();
         let code = if has_claims { UnschedulableReason::VolumeZone } else { UnschedulableReason::NodeAffinity };
-        let message = "the cloud picks the zone of this group's nodes, so they are tried one at a time";
+        let message = if state.pod_group(pod_group).is_confined {
+            "the cloud picks the zone of this group's nodes, so they may not be in one domain"
+        } else {
+            "the cloud picks the zone of this group's nodes, so they are tried one at a time"
+        };
         return match &state.context().group_of_template(template).spec.no_zone_choice {
             Some(cause) => ScaleUpRefusal::new(code, format!("{message} ({cause})")),
             None => ScaleUpRefusal::new(code, message),

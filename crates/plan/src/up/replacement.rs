@@ -74,7 +74,7 @@ fn provision_displaced(context: &mut PlanningContext, displaced: Vec<PodId>, dra
     }
 
     let pods = displaced.iter().map(|&id| DemandPod { id, eligibility: ScaleUpEligibility::Eligible }).collect();
-    let pod_set = PodSet { pods, source: PodSource::Displaced, all_or_nothing: true };
+    let pod_set = PodSet { pods, source: PodSource::Displaced, all_or_nothing: true, ..PodSet::default() };
     let provisioning =
         provision(context, &Demand { pod_sets: vec![pod_set], excluded_nodes: drained, ..Demand::default() });
 

@@ -8,7 +8,7 @@ use super::limits::{ScaleUpLimits, ScaleUpRefusal};
 use super::packing::{Layout, PodPlacement};
 use super::problem::PackingProblem;
 use super::sim_node::{ContextCheckpoint, FutureNode, ZoneCertainty, find_node};
-use super::targets::{initial_targets, may_use_node};
+use super::targets::may_use_node;
 use crate::context::PlanningContext;
 use crate::placement::{OnFailure, Rejection, place_on_first_fit, place_pods, placement_order};
 use bellows_fit::{NodeId, PodId, Simulation};
@@ -68,14 +68,23 @@ pub(super) struct UnplacedGroup<'a> {
 }
 
 impl<'a> PackingState<'a> {
-    pub fn new(context: &'a mut PlanningContext, problem: &'a PackingProblem<'a>, excluded_nodes: &[NodeId]) -> Self {
+    pub fn new(
+        context: &'a mut PlanningContext,
+        problem: &'a PackingProblem<'a>,
+        existing_targets: &[NodeId],
+        limits: ScaleUpLimits,
+    ) -> Self {
+        let mut targets = Vec::new();
+        if !problem.pod_groups.is_empty() {
+            targets.extend(existing_targets.iter().copied().chain(context.future_nodes.iter().map(|node| node.id)));
+        }
         let queue_of =
             |pod_group: &PodEquivalenceGroup| Queue { pods: pod_group.pods.clone().into(), ..Queue::default() };
         Self {
             queues: problem.pod_groups.iter().map(queue_of).collect(),
-            targets: if problem.pod_groups.is_empty() { Vec::new() } else { initial_targets(context, excluded_nodes) },
+            targets,
             planned_earlier: context.future_nodes.planned.len(),
-            limits: ScaleUpLimits::new(context),
+            limits,
             log: Vec::new(),
             first_domain_generation: 0,
             avoids_interrupted_pools: false,
@@ -107,6 +116,11 @@ impl<'a> PackingState<'a> {
 
     pub fn limits(&self) -> &ScaleUpLimits {
         &self.limits
+    }
+
+    /// For a packing of one all-or-nothing set alone, before it starts.
+    pub fn allow_whole_set_as_trial(&mut self) {
+        self.limits.widen_unused_trials(self.context);
     }
 
     /// Why no further node of this template may be planned.

@@ -10,7 +10,7 @@ use bellows_fit::NodeId;
 
 /// Ready nodes come first, and among those the fullest, so that idle nodes stay free for scale-down.
 /// Of the nodes that run no workload the cheapest come first, since a pod that waits for one keeps it.
-pub(super) fn initial_targets(context: &PlanningContext, excluded_nodes: &[NodeId]) -> Vec<NodeId> {
+pub(super) fn existing_targets(context: &PlanningContext, excluded_nodes: &[NodeId]) -> Vec<NodeId> {
     let is_target = |existing: &&ExistingNode| {
         !existing.draining
             && !existing.is_being_deleted()
@@ -21,8 +21,7 @@ pub(super) fn initial_targets(context: &PlanningContext, excluded_nodes: &[NodeI
     existing.sort_by_cached_key(|node| {
         (node.starting.is_some(), !node.ready, cost_of_keeping(context, node), idleness(&context.sim, node.id))
     });
-    let future = context.future_nodes.iter().map(|node| node.id);
-    existing.into_iter().map(|node| node.id).chain(future).collect()
+    existing.into_iter().map(|node| node.id).collect()
 }
 
 /// A sort key. It is zero for a node that runs a workload, and where the price is unknown.
@@ -52,11 +51,14 @@ pub(super) fn may_use_node(state: &PackingState, pod_group: &PodEquivalenceGroup
         (PodSource::Displaced, SimNode::Existing(existing)) => existing.ready && existing.starting.is_none(),
         (PodSource::Displaced, _) => find_node(state.planned(), id).is_some(),
     };
-    let zone_allows = match node {
+    let template_allows = match node {
         SimNode::Existing(_) => true,
         SimNode::Upcoming(future) | SimNode::Planned(future) => {
-            pod_group.accepts_zone(state.context().template_nodes[future.template].group, future.zone)
+            let group = state.context().template_nodes[future.template].group;
+            pod_group.accepts_zone(group, future.zone)
+                && !(pod_group.needs_known_size() && state.context().groups[group].has_unknown_capacity())
         }
     };
-    eligibility_allows && source_allows && zone_allows
+    let is_given_back = state.context().undone_launches.rules_out(node, pod_group.set_id.as_ref());
+    eligibility_allows && source_allows && template_allows && !is_given_back
 }

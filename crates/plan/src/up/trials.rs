@@ -47,7 +47,9 @@ struct TrialCandidate {
 pub(super) fn plan_trials(state: &mut PackingState) -> Trials {
     let may_have_trial = |id: &PodGroupId| {
         let pods = state.pod_group(*id);
+        // One node would be only a part of an all-or-nothing set.
         pods.source == PodSource::Pending
+            && pods.set_id.is_none()
             && !matches!(pods.eligibility, ScaleUpEligibility::ExistingCapacityOnly { .. })
     };
     let pod_groups: Vec<PodGroupId> = state.unplaced_groups().map(|pods| pods.id).filter(may_have_trial).collect();
@@ -165,7 +167,8 @@ impl TrialPlanner<'_> {
         let templates = self.groups[group].templates.clone();
         let pod_group = state.pod_group(pods);
         let context = state.context_mut();
-        if context.groups[group].is_proposed() || templates.iter().any(|&template| pod_group.fits_template[template]) {
+        let can_add_one_node = !context.groups[group].is_proposed() && !context.groups[group].is_zero_or_max();
+        if !can_add_one_node || templates.iter().any(|&template| pod_group.fits_template[template]) {
             return Vec::new();
         }
         let pod = pod_group.pods[0];

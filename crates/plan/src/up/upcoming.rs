@@ -17,7 +17,7 @@ struct KnownNode {
 }
 
 pub(super) fn add_upcoming_nodes(state: &mut PackingState) {
-    if state.context().groups.iter().all(|group| group.upcoming == 0) {
+    if has_all_upcoming_nodes(state.context()) {
         return;
     }
     let mut known_nodes = known_nodes(state.context());
@@ -28,6 +28,15 @@ pub(super) fn add_upcoming_nodes(state: &mut PackingState) {
             add_upcoming_nodes_of(state, id, known);
         }
     }
+}
+
+fn has_all_upcoming_nodes(context: &PlanningContext) -> bool {
+    let mut missing: Vec<u32> = context.groups.iter().map(|group| group.upcoming).collect();
+    for node in &context.future_nodes.upcoming {
+        let group = context.template_nodes[node.template].group;
+        missing[group] = missing[group].saturating_sub(1);
+    }
+    missing.iter().all(|&count| count == 0)
 }
 
 /// By the name of their group.

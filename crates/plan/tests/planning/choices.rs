@@ -22,7 +22,7 @@ fn expanding(expanders: &[Expander]) -> Options {
     Options { expanders: expanders.into(), ..Options::default() }
 }
 
-fn balancing() -> Options {
+pub fn balancing() -> Options {
     let balance = BalanceOptions {
         labels: vec![],
         ignored_labels: vec![],

@@ -1,6 +1,7 @@
 //! Plans for whole clusters, made without any actor.
 #![cfg(test)]
 
+mod atomic_launches;
 mod choices;
 mod consolidation;
 mod consolidation_properties;
@@ -9,6 +10,7 @@ mod device_groups;
 mod device_objects;
 mod devices;
 mod field;
+mod gangs;
 mod history;
 mod maintenance;
 mod nearest_group;
@@ -26,6 +28,7 @@ mod trials;
 mod verdict;
 mod versions;
 mod workload_kinds;
+mod zero_or_max;
 mod zones;
 
 use bellows_model::{Kind, NodeGroup, Store};
@@ -36,7 +39,11 @@ use std::sync::Arc;
 fn planning_input(objects: &[Value], groups: Vec<NodeGroup>) -> PlanningInput {
     let mut store = Store::default();
     for object in objects {
-        let kind = Kind::named(object["kind"].as_str().unwrap()).unwrap();
+        let is_its_kind = |kind: &Kind| {
+            object["kind"] == kind.api().kind
+                && object["apiVersion"].as_str().is_none_or(|version| version.starts_with(kind.api().group))
+        };
+        let kind = Kind::ALL.iter().copied().find(is_its_kind).unwrap();
         store.apply(bellows_decode::decode(kind, object.to_string().as_bytes()).unwrap().unwrap());
     }
     PlanningInput {

@@ -114,7 +114,7 @@ fn remove_a_kept_node(plan: &mut Plan) -> Option<()> {
     let position = plan.kept.iter().position(|kept| matches!(kept.code, InFlightPod | LocalVolume))?;
     let node = plan.kept.remove(position).node;
     let node_group = node.rsplit_once('-')?.0.into();
-    plan.scale_down.push(ScaleDown { node, node_group, moves: vec![], released_claims: vec![], not_before: None });
+    plan.scale_down.push(ScaleDown { node, node_group, ..ScaleDown::default() });
     Some(())
 }
 

@@ -114,6 +114,7 @@ catalog! {
             shadow_cluster_cost ["estimated"] "In a shadow: what the cluster has cost in that time",
         }
         counter IntCounterVec {
+            partial_scale_ups_total [] "All-or-nothing scale-ups of which the cloud gave only a part, which is given back",
             removals_undone_total [] "Removals that were rolled back or cancelled",
             consolidation_steps_total ["outcome"] "Steps of consolidation that have ended: Saved, Missed or Cancelled",
             nodes_removed_total ["reason"] "Nodes removed, or drained until the cloud ended them, by the disruption's reason",

@@ -40,6 +40,7 @@ pub(super) fn start_at_zero(all: &Catalog) {
     all.scaled_up_nodes_total.with_label_values(&["", "", ""]);
     for counter in [
         &all.old_unregistered_nodes_removed_count,
+        &all.partial_scale_ups_total,
         &all.removals_undone_total,
         &all.machines_vanished_total,
         &all.recording_failures_total,
@@ -106,6 +107,7 @@ impl Metrics {
             | ActuationEvent::UnregisteredNotDeleted { .. }
             | ActuationEvent::DecreaseFailed { .. }
             | ActuationEvent::DeletionFailed { .. } => count_error(CLOUD_ERROR),
+            ActuationEvent::PartialScaleUp { .. } => all.partial_scale_ups_total.with_label_values(NO_LABELS).inc(),
             ActuationEvent::InstanceVanished { .. } => all.machines_vanished_total.with_label_values(NO_LABELS).inc(),
             ActuationEvent::GroupCreated => all.created_node_groups_total.with_label_values(&["autoprovisioned"]).inc(),
             ActuationEvent::GroupDeleted => all.deleted_node_groups_total.with_label_values(&["autoprovisioned"]).inc(),

@@ -48,8 +48,8 @@ fn unremovable_reason(code: UnremovableReason) -> &'static str {
         ClusterLimit => "9",
         Utilization => "11",
         Starting | InFlightPod | LocalVolume => "12",
-        NoPlaceToMove | NeededAsTarget | RecentlyChanged | SavingTooSmall | Postponed | Replaced => "14",
-        DynamicResources | NotSafeToEvict | NotReplicated | SystemPod | LocalStorage | DisruptionBudget => "15",
+        NoPlaceToMove | NeededAsTarget | RecentlyChanged | SavingTooSmall | Postponed | Replaced | ZeroOrMax => "14",
+        DynamicResources | NotSafeToEvict | Gang | NotReplicated | SystemPod | LocalStorage | DisruptionBudget => "15",
     }
 }
 

@@ -33,10 +33,10 @@ pub(super) struct Needs {
 }
 
 pub(super) fn pod_batches(state: &mut PackingState, objective: Objective) -> Vec<PodBatch> {
-    // A group of unknown size, or one that has to be created, is left to the greedy strategy.
+    // A group of unknown size, one that has to be created, or one that grows only whole is left to the greedy strategy.
     let is_available = |template: TemplateId| {
         let group = state.context().group_of_template(template);
-        !group.has_unknown_capacity() && !group.is_proposed() && state.may_plan(template)
+        !group.has_unknown_capacity() && !group.is_proposed() && !group.is_zero_or_max() && state.may_plan(template)
     };
     let available: Vec<bool> = state.context().template_ids().map(is_available).collect();
 
