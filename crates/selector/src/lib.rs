@@ -85,9 +85,9 @@ impl Selector {
 
     /// Whether the expression is true of a device that `driver` publishes.
     pub fn matches(&self, driver: &str, device: &Device) -> Result<bool, SelectorError> {
+        meter::reset();
         let mut context = Context::with_env(Arc::clone(library::environment()));
         context.add_variable_as_val(device::VARIABLE, device::variable(driver, device, &self.reads)?);
-        meter::reset();
         stacker::maybe_grow(self.stack_bytes, self.stack_bytes, || {
             let value = Value::resolve_val(&self.expression, &context).map_err(SelectorError::from_interpreter)?;
             match value.downcast_ref::<CelBool>() {
@@ -98,6 +98,13 @@ impl Selector {
                 }
             }
         })
+    }
+
+    /// Like [`Self::matches`], and adds the steps that it took to `steps`.
+    pub fn matches_counting(&self, driver: &str, device: &Device, steps: &mut u64) -> Result<bool, SelectorError> {
+        let matches = self.matches(driver, device);
+        *steps = steps.saturating_add(meter::steps());
+        matches
     }
 
     /// False only if no attribute or capacity of this name, in any domain, can affect the result.

@@ -27,6 +27,10 @@ pub fn reset() {
     CAUSE.set(None);
 }
 
+pub fn steps() -> u64 {
+    STEPS.get()
+}
+
 /// Why the evaluation was given up, if it was.
 pub fn take_cause() -> Option<String> {
     CAUSE.take()

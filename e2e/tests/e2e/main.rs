@@ -8,6 +8,7 @@ mod bindings;
 mod budgets;
 mod connection;
 mod consolidation;
+mod device_bindings;
 mod differential;
 mod drains;
 mod dry_run;

@@ -43,7 +43,7 @@ pub enum DeviceFailure {
 }
 
 impl DeviceFailure {
-    /// Whether the scheduler has an error here. One node with an error fails the pod on every node.
+    /// Whether the scheduler has an error here, or may have one. One node with an error fails the pod on every node.
     pub fn is_error(self) -> bool {
         matches!(self, Self::Selector(_) | Self::UnsettledPool | Self::ConstraintOnAll)
     }

@@ -1,7 +1,7 @@
 //! What the simulation asks about devices, and what it lets its callers ask.
 
 use super::extended::Counted;
-use super::{DeviceClaimKey, DeviceNeeds, Holding, claims_of};
+use super::{DeviceClaimKey, DeviceFailure, DeviceNeeds, Holding, Purpose, claims_of};
 use crate::changes::Undo;
 use crate::{FilterFailure, NodeId, NodeSpec, PodId, PodOrigin, PreFilterFailure, Simulation};
 use bellows_model::{Allocation, DeviceCount, Pod, PodDeviceClaim, Resources, UnschedulableReason};
@@ -68,11 +68,14 @@ impl Simulation {
             {
                 continue;
             }
-            if let Err(failure) = self.devices.search(needs, id, &node)
+            if let Err(failure) = self.devices.search(needs, id, &node, Purpose::Checking)
                 && failure.is_error()
             {
                 let (_, cause) = self.devices.describe(needs, failure, "the node");
-                let message = format!("the scheduler fails the pod everywhere because of node {}: {cause}", node.name);
+                let message = match failure {
+                    DeviceFailure::Selector(fault) if !fault.is_scheduler_error => cause,
+                    _ => format!("the scheduler fails the pod everywhere because of node {}: {cause}", node.name),
+                };
                 return Some(PreFilterFailure { code: UnschedulableReason::NoDevice, message });
             }
         }
@@ -133,10 +136,12 @@ impl Simulation {
     pub fn check_devices(&mut self, pod: PodId, node: NodeId) -> Result<(), FilterFailure> {
         match &self.prepared[pod.index()].devices {
             Ok(None) => Ok(()),
-            Ok(Some(needs)) => match self.devices.search(needs, node, &self.nodes[node.index()].spec.node) {
-                Ok(_) => Ok(()),
-                Err(failure) => Err(FilterFailure::Devices(failure)),
-            },
+            Ok(Some(needs)) => {
+                match self.devices.search(needs, node, &self.nodes[node.index()].spec.node, Purpose::Checking) {
+                    Ok(_) => Ok(()),
+                    Err(failure) => Err(FilterFailure::Devices(failure)),
+                }
+            }
             Err(_) => Err(FilterFailure::Fault),
         }
     }

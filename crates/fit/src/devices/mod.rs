@@ -36,6 +36,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use usage::{DeviceRef, PoolUsage};
 
+/// How many devices a search may look at, without counting against [`STEPS_PER_CLAIM`].
+const STEPS_OF_SHORT_SEARCH: u32 = 2_000;
+/// That takes a few milliseconds.
+const STEPS_OF_LONG_SEARCH: u32 = 200_000;
+/// What all long searches for one spec may take together, since a plan may try a pod on every node many times.
+const STEPS_PER_CLAIM: u32 = 20_000_000;
+
 /// By claim, the names of the snapshot's pods that name it.
 type NamedBy = FxHashMap<ObjectKey, Vec<Str>>;
 
@@ -63,6 +70,8 @@ pub(crate) struct Devices {
     classes_by_resource: BTreeMap<Str, Str>,
     /// The extended resources for which nodes have been given an amount, because some prepared pod requests them.
     served_resources: Vec<Str>,
+    /// By the address of the spec of a pod's first open claim.
+    steps_of_long_searches: FxHashMap<usize, u32>,
     /// Made when it is first needed.
     named_by: Option<NamedBy>,
     /// For each kind of pod, the error that the scheduler would have with it.
@@ -98,6 +107,13 @@ struct NodeDevices {
     has_unsettled_pool: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Checking,
+    /// It has to find whatever the check before it found, even if the claim's steps have run out since.
+    Placing,
+}
+
 impl Devices {
     pub fn new(snapshot: &Snapshot) -> Self {
         let are_known = snapshot.unavailable_device_kind().is_none();
@@ -114,6 +130,7 @@ impl Devices {
             compiled: FxHashMap::default(),
             classes_by_resource: if are_known { extended::classes_by_resource(snapshot) } else { BTreeMap::new() },
             served_resources: Vec::new(),
+            steps_of_long_searches: FxHashMap::default(),
             named_by: None,
             scheduler_errors: filter::SchedulerErrors::default(),
             is_live: false,
@@ -223,7 +240,13 @@ impl Devices {
     }
 
     /// The devices that the pod would get, each with the position of its claim among the pod's. Nothing is taken.
-    fn search(&mut self, needs: &DeviceNeeds, id: NodeId, node: &Node) -> Result<Vec<(usize, Pick)>, DeviceFailure> {
+    fn search(
+        &mut self,
+        needs: &DeviceNeeds,
+        id: NodeId,
+        node: &Node,
+        purpose: Purpose,
+    ) -> Result<Vec<(usize, Pick)>, DeviceFailure> {
         let open = self.open_claims(needs, id, node)?;
         if open.is_empty() {
             return Ok(Vec::new());
@@ -235,14 +258,22 @@ impl Devices {
             }
         }
         let devices = if needs.uses_incomplete_pools { &of_node.all } else { &of_node.of_complete_pools };
-        let picks = Search::new(&open, devices, of_node.has_unsettled_pool, &self.selection, &mut self.pools).run()?;
-        Ok(picks.into_iter().map(|(claim, pick)| (open[claim].position, pick)).collect())
+        let mut search = Search::new(&open, devices, of_node.has_unsettled_pool, &self.selection, &mut self.pools);
+        let mut picks = search.run(STEPS_OF_SHORT_SEARCH);
+        if matches!(picks, Err(DeviceFailure::GaveUp)) {
+            let spent = self.steps_of_long_searches.entry(std::ptr::from_ref(open[0].spec) as usize).or_default();
+            if *spent < STEPS_PER_CLAIM || purpose == Purpose::Placing {
+                picks = search.run(STEPS_OF_LONG_SEARCH);
+                *spent = spent.saturating_add(STEPS_OF_LONG_SEARCH - search.steps_left());
+            }
+        }
+        Ok(picks?.into_iter().map(|(claim, pick)| (open[claim].position, pick)).collect())
     }
 
     /// What the pod's claims hold once it is placed on the node, in their order. If they cannot all be allocated there,
     /// those that have no allocation get none. An extended resource that the node has allocatable holds no device.
     fn allocate(&mut self, needs: &DeviceNeeds, id: NodeId, node: &Node) -> Box<[Arc<Holding>]> {
-        let picks = self.search(needs, id, node);
+        let picks = self.search(needs, id, node, Purpose::Placing);
         let mut holdings = Vec::new();
         for (position, need) in needs.claims.iter().enumerate() {
             if let Some(held) = self.holding_of(need) {

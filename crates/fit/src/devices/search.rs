@@ -16,9 +16,6 @@ use bellows_model::{
     Str,
 };
 
-/// How many devices one search may look at. That takes a few milliseconds.
-const MAX_STEPS: u32 = 200_000;
-
 /// The most devices that one pod may get, which bounds the depth of the recursion.
 const MAX_DEVICES_PER_POD: usize = 256;
 
@@ -73,7 +70,8 @@ pub(super) struct Search<'a> {
     /// It includes `chosen` while the search runs.
     pools: &'a mut [PoolUsage],
     chosen: Vec<(Slot<'a>, Pick)>,
-    steps: u32,
+    /// How many more devices it may look at.
+    steps_left: u32,
 }
 
 impl<'a> Search<'a> {
@@ -84,11 +82,12 @@ impl<'a> Search<'a> {
         selection: &'a Selection,
         pools: &'a mut [PoolUsage],
     ) -> Self {
-        Self { claims, devices, has_unsettled_pool, selection, pools, chosen: Vec::new(), steps: 0 }
+        Self { claims, devices, has_unsettled_pool, selection, pools, chosen: Vec::new(), steps_left: 0 }
     }
 
     /// The devices, each with the position of its claim among those that are open. The pools are left as they were.
-    pub fn run(mut self) -> Result<Vec<(usize, Pick)>, DeviceFailure> {
+    pub fn run(&mut self, max_steps: u32) -> Result<Vec<(usize, Pick)>, DeviceFailure> {
+        self.steps_left = max_steps;
         let found = self.check_requests_for_all().and_then(|()| self.solve(0, 0));
         let mut picks = Vec::with_capacity(self.chosen.len());
         while let Some((slot, pick)) = self.give_back() {
@@ -96,6 +95,11 @@ impl<'a> Search<'a> {
         }
         picks.reverse();
         if found? { Ok(picks) } else { Err(self.explain()) }
+    }
+
+    /// Of those that the last run was given.
+    pub fn steps_left(&self) -> u32 {
+        self.steps_left
     }
 
     fn slots(&self, claim: usize, request_index: usize) -> impl Iterator<Item = Slot<'a>> + use<'a> {
@@ -246,8 +250,8 @@ impl<'a> Search<'a> {
     }
 
     fn spend(&mut self, steps: usize) -> Result<(), DeviceFailure> {
-        self.steps = self.steps.saturating_add(steps as u32);
-        if self.steps > MAX_STEPS { Err(DeviceFailure::GaveUp) } else { Ok(()) }
+        self.steps_left = self.steps_left.saturating_sub(steps as u32);
+        if self.steps_left == 0 { Err(DeviceFailure::GaveUp) } else { Ok(()) }
     }
 
     #[inline]

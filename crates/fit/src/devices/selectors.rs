@@ -5,10 +5,16 @@ use bellows_model::Str;
 use bellows_selector::{Selector, SelectorError};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
 /// The kinds are searched one by one. A selector that tells more apart, as by their uuids, is evaluated for each device.
 const MAX_KINDS_REMEMBERED: usize = 32;
+
+/// One evaluation is bounded, but there may be one for each of the cluster's devices. So a selector has this many steps for
+/// all of them, and [`STEPS_PER_DEVICE`] more for each, which is plenty for a plain comparison.
+const STEPS_PER_SELECTOR: u64 = 2_000_000;
+const STEPS_PER_DEVICE: u64 = 200;
 
 /// How much of a selector's text a message quotes.
 const QUOTED_CHARS: usize = 120;
@@ -18,7 +24,11 @@ pub(super) struct SelectorId(usize);
 
 /// Why a selector gave no answer. It stands for a message in [`Selectors`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SelectorFault(u32);
+pub struct SelectorFault {
+    message: u32,
+    /// The scheduler has the same error. Otherwise it is Bellows that cannot evaluate the selector.
+    pub is_scheduler_error: bool,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Selectors {
@@ -34,6 +44,8 @@ struct Entry {
     answers: Vec<Answer>,
     /// The first that it had. Later ones share it, so that their messages do not pile up.
     fault: Option<SelectorFault>,
+    steps: u64,
+    allowed_steps: u64,
 }
 
 /// It holds for every device that the selector cannot tell from this one.
@@ -47,10 +59,15 @@ struct Answer {
 impl Selectors {
     pub fn compile(&mut self, text: &Str) -> Result<SelectorId, SelectorFault> {
         let id = *self.ids.entry(text.clone()).or_insert_with(|| {
-            let compiled = Selector::compile(text).map_err(|error| {
-                add_fault(&mut self.faults, format!("the selector {} cannot be evaluated: {error}", quote(text)))
+            let compiled = Selector::compile(text).map_err(|error| unsupported(&mut self.faults, text, error));
+            self.entries.push(Entry {
+                text: text.clone(),
+                compiled,
+                answers: Vec::new(),
+                fault: None,
+                steps: 0,
+                allowed_steps: STEPS_PER_SELECTOR,
             });
-            self.entries.push(Entry { text: text.clone(), compiled, answers: Vec::new(), fault: None });
             SelectorId(self.entries.len() - 1)
         });
         self.entries[id.0].compiled.as_ref().map(|_| id).map_err(|fault| *fault)
@@ -67,15 +84,20 @@ impl Selectors {
     }
 
     fn matches(&mut self, id: SelectorId, driver: &Str, device: &PoolDevice) -> Result<bool, SelectorFault> {
-        let Entry { text, compiled, answers, fault } = &mut self.entries[id.0];
+        let Entry { text, compiled, answers, fault, steps, allowed_steps } = &mut self.entries[id.0];
         let selector = compiled.as_ref().map_err(|fault| *fault)?;
         let is_same_kind = |answer: &&Answer| answer.driver == *driver && look_alike(selector, &answer.device, device);
         if let Some(answer) = answers.iter().find(is_same_kind) {
             return answer.matches;
         }
-        let matches = selector.matches(driver, device.device()).map_err(|error| {
-            *fault.get_or_insert_with(|| add_fault(&mut self.faults, describe_error(text, driver, &error)))
-        });
+        if *steps > *allowed_steps {
+            let cause = "it takes too many steps over all of the cluster's devices";
+            return Err(*fault.get_or_insert_with(|| unsupported(&mut self.faults, text, cause)));
+        }
+        *allowed_steps += STEPS_PER_DEVICE;
+        let matches = selector.matches_counting(driver, device.device(), steps);
+        let matches =
+            matches.map_err(|error| *fault.get_or_insert_with(|| failed(&mut self.faults, text, driver, &error)));
         if answers.len() < MAX_KINDS_REMEMBERED {
             answers.push(Answer { driver: driver.clone(), device: device.clone(), matches });
         }
@@ -83,21 +105,21 @@ impl Selectors {
     }
 
     pub fn describe(&self, fault: SelectorFault) -> &str {
-        &self.faults[fault.0 as usize]
+        &self.faults[fault.message as usize]
     }
 }
 
-fn add_fault(faults: &mut Vec<String>, message: String) -> SelectorFault {
-    faults.push(message);
-    SelectorFault(faults.len() as u32 - 1)
+fn unsupported(faults: &mut Vec<String>, text: &str, cause: impl Display) -> SelectorFault {
+    faults.push(format!("the selector {} cannot be evaluated: {cause}", quote(text)));
+    SelectorFault { message: faults.len() as u32 - 1, is_scheduler_error: false }
 }
 
-fn describe_error(text: &str, driver: &str, error: &SelectorError) -> String {
+fn failed(faults: &mut Vec<String>, text: &str, driver: &str, error: &SelectorError) -> SelectorFault {
     if error.is_unsupported() {
-        format!("the selector {} cannot be evaluated: {error}", quote(text))
-    } else {
-        format!("the selector {} fails on a device of {driver}: {error}", quote(text))
+        return unsupported(faults, text, error);
     }
+    faults.push(format!("the selector {} fails on a device of {driver}: {error}", quote(text)));
+    SelectorFault { message: faults.len() as u32 - 1, is_scheduler_error: true }
 }
 
 /// On one line, and cut short.

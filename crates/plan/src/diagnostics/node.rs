@@ -2,7 +2,7 @@
 
 use crate::Diagnostics;
 use crate::down::{Cause, Drain, prepare_replacements};
-use bellows_fit::{NodeId, PodId};
+use bellows_fit::{NodeId, PodId, why_device_claims_are_unknown};
 use bellows_model::text::count;
 use bellows_model::{
     DueAction, GroupOptions, HourlyPrice, Move, ObjectKey, Plan, Str, Timestamp, UnremovableReason, UnschedulableReason,
@@ -161,6 +161,10 @@ impl Diagnostics {
         removal.moves.sort_by(|a, b| a.pod.cmp(&b.pod));
         for id in unplaced {
             let pod = self.context.sim.pod(id).clone();
+            // That its resource claims are unknown is among the node's blockers already.
+            if why_device_claims_are_unknown(&self.context.snapshot, &pod).is_some() && replacements.contains(&id) {
+                continue;
+            }
             if replacements.contains(&id) {
                 removal.causes.push(Cause::NoPlaceToMove { pod, detail: self.describe_refusals(id) });
             } else {

@@ -82,7 +82,26 @@ fn a_search_without_end_is_given_up() {
     // 20 devices with a different root each, out of 19 roots.
     let roots: Vec<String> = (0..76).map(|index| (index % 19).to_string()).collect();
     let roots = in_roots(&roots.iter().map(String::as_str).collect::<Vec<_>>());
-    assert_eq!(fitting(&[roots], &constrained(requests([exactly(20)]), "distinctAttribute")), 0);
+    let mut input = planning_input(&[vec![class(), node("a", 16, OLD), roots], hard_pod()].concat(), Vec::new());
+    input.fleet.groups = vec![with_members(group("learns", 16), &["a"])];
+    let plan = decide(&input, &Options::default()).plan;
+    assert_eq!(message(&plan), "there are too many ways to combine the devices of a new node to try them all");
+}
+
+fn hard_pod() -> Vec<Value> {
+    with_own_claims(pods("train", 1, 0), &constrained(requests([exactly(20)]), "distinctAttribute"))
+}
+
+#[test]
+fn a_costly_selector_is_given_up_long_before_it_has_seen_every_device() {
+    let costly = "lists.range(100000).size() == 0 || device.attributes['gpu.example.com'].model == 'none'";
+    let devices = slice("a", (0..128).map(|index| model(&index.to_string())));
+    let plan = plan(&[devices], 1, &requests([selecting(costly)]));
+    assert!(
+        message(&plan).ends_with("it takes too many steps over all of the cluster's devices"),
+        "{}",
+        message(&plan)
+    );
 }
 
 #[test]
