@@ -216,7 +216,7 @@ pub enum Object {
     ResourceQuota(ResourceQuota),
     ProvisioningRequest(Box<ProvisioningRequest>),
     CapacityBuffer(Box<CapacityBuffer>),
-    /// Takes the place of all objects of an optional kind that cannot be watched. Its key is empty, as no real one is.
+    /// Says that an optional kind cannot be watched. Its key is empty, as no real one is.
     Unavailable(Kind),
 }
 

@@ -52,7 +52,7 @@ pub struct Snapshot {
     pub resource_quotas: Table<ObjectKey, ResourceQuota>,
     pub provisioning_requests: Table<ObjectKey, ProvisioningRequest>,
     pub capacity_buffers: Table<ObjectKey, CapacityBuffer>,
-    /// The optional kinds that the server lacks or does not allow to be watched. Their tables are empty.
+    /// The optional kinds that the server lacks or does not allow to be watched.
     pub unavailable: Arc<BTreeSet<Kind>>,
 }
 

@@ -112,9 +112,12 @@ impl Store {
         }
     }
 
-    /// What was read of the kind before would only grow stale, so it is dropped.
+    /// What was read of the kind before would only grow stale, so it is dropped. The exceptions change so seldom that
+    /// what was last seen of them is nearer the truth than nothing.
     fn mark_unavailable(&mut self, kind: Kind) {
-        self.retain(kind, |_| false);
+        if !matches!(kind, Kind::LimitRange | Kind::RuntimeClass | Kind::Service) {
+            self.retain(kind, |_| false);
+        }
         Arc::make_mut(&mut self.snapshot.unavailable).insert(kind);
     }
 
@@ -346,6 +349,21 @@ mod tests {
         store.apply(pod("a", Some("n"), 0));
         assert_eq!((before.unbound_pods.len(), before.pods_on("n").len()), (1, 0));
         assert_eq!((store.snapshot().unbound_pods.len(), store.snapshot().pods_on("n").len()), (0, 1));
+    }
+
+    #[test]
+    fn an_unavailable_kind_is_dropped_unless_it_seldom_changes_and_is_back_with_its_next_list() {
+        let mut store = Store::default();
+        store.apply(Object::ResourceClaim(crate::ResourceClaim {
+            key: ObjectKey::new("ml", "gpu"),
+            ..Default::default()
+        }));
+        store.apply(Object::LoadBalancer(ObjectKey::new("shop", "web")));
+        store.apply(Object::Unavailable(Kind::ResourceClaim));
+        store.apply(Object::Unavailable(Kind::Service));
+        assert_eq!((store.snapshot().resource_claims.len(), store.snapshot().load_balancers.len()), (0, 1));
+        store.retain(Kind::ResourceClaim, |_| true);
+        assert_eq!(Vec::from_iter(store.snapshot().unavailable.iter().copied()), [Kind::Service]);
     }
 
     #[test]
