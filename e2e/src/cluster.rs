@@ -32,7 +32,7 @@ impl Kinds {
 }
 
 /// Every kind that tests and benchmarks use.
-const KINDS: [Kinds; 14] = [
+const KINDS: &[Kinds] = &[
     Kinds::global("", &["Node", "Namespace", "PersistentVolume"]),
     Kinds::namespaced(
         "",
@@ -43,6 +43,7 @@ const KINDS: [Kinds; 14] = [
             "ConfigMap",
             "Event",
             "LimitRange",
+            "PodTemplate",
             "ReplicationController",
             "ResourceQuota",
             "Service",
@@ -51,6 +52,8 @@ const KINDS: [Kinds; 14] = [
     ),
     Kinds::global("apiextensions.k8s.io", &["CustomResourceDefinition"]),
     Kinds::namespaced("apps", &["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"]),
+    Kinds::namespaced("autoscaling.x-k8s.io", &["ProvisioningRequest"]),
+    Kinds { version: "v1beta1", ..Kinds::namespaced("autoscaling.x-k8s.io", &["CapacityBuffer"]) },
     Kinds::namespaced("batch", &["Job"]),
     Kinds::namespaced("coordination.k8s.io", &["Lease"]),
     Kinds { version: "v1alpha1", ..Kinds::global("karpenter.kwok.sh", &["KWOKNodeClass"]) },

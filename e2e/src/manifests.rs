@@ -48,6 +48,32 @@ impl Scenario {
         json!({"kind": "Deployment", "metadata": {"name": name}, "spec": spec})
     }
 
+    /// A PodTemplate.
+    pub fn pod_template_object(&self, app: &str, cpu: &str) -> Value {
+        json!({"kind": "PodTemplate", "metadata": {"name": app}, "template": self.pod_template(app, cpu)})
+    }
+
+    pub fn atomic_request(&self, name: &str, template: &str, count: u32) -> Value {
+        let pod_sets = json!([{"podTemplateRef": {"name": template}, "count": count}]);
+        let spec =
+            json!({"provisioningClassName": "best-effort-atomic-scale-up.autoscaling.x-k8s.io", "podSets": pod_sets});
+        json!({"kind": "ProvisioningRequest", "metadata": {"name": name}, "spec": spec})
+    }
+
+    /// Stands in for the definitions of ProvisioningRequest and CapacityBuffer, without their schemas.
+    pub async fn define_batch_kinds(&self) -> Result<()> {
+        let group = "autoscaling.x-k8s.io";
+        for (kind, version) in [("ProvisioningRequest", "v1"), ("CapacityBuffer", "v1beta1")] {
+            let plural = format!("{}s", kind.to_lowercase());
+            let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+            let version = json!({"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
+            let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
+            self.create(json!({"kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")}, "spec": spec})).await?;
+            crate::eventually("the kind is served", async || self.cluster.list(kind, "").await.map(|_| true)).await?;
+        }
+        Ok(())
+    }
+
     /// Its pods start together, each with one claim of `class`.
     pub fn stateful_set(&self, name: &str, replicas: u32, cpu: &str, class: &str) -> Value {
         let claims = json!([{"metadata": {"name": "data"}, "spec": claim_spec(class)}]);

@@ -1,10 +1,11 @@
 //! What was done to the cluster and the cloud, and what came of it. Events and metrics both render these.
 
 use bellows_model::{
-    AtomicSetId, CloudErrorKind, DisruptionReason, Labels, NoticeKind, ObjectKey, Pod, ReplacementStatus, Resources,
-    Str, keys,
+    AtomicSetId, CloudErrorKind, DisruptionReason, Kind, Labels, NoticeKind, ObjectKey, Pod, ReplacementStatus,
+    Resources, SimulatedOwner, Snapshot, Str, keys,
 };
 use bellows_plan::disruption::{Outcome, ReplacementResult};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,16 @@ pub(crate) enum ActuationEvent {
         to: u32,
         max: u32,
         pods: Vec<Arc<Pod>>,
+    },
+    /// The same, where some of the nodes are for ProvisioningRequests or CapacityBuffers.
+    ScaleUpReserved {
+        group: Str,
+        /// Each with the number of the nodes that have one of its pods.
+        objects: Vec<(ObjectRef, usize)>,
+    },
+    StatusNotWritten {
+        object: ObjectRef,
+        cause: String,
     },
     /// The cloud accepted `delta` launches, or an inventory showed that it had.
     ScaledUp {
@@ -118,6 +129,43 @@ pub(crate) enum ActuationEvent {
         pod: Arc<Pod>,
         why: String,
     },
+}
+
+/// The object that an Event is about.
+#[derive(Clone, Debug)]
+pub(crate) struct ObjectRef {
+    pub kind: Kind,
+    pub key: ObjectKey,
+    pub uid: Str,
+}
+
+impl ActuationEvent {
+    /// `nodes` has the pods of each node that is about to be asked for. `None` if all of those are real.
+    pub fn scale_up_reserved<'a>(
+        group: &Str,
+        nodes: impl Iterator<Item = &'a [ObjectKey]>,
+        snapshot: &Snapshot,
+    ) -> Option<Self> {
+        let mut node_counts: BTreeMap<SimulatedOwner, usize> = BTreeMap::new();
+        for pods in nodes {
+            let owners: BTreeSet<SimulatedOwner> = pods.iter().filter_map(SimulatedOwner::of).collect();
+            for owner in owners {
+                *node_counts.entry(owner).or_default() += 1;
+            }
+        }
+        let mut objects = Vec::new();
+        for (owner, nodes) in node_counts {
+            objects.extend(ObjectRef::of_owner(owner, snapshot).map(|object| (object, nodes)));
+        }
+        if objects.is_empty() { None } else { Some(Self::ScaleUpReserved { group: group.clone(), objects }) }
+    }
+}
+
+impl ObjectRef {
+    /// `None` if the object is gone.
+    pub fn of_owner(owner: SimulatedOwner, snapshot: &Snapshot) -> Option<Self> {
+        Some(Self { uid: owner.uid(snapshot)?.clone(), kind: owner.kind, key: owner.key })
+    }
 }
 
 /// What an Event needs to name a Node, which may have gone by then.

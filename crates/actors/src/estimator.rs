@@ -7,6 +7,7 @@ use crate::messages::{CloudView, PlanScaleUp, RoundResult, stop_when_leadership_
 use crate::planner::{PlanScaleDown, ScaleDownPlanner};
 use crate::runtime::Runtime;
 use crate::state::{Persist, StateWriter};
+use crate::status_writer::{StatusWriter, WriteStatuses};
 use actix::prelude::*;
 use bellows_plan::{ConsolidationState, HistorySettings, NodeGroupsState, PlannerState, RunMode, estimate};
 use std::time::Instant;
@@ -15,6 +16,7 @@ pub(crate) struct EstimatorPeers {
     pub actuator: Addr<CloudActuator>,
     pub controller: Addr<DisruptionController>,
     pub planner: Addr<ScaleDownPlanner>,
+    pub status_writer: Addr<StatusWriter>,
     pub state_writer: Addr<StateWriter>,
 }
 
@@ -127,6 +129,7 @@ impl ScaleUpEstimator {
                 snapshot: snapshot.clone(),
             });
         }
+        self.peers.status_writer.do_send(WriteStatuses(next.estimate.status_updates(next.stale_reason.is_some())));
         next.launch_holds = applied.holds;
         self.peers.planner.do_send(next);
     }

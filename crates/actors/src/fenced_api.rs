@@ -3,9 +3,9 @@
 use crate::lease::LeaseGuard;
 use async_trait::async_trait;
 use bellows_cluster::live::{
-    ApiError, ClusterApi, Event, EventSeries, Eviction, Lease, ListScope, NodeEdit, PodRelease, WatchEvent,
+    ApiError, ClusterApi, Event, EventSeries, Eviction, Lease, ListScope, NodeEdit, PodRelease, StatusWrite, WatchEvent,
 };
-use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
+use bellows_model::{Kind, Object, ObjectKey, Pod, StatusUpdate, Timestamp};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -53,6 +53,10 @@ impl ClusterApi for FencedApi {
 
     async fn delete(&self, kind: Kind, key: &ObjectKey, uid: &str) -> Result<(), ApiError> {
         self.checked()?.delete(kind, key, uid).await
+    }
+
+    async fn write_status(&self, update: &StatusUpdate) -> Result<StatusWrite, ApiError> {
+        self.checked()?.write_status(update).await
     }
 
     async fn read_config(&self, config_map: &ObjectKey) -> Result<BTreeMap<String, String>, ApiError> {

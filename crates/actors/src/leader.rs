@@ -11,6 +11,7 @@ use crate::planner::{PlannerPeers, ScaleDownPlanner};
 use crate::reporter::{PlanReport, Reporter};
 use crate::runtime::Runtime;
 use crate::state::{ConfigMapStore, Flush, PersistedState, StateWriter};
+use crate::status_writer::StatusWriter;
 use crate::{Metrics, Mode};
 use actix::prelude::*;
 use bellows_cloud::CloudProvider;
@@ -144,6 +145,7 @@ impl LeaderLoop {
             self.reports.clone(),
         )
         .start();
+        let status_writer = StatusWriter::new(writer.clone(), reporter.clone().recipient()).start();
         let peers = ActuatorPeers {
             provider: self.provider.clone(),
             lease,
@@ -170,6 +172,7 @@ impl LeaderLoop {
             actuator: actuator.clone(),
             controller: controller.clone(),
             planner: planner.clone(),
+            status_writer: status_writer.clone(),
             state_writer: state_writer.clone(),
         };
         let estimator = ScaleUpEstimator::new(runtime.clone(), peers, stored.planner).start();
@@ -186,6 +189,7 @@ impl LeaderLoop {
             estimator.recipient(),
             planner.recipient(),
             reporter.recipient(),
+            status_writer.recipient(),
             state_writer.clone().recipient(),
         ];
         ActingActors { actuator, controller, state_writer }

@@ -27,6 +27,7 @@ mod reporter;
 mod runtime;
 mod settings;
 mod state;
+mod status_writer;
 mod system;
 mod tracker;
 

@@ -34,8 +34,8 @@ pub fn watched_scopes(options: &Options) -> Vec<ListScope> {
     let priorities = ObjectKey::new(options.namespace.clone(), keys::PRIORITY_CONFIG_MAP);
     let scope = |&kind: &Kind| match kind {
         Kind::ConfigMap => options.expanders.contains(&Expander::Priority).then(|| ListScope::one(kind, &priorities)),
-        Kind::PodTemplate | Kind::ResourceQuota | Kind::ProvisioningRequest | Kind::CapacityBuffer => None,
         _ if Kind::FOR_DEVICES.contains(&kind) && !options.dynamic_resource_allocation => None,
+        _ if options.batch.ignores(kind) => None,
         _ => Some(ListScope::all(kind)),
     };
     Kind::ALL.iter().filter_map(scope).collect()

@@ -82,6 +82,11 @@ pub(crate) fn of_recording(history: &History, recorded: &Totals) -> Vec<String> 
     if let Some(names) = workloads_with(|pod| !pod.shape.is_scheduled_by_one_of(&["default-scheduler".into()])) {
         warnings.push(format!("The replay uses the default scheduler for pods that name another: {names}."));
     }
+    if let Some(names) = workloads_with(|pod| pod.shape.consumes.is_some()) {
+        warnings.push(format!(
+            "The replay serves no ProvisioningRequests, and adds nodes only once their pods exist: {names}."
+        ));
+    }
     if let Some(names) = workloads_with(|pod| pod.shape.claims_devices) {
         warnings.push(format!("The replay ignores dynamic resource claims: {names}."));
     }
@@ -120,6 +125,10 @@ pub(crate) fn of_replay(
         warnings.push(format!(
             "{name} starts without the priority ConfigMap, which is recorded only under --expander=priority."
         ));
+    }
+    let has_buffers = history.periods.iter().any(|period| !period.snapshot.capacity_buffers.is_empty());
+    if planning.batch.injects_buffers && !has_buffers {
+        warnings.push(format!("{name} starts without CapacityBuffers, which are recorded only under their own flags."));
     }
     if planning.max_autoprovisioned_groups.is_some() {
         warnings.push(format!("{name} creates no node groups in a replay. It has those of the recording."));

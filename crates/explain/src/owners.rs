@@ -1,6 +1,6 @@
 //! Which workload a pod belongs to, as its owner would name it: the Deployment, not the ReplicaSet in between.
 
-use bellows_model::{ObjectKey, Pod, Snapshot, Str, keys};
+use bellows_model::{ObjectKey, Pod, Snapshot, Str};
 use serde::Serialize;
 use std::fmt;
 
@@ -40,7 +40,7 @@ impl Workload {
             |kind: &str, name: &str| Self { kind: kind.into(), key: ObjectKey::new(pod.key.namespace.clone(), name) };
         let mut owners = vec![named(&owner.kind, &owner.name)];
         if owner.kind == "ReplicaSet" {
-            owners.extend(deployment_of(pod, &owner.name, snapshot).map(|name| named("Deployment", name)));
+            owners.extend(snapshot.deployment_of(pod).map(|name| named("Deployment", name)));
         } else if owner.kind == "Job" {
             owners.extend(cron_job_of(pod, snapshot).map(|name| named("CronJob", name)));
         }
@@ -57,20 +57,6 @@ impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, self.key)
     }
-}
-
-/// Bellows does not watch Deployments. One names its ReplicaSets after itself and a hash, which it puts on their pods.
-fn deployment_of<'a>(pod: &Pod, replica_set: &'a str, snapshot: &Snapshot) -> Option<&'a str> {
-    let (name, hash) = replica_set.rsplit_once('-')?;
-    if pod.labels.get(keys::POD_TEMPLATE_HASH).is_some_and(|label| label == hash) {
-        return Some(name);
-    }
-    // A what-if's pods and hand-written files have no ReplicaSet, so its name is all there is to go by. An Argo Rollout
-    // names its ReplicaSets in the same way.
-    if snapshot.controller_of(pod).is_none() && pod.labels.get("rollouts-pod-template-hash").is_none() {
-        return Some(name);
-    }
-    None
 }
 
 /// A snapshot has the name of a Job's controller, and not its kind. A CronJob names its Jobs after itself and a time.

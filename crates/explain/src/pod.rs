@@ -149,15 +149,7 @@ impl PodExplanation {
             let requests: Vec<String> = self.requests.iter().map(|(name, amount)| format!("{amount} {name}")).collect();
             lines.push(format!("It requests {}.", requests.join(", ")));
         }
-        for same_code in self.causes.chunk_by(|a, b| a.code == b.code) {
-            lines.extend([String::new(), format!("{:?}", same_code[0].code)]);
-            for cause in same_code {
-                lines.push(match cause.node_groups.as_slice() {
-                    [] => format!("  {}", cause.message),
-                    groups => format!("  {}: {}", some_of(groups, GROUPS_PER_LINE), cause.message),
-                });
-            }
-        }
+        add_causes(&mut lines, &self.causes);
         if let Some(hold) = &self.hold {
             lines.extend([
                 String::new(),
@@ -167,16 +159,31 @@ impl PodExplanation {
         }
         add_section(&mut lines, "Launches under way:", self.launches.iter().map(describe_launch));
         add_section(&mut lines, "Unbound claims:", self.unbound_claims.iter().map(UnboundClaim::describe));
-        if let Some(suggestion) = &self.smallest_change {
-            lines.push(String::new());
-            lines.push(match &suggestion.node_group {
-                Some(group) => format!("Smallest change that would help, with group {group}:"),
-                None => "Smallest change that would help:".into(),
-            });
-            lines.extend(suggestion.changes.iter().map(|change| format!("  - {change}")));
-        }
+        add_suggestion(&mut lines, self.smallest_change.as_ref());
         lines
     }
+}
+
+pub(crate) fn add_causes(lines: &mut Vec<String>, causes: &[SharedReason]) {
+    for same_code in causes.chunk_by(|a, b| a.code == b.code) {
+        lines.extend([String::new(), format!("{:?}", same_code[0].code)]);
+        for cause in same_code {
+            lines.push(match cause.node_groups.as_slice() {
+                [] => format!("  {}", cause.message),
+                groups => format!("  {}: {}", some_of(groups, GROUPS_PER_LINE), cause.message),
+            });
+        }
+    }
+}
+
+pub(crate) fn add_suggestion(lines: &mut Vec<String>, suggestion: Option<&Suggestion>) {
+    let Some(suggestion) = suggestion else { return };
+    lines.push(String::new());
+    lines.push(match &suggestion.node_group {
+        Some(group) => format!("Smallest change that would help, with group {group}:"),
+        None => "Smallest change that would help:".into(),
+    });
+    lines.extend(suggestion.changes.iter().map(|change| format!("  - {change}")));
 }
 
 /// Those of one group, or with `None` of every group.
@@ -186,7 +193,7 @@ fn upcoming_launches(plan: &Plan, group: Option<&Str>) -> Vec<Launch> {
 }
 
 /// Those of one code stand together. The codes, and the reasons of each, are in the order of their nearest groups.
-fn merge_reasons(reasons: &[Reason]) -> Vec<SharedReason> {
+pub(crate) fn merge_reasons(reasons: &[Reason]) -> Vec<SharedReason> {
     let mut merged = SharedReason::merge(reasons);
     merged.sort_by_cached_key(|merged| reasons.iter().position(|reason| reason.code == merged.code));
     merged
@@ -245,7 +252,7 @@ fn why_not_pending(pod: &Pod) -> &'static str {
 }
 
 /// Fixed advice for a cause that lies with the pod. For a group's causes, the planner finds a change by simulation.
-fn advice_for_pod(reasons: &[Reason]) -> Option<Suggestion> {
+pub(crate) fn advice_for_pod(reasons: &[Reason]) -> Option<Suggestion> {
     let reason = reasons.iter().find(|reason| reason.node_group.is_none())?;
     let advice = match reason.code {
         UnschedulableReason::ClaimMissing => "create the claim, or correct its name in the pod",
@@ -268,6 +275,9 @@ fn advice_for_pod(reasons: &[Reason]) -> Option<Suggestion> {
         UnschedulableReason::GangIncomplete => "create the pod group and all its pods, or lower its minimum",
         UnschedulableReason::NodesDidNotHelp => {
             "find what the scheduler objects to in `kubectl describe pod`, and correct the group's template"
+        }
+        UnschedulableReason::ProvisioningRequest => {
+            "wait for room, or ask for it with a new ProvisioningRequest of the class best-effort-atomic-scale-up"
         }
         UnschedulableReason::NoNodeGroup => "name a group with --nodes, --node-group-auto-discovery or --cloud-config",
         _ => return None,

@@ -1,16 +1,16 @@
-//! The pod, workload, node or group that `bellows explain` is asked about, and the answer.
+//! The pod, workload, node, group, request or buffer that `bellows explain` is asked about, and the answer.
 
 use crate::input::find_group;
 use crate::{
-    ExplainInput, GroupExplanation, GroupNames, NodeExplanation, PodExplanation, UnneededTimes, Workload,
-    WorkloadExplanation, spelling,
+    ExplainInput, GroupExplanation, GroupNames, NodeExplanation, PodExplanation, ReservationExplanation, UnneededTimes,
+    Workload, WorkloadExplanation, spelling,
 };
 use bellows_model::text::{printable, some_of};
-use bellows_model::{NodeGroup, ObjectKey, Str};
+use bellows_model::{Kind, NodeGroup, ObjectKey, SimulatedOwner, Str};
 use serde::Serialize;
 
 const EXPECTED_FORMS: &str = "expected pod/NAME, pod/NAMESPACE/NAME, node/NAME or group/NAME, \
-    or in place of pod one of deploy, sts, ds, rs, rc, job and cronjob";
+    or in place of pod one of deploy, sts, ds, rs, rc, job, cronjob, provreq and cb";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Subject {
@@ -18,6 +18,8 @@ pub enum Subject {
     Node(Str),
     Workload(Workload),
     Group(Str),
+    /// A ProvisioningRequest or a CapacityBuffer.
+    Reservation(SimulatedOwner),
 }
 
 #[derive(Debug, Serialize)]
@@ -27,6 +29,7 @@ pub enum Explanation {
     NodeExplanation(NodeExplanation),
     WorkloadExplanation(WorkloadExplanation),
     GroupExplanation(GroupExplanation),
+    ReservationExplanation(Box<ReservationExplanation>),
 }
 
 impl Subject {
@@ -48,6 +51,12 @@ impl Subject {
             // Some providers name a group by a path or a URL.
             ("group" | "groups" | "nodegroup" | "nodegroups" | "ng", [_, ..]) => {
                 Ok(Self::Group(parts[1..].join("/").into()))
+            }
+            ("provisioningrequest" | "provisioningrequests" | "provreq" | "provreqs", _) => {
+                Ok(Self::Reservation(SimulatedOwner { kind: Kind::ProvisioningRequest, key: key? }))
+            }
+            ("capacitybuffer" | "capacitybuffers" | "cb", _) => {
+                Ok(Self::Reservation(SimulatedOwner { kind: Kind::CapacityBuffer, key: key? }))
             }
             (word, _) => match Workload::kind_named(word) {
                 Some(kind) => Ok(Self::Workload(Workload { kind: kind.into(), key: key? })),
@@ -77,6 +86,9 @@ impl Explanation {
                     spelling::workload_hint(snapshot, workload)
                 )),
             },
+            Subject::Reservation(owner) => {
+                Ok(Self::ReservationExplanation(Box::new(ReservationExplanation::new(input, owner)?)))
+            }
             Subject::Group(name) => Ok(Self::GroupExplanation(GroupExplanation::new(input, group_named(input, name)?))),
         }
     }
@@ -93,6 +105,7 @@ impl Explanation {
             Self::PodExplanation(pod) => shorten(pod.lines()),
             Self::NodeExplanation(node) => shorten(node.lines()),
             Self::WorkloadExplanation(workload) => shorten(workload.lines()),
+            Self::ReservationExplanation(reservation) => shorten(reservation.lines()),
             // This is where a reader finds the real name.
             Self::GroupExplanation(group) => group.lines(),
         };

@@ -1,6 +1,6 @@
 //! The one value that every run produces and every output renders. Its JSON form is a public format.
 
-use crate::{AtomicSetId, NodeGroupSpec, ObjectKey, Reservation, Str, Timestamp};
+use crate::{AtomicSetId, Kind, NodeGroupSpec, ObjectKey, Reservation, SimulatedOwner, Str, Timestamp};
 use crate::{DisruptionStatus, DueNode, Hold, Launch, LimitReached, Replace, ReplacementStatus, Warning};
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -72,6 +72,13 @@ impl Plan {
     pub fn warn(&mut self, warning: Warning) {
         self.warnings.push(warning.to_string());
         self.typed_warnings.push(warning);
+    }
+
+    /// Its ProvisioningRequests, and then its CapacityBuffers.
+    pub fn reservations(&self) -> impl Iterator<Item = (SimulatedOwner, &Reservation)> {
+        let requests = self.provisioning_requests.iter().map(|entry| (Kind::ProvisioningRequest, entry));
+        let buffers = self.capacity_buffers.iter().map(|entry| (Kind::CapacityBuffer, entry));
+        requests.chain(buffers).map(|(kind, entry)| (SimulatedOwner { kind, key: entry.object.clone() }, entry))
     }
 
     /// The nodes whose removal or replacement has to wait.
@@ -187,6 +194,8 @@ pub enum UnschedulableReason {
     /// Its pod group does not exist, or has too few pods that could be scheduled.
     GangIncomplete,
     NodesDidNotHelp,
+    /// Its ProvisioningRequest gets nodes in its place, or allows it none.
+    ProvisioningRequest,
     NoNodeGroup,
     TemplateUnknown,
     GroupAtMax,

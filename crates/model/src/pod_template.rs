@@ -1,6 +1,6 @@
 //! Pod templates, and the names of the simulated pods that planning makes from them.
 
-use crate::{Kind, ObjectKey, Pod, PodShape, RequestSpec, Str};
+use crate::{AtomicSetId, Kind, ObjectKey, Pod, PodShape, RequestSpec, Snapshot, Str};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -48,6 +48,19 @@ impl SimulatedOwner {
         let (name, _number) = rest.rsplit_once(':')?;
         let (kind, _) = NAME_PREFIXES.into_iter().find(|(_, known)| *known == prefix)?;
         Some(Self { kind, key: ObjectKey::new(pod.namespace.clone(), name) })
+    }
+
+    /// `None` if the object is gone.
+    pub fn uid<'a>(&self, snapshot: &'a Snapshot) -> Option<&'a Str> {
+        match self.kind {
+            Kind::CapacityBuffer => snapshot.capacity_buffers.get(&self.key).map(|buffer| &buffer.version.uid),
+            _ => snapshot.provisioning_requests.get(&self.key).map(|request| &request.version.uid),
+        }
+    }
+
+    /// The set under which a request's nodes are launched together.
+    pub fn atomic_set(&self) -> AtomicSetId {
+        AtomicSetId::new(self.kind.api().kind, self.key.clone())
     }
 
     pub fn pod_key(&self, number: u32) -> ObjectKey {

@@ -4,7 +4,7 @@ use crate::{
     CapacityBuffer, Controller, CsiDriver, CsiNode, DaemonSet, DeviceClass, DeviceTaintRule, Kind, LimitRange,
     Namespace, Node, NodePods, ObjectKey, PersistentVolume, PersistentVolumeClaim, Pod, PodDisruptionBudget, PodShape,
     PodTemplate, PriorityConfig, ProvisioningRequest, RequestSpec, ResourceClaim, ResourceClaimTemplate, ResourceQuota,
-    ResourceSlice, RuntimeClass, StorageCapacity, StorageClass, Str, VolumeAttachment, VolumePhase, fill_missing,
+    ResourceSlice, RuntimeClass, StorageCapacity, StorageClass, Str, VolumeAttachment, VolumePhase, fill_missing, keys,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -76,6 +76,22 @@ impl Snapshot {
     pub fn controller_of(&self, pod: &Pod) -> Option<&Arc<Controller>> {
         let kind = Kind::named(&pod.shape.owner.as_ref()?.kind)?;
         self.controllers.get(&kind)?.get(&pod.workload())
+    }
+
+    /// The name of the pod's Deployment. Bellows does not watch Deployments, but one names its ReplicaSets after itself
+    /// and a hash, which it puts on their pods.
+    pub fn deployment_of<'a>(&self, pod: &'a Pod) -> Option<&'a str> {
+        let replica_set = pod.shape.owner.as_ref().filter(|owner| owner.kind == "ReplicaSet")?;
+        let (name, hash) = replica_set.name.rsplit_once('-')?;
+        if pod.labels.get(keys::POD_TEMPLATE_HASH).is_some_and(|label| label == hash) {
+            return Some(name);
+        }
+        // A what-if's pods and hand-written files have no ReplicaSet, so its name is all there is to go by. An Argo
+        // Rollout names its ReplicaSets in the same way.
+        if self.controller_of(pod).is_none() && pod.labels.get("rollouts-pod-template-hash").is_none() {
+            return Some(name);
+        }
+        None
     }
 
     /// The pod that its controller would create if this one were evicted. It differs only after an in-place resize.

@@ -1,5 +1,6 @@
 //! The simulated cluster that scale-up and scale-down both work on, set up from a [`PlanningInput`].
 
+use crate::batch::BatchDemand;
 use crate::groups::{
     Group, GroupId, NodePools, PendingPodConstraints, RuleContext, TemplateNodeBuilder, TemplateNodeInfo,
     impaired_zones, is_ready, proposals, why_not_ready,
@@ -97,6 +98,8 @@ pub(crate) struct PlanningContext {
     /// See [`crate::NodeGroupsState::refilling_budgets`].
     pub refilling_budgets: BTreeSet<ObjectKey>,
     pub consolidation: ConsolidationState,
+    /// Scale-up takes it.
+    pub batch: BatchDemand,
     pub provider_info: ProviderInfo,
     pub warnings: Vec<Warning>,
 }
@@ -106,9 +109,12 @@ impl PlanningContext {
         let snapshot = &input.snapshot;
         let mode = PlanningMode::of(input);
         let mut warnings: Vec<Warning> = input.fleet.terms.warnings.iter().cloned().map(Warning::Input).collect();
+        let batch = BatchDemand::read(input, &options.batch);
+        let pending_pods =
+            || snapshot.unbound_pods.values().chain(batch.sample_pods()).filter(|pod| pod.awaits_binding());
         let mut specs = input.fleet.groups.clone();
         if options.max_autoprovisioned_groups.is_some() {
-            specs.extend(proposals(input, &mut warnings));
+            specs.extend(proposals(input, pending_pods(), &mut warnings));
         }
         let mut join = InstanceJoin::new(input, &mut warnings);
         // The proposed groups have no instances.
@@ -121,7 +127,7 @@ impl PlanningContext {
         let pools = Arc::new(NodePools::new(snapshot));
         let rules = RuleContext::new(snapshot, &volumes, &pools, &options, input.now);
         let pending = if mode.detect_template_mismatches {
-            PendingPodConstraints::new(snapshot)
+            PendingPodConstraints::new(pending_pods())
         } else {
             PendingPodConstraints::default()
         };
@@ -194,12 +200,22 @@ impl PlanningContext {
             node_states,
             refilling_budgets: input.fleet.refilling_budgets.clone(),
             consolidation: input.fleet.consolidation.clone(),
+            batch,
             provider_info: input.fleet.terms.clone(),
             impaired_zones: impaired,
             warnings,
         };
         context.undone_launches = UndoneLaunches::find(&context);
         context
+    }
+
+    /// Adds those of the warnings that the plan does not have yet.
+    pub fn warn_once(&mut self, warnings: Vec<Warning>) {
+        for warning in warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
     }
 
     /// In the simulation, so a pod that this plan has placed there counts.

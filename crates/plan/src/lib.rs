@@ -4,6 +4,7 @@
 //! [`Estimate::plan_scale_down`] decides which nodes can be removed from that.
 
 mod backoff;
+mod batch;
 mod cluster_price;
 mod compat;
 mod consolidation;
@@ -32,6 +33,7 @@ mod up;
 mod verdict;
 
 pub use backoff::{BackoffPolicy, ExponentialBackoff};
+pub use batch::BatchOptions;
 pub use compat::*;
 pub use consolidation::{ConsolidationState, NodeRequest, StartedReplacement, Target};
 pub use diagnostics::{

@@ -51,6 +51,7 @@ pub struct Options {
     pub consolidation: ConsolidationOptions,
     pub maintenance: crate::MaintenanceOptions,
     pub holds: crate::HoldOptions,
+    pub batch: crate::BatchOptions,
 }
 
 /// Whether nodes are replaced with cheaper ones, and how readily.
@@ -163,6 +164,7 @@ impl Default for Options {
             consolidation: ConsolidationOptions::default(),
             maintenance: crate::MaintenanceOptions::default(),
             holds: crate::HoldOptions::default(),
+            batch: crate::BatchOptions::default(),
             scale_down: ScaleDownOptions {
                 enabled: true,
                 unready_enabled: true,

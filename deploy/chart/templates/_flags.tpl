@@ -67,7 +67,10 @@ address: {{ include "bellows.fullname" . }}-fake-cloud.{{ .Release.Namespace }}.
 {{/* The flags that permissions, probes and other objects depend on, as Bellows will read them: a JSON map. */}}
 {{- define "bellows.flags" -}}
 {{- $flags := dict
+  "capacity-buffer-controller-enabled" "false"
+  "capacity-buffer-pod-injection-enabled" "false"
   "enable-dynamic-resource-allocation" "true"
+  "enable-provisioning-requests" "false"
   "expander" "least-waste"
   "leader-elect" "true"
   "leader-elect-resource-name" "cluster-autoscaler"
@@ -88,7 +91,9 @@ address: {{ include "bellows.fullname" . }}-fake-cloud.{{ .Release.Namespace }}.
     {{- $open = "" }}
   {{- end }}
 {{- end }}
-{{- range list "enable-dynamic-resource-allocation" "leader-elect" "release-disposable-volumes" "surge-before-eviction" "write-status-configmap" }}
+{{- range list
+  "capacity-buffer-controller-enabled" "capacity-buffer-pod-injection-enabled" "enable-provisioning-requests"
+  "enable-dynamic-resource-allocation" "leader-elect" "release-disposable-volumes" "surge-before-eviction" "write-status-configmap" }}
   {{- $_ := set $flags . (has (get $flags . | lower) (list "1" "t" "true")) }}
 {{- end }}
 {{- toJson $flags }}

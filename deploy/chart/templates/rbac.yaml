@@ -31,6 +31,19 @@ rules:
     resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates, devicetaintrules]
     verbs: [list, watch]
   {{- end }}
+  {{- $controlsBuffers := get $flags "capacity-buffer-controller-enabled" }}
+  {{- $served := list }}
+  {{- if get $flags "enable-provisioning-requests" }}{{ $served = append $served "provisioningrequests" }}{{ end }}
+  {{- if or $controlsBuffers (get $flags "capacity-buffer-pod-injection-enabled") }}{{ $served = append $served "capacitybuffers" }}{{ end }}
+  {{- if $served }}
+  - {apiGroups: [""], resources: [podtemplates{{ if $controlsBuffers }}, resourcequotas{{ end }}], verbs: [list, watch]}
+  {{- end }}
+  {{- range $served }}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [{{ . }}], verbs: [list, watch]}
+  {{- if $acts }}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [{{ . }}/status], verbs: [patch]}
+  {{- end }}
+  {{- end }}
   {{- if $acts }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, update]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}

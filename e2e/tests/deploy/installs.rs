@@ -135,3 +135,29 @@ async fn the_roles_are_enough_for_a_surge() -> Result<()> {
     })
     .await
 }
+
+#[tokio::test]
+async fn the_roles_are_enough_for_requests_and_buffers() -> Result<()> {
+    Scenario::run_on_own(Setup::default(), async |s| {
+        s.define_batch_kinds().await?;
+        let group = s.group("web", json!({}));
+        let flags = json!({
+            "enable-provisioning-requests": true,
+            "capacity-buffer-controller-enabled": true,
+            "capacity-buffer-pod-injection-enabled": true,
+        });
+        let values = json!({"cloudProvider": "fake", "fakeCloud": {"nodeGroups": [group]}, "extraArgs": flags});
+        install(&s.kubeconfig, s.id(), "bellows", &values)?;
+        let (_cloud, local) = serve_fake_cloud(s, group).await?;
+        let bellows = run_as_its_pod(s, "bellows", &local).await?;
+        s.create(s.pod_template_object("worker", "3")).await?;
+        s.create(s.atomic_request("job", "worker", 1)).await?;
+        let spec = json!({"podTemplateRef": {"name": "worker"}, "replicas": 1});
+        s.create(json!({"kind": "CapacityBuffer", "metadata": {"name": "spare"}, "spec": spec})).await?;
+        bellows.logs("Provisioned=True").await?;
+        bellows.logs("Provisioning=True").await?;
+        assert!(s.proxy.seen().iter().all(|request| request.status != 403));
+        Ok(())
+    })
+    .await
+}

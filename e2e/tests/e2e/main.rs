@@ -4,6 +4,7 @@
 mod api_client;
 mod api_faults;
 mod aws;
+mod batch;
 mod bindings;
 mod budgets;
 mod connection;

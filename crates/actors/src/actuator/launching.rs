@@ -61,6 +61,10 @@ impl Handler<ApplyScaleUp> for CloudActuator {
         self.withhold_sets_that_would_be_cut(&scale_ups, &mut admitted);
         for (scale_up, positions) in scale_ups.iter().zip(admitted) {
             let Some(request) = self.tracker.reserve(scale_up, &positions, self.runtime.now()) else { continue };
+            let node_pods = positions.iter().map(|&position| scale_up.nodes[position].pods.as_slice());
+            if let Some(event) = ActuationEvent::scale_up_reserved(&request.group, node_pods, &snapshot) {
+                self.peers.reporter.do_send(event);
+            }
             let mut pods = Vec::new();
             for (&launch, position) in request.launches.iter().zip(positions) {
                 let keys = scale_up.nodes[position].pods.clone();

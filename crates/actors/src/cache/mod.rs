@@ -103,6 +103,23 @@ impl ClusterCache {
             {
                 self.scheduler.note_urgent_change(now);
             }
+            // A change of status is not one of generation, so Bellows' own writes start no round.
+            Object::ProvisioningRequest(request) if !snapshot.provisioning_requests.contains_key(&request.key) => {
+                self.scheduler.note_change(now);
+            }
+            Object::CapacityBuffer(buffer) => {
+                let before = snapshot.capacity_buffers.get(&buffer.key);
+                if before.is_none_or(|before| before.version.generation != buffer.version.generation) {
+                    self.scheduler.note_change(now);
+                }
+            }
+            // A request may have been waiting for this template, or for this node to be ready.
+            Object::PodTemplate(_) => self.scheduler.note_change(now),
+            Object::Node(node) if node.ready && !snapshot.provisioning_requests.is_empty() => {
+                if snapshot.nodes.get(&node.name).is_none_or(|before| !before.ready || before.taints != node.taints) {
+                    self.scheduler.note_change(now);
+                }
+            }
             // A claim that appears or binds can turn a pod that no node would help into one that needs a node.
             Object::Claim(claim) if !snapshot.unbound_pods.is_empty() && claim.selected_node.is_none() => {
                 let is_new_or_newly_bound =

@@ -3,25 +3,17 @@
 use super::PlanReport;
 use super::outbox::{self, Outbox};
 use crate::Settings;
-use crate::actuation::{ActuationEvent, NodeRef, ScaleUpFailure};
+use crate::actuation::{ActuationEvent, NodeRef, ObjectRef as Subject, ScaleUpFailure};
 use bellows_cluster::live::Event;
-use bellows_model::text::{hourly, some_of};
+use bellows_model::text::{count, hourly, some_of};
 use bellows_model::{
-    DueAction, DueNode, Kind, LimitReached, ObjectKey, Pod, Reason, ReplacementStatus, SharedReason, Str,
-    UnschedulableReason, Warning, keys,
+    DueAction, DueNode, Kind, LimitReached, ObjectKey, Pod, Reason, ReplacementStatus, ReservationState, SharedReason,
+    Str, UnschedulableReason, Warning, keys,
 };
 use bellows_plan::disruption::{Outcome, ReplacementOutcome, ReplacementResult};
 
 /// An Event's message is limited to a kilobyte.
 const MOST_NAMES: usize = 5;
-
-/// The object that an Event is about.
-#[derive(Clone)]
-struct Subject {
-    kind: Kind,
-    key: ObjectKey,
-    uid: Str,
-}
 
 impl Subject {
     fn pod(pod: &Pod) -> Self {
@@ -81,6 +73,15 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
             }
             let message = format!("Scale-up: setting group {group} size to {to} instead of {from} (max: {max})");
             events.add_general(Normal, "ScaledUpGroup", message);
+        }
+        ActuationEvent::ScaleUpReserved { group, objects } => {
+            for (object, nodes) in objects {
+                let message = format!("it triggered a scale-up of group {group} by {}", count(*nodes, "node"));
+                events.add(object.clone(), Normal, "TriggeredScaleUp", message);
+            }
+        }
+        ActuationEvent::StatusNotWritten { object, cause } => {
+            events.add(object.clone(), Warning, "StatusNotWritten", cause);
         }
         ActuationEvent::ScaledUp { group, to, .. } => {
             events.add_general(Normal, "ScaledUpGroup", format!("Scale-up: group {group} size set to {to}"));
@@ -267,6 +268,11 @@ pub(super) fn of_round(report: &PlanReport, settings: &Settings, outbox: &Outbox
     for entry in unhelped.filter(|entry| outbox.is_due(&entry.pod, NO_SCALE_UP, input.now)).take(outbox::CAPACITY) {
         if let Some(pod) = input.snapshot.unbound_pods.get(&entry.pod) {
             events.add(Subject::pod(pod), Severity::Normal, NO_SCALE_UP, summarize(&entry.reasons));
+        }
+    }
+    for (owner, reservation) in plan.reservations().filter(|(_, entry)| entry.state == ReservationState::NoRoom) {
+        if let Some(subject) = Subject::of_owner(owner, &input.snapshot) {
+            events.add(subject, Severity::Normal, NO_SCALE_UP, &reservation.message);
         }
     }
     for due in &plan.due {

@@ -39,8 +39,12 @@ impl Outbox {
 
     pub fn add(&mut self, events: Vec<Event>, now: Timestamp) {
         for event in events {
-            let is_about_pod = event.kind == Kind::Pod;
-            let message = if is_about_pod { String::new() } else { event.message.clone() };
+            // Requests and buffers can be as many as pods, and their messages change as often.
+            let (is_about_pod, message) = match event.kind {
+                Kind::Pod => (true, String::new()),
+                Kind::ProvisioningRequest | Kind::CapacityBuffer => (true, event.kind.api().kind.to_owned()),
+                _ => (false, event.message.clone()),
+            };
             let key = (event.object.clone(), event.reason, message);
             let queue = if is_about_pod { &mut self.about_pods } else { &mut self.about_nodes_and_groups };
             if queue.len() < CAPACITY && self.accepted.get(&key).is_none_or(|at| elapsed(*at, now) >= REPEAT_AFTER) {

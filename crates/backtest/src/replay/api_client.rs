@@ -3,9 +3,9 @@
 use super::world::SharedWorld;
 use async_trait::async_trait;
 use bellows_cluster::live::{
-    ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit, PodRelease, WatchEvent,
+    ApiError, ClusterApi, Event, Eviction, Lease, ListScope, NodeEdit, PodRelease, StatusWrite, WatchEvent,
 };
-use bellows_model::{Kind, Node, Object, ObjectKey, Pod, Timestamp};
+use bellows_model::{Kind, Node, Object, ObjectKey, Pod, StatusUpdate, Timestamp};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -80,6 +80,11 @@ impl ClusterApi for ApiClient {
             _ => world.remove(kind, key),
         });
         Ok(())
+    }
+
+    /// Plans read a buffer's spec, or the status that was recorded.
+    async fn write_status(&self, _: &StatusUpdate) -> Result<StatusWrite, ApiError> {
+        Ok(StatusWrite::Outdated)
     }
 
     async fn read_config(&self, _: &ObjectKey) -> Result<BTreeMap<String, String>, ApiError> {

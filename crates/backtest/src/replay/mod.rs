@@ -86,7 +86,9 @@ async fn replay_period(
     let changed = world.changed.clone();
     let world = SharedWorld::new(world);
 
-    let settings = Settings { mode: Mode::Act, state_config_map: None, lease: None, ..candidate.settings.clone() };
+    let mut settings = Settings { mode: Mode::Act, state_config_map: None, lease: None, ..candidate.settings.clone() };
+    // A request's pods start when they did in the recording, so an answer to it would change nothing that follows.
+    Arc::make_mut(&mut settings.planning).batch.serves_requests = false;
     let autoscaler = Autoscaler::start(Dependencies {
         env: Env { settings: Arc::new(settings), clock: clock.clone(), has_threads: false },
         provider: Arc::new(SimulatedProvider { world: world.clone(), overlay: candidate.overlay.clone() }),

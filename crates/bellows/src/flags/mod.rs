@@ -1,6 +1,7 @@
 //! The command line. Scaling flags have upstream Cluster Autoscaler's names and, but for one, its defaults.
 
 mod backtest;
+mod batch;
 mod cloud;
 mod consolidation;
 mod dry_run;
@@ -39,6 +40,7 @@ mod headings {
     pub const CONSOLIDATION: &str = "Consolidation";
     pub const MAINTENANCE: &str = "Maintenance";
     pub const HOLDS: &str = "Holds";
+    pub const BATCH: &str = "Provisioning requests and capacity buffers";
     pub const WORKLOADS: &str = "Nodes and pods";
 }
 
@@ -72,6 +74,9 @@ pub struct Flags {
 
     #[command(flatten, next_help_heading = headings::WORKLOADS)]
     workloads: workloads::WorkloadFlags,
+
+    #[command(flatten, next_help_heading = headings::BATCH)]
+    batch: batch::BatchFlags,
 
     // Go's flag parser tolerates these, so the controller does too. For `explain` they are the subject.
     #[arg(id = POSITIONAL_ARGS, hide = true)]
@@ -225,6 +230,7 @@ impl Flags {
             consolidation: self.consolidation.options(&self.scale_down.settings()),
             maintenance: self.maintenance.options(self.cloud.interruption_queue.is_some()),
             holds: self.holds.options(),
+            batch: self.batch.options(),
             ..self.workloads.apply_to(self.scale_up.options())
         };
         Settings {
@@ -245,6 +251,7 @@ impl Flags {
         self.scale_up.log_notes();
         self.cloud.log_notes();
         self.maintenance.log_notes();
+        self.batch.log_notes();
         if self.dry_run.mode() != Mode::Act && self.settings().planning.maintenance.handles_interruptions {
             tracing::info!(
                 "a dry run receives no interruption notices, since it would take them from the replica that acts"

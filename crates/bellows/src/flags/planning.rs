@@ -6,13 +6,14 @@ use clap::{Arg, ArgMatches, Command};
 use std::ffi::OsString;
 
 /// Every flag under these headings is a planning flag.
-const PLANNING_HEADINGS: [&str; 6] = [
+const PLANNING_HEADINGS: [&str; 7] = [
     headings::SCALE_UP,
     headings::SCALE_DOWN,
     headings::CONSOLIDATION,
     headings::MAINTENANCE,
     headings::HOLDS,
     headings::WORKLOADS,
+    headings::BATCH,
 ];
 /// The planning flags under other headings.
 const OTHER_PLANNING_FLAGS: [&str; 4] =

@@ -55,7 +55,7 @@ pub(super) fn explain_command() -> Command {
                 .required(true)
                 .help_heading(None)
                 .value_name("SUBJECT")
-                .help("pod/NAME, pod/NAMESPACE/NAME, node/NAME, group/NAME, or a workload such as deploy/NAME")
+                .help("pod/NAME, pod/NAMESPACE/NAME, node/NAME, group/NAME, provreq/NAME, cb/NAME, or a workload such as deploy/NAME")
         })
         .mut_arg("output", |arg| arg.help("How to print the answer: table, json or yaml").hide_possible_values(true))
         // As in kubectl, --namespace is the pod's, so the controller's flag of that name gets another.

@@ -28,6 +28,8 @@ use Type::{Duration, Number, Text};
 #[rustfmt::skip]
 const INERT: &[(&str, Type)] = &[
     ("add-dir-header", Type::Switch), ("alsologtostderr", Type::Switch), ("alsologtostderrthreshold", Text),
+    ("check-capacity-batch-processing", Type::Switch), ("check-capacity-provisioning-request-batch-timebox", Duration),
+    ("check-capacity-provisioning-request-max-batch-size", Number),
     ("cluster-name", Text), ("cluster-snapshot-parallelism", Number),
     ("dynamic-node-delete-delay-after-taint-enabled", Type::Switch), ("enable-csi-node-aware-scheduling", Type::Switch),
     ("enable-graceful-degradation", Type::Switch), ("enable-inter-pod-affinity-hostname-fast-path", Type::Switch),
@@ -42,7 +44,9 @@ const INERT: &[(&str, Type)] = &[
     ("max-nodegroup-binpacking-duration", Duration), ("node-deletion-batcher-interval", Duration),
     ("node-removal-latency-tracking-enabled", Type::Switch), ("one-output", Type::Switch),
     ("parallel-drain", Type::Switch), ("parallel-scale-up", Type::Switch), ("pending-pods-batching-timeout", Duration),
-    ("predicate-parallelism", Number), ("profiling", Type::Switch), ("salvo-scale-up", Type::Switch),
+    ("predicate-parallelism", Number), ("profiling", Type::Switch),
+    ("provisioning-request-initial-backoff-time", Duration), ("provisioning-request-max-backoff-cache-size", Number),
+    ("provisioning-request-max-backoff-time", Duration), ("salvo-scale-up", Type::Switch),
     ("salvo-scale-up-budget", Duration), ("scale-down-candidates-pool-min-count", Number),
     ("scale-down-candidates-pool-ratio", Number), ("scale-down-non-empty-candidates-count", Number),
     ("scale-down-simulation-timeout", Duration), ("scaleup-simulation-for-skipped-node-groups-enabled", Type::Switch),
@@ -61,21 +65,15 @@ const OTHER_CLOUD: &[(&str, Type)] = &[
 /// Each with upstream's default, since giving the default switches nothing on.
 #[rustfmt::skip]
 const MISSING_FEATURE: &[(&str, Type, &str)] = &[
-    ("async-node-groups", Type::Switch, "false"), ("capacity-buffer-controller-enabled", Type::Switch, "false"),
+    ("async-node-groups", Type::Switch, "false"),
     ("capacity-buffer-pod-dry-run-enabled", Type::Switch, "true"),
-    ("capacity-buffer-pod-injection-enabled", Type::Switch, "false"),
-    ("capacity-quotas-enabled", Type::Switch, "false"), ("check-capacity-batch-processing", Type::Switch, "false"),
-    ("check-capacity-processor-instance", Text, ""),
-    ("check-capacity-provisioning-request-batch-timebox", Duration, "10s"),
-    ("check-capacity-provisioning-request-max-batch-size", Number, "10"),
+    ("capacity-quotas-enabled", Type::Switch, "false"),
     ("clusterapi-cloud-config-authoritative", Type::Switch, "false"),
-    ("debugging-snapshot-enabled", Type::Switch, "false"),
-    ("enable-proactive-scaleup", Type::Switch, "false"), ("enable-provisioning-requests", Type::Switch, "false"),
+    ("debugging-snapshot-enabled", Type::Switch, "false"), ("enable-proactive-scaleup", Type::Switch, "false"),
     ("grpc-expander-cert", Text, ""), ("grpc-expander-url", Text, ""), ("log-file", Text, ""),
     ("node-deletion-candidate-ttl", Duration, "0s"),
-    ("pod-injection-limit", Number, "5000"), ("provisioning-request-initial-backoff-time", Duration, "1m"),
-    ("provisioning-request-max-backoff-cache-size", Number, "1000"),
-    ("provisioning-request-max-backoff-time", Duration, "10m"), ("record-duplicated-events", Type::Switch, "false"),
+    ("pod-injection-limit", Number, "5000"),
+    ("record-duplicated-events", Type::Switch, "false"),
     ("scale-from-unschedulable", Type::Switch, "false"), ("scheduler-config-file", Text, ""),
 ];
 

@@ -6,7 +6,7 @@ use bellows_explain::consolidation::describe_added;
 use bellows_explain::maintenance::describe_why_due;
 use bellows_explain::progress::format_time;
 use bellows_model::text::hourly;
-use bellows_model::{Hold, HoldReason, Kept, Plan, SharedReason, Str, UnremovableReason};
+use bellows_model::{Hold, HoldReason, Kept, Plan, Reservation, SharedReason, Str, UnremovableReason};
 use comfy_table::Color;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -29,6 +29,8 @@ pub(super) fn all(plan: &Plan) -> Vec<Section> {
         scale_up(plan),
         waiting(plan),
         unschedulable(plan),
+        reservations("Provisioning requests", &plan.provisioning_requests),
+        reservations("Capacity buffers", &plan.capacity_buffers),
         scale_down(plan),
         replace(plan),
         due(plan),
@@ -101,6 +103,12 @@ fn unschedulable(plan: &Plan) -> Section {
         }
     }
     Section { title: "Unschedulable", colour: Color::Red, header: &["PODS", "CODE", "GROUPS", "WHY"], rows }
+}
+
+fn reservations(title: &'static str, reservations: &[Reservation]) -> Section {
+    let row = |entry: &Reservation| vec![entry.object.to_string(), format!("{:?}", entry.state), entry.message.clone()];
+    let rows = reservations.iter().map(row).collect();
+    Section { title, colour: Color::Cyan, header: &["NAME", "STATE", "ROOM"], rows }
 }
 
 fn scale_down(plan: &Plan) -> Section {

@@ -210,3 +210,20 @@ fn a_pod_that_completes_on_a_tainted_node_keeps_its_run_time() {
         assert_minutes(&report["simulated"]["nodeHours"], 40.0);
     }
 }
+
+#[test]
+fn a_buffer_is_replayed_and_a_request_is_warned_of() {
+    let mut script = Script::new();
+    let mut worker = pod("web-0", "ReplicaSet/web", 3);
+    worker["metadata"]["annotations"] = json!({"autoscaling.x-k8s.io/consume-provisioning-request": "job"});
+    let spec = json!({"scalableRef": {"apiGroup": "apps", "kind": "ReplicaSet", "name": "web"}, "replicas": 1});
+    script.apply(json!({"kind": "CapacityBuffer", "metadata": {"name": "spare"}, "spec": spec}));
+    script.add_node("a", [worker]);
+    script.wait(30 * MINUTE);
+
+    let report =
+        script.backtest(&["--compare=--capacity-buffer-controller-enabled --capacity-buffer-pod-injection-enabled"]);
+    assert_minutes(&report["simulated"]["nodeHours"], 30.0);
+    assert_minutes(&report["compared"][0]["nodeHours"], 60.0);
+    assert!(has_warning(&report, "serves no ProvisioningRequests"));
+}

@@ -45,7 +45,7 @@ fn go_spellings_are_accepted() {
 fn a_feature_that_bellows_lacks_warns_when_switched_on() {
     let log = String::from_utf8(
         with(&[
-            "--enable-provisioning-requests",
+            "--capacity-buffer-pod-dry-run-enabled",
             "--scheduler-config-file=x",
             "--expander=grpc,price",
             "--enable-proactive-scaleup=false",

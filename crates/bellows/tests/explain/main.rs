@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod backtest_page;
+mod batch;
 mod consolidation;
 mod holds;
 mod maintenance;

@@ -2,7 +2,7 @@
 
 use super::{Event, EventSeries, Lease, ListScope, NodeEdit, WatchEvent};
 use async_trait::async_trait;
-use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp};
+use bellows_model::{Kind, Object, ObjectKey, Pod, StatusUpdate, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -46,6 +46,14 @@ pub enum PodRelease {
     Refused(String),
 }
 
+/// What came of writing a status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StatusWrite {
+    Written,
+    /// The object has changed or gone since it was read. Nothing was written.
+    Outdated,
+}
+
 /// Every call that Bellows makes to the cluster besides its watches. Each has a timeout.
 #[async_trait]
 pub trait ClusterApi: Send + Sync {
@@ -87,6 +95,11 @@ pub trait ClusterApi: Send + Sync {
 
     /// Does nothing if the object is gone, or is another of the same name.
     async fn delete(&self, kind: Kind, key: &ObjectKey, uid: &str) -> Result<(), ApiError>;
+
+    /// Writes the status of a ProvisioningRequest or a CapacityBuffer.
+    async fn write_status(&self, update: &StatusUpdate) -> Result<StatusWrite, ApiError> {
+        Err(ApiError::without_status(&format!("patch the status of {}", update.key), "this client cannot write it"))
+    }
 
     /// The ConfigMap's data, which is empty if it does not exist. A malformed answer is an error.
     async fn read_config(&self, config_map: &ObjectKey) -> Result<BTreeMap<String, String>, ApiError>;

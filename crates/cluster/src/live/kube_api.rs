@@ -4,12 +4,12 @@ use super::list::Pages;
 use super::node_edit::{field, has_taint};
 use super::requests::{BuiltRequest, CALL_TIMEOUT, Failure, FailureKind, retry_read, send};
 use super::{
-    ApiError, ClusterApi, Event, EventSeries, Eviction, Lease, ListScope, NodeEdit, PodRelease, WatchEvent, changes,
-    surge,
+    ApiError, ClusterApi, Event, EventSeries, Eviction, Lease, ListScope, NodeEdit, PodRelease, StatusWrite,
+    WatchEvent, changes, status, surge,
 };
 use async_trait::async_trait;
 use bellows_model::text::go_time;
-use bellows_model::{Kind, Object, ObjectKey, Pod, Timestamp, keys};
+use bellows_model::{Kind, Object, ObjectKey, Pod, StatusUpdate, Timestamp, keys};
 use k8s_openapi::api::coordination::v1 as coordination;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1 as policy;
@@ -200,6 +200,10 @@ impl ClusterApi for KubeApi {
             Err(failure) if is_gone(&failure) => Ok(()),
             Err(failure) => Err(failure.error),
         }
+    }
+
+    async fn write_status(&self, update: &StatusUpdate) -> Result<StatusWrite, ApiError> {
+        status::write(self, update).await
     }
 
     async fn read_config(&self, config_map: &ObjectKey) -> Result<BTreeMap<String, String>, ApiError> {

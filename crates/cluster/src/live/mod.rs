@@ -14,6 +14,7 @@ mod node_edit;
 mod proxy;
 mod requests;
 mod scope;
+mod status;
 mod surge;
 mod transport;
 mod watch;
@@ -22,7 +23,7 @@ mod watch_stream;
 
 #[allow(deprecated)]
 pub use crate::compat::{Change, Scope};
-pub use api::{ApiError, ClusterApi, Eviction, PodRelease};
+pub use api::{ApiError, ClusterApi, Eviction, PodRelease, StatusWrite};
 pub use connect::{ConnectError, Target, connect};
 pub use event::{Event, EventSeries};
 pub use kube_api::KubeApi;

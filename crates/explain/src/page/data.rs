@@ -10,8 +10,8 @@ use crate::launch_holds::LaunchHolds;
 use crate::progress::describe_hold;
 use bellows_model::text::count;
 use bellows_model::{
-    Hold, Node, NodeDriver, NodeTemplate, ObjectKey, Plan, Pod, PodRole, Prices, ScaleUp, Str, UnremovableReason,
-    WhatIf,
+    Hold, Node, NodeDriver, NodeTemplate, ObjectKey, Plan, Pod, PodRole, Prices, ScaleUp, SimulatedOwner, Str,
+    UnremovableReason, WhatIf,
 };
 use bellows_plan::DeviceUsage;
 use bellows_plan::PlanningInput;
@@ -27,6 +27,7 @@ pub(super) struct Report<'a> {
     nodes: Vec<NodeTile<'a>>,
     pending_pods: Vec<PendingPods<'a>>,
     verdict: Vec<ProgressCard>,
+    reservations: Vec<ProgressCard>,
     replace: Vec<ProgressCard>,
     due: Vec<ProgressCard>,
     replacements: Vec<ProgressCard>,
@@ -129,6 +130,7 @@ impl<'a> Report<'a> {
         Self {
             preview,
             verdict: progress_cards::verdict(plan),
+            reservations: progress_cards::reservations(plan),
             replace: progress_cards::steps(plan),
             due: progress_cards::due(plan),
             replacements: progress_cards::replacements(plan),
@@ -280,11 +282,13 @@ impl<'a> TileBuilder<'a> {
         let mut tiles = Vec::new();
         for (position, node) in scale_up.nodes.iter().enumerate() {
             let pods: Vec<_> = node.pods.iter().filter_map(|key| self.input.snapshot.unbound_pods.get(key)).collect();
-            tiles.push(NodeTile {
+            let mut tile = NodeTile {
                 zone: node.zone.as_ref(),
                 progress: self.launch_holds.hold_on(scale_up_index, position).map(|hold| Progress::held(&[hold])),
                 ..self.new_node(format!("new node {}", position + 1).into(), &scale_up.node_group, template, &pods)
-            });
+            };
+            tile.pods.extend(node.pods.iter().filter_map(SimulatedOwner::of).map(|owner| format!("room for {owner}")));
+            tiles.push(tile);
         }
         tiles
     }

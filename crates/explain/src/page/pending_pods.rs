@@ -1,7 +1,7 @@
 //! The page's cards for pending pods: one for each set of pods that the plan treats alike.
 
 use bellows_model::text::some_of;
-use bellows_model::{ObjectKey, Plan, SharedReason};
+use bellows_model::{ObjectKey, Plan, SharedReason, SimulatedOwner};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -33,7 +33,8 @@ pub(super) fn by_cause(plan: &Plan) -> Vec<PendingPods<'_>> {
     cards.sort_by_key(|card| Reverse(card.pods.len()));
 
     let new_nodes = plan.scale_up.iter().flat_map(|scale_up| &scale_up.nodes);
-    cards.push(schedulable_card("Getting a new node", new_nodes.flat_map(|node| &node.pods).collect()));
+    let real_pods = new_nodes.flat_map(|node| &node.pods).filter(|pod| SimulatedOwner::of(pod).is_none());
+    cards.push(schedulable_card("Getting a new node", real_pods.collect()));
     let waiting = plan.waiting.iter().map(|waiting| &waiting.pod);
     cards.push(schedulable_card("Have room on an existing or upcoming node", waiting.collect()));
     cards.retain(|card| !card.pods.is_empty());

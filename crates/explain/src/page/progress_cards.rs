@@ -23,6 +23,16 @@ pub(super) fn verdict(plan: &Plan) -> Vec<ProgressCard> {
     vec![ProgressCard { title, lines: verdict.sentences(), names: Vec::new() }]
 }
 
+/// One card for each ProvisioningRequest and CapacityBuffer, with the ready nodes on which it has room.
+pub(super) fn reservations(plan: &Plan) -> Vec<ProgressCard> {
+    let cards = plan.reservations().map(|(owner, reservation)| ProgressCard {
+        title: format!("{owner}: {:?}", reservation.state),
+        lines: vec![reservation.message.clone()],
+        names: reservation.ready.keys().map(ToString::to_string).collect(),
+    });
+    cards.collect()
+}
+
 /// One card for each entry of `replace`, with what holds it.
 pub(super) fn steps(plan: &Plan) -> Vec<ProgressCard> {
     let mut cards = Vec::new();

@@ -368,6 +368,7 @@ function drawNotes(query) {
     ...noteSection("What if", report.whatIf ? [report.whatIf] : [], whatIfCard),
     ...noteSection("Beside the other autoscaler", report.verdict, progressCard),
     ...noteSection("Pending pods", pendingPods, pendingPodsCard),
+    ...noteSection("Requests and buffers", report.reservations.filter(cardMatches), progressCard),
     ...noteSection("Replace", report.replace.filter(cardMatches), progressCard),
     ...noteSection("Due", report.due.filter(cardMatches), progressCard),
     ...noteSection("Replacements under way", report.replacements.filter(cardMatches), progressCard),

@@ -506,8 +506,6 @@
   kinds:
     - Endpoints
     - Event
-    - PodTemplate
-    - ResourceQuota
     - Secret
     - ServiceAccount
     - APIService.apiregistration.k8s.io

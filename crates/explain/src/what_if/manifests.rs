@@ -270,6 +270,12 @@ impl SimulatedCluster {
                 class.created = existing.map_or(Some(Timestamp::MAX), |existing| existing.created);
                 self.store.apply(Object::DeviceClass(class));
             }
+            Some(object @ (Object::ProvisioningRequest(_) | Object::CapacityBuffer(_))) => {
+                self.note_reservation(kind, object.key());
+                self.store.apply(object);
+            }
+            // A quota that exists keeps its use so far, which the manifest does not have.
+            Some(Object::ResourceQuota(quota)) if self.store.snapshot().resource_quotas.contains_key(&quota.key) => {}
             Some(object) => self.store.apply(object),
             None => {}
         }

@@ -13,6 +13,7 @@ mod loss;
 mod manifests;
 mod operators;
 mod pods;
+mod reservations;
 mod unreachable;
 mod workloads;
 
@@ -22,7 +23,7 @@ use crate::ExplainInput;
 #[allow(deprecated)]
 pub use crate::compat::what_if::{Supposition, suppose};
 use bellows_decode::files::Manifest;
-use bellows_model::{NodeGroup, ObjectKey, Plan, Store, Str, Warning, WhatIf, WorkloadKind};
+use bellows_model::{NodeGroup, ObjectKey, Plan, SimulatedOwner, Store, Str, Warning, WhatIf, WorkloadKind};
 use bellows_plan::{PlanningInput, estimate};
 use difference::CountDifference;
 use std::collections::{BTreeMap, BTreeSet};
@@ -62,6 +63,8 @@ struct SimulatedCluster {
     warnings: BTreeSet<String>,
     /// The pods that the manifests ask for, whether they existed before or not.
     desired_pods: BTreeSet<ObjectKey>,
+    /// The ProvisioningRequests and CapacityBuffers among the manifests.
+    desired_reservations: BTreeSet<SimulatedOwner>,
     /// The nodes that the changes themselves add and take away. Nodes that are in no group count under `None`.
     node_counts: BTreeMap<Option<Str>, CountDifference>,
     /// The groups whose nodes are all replaced by another kind of machine.
@@ -76,6 +79,7 @@ impl SimulatedCluster {
             report: WhatIf::default(),
             warnings: BTreeSet::new(),
             desired_pods: BTreeSet::new(),
+            desired_reservations: BTreeSet::new(),
             node_counts: BTreeMap::new(),
             replaced_groups: BTreeSet::new(),
         }
@@ -110,6 +114,7 @@ pub fn simulate(actual: &ExplainInput, changes: &WhatIfInput) -> Result<WhatIfOu
     for warning in &cluster.warnings {
         plan.warn(Warning::Input(warning.clone()));
     }
+    cluster.report_reservations(&actual.options.batch, &actual_plan, &plan);
     let mut report = cluster.into_report(&actual.world, &actual_plan, &plan);
     report.while_nodes_exist = while_nodes_exist.map(|phase| unreachable::without_lasting(phase, &report, &plan));
     plan.what_if = Some(report);

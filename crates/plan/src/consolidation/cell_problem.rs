@@ -8,7 +8,7 @@ use super::dimensions::Dimensions;
 use super::round::Round;
 use super::search::{Allowance, ExistingNode, MovablePod, Offer, Problem, Surcharge};
 use crate::context::PlanningContext;
-use crate::down::prepare_replacements;
+use crate::down::{headroom_on, pod_that_needs, prepare_replacements};
 use crate::steps::NodeOffer;
 use crate::up::TemplateId;
 use bellows_fit::{EquivalenceKey, NodeId, PodId, Simulation};
@@ -46,7 +46,7 @@ pub(super) fn describe_cell<'a>(
 ) -> CellProblem<'a> {
     let Round { blockers, gains, offers, .. } = round;
     // A node that a pending pod is to run on stays.
-    let may_go = |node: NodeId, sim: &Simulation| round.is_searched(node) && sim.placed_on(node).next().is_none();
+    let may_go = |node: NodeId, sim: &Simulation| round.is_searched(node) && pod_that_needs(sim, node).is_none();
     let mut pods = Vec::new();
     let mut ranges = Vec::new();
     for &node in cell {
@@ -54,6 +54,7 @@ pub(super) fn describe_cell<'a>(
         if may_go(node, &context.sim) {
             let evicted = &blockers.evictions(context, &context.existing_nodes[node.index()]).pods;
             pods.extend(prepare_replacements(context, node, evicted));
+            pods.extend(headroom_on(&context.sim, node));
         }
         ranges.push(first..pods.len());
     }
@@ -147,6 +148,8 @@ impl Class {
         for original in sim.pods_on(self.source).filter(goes_too).cloned().collect::<Vec<_>>() {
             sim.evict(self.source, &original);
         }
+        // Headroom is no copy of a pod, and is itself on the node.
+        sim.unplace(self.pod);
         // For the rest of the class, this pod is still on its node.
         let excluded = has_rule_about_hosts(sim, self.pod).then_some(self.source);
         let fits = |&node: &NodeId| {

@@ -8,7 +8,7 @@ use super::cutting::{Turn, cut};
 use super::round::Round;
 use super::state::{Target, TargetLaunch};
 use crate::context::PlanningContext;
-use crate::down::{Candidate, DrainSimulator, Failure, OtherRemovals, Steering, load_of};
+use crate::down::{Candidate, DrainSimulator, Failure, OtherRemovals, Steering, headroom_on, load_of};
 use crate::steps::NodeOffer;
 use crate::steps::StepSimulator;
 use bellows_fit::{NodeId, PodId};
@@ -220,7 +220,8 @@ impl<'a> Rehearsal<'a> {
             Err(_) => return None,
         };
         let before = (self.simulator.savepoint(context), self.spare.clone());
-        while turn.launches.len() < candidate.evictions.pods.len()
+        let most_launches = candidate.evictions.pods.len() + headroom_on(&context.sim, candidate.node).count();
+        while turn.launches.len() < most_launches
             && let Some((offer, next_stuck)) = self.launch_for(stuck, candidate, context)
         {
             turn.launches.push(TargetLaunch { request: offer.request.clone(), pods: Vec::new() });

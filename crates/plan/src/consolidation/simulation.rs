@@ -4,7 +4,9 @@ use super::kept::why_kept;
 use super::round::Round;
 use super::state::{NodeRequest, StartedReplacement, Target, TargetLaunch, TargetStep};
 use crate::context::PlanningContext;
-use crate::down::{Candidate, Cause, KeptNode, OtherRemovals, Outcome, RemovedNode, Steering, remove_in_order};
+use crate::down::{
+    Candidate, Cause, KeptNode, OtherRemovals, Outcome, RemovedNode, Steering, pod_that_needs, remove_in_order,
+};
 use crate::steps::{SimulatedStep, StepSimulator};
 use bellows_fit::NodeId;
 use bellows_model::{DisruptionReason, Str, total_price};
@@ -254,7 +256,7 @@ impl<'a> Pass<'a> {
     fn delete_others_after_steps(&mut self, target: &mut Target, round: &Round<'a>, context: &mut PlanningContext) {
         let gone = self.gone();
         for candidate in self.others_that_pay(round, context) {
-            let is_free = context.sim.placed_on(candidate.node).next().is_none();
+            let is_free = pod_that_needs(&context.sim, candidate.node).is_none();
             if is_free && !gone.contains(&candidate.node) {
                 let step = TargetStep { add: Vec::new(), remove: vec![name_of(candidate, context).clone()] };
                 target.steps.extend(self.take_step(&step, None, round, context));

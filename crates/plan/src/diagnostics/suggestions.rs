@@ -1,6 +1,7 @@
 //! The smallest change that would get a pending pod a node: every obstacle of its nearest group, in words.
 
 use crate::Diagnostics;
+use crate::batch::SIMULATED_ORIGIN;
 use crate::context::PlanningContext;
 use crate::obstacles::{Distance, LaunchObstacle, Obstacle, UnknownLabels, obstacles};
 use bellows_fit::{DeviceFailure, FilterFailure, NodeId, PodId, PodOrigin};
@@ -22,7 +23,8 @@ impl Diagnostics {
     /// The changes for the first group that some change would help. `reasons` are the plan's for this pod, which has
     /// the nearest group first.
     pub fn remedy(&mut self, pod: &Arc<Pod>, reasons: &[Reason]) -> Option<Suggestion> {
-        let pod = self.context.sim.prepare(pod, PodOrigin::Pending);
+        let origin = if pod.is_simulated() { SIMULATED_ORIGIN } else { PodOrigin::Pending };
+        let pod = self.context.sim.prepare(pod, origin);
         reasons.iter().find_map(|reason| suggestion_for(&mut self.context, pod, reason))
     }
 }

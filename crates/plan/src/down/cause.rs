@@ -7,7 +7,9 @@ use super::utilization::Utilization;
 use crate::limits::LimitViolation;
 use bellows_fit::InFlightBinding;
 use bellows_model::text::hourly;
-use bellows_model::{DisruptionReason, LimitReached, ObjectKey, Pod, Str, Timestamp, UnremovableReason, after, keys};
+use bellows_model::{
+    DisruptionReason, LimitReached, ObjectKey, Pod, SimulatedOwner, Str, Timestamp, UnremovableReason, after, keys,
+};
 use std::fmt;
 use std::sync::Arc;
 
@@ -254,8 +256,14 @@ impl fmt::Display for Cause {
                 write!(f, "pod {} is under two budgets, {first} and {second}, so it cannot be evicted", pod.key)
             }
             Self::Budget(shortfall) => shortfall.fmt(f),
-            Self::NoPlaceToMove { pod, detail } => write!(f, "pod {} fits on no node that stays{detail}", pod.key),
-            Self::NeededAsTarget { pod } => write!(f, "pod {} needs its free capacity", pod.key),
+            Self::NoPlaceToMove { pod, detail } => match SimulatedOwner::of(&pod.key) {
+                Some(owner) => write!(f, "the room that {owner} has there fits on no node that stays{detail}"),
+                None => write!(f, "pod {} fits on no node that stays{detail}", pod.key),
+            },
+            Self::NeededAsTarget { pod } => match SimulatedOwner::of(&pod.key) {
+                Some(owner) => write!(f, "{owner} needs its free capacity"),
+                None => write!(f, "pod {} needs its free capacity", pod.key),
+            },
             Self::ZeroOrMax { group, staying: Some(node) } => {
                 write!(f, "group {group} shrinks only to zero, and its node {node} stays")
             }

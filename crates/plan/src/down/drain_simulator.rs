@@ -4,7 +4,7 @@
 
 use super::preemption::Victims;
 use super::surge::needs_surge;
-use super::{Blockers, Steering, eviction_rank};
+use super::{Blockers, Steering, eviction_rank, headroom_on};
 use crate::Options;
 use crate::context::{PlanningContext, taint_for_deletion};
 use crate::placement::{OnFailure, Placement, Rejection, ScoredPlacer, place_each, place_pods, placement_order};
@@ -186,6 +186,34 @@ impl DrainSimulator {
 
     /// Drains the node if all its pods fit elsewhere. Otherwise changes nothing, and returns a pod that does not.
     pub fn try_drain(&mut self, sim: &mut Simulation, drain: &Drain) -> Result<(), PodId> {
+        let Err(stuck) = self.try_orders(sim, drain) else { return Ok(()) };
+        let is_headroom_expendable = self.is_drain_under_way || self.may_use_avoided_nodes;
+        if is_headroom_expendable && self.drain_into_headroom(sim, drain) { Ok(()) } else { Err(stuck) }
+    }
+
+    /// Lets the node's pods take the room of CapacityBuffers, as the scheduler would. The buffers keep what is left,
+    /// and a later round refills them. Changes nothing if it fails.
+    fn drain_into_headroom(&mut self, sim: &mut Simulation, drain: &Drain) -> bool {
+        let headroom: Vec<PodId> = self.targets.iter().flat_map(|&node| headroom_on(sim, node)).collect();
+        if headroom.is_empty() {
+            return false;
+        }
+        let savepoint = self.savepoint(sim);
+        for &pod in &headroom {
+            sim.unplace(pod);
+        }
+        self.full_targets.clear();
+        let displaced: Vec<PodId> = sim.placed_on(drain.node).collect();
+        if self.try_orders(sim, &Drain { displaced: &displaced, ..*drain }).is_err() {
+            self.rollback(sim, savepoint);
+            return false;
+        }
+        let placement = self.place_in_order_of_preference(sim, &headroom, OnFailure::Continue);
+        self.log.extend(placement.placed);
+        true
+    }
+
+    fn try_orders(&mut self, sim: &mut Simulation, drain: &Drain) -> Result<(), PodId> {
         let mut pods = drain.pods_to_place();
         self.skip_full_targets(sim, &pods);
         let savepoint = self.savepoint(sim);
@@ -229,7 +257,10 @@ impl DrainSimulator {
             drain.evicted.iter().cloned().partition(|pod| needs_surge(pod, &self.options));
         self.empty_node(sim, drain.node, &others);
         // The scale-up's other placements may rest on where such a pending pod is, so it must not move.
-        let is_pinned = |pod: &PodId| !self.replacements.contains(pod) && sim.is_order_dependent(*pod);
+        // Headroom is placed last, so no real pod's place rests on it.
+        let is_pinned = |pod: &PodId| {
+            !self.replacements.contains(pod) && sim.is_order_dependent(*pod) && !sim.pod(*pod).is_headroom()
+        };
         let pinned: Vec<PodId> = drain.displaced.iter().copied().filter(is_pinned).collect();
         let mut unplaced = self.place_on_targets(sim, pods, on_failure);
         for pod in &surged {

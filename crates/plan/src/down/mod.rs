@@ -13,6 +13,7 @@ mod drain_rules;
 mod drain_simulator;
 mod eviction_cost;
 mod graph;
+mod headroom;
 mod interrupted;
 mod local_volumes;
 mod output;
@@ -40,6 +41,7 @@ pub(crate) use cause::Cause;
 pub(crate) use drain_rules::must_evict;
 pub(crate) use drain_simulator::{Drain, DrainSimulator, Savepoint, prepare_replacements};
 pub(crate) use eviction_cost::eviction_cost;
+pub(crate) use headroom::{headroom_on, pod_that_needs};
 pub(crate) use pool_usage::Allocated;
 pub(crate) use removal_simulator::{Failure, Outcome, RemovedNode, remove_in_order};
 pub(crate) use steering::{Steering, eviction_rank, load_of};
@@ -50,6 +52,7 @@ use crate::context::PlanningContext;
 use crate::diagnostics::price_plan;
 use crate::maintenance::DueNodes;
 use crate::steps::describe_step;
+use crate::up::merge_scale_ups;
 use crate::{Diagnostics, Estimate};
 use bellows_fit::{NodeId, PodId};
 use bellows_model::{DisruptionReason, Kept, ObjectKey, Plan, Str};
@@ -74,7 +77,7 @@ impl Estimate {
     pub fn plan_scale_down_with_diagnostics(self, unneeded: &UnneededNodes) -> (PlanningOutput, Diagnostics) {
         let Self {
             mut context,
-            scale_up,
+            mut scale_up,
             unschedulable,
             bindings,
             in_flight,
@@ -83,8 +86,11 @@ impl Estimate {
             census,
             limits_reached,
             room_for_interrupted,
+            reservations,
             ..
         } = self;
+        merge_scale_ups(&mut scale_up, &reservations.scale_up);
+        scale_up.sort_by(|a, b| a.node_group.cmp(&b.node_group));
         let blockers = Blockers::new(&context, bindings);
         let mut due = DueNodes::find(&mut context, &blockers, |node| unneeded.deferred.contains(node));
         let awaiting_steps = due.awaiting_steps(&context, &blockers).collect();
@@ -115,6 +121,8 @@ impl Estimate {
             delete_groups: output::empty_autoprovisioned_groups(&context, &scale_up),
             scale_up,
             unschedulable,
+            provisioning_requests: reservations.requests,
+            capacity_buffers: reservations.buffers,
             limits_reached,
             removals_by_other: output::removals_by_other(&context),
             ..Plan::default()

@@ -183,6 +183,7 @@ fn scaling_up(context: &PlanningContext) -> Vec<ObjectKey> {
     let nodes = context.existing_nodes.iter().map(|existing| existing.id);
     let nodes = nodes.chain(context.future_nodes.iter().map(|node| node.id));
     let placed = nodes.flat_map(|node| context.sim.placed_on(node)).map(|pod| context.sim.pod(pod));
+    let placed = placed.filter(|pod| !pod.is_simulated());
 
     let mut new_pods: FxHashMap<ObjectKey, usize> = FxHashMap::default();
     let young = context.snapshot.pods().filter(|pod| is_young(pod));

@@ -2,9 +2,7 @@
 
 use super::RuleContext;
 use super::readiness::is_lasting_taint;
-use bellows_model::{
-    Labels, Node, NodeConstraints, NodeTemplate, Snapshot, Str, Taint, Timestamp, elapsed, younger_than,
-};
+use bellows_model::{Labels, Node, NodeConstraints, NodeTemplate, Pod, Str, Taint, Timestamp, elapsed, younger_than};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -24,11 +22,11 @@ pub(crate) struct PendingPodConstraints {
 }
 
 impl PendingPodConstraints {
-    pub fn new(snapshot: &Snapshot) -> Self {
+    pub fn new<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>) -> Self {
         let mut pending = Self::default();
         let mut seen_shapes = FxHashSet::default();
-        for pod in snapshot.unbound_pods.values() {
-            if !pod.awaits_binding() || !seen_shapes.insert(Arc::as_ptr(&pod.shape)) {
+        for pod in pods {
+            if !seen_shapes.insert(Arc::as_ptr(&pod.shape)) {
                 continue;
             }
             let constraints = &pod.shape.node_rules;

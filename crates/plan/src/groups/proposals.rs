@@ -5,13 +5,18 @@ use bellows_model::{
     Labels, MachineType, NodeGroup, NodeGroupSpec, NodeTemplate, Origin, Pod, Snapshot, Warning, keys,
 };
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// Bounds a plan's work. The pods of further label sets get their turn once these have groups.
 const MAX_LABEL_SETS: usize = 32;
 
 /// One for each machine type and each set of labels that pending pods select, unless that group exists.
-pub(crate) fn proposals(input: &PlanningInput, warnings: &mut Vec<Warning>) -> Vec<NodeGroup> {
-    let label_sets = wanted_label_sets(input);
+pub(crate) fn proposals<'a>(
+    input: &PlanningInput,
+    pending: impl Iterator<Item = &'a Arc<Pod>>,
+    warnings: &mut Vec<Warning>,
+) -> Vec<NodeGroup> {
+    let label_sets = wanted_label_sets(input, pending);
     if label_sets.is_empty() {
         return Vec::new();
     }
@@ -46,9 +51,9 @@ pub(crate) fn proposals(input: &PlanningInput, warnings: &mut Vec<Warning>) -> V
 }
 
 /// The distinct sets of labels that pending pods select. Those that no group has come first, so the bound cuts the others.
-fn wanted_label_sets(input: &PlanningInput) -> Vec<Labels> {
+fn wanted_label_sets<'a>(input: &PlanningInput, pending: impl Iterator<Item = &'a Arc<Pod>>) -> Vec<Labels> {
     let mut label_sets: Vec<Labels> = Vec::new();
-    for pod in input.snapshot.unbound_pods.values().filter(|pod| pod.awaits_binding()) {
+    for pod in pending {
         let labels = wanted_labels(pod);
         if label_sets.contains(&labels) {
             continue;

@@ -6,7 +6,7 @@
 use super::{StartedLaunch, StartupTimeout};
 use crate::lifecycle::{NodePhase, NodeState};
 use crate::{BackoffPolicy, ExponentialBackoff, NodeGroupsState, PodOverride};
-use bellows_model::{Launch, LaunchId, ObjectKey, PodRole, Snapshot, Str, Timestamp, after, keys};
+use bellows_model::{Launch, LaunchId, ObjectKey, PodRole, SimulatedOwner, Snapshot, Str, Timestamp, after, keys};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
@@ -100,7 +100,7 @@ impl Attempts {
 impl FutileScaleUpBackoff {
     /// Before a plan: forgets pods that are no longer pending, and takes back launches that failed or were refused.
     pub fn observe_launches(&mut self, snapshot: &Snapshot, groups: &NodeGroupsState) {
-        self.0.retain(|key, attempts| snapshot.unbound_pods.get(key).is_some_and(|pod| pod.uid == attempts.uid));
+        self.0.retain(|key, attempts| pending_uid(key, snapshot).as_ref() == Some(&attempts.uid));
         let listed: FxHashMap<LaunchId, &Launch> = groups.launches.iter().map(|launch| (launch.id, launch)).collect();
         let with_backed_off_zone = groups.groups.iter().filter(|group| !group.closed_zones.is_empty());
         let backed_off: FxHashSet<&Str> =
@@ -119,7 +119,7 @@ impl FutileScaleUpBackoff {
         self.discount_partial_launches(snapshot, groups);
     }
 
-    /// A gang cannot use its nodes unless it gets them all, so those of a launch that fell short say nothing about it.
+    /// A gang or a request cannot use its nodes unless it gets them all, so a launch that fell short says nothing about it.
     fn discount_partial_launches(&mut self, snapshot: &Snapshot, groups: &NodeGroupsState) {
         let failures =
             groups.atomic_launches.iter().filter_map(|atomic| Some((&atomic.set, atomic.failure.as_ref()?.at)));
@@ -128,11 +128,19 @@ impl FutileScaleUpBackoff {
             return;
         }
         for (key, attempts) in self.0.iter_mut().filter(|(_, attempts)| attempts.progress != Progress::Failed) {
-            let gang = snapshot.unbound_pods.get(key).and_then(|pod| pod.pod_group_id());
-            if gang.and_then(|gang| failed_at.get(&gang).copied()).is_some_and(|at| attempts.launched_at < at) {
+            let set = match SimulatedOwner::of(key) {
+                Some(owner) => Some(owner.atomic_set()),
+                None => snapshot.unbound_pods.get(key).and_then(|pod| pod.pod_group_id()),
+            };
+            if set.and_then(|set| failed_at.get(&set).copied()).is_some_and(|at| attempts.launched_at < at) {
                 attempts.discount_launch();
             }
         }
+    }
+
+    /// After a plan: forgets the simulated pods that are not among those which it left without room on a ready node.
+    pub fn observe_simulated_pods(&mut self, pending: &FxHashSet<ObjectKey>) {
+        self.0.retain(|key, _| SimulatedOwner::of(key).is_none() || pending.contains(key));
     }
 
     /// After a plan: follows each launch that is no longer listed to its instance, until that has started or failed.
@@ -176,8 +184,9 @@ impl FutileScaleUpBackoff {
         let policy = backoff_policy(first_backoff);
         let newest_in_use = newest_node_in_use(snapshot);
         for started in launches {
-            for pod in started.pods.iter().filter_map(|key| snapshot.unbound_pods.get(key)) {
-                let attempts = self.0.entry(pod.key.clone()).or_insert_with(|| Attempts::none(pod.uid.clone()));
+            for key in &started.pods {
+                let Some(uid) = pending_uid(key, snapshot) else { continue };
+                let attempts = self.0.entry(key.clone()).or_insert_with(|| Attempts::none(uid));
                 let score = match attempts.progress {
                     // A later plan gave the pod's place to another pod, so the earlier node has not failed it.
                     Progress::InFlight { .. } => continue,
@@ -219,6 +228,14 @@ impl FutileScaleUpBackoff {
 
     pub fn pod_count(&self) -> usize {
         self.0.len()
+    }
+}
+
+/// `None` for a pod that is bound or gone. A simulated pod has the uid of the object that it stands for.
+fn pending_uid(pod: &ObjectKey, snapshot: &Snapshot) -> Option<Str> {
+    match SimulatedOwner::of(pod) {
+        Some(owner) => owner.uid(snapshot).cloned(),
+        None => snapshot.unbound_pods.get(pod).map(|pod| pod.uid.clone()),
     }
 }
 

@@ -133,6 +133,7 @@ impl PlannerState {
     ) -> Vec<StartupTimeout> {
         self.planned_at = input.now;
         let timeouts = self.startup.observe(&estimate.context);
+        self.futile.observe_simulated_pods(&estimate.reservations.pending);
         self.futile.observe_nodes(estimate.node_states(), &input.fleet, &timeouts);
         self.update_learned(std::mem::take(&mut estimate.memory), input.now);
 

@@ -3,7 +3,8 @@
 use super::{NodeOffer, SimulatedStep};
 use crate::context::PlanningContext;
 use crate::down::{
-    Blockers, Candidate, Drain, DrainSimulator, Failure, OtherRemovals, RemovedNode, Savepoint, prepare_replacements,
+    Blockers, Candidate, Drain, DrainSimulator, Failure, OtherRemovals, RemovedNode, Savepoint, headroom_on,
+    pod_that_needs, prepare_replacements,
 };
 use crate::up::{ScaleUpLimits, ScaleUpRefusal};
 use bellows_fit::{NodeId, PodId};
@@ -141,11 +142,12 @@ impl StepSimulator {
         evicted: &[Arc<Pod>],
     ) -> Result<Vec<PodId>, Failure> {
         // No pod moves twice, so a node that has taken one stays.
-        if let Some(pod) = context.sim.placed_on(node).next() {
+        if let Some(pod) = pod_that_needs(&context.sim, node) {
             return Err(Failure::Unplaced { pod, is_own: false });
         }
         let replacements = prepare_replacements(context, node, evicted);
-        let drain = Drain { node, evicted, replacements: &replacements, displaced: &[] };
+        let headroom: Vec<PodId> = headroom_on(&context.sim, node).collect();
+        let drain = Drain { node, evicted, replacements: &replacements, displaced: &headroom };
         match self.drains.try_drain(&mut context.sim, &drain) {
             Ok(()) => Ok(replacements),
             Err(pod) => Err(Failure::Unplaced { pod, is_own: true }),

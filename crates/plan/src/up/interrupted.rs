@@ -53,11 +53,7 @@ pub(super) fn make_room(context: &mut PlanningContext, nominations: &[Nomination
     room.added = provisioning.packing.layout.nodes.iter().map(|node| node.id).collect();
     room.placed = [provisioning.on_free_capacity.as_slice(), &provisioning.after_scale_up()].concat();
     room.unplaced.extend(provisioning.unplaced.pods);
-    for warning in provisioning.warnings {
-        if !context.warnings.contains(&warning) {
-            context.warnings.push(warning);
-        }
-    }
+    context.warn_once(provisioning.warnings);
     room
 }
 

@@ -11,7 +11,8 @@
 //!
 //! If that leaves an all-or-nothing set incomplete, the steps are taken for one set at a time (`set_by_set`).
 //!
-//! It then does the same for the pods of nodes that are about to be taken away (`interrupted`).
+//! It then does the same for the pods of nodes that are about to be taken away (`interrupted`), and last for the
+//! simulated pods of ProvisioningRequests and CapacityBuffers (`reservations`).
 
 mod assumptions;
 mod balance;
@@ -42,6 +43,8 @@ mod provision;
 mod ranking;
 mod reasons;
 mod replacement;
+mod reservation_report;
+mod reservations;
 mod set_by_set;
 mod sim_node;
 mod spare_nodes;
@@ -60,6 +63,7 @@ pub(crate) use ids::TemplateId;
 pub(crate) use interrupted::RoomForInterrupted;
 pub(crate) use limits::{ScaleUpLimits, ScaleUpRefusal};
 pub(crate) use priorities::group_priorities;
+pub(crate) use reservations::Reservations;
 pub(crate) use sim_node::{FutureNodes, SimNode};
 
 use crate::context::PlanningContext;
@@ -67,7 +71,7 @@ use crate::gang::GangMembership;
 use crate::status::{ClusterStatus, stuck_on_attachment};
 use crate::{LearnedTemplate, Options, PlanningInput};
 use bellows_fit::{InFlightBinding, PodId};
-use bellows_model::{LimitReached, Pod, ScaleUp, Str, Unschedulable, Warning};
+use bellows_model::{LimitReached, Pod, ScaleUp, StatusUpdate, Str, Unschedulable, Warning};
 use demand::Demand;
 use pending::{UnboundPods, classify_unbound_pods};
 use provision::provision;
@@ -101,6 +105,7 @@ pub struct Estimate {
     pub(crate) waiting: Vec<PodId>,
     pub(crate) order: PendingOrder,
     pub(crate) room_for_interrupted: RoomForInterrupted,
+    pub(crate) reservations: Reservations,
 }
 
 /// An order in which the scheduler could place the pending pods.
@@ -138,11 +143,13 @@ pub fn estimate(input: &PlanningInput, options: &Arc<Options>) -> Estimate {
     let placed = [order.before_scale_up.as_slice(), &order.after_scale_up].concat();
     gangs::find_idle_nodes(&context, &mut gangs.pending, &placed);
     let room_for_interrupted = interrupted::make_room(&mut context, &input.expected);
+    let reservations = reservations::reserve(&mut context, input, &[in_flight.as_slice(), &placed].concat());
+    let nominated = [placed.as_slice(), &room_for_interrupted.placed, &reservations.placed].concat();
     let is_waiting = |&pod: &PodId| !matches!(context.sim_node_of(pod), Some(SimNode::Planned(_)));
     Estimate {
         scale_up,
         memory: learned_templates(&context),
-        expected: nomination::nominate(&context, &[placed.as_slice(), &room_for_interrupted.placed].concat()),
+        expected: nomination::nominate(&context, &nominated),
         starting: starting_nodes(&context),
         unready: unready_nodes(&context),
         doubted: disputed_pods(&context, &order),
@@ -155,24 +162,29 @@ pub fn estimate(input: &PlanningInput, options: &Arc<Options>) -> Estimate {
         waiting: placed.into_iter().filter(is_waiting).collect(),
         order,
         room_for_interrupted,
+        reservations,
         context,
     }
 }
 
 impl Estimate {
-    /// All the nodes to launch now: `scale_up`, and after them in each group those for the pods of interrupted nodes.
+    /// All the nodes to launch now: `scale_up`, and after them in each group those for the pods of interrupted nodes,
+    /// and those for ProvisioningRequests and CapacityBuffers.
     pub fn launches(&self) -> Vec<ScaleUp> {
         let mut launches = self.scale_up.clone();
-        for more in &self.room_for_interrupted.scale_up {
-            match launches.iter_mut().find(|entry| entry.node_group == more.node_group) {
-                Some(entry) => {
-                    entry.delta += more.delta;
-                    entry.nodes.extend_from_slice(&more.nodes);
-                }
-                None => launches.push(more.clone()),
-            }
-        }
+        merge_scale_ups(&mut launches, &self.room_for_interrupted.scale_up);
+        merge_scale_ups(&mut launches, &self.reservations.scale_up);
         launches
+    }
+
+    /// The ProvisioningRequests and CapacityBuffers whose status is not as it should be. `is_stale` says that some watch
+    /// is behind, and then no request is failed.
+    pub fn status_updates(&self, is_stale: bool) -> Vec<StatusUpdate> {
+        let mut updates = self.reservations.status_updates.clone();
+        if is_stale {
+            updates.retain(|update| !crate::batch::is_failure(update));
+        }
+        updates
     }
 
     /// By group, the nodes that were launched before this plan and cannot take pods yet.
@@ -188,6 +200,19 @@ impl Estimate {
 
     pub fn warn(&mut self, warning: impl Into<Warning>) {
         self.context.warnings.push(warning.into());
+    }
+}
+
+/// Adds nodes that were planned later after those that each group has.
+pub(crate) fn merge_scale_ups(scale_ups: &mut Vec<ScaleUp>, later: &[ScaleUp]) {
+    for more in later {
+        match scale_ups.iter_mut().find(|entry| entry.node_group == more.node_group) {
+            Some(entry) => {
+                entry.delta += more.delta;
+                entry.nodes.extend_from_slice(&more.nodes);
+            }
+            None => scale_ups.push(more.clone()),
+        }
     }
 }
 

@@ -79,13 +79,11 @@ impl Nomination {
     }
 }
 
-/// Records where the pods are placed, in the order given. Empty if they all fit nodes that have long been up, since
-/// then no launch depends on how they are packed.
+/// Records where the pods are placed, in the order given. Real pods are left out if all fit nodes that have long been
+/// up, since then no launch depends on how they are packed. Simulated pods stay pending, so theirs always might.
 pub(super) fn nominate(context: &PlanningContext, pods: &[PodId]) -> Vec<Nomination> {
     let mut nodes = pods.iter().filter_map(|&pod| context.sim.node_of(pod));
-    if !nodes.any(|node| context.is_recent_node(node)) {
-        return Vec::new();
-    }
+    let has_recent_node = nodes.any(|node| context.is_recent_node(node));
     let new_nodes = number_new_nodes(context);
     let nomination = |&pod: &PodId| {
         let key = context.sim.pod(pod).key.clone();
@@ -98,7 +96,7 @@ pub(super) fn nominate(context: &PlanningContext, pods: &[PodId]) -> Vec<Nominat
             }
         })
     };
-    pods.iter().filter_map(nomination).collect()
+    pods.iter().filter(|&&pod| has_recent_node || context.sim.pod(pod).is_simulated()).filter_map(nomination).collect()
 }
 
 fn number_new_nodes(context: &PlanningContext) -> FxHashMap<NodeId, NewNodeRef> {

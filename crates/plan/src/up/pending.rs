@@ -3,6 +3,7 @@
 use super::demand::{DemandPod, PodSet, PodSource, ScaleUpEligibility};
 use super::gangs::GangsWithRejectedMember;
 use super::reasons::unschedulable_pod;
+use crate::batch::ConsumerRule;
 use crate::context::{ExistingNode, PlanningContext};
 use crate::groups::Group;
 use crate::{PlanningInput, PodOverride};
@@ -130,7 +131,12 @@ fn admit(
     pod_override: Option<&PodOverride>,
 ) -> Result<DemandPod, PreFilterFailure> {
     check_supported(context, pod)?;
-    let eligibility = eligibility(context, pod, pod_override);
+    let code = UnschedulableReason::ProvisioningRequest;
+    let eligibility = match ConsumerRule::for_pod(pod, context) {
+        Some(ConsumerRule::StoodInFor(message)) => return Err(PreFilterFailure { code, message }),
+        Some(ConsumerRule::NoScaleUp(message)) => ScaleUpEligibility::ExistingCapacityOnly { code, message },
+        None => eligibility(context, pod, pod_override),
+    };
     let id = context.sim.prepare(pod, PodOrigin::Pending);
     let Some(failure) = context.sim.pre_filter(id) else { return Ok(DemandPod { id, eligibility }) };
     if failure.code == UnschedulableReason::ClaimUnbound && eligibility == ScaleUpEligibility::Eligible {

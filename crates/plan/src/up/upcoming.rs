@@ -70,9 +70,9 @@ fn add_upcoming_nodes_of(state: &mut PackingState, group: GroupId, mut known: Ve
     let templates = context.templates_of(group);
     // Once every zone has a node, more nodes than pods change nothing. This bounds the work for any target size.
     let useful = state.problem().pods().len() + templates.len() + known.len();
-    let count = useful.min(context.groups[group].upcoming as usize);
-    // An earlier scale-up on this context has added the first of them.
+    // An earlier scale-up on this context has added the first of them, and may have filled those.
     let added_earlier = context.future_nodes.upcoming.iter().filter(|node| templates.contains(&node.template)).count();
+    let count = useful.max(added_earlier + state.problem().pods().len()).min(context.groups[group].upcoming as usize);
     // Known zones come first, so that the guesses for the others take them into account.
     known.sort_by_key(|node| node.zone.is_none());
 

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod atomic_launches;
+mod buffers;
 mod choices;
 mod consolidation;
 mod consolidation_properties;
@@ -21,6 +22,7 @@ mod prices;
 mod priorities;
 mod properties;
 mod replacement;
+mod requests;
 mod rounds;
 mod run;
 mod scale_down;

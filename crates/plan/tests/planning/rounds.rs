@@ -6,8 +6,8 @@ use bellows_model::{
     UnschedulableReason, after,
 };
 use bellows_plan::{
-    HistorySettings, NodeGroupsState, NodePhase, NodeState, Options, PlannerState, PlanningInput, PodOverride, Removal,
-    RunMode, StartedLaunch, StartupTimeout, StoredPart, UnneededNodes, estimate,
+    HistorySettings, NodeGroupsState, NodePhase, NodeState, PlannerState, PlanningInput, PodOverride, Removal, RunMode,
+    StartedLaunch, StartupTimeout, StoredPart, UnneededNodes, estimate,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -84,7 +84,7 @@ impl Cluster {
     fn round(&mut self, at: u64) -> Round {
         let snapshot = crate::planning_input(&self.objects, Vec::new()).snapshot;
         let input = self.state.input(snapshot, self.groups.clone(), minute(at), &self.settings);
-        let mut estimate = estimate(&input, &Arc::new(Options::default()));
+        let mut estimate = estimate(&input, &Arc::new(crate::buffers::buffering()));
         let timeouts = self.state.observe(&mut estimate, &input, &self.settings);
         let states = estimate.node_states().to_vec();
         let plan = estimate.plan_scale_down(&UnneededNodes::default()).plan;
@@ -159,6 +159,24 @@ fn three_nodes_that_stay_empty_back_the_pod_off_for_longer_each_time() {
     cluster.register_useless_node(33);
     assert!(cluster.round(91).is_backed_off());
     assert!(cluster.round(92).launches_one());
+}
+
+#[test]
+fn a_buffer_is_backed_off_like_a_pod_but_not_for_refilling() {
+    let mut cluster = Cluster::new(crate::buffers::buffer(1, 3), group("web", 4));
+    cluster.launch_three_in_vain();
+    cluster.register_useless_node(3);
+    assert_eq!(cluster.round(3).plan.capacity_buffers[0].reasons[0].code, UnschedulableReason::NodesDidNotHelp);
+
+    let mut cluster = Cluster::new(crate::buffers::buffer(1, 3), group("web", 4));
+    for at in 0..10 {
+        assert!(cluster.round(at).launches_one(), "minute {at}");
+        let node = cluster.register_useless_node(at);
+        node["spec"] = json!({});
+        let name = node["metadata"]["name"].as_str().unwrap().to_owned();
+        assert_eq!(cluster.round(at).plan.capacity_buffers[0].ready_pods(), 1);
+        cluster.objects.extend(running(&name, 1, 3, &name));
+    }
 }
 
 #[test]

@@ -94,6 +94,8 @@ catalog! {
             pods_in_flight [] "Pods that the scheduler is binding",
             pods_waiting [] "Pending pods that fit a node that exists or is upcoming",
             pods_refused ["code"] "Pending pods that get no node, under each code among their reasons",
+            provisioning_requests ["state"] "ProvisioningRequests that wait or are booked",
+            capacity_buffer_pods ["room"] "The simulated pods of CapacityBuffers, by the room that they have: Ready, Upcoming or None",
             nodes_kept ["code"] "Nodes that stay",
             nodes_due ["reason", "action"] "Nodes that are interrupted, unhealthy, drifted or too old, by what is done about it",
             holds ["reason"] "Removals and scale-ups that the plan calls for and that wait",
@@ -123,6 +125,7 @@ catalog! {
             optional_calls_failed_total ["call"] "Failed calls for notices, power states and lifecycle hooks",
             out_of_service_taints_total [] "Nodes of terminated instances that got the out-of-service taint",
             surges_total ["outcome"] "Pods whose successor was to start first: Started or Refused",
+            status_writes_failed_total [] "Failed writes to the status of a ProvisioningRequest or CapacityBuffer",
             machines_vanished_total [] "Instances that ended without Bellows asking",
             recording_failures_total [] "Failures to write the file of --record. The recording stops at the first.",
         }

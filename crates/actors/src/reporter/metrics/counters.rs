@@ -175,7 +175,11 @@ impl Metrics {
                     all.consolidation_saved_per_hour.with_label_values(&["real"]).add(result.real_saving);
                 }
             }
+            ActuationEvent::StatusNotWritten { .. } => {
+                all.status_writes_failed_total.with_label_values(NO_LABELS).inc()
+            }
             ActuationEvent::DisruptionStarted { .. }
+            | ActuationEvent::ScaleUpReserved { .. }
             | ActuationEvent::ReplacementStarted { .. }
             | ActuationEvent::VolumesStillAttached { .. }
             | ActuationEvent::OrphanedTaintLifted { .. } => {}

@@ -168,6 +168,15 @@ impl Metrics {
         set_by_variant(&all.nodes_kept, plan.kept.iter().map(|kept| kept.code));
         let distinct_codes = |reasons: &[Reason]| reasons.iter().map(|reason| reason.code).collect::<BTreeSet<_>>();
         set_by_variant(&all.pods_refused, plan.unschedulable.iter().flat_map(|entry| distinct_codes(&entry.reasons)));
+        set_by_variant(&all.provisioning_requests, plan.provisioning_requests.iter().map(|request| request.state));
+        all.capacity_buffer_pods.reset();
+        for buffer in &plan.capacity_buffers {
+            let rooms =
+                [("Ready", buffer.ready_pods()), ("Upcoming", buffer.upcoming), ("None", buffer.pods_without_room())];
+            for (room, pods) in rooms {
+                all.capacity_buffer_pods.with_label_values(&[room]).add(pods.into());
+            }
+        }
         all.nodes_due.reset();
         for ((reason, action), count) in tally(plan.due.iter().map(|due| (due.reason, due.action))) {
             all.nodes_due.with_label_values(&[format!("{reason:?}"), format!("{action:?}")]).set(count);
