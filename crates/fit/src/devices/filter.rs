@@ -63,12 +63,12 @@ impl Simulation {
             // The scheduler gets to devices only on a node that has passed its other filters.
             if !self.snapshot.nodes.contains_key(&node.name)
                 || self.check_node_rules(pod, id).is_err()
-                || (is_pending
-                    && self.failures_besides_node_rules(pod, id).iter().any(|failure| !failure.is_about_devices()))
+                || (is_pending && self.fails_before_devices(pod, needs, id))
             {
                 continue;
             }
-            if let Err(failure) = self.devices.search(needs, id, &node, Purpose::Checking)
+            // It searches even on a node that one of the pod's allocated claims rules out.
+            if let Err(failure) = self.devices.search_for_open_claims(needs, id, &node, Purpose::Checking)
                 && failure.is_error()
             {
                 let (_, cause) = self.devices.describe(needs, failure, "the node");
@@ -80,6 +80,18 @@ impl Simulation {
             }
         }
         None
+    }
+
+    /// To the scheduler, too little of an extended resource that devices serve is a matter of devices.
+    fn fails_before_devices(&mut self, pod: PodId, needs: &DeviceNeeds, id: NodeId) -> bool {
+        let mut requests = self.pod(pod).shape.requests.clone();
+        for resource in needs.claims.iter().filter_map(|need| need.extended_resource.as_ref()) {
+            if self.node(id).allocatable.get(resource) == 0 {
+                requests.set(resource, 0);
+            }
+        }
+        let is_other = |failure: &FilterFailure| !failure.is_about_devices() && *failure != FilterFailure::Resources;
+        !self.free(id).covers(&requests) || self.failures_besides_node_rules(pod, id).iter().any(is_other)
     }
 
     /// A cheap first test, which most pods fail.
@@ -190,6 +202,10 @@ impl Simulation {
                 self.journal.push(Undo::ClaimFreed(holding));
             }
         }
+    }
+
+    pub fn needs_devices(&self, pod: PodId) -> bool {
+        self.device_needs(pod).is_some()
     }
 
     /// Whether other pods name one of the pod's claims too. The first of them to be placed decides where the rest can go.

@@ -211,29 +211,29 @@ impl Devices {
         devices
     }
 
-    /// The claims that the pod has to have allocated on this node. It fails if one that is allocated rules the node out.
-    fn open_claims<'a>(
-        &self,
-        needs: &'a DeviceNeeds,
-        id: NodeId,
-        node: &Node,
-    ) -> Result<Vec<OpenClaim<'a>>, DeviceFailure> {
+    /// Fails if one of the pod's claims is allocated, and rules the node out.
+    fn check_allocated_claims(&self, needs: &DeviceNeeds, id: NodeId, node: &Node) -> Result<(), DeviceFailure> {
+        for (claim, need) in (0..).zip(&needs.claims) {
+            let Some(held) = self.holding_of(need) else { continue };
+            if !held.holding.is_usable_on(id, node) {
+                return Err(DeviceFailure::AllocatedElsewhere { claim });
+            }
+            if held.users - u32::from(held.is_kept) >= MAX_USERS_PER_CLAIM {
+                return Err(DeviceFailure::TooManyUsers { claim });
+            }
+        }
+        Ok(())
+    }
+
+    /// The claims that the pod has to have allocated on this node.
+    fn open_claims<'a>(&self, needs: &'a DeviceNeeds, node: &Node) -> Result<Vec<OpenClaim<'a>>, DeviceFailure> {
         let mut open = Vec::new();
         for (position, need) in needs.claims.iter().enumerate() {
-            let claim = position as u32;
-            match self.holding_of(need) {
-                Some(held) if !held.holding.is_usable_on(id, node) => {
-                    return Err(DeviceFailure::AllocatedElsewhere { claim });
-                }
-                Some(held) if held.users - u32::from(held.is_kept) >= MAX_USERS_PER_CLAIM => {
-                    return Err(DeviceFailure::TooManyUsers { claim });
-                }
-                Some(_) => {}
-                None if need.extended_resource.as_ref().is_some_and(|name| node.allocatable.get(name) > 0) => {}
-                None => {
-                    let criteria = need.claim.criteria.as_ref().map_err(|_| DeviceFailure::Invalid { claim })?;
-                    open.push(OpenClaim { position, spec: &need.claim.spec, criteria });
-                }
+            let is_allocatable = need.extended_resource.as_ref().is_some_and(|name| node.allocatable.get(name) > 0);
+            if self.holding_of(need).is_none() && !is_allocatable {
+                let invalid = DeviceFailure::Invalid { claim: position as u32 };
+                let criteria = need.claim.criteria.as_ref().map_err(|_| invalid)?;
+                open.push(OpenClaim { position, spec: &need.claim.spec, criteria });
             }
         }
         Ok(open)
@@ -247,7 +247,18 @@ impl Devices {
         node: &Node,
         purpose: Purpose,
     ) -> Result<Vec<(usize, Pick)>, DeviceFailure> {
-        let open = self.open_claims(needs, id, node)?;
+        self.check_allocated_claims(needs, id, node)?;
+        self.search_for_open_claims(needs, id, node, purpose)
+    }
+
+    fn search_for_open_claims(
+        &mut self,
+        needs: &DeviceNeeds,
+        id: NodeId,
+        node: &Node,
+        purpose: Purpose,
+    ) -> Result<Vec<(usize, Pick)>, DeviceFailure> {
+        let open = self.open_claims(needs, node)?;
         if open.is_empty() {
             return Ok(Vec::new());
         }

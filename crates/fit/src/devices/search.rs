@@ -202,8 +202,7 @@ impl<'a> Search<'a> {
     /// A shared device that has no capacity left is not among them.
     fn selected_by_all(&self, slot: Slot) -> Vec<DeviceRef> {
         let is_selected = |&device: &DeviceRef| {
-            matches!(self.verdict(slot, device), Verdict::Suits | Verdict::Tainted)
-                && self.allocations_left(slot, device) > 0
+            matches!(self.verdict(slot, device), Verdict::Suits | Verdict::Tainted) && self.has_capacity(slot, device)
         };
         self.devices.iter().copied().filter(is_selected).collect()
     }
@@ -238,9 +237,8 @@ impl<'a> Search<'a> {
                 continue;
             }
             self.take(slot, device);
-            // One request may get several shares of one device.
-            let next = if self.allows_sharing(device) { index } else { index + 1 };
-            if self.choose(slot, next, count - 1)? {
+            // From Kubernetes 1.36, where shared devices are on by default, a request gets at most one share of each.
+            if self.choose(slot, index + 1, count - 1)? {
                 return Ok(true);
             }
             self.give_back();
@@ -270,13 +268,13 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// How many more times the device's capacity lets the slot have it.
-    fn allocations_left(&self, slot: Slot, device: DeviceRef) -> i64 {
+    /// Whether a shared device has enough left for the slot.
+    fn has_capacity(&self, slot: Slot, device: DeviceRef) -> bool {
         if !self.allows_sharing(device) {
-            return 1;
+            return true;
         }
         let share = amounts_taken(device.in_pools(self.pools).device(), &slot.alternative.capacity);
-        share.map_or(0, |share| self.pools[device.usage].shares_left(device.position, &share))
+        share.is_some_and(|share| self.pools[device.usage].shares_left(device.position, &share) > 0)
     }
 
     /// Whether the slot could have the device, constraints aside.
@@ -285,13 +283,12 @@ impl<'a> Search<'a> {
         !self.is_in_use(slot, device)
             && self.verdict(slot, device) == Verdict::Suits
             && self.pools[device.usage].has_counters_for(device.position)
-            && self.allocations_left(slot, device) > 0
+            && self.has_capacity(slot, device)
     }
 
     /// No fewer than the slot could get. It may be more, since partitions exclude each other.
     fn count_available(&self, slot: Slot) -> u32 {
-        let available = self.devices.iter().filter(|&&device| self.is_available(slot, device));
-        available.map(|&device| self.allocations_left(slot, device).min(MAX_DEVICES_PER_CLAIM.into()) as u32).sum()
+        self.devices.iter().filter(|&&device| self.is_available(slot, device)).count() as u32
     }
 
     fn attribute(&self, device: DeviceRef, name: &str) -> Option<&AttributeValue> {

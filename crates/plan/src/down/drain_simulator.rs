@@ -256,10 +256,12 @@ impl DrainSimulator {
         let (surged, others): (Vec<_>, Vec<_>) =
             drain.evicted.iter().cloned().partition(|pod| needs_surge(pod, &self.options));
         self.empty_node(sim, drain.node, &others);
-        // The scale-up's other placements may rest on where such a pending pod is, so it must not move.
+        // The scale-up's other placements may rest on where such a pending pod is, so it must not move. A pod with devices
+        // could, on another node, take those of a pod that comes after it.
         // Headroom is placed last, so no real pod's place rests on it.
-        let is_pinned = |pod: &PodId| {
-            !self.replacements.contains(pod) && sim.is_order_dependent(*pod) && !sim.pod(*pod).is_headroom()
+        let is_pinned = |&pod: &PodId| {
+            let affects_others = sim.is_order_dependent(pod) || sim.needs_devices(pod);
+            !self.replacements.contains(&pod) && affects_others && !sim.pod(pod).is_headroom()
         };
         let pinned: Vec<PodId> = drain.displaced.iter().copied().filter(is_pinned).collect();
         let mut unplaced = self.place_on_targets(sim, pods, on_failure);

@@ -144,6 +144,16 @@ fn consumable_capacity_is_rounded_up_by_its_policy() {
 }
 
 #[test]
+fn a_request_gets_one_share_of_each_device() {
+    let capacity = json!({"bandwidth": {"value": "4G", "requestPolicy": {"default": "1G"}}});
+    let shared = json!({"allowMultipleAllocations": true, "capacity": capacity});
+    let one = [slice("a", [shared.clone()])];
+    assert_eq!(fitting(&one, &requests([exactly(2)])), 0);
+    assert_eq!(fitting(&one, &requests([exactly(1), exactly(1)])), 2);
+    assert_eq!(fitting(&[slice("a", [shared.clone(), shared])], &requests([exactly(2)])), 4);
+}
+
+#[test]
 fn admin_access_takes_nothing() {
     let taken = allocated(claim("other", &requests([exactly(1)])), "a", &[0], &[]);
     let admin = requests([json!({"deviceClassName": "gpu", "adminAccess": true})]);

@@ -113,6 +113,43 @@ fn a_selector_that_fails_on_one_node_buys_no_other() {
 }
 
 #[test]
+fn a_selector_fails_even_on_a_node_that_the_pods_other_devices_rule_out() {
+    let devices = requests([selecting("device.attributes['gpu.example.com'].model == 'a100'")]);
+    let mut serving = class();
+    serving["spec"]["extendedResourceName"] = json!("example.com/gpu");
+    let cluster = [&[serving, node("a", 16, OLD), slice("a", [json!({})])][..], &device_node("b", 8)].concat();
+
+    let mut wants_two_more = with_own_claims(pods("train", 1, 1), &devices);
+    wants_two_more[0]["spec"]["containers"][0]["resources"]["requests"]["example.com/gpu"] = json!("2");
+    let mut tied_to_b = with_own_claims(pods("train", 1, 1), &devices);
+    let claims = tied_to_b[0]["spec"]["resourceClaims"].as_array_mut().unwrap();
+    claims.push(json!({"name": "shared", "resourceClaimName": "shared"}));
+    tied_to_b.push(allocated(claim("shared", &one_gpu()), "b", &[0], &["server-0"]));
+    tied_to_b.extend(naming(running("server", 1, 1, "b"), "shared"));
+
+    for pending in [wants_two_more, tied_to_b] {
+        let plan = plan(&[cluster.clone(), pending].concat(), &[device_group("gpu", 8, "a100")]);
+        let message = &plan.unschedulable[0].reasons[0].message;
+        assert!(message.starts_with("the scheduler fails the pod everywhere because of node a"), "{message}");
+    }
+}
+
+#[test]
+fn a_pending_pod_with_devices_keeps_the_node_that_it_waits_for() {
+    // On `b` it would come before the other pod, and take the only device that suits that one.
+    let picky = requests([selecting("device.attributes['gpu.example.com'].model == 'h100'")]);
+    let objects = [
+        &[class(), node("b", 16, OLD), slice("b", [model("h100"), model("a100")])][..],
+        &device_node("a", 8),
+        &with_own_claims(pods("any", 1, 2), &one_gpu()),
+        &with_own_claims(pods("picky", 1, 1), &picky),
+    ];
+    let plan = plan(&objects.concat(), &[with_members(device_group("gpu", 8, "a100"), &["a"])]);
+    let nodes: Vec<_> = plan.waiting.iter().map(|entry| entry.node.as_deref()).collect();
+    assert_eq!((nodes, plan.scale_down.len()), (vec![Some("a"), Some("b")], 0));
+}
+
+#[test]
 fn a_moved_pod_needs_a_free_device_in_a_complete_pool() {
     let pods = with_own_claims(running("train", 2, 1, "a"), &one_gpu());
     assert_eq!(plan_two_nodes(2, &pods).scale_down.len(), 1);
