@@ -1,8 +1,9 @@
 //! A cluster as plain lists, to which the checker applies a plan step by step.
 
+use crate::devices::HeldClaim;
 use bellows_model::{
     ClassCapacity, DiskId, LabelSelector, Node, NodeDriver, NodeGroup, NodeSelector, NodeSelectorTerm,
-    PersistentVolume, Pod, Requirement, Snapshot, Str, VolumePhase, keys,
+    PersistentVolume, Pod, Requirement, ResourceSlice, Snapshot, Str, TemplateDevices, VolumePhase, keys,
 };
 use std::sync::Arc;
 
@@ -13,6 +14,8 @@ pub(crate) struct NodeInfo {
     pub drivers: Vec<NodeDriver>,
     /// The storage capacity that a new node will publish. That of an existing node is in the snapshot.
     pub capacity: Vec<ClassCapacity>,
+    /// Likewise the devices that a new node will publish.
+    pub future_slices: Vec<ResourceSlice>,
     pub pods: Vec<PlacedPod>,
 }
 
@@ -22,6 +25,7 @@ pub(crate) struct PlacedPod {
     pub disks: Vec<DiskId>,
     /// The free volumes that its claims took when it was placed.
     pub taken_volumes: Vec<Str>,
+    pub claims: Vec<HeldClaim>,
     /// Never set for a pod that the plan places, even one that replaces a terminating pod.
     pub terminating: bool,
 }
@@ -42,7 +46,13 @@ impl<'a> Cluster<'a> {
         for node in snapshot.nodes.values() {
             let drivers = snapshot.csi_nodes.get(&node.name).map(|csi| csi.drivers.clone()).unwrap_or_default();
             let pods = snapshot.pods_on(&node.name).iter().map(|pod| cluster.bound_pod(pod)).collect();
-            cluster.nodes.push(NodeInfo { node: (**node).clone(), drivers, capacity: Vec::new(), pods });
+            cluster.nodes.push(NodeInfo {
+                node: (**node).clone(),
+                drivers,
+                capacity: Vec::new(),
+                future_slices: Vec::new(),
+                pods,
+            });
         }
         cluster
     }
@@ -52,6 +62,7 @@ impl<'a> Cluster<'a> {
             pod: pod.clone(),
             disks: self.disks(pod, false),
             taken_volumes: Vec::new(),
+            claims: self.existing_allocations(pod),
             terminating: pod.deletion.is_some(),
         }
     }
@@ -86,6 +97,7 @@ impl<'a> Cluster<'a> {
             node: node.clone(),
             drivers: template.drivers().to_vec(),
             capacity: template.capacities().to_vec(),
+            future_slices: TemplateDevices::slices(template.devices.as_deref().unwrap_or_default(), &node.name),
             pods: Vec::new(),
         });
         for daemon_set in self.snapshot.daemon_sets.values() {
@@ -105,10 +117,12 @@ impl<'a> Cluster<'a> {
         Ok(())
     }
 
-    /// Puts a pod on a node without running the filters.
+    /// Puts a pod on a node without running the filters. It gets devices only if all its claims can have them.
     pub fn book(&mut self, pod: &Arc<Pod>, position: usize, is_moved: bool, taken_volumes: Vec<Str>) {
         let disks = self.disks(pod, is_moved);
-        self.nodes[position].pods.push(PlacedPod { pod: pod.clone(), disks, taken_volumes, terminating: false });
+        let claims = self.allocate(pod, &self.nodes[position], is_moved).unwrap_or_default();
+        let placed = PlacedPod { pod: pod.clone(), disks, taken_volumes, claims, terminating: false };
+        self.nodes[position].pods.push(placed);
     }
 }
 

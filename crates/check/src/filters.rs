@@ -1,4 +1,4 @@
-//! The scheduler's filters, each worked out from scratch for one pod and one node. Those for volumes are in `storage`.
+//! The scheduler's filters, each worked out from scratch for one pod and one node. `storage` and `devices` have more.
 
 use crate::cluster::Cluster;
 use crate::require;
@@ -18,6 +18,9 @@ impl Cluster<'_> {
         filter(rules.selects(node), "node affinity")?;
         filter(rules.undeclared_feature(node).is_none(), "declared features")?;
         for (resource, requested) in shape.requests.iter() {
+            if self.class_serving(resource, node).is_some() {
+                continue;
+            }
             let used: i64 = info.pods.iter().map(|placed| placed.pod.shape.requests.get(resource)).sum();
             filter(used + requested <= node.allocatable.get(resource), resource)?;
         }
@@ -34,6 +37,7 @@ impl Cluster<'_> {
         for constraint in &shape.spread {
             filter(self.satisfies_spread(pod, constraint, node), "topology spread")?;
         }
+        filter(self.allocate(pod, info, is_moved).is_some(), "devices")?;
         self.serve_claims(pod, info, is_moved).ok_or_else(|| format!("{} fails its volumes on {}", pod.key, node.name))
     }
 

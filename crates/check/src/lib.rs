@@ -5,6 +5,7 @@
 
 mod cluster;
 mod cost;
+mod devices;
 mod filters;
 pub mod random;
 mod replace;

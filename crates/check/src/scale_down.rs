@@ -1,6 +1,7 @@
 //! The rules for removing nodes.
 
 use crate::cluster::Cluster;
+use crate::devices::{has_busy_pool, shares_devices_of_its_node};
 use crate::replace::EVICTION_COST;
 use crate::storage::is_local_to;
 use crate::{Case, require};
@@ -42,6 +43,7 @@ pub(crate) fn check_utilization(case: &Case) -> Result<(), String> {
         require(!is_busy(&case.snapshot.nodes[node], case.snapshot.pods_on(node)), || {
             format!("{node} goes though it is busy")
         })?;
+        require(!has_busy_pool(case.snapshot, node), || format!("{node} goes though most of its devices are in use"))?;
     }
     Ok(())
 }
@@ -123,6 +125,10 @@ fn check_moves(case: &Case, cluster: &mut Cluster, evicted: &[Arc<Pod>]) -> Resu
 pub(crate) fn place_preempting(cluster: &mut Cluster, pod: &Arc<Pod>, position: usize) -> Result<(), String> {
     loop {
         let Err(refusal) = cluster.place(pod, position, true) else { return Ok(()) };
+        // The scheduler preempts no pod for its devices.
+        if cluster.allocate(pod, &cluster.nodes[position], true).is_none() {
+            return Err(refusal);
+        }
         let pods = &mut cluster.nodes[position].pods;
         let expendable = (0..pods.len()).filter(|&index| {
             let victim = &pods[index].pod;
@@ -179,7 +185,8 @@ fn is_busy(node: &Node, pods: &[Arc<Pod>]) -> bool {
 /// Evicts the pods one by one in the worst order: first those that get no replacement, whose disruptions never
 /// come back. Each of the others takes a disruption and gives it back when its replacement is ready.
 pub(crate) fn check_budgets(snapshot: &Snapshot, evicted: &[Arc<Pod>]) -> Result<(), String> {
-    let is_replaced = |pod: &Pod| pod.shape.owner.is_some() && !is_expendable(pod);
+    let is_replaced =
+        |pod: &Pod| pod.shape.owner.is_some() && !is_expendable(pod) && !shares_devices_of_its_node(snapshot, pod);
     let mut running: Vec<&Arc<Pod>> =
         evicted.iter().filter(|pod| pod.phase == Phase::Running && pod.deletion.is_none()).collect();
     running.sort_by_key(|pod| is_replaced(pod));

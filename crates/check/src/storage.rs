@@ -87,6 +87,7 @@ impl Cluster<'_> {
                 targets.extend(holders.map(|node| node.name.clone()));
             }
         }
+        targets.extend(self.device_binding_targets(pod));
         targets.extend(pod.nominated_node.clone());
         targets.retain(|node| self.snapshot.nodes.contains_key(node));
         targets

@@ -1,9 +1,12 @@
 //! Seeded random clusters that use every filter. They are manifests that a real API server accepts.
 
+mod devices;
 mod nodes;
 mod pods;
 mod versions;
 mod volumes;
+
+pub use devices::{DeviceFeatures, cluster_with_devices, cluster_with_devices_for_version};
 
 use bellows_model::{NodeGroup, ObjectKey};
 use fastrand::Rng;

@@ -2,15 +2,18 @@
 
 use crate::consolidation::consolidating;
 use crate::{decide, planning_input};
-use bellows_check::random::{Purpose, cluster, seeds};
+use bellows_check::random::{Purpose, RandomCluster, cluster, seeds};
 use bellows_check::{Case, check_consolidated};
 use bellows_model::{NodeGroup, Plan};
 use bellows_plan::{Options, PlanningInput, PlanningOutput};
 use serde_json::json;
 
-/// Odd seeds are of a running cluster, whose pods land by the scheduler's scores.
 fn input_and_options(seed: u64) -> (PlanningInput, Options) {
-    let mut cluster = cluster(seed, Purpose::Planning);
+    consolidation_input(seed, cluster(seed, Purpose::Planning))
+}
+
+/// Odd seeds are of a running cluster, whose pods land by the scheduler's scores.
+pub fn consolidation_input(seed: u64, mut cluster: RandomCluster) -> (PlanningInput, Options) {
     for pod in
         cluster.objects.iter_mut().filter(|object| object["kind"] == "Pod" && object["spec"]["nodeName"].is_null())
     {

@@ -9,6 +9,7 @@ mod consolidation_properties;
 mod device_allocation;
 mod device_groups;
 mod device_objects;
+mod device_properties;
 mod devices;
 mod field;
 mod gangs;

@@ -15,6 +15,10 @@ fn seeds() -> Range<u64> {
 
 fn input_and_options(seed: u64) -> (PlanningInput, Options) {
     let cluster = cluster(seed, Purpose::Planning);
+    (planning_input(&cluster.objects, cluster.groups), options_for(seed))
+}
+
+pub fn options_for(seed: u64) -> Options {
     let expanders = [Expander::LeastWaste, Expander::Price, Expander::MostPods, Expander::LeastNodes, Expander::Random];
     let balance = BalanceOptions {
         labels: vec!["pool".into()],
@@ -23,16 +27,15 @@ fn input_and_options(seed: u64) -> (PlanningInput, Options) {
         allocatable_ratio: 0.0,
         free_ratio: 0.0,
     };
-    let options = Options {
+    Options {
         expanders: vec![expanders[seed as usize % expanders.len()]],
         max_nodes_total: seed.is_multiple_of(7).then_some(9),
         balance: seed.is_multiple_of(3).then_some(balance),
         ..Options::default()
-    };
-    (planning_input(&cluster.objects, cluster.groups), options)
+    }
 }
 
-fn check_output(input: &PlanningInput, options: &Options, output: &PlanningOutput) -> Result<(), String> {
+pub fn check_output(input: &PlanningInput, options: &Options, output: &PlanningOutput) -> Result<(), String> {
     check(&Case {
         snapshot: &input.snapshot,
         groups: &input.fleet.groups,
@@ -91,7 +94,7 @@ fn plans_for_many_pods_pass_the_checker() {
         }
         let mut input = planning_input(&[cluster.objects, siblings].concat(), cluster.groups);
         input.live = seed.is_multiple_of(2);
-        let options = Options { max_nodes_total: None, ..input_and_options(seed).1 };
+        let options = Options { max_nodes_total: None, ..options_for(seed) };
         if let Err(broken) = check_output(&input, &options, &decide(&input, &options)) {
             failures.push(format!("seed {seed}: {broken}"));
         }
