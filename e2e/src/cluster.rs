@@ -62,6 +62,9 @@ const KINDS: &[Kinds] = &[
     Kinds::namespaced("policy", &["PodDisruptionBudget"]),
     Kinds::global("rbac.authorization.k8s.io", &["ClusterRole", "ClusterRoleBinding"]),
     Kinds::namespaced("rbac.authorization.k8s.io", &["Role", "RoleBinding"]),
+    Kinds::global("resource.k8s.io", &["DeviceClass", "ResourceSlice"]),
+    Kinds::namespaced("resource.k8s.io", &["ResourceClaim", "ResourceClaimTemplate"]),
+    Kinds { version: "v1alpha3", ..Kinds::global("resource.k8s.io", &["DeviceTaintRule"]) },
     Kinds::global("storage.k8s.io", &["StorageClass", "CSINode", "CSIDriver", "VolumeAttachment"]),
     Kinds::namespaced("storage.k8s.io", &["CSIStorageCapacity"]),
 ];

@@ -17,6 +17,8 @@ pub struct Setup {
     pub scheduler_flags: Vec<String>,
     /// Turned on in every Kubernetes server.
     pub feature_gates: Vec<String>,
+    /// Served besides those that are on by default, such as `resource.k8s.io/v1alpha3`.
+    pub api_versions: Vec<String>,
     /// Only etcd and an API server that stores objects as they are given.
     pub bare: bool,
     /// Serve on port 443 of this address, the first of its subnet, in place of loopback. It becomes the address of
@@ -132,6 +134,7 @@ impl ControlPlane {
         ]
         .map(Into::into)
         .into();
+        flags.extend(self.setup.api_versions.iter().map(|version| format!("--runtime-config={version}=true")));
         if self.setup.bare {
             flags.push(
                 "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection".into(),

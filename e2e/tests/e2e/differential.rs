@@ -35,10 +35,21 @@ type Feasible = Arc<Mutex<HashMap<String, Vec<String>>>>;
 
 /// Starts the extender, and returns the flag that makes a scheduler use it.
 async fn start_extender(control_plane: &ControlPlane, feasible: Feasible) -> Result<String> {
+    let note_and_refuse = move |uid, nodes| {
+        feasible.lock().unwrap().insert(uid, nodes);
+        Vec::new()
+    };
+    start_extender_with(control_plane, note_and_refuse).await
+}
+
+/// `filter` gets a pod's uid and the nodes that passed the scheduler's filters, and returns those that it may have.
+pub async fn start_extender_with(
+    control_plane: &ControlPlane,
+    filter: impl Fn(String, Vec<String>) -> Vec<String> + Clone + Send + Sync + 'static,
+) -> Result<String> {
     let note = async move |axum::Json(call): axum::Json<Value>| {
         let uid = call["Pod"]["metadata"]["uid"].as_str().unwrap().into();
-        feasible.lock().unwrap().insert(uid, serde_json::from_value(call["NodeNames"].clone()).unwrap());
-        axum::Json(json!({"NodeNames": []}))
+        axum::Json(json!({"NodeNames": filter(uid, serde_json::from_value(call["NodeNames"].clone()).unwrap())}))
     };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let config = json!({
@@ -56,14 +67,17 @@ async fn start_extender(control_plane: &ControlPlane, feasible: Feasible) -> Res
 
 pub async fn load(cluster: &Cluster, mut objects: Vec<Value>) -> Result<()> {
     // Claims name their pods by uid, which only the server can give.
-    objects.sort_by_key(|object| object["kind"] == "PersistentVolumeClaim");
-    let mut uids = HashMap::new();
+    objects.sort_by_key(|object| object["kind"] == "PersistentVolumeClaim" || object["kind"] == "ResourceClaim");
+    let mut uids: HashMap<Value, Value> = HashMap::new();
     for mut object in objects.into_iter().filter(|object| object["kind"] != "Namespace") {
         let kind = object["kind"].as_str().unwrap().to_owned();
         let name = name_of(&object).to_owned();
         let cluster = cluster.within(object["metadata"]["namespace"].as_str().unwrap_or_default());
         if let Some(owner) = object.pointer_mut("/metadata/ownerReferences/0/uid") {
             *owner = uids.get(owner).unwrap_or(owner).clone();
+        }
+        for user in object.pointer_mut("/status/reservedFor").and_then(Value::as_array_mut).into_iter().flatten() {
+            user["uid"] = uids[&user["uid"]].clone();
         }
         let created = cluster.create(object.clone()).await?;
         if kind == "Pod" {
@@ -92,14 +106,21 @@ pub async fn clear(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
+/// At the first of the kind's versions that is served.
+async fn list(cluster: &Cluster, kind: Kind) -> Result<Vec<Object>> {
+    for &version in kind.versions() {
+        match KubeApi(cluster.client.clone()).list(&ListScope { version, ..ListScope::all(kind) }).await {
+            Err(error) if error.makes_unavailable(kind) => {}
+            listed => return Ok(listed?),
+        }
+    }
+    Ok(vec![Object::Unavailable(kind)])
+}
+
 pub async fn read(cluster: &Cluster, kinds: &[Kind]) -> Result<Snapshot> {
     let mut store = Store::default();
     for &kind in kinds {
-        let objects = match KubeApi(cluster.client.clone()).list(&ListScope::all(kind)).await {
-            Err(error) if error.makes_unavailable(kind) => vec![bellows_model::Object::Unavailable(kind)],
-            listed => listed?,
-        };
-        for object in objects {
+        for object in list(cluster, kind).await? {
             store.apply(object);
         }
     }

@@ -10,6 +10,7 @@ mod budgets;
 mod connection;
 mod consolidation;
 mod device_bindings;
+mod device_differential;
 mod differential;
 mod drains;
 mod dry_run;
