@@ -65,6 +65,7 @@ const KINDS: &[Kinds] = &[
     Kinds::global("resource.k8s.io", &["DeviceClass", "ResourceSlice"]),
     Kinds::namespaced("resource.k8s.io", &["ResourceClaim", "ResourceClaimTemplate"]),
     Kinds { version: "v1alpha3", ..Kinds::global("resource.k8s.io", &["DeviceTaintRule"]) },
+    Kinds { version: "v1beta1", ..Kinds::namespaced("scheduling.volcano.sh", &["PodGroup"]) },
     Kinds::global("storage.k8s.io", &["StorageClass", "CSINode", "CSIDriver", "VolumeAttachment"]),
     Kinds::namespaced("storage.k8s.io", &["CSIStorageCapacity"]),
 ];

@@ -90,6 +90,11 @@ pub(crate) fn of_recording(history: &History, recorded: &Totals) -> Vec<String> 
     if let Some(names) = workloads_with(|pod| pod.shape.claims_devices) {
         warnings.push(format!("The replay ignores dynamic resource claims: {names}."));
     }
+    if let Some(names) = workloads_with(|pod| pod.shape.pod_group.is_some()) {
+        warnings.push(format!(
+            "The replay's scheduler binds the pods of a pod group one by one, and knows no queues or quotas: {names}."
+        ));
+    }
     warnings
 }
 

@@ -99,6 +99,8 @@ impl NodeExplanation {
         let action = due.as_ref().map(|due| due.action).filter(|action| *action != DueAction::Avoid && !is_scaled_down);
         let workloads = PodWorkloads::new(&input.world.snapshot);
         let folded_blockers = workloads.fold_blockers(findings.blockers.iter().map(|blocker| (name, blocker)));
+        let removal = plan.scale_down.iter().find(|removal| removal.node == *name);
+        let given_back_by = removal.and_then(|removal| removal.given_back_by.as_ref());
         let forecast = match &disruption {
             Some(disruption) => Forecast::for_disruption(disruption),
             None if plan.removals_by_other.contains(name) => {
@@ -106,6 +108,9 @@ impl NodeExplanation {
             }
             None if let Some(action) = action => Forecast::undated(describe_action(action).into()),
             None if unneeded && is_launching => Forecast::undated("It can go once the new nodes are ready.".into()),
+            None if let Some(set) = given_back_by => Forecast::undated(format!(
+                "It is given back as soon as nothing holds it, since {set} did not get all its nodes."
+            )),
             None if unneeded => Forecast::for_unneeded_node(input, name, &holds, unneeded_time),
             None => Forecast::for_blocked_node(&findings.blockers, folded_blockers.len(), unneeded_time),
         };

@@ -12,6 +12,8 @@ pub struct WorkloadKind {
     pub related: Option<ManifestReference>,
     /// Empty for a kind that makes no pods.
     pub pods: Vec<PodSetRule>,
+    /// If it has a value, the object's pods are a gang with this minimum: a count, or `all`.
+    pub gang: Option<Expression>,
     pub scales: Option<ScaleRule>,
     /// Each that has a value says, in words, what about this object cannot be simulated.
     #[serde(default)]

@@ -19,7 +19,7 @@ mod scenario;
 mod sweep;
 mod world;
 
-pub use scenario::Script;
+pub use scenario::{GangCase, Script};
 pub use sweep::simulate_seeds;
 
 use scenario::Scenario;
@@ -67,4 +67,10 @@ pub fn simulate(seed: u64, without: Option<Safeguard>) -> Run {
 /// Runs a script, with no other fault. The seed decides only the latencies and the scheduler's choices.
 pub fn simulate_script(script: Script, seed: u64, without: Option<Safeguard>) -> Run {
     run::run(script.scenario(), fastrand::Rng::with_seed(seed), without)
+}
+
+/// Runs a gang against a cloud that is short of capacity. The seed decides the provider's behaviour and the faults.
+pub fn simulate_gang(case: GangCase, seed: u64, without: Option<Safeguard>) -> Run {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    run::run(case.scenario(&mut rng), rng, without)
 }

@@ -1,7 +1,7 @@
 //! The true state of the cluster and the cloud, with the clock, the random numbers and the timers that move it on.
 
 use crate::Safeguard;
-use crate::checks::{BudgetUse, ConsolidationRecord, Drain, MaintenanceRecord, ReadCounts};
+use crate::checks::{BudgetUse, ConsolidationRecord, Drain, GangRecord, MaintenanceRecord, ReadCounts};
 use crate::cloud::{CloudInstance, Group, Message};
 use crate::cluster::{ApiServer, Binding, Workload};
 use crate::process::Process;
@@ -64,6 +64,7 @@ pub(crate) struct World {
     pub budget_use: BudgetUse,
     pub consolidation: ConsolidationRecord,
     pub maintenance: MaintenanceRecord,
+    pub gang: GangRecord,
     pub reads: ReadCounts,
     /// When Bellows last launched, evicted or deleted something.
     pub last_action: Duration,
@@ -102,6 +103,7 @@ impl SharedWorld {
             budget_use: BudgetUse::new(),
             consolidation: ConsolidationRecord::default(),
             maintenance: MaintenanceRecord::default(),
+            gang: GangRecord::default(),
             reads: ReadCounts::default(),
             last_action: Duration::ZERO,
             last_useful_action: Duration::ZERO,
@@ -115,6 +117,9 @@ impl SharedWorld {
         world.schedule_maintenance();
         if let Some(script) = world.scenario.script {
             script.schedule(&mut world);
+        }
+        if let Some(gang) = world.scenario.gang {
+            gang.schedule(&mut world);
         }
         Self(Arc::new(Mutex::new(world)))
     }

@@ -16,6 +16,7 @@ mod drains;
 mod dry_run;
 mod failover;
 mod fixtures;
+mod gangs;
 mod grpc;
 mod interruptions;
 mod maintenance;

@@ -9,7 +9,8 @@ use super::{Event, History, Period};
 use crate::ledger::Span;
 use bellows_model::text::digest;
 use bellows_model::{
-    Inventory, Kind, NodeGroup, Object, ObjectChange, Origin, PodRole, ProviderInfo, Store, Str, Timestamp, elapsed,
+    Inventory, Kind, NodeGroup, Object, ObjectChange, ObjectKey, Origin, PodRole, ProviderInfo, Snapshot, Store, Str,
+    Timestamp, elapsed,
 };
 use bellows_recording::{Entry, Groups};
 use std::collections::BTreeSet;
@@ -167,6 +168,8 @@ impl Reading {
                 },
                 ObjectChange::Removed(Kind::Pod, key) if open.pods.follows(key) => pod_changes.push(change.clone()),
                 ObjectChange::Removed(Kind::VolumeAttachment, _) => {}
+                // A replay's pods may start later than the recorded ones, and would get no node without their group.
+                ObjectChange::Removed(kind, key) if is_pod_group(self.store.snapshot(), *kind, key) => {}
                 ObjectChange::Removed(Kind::PersistentVolumeClaim, key) => {
                     open.claims.end_wait(at, key, history);
                     events.push((at, Event::Object(change.clone())));
@@ -202,6 +205,10 @@ impl Reading {
         period.events.sort_by_key(|(at, _)| *at);
         self.history.periods.push(period);
     }
+}
+
+fn is_pod_group(snapshot: &Snapshot, kind: Kind, key: &ObjectKey) -> bool {
+    snapshot.pod_groups.get(&kind).is_some_and(|groups| groups.contains_key(key))
 }
 
 /// The groups' nodes are the autoscaler's doing, so a replay has its own.

@@ -75,7 +75,12 @@ fn scale_up(plan: &Plan) -> Section {
         };
         let zones: BTreeSet<&str> = entry.nodes.iter().map(|node| node.zone.as_deref().unwrap_or("any")).collect();
         let pods = entry.nodes.iter().flat_map(|node| &node.pods);
-        rows.push(vec![group, format!("+{}", entry.delta), list(zones), list(pods)]);
+        let mut purpose = list(pods);
+        let sets: BTreeSet<_> = entry.nodes.iter().flat_map(|node| &node.atomic_sets).collect();
+        if !sets.is_empty() {
+            purpose += &format!("; all or nothing for {}", list(sets));
+        }
+        rows.push(vec![group, format!("+{}", entry.delta), list(zones), purpose]);
     }
     Section { title: "Scale up", colour: Color::Green, header: &["GROUP", "NODES", "ZONE", "FOR PODS"], rows }
 }
@@ -122,6 +127,9 @@ fn scale_down(plan: &Plan) -> Section {
         }
         if !removal.released_claims.is_empty() {
             moves += &format!("; releases {}", some_of(&removal.released_claims));
+        }
+        if let Some(set) = &removal.given_back_by {
+            moves += &format!("; given back by {set}");
         }
         let when = match removal.not_before {
             _ if under_way.contains(&removal.node) => "under way".into(),

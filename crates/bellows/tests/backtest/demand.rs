@@ -227,3 +227,21 @@ fn a_buffer_is_replayed_and_a_request_is_warned_of() {
     assert_minutes(&report["compared"][0]["nodeHours"], 60.0);
     assert!(has_warning(&report, "serves no ProvisioningRequests"));
 }
+
+#[test]
+fn a_gang_keeps_its_nodes_in_the_replay_and_a_group_of_one_does_not() {
+    for (minimum, evictions) in [(2, 0), (1, 1)] {
+        let mut script = Script::new();
+        let policy = json!({"gang": {"minCount": minimum}});
+        script.apply(json!({"kind": "PodGroup", "metadata": {"name": "train"}, "spec": {"schedulingPolicy": policy}}));
+        for (node, name) in [("a", "train-0"), ("b", "train-1")] {
+            let mut member = pod(name, "ReplicaSet/train", 1);
+            member["spec"]["schedulingGroup"] = json!({"podGroupName": "train"});
+            script.add_node(node, [member]);
+        }
+        script.wait(20 * MINUTE);
+        let report = script.backtest(&[]);
+        assert_eq!(report["simulated"]["evictions"], evictions, "with a minimum of {minimum}");
+        assert!(has_warning(&report, "binds the pods of a pod group one by one"));
+    }
+}

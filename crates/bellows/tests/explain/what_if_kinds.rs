@@ -32,7 +32,9 @@ fn each_kind_has_its_counts_and_requests() {
     let mut found: BTreeMap<String, (usize, String)> = BTreeMap::new();
     for stranded in items(&report["strandedPods"]) {
         let (set, _ordinal) = stranded["pod"].as_str().unwrap().trim_start_matches("shop/").rsplit_once('-').unwrap();
-        let (_, need) = stranded["message"].as_str().unwrap().split_once("needs ").unwrap();
+        // A gang's message first says how many of its pods would get room.
+        let cause = stranded["message"].as_str().unwrap().rsplit("would get it").next().unwrap();
+        let (_, need) = cause.split_once("needs ").unwrap();
         found.entry(set.into()).or_insert((0, need.split(',').next().unwrap().into())).0 += 1;
     }
     let expected = [

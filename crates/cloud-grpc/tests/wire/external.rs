@@ -57,7 +57,7 @@ async fn either_revisions_answers_are_read_and_requests_suit_both() {
         // With the faulty echo of the GPU threshold and of the unneeded time.
         server.answer(
             "NodeGroupGetOptions",
-            message(1, [double(1, 0.25), unneeded, message(4, [int(1, 10 * MINUTE)]), int(7, 1)]),
+            message(1, [double(1, 0.25), unneeded, message(4, [int(1, 10 * MINUTE)]), int(6, 1), int(7, 1)]),
         );
         let group = client(&server, "", true).inventory(&[node("n", "x://1")]).await.unwrap().groups.remove(0);
 
@@ -77,6 +77,7 @@ async fn either_revisions_answers_are_read_and_requests_suit_both() {
             GroupOptions {
                 unneeded_time: Some(Duration::from_mins(3)),
                 ignore_daemon_utilization: Some(true),
+                zero_or_max: true,
                 ..Default::default()
             }
         );

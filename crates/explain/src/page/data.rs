@@ -84,6 +84,9 @@ struct NodeTile<'a> {
     /// A line for each pool.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     devices: Vec<String>,
+    /// Whole sentences, such as on the all-or-nothing launch that it is part of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
     /// One line for each pod. On a removed node, it also says where the pod moves.
     pods: Vec<String>,
 }
@@ -204,7 +207,9 @@ impl<'a> TileBuilder<'a> {
         for removal in &plan.scale_down {
             let Some(node) = nodes.get(&removal.node) else { continue };
             let pods = removal.moves.iter().map(|pod_move| format!("{} → {}", pod_move.pod, pod_move.to)).collect();
-            tiles.push(NodeTile { pods, ..self.existing_node(node, Outcome::Removed) });
+            let sets = removal.given_back_by.iter();
+            let notes = sets.map(|set| format!("It is given back, since {set} did not get all its nodes.")).collect();
+            tiles.push(NodeTile { pods, notes, ..self.existing_node(node, Outcome::Removed) });
         }
         tiles.extend(self.replacement_tiles(plan));
         for kept in plan.kept.iter().filter(|kept| kept.code != UnremovableReason::Replaced) {
@@ -269,6 +274,7 @@ impl<'a> TileBuilder<'a> {
             why: "",
             progress: self.progress_by_node.get(&node.name).cloned(),
             usage: NodeUsage::new(pods.iter(), &node.allocatable, drivers, snapshot).with_devices(&pools),
+            notes: Vec::new(),
             devices: pools.iter().map(ToString::to_string).collect(),
             pods: workload_pods.map(|pod| pod.key.to_string()).collect(),
         }
@@ -284,6 +290,11 @@ impl<'a> TileBuilder<'a> {
             let pods: Vec<_> = node.pods.iter().filter_map(|key| self.input.snapshot.unbound_pods.get(key)).collect();
             let mut tile = NodeTile {
                 zone: node.zone.as_ref(),
+                notes: node
+                    .atomic_sets
+                    .iter()
+                    .map(|set| format!("It is launched together with the other nodes for {set}."))
+                    .collect(),
                 progress: self.launch_holds.hold_on(scale_up_index, position).map(|hold| Progress::held(&[hold])),
                 ..self.new_node(format!("new node {}", position + 1).into(), &scale_up.node_group, template, &pods)
             };
@@ -327,6 +338,7 @@ impl<'a> TileBuilder<'a> {
             why: "",
             progress: None,
             usage: NodeUsage::new(pods.iter().copied(), &allocatable, drivers, &self.input.snapshot),
+            notes: Vec::new(),
             devices: self.devices_of_new_node(group, template),
             pods: pods.iter().map(|pod| pod.key.to_string()).collect(),
         }

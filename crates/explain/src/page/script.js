@@ -7,7 +7,7 @@
  * @typedef {{used: number, total: number}} Usage
  * @typedef {"kept" | "added" | "removed"} Outcome
  * @typedef {{name: string, group: ?string, zone: ?string, outcome: Outcome, code: ?string, why: string,
- *   progress: ?{caption: string, lines: string[]}, devices?: string[],
+ *   progress: ?{caption: string, lines: string[]}, devices?: string[], notes?: string[],
  *   usage: {cpu: Usage, memory: Usage, gpu?: Usage, devices?: Usage, slots: Usage},
  *   pods: string[]}} NodeTile
  * @typedef {{title: string, details: string[], pods: string[]}} PendingPods
@@ -163,6 +163,7 @@ function showNodeDialog(node) {
     element("h2", OUTCOME_CLASSES[node.outcome], node.name, element("small", "", location)),
     paragraph(node.code ? `Stays (${node.code}): ${node.why}` : `The plan is ${OUTCOME_WORDS[node.outcome]} this node.`),
     ...(!node.code && node.why ? [paragraph(`Consolidation: ${node.why}`)] : []),
+    ...(node.notes ?? []).map(paragraph),
     ...(node.progress?.lines ?? []).map(paragraph),
     paragraph(describeUsage(node)),
     ...(node.devices ?? []).map(paragraph),

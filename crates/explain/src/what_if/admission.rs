@@ -96,6 +96,10 @@ impl SimulatedCluster {
         let shape = Arc::make_mut(&mut pod.shape);
         shape.set_requests(&requests);
         shape.owner = owner;
+        // A controller or a webhook usually adds the pod group, so the template does not show it.
+        if shape.pod_group.is_none() {
+            shape.pod_group = sibling.and_then(|pod| pod.shape.pod_group.clone());
+        }
         if shape.scheduler.is_empty() {
             shape.scheduler = "default-scheduler".into();
         }

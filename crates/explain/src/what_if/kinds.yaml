@@ -161,6 +161,7 @@
       then: its exclusive topology is not simulated
 
 - kinds: [Job.batch.volcano.sh]
+  gang: ${spec.minAvailable | 'all'}
   pods:
     - forEach: ${spec.tasks}
       name: ${metadata.name}-${item.name | key}

@@ -66,7 +66,8 @@ impl Category {
         if kind == "Deployment" && is_in_group("apps") {
             return Self::Workload;
         }
-        let Some(kind) = Kind::named(kind).filter(|kind| is_in_group(kind.api().group)) else { return Self::Other };
+        let is_its_kind = |known: &Kind| known.api().kind == kind && is_in_group(known.api().group);
+        let Some(kind) = Kind::ALL.iter().copied().find(is_its_kind) else { return Self::Other };
         match kind {
             Kind::Pod | Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => {
                 Self::Workload

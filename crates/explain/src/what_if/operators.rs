@@ -5,7 +5,10 @@ use super::controller::{Naming, PodSet};
 use super::manifests::{ManifestContext, parse_count};
 use super::pods::{ClaimTemplate, POD_NAME};
 use bellows_decode::files::Manifest;
-use bellows_model::{ClaimRule, Expression, ExpressionScope, ObjectKey, Owner, Pod, PodSetRule, Str, WorkloadKind};
+use bellows_model::{
+    ClaimRule, Expression, ExpressionScope, Kind, Object, ObjectKey, Owner, Pod, PodGroup, PodGroupRef, PodSetRule,
+    Str, WorkloadKind,
+};
 use serde_json::{Value, json};
 use std::sync::Arc;
 
@@ -51,15 +54,24 @@ impl SimulatedCluster {
                 self.leave_out(&object.title(), message);
             }
         }
+        let minimum = object.rule.gang.as_ref().map_or(Ok(Value::Null), |gang| gang.evaluate(&scope))?;
+        let is_gang = !minimum.is_null();
+        let mut pods = 0usize;
         let mut has_items = false;
         for rule in &object.rule.pods {
             for (key, item) in items(rule.for_each.as_ref(), &scope)? {
                 has_items = true;
                 let scope = [&scope[..], &[("key", &key), ("item", &item)]].concat();
                 if applies(rule.when.as_ref(), &scope)? {
-                    self.apply_pod_set(object, rule, &scope, context)?;
+                    pods = pods.saturating_add(self.apply_pod_set(object, rule, &scope, is_gang, context)?);
                 }
             }
+        }
+        if is_gang {
+            let minimum = if minimum == "all" { Some(pods) } else { parse_count("the gang's minimum", &minimum)? };
+            let min_members = u32::try_from(minimum.unwrap_or(0)).unwrap_or(u32::MAX);
+            let group = PodGroup { key: object.key.clone(), min_members, ..PodGroup::default() };
+            self.store.apply(Object::PodGroup(Kind::PodGroup, group));
         }
         if !has_items && !object.rule.pods.is_empty() {
             self.leave_out(&object.title(), "it lists no pods where its kind has them".into());
@@ -67,13 +79,15 @@ impl SimulatedCluster {
         Ok(())
     }
 
+    /// Returns how many pods the set is to have.
     fn apply_pod_set(
         &mut self,
         object: &OperatorObject,
         rule: &PodSetRule,
         scope: &ExpressionScope,
+        is_gang: bool,
         context: &ManifestContext,
-    ) -> Result<(), String> {
+    ) -> Result<usize, String> {
         let mut key = object.key.clone();
         if let Some(name) = &rule.name {
             key.name = name.text(scope)?.ok_or("a field that its pods are named after is missing")?.into();
@@ -91,30 +105,37 @@ impl SimulatedCluster {
         let pods_per_replica = count("pods per replica", rule.pods_per_replica.as_ref(), &scope)?;
         let (Some(replicas), Some(pods_per_replica)) = (replicas, pods_per_replica) else {
             self.leave_out(&object.title(), format!("the count of the pods {} is missing", key.name));
-            return Ok(());
+            return Ok(0);
         };
         let (replicas, scaled_by) = context.autoscalers.bound(object.kind(), object.key, replicas);
 
         let mut template = merge_layers(rule.template.evaluate(&scope)?);
         if template["spec"]["containers"].is_null() {
             self.leave_out(&object.title(), format!("the template of the pods {} is missing", key.name));
-            return Ok(());
+            return Ok(0);
         }
         let sibling = existing.first().map(Arc::as_ref);
         add_labels(&mut template, &selector, sibling);
         let owner = sibling.and_then(|pod| pod.shape.owner.clone()).unwrap_or(owner);
-        let new_pod = self.admit_pod(&key, &template, Some(owner), &context.priority_classes, sibling)?;
+        let mut new_pod = self.admit_pod(&key, &template, Some(owner), &context.priority_classes, sibling)?;
+        if is_gang && new_pod.shape.pod_group.is_none() {
+            let name = object.key.name.clone();
+            let reference = PodGroupRef { kind: Kind::PodGroup, name, part: None, replica: None, task: None };
+            Arc::make_mut(&mut new_pod.shape).pod_group = Some(Box::new(reference));
+        }
+        let count = if rule.suspended.holds(&scope)? { 0 } else { replicas.saturating_mul(pods_per_replica) };
         self.reconcile(&PodSet {
             title,
             key,
             existing,
-            count: if rule.suspended.holds(&scope)? { 0 } else { replicas.saturating_mul(pods_per_replica) },
+            count,
             scaled_by,
             new_pod,
             claims: claim_templates(&rule.claims, &scope)?,
             naming: Naming::Kept { start: rule.first_ordinal as usize },
             rolls_out_changes: true,
-        })
+        })?;
+        Ok(count)
     }
 }
 

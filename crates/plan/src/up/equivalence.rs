@@ -62,8 +62,10 @@ pub(super) fn equivalence_groups(
         let node = context.build_node(template);
         let is_size_unknown = context.group_of_template(template).has_unknown_capacity();
         for pod_group in &mut pod_groups {
-            let may_scale_up = !matches!(pod_group.eligibility, ScaleUpEligibility::ExistingCapacityOnly { .. })
-                && !(is_size_unknown && pod_group.needs_known_size());
+            let may_scale_up = !matches!(pod_group.eligibility, ScaleUpEligibility::ExistingCapacityOnly { .. });
+            if is_size_unknown && pod_group.needs_known_size() {
+                continue;
+            }
             pod_group.fits_template[template] =
                 may_scale_up && context.sim.run_node_filters(pod_group.pods[0], node).is_ok();
         }

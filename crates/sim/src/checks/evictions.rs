@@ -65,6 +65,7 @@ impl World {
         let Some(kind) = self.workload_of(pod) else { return };
         let Some(node) = &pod.node else { return };
         self.record_action(node);
+        self.check_gang_eviction(pod, node);
         let Some(drain) = self.drains.get_mut(node) else {
             return self.violate(format!("promise 10: {} was evicted from {node}, which is not tainted", pod.key));
         };

@@ -11,6 +11,7 @@
 //! | `plans` | No healthy group is backed off, and no plan is far dearer than a greedy one |
 //! | `consolidation` | What a replacement may launch, that dear nodes do get replaced, and that the moves come to an end |
 //! | `maintenance` | No false notice is believed, due nodes do get replaced, and a surge leaves no gap and no stray pod |
+//! | `gangs` | A gang is bought whole, a partial launch is given back and not repeated without end, and no member is evicted |
 //! | `reads` | The budget for reads of the API server |
 //! | `removal_budget` | The limits of a removal budget in `--config` |
 //!
@@ -20,6 +21,7 @@ mod authority;
 mod consolidation;
 mod deletions;
 mod evictions;
+mod gangs;
 mod maintenance;
 mod plans;
 mod reads;
@@ -30,6 +32,7 @@ mod settled;
 
 pub(crate) use consolidation::ConsolidationRecord;
 pub(crate) use evictions::Drain;
+pub(crate) use gangs::GangRecord;
 pub(crate) use maintenance::MaintenanceRecord;
 pub(crate) use reads::ReadCounts;
 pub(crate) use removal_budget::BudgetUse;

@@ -97,6 +97,7 @@ impl World {
             [Fault::Restart, Fault::LeaseUnreachable, Fault::ApiCallLost, Fault::GroupUnreadableForGood];
         if self.violation.is_some()
             || self.scenario.script.is_some()
+            || self.scenario.gang.is_some_and(|gang| gang.kills_leader())
             || !self.holds_lease(process)
             || may_have_missed_some.into_iter().any(|fault| self.scenario.has(fault))
         {

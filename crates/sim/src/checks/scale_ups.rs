@@ -21,6 +21,7 @@ impl World {
     pub fn check_scale_up(&mut self, request: &ScaleUpRequest) -> bool {
         let spec = self.groups[&request.group].spec.clone();
         self.check_limits(request, &spec);
+        self.check_gang_scale_up(request);
         let is_for_due_node = self.check_is_needed(request, &spec);
         if !spec.pool.can_run() {
             // A broken group's nodes never turn ready, so it is rightly tried again after each backoff.
@@ -109,7 +110,10 @@ impl World {
             InstancePhase::Starting => instance.pool == WorkloadKind::LocalDisk,
             _ => false,
         };
-        is_unusable_yet && !instance.is_deletion_sent && !self.may_be_given_up(instance)
+        is_unusable_yet
+            && !instance.is_deletion_sent
+            && !self.may_be_given_up(instance)
+            && !self.may_be_given_back(instance)
     }
 
     /// Its group's earlier nodes were too small for the pod, which does not wait for it once another group may suit.

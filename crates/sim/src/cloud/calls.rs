@@ -6,6 +6,7 @@ use crate::scenario::{Fault, Trigger};
 use crate::world::World;
 use bellows_cloud::{CloudError, CloudFailure, LaunchResult};
 use bellows_model::{CloudErrorKind, Str};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// How long the provider waits for an answer that does not come.
@@ -100,6 +101,7 @@ impl World {
             self.group_mut(group).has_failed_launch = true;
         }
         let mut results = Vec::new();
+        let earlier: BTreeSet<Str> = self.instances.keys().cloned().collect();
         for index in 0..*delta as usize {
             let result = self.request_instance(request, zones.get(index), &outcome, is_for_due_node);
             if matches!(result, LaunchResult::Accepted { .. }) && outcome.effect_after.is_none() {
@@ -107,6 +109,9 @@ impl World {
             }
             results.push(result);
         }
+        let requested = self.instances.keys().filter(|id| !earlier.contains(*id)).cloned().collect();
+        self.expect_whole_or_given_back(requested, *delta);
+        self.fire(Trigger::ScaleUpSent);
         Reply { value: results, latency: outcome.latency }
     }
 
@@ -153,7 +158,9 @@ impl World {
         let kind = CloudErrorKind::InsufficientCapacity;
         if zone.is_some_and(|zone| self.is_zone_out(group, zone)) {
             Some(LaunchResult::ZoneFailed { kind, cause: "the zone has no capacity".into() })
-        } else if self.inject(Fault::PartialLaunch, 0.1) {
+        } else if (self.scenario.provider.returns_instance_ids && self.is_out_of_capacity(group))
+            || self.inject(Fault::PartialLaunch, 0.1)
+        {
             Some(LaunchResult::Failed(refusal(kind, "the cloud has no more capacity")))
         } else {
             None

@@ -183,8 +183,10 @@ impl World {
     pub fn add_to_target_size(&mut self, id: &Str) {
         self.instance_mut(id).milestones.added_to_target = Some(self.age());
         let instance = &self.instances[id];
-        let is_zone_out = self.is_zone_out(&instance.group, &instance.zone);
-        if !self.scenario.provider.returns_instance_ids && (is_zone_out || self.inject(Fault::PartialLaunch, 0.15)) {
+        let has_no_capacity =
+            self.is_zone_out(&instance.group, &instance.zone) || self.is_out_of_capacity(&instance.group);
+        if !self.scenario.provider.returns_instance_ids && (has_no_capacity || self.inject(Fault::PartialLaunch, 0.15))
+        {
             self.leave_unfilled(id);
         } else {
             self.launch(id);
@@ -205,7 +207,8 @@ impl World {
             let id = id.clone();
             let delay = self.up_to(LONGEST_LATE_FILL);
             self.after(delay, move |world| {
-                if world.instances[&id].phase == InstancePhase::Unfilled {
+                let instance = &world.instances[&id];
+                if instance.phase == InstancePhase::Unfilled && !world.is_out_of_capacity(&instance.group) {
                     world.launch(&id);
                 }
             });

@@ -140,6 +140,10 @@ pub(crate) fn objects_of(cluster: &Snapshot, kind: Kind) -> Vec<Object> {
             let sets = cluster.controllers.get(&kind).into_iter().flat_map(|sets| sets.values());
             wrap_all(sets, |set| Object::Controller(Kind::ReplicaSet, set))
         }
+        super::POD_GROUP_KIND => {
+            let groups = cluster.pod_groups.get(&kind).into_iter().flat_map(|groups| groups.values());
+            wrap_all(groups, |group| Object::PodGroup(super::POD_GROUP_KIND, group))
+        }
         _ => Vec::new(),
     }
 }

@@ -2,6 +2,7 @@
 
 mod api_server;
 mod extra_pods;
+mod gang;
 mod nodes;
 mod scheduler;
 mod surge;
@@ -9,6 +10,7 @@ mod volumes;
 mod workloads;
 
 pub(crate) use api_server::{ApiServer, StoredLease, objects_of};
+pub(crate) use gang::POD_GROUP_KIND;
 pub(crate) use scheduler::Binding;
 pub(crate) use volumes::{CSI_DRIVER, DISKS_PER_NODE};
 pub(crate) use workloads::Workload;

@@ -47,6 +47,10 @@ impl World {
             return;
         }
         let mut open_nodes = self.open_nodes(kind);
+        let room = open_nodes.iter().map(|open| open.free_slots).sum::<u32>().min(queue.len() as u32);
+        if kind == WorkloadKind::Gang && self.is_gang_short(room) {
+            open_nodes.clear();
+        }
         for pod in queue {
             let fits = |open: &&mut OpenNode| open.free_slots > 0 && self.volumes_fit(kind, &pod, &open.node);
             let mut feasible: Vec<&mut OpenNode> = open_nodes.iter_mut().filter(fits).collect();

@@ -60,6 +60,7 @@ fn pod_shape(kind: WorkloadKind, wants_surge: bool) -> PodShape {
     PodShape {
         owner: Some(Owner { kind: owner_kind.into(), name: kind.name().into() }),
         requests: resources(kind.millicores(), 1),
+        pod_group: super::gang::pod_group_of(kind),
         node_rules: NodeConstraints {
             selector: LabelSelector(vec![Requirement::equals("pool".into(), kind.name().into())]),
             ..NodeConstraints::default()

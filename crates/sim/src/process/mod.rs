@@ -79,7 +79,7 @@ impl World {
             role,
             exit: None,
             lease_unreachable_until: Duration::ZERO,
-            watches: WATCHED_KINDS.into_iter().map(|kind| (kind, Watch::new(self))).collect(),
+            watches: self.scenario.watched_kinds().into_iter().map(|kind| (kind, Watch::new(self))).collect(),
             delivered: Store::default(),
             group_read_at: BTreeMap::new(),
             state_write_sent: None,

@@ -2,7 +2,7 @@
 
 use super::api_client::ApiClient;
 use super::settings::settings;
-use super::{Exit, Role, WATCHED_KINDS};
+use super::{Exit, Role};
 use crate::cloud::SimulatedProvider;
 use crate::scenario::FAULT_PHASE;
 use crate::world::{SharedWorld, wall_time};
@@ -47,7 +47,8 @@ impl Replica {
             running.next_metric_check = age + BETWEEN_METRIC_CHECKS;
             running.check_metrics(&self.world);
         }
-        for kind in WATCHED_KINDS {
+        let kinds = self.world.lock().scenario.watched_kinds();
+        for kind in kinds {
             let events = self.world.lock().poll_watch(&running.name, kind);
             if !events.is_empty() {
                 running.autoscaler.feed().deliver(kind, events).await;
@@ -94,13 +95,14 @@ impl Replica {
         drop(world);
 
         let metrics = Metrics::new(true);
+        let watched = self.world.lock().scenario.watched_kinds();
         let dependencies = Dependencies {
             env,
             provider: Arc::new(SimulatedProvider::new(&self.world, &name)),
             api: Some(Arc::new(ApiClient::new(&self.world, &name))),
             metrics: metrics.clone(),
             store: Store::default(),
-            watched: WATCHED_KINDS.into(),
+            watched,
             cache_arbiter: actix::Arbiter::current(),
         };
         let world = self.world.clone();

@@ -33,6 +33,9 @@ pub(super) fn settings(world: &World, identity: &str, role: Role) -> Settings {
     if world.lacks(Safeguard::DrainPause) {
         holds.max_drain_pause = seconds(1);
     }
+    // A gang is larger than a round's cap, and ordinary scale-down must be too slow to pass for giving nodes back.
+    let (max_nodes_per_scale_up, idle_time) =
+        if world.scenario.gang.is_some() { (2, seconds(600)) } else { (100, seconds(10)) };
     Settings {
         mode: if role == Role::DryRun { Mode::DryRun } else { Mode::Act },
         planning: Arc::new(Options {
@@ -54,16 +57,16 @@ pub(super) fn settings(world: &World, identity: &str, role: Role) -> Settings {
         lease: if world.lacks(Safeguard::Lease) { None } else { Some(lease) },
         growth: ScaleUpSettings {
             disagreement_timeout: seconds(120),
-            max_nodes_per_scale_up: 100,
+            max_nodes_per_scale_up,
             max_provision_time: PROVISION_TIMEOUT,
             initial_backoff: seconds(20),
             max_backoff: seconds(120),
             backoff_reset: seconds(900),
         },
         pace: ScaleDownSettings {
-            unneeded_time: seconds(10),
+            unneeded_time: idle_time,
             unready_time: seconds(60),
-            delay_after_add: seconds(10),
+            delay_after_add: idle_time,
             delay_after_delete: Duration::ZERO,
             delay_after_failure: seconds(10),
             delays_are_local: true,

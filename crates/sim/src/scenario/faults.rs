@@ -2,7 +2,7 @@
 //! The other faults are drawn for each call, where the call is served.
 
 use super::{FAULT_PHASE, WorkloadKind};
-use crate::process::{Exit, WATCHED_KINDS};
+use crate::process::Exit;
 use crate::world::World;
 use bellows_model::{Kind, Str};
 use std::time::Duration;
@@ -119,7 +119,7 @@ impl World {
                 self.after(delay, move |world| world.strike(fault));
             }
         }
-        if self.scenario.script.is_none() {
+        if self.scenario.script.is_none() && self.scenario.gang.is_none() {
             self.schedule_demand();
         }
     }
@@ -158,7 +158,8 @@ impl World {
 
     fn strike_process(&mut self, fault: Fault, process: &Str) {
         // Half of the faults of watches go to pods, whose watch matters most.
-        let kind = if self.rng.bool() { Kind::Pod } else { WATCHED_KINDS[self.rng.usize(..WATCHED_KINDS.len())] };
+        let kinds = self.scenario.watched_kinds();
+        let kind = if self.rng.bool() { Kind::Pod } else { kinds[self.rng.usize(..kinds.len())] };
         let length = self.up_to_secs(20);
         match fault {
             Fault::Restart => {

@@ -2,18 +2,22 @@
 
 mod budget;
 mod faults;
+mod gang;
 mod maintenance;
 mod random;
 mod scripts;
 
 pub(crate) use budget::BudgetSpec;
 pub(crate) use faults::Fault;
+pub use gang::GangCase;
+pub(crate) use gang::{GANG_SIZE, SHORT_GROUP, SHORTAGE};
 pub(crate) use maintenance::{MAX_NODE_AGE, MaintenanceSpec, Revision, SURGE_TIMEOUT};
 pub use scripts::Script;
 pub(crate) use scripts::Trigger;
 
-use crate::process::Role;
-use bellows_model::Str;
+use crate::cluster::POD_GROUP_KIND;
+use crate::process::{Role, WATCHED_KINDS};
+use bellows_model::{Kind, Str};
 use bellows_plan::Expander;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -30,6 +34,7 @@ pub(crate) struct Scenario {
     /// Each seed has only some kinds of fault. With all of them at once, most misbehaviour would have an excuse.
     pub faults: BTreeSet<Fault>,
     pub script: Option<Script>,
+    pub gang: Option<GangCase>,
     pub replicas: Vec<Role>,
     /// What the DaemonSet's pod requests on each node. Zero where there is no DaemonSet.
     pub daemon_millicores: i64,
@@ -87,6 +92,8 @@ pub(crate) enum WorkloadKind {
     Oversized,
     /// The scheduler refuses its pod for a reason that Bellows cannot see.
     AlwaysRejected,
+    /// A ReplicaSet whose pods are bound all together or not at all.
+    Gang,
 }
 
 #[derive(Clone, Debug)]
@@ -108,6 +115,10 @@ pub(crate) struct GroupSpec {
 impl Scenario {
     pub fn has(&self, fault: Fault) -> bool {
         self.faults.contains(&fault)
+    }
+
+    pub fn watched_kinds(&self) -> Vec<Kind> {
+        WATCHED_KINDS.into_iter().chain(self.gang.map(|_| POD_GROUP_KIND)).collect()
     }
 
     /// The first lines of the journal.
@@ -138,6 +149,7 @@ impl WorkloadKind {
             Self::Straggler => "straggler",
             Self::Oversized => "oversized",
             Self::AlwaysRejected => "rejected",
+            Self::Gang => "gang",
         }
     }
 
@@ -146,7 +158,7 @@ impl WorkloadKind {
     pub fn millicores(self) -> i64 {
         match self {
             Self::Web | Self::Burst | Self::Straggler | Self::LocalDisk => 800,
-            Self::Database | Self::AlwaysRejected => 1700,
+            Self::Database | Self::AlwaysRejected | Self::Gang => 1700,
             Self::Oversized => 3500,
         }
     }
@@ -157,7 +169,7 @@ impl WorkloadKind {
     }
 
     pub fn is_stateful_set(self) -> bool {
-        !matches!(self, Self::Web | Self::Burst | Self::Straggler)
+        !matches!(self, Self::Web | Self::Burst | Self::Straggler | Self::Gang)
     }
 
     pub fn storage_class(self) -> Option<&'static str> {

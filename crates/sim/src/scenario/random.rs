@@ -48,6 +48,7 @@ impl Scenario {
             provider: draw_provider(rng),
             faults,
             script: None,
+            gang: None,
             replicas,
             daemon_millicores: one_of(rng, &[0, 200]),
             idle_claims: if chance(rng, 0.05) { 600 } else { 0 },
@@ -105,7 +106,7 @@ fn draw_removal_budget(rng: &mut Rng) -> Option<BudgetSpec> {
     })
 }
 
-fn draw_faults(rng: &mut Rng) -> BTreeSet<Fault> {
+pub(super) fn draw_faults(rng: &mut Rng) -> BTreeSet<Fault> {
     let share = one_of(rng, &[0.15, 0.4, 0.8]);
     let mut faults = BTreeSet::new();
     for fault in Fault::ALL {
@@ -118,7 +119,7 @@ fn draw_faults(rng: &mut Rng) -> BTreeSet<Fault> {
 }
 
 /// The longest lag, added to the latest that a call can take effect, stays under `--cloud-lag-timeout`.
-fn draw_provider(rng: &mut Rng) -> ProviderBehavior {
+pub(super) fn draw_provider(rng: &mut Rng) -> ProviderBehavior {
     ProviderBehavior {
         latency: Duration::from_millis(one_of(rng, &[200, 200, 1000, 4000])),
         inventory_lag: Duration::from_secs(one_of(rng, &[0, 0, 2, 8, 30])),
@@ -142,7 +143,7 @@ fn draw_workloads(rng: &mut Rng, has_burst: bool) -> Vec<WorkloadSpec> {
         let initial_replicas = match kind {
             Web => rng.u32(2..=8),
             Database | LocalDisk => rng.u32(0..=3),
-            Burst | Straggler => 0,
+            Burst | Straggler | Gang => 0,
             Oversized | AlwaysRejected => 1,
         };
         workloads.push(WorkloadSpec {

@@ -46,13 +46,14 @@ pub enum Script {
 /// A moment at which a script can step in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Trigger {
+    ScaleUpSent,
     NodeTainted,
     VolumeReserved,
     PodEvicted,
     DeletionSent,
 }
 
-fn group(name: &str, pool: WorkloadKind, initial_size: u32) -> GroupSpec {
+pub(super) fn group(name: &str, pool: WorkloadKind, initial_size: u32) -> GroupSpec {
     GroupSpec {
         name: name.into(),
         pool,
@@ -67,14 +68,41 @@ fn group(name: &str, pool: WorkloadKind, initial_size: u32) -> GroupSpec {
     }
 }
 
-fn workload(kind: WorkloadKind, initial_replicas: u32) -> WorkloadSpec {
+pub(super) fn workload(kind: WorkloadKind, initial_replicas: u32) -> WorkloadSpec {
     WorkloadSpec { kind, initial_replicas, has_budget: false, longest_startup: Duration::ZERO }
+}
+
+/// One replica of Bellows, a provider that is quick and current, and no random fault.
+pub(super) fn empty_scenario() -> Scenario {
+    Scenario {
+        workloads: Vec::new(),
+        groups: Vec::new(),
+        provider: ProviderBehavior {
+            latency: Duration::from_millis(200),
+            inventory_lag: Duration::ZERO,
+            queues_calls: false,
+            returns_instance_ids: false,
+        },
+        faults: BTreeSet::new(),
+        script: None,
+        gang: None,
+        replicas: vec![Role::Acting],
+        daemon_millicores: 0,
+        idle_claims: 0,
+        max_nodes_total: None,
+        removal_budget: None,
+        consolidates: false,
+        maintenance: MaintenanceSpec::default(),
+        enforces_min_size: false,
+        expander: Expander::LeastWaste,
+        longest_planning: Duration::ZERO,
+    }
 }
 
 impl Script {
     pub(crate) fn scenario(self) -> Scenario {
         use WorkloadKind::{Database, LocalDisk, Web};
-        let mut scenario = self.empty_scenario();
+        let mut scenario = Scenario { script: Some(self), ..empty_scenario() };
         match self {
             Self::SilentWatchHidesLocalVolume | Self::VolumeReservedForDeletedPod => {
                 scenario.workloads = vec![workload(LocalDisk, 0)];
@@ -117,32 +145,6 @@ impl Script {
             }
         }
         scenario
-    }
-
-    /// One replica of Bellows, a provider that is quick and current, and no random fault.
-    fn empty_scenario(self) -> Scenario {
-        Scenario {
-            workloads: Vec::new(),
-            groups: Vec::new(),
-            provider: ProviderBehavior {
-                latency: Duration::from_millis(200),
-                inventory_lag: Duration::ZERO,
-                queues_calls: false,
-                returns_instance_ids: false,
-            },
-            faults: BTreeSet::new(),
-            script: Some(self),
-            replicas: vec![Role::Acting],
-            daemon_millicores: 0,
-            idle_claims: 0,
-            max_nodes_total: None,
-            removal_budget: None,
-            consolidates: false,
-            maintenance: MaintenanceSpec::default(),
-            enforces_min_size: false,
-            expander: Expander::LeastWaste,
-            longest_planning: Duration::ZERO,
-        }
     }
 
     /// How long a reserved volume stays unbound, where the script sets that.
@@ -216,7 +218,7 @@ fn bind_tolerant_pods(world: &mut World, is_chosen: fn(&CloudInstance) -> bool) 
     }
 }
 
-fn kill_leader(world: &mut World) {
+pub(super) fn kill_leader(world: &mut World) {
     for process in world.running_processes() {
         if world.holds_lease(&process) {
             world.end_process(&process, Exit::Killed);
