@@ -4,4 +4,4 @@ mod compat;
 pub mod files;
 mod wire;
 
-pub use wire::{DecodeError, Decoded, Identity, decode, decode_first};
+pub use wire::{DecodeError, Decoded, Identity, SchedulerConfig, decode, decode_first};

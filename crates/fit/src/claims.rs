@@ -38,6 +38,8 @@ pub(crate) struct VolumeNeeds {
     pub disks: Vec<DiskId>,
     /// Its claims that are `ReadWriteOncePod`.
     pub single_pod_claims: Vec<ObjectKey>,
+    /// Its scheduler profile disables VolumeZone.
+    pub ignores_zone_labels: bool,
 }
 
 #[derive(Debug)]

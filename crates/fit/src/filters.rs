@@ -17,8 +17,8 @@ enum CachedNodeFilter {
 }
 
 impl CachedNodeFilter {
-    fn run(constraints: &NodeConstraints, spec: &NodeSpec) -> Self {
-        if constraints.is_cordoned_off(&spec.node) {
+    fn run(constraints: &NodeConstraints, avoids_cordoned_nodes: bool, spec: &NodeSpec) -> Self {
+        if spec.node.cordoned && avoids_cordoned_nodes {
             Self::Cordoned
         } else if constraints.untolerated(&spec.node).is_some() {
             Self::Tainted
@@ -37,14 +37,15 @@ impl CachedNodeFilter {
 /// Invariant: a result never goes stale, since a node whose labels or taints change gets a new class.
 #[derive(Debug, Default)]
 pub(crate) struct NodeFilterCache {
-    ids: FxHashMap<NodeConstraints, ConstraintsId>,
+    /// By the constraints, and whether a cordon keeps the pod off a node.
+    ids: FxHashMap<(NodeConstraints, bool), ConstraintsId>,
     /// Indexed by [`ConstraintsId`], then by [`NodeClassId`].
     results: Vec<Vec<Option<CachedNodeFilter>>>,
 }
 
 impl NodeFilterCache {
-    pub fn id_of(&mut self, constraints: &NodeConstraints) -> ConstraintsId {
-        *self.ids.entry(constraints.clone()).or_insert_with(|| {
+    pub fn id_of(&mut self, constraints: &NodeConstraints, avoids_cordoned_nodes: bool) -> ConstraintsId {
+        *self.ids.entry((constraints.clone(), avoids_cordoned_nodes)).or_insert_with(|| {
             self.results.push(Vec::new());
             ConstraintsId::at(self.results.len() - 1)
         })
@@ -114,7 +115,9 @@ impl Simulation {
             on_failure(FilterFailure::Resources)?;
         }
         for (index, disk) in shape.inline_disks.iter().enumerate() {
-            if shapes_on_node().flat_map(|other| &other.inline_disks).any(|other| other.clashes_with(disk)) {
+            if prepared.rules.checks_inline_disks
+                && shapes_on_node().flat_map(|other| &other.inline_disks).any(|other| other.clashes_with(disk))
+            {
                 on_failure(FilterFailure::InlineDisk(index))?;
             }
         }
@@ -150,7 +153,9 @@ impl Simulation {
             return Err(FilterFailure::Retired);
         }
         let cell = self.node_filter_cache.cell(prepared.rules.constraints, info.class);
-        match cell.get_or_insert_with(|| CachedNodeFilter::run(&prepared.pod.shape.node_rules, &info.spec)) {
+        let run =
+            || CachedNodeFilter::run(&prepared.pod.shape.node_rules, prepared.rules.avoids_cordoned_nodes, &info.spec);
+        match cell.get_or_insert_with(run) {
             CachedNodeFilter::Passes => Ok(()),
             CachedNodeFilter::Cordoned => Err(FilterFailure::Cordoned),
             CachedNodeFilter::Tainted => Err(FilterFailure::Taint),

@@ -15,6 +15,7 @@ mod filters;
 mod ids;
 mod matching;
 mod prepared;
+mod profiles;
 mod score;
 mod simulation;
 mod topology;

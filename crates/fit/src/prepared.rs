@@ -3,9 +3,10 @@
 use crate::claims::{ClaimResolver, VolumeNeeds};
 use crate::devices::{DeviceClaimKey, DeviceNeeds};
 use crate::ids::{ConstraintsId, LabelGroupId};
+use crate::profiles::AppliedProfile;
 use crate::topology::{CounterId, TopologyRules};
 use crate::{NodeId, PodId, PodOrigin, PreFilterFailure, Simulation};
-use bellows_model::{ObjectKey, Pod, StorageClass, Str, UnschedulableReason};
+use bellows_model::{FilterPlugin, ObjectKey, Pod, StorageClass, Str, Taint, UnschedulableReason, keys};
 use std::sync::Arc;
 
 #[derive(Debug)]
@@ -33,6 +34,8 @@ impl PreparedPod {
 pub(crate) struct ShapeRules {
     pub constraints: ConstraintsId,
     pub topology: TopologyRules,
+    pub avoids_cordoned_nodes: bool,
+    pub checks_inline_disks: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -73,14 +76,24 @@ impl Simulation {
     /// Resolves the pod's claims and builds the counters that its rules need. The pod is not placed.
     pub fn prepare(&mut self, pod: &Arc<Pod>, origin: PodOrigin) -> PodId {
         self.expand_pods();
+        let profile = self.profiles.apply(pod, &self.snapshot);
+        let pod = &match &profile {
+            Some(applied) => Arc::new(Pod { shape: applied.shape.clone(), ..Pod::clone(pod) }),
+            None => pod.clone(),
+        };
         let resolver = ClaimResolver { snapshot: &self.snapshot, volumes: &self.volumes };
         let volumes = if pod.has_claims() || !pod.shape.inline_disks.is_empty() {
-            resolver.needs(pod, origin).map(|needs| Some(Arc::new(needs)))
+            resolver.needs(pod, origin).map(|mut needs| {
+                if let Some(applied) = &profile {
+                    applied.relax(&mut needs);
+                }
+                Some(Arc::new(needs))
+            })
         } else {
             Ok(None)
         };
         let label_group = self.topology.label_group(pod);
-        let rules = self.rules_of(pod);
+        let rules = self.rules_of(pod, profile.as_ref());
         self.prepared.push(PreparedPod {
             pod: pod.clone(),
             label_group,
@@ -94,13 +107,24 @@ impl Simulation {
         id
     }
 
-    fn rules_of(&mut self, pod: &Pod) -> Arc<ShapeRules> {
+    fn rules_of(&mut self, pod: &Pod, profile: Option<&AppliedProfile>) -> Arc<ShapeRules> {
         let key = ShapeKey { namespace: pod.key.namespace.clone(), shape_address: Arc::as_ptr(&pod.shape) as usize };
         if let Some(rules) = self.shape_rules.get(&key) {
             return rules.clone();
         }
-        let constraints = self.node_filter_cache.id_of(&pod.shape.node_rules);
-        let rules = Arc::new(ShapeRules { constraints, topology: self.topology.rules(pod) });
+        let runs = |filter| profile.is_none_or(|applied| !applied.profile.disables(filter));
+        // What a profile adds to a pod's affinity and tolerations plays no part in these other filters.
+        let own = &profile.map_or(&pod.shape, |applied| &applied.original).node_rules;
+        let avoids_cordoned_nodes = runs(FilterPlugin::NodeUnschedulable)
+            && Taint::no_schedule(keys::UNSCHEDULABLE_TAINT).is_not_tolerated_by(&own.tolerations);
+        let mut topology = self.topology.rules(pod, own);
+        topology.ignores_others_anti_affinity = !runs(FilterPlugin::InterPodAffinity);
+        let rules = Arc::new(ShapeRules {
+            constraints: self.node_filter_cache.id_of(&pod.shape.node_rules, avoids_cordoned_nodes),
+            topology,
+            avoids_cordoned_nodes,
+            checks_inline_disks: runs(FilterPlugin::VolumeRestrictions),
+        });
         self.shape_rules.insert(key, rules.clone());
         rules
     }

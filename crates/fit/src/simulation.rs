@@ -6,6 +6,7 @@ use crate::filters::NodeFilterCache;
 use crate::ids::LabelGroupId;
 use crate::matching::{SharedMatch, TakenVolume, VolumeMatch};
 use crate::prepared::{PreparedPod, ShapeKey, ShapeRules};
+use crate::profiles::Profiles;
 use crate::score::DefaultRequestTotals;
 use crate::topology::Topology;
 use crate::volume_filters::AttachedDisks;
@@ -106,6 +107,7 @@ pub struct Simulation {
     pub(crate) prepared: Vec<PreparedPod>,
     pub(crate) topology: Topology,
     pub(crate) shape_rules: FxHashMap<ShapeKey, Arc<ShapeRules>>,
+    pub(crate) profiles: Profiles,
     pub(crate) node_filter_cache: NodeFilterCache,
     pub(crate) known_drivers: FxHashSet<Str>,
     /// By node name: the disks that VolumeAttachments hold there.
@@ -150,6 +152,7 @@ impl Simulation {
             class_count: 0,
             prepared: Vec::new(),
             shape_rules: FxHashMap::default(),
+            profiles: Profiles::default(),
             node_filter_cache: NodeFilterCache::default(),
             single_pod_users: FxHashMap::default(),
             matches: FxHashMap::default(),

@@ -23,7 +23,9 @@ impl Simulation {
                 return Err(FilterFailure::DriverMissing(index));
             }
             // The scheduler's VolumeZone filter skips generic ephemeral volumes.
-            let in_zone = claim.ephemeral || zone_labels_match(&claim.volume.labels, &self.node(node).labels);
+            let in_zone = claim.ephemeral
+                || needs.ignores_zone_labels
+                || zone_labels_match(&claim.volume.labels, &self.node(node).labels);
             if !in_zone || !self.volume_accessible_from(node, &claim.volume) {
                 return Err(FilterFailure::VolumeZone(index));
             }

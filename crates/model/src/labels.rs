@@ -148,6 +148,20 @@ impl NodeSelectorTerm {
 pub struct NodeSelector(pub Vec<NodeSelectorTerm>);
 
 impl NodeSelector {
+    /// Matches the nodes that both match.
+    pub fn and(&self, other: &Self) -> Self {
+        // An empty term matches nothing, and must not be filled with the other side's requirements.
+        let can_match = |term: &&NodeSelectorTerm| **term != NodeSelectorTerm::default();
+        let mut terms = Vec::new();
+        for own in self.0.iter().filter(can_match) {
+            for added in other.0.iter().filter(can_match) {
+                let labels = LabelSelector([&own.labels.0[..], &added.labels.0].concat());
+                terms.push(NodeSelectorTerm { labels, name: [&own.name[..], &added.name].concat() });
+            }
+        }
+        Self(terms)
+    }
+
     pub fn matches(&self, name: &Str, labels: &Labels) -> bool {
         self.0.iter().any(|term| term.matches(name, labels))
     }

@@ -146,6 +146,7 @@ impl PlanningContext {
         let templates = groups.iter().flat_map(|group| [&group.spec.template, &group.resolved.template]);
         let drivers = templates.flat_map(|template| template.drivers()).map(|driver| driver.name.clone());
         let mut sim = Simulation::new(snapshot.clone(), volumes.clone(), drivers);
+        sim.set_profiles(options.scheduler_profiles.clone());
         sim.set_live(mode.absent_object_does_not_exist);
         let mut template_nodes = Vec::new();
         for (id, group) in GroupId::all(groups.len()).zip(&groups) {

@@ -1,6 +1,6 @@
 //! The flags that bear on a plan.
 
-use bellows_model::{Pod, ProviderInfo, Str};
+use bellows_model::{Pod, ProviderInfo, SchedulerProfiles, Str};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -24,6 +24,8 @@ pub struct Options {
     pub allowed_schedulers: Vec<Str>,
     /// The schedulers whose unbound pods count as pending without having been marked unschedulable.
     pub bypassed_schedulers: Vec<Str>,
+    /// From `--scheduler-config-file`.
+    pub scheduler_profiles: SchedulerProfiles,
     pub enforce_min_size: bool,
     /// Whether resource claims are simulated. If not, a pod with one gets no node and keeps its own.
     pub dynamic_resource_allocation: bool,
@@ -146,6 +148,7 @@ impl Default for Options {
             scale_up_from_zero: true,
             allowed_schedulers: Vec::new(),
             bypassed_schedulers: Vec::new(),
+            scheduler_profiles: SchedulerProfiles::default(),
             enforce_min_size: false,
             dynamic_resource_allocation: true,
             force_delete_unregistered: false,

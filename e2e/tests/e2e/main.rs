@@ -24,6 +24,7 @@ mod production;
 mod questions;
 mod recording;
 mod scale_up;
+mod scheduler_config;
 mod scores;
 mod shadow;
 mod slow_cloud;

@@ -11,7 +11,8 @@ pub(super) const BACKTEST: &str = "backtest";
 const COMPARE: &str = "compare";
 const REPLAYS: &str = "replays";
 /// Besides the planning flags.
-const USED_FLAGS: [&str; 7] = [COMPARE, REPLAYS, "config", "output", "v", "logging-format", "interruption-queue"];
+const USED_FLAGS: [&str; 8] =
+    ["scheduler-config-file", COMPARE, REPLAYS, "config", "output", "v", "logging-format", "interruption-queue"];
 const SHOWN_FLAGS: [&str; 5] = ["config", "output", "consolidate", "expander", "scale-down-unneeded-time"];
 
 pub struct BacktestArgs {

@@ -14,6 +14,7 @@ mod queries;
 mod reference;
 mod scale_down;
 mod scale_up;
+mod scheduler;
 mod unused;
 mod values;
 mod workloads;
@@ -74,6 +75,10 @@ pub struct Flags {
 
     #[command(flatten, next_help_heading = headings::WORKLOADS)]
     workloads: workloads::WorkloadFlags,
+
+    // This must not come last. The unused flags get the last heading, and are saved as planning flags because of it.
+    #[command(flatten, next_help_heading = "Scheduler")]
+    scheduler: scheduler::SchedulerFlags,
 
     #[command(flatten, next_help_heading = headings::BATCH)]
     batch: batch::BatchFlags,
@@ -181,6 +186,7 @@ impl Flags {
         if flags.cloud.interruption_queue.is_some() && flags.maintenance.handles_interruptions().is_none() {
             flags.planning_args.push("--handle-interruptions=true".into());
         }
+        flags.planning_args.extend(flags.scheduler.saved_arg());
         Ok(flags)
     }
 
@@ -231,6 +237,7 @@ impl Flags {
             maintenance: self.maintenance.options(self.cloud.interruption_queue.is_some()),
             holds: self.holds.options(),
             batch: self.batch.options(),
+            scheduler_profiles: self.scheduler.profiles(),
             ..self.workloads.apply_to(self.scale_up.options())
         };
         Settings {
@@ -250,6 +257,7 @@ impl Flags {
         self.unused.log();
         self.scale_up.log_notes();
         self.cloud.log_notes();
+        self.scheduler.log_notes();
         self.maintenance.log_notes();
         self.batch.log_notes();
         if self.dry_run.mode() != Mode::Act && self.settings().planning.maintenance.handles_interruptions {

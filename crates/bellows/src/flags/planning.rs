@@ -1,5 +1,6 @@
 //! The planning flags, which are saved with a snapshot or a recording. None of them names a file, an address or a credential.
 
+use super::scheduler::SAVED_PROFILES;
 use super::{Flags, go_style, headings, with_flags};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
@@ -16,8 +17,13 @@ const PLANNING_HEADINGS: [&str; 7] = [
     headings::BATCH,
 ];
 /// The planning flags under other headings.
-const OTHER_PLANNING_FLAGS: [&str; 4] =
-    ["namespace", "scan-interval", "node-autoprovisioning-enabled", "max-autoprovisioned-node-group-count"];
+const OTHER_PLANNING_FLAGS: [&str; 5] = [
+    SAVED_PROFILES,
+    "namespace",
+    "scan-interval",
+    "node-autoprovisioning-enabled",
+    "max-autoprovisioned-node-group-count",
+];
 
 fn command() -> Command {
     with_flags(Command::new("bellows")).no_binary_name(true)
@@ -94,12 +100,15 @@ fn parse_over(base: &[String], overrides: &[String]) -> Result<Flags, String> {
 impl Flags {
     /// The planning flags of a snapshot or a recording, with this command line's laid over them.
     pub fn over_saved(&self, saved_args: &[String]) -> Result<Self, String> {
+        // Releases that ignored this flag saved its path.
+        let mut saved_args = saved_args.to_vec();
+        saved_args.retain(|saved| flag_of(saved) != "--scheduler-config-file");
         // The file may come from someone else, and must not be able to set `--kubeconfig` or the like.
         if let Some(other) = saved_args.iter().find(|saved| !is_planning_arg(saved)) {
             let flag = flag_of(other);
             return Err(format!("it was saved with {flag}, which this release does not know as a planning flag"));
         }
-        parse_over(saved_args, &self.planning_args).map_err(|cause| format!("its flags: {cause}"))
+        parse_over(&saved_args, &self.planning_args).map_err(|cause| format!("its flags: {cause}"))
     }
 
     /// These planning flags, with `args` laid over them.

@@ -74,7 +74,7 @@ const MISSING_FEATURE: &[(&str, Type, &str)] = &[
     ("node-deletion-candidate-ttl", Duration, "0s"),
     ("pod-injection-limit", Number, "5000"),
     ("record-duplicated-events", Type::Switch, "false"),
-    ("scale-from-unschedulable", Type::Switch, "false"), ("scheduler-config-file", Text, ""),
+    ("scale-from-unschedulable", Type::Switch, "false"),
 ];
 
 struct UnusedFlag {

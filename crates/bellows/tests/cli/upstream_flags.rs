@@ -46,7 +46,7 @@ fn a_feature_that_bellows_lacks_warns_when_switched_on() {
     let log = String::from_utf8(
         with(&[
             "--capacity-buffer-pod-dry-run-enabled",
-            "--scheduler-config-file=x",
+            "--log-file=x",
             "--expander=grpc,price",
             "--enable-proactive-scaleup=false",
         ])

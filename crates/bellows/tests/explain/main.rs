@@ -12,6 +12,7 @@ mod platform;
 mod prices;
 mod reasons;
 mod removal_budgets;
+mod scheduler_config;
 mod snapshots;
 mod subjects;
 mod what_if;

@@ -14,12 +14,14 @@ mod pod;
 mod pod_group;
 mod requests;
 mod scalars;
+mod scheduler_config;
 mod storage;
 mod volume_source;
 mod workload;
 
 pub use common::Identity;
 pub(crate) use scalars::Text;
+pub use scheduler_config::SchedulerConfig;
 
 use bellows_model::{Kind, Object};
 use serde::de::{DeserializeOwned, IgnoredAny};

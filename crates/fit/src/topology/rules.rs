@@ -5,7 +5,7 @@ use super::domains::ScopeSpec;
 use super::{CounterId, Topology};
 use crate::ids::LabelGroupId;
 use crate::{FilterFailure, NodeId};
-use bellows_model::{Pod, PodSelector, PodShape, SpreadConstraint};
+use bellows_model::{NodeConstraints, Pod, PodSelector, PodShape, SpreadConstraint};
 
 /// The counter behind each of a shape's rules, in the shape's order.
 #[derive(Debug, Default)]
@@ -13,6 +13,8 @@ pub(crate) struct TopologyRules {
     spread: Vec<CounterId>,
     affinity: Vec<CounterId>,
     anti_affinity: Vec<CounterId>,
+    /// Its scheduler profile disables InterPodAffinity.
+    pub ignores_others_anti_affinity: bool,
 }
 
 impl TopologyRules {
@@ -36,8 +38,8 @@ pub(super) fn spread_selector(constraint: &SpreadConstraint, pod: &Pod) -> PodSe
 }
 
 impl Topology {
-    /// Finds or builds the counters that a pod's rules read.
-    pub fn rules(&mut self, pod: &Pod) -> TopologyRules {
+    /// Finds or builds the counters that a pod's rules read. `node_rules` decide which nodes its spread constraints count.
+    pub fn rules(&mut self, pod: &Pod, node_rules: &NodeConstraints) -> TopologyRules {
         let shape = &pod.shape;
         let mut rules = TopologyRules::default();
         if !shape.has_topology_rules() {
@@ -65,7 +67,7 @@ impl Topology {
         }
         let required_keys: Vec<_> = shape.spread.iter().map(|rule| self.domains.key(&rule.topology_key)).collect();
         for (constraint, &key) in shape.spread.iter().zip(&required_keys) {
-            let spec = ScopeSpec::new(constraint, &shape.node_rules, key, required_keys.clone(), Purpose::Filter);
+            let spec = ScopeSpec::new(constraint, node_rules, key, required_keys.clone(), Purpose::Filter);
             let counted = CountedPods::Spread(self.domains.scope(spec));
             let selectors = vec![spread_selector(constraint, pod)];
             rules.spread.push(self.counter(selectors, &constraint.topology_key, counted, Purpose::Filter));
@@ -75,6 +77,9 @@ impl Topology {
 
     /// Whether anti-affinity by hostname, in either direction, keeps the pod off this node.
     pub fn violates_host_anti_affinity(&self, rules: &TopologyRules, label_group: LabelGroupId, node: NodeId) -> bool {
+        if rules.ignores_others_anti_affinity {
+            return false;
+        }
         rules.anti_affinity.iter().chain(self.excluded_by(label_group)).any(|&id| {
             let counter = &self.counters[id];
             counter.at(&self.domains, node).is_some_and(|count| count > 0) && self.domains.is_hostname(counter.spec.key)
@@ -118,6 +123,7 @@ impl Topology {
                 on_failure(FilterFailure::AntiAffinity(index))?;
             }
         }
-        if label_group.excluded_by.iter().any(is_occupied) { on_failure(FilterFailure::Repelled) } else { Ok(()) }
+        let is_repelled = !rules.ignores_others_anti_affinity && label_group.excluded_by.iter().any(is_occupied);
+        if is_repelled { on_failure(FilterFailure::Repelled) } else { Ok(()) }
     }
 }
