@@ -2,7 +2,7 @@
 
 use crate::history::{ASSUMED_BOOT_TIME, History};
 use crate::ledger::Ledger;
-use crate::replay::{Candidate, LONG_SCAN_INTERVAL};
+use crate::replay::{Candidate, LONG_SCAN_INTERVAL, can_replay_claims};
 use crate::report::{Totals, never_started};
 use bellows_model::text::{count, duration, some_of};
 use bellows_model::{ObjectKey, Pod, Str};
@@ -19,7 +19,7 @@ pub(crate) const LIMITS: [&str; 7] = [
      pods started sooner or later.",
     "The simulated cloud always has capacity. Failed launches, Spot warnings, drift and unhealthy nodes are not \
      replayed. What users and failures did to a node is done to it, or to another of its group and zone if there is one.",
-    "The scheduler is simulated with its default profile. It breaks ties at random, so real runs differ from it \
+    "The scheduler is simulated with its default scores. It breaks ties at random, so real runs differ from it \
      and from each other, in evictions more than in cost.",
     "A new node is like the recorded ones of its group, or else like the group's template. Volumes attach and detach \
      at once.",
@@ -87,13 +87,27 @@ pub(crate) fn of_recording(history: &History, recorded: &Totals) -> Vec<String> 
             "The replay serves no ProvisioningRequests, and adds nodes only once their pods exist: {names}."
         ));
     }
-    if let Some(names) = workloads_with(|pod| pod.shape.claims_devices) {
-        warnings.push(format!("The replay ignores dynamic resource claims: {names}."));
-    }
     if let Some(names) = workloads_with(|pod| pod.shape.pod_group.is_some()) {
         warnings.push(format!(
             "The replay's scheduler binds the pods of a pod group one by one, and knows no queues or quotas: {names}."
         ));
+    }
+    warnings.extend(of_devices(history));
+    warnings
+}
+
+fn of_devices(history: &History) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let clusters = || history.periods.iter().map(|period| &period.snapshot);
+    let pods = || history.demands.iter().map(|demand| &*demand.pod);
+    if let Some(names) = workloads(pods().filter(|pod| clusters().any(|cluster| !can_replay_claims(pod, cluster)))) {
+        warnings.push(format!(
+            "The recording lacks devices, claims or their templates, so the replay ignores the resource claims of {names}."
+        ));
+    }
+    let daemons = clusters().flat_map(|cluster| cluster.daemon_sets.values()).map(|set| &set.pod);
+    if let Some(names) = workloads(daemons.filter(|pod| pod.shape.claims_devices)) {
+        warnings.push(format!("On new nodes, the replay allocates no devices to DaemonSets: {names}."));
     }
     warnings
 }

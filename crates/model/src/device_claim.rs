@@ -26,6 +26,18 @@ pub struct ResourceClaim {
     pub deleting: bool,
 }
 
+impl ResourceClaim {
+    /// The claim as the controller manager leaves it once this pod has gone. It is freed when its last user goes.
+    pub fn without_user(&self, pod: &crate::Pod) -> Self {
+        let mut claim = self.clone();
+        claim.reserved_for.retain(|user| !user.is_pod(pod));
+        if claim.reserved_for.is_empty() {
+            claim.allocation = None;
+        }
+        claim
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ResourceClaimTemplate {

@@ -11,6 +11,7 @@ mod connection;
 mod consolidation;
 mod device_bindings;
 mod device_differential;
+mod devices;
 mod differential;
 mod drains;
 mod dry_run;

@@ -9,8 +9,8 @@ use super::{Event, History, Period};
 use crate::ledger::Span;
 use bellows_model::text::digest;
 use bellows_model::{
-    Inventory, Kind, NodeGroup, Object, ObjectChange, ObjectKey, Origin, PodRole, ProviderInfo, Snapshot, Store, Str,
-    Timestamp, elapsed,
+    Inventory, Kind, NodeAccess, NodeGroup, Object, ObjectChange, ObjectKey, Origin, PodRole, ProviderInfo,
+    ResourceSlice, Snapshot, Store, Str, Timestamp, elapsed,
 };
 use bellows_recording::{Entry, Groups};
 use std::collections::BTreeSet;
@@ -160,6 +160,8 @@ impl Reading {
                     Object::Budget(budget) => open.budgets.note(at, budget),
                     // A replay does not simulate attaching and detaching.
                     Object::VolumeAttachment(_) => {}
+                    // A replay makes its pods' own claims.
+                    Object::ResourceClaim(claim) if claim.owner_pod.is_some() => {}
                     Object::Claim(claim) => {
                         open.claims.note(at, claim, history);
                         events.push((at, Event::Object(change.clone())));
@@ -170,6 +172,9 @@ impl Reading {
                 ObjectChange::Removed(Kind::VolumeAttachment, _) => {}
                 // A replay's pods may start later than the recorded ones, and would get no node without their group.
                 ObjectChange::Removed(kind, key) if is_pod_group(self.store.snapshot(), *kind, key) => {}
+                // A pod that starts later in a replay still needs them. An empty name says that the kind has become available.
+                ObjectChange::Removed(Kind::ResourceClaim | Kind::ResourceClaimTemplate, key)
+                    if !key.name.is_empty() => {}
                 ObjectChange::Removed(Kind::PersistentVolumeClaim, key) => {
                     open.claims.end_wait(at, key, history);
                     events.push((at, Event::Object(change.clone())));
@@ -218,6 +223,7 @@ fn is_about_one_of(nodes: &BTreeSet<Str>, event: &Event) -> bool {
             Object::Node(node) => Some(&node.name),
             Object::CsiNode(csi_node) => Some(&csi_node.name),
             Object::Pod(pod) => pod.node.as_ref(),
+            Object::ResourceSlice(ResourceSlice { nodes: NodeAccess::Named(node), .. }) => Some(node),
             _ => None,
         },
         Event::Object(ObjectChange::Removed(Kind::Node | Kind::CSINode, key)) => Some(&key.name),

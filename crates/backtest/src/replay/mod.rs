@@ -4,6 +4,7 @@ mod api_client;
 mod api_server;
 mod budgets;
 mod cloud;
+mod devices;
 mod nodes;
 mod pods;
 mod preemption;
@@ -12,6 +13,8 @@ mod scheduler;
 mod storage;
 mod workloads;
 mod world;
+
+pub(crate) use devices::can_replay_claims;
 
 use crate::history::History;
 use crate::ledger::Ledger;

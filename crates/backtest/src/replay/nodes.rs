@@ -1,12 +1,13 @@
 //! Nodes as they register, change and go, and the DaemonSet pods on them.
 
+use super::devices::claims_of_new_pod;
 use super::world::World;
 use crate::history::is_users_taint;
 use bellows_cluster::live::NodeEdit;
 use bellows_model::{CsiNode, DaemonSet, Effect, Kind, Node, Object, ObjectKey, Phase, Pod, PodRole, Str, Taint, keys};
 
 impl World {
-    /// It is ready at once, with its drivers, disks and DaemonSet pods, since the boot time includes the wait for those.
+    /// It is ready at once, with its drivers, disks, devices and DaemonSet pods, since the boot time includes the wait for those.
     pub fn register_node(&mut self, name: &Str) {
         let Some(expected) = self.cloud.instances.get_mut(name).and_then(|instance| instance.booting.take()) else {
             return;
@@ -27,6 +28,7 @@ impl World {
             self.put(Object::CsiNode(CsiNode { name: name.clone(), drivers, ..CsiNode::default() }));
         }
         self.publish_local_storage(name, &expected.spec);
+        self.publish_devices(name, &expected.spec.future_devices);
         self.put(Object::Node(node));
         for daemon in &expected.daemons {
             self.start_daemon_pod(daemon, name);
@@ -86,6 +88,7 @@ impl World {
             self.remove_and_replace_pod(&pod);
         }
         self.remove_local_storage(name);
+        self.remove_devices(name);
         let key = ObjectKey::global(name.clone());
         self.remove(Kind::CSINode, &key);
         self.remove(Kind::Node, &key);
@@ -149,6 +152,7 @@ impl World {
             node: Some(node.clone()),
             phase: Phase::Running,
             ready: true,
+            device_claims: claims_of_new_pod(template),
             ..template.clone()
         }));
     }

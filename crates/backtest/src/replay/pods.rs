@@ -1,5 +1,6 @@
 //! One pod's life: it waits, is bound, turns ready, and completes or is deleted.
 
+use super::devices::claims_of_new_pod;
 use super::world::{Timer, World};
 use crate::history::Period;
 use crate::ledger::{Span, Wait, WaitEnd};
@@ -16,14 +17,24 @@ impl World {
                 self.api.put(Object::Pod(Pod::clone(pod)));
             }
         }
+        // The replay leaves out the pods that are terminating, so nothing else would free their devices.
+        for pod in period.snapshot.pods().filter(|pod| pod.deletion.is_some()) {
+            self.release_device_claims(pod);
+        }
         for &demand in &period.first_demands {
             let pod = self.history.demands[demand].pod.clone();
             self.workloads.activate(demand, &pod);
             self.workloads.assign(demand, pod.key.clone());
             if pod.node.is_none() {
                 self.budgets.note_unhealthy(demand, &pod);
-                let untried =
-                    Pod { nominated_node: None, marked_unschedulable: false, ready: false, ..Pod::clone(&pod) };
+                self.release_device_claims(&pod);
+                let untried = Pod {
+                    device_claims: claims_of_new_pod(&pod),
+                    nominated_node: None,
+                    marked_unschedulable: false,
+                    ready: false,
+                    ..Pod::clone(&pod)
+                };
                 self.add_unbound_pod(untried);
                 continue;
             }
@@ -130,6 +141,7 @@ impl World {
     fn remove_pod(&mut self, pod: &Pod) {
         self.remove(Kind::Pod, &pod.key);
         self.release_claims(pod);
+        self.release_device_claims(pod);
         self.note_pod_has_gone(&pod.key);
     }
 

@@ -1,10 +1,11 @@
-//! kube-scheduler with its default profile: its queue, filters, scores and sampling of nodes.
+//! kube-scheduler: its queue, filters, scores and sampling of nodes.
 
 use super::api_server::ApiServer;
+use super::devices::without_unknown_claims;
 use super::world::World;
 use crate::scheduler_view::simulation_of;
 use bellows_fit::{NodeId, PodId, PodOrigin, Scorer, Simulation, nodes_to_score};
-use bellows_model::{Kind, Node, Object, ObjectKey, Pod, Snapshot, Str, Timestamp, after};
+use bellows_model::{Kind, Node, Object, ObjectKey, Pod, SchedulerProfiles, Snapshot, Str, Timestamp, after};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -21,6 +22,8 @@ pub(super) struct Scheduler {
     cache: Option<Cache>,
     /// Claims, volumes or drivers have changed since the cache was built. Only pods with volumes care.
     is_storage_stale: bool,
+    /// The same for devices and their claims.
+    are_devices_stale: bool,
     /// Both in order of creation.
     new_pods: Vec<ObjectKey>,
     unschedulable: Vec<ObjectKey>,
@@ -43,8 +46,9 @@ pub(super) struct Cache {
 }
 
 impl Cache {
-    fn new(snapshot: &Snapshot) -> Self {
+    fn new(snapshot: &Snapshot, profiles: &SchedulerProfiles) -> Self {
         let (mut simulation, nodes) = simulation_of(snapshot);
+        simulation.set_profiles(profiles.clone());
         let scorer = Scorer::new(&mut simulation);
         let node_ids = snapshot.nodes.keys().cloned().zip(nodes.iter().copied()).collect();
         Self { simulation, nodes, scorer, node_ids, placed: FxHashMap::default(), attempts: 0 }
@@ -155,6 +159,14 @@ impl Scheduler {
                 self.is_storage_stale = true;
                 self.is_retry_wanted = true;
             }
+            Kind::DeviceClass
+            | Kind::ResourceSlice
+            | Kind::DeviceTaintRule
+            | Kind::ResourceClaim
+            | Kind::ResourceClaimTemplate => {
+                self.are_devices_stale = true;
+                self.is_retry_wanted = true;
+            }
             _ => {}
         }
     }
@@ -198,8 +210,11 @@ impl World {
 
     fn schedule_queue(&mut self, queue: &[Arc<Pod>]) {
         let needs_storage = self.scheduler.is_storage_stale && queue.iter().any(|pod| pod.has_claims());
+        let may_get_devices =
+            |pod: &Arc<Pod>| pod.shape.claims_devices || pod.shape.requests.extended().next().is_some();
+        let needs_devices = self.scheduler.are_devices_stale && queue.iter().any(may_get_devices);
         let is_worn = self.scheduler.cache.as_ref().is_some_and(|cache| cache.attempts > MAX_ATTEMPTS_PER_CACHE);
-        if needs_storage || is_worn {
+        if needs_storage || needs_devices || is_worn {
             self.scheduler.cache = None;
         }
         // Pods of one template fail alike, unless claims or the places of other pods set them apart.
@@ -211,7 +226,7 @@ impl World {
                 self.scheduler.is_retry_wanted = true;
                 continue;
             }
-            if !pod.has_claims() {
+            if !pod.has_claims() && !pod.shape.claims_devices {
                 failed_templates.insert(template);
             }
             self.scheduler.unschedulable.push(pod.key.clone());
@@ -226,10 +241,12 @@ impl World {
         let scheduler = &mut self.scheduler;
         if scheduler.cache.is_none() {
             scheduler.is_storage_stale = false;
+            scheduler.are_devices_stale = false;
         }
-        let cache = scheduler.cache.get_or_insert_with(|| Cache::new(self.api.snapshot()));
+        let cache =
+            scheduler.cache.get_or_insert_with(|| Cache::new(self.api.snapshot(), &self.options.scheduler_profiles));
         cache.attempts += 1;
-        let prepared = cache.simulation.prepare(pod, PodOrigin::Pending);
+        let prepared = cache.simulation.prepare(&without_unknown_claims(pod, self.api.snapshot()), PodOrigin::Pending);
         let (node, victims) = match cache.choose_node(prepared, &mut scheduler.next_node, &mut self.rng) {
             Some(node) => (node, Vec::new()),
             None => match cache.find_preemption(prepared, self.api.snapshot()) {
@@ -237,7 +254,13 @@ impl World {
                 None => return false,
             },
         };
+        // The pod may need the victims' devices.
+        for victim in &victims {
+            cache.take_off(node, &victim.key);
+            cache.placed.remove(&victim.key);
+        }
         cache.simulation.place(prepared, node);
+        let allocations = cache.simulation.device_allocations(prepared);
         cache.placed.insert(pod.key.clone(), prepared);
         let node = cache.simulation.node(node).clone();
         let matched = pod.claim_keys().map(|(claim, _)| {
@@ -247,7 +270,8 @@ impl World {
         let matched = matched.collect();
 
         self.bind_claims(matched, &node);
-        self.bind_pod(pod, &node.name);
+        let pod = self.allocate_claims(pod, allocations);
+        self.bind_pod(&pod, &node.name);
         for victim in victims {
             self.remove_and_replace_pod(&victim);
         }

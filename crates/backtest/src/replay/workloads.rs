@@ -1,5 +1,6 @@
 //! The workload controllers, which keep one pod for each demand.
 
+use super::devices::claims_of_new_pod;
 use super::world::World;
 use crate::history::{DemandId, has_own_name, is_replicated};
 use crate::ledger::WaitEnd;
@@ -175,6 +176,7 @@ impl World {
             labels: template.labels.clone(),
             shape: template.shape.clone(),
             claims: template.claims.clone(),
+            device_claims: claims_of_new_pod(&template),
             phase: Phase::Pending,
             ..Pod::default()
         };

@@ -204,6 +204,7 @@ impl World {
                 Object::Volume(volume) => self.follow_volume(volume),
                 Object::StorageCapacity(capacity) => self.follow_capacity(capacity),
                 Object::Budget(budget) => self.define_budget(budget),
+                Object::ResourceClaim(claim) => self.follow_device_claim(claim),
                 other => self.put(other),
             },
             ObjectChange::Removed(Kind::Node, key) => self.remove_ungrouped_node(&key.name),
@@ -213,6 +214,7 @@ impl World {
             ObjectChange::Removed(Kind::PersistentVolume, key) => self.follow_volume_removal(&key),
             ObjectChange::Removed(Kind::CSIStorageCapacity, key) => self.follow_capacity_removal(&key),
             ObjectChange::Removed(Kind::PodDisruptionBudget, key) => self.remove_budget(&key),
+            ObjectChange::Removed(Kind::ResourceSlice, key) => self.follow_slice_removal(&key),
             ObjectChange::Removed(kind, key) => self.remove(kind, &key),
         }
     }

@@ -245,3 +245,16 @@ fn a_gang_keeps_its_nodes_in_the_replay_and_a_group_of_one_does_not() {
         assert!(has_warning(&report, "binds the pods of a pod group one by one"));
     }
 }
+
+#[test]
+fn the_replays_scheduler_and_bellows_have_the_recorded_profile() {
+    let profiles = r#"--scheduler-profiles=[{"name":"default-scheduler","ignoredResourceGroups":["example.com"]}]"#;
+    let mut script = Script::recorded_with(&[profiles], false);
+    script.wait(MINUTE);
+    let mut licensed = pod("a", "ReplicaSet/web", 1);
+    licensed["spec"]["containers"][0]["resources"]["requests"]["example.com/license"] = "1".into();
+    script.apply(licensed);
+    script.wait(5 * MINUTE);
+    // No node boots in the recording, so one takes 90 seconds.
+    assert_seconds(&script.backtest(&[])["simulated"]["pendingPodSeconds"], 90.0);
+}

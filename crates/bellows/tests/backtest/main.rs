@@ -3,6 +3,7 @@
 
 mod command;
 mod demand;
+mod devices;
 mod nodes;
 mod script;
 mod storage;

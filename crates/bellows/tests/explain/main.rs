@@ -4,6 +4,7 @@
 mod backtest_page;
 mod batch;
 mod consolidation;
+mod devices;
 mod gangs;
 mod holds;
 mod maintenance;

@@ -1,7 +1,7 @@
 //! What the resource claim controller does as pods come and go.
 
 use super::SimulatedCluster;
-use bellows_model::{ClaimConsumer, Object, ObjectKey, Pod, PodDeviceClaim, ResourceClaim, Str};
+use bellows_model::{Object, ObjectKey, Pod, PodDeviceClaim, ResourceClaim, Str};
 
 impl SimulatedCluster {
     /// The claims of a new pod that is made like `pod`. It gets one of its own for each template.
@@ -38,12 +38,7 @@ impl SimulatedCluster {
         for name in pod.device_claims.iter().filter_map(PodDeviceClaim::claim_name) {
             let key = ObjectKey::new(pod.key.namespace.clone(), name.clone());
             let Some(claim) = self.store.snapshot().resource_claims.get(&key) else { continue };
-            let mut claim = ResourceClaim::clone(claim);
-            claim.reserved_for.retain(|user| !matches!(user, ClaimConsumer::Pod { name, .. } if *name == pod.key.name));
-            if claim.reserved_for.is_empty() {
-                claim.allocation = None;
-            }
-            self.store.apply(Object::ResourceClaim(claim));
+            self.store.apply(Object::ResourceClaim(claim.without_user(pod)));
         }
     }
 

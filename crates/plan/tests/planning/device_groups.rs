@@ -356,3 +356,46 @@ fn the_stored_devices_are_bounded_and_those_of_empty_groups_come_first() {
     assert_eq!(stored["groups"]["gpu"]["learned"]["devices"].as_array().unwrap().len(), 128);
     assert!(stored.to_string().len() < 250_000, "{}", stored.to_string().len());
 }
+
+/// A pending pod with a claim of its own for these devices.
+fn claimant(name: &str, devices: Value) -> [Value; 2] {
+    let mut pod = pods(name, 1, 1).remove(0);
+    pod["spec"]["resourceClaims"] = json!([{"name": "gpu", "resourceClaimName": name}]);
+    [pod, json!({"kind": "ResourceClaim", "metadata": {"name": name}, "spec": {"devices": devices}})]
+}
+
+#[test]
+fn a_learned_node_is_bought_for_devices_of_one_parent_and_not_for_one_real_uuid() {
+    let partition = |index: u32| {
+        let attributes = json!({"type": {"string": "gpu"}, "parentUUID": {"string": format!("GPU-{}", index / 2)}});
+        json!({"name": format!("mig-{index}"), "attributes": attributes})
+    };
+    let mut run = Run::default();
+    let member = [node("a", 16, OLD), slice_of("a", DRIVER, (0..4).map(partition).collect())];
+    run.plan(&member, &with_members(group("gpu", 16), &["a"]));
+
+    let of_one_parent = |count: u32| {
+        let request = json!({"name": "gpu", "exactly": {"deviceClassName": DRIVER, "count": count}});
+        json!({"requests": [request], "constraints": [{"matchAttribute": format!("{DRIVER}/parentUUID")}]})
+    };
+    let selector = json!({"cel": {"expression": format!("device.attributes['{DRIVER}'].parentUUID == 'GPU-0'")}});
+    let by_uuid =
+        json!({"requests": [{"name": "gpu", "exactly": {"deviceClassName": DRIVER, "selectors": [selector]}}]});
+    for (devices, is_bought) in [(of_one_parent(2), true), (of_one_parent(3), false), (by_uuid, false)] {
+        let plan = run.plan(&[&[class()][..], &claimant("job", devices.clone())].concat(), &group("gpu", 16));
+        assert_eq!(!plan.scale_up.is_empty(), is_bought, "{devices}");
+    }
+}
+
+#[test]
+fn requests_for_the_resource_and_claims_share_the_same_gpus_on_new_and_starting_nodes() {
+    let mut requesting = pods("plain", 1, 1).remove(0);
+    requesting["spec"]["containers"][0]["resources"]["requests"][GPU] = json!(3);
+    let three = json!({"requests": [{"name": "gpu", "exactly": {"deviceClassName": DRIVER, "count": 3}}]});
+    let pending = [&[class_for_the_gpu_resource(), requesting][..], &claimant("job", three)].concat();
+    let group = promising_gpus(declaring(4), 4);
+    assert_eq!(scale_up_deltas(&Run::default().plan(&pending, &group)), [("gpu", 2)]);
+
+    let with_young_node = [&pending[..], &[node("a", 16, YOUNG)]].concat();
+    assert_eq!(scale_up_deltas(&Run::default().plan(&with_young_node, &with_members(group, &["a"]))), [("gpu", 1)]);
+}
