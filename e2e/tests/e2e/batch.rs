@@ -126,3 +126,31 @@ async fn a_buffer_gives_its_room_to_real_pods_and_refills() -> Result<()> {
     })
     .await
 }
+
+#[tokio::test]
+async fn an_evicted_pod_is_steered_away_from_a_buffers_node() -> Result<()> {
+    Scenario::run_on_own(Setup::default(), async |s| {
+        s.define_batch_kinds().await?;
+        let flags = ["--capacity-buffer-controller-enabled", "--capacity-buffer-pod-injection-enabled"];
+        let bellows = s.bellows(&[s.group("web", json!({}))], &flags)?;
+        s.create(s.deployment("fill", 2, "3")).await?;
+        s.until_running("fill", 2).await?;
+        // Beside the filler only one fits each node.
+        s.create(s.deployment("small", 2, "600m")).await?;
+        s.until_running("small", 2).await?;
+        s.create(s.pod_template_object("whole-node", "4")).await?;
+        let spec = json!({"podTemplateRef": {"name": "whole-node"}, "replicas": 1});
+        s.create(json!({"kind": "CapacityBuffer", "metadata": {"name": "spare"}, "spec": spec})).await?;
+        s.until_nodes(3).await?;
+        let scale_ups = bellows.logged(SCALING_UP).len();
+
+        s.cluster.scale("Deployment", "fill", 0).await?;
+        bellows.logs(crate::REMOVED).await?;
+        s.until_running("small", 2).await?;
+        let pods = s.pods("small").await?;
+        assert_eq!(pods[0]["spec"]["nodeName"], pods[1]["spec"]["nodeName"]);
+        assert_eq!(bellows.logged(SCALING_UP).len(), scale_ups);
+        Ok(())
+    })
+    .await
+}

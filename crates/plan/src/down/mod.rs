@@ -161,6 +161,7 @@ impl Estimate {
         plan.due.extend(due.describe(&context, |node| removed_names.contains(node)));
         let mut steered = soft_taints::nodes_to_soft_taint(&context, &orders[0], &all_removed, &all_removals.remaining);
         steered.extend(context.existing_nodes.iter().filter(|node| node.is_avoided).map(|node| name_of(node.id)));
+        steered.extend(soft_taints::reserved_nodes(&context, &all_removed));
 
         let mut output = PlanningOutput {
             plan,

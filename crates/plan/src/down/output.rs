@@ -47,7 +47,7 @@ pub struct PlanningOutput {
     pub maintenance: MaintenanceFindings,
     pub graph: DrainGraph,
     /// Nodes that stay for now and should get the soft taint: they become removable once their jobs finish, are about
-    /// to be replaced, or are at risk of an interruption.
+    /// to be replaced, are at risk of an interruption, or hold room that evicted pods should not take.
     pub steered: BTreeSet<Str>,
     pub census: crate::ClusterStatus,
     /// An order in which the scheduler could do what the plan says: the pending pods that fit now, those that fit

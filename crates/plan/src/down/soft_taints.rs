@@ -1,5 +1,5 @@
-//! Finds idle nodes that only protected jobs keep. The soft taint sends new pods elsewhere, so that such a node
-//! becomes removable when its jobs finish.
+//! Finds the nodes that stay and should get the soft taint, which sends new pods elsewhere: idle nodes that only protected
+//! jobs keep, so that they become removable when those finish, and nodes whose room evicted pods should not take.
 
 use super::Cause;
 use super::candidates::Candidate;
@@ -37,6 +37,23 @@ pub(super) fn nodes_to_soft_taint(
         }
     }
     tainted
+}
+
+/// While the plan moves pods: the nodes that have simulated pods and are to take no moved pod. The scheduler sees such a
+/// node as the emptiest, and would put the evicted pods there. The room would then be bought again, only for the next
+/// removal to take it again.
+pub(super) fn reserved_nodes(context: &PlanningContext, removed: &[&RemovedNode]) -> Vec<Str> {
+    if removed.iter().all(|removed| removed.candidate.evictions.pods.is_empty()) {
+        return Vec::new();
+    }
+    let mut reserved = Vec::new();
+    for existing in &context.existing_nodes {
+        let mut placed = context.sim.placed_on(existing.id).peekable();
+        if placed.peek().is_some() && placed.all(|pod| context.sim.pod(pod).is_simulated()) {
+            reserved.push(existing.node.name.clone());
+        }
+    }
+    reserved
 }
 
 /// Whether a `safe-to-evict` annotation keeps the node, and every pod that may not be evicted will finish by itself.

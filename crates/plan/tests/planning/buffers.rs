@@ -138,6 +138,16 @@ fn buffers_keep_the_packing_that_their_nodes_were_bought_for() {
 }
 
 #[test]
+fn a_node_with_headroom_gets_the_soft_taint_only_while_pods_are_to_move() {
+    let steered = |cores| {
+        let objects = [buffer(1, 4), running("web", 1, cores, "a"), running("api", 1, cores, "b")];
+        Vec::from_iter(crate::decide(&cluster(&["a", "b", "c"], &objects), &buffering()).steered)
+    };
+    assert_eq!(steered(1), ["c"]);
+    assert!(steered(3).is_empty());
+}
+
+#[test]
 fn a_node_with_headroom_is_still_replaced() {
     let mut spread_out = buffer(1, 1);
     let term = json!({"labelSelector": {"matchLabels": {"app": "chunk"}}, "topologyKey": "kubernetes.io/hostname"});
