@@ -116,7 +116,8 @@ impl ClusterCache {
             // A request may have been waiting for this template, or for this node to be ready.
             Object::PodTemplate(_) => self.scheduler.note_change(now),
             Object::Node(node) if node.ready && !snapshot.provisioning_requests.is_empty() => {
-                if snapshot.nodes.get(&node.name).is_none_or(|before| !before.ready || before.taints != node.taints) {
+                let before = snapshot.nodes.get(&node.name);
+                if before.is_none_or(|before| !before.ready || before.taints != node.taints) {
                     self.scheduler.note_change(now);
                 }
             }

@@ -25,10 +25,13 @@ pub(super) enum CountedPods {
     WeightedTermOwners(i8),
 }
 
-/// What reads a counter or a scope. The two share none, so that scoring changes no answer about filters.
+/// What reads a counter or a scope. Filters and scores share none, so that scoring changes no answer about filters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Purpose {
     Filter,
+    /// The affinity or spread of a real pod. Like a score, it does not count simulated pods: the scheduler cannot see
+    /// them, so no real pod's place may rest on one.
+    FilterOfRealPod,
     Score,
 }
 

@@ -28,6 +28,7 @@ pub(crate) type CounterId = usize;
 struct LabelGroup {
     namespace: Str,
     labels: Labels,
+    is_simulated: bool,
     /// Every addition and removal of its pods, from which a new counter catches up.
     changes: Vec<PodChange>,
     /// The filters' counters that count its pods.
@@ -43,6 +44,7 @@ struct LabelGroupKey {
     namespace: Str,
     /// The group holds the labels, so no other set can come to have this address.
     labels_address: usize,
+    is_simulated: bool,
 }
 
 /// The counters that count the pods of one shape as the owners of its terms.
@@ -96,7 +98,9 @@ impl Topology {
     }
 
     pub fn label_group(&mut self, pod: &Pod) -> LabelGroupId {
-        let key = LabelGroupKey { namespace: pod.key.namespace.clone(), labels_address: pod.labels.identity() };
+        let is_simulated = pod.is_simulated();
+        let key =
+            LabelGroupKey { namespace: pod.key.namespace.clone(), labels_address: pod.labels.identity(), is_simulated };
         if let Some(&id) = self.label_group_ids.get(&key) {
             return id;
         }
@@ -108,6 +112,7 @@ impl Topology {
         self.label_groups.push(LabelGroup {
             namespace: pod.key.namespace.clone(),
             labels: pod.labels.clone(),
+            is_simulated,
             changes: Vec::new(),
             counted_by: Vec::new(),
             excluded_by: Vec::new(),
@@ -209,6 +214,9 @@ impl Topology {
     fn link(&mut self, group: LabelGroupId, counter_id: CounterId) {
         let group = &mut self.label_groups[group.index()];
         let counter = &mut self.counters[counter_id];
+        if group.is_simulated && counter.spec.purpose != Purpose::Filter {
+            return;
+        }
         if !counter.spec.selectors.iter().all(|pods| selects(pods, group, &self.namespaces)) {
             return;
         }
@@ -219,7 +227,7 @@ impl Topology {
                 let links = group.score_links.get_or_insert_default();
                 return links.selected_by.push(WeightedCounter { counter: counter_id, weight });
             }
-            (_, Purpose::Filter) => group.counted_by.push(counter_id),
+            (_, Purpose::Filter | Purpose::FilterOfRealPod) => group.counted_by.push(counter_id),
             (_, Purpose::Score) => group.score_links.get_or_insert_default().counted_by.push(counter_id),
         }
         for &change in &group.changes {

@@ -55,22 +55,18 @@ impl Topology {
                 Purpose::Filter,
             ));
         }
+        let purpose = if pod.is_simulated() { Purpose::Filter } else { Purpose::FilterOfRealPod };
         // A pod satisfies an affinity term only if it matches all of the terms.
         let all_terms: Vec<PodSelector> = shape.affinity.iter().map(|term| term.pods.clone()).collect();
         for term in &shape.affinity {
-            rules.affinity.push(self.counter(
-                all_terms.clone(),
-                &term.topology_key,
-                CountedPods::Selected,
-                Purpose::Filter,
-            ));
+            rules.affinity.push(self.counter(all_terms.clone(), &term.topology_key, CountedPods::Selected, purpose));
         }
         let required_keys: Vec<_> = shape.spread.iter().map(|rule| self.domains.key(&rule.topology_key)).collect();
         for (constraint, &key) in shape.spread.iter().zip(&required_keys) {
             let spec = ScopeSpec::new(constraint, node_rules, key, required_keys.clone(), Purpose::Filter);
             let counted = CountedPods::Spread(self.domains.scope(spec));
             let selectors = vec![spread_selector(constraint, pod)];
-            rules.spread.push(self.counter(selectors, &constraint.topology_key, counted, Purpose::Filter));
+            rules.spread.push(self.counter(selectors, &constraint.topology_key, counted, purpose));
         }
         rules
     }

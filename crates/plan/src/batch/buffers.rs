@@ -4,8 +4,7 @@ use super::BatchOptions;
 use super::quotas::{QuotaCut, Quotas, pods_within};
 use super::scalable::Workloads;
 use super::simulated_pods::{MAX_PODS_PER_OBJECT, PodRun, admitted_pod, find_template};
-use bellows_model::{BufferStatus, CapacityBuffer, Kind, PodSelector, SimulatedOwner, Snapshot, Str};
-use rustc_hash::FxHashSet;
+use bellows_model::{BufferStatus, CapacityBuffer, Kind, SimulatedOwner, Snapshot, Str};
 use std::sync::Arc;
 
 pub(super) const READY_FOR_PROVISIONING: &str = "ReadyForProvisioning";
@@ -87,23 +86,19 @@ pub(super) fn read(snapshot: &Snapshot, options: &BatchOptions) -> Vec<Buffer> {
     }
     objects.sort_by_key(|object| object.created);
     let workloads = Workloads::new(snapshot, objects.iter().filter(|object| object.scalable.is_some()).copied());
-    let affinity_selectors = affinity_selectors(snapshot);
     let mut quotas = Quotas::new(snapshot);
 
     let mut buffers = Vec::new();
     for object in objects {
         let owner = SimulatedOwner { kind: Kind::CapacityBuffer, key: object.key.clone() };
         let mut resolved = None;
-        let mut pods = if options.controls_buffers {
+        let pods = if options.controls_buffers {
             let resolved = resolved.insert(Resolved::default());
             resolved.status.strategy = Some(CapacityBuffer::ACTIVE_CAPACITY.into());
             by_spec(object, &owner, snapshot, &workloads, &mut quotas, resolved).map_err(BufferError::not_ready)
         } else {
             by_status(object, &owner, snapshot)
         };
-        if let Ok(run) = &mut pods {
-            hide_from_affinity(run, &affinity_selectors);
-        }
         buffers.push(Buffer { object: object.clone(), owner, pods, resolved, is_injected: options.injects_buffers });
     }
     buffers
@@ -161,28 +156,4 @@ fn by_status(buffer: &CapacityBuffer, owner: &SimulatedOwner, snapshot: &Snapsho
     let template = find_template(snapshot, &buffer.key, name)
         .map_err(|message| BufferError { reason: "FailedToGetPodTemplate", message })?;
     Ok(PodRun::new(owner, buffer.created, &admitted_pod(template, snapshot), replicas.min(MAX_PODS_PER_OBJECT)))
-}
-
-/// What the required pod affinity of real pods selects.
-fn affinity_selectors(snapshot: &Snapshot) -> FxHashSet<&PodSelector> {
-    snapshot.pods().flat_map(|pod| &pod.shape.affinity).map(|term| &term.pods).collect()
-}
-
-/// Takes off the labels by which a real pod's affinity would select these pods. A drain could otherwise move that pod
-/// next to one that does not exist, and the scheduler would find no node for it.
-fn hide_from_affinity(run: &mut PodRun, selectors: &FxHashSet<&PodSelector>) {
-    let mut selected_keys: FxHashSet<&Str> = FxHashSet::default();
-    for pods in selectors {
-        let may_reach = pods.namespace_selector.is_some() || pods.namespaces.contains(&run.pod.key.namespace);
-        if may_reach
-            && let Some(selector) = &pods.selector
-            && selector.matches(&run.pod.labels)
-        {
-            selected_keys.extend(selector.0.iter().map(|requirement| &requirement.key));
-        }
-    }
-    if !selected_keys.is_empty() {
-        let pod = Arc::make_mut(&mut run.pod);
-        pod.labels = pod.labels.iter().filter(|(key, _)| !selected_keys.contains(key)).cloned().collect();
-    }
 }

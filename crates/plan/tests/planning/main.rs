@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod atomic_launches;
+mod buffer_properties;
 mod buffers;
 mod choices;
 mod consolidation;
