@@ -36,6 +36,8 @@ struct DeviceGenerator {
     base: Generator,
     has_all_features: bool,
     minor: u32,
+    /// Whether some nodes have the extended resource allocatable.
+    has_device_plugins: bool,
 }
 
 pub fn cluster_with_devices(seed: u64, purpose: Purpose, features: DeviceFeatures) -> RandomCluster {
@@ -69,7 +71,9 @@ pub fn cluster_with_devices_for_version(
         nodes: Vec::new(),
         shared_claims: Vec::new(),
     };
-    let mut generator = DeviceGenerator { base, has_all_features: features == DeviceFeatures::All, minor };
+    let has_all_features = features == DeviceFeatures::All;
+    let has_device_plugins = purpose == Purpose::Planning || seed.is_multiple_of(2);
+    let mut generator = DeviceGenerator { base, has_all_features, minor, has_device_plugins };
     generator.add_classes();
     generator.add_slices(&mut groups);
     let placements = generator.add_workloads();

@@ -60,7 +60,10 @@ impl DeviceGenerator {
         if self.chance(70) {
             pools.push(self.nics());
         }
-        Hardware { pools, allocatable_gpus: if self.later_chance(15) { Some(2) } else { None } }
+        Hardware {
+            pools,
+            allocatable_gpus: if self.has_device_plugins && self.later_chance(15) { Some(2) } else { None },
+        }
     }
 
     fn root(&mut self) -> Value {

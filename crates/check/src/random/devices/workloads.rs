@@ -74,7 +74,7 @@ impl DeviceGenerator {
                 let name = format!("{prefix}-{number}");
                 let namespace = self.pick(&NAMESPACES);
                 let mut demand = self.demand(&name, namespace);
-                if self.chance(15) {
+                if self.chance(15) && (demand.extended.is_empty() || self.may_mix_claims_and_resources()) {
                     demand.shared_claim = self.existing_shared_claim(namespace);
                 }
                 self.add_pod(&name, namespace, None, &demand);
@@ -139,7 +139,7 @@ impl DeviceGenerator {
             templates = self.pick(&[0, 0, 1]);
         } else if self.later_chance(15) {
             demand.extended = self.pick(&[vec![1], vec![1], vec![2], vec![1, 1], vec![1, 2]]);
-            templates = self.pick(&[0, 0, 1]);
+            templates = if self.may_mix_claims_and_resources() { self.pick(&[0, 0, 1]) } else { 0 };
         }
         for number in 0..templates {
             let name = format!("{workload}-devices-{number}");
@@ -150,6 +150,11 @@ impl DeviceGenerator {
             demand.templates.push((name, spec));
         }
         demand
+    }
+
+    /// Kubernetes 1.34 gives a pod with a claim devices for its extended resources even on a node that has them allocatable.
+    fn may_mix_claims_and_resources(&self) -> bool {
+        self.minor > 34 || !self.has_device_plugins
     }
 
     fn add_template(&mut self, name: &str, namespace: &str, spec: &Value) {
