@@ -1,12 +1,12 @@
 //! Properties of the plans for seeded random clusters with devices. `BELLOWS_SEEDS=FROM..TO` runs other seeds.
 
 use crate::consolidation_properties::consolidation_input;
-use crate::properties::{check_output, options_for};
+use crate::properties::{check_output, launches_again, options_for};
 use crate::{decide, planning_input};
 use bellows_check::random::{DeviceFeatures, Purpose, RandomCluster, cluster_with_devices, seeds};
 use bellows_check::{Case, check_consolidated};
 use bellows_model::{Move, ObjectKey};
-use bellows_plan::{PlanningInput, UnneededNodes, estimate};
+use bellows_plan::PlanningInput;
 use std::sync::Arc;
 
 fn cluster(seed: u64) -> RandomCluster {
@@ -77,22 +77,8 @@ fn every_consolidated_plan_with_devices_passes_the_checker() {
 
 #[test]
 fn upcoming_nodes_with_devices_are_not_launched_again() {
-    let mut failed_seeds = Vec::new();
-    for seed in seeds(0..150) {
-        let (mut input, options) = (input(seed), Arc::new(options_for(seed)));
-        let first = estimate(&input, &options);
-        for entry in &first.scale_up {
-            let group = input.fleet.groups.iter_mut().find(|group| group.name == entry.node_group).unwrap();
-            group.target_size += entry.delta;
-        }
-        input.expected = first.expected.clone();
-        let unschedulable = first.plan_scale_down(&UnneededNodes::default()).plan.unschedulable;
-        let second = estimate(&input, &options).scale_up;
-        let mut on_new_nodes = second.iter().flat_map(|entry| &entry.nodes).flat_map(|node| &node.pods);
-        if on_new_nodes.any(|pod| unschedulable.iter().all(|entry| entry.pod != *pod)) {
-            failed_seeds.push(seed);
-        }
-    }
+    let failed_seeds: Vec<u64> =
+        seeds(0..150).filter(|&seed| launches_again((input(seed), options_for(seed)))).collect();
     assert!(failed_seeds.is_empty(), "{failed_seeds:?}");
 }
 

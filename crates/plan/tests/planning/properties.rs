@@ -221,25 +221,24 @@ fn the_order_of_the_input_does_not_matter() {
     }
 }
 
+/// Whether a second plan, made once the first one's nodes are upcoming, adds a node for a pod that had one.
+pub fn launches_again((mut input, options): (PlanningInput, Options)) -> bool {
+    let options = Arc::new(options);
+    let first = estimate(&input, &options);
+    for entry in &first.scale_up {
+        let group = input.fleet.groups.iter_mut().find(|group| group.name == entry.node_group).unwrap();
+        group.target_size += entry.delta;
+    }
+    input.expected = first.expected.clone();
+    let unschedulable = first.plan_scale_down(&UnneededNodes::default()).plan.unschedulable;
+    let second = estimate(&input, &options).scale_up;
+    let mut on_new_nodes = second.iter().flat_map(|entry| &entry.nodes).flat_map(|node| &node.pods);
+    on_new_nodes.any(|pod| unschedulable.iter().all(|entry| entry.pod != *pod))
+}
+
 #[test]
 fn upcoming_nodes_are_not_launched_again() {
-    let mut failed_seeds: Vec<u64> = Vec::new();
-    for seed in seeds() {
-        let (mut input, options) = input_and_options(seed);
-        let options = Arc::new(options);
-        let first = estimate(&input, &options);
-        for entry in &first.scale_up {
-            let group = input.fleet.groups.iter_mut().find(|group| group.name == entry.node_group).unwrap();
-            group.target_size += entry.delta;
-        }
-        input.expected = first.expected.clone();
-        let unschedulable = first.plan_scale_down(&UnneededNodes::default()).plan.unschedulable;
-        let second = estimate(&input, &options).scale_up;
-        let mut on_new_nodes = second.iter().flat_map(|entry| &entry.nodes).flat_map(|node| &node.pods);
-        if on_new_nodes.any(|pod| unschedulable.iter().all(|entry| entry.pod != *pod)) {
-            failed_seeds.push(seed);
-        }
-    }
+    let failed_seeds: Vec<u64> = seeds().filter(|&seed| launches_again(input_and_options(seed))).collect();
     assert!(failed_seeds.is_empty(), "{failed_seeds:?}");
 }
 

@@ -16,7 +16,9 @@ impl DeviceGenerator {
         for object in &self.base.objects {
             let kind = object["kind"].as_str().and_then(Kind::named);
             let decoded = kind.and_then(|kind| bellows_decode::decode(kind, object.to_string().as_bytes()).ok()?);
-            decoded.into_iter().for_each(|decoded| _ = store.apply(decoded));
+            if let Some(decoded) = decoded {
+                store.apply(decoded);
+            }
         }
         let snapshot = store.snapshot();
         let mut cluster = Cluster::new(snapshot);

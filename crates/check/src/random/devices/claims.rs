@@ -55,6 +55,7 @@ impl DeviceGenerator {
                 let mut alternatives: Vec<Value> = (0..self.pick(&[2, 2, 3])).map(|_| self.alternative()).collect();
                 for (number, alternative) in alternatives.iter_mut().enumerate() {
                     alternative["name"] = json!(format!("choice-{number}"));
+                    // Kubernetes 1.34 goes on with the first alternative after the first device of such a request.
                     if number > 0 && self.minor < 36 && alternative["allocationMode"] == "All" {
                         alternative["allocationMode"] = json!("ExactCount");
                     }
@@ -102,6 +103,7 @@ impl DeviceGenerator {
                 alternative["capacity"]["requests"]["queues"] = json!("2");
             }
         }
+        // Kubernetes 1.34 gives one request several shares of a device, and 1.36 does not.
         if class != "link" || !self.is_for_scheduler() {
             if self.chance(10) {
                 alternative["allocationMode"] = json!("All");
@@ -167,6 +169,7 @@ impl DeviceGenerator {
             return None;
         }
         if self.is_for_scheduler() {
+            // The scheduler does not give back the counters of a partition that breaks a constraint.
             if covered.iter().any(|alternative| alternative["deviceClassName"] == "partition") {
                 return None;
             }

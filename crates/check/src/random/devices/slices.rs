@@ -199,6 +199,7 @@ impl DeviceGenerator {
     /// Adds the slices of a pool, and perhaps one that is left from its last generation.
     fn publish(&mut self, name: &str, pool: Pool, access: &Value, missing_slices: usize) {
         let Pool { driver, mut devices, counter_sets } = pool;
+        // The scheduler does not give back the counters of a partition that it passes over for a taint.
         let may_be_tainted = counter_sets.is_empty() || !self.is_for_scheduler();
         for (number, device) in devices.iter_mut().enumerate() {
             device["name"] = json!(format!("device-{number}"));
