@@ -3,6 +3,7 @@
 use crate::{AtomicSetId, Kind, ObjectKey, Pod, Snapshot, Str};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 /// A PodGroup of Kubernetes, of coscheduling or of Volcano, or a Workload of Kubernetes 1.35.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +30,9 @@ pub struct PodGroup {
     /// Its `disruptionMode` says that its pods are disrupted only together.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_disrupted_whole: bool,
+    /// Coscheduling's `scheduleTimeoutSeconds`: how long a member that has a node waits for the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule_timeout: Option<Duration>,
 }
 
 /// The pod group that a pod names, in its own namespace.

@@ -4,6 +4,7 @@ use super::common::{Meta, converts, wire_structs};
 use super::scalars::{ByName, List, Number, OrEmpty, Text};
 use bellows_model::{Kind, Object, PodGroup, PodGroupRef, Str, keys};
 use serde::de::IgnoredAny;
+use std::time::Duration;
 
 wire_structs! {
     pub(super) struct SchedulingGroupWire { pod_group_name: Text }
@@ -25,7 +26,7 @@ wire_structs! {
     struct TopologyConstraint { key: Text }
 
     pub(super) struct CoschedulingWire { metadata: Meta, spec: OrEmpty<CoschedulingSpec> }
-    struct CoschedulingSpec { min_member: Number<u32> }
+    struct CoschedulingSpec { min_member: Number<u32>, schedule_timeout_seconds: Number<i32> }
 
     pub(super) struct VolcanoWire { metadata: Meta, spec: OrEmpty<VolcanoSpec>, status: OrEmpty<VolcanoStatus> }
     struct VolcanoSpec { min_member: Number<u32>, min_task_member: ByName<Number<u32>> }
@@ -73,7 +74,9 @@ converts!(PodGroupWire, |group, kind| {
 
 converts!(CoschedulingWire, |group, kind| {
     let min_members = group.spec.min_member.0.unwrap_or(0);
-    Some(Object::PodGroup(kind, PodGroup { min_members, ..named_by(&group.metadata) }))
+    let seconds = group.spec.schedule_timeout_seconds.0.and_then(|seconds| u64::try_from(seconds).ok());
+    let schedule_timeout = seconds.filter(|&seconds| seconds > 0).map(Duration::from_secs);
+    Some(Object::PodGroup(kind, PodGroup { min_members, schedule_timeout, ..named_by(&group.metadata) }))
 });
 
 converts!(VolcanoWire, |group, kind| {

@@ -16,6 +16,7 @@ mod eviction_history;
 mod forced;
 #[cfg(test)]
 mod forced_tests;
+mod held_members;
 mod next_step;
 mod observation;
 mod policy;

@@ -5,6 +5,7 @@
 
 use super::evicting::{evicting_step, lowest_band};
 use super::forced::forced_step;
+use super::held_members::longest_hold;
 use super::surge::released_pods;
 use super::{Disruption, DisruptionPolicy, InstanceStatus, NodeObservation, Outcome, PlanVerdict};
 use crate::{DrainStatus, drain_progress};
@@ -317,10 +318,19 @@ impl StepInput<'_> {
             let what = "its delay-deletion annotations to be removed";
             return Step::Wait(Wait::until(what, delay_deadline, "--node-deletion-delay-timeout"));
         }
-        let deregistered = after(self.disruption.progress.taint_seen_at.unwrap_or(since), settings.load_balancer_time);
+        let taint_seen_at = self.disruption.progress.taint_seen_at.unwrap_or(since);
+        let deregistered = after(taint_seen_at, settings.load_balancer_time);
         if status.may_carry_traffic && self.now < deregistered {
             let what = "load balancers to deregister the node";
             return Step::Wait(Wait::until(what, deregistered, "--load-balancer-drain-time"));
+        }
+        if let Some((pod, hold)) = longest_hold(self.observation.snapshot, self.disruption.node()) {
+            // The scheduler may have chosen the node until it saw the taint.
+            let released = after(after(taint_seen_at, settings.delay_after_taint), hold);
+            if self.now < released {
+                let what = format!("the scheduler to let go of pod {pod}, in case it holds that for the node");
+                return Step::Wait(Wait::new(what, Some(released), None));
+            }
         }
         if attached_volumes > 0 || status.deletion_delayed {
             return Step::StopWaiting { attached_volumes, is_deletion_delayed: status.deletion_delayed };
