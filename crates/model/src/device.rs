@@ -3,6 +3,7 @@
 use crate::{Node, NodeSelector, Str, Taint, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// A quantity of a device's capacity or of a counter, in thousandths, since a share of a device may be a fraction.
 pub type Milli = i64;
@@ -26,6 +27,34 @@ pub struct ResourceSlice {
     /// What the partitions of one physical device share.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub shared_counters: Counters,
+}
+
+/// The slices of one pool's highest generation, which are the only ones that count.
+#[derive(Debug)]
+pub struct PoolSlices {
+    pub driver: Str,
+    pub name: Str,
+    pub slices: Vec<Arc<ResourceSlice>>,
+}
+
+impl PoolSlices {
+    /// The pools are sorted by driver and name, and each one's slices keep their order.
+    pub fn group(slices: impl IntoIterator<Item = Arc<ResourceSlice>>) -> Vec<Self> {
+        let mut by_pool: BTreeMap<(Str, Str), Vec<Arc<ResourceSlice>>> = BTreeMap::new();
+        for slice in slices {
+            let newest = by_pool.entry((slice.driver.clone(), slice.pool.clone())).or_default();
+            newest.retain(|other| other.generation >= slice.generation);
+            if newest.first().is_none_or(|other| other.generation == slice.generation) {
+                newest.push(slice);
+            }
+        }
+        by_pool.into_iter().map(|((driver, name), slices)| Self { driver, name, slices }).collect()
+    }
+
+    /// Whether the driver has published all of them.
+    pub fn is_complete(&self) -> bool {
+        self.slices.iter().all(|slice| slice.slice_count as usize == self.slices.len())
+    }
 }
 
 /// The nodes from which a slice's devices can be used.

@@ -1,6 +1,6 @@
 //! The launches of an all-or-nothing set, from the request until their nodes are ready or have been given back.
 
-use super::tests::{Fixture, group};
+use super::fixture::{Fixture, group};
 use crate::actuation::ActuationEvent;
 use bellows_cloud::{CloudError, CloudFailure, LaunchResult};
 use bellows_model::*;

@@ -10,6 +10,8 @@ mod atomic_launches;
 mod backoffs;
 mod cleanup;
 mod deletions;
+#[cfg(test)]
+mod fixture;
 mod group;
 mod launching;
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Notices that repeat, overtake each other, or are about other clusters.
 
-use super::tests::Fixture;
+use super::fixture::Fixture;
 use bellows_model::NoticeKind::*;
 use bellows_model::{InterruptionNotice, NoticeKind, PowerState, after};
 use std::time::Duration;

@@ -1,6 +1,6 @@
 //! A shadow's tracker, while another autoscaler changes the group.
 
-use super::tests::{Fixture, group};
+use super::fixture::{Fixture, group};
 use crate::actuation::ActuationEvent;
 use bellows_model::{Inventory, Node, Object, Str, Taint, elapsed, keys};
 use std::time::Duration;

@@ -1,8 +1,7 @@
 //! Assembles ResourceSlices into pools, and finds the pools that a node can use.
 
-use bellows_model::{Device, Milli, Node, NodeAccess, ResourceSlice, Str};
+use bellows_model::{Device, Milli, Node, NodeAccess, PoolSlices, ResourceSlice, Str};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// The slices of one driver and pool name, at their highest generation.
@@ -47,18 +46,12 @@ impl PoolDevice {
 impl Pool {
     /// The slices have to be sorted by name.
     pub fn assemble(slices: impl IntoIterator<Item = Arc<ResourceSlice>>) -> Vec<Self> {
-        let mut by_pool: BTreeMap<(Str, Str), Vec<Arc<ResourceSlice>>> = BTreeMap::new();
-        for slice in slices {
-            let newest = by_pool.entry((slice.driver.clone(), slice.pool.clone())).or_default();
-            newest.retain(|other| other.generation >= slice.generation);
-            if newest.first().is_none_or(|other| other.generation == slice.generation) {
-                newest.push(slice);
-            }
-        }
-        by_pool.into_iter().map(|((driver, name), slices)| Self::new(driver, name, slices)).collect()
+        PoolSlices::group(slices).into_iter().map(Self::new).collect()
     }
 
-    fn new(driver: Str, name: Str, mut slices: Vec<Arc<ResourceSlice>>) -> Self {
+    fn new(pool: PoolSlices) -> Self {
+        let is_complete = pool.is_complete();
+        let PoolSlices { driver, name, mut slices } = pool;
         slices.sort_by_key(|slice| has_binding_conditions(slice));
         let mut counters = Vec::new();
         let mut counter_positions: FxHashMap<(&Str, &Str), usize> = FxHashMap::default();
@@ -92,7 +85,7 @@ impl Pool {
             name,
             devices,
             counters,
-            is_complete: slices.iter().all(|slice| slice.slice_count as usize == slices.len()),
+            is_complete,
             is_valid,
             has_binding_conditions: slices.iter().any(|slice| has_binding_conditions(slice)),
             slices,

@@ -1,9 +1,8 @@
 //! The devices that each node has to itself. Slices that several nodes can use do not come with a new node, and are left out.
 
 use super::device_resources::ResourceClasses;
-use bellows_model::{Device, NodeAccess, ResourceSlice, Resources, Snapshot, Str};
+use bellows_model::{Device, NodeAccess, PoolSlices, ResourceSlice, Resources, Snapshot, Str};
 use rustc_hash::FxHashMap;
-use std::cmp::Ordering;
 use std::sync::Arc;
 
 /// One node's part of a pool.
@@ -43,10 +42,12 @@ impl NodePools {
             return Self::default();
         }
         let classes = ResourceClasses::new(snapshot);
+        let all_pools = PoolSlices::group(snapshot.resource_slices.values().cloned());
         let mut counter = classes.counter();
         let mut by_node: FxHashMap<Str, Vec<Pool>> = FxHashMap::default();
-        for slices in newest_generations(snapshot) {
-            for slice in &slices {
+        for published in &all_pools {
+            let is_complete = published.is_complete();
+            for slice in &published.slices {
                 let NodeAccess::Named(node) = &slice.nodes else { continue };
                 let pools = by_node.entry(node.clone()).or_default();
                 if !pools.last().is_some_and(|pool| pool.driver == slice.driver && pool.name == slice.pool) {
@@ -54,7 +55,7 @@ impl NodePools {
                         driver: slice.driver.clone(),
                         name: slice.pool.clone(),
                         slices: Vec::new(),
-                        is_complete: slices.len() >= slice.slice_count as usize,
+                        is_complete,
                         resources: Resources::default(),
                     });
                 }
@@ -63,9 +64,6 @@ impl NodePools {
                     pool.resources.add(&counter.resources_of(slice));
                 }
             }
-        }
-        for pools in by_node.values_mut() {
-            pools.sort_by(|a, b| (&a.driver, &a.name).cmp(&(&b.driver, &b.name)));
         }
         Self { by_node, classes }
     }
@@ -101,18 +99,4 @@ impl NodePools {
         }
         resources
     }
-}
-
-/// For each pool, the slices of its highest generation, by name.
-fn newest_generations(snapshot: &Snapshot) -> impl Iterator<Item = Vec<&Arc<ResourceSlice>>> {
-    let mut by_pool: FxHashMap<(&Str, &Str), Vec<&Arc<ResourceSlice>>> = FxHashMap::default();
-    for slice in snapshot.resource_slices.values() {
-        let newest = by_pool.entry((&slice.driver, &slice.pool)).or_default();
-        match newest.first().map_or(Ordering::Equal, |first| slice.generation.cmp(&first.generation)) {
-            Ordering::Greater => *newest = vec![slice],
-            Ordering::Equal => newest.push(slice),
-            Ordering::Less => {}
-        }
-    }
-    by_pool.into_values()
 }
