@@ -69,6 +69,14 @@ pub fn parse_version(text: &str) -> Result<AttributeValue, String> {
 
 pub(crate) fn validate(entries: Vec<DevicesEntry>) -> Result<Vec<TemplateDevices>, ConfigError> {
     let validated: Vec<TemplateDevices> = entries.iter().map(DevicesEntry::validate).collect::<Result<_, _>>()?;
+    let total: u64 = validated.iter().map(|entry| u64::from(entry.count)).sum();
+    if let Some(last) = entries.last()
+        && total > TemplateDevices::MAX_PER_NODE
+    {
+        let cause =
+            format!("the entries add up to {total} devices, and a node can have {}", TemplateDevices::MAX_PER_NODE);
+        return Err(ConfigError::at(&last.driver, cause));
+    }
     // The scheduler uses no device of a pool in which a counter is unknown.
     for entry in &entries {
         let of_driver = || validated.iter().filter(|other| other.driver == entry.driver.value);
@@ -179,6 +187,7 @@ mod tests {
         for (entry, cause) in [
             ("{driver: ''}", "not the name of a driver"),
             ("{driver: a.io, count: 1001}", "at most 1000"),
+            (&["{driver: a.io, count: 1000}"; 11].join(", "), "add up to 11000 devices"),
             ("{driver: a.io, attributes: {model: {}}}", "exactly one of"),
             ("{driver: a.io, attributes: {model: {int: 1, string: a}}}", "exactly one of"),
             ("{driver: a.io, attributes: {cuda: {version: '8.0'}}}", "not a semantic version"),

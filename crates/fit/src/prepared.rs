@@ -76,7 +76,7 @@ impl Simulation {
     /// Resolves the pod's claims and builds the counters that its rules need. The pod is not placed.
     pub fn prepare(&mut self, pod: &Arc<Pod>, origin: PodOrigin) -> PodId {
         self.expand_pods();
-        let profile = self.profiles.apply(pod, &self.snapshot);
+        let profile = self.profiles.apply(pod, origin, &self.snapshot);
         let pod = &match &profile {
             Some(applied) => Arc::new(Pod { shape: applied.shape.clone(), ..Pod::clone(pod) }),
             None => pod.clone(),

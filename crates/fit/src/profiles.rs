@@ -3,8 +3,8 @@
 //! Most settings are the same as a change to the pod's spec, such as a further node affinity or one request fewer. So the
 //! prepared pod gets a shape with those changes, and the filters and all that reads that shape follow without knowing of it.
 
-use crate::Simulation;
 use crate::claims::VolumeNeeds;
+use crate::{PodOrigin, Simulation};
 use bellows_model::{
     FilterPlugin, LabelSelector, Operator, Pod, PodShape, Requirement, Resources, SchedulerProfile, SchedulerProfiles,
     Snapshot, SpreadConstraint, Str, Toleration,
@@ -16,11 +16,21 @@ use std::sync::Arc;
 const PER_POD_LABELS: [&str; 3] =
     ["statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index", "controller-revision-hash"];
 
+/// The kubelet refuses a pod that fails one of these, whatever the scheduler does. So no pod is evicted for a node that does.
+const CHECKED_BY_KUBELET: [FilterPlugin; 4] = [
+    FilterPlugin::NodeResourcesFit,
+    FilterPlugin::NodeAffinity,
+    FilterPlugin::NodePorts,
+    FilterPlugin::NodeDeclaredFeatures,
+];
+
 #[derive(Debug, Default)]
 pub(crate) struct Profiles {
     profiles: SchedulerProfiles,
-    /// By namespace and the address of either shape, so that a prepared pod can be prepared again.
-    applied: FxHashMap<(Str, usize), AppliedProfile>,
+    /// By namespace, the address of the pod's own shape, and whether the pod is moved.
+    applied: FxHashMap<(Str, usize, bool), AppliedProfile>,
+    /// By the address of a changed shape, so that a prepared pod can be prepared again.
+    originals: FxHashMap<usize, Arc<PodShape>>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,22 +43,25 @@ pub(crate) struct AppliedProfile {
 impl Simulation {
     /// Call this before any pod is prepared.
     pub fn set_profiles(&mut self, profiles: SchedulerProfiles) {
-        self.profiles = Profiles { profiles, applied: FxHashMap::default() };
+        self.profiles = Profiles { profiles, ..Profiles::default() };
     }
 }
 
 impl Profiles {
     /// `None` for a pod that no profile judges.
-    pub fn apply(&mut self, pod: &Pod, snapshot: &Snapshot) -> Option<AppliedProfile> {
+    pub fn apply(&mut self, pod: &Pod, origin: PodOrigin, snapshot: &Snapshot) -> Option<AppliedProfile> {
         let profile = self.profiles.of(&pod.shape)?;
-        let key = |shape: &Arc<PodShape>| (pod.key.namespace.clone(), Arc::as_ptr(shape) as usize);
-        if let Some(applied) = self.applied.get(&key(&pod.shape)) {
+        let original = self.originals.get(&(Arc::as_ptr(&pod.shape) as usize)).unwrap_or(&pod.shape).clone();
+        let is_moved = matches!(origin, PodOrigin::Moved { .. });
+        let key = (pod.key.namespace.clone(), Arc::as_ptr(&original) as usize, is_moved);
+        if let Some(applied) = self.applied.get(&key) {
             return Some(applied.clone());
         }
-        let shape = Arc::new(shape_under(profile, pod, snapshot));
-        let applied = AppliedProfile { profile: profile.clone(), original: pod.shape.clone(), shape };
-        self.applied.insert(key(&applied.original), applied.clone());
-        self.applied.insert(key(&applied.shape), applied.clone());
+        let unchanged = Pod { shape: original.clone(), ..pod.clone() };
+        let shape = Arc::new(shape_under(profile, &unchanged, is_moved, snapshot));
+        self.originals.insert(Arc::as_ptr(&shape) as usize, original.clone());
+        let applied = AppliedProfile { profile: profile.clone(), original, shape };
+        self.applied.insert(key, applied.clone());
         Some(applied)
     }
 }
@@ -65,7 +78,7 @@ impl AppliedProfile {
     }
 }
 
-fn shape_under(profile: &SchedulerProfile, pod: &Pod, snapshot: &Snapshot) -> PodShape {
+fn shape_under(profile: &SchedulerProfile, pod: &Pod, is_moved: bool, snapshot: &Snapshot) -> PodShape {
     let mut shape = PodShape::clone(&pod.shape);
     shape.requests = shape.requests.iter().filter(|(resource, _)| !profile.ignores(resource)).collect();
     if let Some(added) = &profile.added_affinity {
@@ -79,8 +92,14 @@ fn shape_under(profile: &SchedulerProfile, pod: &Pod, snapshot: &Snapshot) -> Po
         let selecting = |rule: &SpreadConstraint| SpreadConstraint { selector: Some(selector.clone()), ..rule.clone() };
         shape.spread = profile.default_spread.iter().map(selecting).collect();
     }
-    for &filter in &profile.disabled_filters {
-        remove_what_is_read_by(filter, &mut shape);
+    for filter in &profile.disabled_filters {
+        if !(is_moved && CHECKED_BY_KUBELET.contains(filter)) {
+            remove_what_is_read_by(*filter, &mut shape);
+        }
+    }
+    // The DynamicResources filter reads these requests, whatever NodeResourcesFit does with them.
+    for resource in snapshot.classes_by_extended_resource().into_keys() {
+        shape.requests.set(resource, pod.shape.requests.get(resource));
     }
     shape
 }

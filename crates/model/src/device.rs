@@ -1,8 +1,8 @@
 //! The devices that drivers publish for dynamic resource allocation, and the classes and rules that select them.
 
-use crate::{Node, NodeSelector, Str, Taint, Timestamp};
+use crate::{Node, NodeSelector, Snapshot, Str, Taint, Timestamp};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// A quantity of a device's capacity or of a counter, in thousandths, since a share of a device may be a fraction.
@@ -54,6 +54,33 @@ impl PoolSlices {
     /// Whether the driver has published all of them.
     pub fn is_complete(&self) -> bool {
         self.slices.iter().all(|slice| slice.slice_count as usize == self.slices.len())
+    }
+
+    /// The scheduler uses no device of a pool in which a name repeats, or a device consumes a counter that the pool lacks.
+    pub fn is_valid(&self) -> bool {
+        let has_counter = |set: &Str, counter: &Str| {
+            self.slices.iter().any(|slice| slice.shared_counters.get(set).is_some_and(|all| all.contains_key(counter)))
+        };
+        let mut names = BTreeSet::new();
+        self.slices.iter().flat_map(|slice| &slice.devices).all(|device| {
+            let mut consumed = device.consumes_counters.iter();
+            names.insert(&device.name)
+                && consumed.all(|(set, amounts)| amounts.keys().all(|counter| has_counter(set, counter)))
+        })
+    }
+}
+
+impl Snapshot {
+    /// The class that serves each `extendedResourceName`. Of several, the newest has it, and of those the first by name.
+    pub fn classes_by_extended_resource(&self) -> BTreeMap<&Str, &DeviceClass> {
+        let mut by_resource: BTreeMap<&Str, &DeviceClass> = BTreeMap::new();
+        for class in self.device_classes.values() {
+            let Some(resource) = &class.extended_resource else { continue };
+            if by_resource.get(resource).is_none_or(|chosen| class.created > chosen.created) {
+                by_resource.insert(resource, class);
+            }
+        }
+        by_resource
     }
 }
 
@@ -198,6 +225,9 @@ pub struct TemplateDevices {
 }
 
 impl TemplateDevices {
+    /// Each device is simulated, so a mistyped or damaged count must not be able to exhaust memory.
+    pub const MAX_PER_NODE: u64 = 10_000;
+
     /// The slices that a node with these entries publishes: one for each driver, in a pool with the node's name.
     pub fn slices(entries: &[Self], node: &Str) -> Vec<ResourceSlice> {
         let mut by_driver: BTreeMap<&Str, ResourceSlice> = BTreeMap::new();

@@ -1,6 +1,7 @@
 //! The simulated cluster that scale-up and scale-down both work on, set up from a [`PlanningInput`].
 
 use crate::batch::BatchDemand;
+use crate::given_back_nodes::GivenBackNodes;
 use crate::groups::{
     Group, GroupId, NodePools, PendingPodConstraints, RuleContext, TemplateNodeBuilder, TemplateNodeInfo,
     impaired_zones, is_ready, proposals, why_not_ready,
@@ -8,7 +9,6 @@ use crate::groups::{
 use crate::input::PlanningMode;
 use crate::lifecycle::{GroupInstances, InstanceJoin, Membership, NodeFacts, NodePhase, NodeState};
 use crate::maintenance::Interruption;
-use crate::undone_launches::UndoneLaunches;
 use crate::up::FutureNodes;
 use crate::{ConsolidationState, Options, PlanningInput};
 use bellows_fit::{NodeId, NodeSpec, Simulation, VolumeIndex, may_be_per_node, per_node_keys};
@@ -90,7 +90,7 @@ pub(crate) struct PlanningContext {
     pub launches: Vec<Launch>,
     /// See [`crate::NodeGroupsState::atomic_launches`].
     pub atomic_launches: Vec<AtomicLaunch>,
-    pub undone_launches: UndoneLaunches,
+    pub given_back_nodes: GivenBackNodes,
     /// Every instance and Node.
     pub node_states: Vec<NodeState>,
     /// Each with the evidence.
@@ -192,7 +192,7 @@ impl PlanningContext {
             seed: input.seed,
             launches: input.fleet.launches.clone(),
             atomic_launches: input.fleet.atomic_launches.clone(),
-            undone_launches: UndoneLaunches::default(),
+            given_back_nodes: GivenBackNodes::default(),
             future_nodes: FutureNodes::default(),
             groups,
             template_nodes,
@@ -206,7 +206,7 @@ impl PlanningContext {
             impaired_zones: impaired,
             warnings,
         };
-        context.undone_launches = UndoneLaunches::find(&context);
+        context.given_back_nodes = GivenBackNodes::find(&context);
         context
     }
 
@@ -311,7 +311,7 @@ impl Setup<'_> {
                 starting = why_not_ready(node, rules.options).or(why_incomplete);
                 let projected = self.builder.projected_node(node, group, self.pending);
                 let present = rules.snapshot.pods_on(&node.name);
-                let pods = self.builder.daemons().complete(&projected.node, present, group.resolved.sample.as_ref());
+                let pods = self.builder.pods_with_daemons(&projected.node, &projected.future_devices, present, group);
                 sim.add_node(projected, class, &pods)
             }
             _ => {

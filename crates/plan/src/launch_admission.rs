@@ -84,10 +84,27 @@ fn candidates(scale_ups: &[ScaleUp], snapshot: &Snapshot) -> Vec<Candidate> {
             }
         }
     }
-    candidates.extend(sets.into_values());
+    candidates.extend(with_whole_groups(sets));
     // A cloud that runs short fails the last launches of a request, so sets come before single nodes, and one after
     // another. Otherwise the groups take turns, so that none waits merely because of its name.
     candidates.sort_by_key(|candidate| (Reverse(candidate.priority), !candidate.is_set, candidate.nodes[0].1));
+    candidates
+}
+
+/// A group with `zeroOrMaxNodeScaling` starts with each set that has a node in it, so that neither is split.
+fn with_whole_groups(sets: BTreeMap<&AtomicSetId, Candidate>) -> Vec<Candidate> {
+    let (groups, others): (Vec<_>, Vec<_>) = sets.into_iter().partition(|(id, _)| id.is_node_group());
+    let mut candidates: Vec<Candidate> = others.into_iter().map(|(_, set)| set).collect();
+    for (_, mut joined) in groups {
+        let in_group: BTreeSet<NodePosition> = joined.nodes.iter().copied().collect();
+        for set in candidates.extract_if(.., |set| set.nodes.iter().any(|node| in_group.contains(node))) {
+            joined.nodes.extend(set.nodes);
+            joined.priority = joined.priority.max(set.priority);
+        }
+        joined.nodes.sort();
+        joined.nodes.dedup();
+        candidates.push(joined);
+    }
     candidates
 }
 

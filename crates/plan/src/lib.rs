@@ -14,6 +14,7 @@ pub mod disruption;
 mod down;
 mod expected_nodes;
 mod gang;
+mod given_back_nodes;
 mod groups;
 mod history;
 mod hold_options;
@@ -28,7 +29,6 @@ mod options;
 mod placement;
 mod status;
 mod steps;
-mod undone_launches;
 mod up;
 mod verdict;
 

@@ -4,6 +4,7 @@
 //! and a bound on the cost (`meter.rs`), for which `rewrite.rs` changes each expression once after parsing. Where the
 //! scheduler's answer is not known, the result is an unsupported error and never a guess.
 
+mod budget;
 mod call;
 mod device;
 mod error;
@@ -21,6 +22,7 @@ use cel::common::types::CelBool;
 use cel::{Context, IdedExpr, Value};
 use rustc_hash::FxHashMap;
 
+pub use budget::StepBudget;
 pub use error::SelectorError;
 use reads::Reads;
 

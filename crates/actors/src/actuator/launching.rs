@@ -139,6 +139,7 @@ impl CloudActuator {
                 && !self.tracker.can_reserve(scale_up, positions.len(), self.runtime.now())
         });
         if would_cut_a_set {
+            tracing::info!("a group can no longer grow as planned, so all-or-nothing launches wait for the next round");
             for (scale_up, positions) in scale_ups.iter().zip(admitted) {
                 positions.retain(|&position| !is_for_set(scale_up, position));
             }

@@ -229,7 +229,8 @@ async fn catch_up(api: Arc<dyn ClusterApi>, cache: Addr<ClusterCache>) -> CatchU
     let ClusterView { snapshot, versions, .. } = cache.send(GetClusterView).await.map_err(|error| error.to_string())?;
     let mut kinds = KINDS.to_vec();
     // Without a class no claim can be allocated, so most clusters are spared this read.
-    if !snapshot.device_classes.is_empty() && !snapshot.is_unavailable(Kind::ResourceClaim) {
+    let may_have_classes = !snapshot.device_classes.is_empty() || snapshot.is_unavailable(Kind::DeviceClass);
+    if may_have_classes && !snapshot.is_unavailable(Kind::ResourceClaim) {
         kinds.push(Kind::ResourceClaim);
     }
     let reads = kinds.iter().map(|&kind| api.changes_since(kind, versions.get(&kind).map_or("", String::as_str)));

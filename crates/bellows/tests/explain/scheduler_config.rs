@@ -237,3 +237,36 @@ fn the_path_that_an_earlier_release_saved_is_not_read() {
     saved["flags"] = Value::Array(earlier);
     assert_eq!(plan(&["--snapshot=-"], &saved.to_string()), without);
 }
+
+#[test]
+fn no_pod_is_moved_to_a_node_whose_kubelet_would_refuse_it() {
+    let is_removed = |spec: Value| {
+        let mut member = node("a", json!({}));
+        member["metadata"]["labels"]["bellows.dev/node-group"] = json!("a");
+        let mut moved = pod("moved", spec);
+        moved["spec"]["nodeName"] = json!("a");
+        let container = json!({"ports": [{"hostPort": 80}], "resources": {"requests": {"cpu": 3}}});
+        let objects = vec![
+            member,
+            node("c", json!({})),
+            moved,
+            pod("other", json!({"nodeName": "c", "containers": [container]})),
+        ];
+        let disabled = ["NodeResourcesFit", "NodeAffinity", "NodePorts"].map(|name| json!({"name": name}));
+        let plan = Cluster::new(json!([{"plugins": {"filter": {"disabled": disabled}}}]), objects).plan();
+        plan["scaleDown"][0]["node"] == "a"
+    };
+    assert!(is_removed(json!({})));
+    assert!(!is_removed(json!({"containers": [{"resources": {"requests": {"cpu": "1500m"}}}]})));
+    assert!(!is_removed(json!({"containers": [{"ports": [{"hostPort": 80}]}]})));
+    assert!(!is_removed(json!({"nodeSelector": {"pool": "a"}})));
+}
+
+#[test]
+fn an_ignored_resource_that_a_device_class_serves_still_needs_a_device() {
+    let class = json!({"kind": "DeviceClass", "metadata": {"name": "gpu"}, "spec": {"extendedResourceName": "example.com/gpu"}});
+    let pending = pod("train", json!({"containers": [{"resources": {"requests": {"example.com/gpu": 1}}}]}));
+    let profile = with_args("NodeResourcesFit", json!({"ignoredResources": ["example.com/gpu"]}));
+    let plan = Cluster::new(json!([profile]), vec![class, node("c", json!({})), pending]).plan();
+    assert_eq!(unschedulable(&plan).len(), 1, "{plan}");
+}

@@ -171,7 +171,8 @@ impl ProfileWire {
             }
         }
         if decoded.disables(FilterPlugin::NodeResourcesFit) {
-            warnings.push("disables NodeResourcesFit, and Bellows still keeps to a node's limit of pods".into());
+            let kept = "a node's limit of pods, and moves no pod to a node without room for it";
+            warnings.push(format!("disables NodeResourcesFit, and Bellows still keeps to {kept}"));
         }
         if decoded.disables(FilterPlugin::TaintToleration) {
             warnings.push("disables TaintToleration, so Bellows' taint keeps no pod off a node that it drains".into());

@@ -7,12 +7,11 @@
 use super::Devices;
 use super::needs::{ClaimNeed, key_in};
 use super::selection::Verdict;
-use crate::NodeId;
+use crate::{NodeId, PodId, Simulation};
 use bellows_model::{
-    DeviceAlternative, DeviceClass, DeviceCount, DeviceRequest, Node, ObjectKey, Pod, PodDeviceClaim, ResourceClaim,
+    DeviceAlternative, DeviceCount, DeviceRequest, Node, ObjectKey, Pod, PodDeviceClaim, ResourceClaim,
     ResourceClaimSpec, Snapshot, Str, keys,
 };
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -27,16 +26,14 @@ pub(super) fn resource_of_class(class: &str) -> Str {
     format!("{}{class}", keys::DEVICE_CLASS_RESOURCE_PREFIX).into()
 }
 
-/// The class of each extended resource that devices serve. Of two classes that name one, the newer has it.
+/// The class of each extended resource that devices serve.
 pub(super) fn classes_by_resource(snapshot: &Snapshot) -> BTreeMap<Str, Str> {
-    let mut classes: Vec<&Arc<DeviceClass>> = snapshot.device_classes.values().collect();
-    classes.sort_by_key(|class| (class.created, Reverse(&class.name)));
     let mut by_resource = BTreeMap::new();
-    for class in classes {
-        by_resource.insert(resource_of_class(&class.name), class.name.clone());
-        if let Some(resource) = &class.extended_resource {
-            by_resource.insert(resource.clone(), class.name.clone());
-        }
+    for class in snapshot.device_classes.keys() {
+        by_resource.insert(resource_of_class(class), class.clone());
+    }
+    for (resource, class) in snapshot.classes_by_extended_resource() {
+        by_resource.insert(resource.clone(), class.name.clone());
     }
     by_resource
 }
@@ -101,5 +98,40 @@ impl Devices {
             total += if device.in_pools(&self.pools).device().allows_multiple_allocations { MANY_SHARES } else { 1 };
         }
         Some(total)
+    }
+}
+
+impl Simulation {
+    /// Gives every node its amount of each extended resource that the pod is the first to request.
+    pub(super) fn serve_extended_resources(&mut self, pod: PodId) {
+        for (resource, _) in self.pod(pod).clone().shape.requests.extended() {
+            if self.devices.classes_by_resource.contains_key(resource)
+                && !self.devices.served_resources.contains(resource)
+            {
+                self.devices.served_resources.push(resource.clone());
+                for node in (0..self.nodes.len()).map(NodeId::at) {
+                    self.serve_resource_on(resource, node);
+                }
+            }
+        }
+    }
+
+    /// The same for a node that has just been added.
+    pub(crate) fn serve_extended_resources_on(&mut self, node: NodeId) {
+        for resource in self.devices.served_resources.clone() {
+            self.serve_resource_on(&resource, node);
+        }
+    }
+
+    fn serve_resource_on(&mut self, resource: &str, id: NodeId) {
+        let node = self.node(id).clone();
+        let Some(mut amount @ 1..) = self.devices.count_of_resource(resource, id, &node, Counted::All) else { return };
+        // A pod that a device plugin served before the driver took over holds no device, but its request is subtracted.
+        let has_claim = |pod: &Pod| matches!(pod.device_claims.last(), Some(PodDeviceClaim::ExtendedResources(_)));
+        for pod in self.snapshot.pods_on(&node.name).iter().filter(|pod| !has_claim(pod)) {
+            amount = amount.saturating_add(pod.shape.requests.get(resource));
+        }
+        let free = &mut self.free[id.index()];
+        free.set(resource, free.get(resource).saturating_add(amount));
     }
 }

@@ -1,22 +1,11 @@
 //! What the simulation asks about devices, and what it lets its callers ask.
 
 use super::extended::Counted;
-use super::{DeviceClaimKey, DeviceFailure, DeviceNeeds, Holding, Purpose, claims_of};
+use super::{DeviceNeeds, Holding, Purpose, claims_of};
 use crate::changes::Undo;
-use crate::{FilterFailure, NodeId, NodeSpec, PodId, PodOrigin, PreFilterFailure, Simulation};
-use bellows_model::{Allocation, DeviceCount, Pod, PodDeviceClaim, Resources, UnschedulableReason};
-use rustc_hash::FxHashMap;
+use crate::{FilterFailure, NodeId, NodeSpec, PodId, PodOrigin, Simulation};
+use bellows_model::{Allocation, Pod, Resources};
 use std::sync::Arc;
-
-pub(super) type SchedulerErrors = FxHashMap<PodKind, Option<PreFilterFailure>>;
-
-/// Equal for pods with which the scheduler has the same errors.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct PodKind {
-    rules_address: usize,
-    claims: Vec<DeviceClaimKey>,
-    is_pending: bool,
-}
 
 impl Simulation {
     /// Says that the snapshot is of a running cluster. An object that it lacks then does not exist, where files may
@@ -39,109 +28,9 @@ impl Simulation {
         self.prepared[id.index()].devices = needs.map(|needs| needs.map(Arc::new));
         let Some(needs) = self.device_needs(id).cloned() else { return };
         self.serve_extended_resources(id);
-
-        let is_pending = !matches!(origin, PodOrigin::Moved { .. });
-        let rules_address = Arc::as_ptr(&self.prepared[id.index()].rules) as usize;
-        let kind = PodKind { rules_address, claims: needs.keys(), is_pending };
-        let error = match self.devices.scheduler_errors.get(&kind) {
-            Some(known) => known.clone(),
-            None => self.find_scheduler_error(id, &needs, is_pending),
-        };
-        self.devices.scheduler_errors.insert(kind, error.clone());
-        if let Some(error) = error {
+        if let Some(error) = self.scheduler_error(id, &needs, origin) {
             self.prepared[id.index()].devices = Err(error);
         }
-    }
-
-    /// An error on one node fails the pod on all, so neither a new node nor a free one would help it.
-    fn find_scheduler_error(&mut self, pod: PodId, needs: &DeviceNeeds, is_pending: bool) -> Option<PreFilterFailure> {
-        if !self.may_have_error(needs) {
-            return None;
-        }
-        for id in (0..self.nodes.len()).map(NodeId::at) {
-            let node = self.node(id).clone();
-            // The scheduler gets to devices only on a node that has passed its other filters.
-            if !self.snapshot.nodes.contains_key(&node.name)
-                || self.check_node_rules(pod, id).is_err()
-                || (is_pending && self.fails_before_devices(pod, needs, id))
-            {
-                continue;
-            }
-            // It searches even on a node that one of the pod's allocated claims rules out.
-            if let Err(failure) = self.devices.search_for_open_claims(needs, id, &node, Purpose::Checking)
-                && failure.is_error()
-            {
-                let (_, cause) = self.devices.describe(needs, failure, "the node");
-                let message = match failure {
-                    DeviceFailure::Selector(fault) if !fault.is_scheduler_error => cause,
-                    _ => format!("the scheduler fails the pod everywhere because of node {}: {cause}", node.name),
-                };
-                return Some(PreFilterFailure { code: UnschedulableReason::NoDevice, message });
-            }
-        }
-        None
-    }
-
-    /// To the scheduler, too little of an extended resource that devices serve is a matter of devices.
-    fn fails_before_devices(&mut self, pod: PodId, needs: &DeviceNeeds, id: NodeId) -> bool {
-        let mut requests = self.pod(pod).shape.requests.clone();
-        for resource in needs.claims.iter().filter_map(|need| need.extended_resource.as_ref()) {
-            if self.node(id).allocatable.get(resource) == 0 {
-                requests.set(resource, 0);
-            }
-        }
-        let is_other = |failure: &FilterFailure| !failure.is_about_devices() && *failure != FilterFailure::Resources;
-        !self.free(id).covers(&requests) || self.failures_besides_node_rules(pod, id).iter().any(is_other)
-    }
-
-    /// A cheap first test, which most pods fail.
-    fn may_have_error(&mut self, needs: &DeviceNeeds) -> bool {
-        let devices = &mut self.devices;
-        for claim in needs.claims.iter().map(|need| &need.claim) {
-            let mut alternatives = claim.spec.requests.iter().flat_map(|request| &request.alternatives);
-            if alternatives.any(|alternative| alternative.count == DeviceCount::All) {
-                return true;
-            }
-            for &criteria in claim.criteria.iter().flatten().flatten() {
-                if devices.selection.has_fault(criteria, &devices.pools[..devices.published]) {
-                    return true;
-                }
-            }
-        }
-        false
-    }
-
-    /// Gives every node its amount of each extended resource that the pod is the first to request.
-    fn serve_extended_resources(&mut self, pod: PodId) {
-        for (resource, _) in self.pod(pod).clone().shape.requests.extended() {
-            if self.devices.classes_by_resource.contains_key(resource)
-                && !self.devices.served_resources.contains(resource)
-            {
-                self.devices.served_resources.push(resource.clone());
-                for node in (0..self.nodes.len()).map(NodeId::at) {
-                    self.serve_resource_on(resource, node);
-                }
-            }
-        }
-    }
-
-    /// The same for a node that has just been added.
-    pub(crate) fn serve_extended_resources_on(&mut self, node: NodeId) {
-        for resource in self.devices.served_resources.clone() {
-            self.serve_resource_on(&resource, node);
-        }
-    }
-
-    fn serve_resource_on(&mut self, resource: &str, id: NodeId) {
-        let node = self.node(id).clone();
-        let Some(mut amount @ 1..) = self.devices.count_of_resource(resource, id, &node, Counted::All) else { return };
-        // A pod that a device plugin served before the driver took over holds no device, but its request is subtracted.
-        let has_claim = |pod: &Pod| matches!(pod.device_claims.last(), Some(PodDeviceClaim::ExtendedResources(_)));
-        for pod in self.snapshot.pods_on(&node.name).iter().filter(|pod| !has_claim(pod)) {
-            amount = amount.saturating_add(pod.shape.requests.get(resource));
-        }
-        let free = &mut self.free[id.index()];
-        free.set(resource, free.get(resource).saturating_add(amount));
     }
 
     /// Runs the DynamicResources filter alone.
@@ -183,6 +72,7 @@ impl Simulation {
         if self.snapshot.device_classes.is_empty() {
             return Box::default();
         }
+        // Like a moved pod's successor it does not exist yet, so its claims come from their templates.
         match self.devices.needs_of(&self.snapshot, pod, PodOrigin::Moved { releasing_disposable: false }) {
             Ok(Some(needs)) => self.devices.allocate(&needs, id, node),
             _ => Box::default(),

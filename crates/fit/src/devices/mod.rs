@@ -10,6 +10,7 @@ mod filter;
 mod holding;
 mod needs;
 mod pools;
+mod scheduler_errors;
 mod search;
 mod selection;
 mod selectors;
@@ -75,7 +76,7 @@ pub(crate) struct Devices {
     /// Made when it is first needed.
     named_by: Option<NamedBy>,
     /// For each kind of pod, the error that the scheduler would have with it.
-    scheduler_errors: filter::SchedulerErrors,
+    scheduler_errors: scheduler_errors::SchedulerErrors,
     /// The snapshot is of a running cluster, so an object that it lacks does not exist.
     is_live: bool,
 }
@@ -132,7 +133,7 @@ impl Devices {
             served_resources: Vec::new(),
             steps_of_long_searches: FxHashMap::default(),
             named_by: None,
-            scheduler_errors: filter::SchedulerErrors::default(),
+            scheduler_errors: scheduler_errors::SchedulerErrors::default(),
             is_live: false,
         };
         for (position, pool) in Pool::assemble(snapshot.resource_slices.values().cloned()).into_iter().enumerate() {

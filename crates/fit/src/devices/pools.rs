@@ -15,7 +15,7 @@ pub(super) struct Pool {
     pub counters: Vec<Milli>,
     /// All of its slices have been published.
     pub is_complete: bool,
-    /// False if a device's name repeats, or a device consumes a counter that the pool lacks.
+    /// See [`PoolSlices::is_valid`].
     pub is_valid: bool,
     has_binding_conditions: bool,
     slices: Vec<Arc<ResourceSlice>>,
@@ -50,7 +50,7 @@ impl Pool {
     }
 
     fn new(pool: PoolSlices) -> Self {
-        let is_complete = pool.is_complete();
+        let (is_complete, is_valid) = (pool.is_complete(), pool.is_valid());
         let PoolSlices { driver, name, mut slices } = pool;
         slices.sort_by_key(|slice| has_binding_conditions(slice));
         let mut counters = Vec::new();
@@ -62,7 +62,6 @@ impl Pool {
             }
         }
 
-        let mut is_valid = true;
         let mut devices = Vec::new();
         let mut positions = FxHashMap::default();
         for slice in &slices {
@@ -70,13 +69,12 @@ impl Pool {
                 let mut consumes = Vec::new();
                 for (set, amounts) in &device.consumes_counters {
                     for (counter, &amount) in amounts {
-                        match counter_positions.get(&(set, counter)) {
-                            Some(&position) => consumes.push((position, amount)),
-                            None => is_valid = false,
+                        if let Some(&position) = counter_positions.get(&(set, counter)) {
+                            consumes.push((position, amount));
                         }
                     }
                 }
-                is_valid &= positions.insert(device.name.clone(), devices.len()).is_none();
+                positions.insert(device.name.clone(), devices.len());
                 devices.push(PoolDevice { slice: slice.clone(), index, consumes });
             }
         }

@@ -144,7 +144,8 @@ impl Selection {
         Verdict::Suits
     }
 
-    /// As in the scheduler, a rule whose class is missing or whose selector fails taints nothing.
+    /// As in the scheduler, a rule whose class is missing or whose selector fails taints nothing. One that only Bellows
+    /// cannot evaluate taints every device that it might, so that no pod is evicted for those.
     fn is_tainted_by(&mut self, rule: &DeviceTaintRule, pool: &Pool, device: &PoolDevice) -> bool {
         let allows = |wanted: &Option<Str>, actual: &Str| wanted.as_ref().is_none_or(|wanted| wanted == actual);
         if !(allows(&rule.driver, &pool.driver)
@@ -153,7 +154,13 @@ impl Selection {
         {
             return false;
         }
-        let Ok(selectors) = self.compile(rule.class.as_ref(), &rule.selectors) else { return false };
-        self.selectors.match_all(&selectors, &pool.driver, device) == Ok(true)
+        if rule.class.as_ref().is_some_and(|class| !self.classes.contains_key(class)) {
+            return false;
+        }
+        let Ok(selectors) = self.compile(rule.class.as_ref(), &rule.selectors) else { return true };
+        match self.selectors.match_all(&selectors, &pool.driver, device) {
+            Ok(matches) => matches,
+            Err(fault) => !fault.is_scheduler_error,
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::pools::PoolDevice;
 use bellows_model::Str;
-use bellows_selector::{Selector, SelectorError};
+use bellows_selector::{Selector, SelectorError, StepBudget};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -10,11 +10,6 @@ use std::sync::Arc;
 
 /// The kinds are searched one by one. A selector that tells more apart, as by their uuids, is evaluated for each device.
 const MAX_KINDS_REMEMBERED: usize = 32;
-
-/// One evaluation is bounded, but there may be one for each of the cluster's devices. So a selector has this many steps for
-/// all of them, and [`STEPS_PER_DEVICE`] more for each, which is plenty for a plain comparison.
-const STEPS_PER_SELECTOR: u64 = 2_000_000;
-const STEPS_PER_DEVICE: u64 = 200;
 
 /// How much of a selector's text a message quotes.
 const QUOTED_CHARS: usize = 120;
@@ -42,10 +37,10 @@ struct Entry {
     text: Str,
     compiled: Result<Arc<Selector>, SelectorFault>,
     answers: Vec<Answer>,
-    /// The first that it had. Later ones share it, so that their messages do not pile up.
-    fault: Option<SelectorFault>,
-    steps: u64,
-    allowed_steps: u64,
+    /// The first on each driver's devices, and under `None` the first that is Bellows' own. Later ones share those, so that
+    /// their messages do not pile up.
+    faults: FxHashMap<Option<Str>, SelectorFault>,
+    budget: StepBudget,
 }
 
 /// It holds for every device that the selector cannot tell from this one.
@@ -64,9 +59,8 @@ impl Selectors {
                 text: text.clone(),
                 compiled,
                 answers: Vec::new(),
-                fault: None,
-                steps: 0,
-                allowed_steps: STEPS_PER_SELECTOR,
+                faults: FxHashMap::default(),
+                budget: StepBudget::default(),
             });
             SelectorId(self.entries.len() - 1)
         });
@@ -84,20 +78,19 @@ impl Selectors {
     }
 
     fn matches(&mut self, id: SelectorId, driver: &Str, device: &PoolDevice) -> Result<bool, SelectorFault> {
-        let Entry { text, compiled, answers, fault, steps, allowed_steps } = &mut self.entries[id.0];
+        let Entry { text, compiled, answers, faults, budget } = &mut self.entries[id.0];
         let selector = compiled.as_ref().map_err(|fault| *fault)?;
         let is_same_kind = |answer: &&Answer| answer.driver == *driver && look_alike(selector, &answer.device, device);
         if let Some(answer) = answers.iter().find(is_same_kind) {
             return answer.matches;
         }
-        if *steps > *allowed_steps {
-            let cause = "it takes too many steps over all of the cluster's devices";
-            return Err(*fault.get_or_insert_with(|| unsupported(&mut self.faults, text, cause)));
-        }
-        *allowed_steps += STEPS_PER_DEVICE;
-        let matches = selector.matches_counting(driver, device.device(), steps);
-        let matches =
-            matches.map_err(|error| *fault.get_or_insert_with(|| failed(&mut self.faults, text, driver, &error)));
+        let matches = budget.matches(selector, driver, device.device()).map_err(|error| {
+            if error.is_unsupported() {
+                *faults.entry(None).or_insert_with(|| unsupported(&mut self.faults, text, &error))
+            } else {
+                *faults.entry(Some(driver.clone())).or_insert_with(|| failed(&mut self.faults, text, driver, &error))
+            }
+        });
         if answers.len() < MAX_KINDS_REMEMBERED {
             answers.push(Answer { driver: driver.clone(), device: device.clone(), matches });
         }
@@ -115,9 +108,6 @@ fn unsupported(faults: &mut Vec<String>, text: &str, cause: impl Display) -> Sel
 }
 
 fn failed(faults: &mut Vec<String>, text: &str, driver: &str, error: &SelectorError) -> SelectorFault {
-    if error.is_unsupported() {
-        return unsupported(faults, text, error);
-    }
     faults.push(format!("the selector {} fails on a device of {driver}: {error}", quote(text)));
     SelectorFault { message: faults.len() as u32 - 1, is_scheduler_error: true }
 }

@@ -19,7 +19,7 @@ impl Conditions {
         Self { list: current.to_vec(), generation: version.generation, now }
     }
 
-    /// Its time of transition changes only with its status.
+    /// Its time of transition changes only with its status or its reason.
     pub fn set(&mut self, name: &str, is_true: bool, reason: &str, message: &str) {
         let mut wanted = StatusCondition {
             name: name.into(),
@@ -32,7 +32,8 @@ impl Conditions {
         let Some(current) = self.list.iter_mut().find(|condition| condition.name == name) else {
             return self.list.push(wanted);
         };
-        if current.status == wanted.status && current.last_transition_time.is_some() {
+        if current.status == wanted.status && current.reason == wanted.reason && current.last_transition_time.is_some()
+        {
             wanted.last_transition_time = current.last_transition_time;
         }
         *current = wanted;

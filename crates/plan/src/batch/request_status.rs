@@ -9,6 +9,7 @@ use bellows_model::{Kind, Reservation, ReservationState, Snapshot, StatusUpdate,
 
 /// Upstream has no such reason, since it calls a request provisioned as soon as the cloud has taken its call.
 const WAITING_FOR_NODES: &str = "WaitingForNodes";
+const CANNOT_CHECK: &str = "FailedToCheckCapacity";
 
 /// Whether an update declares a failure, which cannot be taken back.
 pub(crate) fn is_failure(update: &StatusUpdate) -> bool {
@@ -62,10 +63,14 @@ impl Request {
     fn answer(&self, reservation: &Reservation, snapshot: &Snapshot, now: Timestamp, conditions: &mut Conditions) {
         let object = &self.object;
         let has_waited_for_nodes = object.condition(PROVISIONED).is_some_and(|known| known.reason == WAITING_FOR_NODES);
+        let invalid_since = match object.condition(PROVISIONED) {
+            Some(known) if known.reason == CANNOT_CHECK => known.last_transition_time.or(object.created),
+            _ => Some(now),
+        };
         // A failure is final, so it is not declared for what may be the fault of a watch or of Bellows' role.
         let may_become_valid = self.pods.is_ok()
             || snapshot.is_unavailable(Kind::PodTemplate)
-            || younger_than(object.created, MISSING_OBJECT_GRACE, now);
+            || younger_than(invalid_since, MISSING_OBJECT_GRACE, now);
         let (name, is_true, reason) = match reservation.state {
             ReservationState::Ready if has_waited_for_nodes => (PROVISIONED, true, "CapacityIsProvisioned"),
             ReservationState::Ready => (PROVISIONED, true, "CapacityIsFound"),
@@ -74,7 +79,7 @@ impl Request {
                 (FAILED, true, "CapacityIsNotFound")
             }
             ReservationState::NoRoom => (PROVISIONED, false, "CapacityIsNotFound"),
-            ReservationState::Invalid if may_become_valid => (PROVISIONED, false, "FailedToCheckCapacity"),
+            ReservationState::Invalid if may_become_valid => (PROVISIONED, false, CANNOT_CHECK),
             ReservationState::Invalid => (FAILED, true, "FailedToCreatePods"),
         };
         conditions.set(name, is_true, reason, &reservation.message);

@@ -87,10 +87,11 @@ impl BatchOptions {
             ProvisioningRequest::ATOMIC_SCALE_UP => "",
             other => return Some(format!("its class {other} is another autoscaler's")),
         };
-        if instance != self.processor_instance {
-            return Some(format!("it is for an autoscaler whose --check-capacity-processor-instance is {instance:?}"));
+        match instance {
+            _ if instance == self.processor_instance => None,
+            "" => Some("it is for an autoscaler without --check-capacity-processor-instance".into()),
+            _ => Some(format!("it is for an autoscaler whose --check-capacity-processor-instance is {instance:?}")),
         }
-        None
     }
 
     pub(super) fn serves(&self, request: &ProvisioningRequest) -> bool {

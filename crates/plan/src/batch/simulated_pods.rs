@@ -86,7 +86,7 @@ impl PodAllowance {
     /// Takes nothing if there is too little left, so that a smaller object may still have its turn.
     pub fn take(&mut self, pods: u32) -> Result<(), String> {
         let Some(left) = self.0.checked_sub(pods) else {
-            return Err(format!("older objects take up the {MAX_PODS_PER_ROUND} pods that one round simulates"));
+            return Err(format!("other objects take up the {MAX_PODS_PER_ROUND} pods that one round simulates"));
         };
         self.0 = left;
         Ok(())

@@ -27,6 +27,8 @@ pub(super) struct Round<'a> {
     held: FxHashSet<NodeId>,
     /// Those whose replacement would have to wait for a budget, though their deletion might not.
     held_from_replacing: FxHashSet<NodeId>,
+    /// The nodes of groups with `zeroOrMaxNodeScaling`, which are not replaced one by one.
+    in_whole_groups: FxHashSet<NodeId>,
     /// Whether a search may choose the held ones too.
     pub searches_held_nodes: bool,
 }
@@ -72,7 +74,9 @@ impl<'a> Round<'a> {
                 held_from_replacing.insert(candidate.node);
             }
         }
+        let in_whole_groups = candidates.iter().filter(|candidate| context.groups[candidate.group].is_zero_or_max());
         Self {
+            in_whole_groups: in_whole_groups.map(|candidate| candidate.node).collect(),
             blockers,
             candidates,
             by_name,
@@ -96,7 +100,9 @@ impl<'a> Round<'a> {
 
     /// Whether a search may launch nodes for this one's pods. It never does where the old price is unknown.
     pub fn may_launch_for(&self, node: NodeId) -> bool {
-        self.gains[&node].price.is_some() && (self.searches_held_nodes || !self.held_from_replacing.contains(&node))
+        self.gains[&node].price.is_some()
+            && !self.in_whole_groups.contains(&node)
+            && (self.searches_held_nodes || !self.held_from_replacing.contains(&node))
     }
 
     pub fn is_postponed(&self, node: NodeId) -> bool {

@@ -148,11 +148,15 @@ impl Diagnostics {
 
         let sim = &mut self.context.sim;
         let savepoint = self.drains.savepoint(sim);
-        let unplaced = match self.drains.try_drain(sim, &drain) {
-            Ok(()) => Vec::new(),
-            Err(_) => self.drains.force_drain(sim, &drain),
-        };
         let mut removal = SimulatedRemoval::default();
+        let mut unplaced = Vec::new();
+        if let Err(stuck) = self.drains.try_drain(sim, &drain) {
+            unplaced = self.drains.force_drain(sim, &drain);
+            if unplaced.is_empty() && sim.shares_device_claim(stuck) {
+                let pod = sim.pod(stuck).clone();
+                removal.causes.push(Cause::NoPlaceToMove { pod, detail: crate::down::MAY_BE_STRANDED.into() });
+            }
+        }
         for &pod in &replacements {
             if let Some(target) = sim.node_of(pod) {
                 removal.moves.push(Move { pod: sim.pod(pod).key.clone(), to: sim.node(target).name.clone() });

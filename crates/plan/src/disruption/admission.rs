@@ -78,7 +78,7 @@ pub fn admit_removals(
     let mut load = Load::of(state);
     let mut budgets = RemovalBudgets::new(state, now);
     let mut admissions = Vec::with_capacity(proposal.removals.len());
-    let whole_group_holds = holds_on_whole_groups(proposal, state, policy, now);
+    let whole_group_holds = holds_on_whole_groups(proposal, state, &budgets, policy, now);
     for removal in proposal.removals {
         let is_under_way = state.in_flight.iter().any(|disruption| disruption.node() == &removal.node);
         if is_under_way {
@@ -126,27 +126,36 @@ pub fn admit_removals(
     admissions
 }
 
-/// By group with `zeroOrMaxNodeScaling`: a timer that holds one of its nodes, and so holds them all.
+/// By group with `zeroOrMaxNodeScaling`: a timer or a budget that holds one of its nodes, and so holds them all.
 fn holds_on_whole_groups<'a>(
     proposal: &Proposal<'a>,
     state: &AdmissionState,
+    budgets: &RemovalBudgets,
     policy: &DisruptionPolicy,
     now: Timestamp,
 ) -> BTreeMap<&'a Str, Hold> {
-    let mut holds = BTreeMap::new();
-    if policy.timers_count_as_elapsed {
-        return holds;
-    }
+    let mut waiting: BTreeMap<&Str, Vec<&Removal>> = BTreeMap::new();
     for removal in proposal.removals.iter().filter(|removal| is_zero_or_max(state.groups, &removal.group)) {
-        let is_under_way = state.in_flight.iter().any(|disruption| disruption.node() == &removal.node);
-        if !is_under_way
-            && let Some(hold) = timer_holds(removal, proposal.unneeded_since, state.cooldowns, policy, now).pop()
-        {
-            let message = format!("its group goes whole, and node {} waits: {}", removal.node, hold.message);
-            holds.entry(&removal.group).or_insert(Hold { message, ..hold });
+        if !state.in_flight.iter().any(|disruption| disruption.node() == &removal.node) {
+            waiting.entry(&removal.group).or_default().push(removal);
         }
     }
-    holds
+    let mut by_group = BTreeMap::new();
+    for (group, removals) in waiting {
+        let mut holds = Vec::new();
+        if !policy.timers_count_as_elapsed {
+            let timers =
+                |removal: &&Removal| timer_holds(removal, proposal.unneeded_since, state.cooldowns, policy, now);
+            holds.extend(removals.iter().flat_map(timers));
+        }
+        holds.extend(budgets.holds(&removals, Duration::ZERO));
+        if let Some(hold) = holds.into_iter().next() {
+            let node = hold.node.as_deref().unwrap_or_default();
+            let message = format!("its group goes whole, and node {node} waits: {}", hold.message);
+            by_group.insert(group, Hold { message, ..hold });
+        }
+    }
+    by_group
 }
 
 fn is_zero_or_max(groups: &NodeGroupsState, name: &Str) -> bool {

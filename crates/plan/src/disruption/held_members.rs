@@ -34,22 +34,22 @@ mod tests {
     use std::sync::Arc;
     use std::time::Duration;
 
-    /// The second at which an empty node is deleted while a member of such a group is unbound.
-    fn deleted_at(kind: Kind, schedule_timeout: Option<Duration>) -> u64 {
-        let mut drain = Drain::of(&[]);
+    /// The second at which a node's pod is evicted while a member of such a group is unbound.
+    fn evicted_at(kind: Kind, schedule_timeout: Option<Duration>) -> u64 {
+        let mut drain = Drain::of(&["a"]);
         let group = PodGroup { key: key("train"), min_members: 2, schedule_timeout, ..PodGroup::default() };
         drain.cluster.apply(Object::PodGroup(kind, group));
         let reference = PodGroupRef { kind, name: "train".into(), part: None, replica: None, task: None };
         let shape = Arc::new(PodShape { pod_group: Some(Box::new(reference)), ..PodShape::default() });
         drain.cluster.apply(Object::Pod(Pod { shape, ..pod("train-0", None) }));
-        drain.run_until(1000).into_iter().find(|(_, action)| action == "delete").unwrap().0
+        drain.run_until(1000).into_iter().find(|(_, action)| action == "evict a").unwrap().0
     }
 
     #[test]
-    fn a_node_outlasts_the_time_for_which_coscheduling_may_hold_a_pod_for_it() {
-        let usual = deleted_at(Kind::VolcanoPodGroup, None);
-        assert_eq!(deleted_at(Kind::CoschedulingPodGroup, None), usual + 60);
-        assert_eq!(deleted_at(Kind::CoschedulingPodGroup, Some(Duration::from_secs(10))), usual + 10);
-        assert_eq!(deleted_at(Kind::CoschedulingPodGroup, Some(Duration::from_hours(1))), usual + 900);
+    fn no_drain_starts_within_the_time_for_which_coscheduling_may_hold_a_pod_for_it() {
+        let usual = evicted_at(Kind::VolcanoPodGroup, None);
+        assert_eq!(evicted_at(Kind::CoschedulingPodGroup, None), usual + 60);
+        assert_eq!(evicted_at(Kind::CoschedulingPodGroup, Some(Duration::from_secs(10))), usual + 10);
+        assert_eq!(evicted_at(Kind::CoschedulingPodGroup, Some(Duration::from_hours(1))), usual + 900);
     }
 }

@@ -281,8 +281,15 @@ impl StepInput<'_> {
         let progress = &self.disruption.progress;
         let Some(seen_at) = progress.taint_seen_at else { return Some(self.unseen_taint_step()) };
         let until = after(seen_at, self.policy.drain.delay_after_taint);
-        let wait = || Wait::until("the scheduler to see the taint", until, "--node-delete-delay-after-taint");
-        (self.now < until).then(|| Step::Wait(wait()))
+        if self.now < until {
+            let what = "the scheduler to see the taint";
+            return Some(Step::Wait(Wait::until(what, until, "--node-delete-delay-after-taint")));
+        }
+        // Until then the scheduler may have chosen the node for a gang's member.
+        let (pod, hold) = longest_hold(self.observation.snapshot, self.disruption.node())?;
+        let released = after(until, hold);
+        let what = format!("the scheduler to let go of pod {pod}, in case it holds that for the node");
+        (self.now < released).then(|| Step::Wait(Wait::new(what, Some(released), None)))
     }
 
     fn unseen_taint_step(&self) -> Step {
@@ -323,14 +330,6 @@ impl StepInput<'_> {
         if status.may_carry_traffic && self.now < deregistered {
             let what = "load balancers to deregister the node";
             return Step::Wait(Wait::until(what, deregistered, "--load-balancer-drain-time"));
-        }
-        if let Some((pod, hold)) = longest_hold(self.observation.snapshot, self.disruption.node()) {
-            // The scheduler may have chosen the node until it saw the taint.
-            let released = after(after(taint_seen_at, settings.delay_after_taint), hold);
-            if self.now < released {
-                let what = format!("the scheduler to let go of pod {pod}, in case it holds that for the node");
-                return Step::Wait(Wait::new(what, Some(released), None));
-            }
         }
         if attached_volumes > 0 || status.deletion_delayed {
             return Step::StopWaiting { attached_volumes, is_deletion_delayed: status.deletion_delayed };

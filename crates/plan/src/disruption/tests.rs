@@ -341,11 +341,12 @@ fn a_new_leader_finishes_a_disruption_from_any_second_and_evicts_nothing_twice()
 
 /// The reasons that hold each removal back. The group has ten nodes and a minimum of `min_size`.
 fn holds(removals: &[Removal], cooldowns: &ScaleDownCooldowns, min_size: u32, now: Timestamp) -> Vec<Vec<HoldReason>> {
-    holds_in(NodeGroup { min_size, ..NodeGroup::default() }, removals, cooldowns, now)
+    holds_in(NodeGroup { min_size, ..NodeGroup::default() }, &[], removals, cooldowns, now)
 }
 
 fn holds_in(
     group: NodeGroup,
+    budgets: &[RemovalBudget],
     removals: &[Removal],
     cooldowns: &ScaleDownCooldowns,
     now: Timestamp,
@@ -359,7 +360,8 @@ fn holds_in(
         stale_reason: None,
     };
     let group = NodeGroup { name: "web".into(), target_size: 10, ..group };
-    let groups = NodeGroupsState { groups: vec![group], ..NodeGroupsState::default() };
+    let mut groups = NodeGroupsState { groups: vec![group], ..NodeGroupsState::default() };
+    groups.terms.removal_budgets = budgets.into();
     let admissions = admit(&proposal, &AdmissionState { in_flight: &[], groups: &groups, cooldowns }, &policy(), now);
     let reasons = |admission| match admission {
         Admission::Wait(holds) => holds.iter().map(|hold: &Hold| hold.reason).collect(),
@@ -403,9 +405,11 @@ fn the_nodes_of_a_zero_or_max_group_wait_together_and_start_together() {
         NodeGroup { options: GroupOptions { zero_or_max: true, ..GroupOptions::default() }, ..NodeGroup::default() };
     let removals = [removal("a", &["x"]), removal("b", &["y"]), removal("c", &[]), removal("d", &[])];
     let mut cooldowns = ScaleDownCooldowns::default();
-    assert_eq!(holds_in(group.clone(), &removals, &cooldowns, second(600)), [[]; 4]);
+    assert_eq!(holds_in(group.clone(), &[], &removals, &cooldowns, second(600)), [[]; 4]);
+    let budget = RemovalBudget { max_evictions_per_hour: Some(1), ..RemovalBudget::default() };
+    assert_eq!(holds_in(group.clone(), &[budget], &removals, &cooldowns, second(600)), [[HoldReason::Budget]; 4]);
     cooldowns.back_off_node(&"d".into(), "a pod landed", &policy(), second(599));
-    assert_eq!(holds_in(group, &removals, &cooldowns, second(600)), [[HoldReason::NodeBackoff]; 4]);
+    assert_eq!(holds_in(group, &[], &removals, &cooldowns, second(600)), [[HoldReason::NodeBackoff]; 4]);
 }
 
 #[test]

@@ -5,6 +5,7 @@
 
 use super::Cause;
 use super::budgets::{BudgetUsage, BudgetedPods, Budgets};
+use super::device_claims::claims_reserved_for_others;
 use super::drain_rules::{broken_rules, must_evict};
 use super::local_volumes::{LocalVolumes, is_ephemeral_volume_on};
 use super::recent_changes::{RecentChange, RecentChanges};
@@ -15,7 +16,7 @@ use crate::Options;
 use crate::context::{ExistingNode, PlanningContext};
 use crate::groups::RuleContext;
 use bellows_fit::InFlightBinding;
-use bellows_model::{DisruptionReason, InstanceState, Node, PersistentVolume, Pod, Str};
+use bellows_model::{DisruptionReason, InstanceState, Node, ObjectKey, PersistentVolume, Pod, Str};
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, OnceLock};
 
@@ -102,6 +103,8 @@ impl OtherRemovals {
 pub(crate) struct Blockers {
     pub budgets: Budgets,
     pub bindings: BindingsByNode,
+    /// By node.
+    reserved_claims: FxHashMap<Str, ObjectKey>,
     recent_changes: RecentChanges,
     /// Indexed by `NodeId`.
     nodes: Vec<CachedFacts>,
@@ -119,6 +122,7 @@ impl Blockers {
         Self {
             budgets: Budgets::new(&context.snapshot, &context.refilling_budgets),
             bindings: BindingsByNode::new(bindings),
+            reserved_claims: claims_reserved_for_others(&context.snapshot),
             recent_changes: RecentChanges::new(context),
             nodes: context.existing_nodes.iter().map(|_| CachedFacts::default()).collect(),
         }
@@ -194,6 +198,7 @@ impl Blockers {
         out_of_scope(context, existing)
             .into_iter()
             .chain(binding_blockers(&self.bindings, name))
+            .chain(self.reserved_claims.get(name).cloned().map(Cause::ReservedClaim))
             .chain(volumes)
             .chain(utilization)
     }
@@ -219,8 +224,9 @@ impl Blockers {
     }
 }
 
-/// What stops the drain of `node`: a binding in flight, a bound local volume, a pod that may not be evicted, or a
-/// replica that is needed. A budget that is used up is not among them, since the drain waits for it to refill.
+/// What stops the drain of `node`: a binding in flight, a reserved resource claim, a bound local volume, a pod that
+/// may not be evicted, or a replica that is needed.
+/// A budget that is used up is not among them, since the drain waits for it to refill.
 pub(super) fn drain_blockers<'a>(
     node: &'a Str,
     volumes: &'a LocalVolumes,
@@ -235,7 +241,8 @@ pub(super) fn drain_blockers<'a>(
     });
     let replicas = lazily(move || replica_blockers(node, |_| false, rules));
     let annotation = rules.snapshot.nodes.get(node).and_then(|node| do_not_disrupt(node, rules.options));
-    let bindings = binding_blockers(bindings, node);
+    let reserved_claim = claims_reserved_for_others(rules.snapshot).remove(node).map(Cause::ReservedClaim);
+    let bindings = binding_blockers(bindings, node).chain(reserved_claim);
     bindings.chain(volumes.blockers.iter().cloned()).chain(drain_rules).chain(replicas).chain(annotation)
 }
 
@@ -280,7 +287,7 @@ fn out_of_scope(context: &PlanningContext, existing: &ExistingNode) -> Vec<Cause
     if let Some(why) = &existing.starting {
         // A node that is given back need not get its drivers first. One that is not ready yet waits, since draining it
         // would count against the health of its group and its zone.
-        if !existing.ready || context.undone_launches.set_of(existing.id).is_none() {
+        if !existing.ready || context.given_back_nodes.set_of(existing.id).is_none() {
             causes.push(Cause::Starting(why.clone()));
         }
     } else if !existing.ready && !options.unready_enabled && !is_being_repaired(context, existing) {

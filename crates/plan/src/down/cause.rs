@@ -31,6 +31,8 @@ pub(crate) enum Cause {
     /// With what the node still lacks.
     Starting(String),
     Binding(InFlightBinding),
+    /// A resource claim to its devices is reserved for something other than a pod.
+    ReservedClaim(ObjectKey),
     LocalVolume {
         volume: Str,
         claim: ObjectKey,
@@ -117,6 +119,7 @@ impl Cause {
             | Self::UnreadyScaleDownDisabled => UnremovableReason::Disabled,
             Self::Starting(_) => UnremovableReason::Starting,
             Self::Binding(_) => UnremovableReason::InFlightPod,
+            Self::ReservedClaim(_) => UnremovableReason::DynamicResources,
             Self::LocalVolume { .. } | Self::VolumeReplica { .. } | Self::NoOtherReadyReplica { .. } => {
                 UnremovableReason::LocalVolume
             }
@@ -159,6 +162,7 @@ impl Cause {
             | Self::ZeroOrMax { group, .. }
             | Self::NotReplaceableAlone { group } => format!("group {group}"),
             Self::Binding(binding) => format!("pod {}", binding.pod),
+            Self::ReservedClaim(claim) => format!("resource claim {claim}"),
             Self::LocalVolume { claim, .. }
             | Self::VolumeReplica { claim, .. }
             | Self::NoOtherReadyReplica { claim } => format!("claim {claim}"),
@@ -228,6 +232,9 @@ impl fmt::Display for Cause {
             Self::UnreadyScaleDownDisabled => f.write_str("it is not ready, and --scale-down-unready-enabled is false"),
             Self::Starting(why) => f.write_str(why),
             Self::Binding(binding) => binding.fmt(f),
+            Self::ReservedClaim(claim) => {
+                write!(f, "resource claim {claim} has its devices, and is reserved for something other than a pod")
+            }
             Self::LocalVolume { volume, claim, is_disposable } => {
                 write!(f, "its local volume {volume} is bound to claim {claim}")?;
                 if *is_disposable {

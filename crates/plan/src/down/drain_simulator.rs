@@ -2,6 +2,7 @@
 //!
 //! Planning and explanations both go through [`DrainSimulator::try_drain`], so they agree on what fits.
 
+use super::device_claims::strandable_sharer;
 use super::preemption::Victims;
 use super::surge::needs_surge;
 use super::{Blockers, Steering, eviction_rank, headroom_on};
@@ -44,7 +45,8 @@ pub(crate) fn prepare_replacements(context: &mut PlanningContext, node: NodeId, 
     for pod in evicted {
         // A ReplicaSet does not wait for an evicted pod to stop, so the snapshot has its replacement already.
         let has_successor = pod.is_released() || (pod.deletion.is_some() && pod.shape.is_owned_by("ReplicaSet"));
-        let is_replaced = is_going && has_successor;
+        // While the pod holds a claim that its successor names too, scale-up can give that one no room.
+        let is_replaced = is_going && has_successor && pod.named_device_claims().next().is_none();
         if !is_replaced && !context.options.is_expendable(pod) {
             pods.push(context.snapshot.replacement_of(pod));
         }
@@ -222,7 +224,8 @@ impl DrainSimulator {
         let attempts = if self.steering.is_by_score { 1 } else { MAX_ATTEMPTS };
         for _ in 0..attempts {
             let unplaced = self.drain_in_order(sim, drain, &pods, OnFailure::Stop);
-            let Some(&stuck) = unplaced.first() else { return Ok(()) };
+            let stuck = unplaced.first().copied().or_else(|| self.strandable_pod(sim, drain));
+            let Some(stuck) = stuck else { return Ok(()) };
             self.rollback(sim, savepoint);
             first_failure.get_or_insert(stuck);
             match pods.iter().position(|&pod| pod == stuck) {
@@ -231,6 +234,17 @@ impl DrainSimulator {
             }
         }
         first_failure.map_or(Ok(()), Err)
+    }
+
+    /// A drain under way goes on, since some of the claim's pods may have been evicted already.
+    fn strandable_pod(&self, sim: &mut Simulation, drain: &Drain) -> Option<PodId> {
+        let has_begun = sim.node(drain.node).has_taint(keys::DELETION_TAINT)
+            && drain.evicted.iter().any(|pod| pod.deletion.is_some());
+        if has_begun || !drain.replacements.iter().any(|&pod| sim.shares_device_claim(pod)) {
+            return None;
+        }
+        let staying: Vec<NodeId> = self.targets.iter().copied().filter(|&node| !self.has_drained(node)).collect();
+        strandable_sharer(sim, drain.replacements, &staying)
     }
 
     pub fn has_drained(&self, node: NodeId) -> bool {

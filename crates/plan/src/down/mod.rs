@@ -9,6 +9,7 @@ mod blockers;
 mod budgets;
 mod candidates;
 mod cause;
+mod device_claims;
 mod drain_rules;
 mod drain_simulator;
 mod eviction_cost;
@@ -38,6 +39,7 @@ pub use validation::{DrainStatus, drain_progress, validate_removal};
 pub(crate) use blockers::{Blockers, OtherRemovals};
 pub(crate) use candidates::Candidate;
 pub(crate) use cause::Cause;
+pub(crate) use device_claims::MAY_BE_STRANDED;
 pub(crate) use drain_rules::must_evict;
 pub(crate) use drain_simulator::{Drain, DrainSimulator, Savepoint, prepare_replacements};
 pub(crate) use eviction_cost::eviction_cost;
@@ -46,6 +48,7 @@ pub(crate) use pool_usage::Allocated;
 pub(crate) use removal_simulator::{Failure, Outcome, RemovedNode, remove_in_order};
 pub(crate) use steering::{Steering, eviction_rank, load_of};
 pub(crate) use surge::needs_surge;
+pub(crate) use utilization::Utilization;
 
 use crate::consolidation::{Consolidation, Target, consolidate};
 use crate::context::PlanningContext;
@@ -102,7 +105,9 @@ impl Estimate {
         let Consolidation { mut outcome, mut steps, target } = loop {
             orders = candidates::candidate_orders(&candidates, &context, &blockers, unneeded);
             let chosen = choose_removals(&mut context, &blockers, &orders, unneeded);
-            let Some(kept) = zero_or_max::undo_splits(&context, &mut candidates, &chosen) else { break chosen };
+            let Some(kept) = zero_or_max::keep_groups_split_by(&context, &mut candidates, &chosen) else {
+                break chosen;
+            };
             not_eligible.extend(kept);
             context.sim.rollback(start);
             context.warnings.truncate(warnings_at_start);

@@ -132,7 +132,7 @@ pub(super) fn describe_scale_down(context: &PlanningContext, removed: &RemovedNo
         moves,
         released_claims: local_volumes(context, name).released_claims,
         not_before: None,
-        given_back_by: context.undone_launches.set_of(removed.candidate.node).cloned(),
+        given_back_by: context.given_back_nodes.set_of(removed.candidate.node).cloned(),
     }
 }
 
@@ -156,7 +156,7 @@ pub(super) fn removal_of(
         group: group.name.clone(),
         ready: existing.ready,
         under_consolidation: context.options.consolidation.enabled,
-        is_given_back: context.undone_launches.set_of(existing.id).is_some(),
+        is_given_back: context.given_back_nodes.set_of(existing.id).is_some(),
         wait: if existing.ready { group.options.unneeded_time } else { group.options.unready_time },
         ephemeral_volumes: local_volumes(context, name).ephemeral,
         per_node_keys: per_node_keys.clone(),

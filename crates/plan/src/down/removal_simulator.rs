@@ -93,6 +93,7 @@ impl Failure {
                     Some(failure) if failure.code != UnschedulableReason::ClaimInUse => {
                         format!(": {}", failure.message)
                     }
+                    _ if context.sim.shares_device_claim(pod) => super::MAY_BE_STRANDED.into(),
                     _ => String::new(),
                 };
                 Cause::NoPlaceToMove { pod: context.sim.pod(pod).clone(), detail }

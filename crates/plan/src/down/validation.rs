@@ -52,7 +52,8 @@ pub fn validate_removal(
     let bindings =
         BindingsByNode::new(snapshot.unbound_pods.values().flat_map(|pod| binding_in_progress(snapshot, &index, pod)));
     let budgets = Budgets::new(snapshot, &BTreeSet::new());
-    let pools = NodePools::new(snapshot);
+    // Only utilization reads them, and a drain that has begun does not depend on that.
+    let pools = NodePools::default();
     let rules = RuleContext::new(snapshot, &index, &pools, options, now);
     let is_ephemeral = |volume: &PersistentVolume| removal.ephemeral_volumes.contains(&volume.name);
     let volumes = LocalVolumes::on(&removal.node, is_ephemeral, rules);

@@ -9,13 +9,14 @@ use rustc_hash::FxHashSet;
 
 /// If `chosen` removes only part of such a group, takes the group's nodes out of `candidates` and returns them.
 /// Other nodes may then fare differently, so the caller chooses again.
-pub(super) fn undo_splits(
+pub(super) fn keep_groups_split_by(
     context: &PlanningContext,
     candidates: &mut Vec<Candidate>,
     chosen: &Consolidation,
 ) -> Option<Vec<KeptNode>> {
     let removed = chosen.outcome.removed.iter().map(|removed| removed.candidate.node).collect();
-    let mut kept = keep_split_groups(context, candidates, &removed);
+    let replaced = chosen.steps.iter().flat_map(|step| &step.removed).map(|removed| removed.candidate.node).collect();
+    let mut kept = keep_groups(context, candidates, &removed, &replaced);
     if kept.is_empty() {
         return None;
     }
@@ -33,6 +34,16 @@ pub(super) fn keep_split_groups(
     candidates: &mut Vec<Candidate>,
     leaving: &FxHashSet<NodeId>,
 ) -> Vec<KeptNode> {
+    keep_groups(context, candidates, leaving, &FxHashSet::default())
+}
+
+/// The nodes in `replaced` would go only once new ones are ready, and so not together with the rest.
+fn keep_groups(
+    context: &PlanningContext,
+    candidates: &mut Vec<Candidate>,
+    leaving: &FxHashSet<NodeId>,
+    replaced: &FxHashSet<NodeId>,
+) -> Vec<KeptNode> {
     let mut kept = Vec::new();
     for (id, group) in GroupId::all(context.groups.len()).zip(&context.groups) {
         if !group.is_zero_or_max() {
@@ -42,7 +53,7 @@ pub(super) fn keep_split_groups(
         // An interrupted node goes in any case.
         let staying = members().find(|member| !leaving.contains(&member.id) && member.interruption.is_none());
         let is_split = staying.is_some() || group.upcoming > 0;
-        if !is_split || !members().any(|member| leaving.contains(&member.id)) {
+        if !is_split || !members().any(|member| leaving.contains(&member.id) || replaced.contains(&member.id)) {
             continue;
         }
         let cause = Cause::ZeroOrMax {

@@ -53,14 +53,14 @@ impl NodeCapability {
         all
     }
 
-    /// How many of it a template or an observed node has. Only local volumes can number more than one.
+    /// How many of it a template or an observed node has. Only local volumes and devices can number more than one.
     pub fn count_in(&self, template: &NodeTemplate) -> u32 {
         match self {
             Self::Driver(name) => template.drivers().iter().any(|driver| driver.name == *name).into(),
             Self::Resource(name) => template.allocatable.as_ref().is_some_and(|amounts| amounts.get(name) > 0).into(),
             Self::LocalVolumes(class) => disks_of(template, class).map(|disks| disks.count).sum(),
             Self::StorageCapacity(class) => capacities_of(template, class).next().is_some().into(),
-            Self::Devices(driver) => devices_of(template, driver).any(|devices| devices.count > 0).into(),
+            Self::Devices(driver) => devices_of(template, driver).fold(0, |sum, entry| sum.saturating_add(entry.count)),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The DaemonSet and mirror pods that a new node starts with.
 
-use bellows_model::{DaemonSet, Node, ObjectKey, Pod, PodRole, PodShape, Snapshot, Str};
+use bellows_model::{DaemonSet, Node, ObjectKey, Pod, PodRole, PodShape, Resources, Snapshot, Str};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -29,10 +29,10 @@ impl<'a> Daemons<'a> {
         Self { snapshot, admitted }
     }
 
-    /// The pods that `node` will have: those in `present`, and those that are still to come.
+    /// The pods that `node` will have: those in `present`, and those that are still to come and fit in `room`.
     /// `sample` is a node of the same group. Its mirror pods, and the pods of DaemonSets that the snapshot lacks,
     /// are copied from it.
-    pub fn complete(&self, node: &Node, present: &[Arc<Pod>], sample: Option<&Str>) -> Vec<Arc<Pod>> {
+    pub fn complete(&self, node: &Node, room: Resources, present: &[Arc<Pod>], sample: Option<&Str>) -> Vec<Arc<Pod>> {
         let sample_pods = sample.map_or(&[][..], |sample| self.snapshot.pods_on(sample));
         let is_copied = |pod: &&Arc<Pod>| {
             pod.shape.role != PodRole::Workload
@@ -41,7 +41,7 @@ impl<'a> Daemons<'a> {
         };
         let is_admitted = |pod: &&Arc<Pod>| pod.shape.node_rules.admits(node);
         let mut pods = present.to_vec();
-        let mut free = node.allocatable.clone();
+        let mut free = room;
         for pod in present {
             free.subtract(&pod.shape.requests);
         }

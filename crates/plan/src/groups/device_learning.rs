@@ -52,9 +52,27 @@ impl LearnedTemplate {
         let peers: Vec<&Node> = healthy.iter().filter(is_peer).take(MAX_PEERS).map(|member| member.node).collect();
         // A driver that the sample lacks stays promised, so that it is reported as missing and retried.
         let seen = self.devices_like(sample.node, &peers, pools);
+        let is_later_launch = sample.node.created > self.devices_seen_up_to;
+        if !is_later_launch && self.devices_seen_up_to.is_some() && self.has_more_of_the_same(&seen) {
+            // The member has lost devices to a fault, which says nothing about the next node.
+            return;
+        }
         for driver in NodeCapability::all_of(&seen) {
             driver.copy(&seen, &mut self.learned);
         }
+        let newest = healthy.iter().filter_map(|member| member.node.created).max();
+        self.devices_seen_up_to = self.devices_seen_up_to.max(newest);
+    }
+
+    /// Whether some driver has fewer devices in `seen` than were learned, and none of a new size, as repartitioning gives.
+    fn has_more_of_the_same(&self, seen: &NodeTemplate) -> bool {
+        let is_known_size = |entry: &TemplateDevices| {
+            self.devices()
+                .iter()
+                .any(|known| known.driver == entry.driver && known.device.capacity == entry.device.capacity)
+        };
+        let has_fewer = |driver: &NodeCapability| driver.count_in(seen) < driver.count_in(&self.learned);
+        NodeCapability::all_of(seen).iter().any(has_fewer) && seen.devices.iter().flatten().all(is_known_size)
     }
 
     /// A template with nothing but the devices of a node like this one, all free and without taints.
@@ -128,8 +146,8 @@ pub(super) fn declares_no_devices(declared: &NodeTemplate) -> bool {
 
 /// The member that the next node is sure to be as good as.
 ///
-/// Within an instance type, a new node shows what a launch gives now, and an older one that has fewer devices than
-/// another has lost some to a fault. The cloud may launch any of the types, so the one with the fewest devices counts.
+/// Within an instance type, a new node that has all its devices shows what a launch gives now, and an older one that has
+/// fewer than another has lost some to a fault. The cloud may launch any of the types, so the one with the fewest devices counts.
 fn sample_among<'a>(healthy: &[&'a ObservedMember<'a>]) -> Option<&'a ObservedMember<'a>> {
     let rank = |member: &ObservedMember| (!member.is_past_startup, device_count(member), member.node.created);
     let mut by_type: BTreeMap<Option<&Str>, &ObservedMember> = BTreeMap::new();

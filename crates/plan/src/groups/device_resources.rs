@@ -1,9 +1,8 @@
 //! Extended resources, such as `nvidia.com/gpu`, that a DeviceClass serves from devices on nodes that do not have them allocatable.
 
-use bellows_model::{AttributeValue, Device, DeviceCapacity, DeviceClass, ResourceSlice, Resources, Snapshot, Str};
-use bellows_selector::Selector;
+use bellows_model::{AttributeValue, Device, DeviceCapacity, ResourceSlice, Resources, Snapshot, Str};
+use bellows_selector::{Selector, StepBudget};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// For each such resource, the class that the scheduler uses.
@@ -19,16 +18,8 @@ struct ResourceClass {
 impl ResourceClasses {
     /// A class with a selector that does not compile serves nothing.
     pub fn new(snapshot: &Snapshot) -> Self {
-        let mut by_resource: BTreeMap<&Str, &DeviceClass> = BTreeMap::new();
-        for class in snapshot.device_classes.values() {
-            let Some(resource) = &class.extended_resource else { continue };
-            // The newest wins, and of those the first by name.
-            if by_resource.get(resource).is_none_or(|chosen| class.created > chosen.created) {
-                by_resource.insert(resource, class);
-            }
-        }
         let mut classes = Vec::new();
-        for (resource, class) in by_resource {
+        for (resource, class) in snapshot.classes_by_extended_resource() {
             if let Ok(selectors) = class.selectors.iter().map(|text| Selector::compile(text)).collect() {
                 classes.push(ResourceClass { resource: resource.clone(), selectors });
             }
@@ -47,7 +38,7 @@ impl ResourceClasses {
     }
 
     pub fn counter<'a>(&'a self) -> ResourceCounter<'a> {
-        ResourceCounter { classes: &self.0, answers: FxHashMap::default() }
+        ResourceCounter { classes: &self.0, answers: FxHashMap::default(), budgets: FxHashMap::default() }
     }
 }
 
@@ -55,6 +46,8 @@ impl ResourceClasses {
 pub(crate) struct ResourceCounter<'a> {
     classes: &'a [ResourceClass],
     answers: FxHashMap<Question<'a>, bool>,
+    /// By resource.
+    budgets: FxHashMap<&'a Str, StepBudget>,
 }
 
 /// All that a class can read of a device.
@@ -89,7 +82,10 @@ impl<'a> ResourceCounter<'a> {
             capacity: device.capacity.iter().filter(|(name, _)| is_read(name)).collect(),
             allows_multiple_allocations: device.allows_multiple_allocations,
         };
-        let evaluate = || class.selectors.iter().all(|selector| selector.matches(driver, device).unwrap_or(false));
+        let budget = self.budgets.entry(&class.resource).or_default();
+        // A pod that asks for the resource is told why a selector has no answer.
+        let evaluate =
+            || class.selectors.iter().all(|selector| budget.matches(selector, driver, device).unwrap_or(false));
         *self.answers.entry(question).or_insert_with(evaluate)
     }
 }

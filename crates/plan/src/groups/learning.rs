@@ -28,6 +28,9 @@ pub struct LearnedTemplate {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) failed_trial: Option<FailedTrial>,
     pub(super) learned: NodeTemplate,
+    /// When the newest of the members was created among which the devices in `learned` were last seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) devices_seen_up_to: Option<Timestamp>,
     zones: BTreeSet<Str>,
     /// Labels whose value is the node's zone.
     zone_keys: BTreeSet<Str>,

@@ -12,7 +12,7 @@ pub(crate) struct Pool {
     pub name: Str,
     /// Those of the pool's highest generation that name the node, by name.
     pub slices: Vec<Arc<ResourceSlice>>,
-    /// The driver has published all of the pool's slices.
+    /// The driver has published all of the pool's slices, and they are valid.
     pub is_complete: bool,
     /// By extended resource: how many of its devices can meet a request for that.
     pub resources: Resources,
@@ -46,7 +46,7 @@ impl NodePools {
         let mut counter = classes.counter();
         let mut by_node: FxHashMap<Str, Vec<Pool>> = FxHashMap::default();
         for published in &all_pools {
-            let is_complete = published.is_complete();
+            let is_complete = published.is_complete() && published.is_valid();
             for slice in &published.slices {
                 let NodeAccess::Named(node) = &slice.nodes else { continue };
                 let pools = by_node.entry(node.clone()).or_default();

@@ -11,9 +11,6 @@ use bellows_model::{Node, NodeGroup, NodeTemplate, ResourceSlice, Resources, Str
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// Each device is simulated, so a damaged count in a stored template must not be able to exhaust memory.
-const MAX_DEVICES_PER_NODE: u64 = 10_000;
-
 /// The best prediction of a group's next node.
 ///
 /// Invariant: `template` has no startup taint, and no capability that the group's newest node failed to get.
@@ -132,7 +129,7 @@ impl ResolvedTemplate {
 /// The slices that a node of this template publishes.
 pub(super) fn slices_of(template: &NodeTemplate) -> Arc<[ResourceSlice]> {
     let entries = template.devices.as_deref().unwrap_or_default();
-    if entries.iter().map(|entry| u64::from(entry.count)).sum::<u64>() > MAX_DEVICES_PER_NODE {
+    if entries.iter().map(|entry| u64::from(entry.count)).sum::<u64>() > TemplateDevices::MAX_PER_NODE {
         return Arc::default();
     }
     TemplateDevices::slices(entries, &"new node".into()).into()
@@ -211,7 +208,7 @@ fn lacks(capability: &NodeCapability, promised: &NodeTemplate, member: &Observed
     };
     let is_awaited_driver = !member.is_past_startup && is_visible_driver;
     let is_expected = is_awaited_driver || capability.absence_is_conclusive(rules.snapshot);
-    // A disk that is being wiped is missing for a while, so a node past its startup time need not show them all.
+    // A disk that is being wiped is missing for a while, and a device can fail, so a node past its startup time need not show them all.
     let wanted = if member.is_past_startup { 1 } else { capability.count_in(promised) };
     is_expected && member.count(capability) < wanted
 }

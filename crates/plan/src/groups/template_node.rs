@@ -47,8 +47,17 @@ impl<'a> TemplateNodeBuilder<'a> {
         Self { daemons: Daemons::new(rules.snapshot), implied: ImpliedLabels::new(rules.snapshot), rules }
     }
 
-    pub fn daemons(&self) -> &Daemons<'a> {
-        &self.daemons
+    /// The pods in `present`, and the DaemonSet and mirror pods that are still to come to a new node of the group.
+    pub fn pods_with_daemons(
+        &self,
+        node: &Node,
+        future_devices: &[ResourceSlice],
+        present: &[Arc<Pod>],
+        group: &Group,
+    ) -> Vec<Arc<Pod>> {
+        let mut room = node.allocatable.clone();
+        room.raise_to(&self.rules.pools.resources_with(&node.name, future_devices));
+        self.daemons.complete(node, room, present, group.resolved.sample.as_ref())
     }
 
     /// One node of `template` for each of the group's zones. A node of unknown size is taken to fit any pod.
@@ -95,16 +104,16 @@ impl<'a> TemplateNodeBuilder<'a> {
             ready: true,
             ..Node::default()
         };
-        let daemons = self.daemons.complete(&node, &[], group.resolved.sample.as_ref());
+        let resolved = &group.resolved;
+        let slices =
+            if template.devices == resolved.template.devices { resolved.slices.clone() } else { slices_of(template) };
+        let daemons = self.pods_with_daemons(&node, &slices, &[], group);
         let mut free = node.allocatable.clone();
         for pod in &daemons {
             free.subtract(&pod.shape.requests);
         }
         let naming_labels = node.labels.iter().filter(|(_, value)| *value == node.name);
         let is_size_known = template.allocatable.is_some();
-        let resolved = &group.resolved;
-        let slices =
-            if template.devices == resolved.template.devices { resolved.slices.clone() } else { slices_of(template) };
         TemplateNodeInfo {
             group: id,
             zone: zone.cloned(),
@@ -233,7 +242,9 @@ fn placeholder_name(number: usize) -> Str {
 
 /// The promised pools of the drivers that have not finished publishing on a node, of which `actual` is the observation.
 fn future_devices(promised: &Arc<[ResourceSlice]>, actual: &NodeTemplate) -> Arc<[ResourceSlice]> {
-    let is_to_come = |slice: &&ResourceSlice| NodeCapability::Devices(slice.driver.clone()).count_in(actual) == 0;
+    let is_to_come = |slice: &&ResourceSlice| {
+        (NodeCapability::Devices(slice.driver.clone()).count_in(actual) as usize) < slice.devices.len()
+    };
     if promised.iter().all(|slice| is_to_come(&slice)) {
         return promised.clone();
     }

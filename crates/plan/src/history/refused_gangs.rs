@@ -10,6 +10,9 @@ use bellows_model::{AtomicSetId, Str, Timestamp, elapsed};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// Lower than for a pod, since nothing shows that a queue's quota has come free, and only new nodes can try that.
+const MAX_BACKOFF_FACTOR: u32 = 4;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Refusal {
     /// See [`PendingGang::state`]. Once that changes, the scheduler may well decide otherwise.
@@ -36,7 +39,8 @@ impl RefusedGangs {
             if !gang.holds_idle_nodes {
                 refusal.since = None;
             } else if elapsed(*refusal.since.get_or_insert(now), now) >= settings.disagreement_timeout {
-                let policy = backoff_policy(settings.futile_scale_up_backoff);
+                let mut policy = backoff_policy(settings.futile_scale_up_backoff);
+                policy.max = policy.initial.saturating_mul(MAX_BACKOFF_FACTOR);
                 refusal.backoff = Some(ExponentialBackoff::after_failure(refusal.backoff.as_ref(), &policy, "", now));
                 refusal.since = None;
             }

@@ -67,6 +67,7 @@ pub(crate) enum PodSource {
     Pending,
     /// The pods replace running pods that would be evicted. They may use only ready nodes and nodes that are planned
     /// for this same demand, so that the caller knows exactly which nodes to wait for before it evicts.
+    /// A check of capacity has the same rule, and plans no node.
     Displaced,
 }
 

@@ -8,11 +8,10 @@ use super::limits::ScaleUpLimits;
 use super::reasons::unschedulable_pod;
 use super::sim_node::SimNode;
 use crate::context::PlanningContext;
+use crate::down::Utilization;
 use crate::gang::{Gang, GangMembership};
 use bellows_fit::{NodeId, PodId, PreFilterFailure};
-use bellows_model::{
-    AtomicSetId, Kind, Pod, PodRole, PodShape, Snapshot, Str, Unschedulable, UnschedulableReason, Warning,
-};
+use bellows_model::{AtomicSetId, Kind, Pod, PodShape, Snapshot, Str, Unschedulable, UnschedulableReason, Warning};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -40,7 +39,7 @@ pub(crate) struct PendingGang {
     pub id: AtomicSetId,
     /// Changes when the gang is created anew, is admitted to its queue, or gains or loses a bound member.
     pub state: Str,
-    /// Its members fit ready nodes, and some of those would be unneeded without them.
+    /// Its members fit ready nodes, and some of those are not above the utilization threshold without them.
     pub holds_idle_nodes: bool,
 }
 
@@ -253,8 +252,8 @@ pub(super) fn find_idle_nodes(context: &PlanningContext, gangs: &mut [PendingGan
         let Some(id) = context.sim.pod(pod).pod_group_id() else { continue };
         match context.sim_node_of(pod) {
             Some(SimNode::Existing(existing)) if existing.ready && existing.starting.is_none() => {
-                let mut bound = context.snapshot.pods_on(&existing.node.name).iter();
-                if existing.membership.is_some() && bound.all(|pod| pod.shape.role != PodRole::Workload) {
+                let utilization = Utilization::of(&existing.node, context.rules_for_node(existing));
+                if existing.membership.is_some() && utilization.is_none_or(|used| !used.is_above_threshold()) {
                     is_on_idle_node.insert(id);
                 }
             }

@@ -86,7 +86,7 @@ impl Placer<'_> {
             (request.phase == RequestPhase::Waiting, !self.nominations.contains_key(&request.owner))
         });
 
-        let mut allowance = PodAllowance::default();
+        let refusals = over_allowance(&requests);
         for request in &requests {
             let is_used_up = consumers.have_used_up(request);
             let needs_room = match request.phase {
@@ -99,8 +99,11 @@ impl Placer<'_> {
                 let remaining =
                     |runs: &Vec<PodRun>| consumers.subtract_from(request, runs, |pod| placed.contains(&pod.key));
                 let runs = request.pods.as_ref().map(remaining).map_err(String::clone);
-                let outcome = runs.and_then(|runs| self.place_request(request, &runs, &mut allowance));
-                reservation = Some(outcome.unwrap_or_else(|cause| report::invalid(&request.owner, cause)));
+                reservation = Some(match (runs, refusals.get(&request.owner)) {
+                    (Err(cause), _) => report::invalid(&request.owner, cause),
+                    (_, Some(cause)) => report::invalid(&request.owner, cause.clone()),
+                    (Ok(runs), None) => self.place_request(request, &runs),
+                });
             }
             let update = request.status_update(reservation.as_ref(), is_used_up, snapshot, self.context.now);
             self.result.status_updates.extend(update);
@@ -108,13 +111,7 @@ impl Placer<'_> {
         }
     }
 
-    fn place_request(
-        &mut self,
-        request: &Request,
-        runs: &[PodRun],
-        allowance: &mut PodAllowance,
-    ) -> Result<Reservation, String> {
-        allowance.take(runs.iter().map(|run| run.count).sum())?;
+    fn place_request(&mut self, request: &Request, runs: &[PodRun]) -> Reservation {
         let PreparedPods { all, supported } = self.prepare(&request.owner, runs);
         let is_whole = supported.len() == all.len();
         let mut set = PodSet { pods: supported, ..PodSet::default() };
@@ -143,7 +140,7 @@ impl Placer<'_> {
             self.provisioning.append(provisioning, self.context);
         }
         self.note_pending(&all);
-        Ok(reservation)
+        reservation
     }
 
     /// All buffers are packed together, since they may share new nodes.
@@ -228,6 +225,22 @@ impl Placer<'_> {
         result.buffers.sort_by(|a, b| a.object.cmp(&b.object));
         result
     }
+}
+
+/// The requests that this round does not simulate, each with the cause. Of those that wait they are the largest, so that
+/// a few which can never fit do not hold up all the others.
+fn over_allowance(requests: &[Request]) -> FxHashMap<SimulatedOwner, String> {
+    let pod_count = |request: &Request| request.pods.iter().flatten().map(|run| run.count).sum::<u32>();
+    let mut in_turn: Vec<&Request> = requests.iter().collect();
+    in_turn.sort_by_key(|request| (request.phase == RequestPhase::Waiting, pod_count(request)));
+    let mut allowance = PodAllowance::default();
+    let mut refusals = FxHashMap::default();
+    for request in in_turn {
+        if let Err(cause) = allowance.take(pod_count(request)) {
+            refusals.insert(request.owner.clone(), cause);
+        }
+    }
+    refusals
 }
 
 fn forbid_scale_up(set: &mut PodSet, why: &str) {

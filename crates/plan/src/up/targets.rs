@@ -47,6 +47,10 @@ pub(super) fn may_use_node(state: &PackingState, pod_group: &PodEquivalenceGroup
         (ScaleUpEligibility::FirstCsiNode { .. }, _) => matches!(node, SimNode::Planned(_)),
     };
     let source_allows = match (pod_group.source, node) {
+        // A real pod that tolerates a dead node's taints is bound there. Room on such a node is of no use to anyone.
+        (PodSource::Pending, SimNode::Existing(existing)) if !existing.ready && existing.starting.is_none() => {
+            !state.context().sim.pod(pod_group.pods[0]).is_simulated()
+        }
         (PodSource::Pending, _) => true,
         (PodSource::Displaced, SimNode::Existing(existing)) => existing.ready && existing.starting.is_none(),
         (PodSource::Displaced, _) => find_node(state.planned(), id).is_some(),
@@ -59,6 +63,6 @@ pub(super) fn may_use_node(state: &PackingState, pod_group: &PodEquivalenceGroup
                 && !(pod_group.needs_known_size() && state.context().groups[group].has_unknown_capacity())
         }
     };
-    let is_given_back = state.context().undone_launches.rules_out(node, pod_group.set_id.as_ref());
+    let is_given_back = state.context().given_back_nodes.rules_out(node, pod_group.set_id.as_ref());
     eligibility_allows && source_allows && template_allows && !is_given_back
 }

@@ -3,6 +3,7 @@
 use crate::decide;
 use crate::gangs::{Form, at_most, live, nodes_for};
 use crate::objects::*;
+use crate::zero_or_max::whole;
 use bellows_model::{
     AtomicFailure, AtomicLaunch, AtomicMember, AtomicSetId, HoldReason, Launch, LaunchId, LaunchPurpose, LaunchState,
     NodeGroup, ObjectKey, Plan, UnschedulableReason, after,
@@ -32,6 +33,14 @@ fn the_cap_on_a_round_never_splits_a_gang() {
         let limits = LaunchLimits { max_nodes: Some(max), ..LaunchLimits::default() };
         assert_eq!(admitted(&objects, &[group("a", 4)], &limits).0, [started], "at most {max}");
     }
+}
+
+#[test]
+fn the_cap_splits_neither_a_group_that_grows_whole_nor_a_gang_over_two_of_them() {
+    let limits = LaunchLimits { max_nodes: Some(3), ..LaunchLimits::default() };
+    let slices = [whole(4, "slice-1"), whole(4, "slice-2")];
+    assert_eq!(admitted(&Form::Coscheduling.gang("x", 2, 2), &slices, &limits).0, [4]);
+    assert_eq!(admitted(&Form::Volcano.gang("x", 6, 6), &slices, &limits).0, [4, 4]);
 }
 
 #[test]
@@ -169,4 +178,13 @@ fn a_gang_that_a_quota_holds_lets_its_nodes_go_and_is_backed_off_for_longer_each
     gang.objects[0]["status"] = json!({"phase": "Inqueue"});
     gang.plan_at(115);
     assert_eq!(scale_up_deltas(&gang.plan_at(115)), [("a", 2)], "its queue has admitted it");
+}
+
+#[test]
+fn a_small_pod_on_each_of_its_nodes_does_not_spare_a_refused_gang_the_backoff() {
+    let objects = [Form::Volcano.gang("x", 2, 2), running("p", 1, 0, "a-1"), running("q", 1, 0, "a-2")].concat();
+    let mut gang = RefusedGang { state: PlannerState::default(), objects, group: group("a", 4) };
+    gang.set_nodes(&["a-1", "a-2"]);
+    assert_eq!((gang.plan_at(0).waiting.len(), gang.plan_at(3).waiting.len()), (2, 2));
+    assert_eq!(refusals(&gang.plan_at(4)), [UnschedulableReason::NodesDidNotHelp; 2]);
 }

@@ -118,6 +118,18 @@ fn taints_and_taint_rules_need_tolerations() {
 }
 
 #[test]
+fn a_taint_rule_applies_if_only_bellows_cannot_evaluate_it_and_not_if_the_scheduler_fails_too() {
+    let free_under = |expression: &str| {
+        let selector = json!({"selectors": [{"cel": {"expression": expression}}]});
+        let spec = json!({"deviceSelector": selector, "taint": {"key": "broken", "effect": "NoSchedule"}});
+        let rule = json!({"kind": "DeviceTaintRule", "metadata": {"name": "rule"}, "spec": spec});
+        fitting(&[slice("a", [model("a100")]), rule], &requests([exactly(1)]))
+    };
+    assert_eq!(free_under("isURL(device.driver)"), 0);
+    assert_eq!(free_under("device.attributes['gpu.example.com'].absent == 1"), 1);
+}
+
+#[test]
 fn partitions_share_their_counters() {
     let partition =
         |memory: &str| json!({"consumesCounters": [{"counterSet": "card", "counters": {"memory": {"value": memory}}}]});

@@ -188,7 +188,7 @@ fn members_correct_a_declaration_but_one_that_has_lost_a_device_does_not() {
         device_count(&next_node(&mut Run::default(), &objects, &with_members(declaring(8), &["a", "b"])))
     };
     assert_eq!(learned_with(typed("b", OLD, "large")), 4);
-    assert_eq!(learned_with(typed("b", YOUNG, "large")), 3, "a new node shows what a launch gives now");
+    assert_eq!(learned_with(typed("b", YOUNG, "large")), 4, "a new node may still be publishing");
     assert_eq!(learned_with(typed("b", OLD, "small")), 3, "the cloud may launch either type");
 
     let mut none = with_members(group("gpu", 16), &["a"]);
@@ -200,16 +200,43 @@ fn members_correct_a_declaration_but_one_that_has_lost_a_device_does_not() {
 fn a_young_node_is_starting_until_its_pool_is_complete_and_teaches_nothing() {
     let mut incomplete = slice("b", 1);
     incomplete["spec"]["pool"]["resourceSliceCount"] = json!(2);
+    let mut repeated = slice("b", 4);
+    repeated["spec"]["devices"][1]["name"] = json!("gpu-0");
     for group in [declaring(4), group("gpu", 16)] {
         let group = with_members(group, &["a", "b"]);
         let nodes = [node("a", 16, OLD), slice("a", 4), node("b", 16, YOUNG)];
-        for (published, expected) in [(class(), true), (incomplete.clone(), true), (slice("b", 4), false)] {
+        for (published, expected) in
+            [(class(), true), (incomplete.clone(), true), (repeated.clone(), true), (slice("b", 4), false)]
+        {
             let objects = [&nodes[..], &[published]].concat();
             let mut run = Run::default();
             assert_eq!(is_starting(&run.plan(&objects, &group), "b"), expected);
             assert_eq!(device_count(&next_node(&mut run, &objects, &group)), 4);
         }
     }
+}
+
+#[test]
+fn a_node_that_has_published_only_some_of_its_pools_causes_no_further_launch() {
+    let one = json!({"requests": [{"name": "gpu", "exactly": {"deviceClassName": DRIVER}}]});
+    let mut objects = vec![class(), node("a", 16, YOUNG), slice("a", 1)];
+    objects.extend((0..8).flat_map(|number| claimant(&format!("job-{number}"), one.clone())));
+    let plan = Run::default().plan(&objects, &with_members(declaring(8), &["a"]));
+    assert_eq!((scale_up_deltas(&plan), plan.waiting.len(), is_starting(&plan, "a")), (vec![], 8, true));
+}
+
+#[test]
+fn only_a_later_launch_lowers_the_number_of_devices_that_was_learned() {
+    let mut run = Run::default();
+    let mut learned_from = |name: &str, created: &str, published: Value| {
+        let group = with_members(group("gpu", 16), &[name]);
+        device_count(&next_node(&mut run, &[node(name, 16, created), published], &group))
+    };
+    assert_eq!(learned_from("a", OLDER, slice("a", 8)), 8);
+    assert_eq!(learned_from("a", OLDER, slice("a", 7)), 8, "a GPU has failed");
+    assert_eq!(learned_from("b", OLD, slice("b", 7)), 7);
+    let larger = json!({"name": "whole", "capacity": {"memory": {"value": "80Gi"}}});
+    assert_eq!(learned_from("b", OLD, slice_of("b", DRIVER, vec![larger])), 1, "it was partitioned anew");
 }
 
 #[test]

@@ -289,3 +289,35 @@ fn consolidation_counts_devices() {
     let removed = plan.scale_down.len() + plan.replace.iter().map(|step| step.remove.len()).sum::<usize>();
     assert_eq!((removed, added_groups(&plan)), (3, vec!["small"; 3]));
 }
+
+#[test]
+fn a_daemon_set_that_asks_for_the_resource_takes_a_device_on_a_new_node() {
+    let spec = json!({"containers": [{"resources": {"requests": {"example.com/gpu": 1}}}]});
+    let daemon_set = json!({"kind": "DaemonSet", "metadata": {"name": "agent"}, "spec": {"template": {"spec": spec}}});
+    for pending in [asking_for_gpus(pods("train", 4, 0)), with_own_claims(pods("train", 4, 0), &one_gpu())] {
+        let objects = [vec![class_for_extended_resource(), daemon_set.clone()], pending].concat();
+        assert_eq!(scale_up_deltas(&plan(&objects, &[device_group("gpu", 2, "a100")])), [("gpu", 4)]);
+    }
+}
+
+#[test]
+fn pods_that_share_a_claim_stay_if_the_first_could_land_where_the_others_have_no_room() {
+    let shared = allocated(claim("team", &one_gpu()), "a", &[0], &["train-0", "train-1"]);
+    let beside_node_of = |cores: u32| {
+        let third = vec![node("c", cores, OLD), slice("c", [model("a100")]), shared.clone()];
+        plan_two_nodes(1, &[naming(running("train", 2, 3, "a"), "team"), third].concat())
+    };
+    assert_eq!([2, 6].map(|cores| beside_node_of(cores).scale_down.len()), [1, 1]);
+    let plan = beside_node_of(4);
+    let (code, message) = kept(&plan, "a");
+    assert_eq!(code, UnremovableReason::NoPlaceToMove);
+    assert!(message.contains("shares its resource claim"), "{message}");
+}
+
+#[test]
+fn a_claim_that_is_reserved_for_a_pod_group_keeps_its_empty_node() {
+    let mut reserved = allocated(claim("team", &one_gpu()), "a", &[0], &[]);
+    reserved["status"]["reservedFor"] =
+        json!([{"apiGroup": "scheduling.k8s.io", "resource": "podgroups", "name": "train"}]);
+    assert_eq!(kept(&plan_two_nodes(8, &[reserved]), "a").0, UnremovableReason::DynamicResources);
+}

@@ -35,6 +35,12 @@ fn with_true(condition: &str, since: &str, mut request: Value) -> Value {
     request
 }
 
+fn waiting_since(since: &str, reason: &str, mut request: Value) -> Value {
+    request["status"]["conditions"] =
+        json!([{"type": "Provisioned", "status": "False", "reason": reason, "lastTransitionTime": since}]);
+    request
+}
+
 fn booked(name: &str, count: u32) -> Value {
     with_true("Provisioned", YOUNG, request(name, ATOMIC, count))
 }
@@ -236,20 +242,27 @@ fn the_requests_of_other_autoscalers_are_left_untouched() {
 fn a_request_fails_only_for_a_cause_that_lasts() {
     let mut job = request("job", ATOMIC, 1);
     job["spec"]["podSets"][0]["podTemplateRef"]["name"] = json!("missing");
-    let mut input = cluster(&[], &[job.clone()]);
-    assert_eq!(Answer::to(&input, serving()).conditions("job"), ["Failed=True FailedToCreatePods"]);
+    let waited = waiting_since(AN_HOUR_AGO, "CapacityIsNotFound", job.clone());
+    let just_noticed = answer(&[], &[waited]);
+    assert_eq!(just_noticed.conditions("job"), ["Provisioned=False FailedToCheckCapacity"]);
+    job["status"]["conditions"] = json!(just_noticed.updates[0].conditions);
+    assert_eq!(answer(&[], &[job.clone()]).updates, []);
+
+    let lasting = |job: Value| waiting_since(AN_HOUR_AGO, "FailedToCheckCapacity", job);
+    let failed = ["Provisioned=False FailedToCheckCapacity", "Failed=True FailedToCreatePods"];
+    let mut input = cluster(&[], &[lasting(job.clone())]);
+    assert_eq!(Answer::to(&input, serving()).conditions("job"), failed);
     assert_eq!(estimate(&input, &Arc::new(serving())).status_updates(true), []);
 
     let mut store = Store::from(&input.snapshot);
     store.apply(Object::Unavailable(Kind::PodTemplate));
     input.snapshot = store.snapshot().clone();
     assert_eq!(Answer::to(&input, serving()).conditions("job"), ["Provisioned=False FailedToCheckCapacity"]);
-    job["metadata"]["creationTimestamp"] = json!(YOUNG);
-    assert_eq!(answer(&[], &[job.clone()]).conditions("job"), ["Provisioned=False FailedToCheckCapacity"]);
+    job["status"].take();
     job["metadata"]["creationTimestamp"] = json!(OLD);
     assert_eq!(answer(&[], &[job]).conditions("job"), ["Failed=True Expired"]);
     for count in [0, u32::MAX] {
-        assert_eq!(answer(&[], &[request("job", ATOMIC, count)]).conditions("job"), ["Failed=True FailedToCreatePods"]);
+        assert_eq!(answer(&[], &[lasting(request("job", ATOMIC, count))]).conditions("job"), failed);
     }
 }
 
@@ -293,4 +306,23 @@ fn a_request_for_devices_waits_until_they_are_published() {
     };
     assert_eq!(with_node(&[node("a", 16, YOUNG)]), ["Provisioned=False WaitingForNodes"]);
     assert_eq!(with_node(&device_node("a", 8)), ["Provisioned=True CapacityIsFound"]);
+}
+
+#[test]
+fn a_request_does_not_wait_for_a_dead_node_that_its_pods_tolerate() {
+    let mut template = pod_template("worker", 3);
+    template["template"]["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+    let mut dead = node("a", 4, OLD);
+    dead["status"]["conditions"][0]["status"] = json!("Unknown");
+    let answer = answer(&["a"], &[template, dead, request("job", ATOMIC, 1)]);
+    assert_eq!(scale_up_deltas(&answer.plan), [("web", 1)]);
+}
+
+#[test]
+fn older_requests_that_use_up_a_rounds_simulated_pods_do_not_hold_up_a_small_one() {
+    let mut objects: Vec<Value> = (0..5).map(|number| request(&format!("large-{number}"), CHECK, 20_000)).collect();
+    objects.push(request("small", ATOMIC, 1));
+    let answer = answer(&[], &objects);
+    assert_eq!(answer.conditions("small"), ["Provisioned=False WaitingForNodes"]);
+    assert_eq!(answer.conditions("large-4"), ["Provisioned=False FailedToCheckCapacity"]);
 }

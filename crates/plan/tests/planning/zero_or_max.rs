@@ -9,7 +9,7 @@ use bellows_plan::{Expander, Options};
 use serde_json::{Value, json};
 use std::time::Duration;
 
-fn whole(max_size: u32, name: &str) -> NodeGroup {
+pub fn whole(max_size: u32, name: &str) -> NodeGroup {
     let mut group = NodeGroup { price_per_hour: Some(1.0), ..at_most(max_size, name) };
     group.options.zero_or_max = true;
     group
@@ -108,4 +108,17 @@ fn consolidation_and_maintenance_do_not_split_it_either() {
     assert_eq!(old.due.iter().map(|due| due.action).collect::<Vec<_>>(), [DueAction::Blocked; 3]);
     assert_eq!((old.scale_down.len(), old.replace.len()), (0, 0));
     assert_eq!(shrink(Vec::new(), &expiring).scale_down.len(), 3);
+}
+
+#[test]
+fn consolidation_replaces_none_of_its_nodes_by_cheaper_ones() {
+    let names = ["s-1", "s-2", "s-3"];
+    let objects: Vec<Value> =
+        names.iter().flat_map(|name| [vec![node(name, 4, OLD)], running(name, 1, 3, name)].concat()).collect();
+    let groups =
+        [with_members(whole(3, "slice"), &names), NodeGroup { price_per_hour: Some(0.1), ..group("cheap", 4) }];
+    let mut options = Options::default();
+    options.consolidation.enabled = true;
+    let plan = plan(&objects, &groups, &options);
+    assert_eq!((plan.scale_down.len(), plan.replace.len()), (0, 0));
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use bellows_check::random::{self, DeviceFeatures, Purpose};
 use bellows_e2e::{Cluster, eventually};
 use bellows_fit::PodOrigin;
-use bellows_model::{Allocation, Kind, Object, Pod, PodDeviceClaim, Snapshot};
+use bellows_model::{Allocation, Kind, Object, Pod, PodDeviceClaim, Snapshot, Timestamp};
 use bellows_testbed::{ControlPlane, Programs, Setup};
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -169,6 +169,13 @@ async fn clear_devices(cluster: &Cluster, features: DeviceFeatures) -> Result<()
     clear(cluster).await
 }
 
+/// With binding conditions on, the scheduler dates each allocation. It cannot reserve a claim whose allocation has no date.
+fn date_allocations(objects: &mut [Value]) {
+    for allocation in objects.iter_mut().filter_map(|object| object.pointer_mut("/status/allocation")) {
+        allocation["allocationTimestamp"] = json!(Timestamp::now());
+    }
+}
+
 /// `BELLOWS_SEEDS=FROM..TO` runs other seeds.
 async fn compare(features: DeviceFeatures) -> Result<()> {
     let minor = Programs::get()?.minor_version()?;
@@ -199,6 +206,9 @@ async fn compare(features: DeviceFeatures) -> Result<()> {
         let mut objects = objects_of(seed);
         if features == DeviceFeatures::All && minor == 34 {
             padding::pad_slices(&mut objects);
+        }
+        if features == DeviceFeatures::All {
+            date_allocations(&mut objects);
         }
         comparison.tally.seed = seed;
         load(&cluster, objects).await.with_context(|| format!("seed {seed}"))?;

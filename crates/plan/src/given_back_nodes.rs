@@ -11,35 +11,35 @@ use rustc_hash::FxHashMap;
 
 /// Each with the sets that it was for. Small pods of several sets can share a node.
 #[derive(Debug, Default)]
-pub(crate) struct UndoneLaunches {
+pub(crate) struct GivenBackNodes {
     nodes: FxHashMap<NodeId, Vec<AtomicSetId>>,
     upcoming: FxHashMap<LaunchId, Vec<AtomicSetId>>,
 }
 
-impl UndoneLaunches {
+impl GivenBackNodes {
     /// To be called before any pod is placed.
     pub fn find(context: &PlanningContext) -> Self {
-        let mut undone = Self::default();
+        let mut given_back = Self::default();
         let failed: Vec<_> = context.atomic_launches.iter().filter(|launch| launch.failure.is_some()).collect();
         // If the nodes stay in any case, the set may as well use them.
         if failed.is_empty() || !context.options.scale_down.enabled {
-            return undone;
+            return given_back;
         }
         let just_registered = nodes_of_open_launches(context);
         for atomic in failed {
             for member in &atomic.members {
                 let Some(name) = member.node.as_ref().or(just_registered.get(&member.launch).copied()) else {
-                    undone.upcoming.entry(member.launch).or_default().push(atomic.set.clone());
+                    given_back.upcoming.entry(member.launch).or_default().push(atomic.set.clone());
                     continue;
                 };
                 if let Some(&node) = context.node_ids.get(name)
                     && can_be_given_back(context, &context.existing_nodes[node.index()])
                 {
-                    undone.nodes.entry(node).or_default().push(atomic.set.clone());
+                    given_back.nodes.entry(node).or_default().push(atomic.set.clone());
                 }
             }
         }
-        undone
+        given_back
     }
 
     /// The set for which this node was launched in vain, if it is to be given back.
