@@ -53,9 +53,21 @@ impl ConfigError {
 pub fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
     serde_saphyr::from_str(text).map_err(|error| {
         let message = match error.without_snippet() {
-            // The parser's own message is advice on which of its functions to call.
+            // The parser's own messages for these speak of its functions and its tokens.
             serde_saphyr::Error::MultipleDocuments { .. } => {
                 "a second YAML document starts here; only one is read".into()
+            }
+            serde_saphyr::Error::DuplicateMappingKey { key: Some(key), .. } => {
+                format!("the key `{key}` is given twice")
+            }
+            serde_saphyr::Error::Unexpected { expected: "mapping start", .. } => {
+                "expected a map, as in {KEY: VALUE}".into()
+            }
+            serde_saphyr::Error::Unexpected { expected: "sequence start", .. } => {
+                "expected a list, as in [ITEM]".into()
+            }
+            serde_saphyr::Error::Unexpected { expected: "string scalar", .. } => {
+                "expected a plain value, not a map or a list".into()
             }
             other => other.to_string(),
         };

@@ -94,7 +94,11 @@ fn read_object(input: &ExplainInput, owner: &SimulatedOwner) -> Result<(Vec<Stat
         if snapshot.is_unavailable(owner.kind) {
             format!("there is no {owner}: the server lacks that kind, or Bellows may not read it")
         } else if options.ignores(owner.kind) {
-            format!("there is no {owner}: without its flag, Bellows does not read that kind from a cluster")
+            let flag = match owner.kind {
+                Kind::CapacityBuffer => "--capacity-buffer-pod-injection-enabled",
+                _ => "--enable-provisioning-requests",
+            };
+            format!("there is no {owner}: without {flag}, Bellows does not read that kind from a cluster")
         } else {
             format!("there is no {owner}")
         }

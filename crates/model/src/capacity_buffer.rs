@@ -55,3 +55,8 @@ pub struct ResourceQuota {
     /// A pod counts if it meets all of them. The key of each is the scope's name.
     pub scopes: Vec<Requirement>,
 }
+
+impl ResourceQuota {
+    /// After the name of a DeviceClass, this names the limit on its devices.
+    pub const DEVICES_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
+}

@@ -56,7 +56,7 @@ fn a_bad_budget_is_refused_with_its_file_line_and_key() {
             windows("{start: 22:00, end: 06:00, days: [Monday]}"),
             "days: unknown variant `Monday`, expected one of `Mon`",
         ),
-        (windows("{start: 22:00, end: 06:00, days: Mon}"), "days: expected sequence"),
+        (windows("{start: 22:00, end: 06:00, days: Mon}"), "days: expected a list"),
     ];
     let others = [
         ("{name: a, timeZone: UTC}", "a budget needs maxNodes, maxEvictionsPerHour or windows"),

@@ -169,7 +169,7 @@ fn limited_resource(entry: &str) -> Option<&str> {
         // That is the size of volume claims.
         "requests.storage" => None,
         CPU | MEMORY | EPHEMERAL_STORAGE | PODS => Some(entry),
-        _ if entry.starts_with("hugepages-") => Some(entry),
+        _ if entry.starts_with("hugepages-") || entry.ends_with(ResourceQuota::DEVICES_SUFFIX) => Some(entry),
         _ => entry.strip_prefix("requests."),
     }
 }

@@ -82,7 +82,8 @@ impl ClaimSpec {
         for request in self.devices.requests.iter() {
             let wires: Vec<&Alternative> = request.exactly.iter().chain(request.first_available.iter()).collect();
             if wires.is_empty() {
-                spec.unsupported = Some("a request with neither exactly nor firstAvailable".into());
+                spec.unsupported =
+                    Some("a request with neither exactly nor firstAvailable, as before resource.k8s.io/v1".into());
             }
             let mut alternatives = Vec::new();
             for wire in wires {

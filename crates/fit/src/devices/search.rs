@@ -57,6 +57,16 @@ impl Slot<'_> {
     }
 }
 
+/// How a node's devices measure against one slot.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    suiting: u32,
+    tainted: u32,
+    /// No fewer than the slot could get. It may be more, since partitions exclude each other.
+    free: u32,
+    has_fault: bool,
+}
+
 /// `Ok(false)` lets the search go on, and an error ends it, as an error ends the scheduler's.
 type Found = Result<bool, DeviceFailure>;
 
@@ -88,7 +98,9 @@ impl<'a> Search<'a> {
     /// The devices, each with the position of its claim among those that are open. The pools are left as they were.
     pub fn run(&mut self, max_steps: u32) -> Result<Vec<(usize, Pick)>, DeviceFailure> {
         self.steps_left = max_steps;
-        let found = self.check_requests_for_all().and_then(|()| self.solve(0, 0));
+        self.check_requests_for_all()?;
+        self.check_first_request()?;
+        let found = self.solve(0, 0);
         let mut picks = Vec::with_capacity(self.chosen.len());
         while let Some((slot, pick)) = self.give_back() {
             picks.push((slot.claim, Pick { request: slot.name(), ..pick }));
@@ -139,6 +151,50 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
+    /// Most nodes of a busy cluster have too few devices for a pod's first request. This finds that in one pass.
+    fn check_first_request(&self) -> Result<(), DeviceFailure> {
+        let Some((claim, request)) = self.requests().next() else { return Ok(()) };
+        let mut failure = Ok(());
+        for slot in self.slots(claim, request) {
+            let DeviceCount::Exactly(count) = slot.alternative.count else { return Ok(()) };
+            let tally = self.tally(slot);
+            if tally.free >= count || tally.has_fault {
+                return Ok(());
+            }
+            failure = Err(self.too_few(slot, tally));
+        }
+        failure
+    }
+
+    fn tally(&self, slot: Slot) -> Tally {
+        let mut tally = Tally::default();
+        for of_pool in self.devices.chunk_by(|a, b| a.usage == b.usage) {
+            let verdicts = self.selection.verdicts(slot.criteria, &self.pools[of_pool[0].usage]);
+            for &device in of_pool {
+                match verdicts[device.position] {
+                    Verdict::Suits => {
+                        tally.suiting += 1;
+                        tally.free += u32::from(self.is_available(slot, device));
+                    }
+                    Verdict::Tainted => tally.tainted += 1,
+                    Verdict::Fault(_) => tally.has_fault = true,
+                    Verdict::Rejected => {}
+                }
+            }
+        }
+        tally
+    }
+
+    fn too_few(&self, slot: Slot, tally: Tally) -> DeviceFailure {
+        DeviceFailure::TooFew {
+            claim: self.claims[slot.claim].position as u32,
+            request: slot.request_index as u32,
+            matching: tally.suiting + tally.tainted,
+            tainted: tally.tainted,
+            free: tally.free,
+        }
+    }
+
     /// Allocates this request and all that follow it.
     fn solve(&mut self, claim: usize, request: usize) -> Found {
         let Some(open) = self.claims.get(claim) else { return Ok(true) };
@@ -161,7 +217,7 @@ impl<'a> Search<'a> {
         if !self.may_add(slot, count)? {
             return Ok(false);
         }
-        if self.count_available(slot) >= count {
+        if self.tally(slot).free >= count {
             return self.choose(slot, 0, count);
         }
         // The scheduler would have tried every free device before it gave up.
@@ -286,11 +342,6 @@ impl<'a> Search<'a> {
             && self.has_capacity(slot, device)
     }
 
-    /// No fewer than the slot could get. It may be more, since partitions exclude each other.
-    fn count_available(&self, slot: Slot) -> u32 {
-        self.devices.iter().filter(|&&device| self.is_available(slot, device)).count() as u32
-    }
-
     fn attribute(&self, device: DeviceRef, name: &str) -> Option<&AttributeValue> {
         let value = device.in_pools(self.pools).device().attribute(&self.pools[device.usage].pool.driver, name)?;
         if *value == AttributeValue::Unknown { None } else { Some(value) }
@@ -344,7 +395,7 @@ impl<'a> Search<'a> {
     /// Why a search that has given everything back found nothing.
     fn explain(&self) -> DeviceFailure {
         let is_short = |slot: Slot| match slot.alternative.count {
-            DeviceCount::Exactly(count) => self.count_available(slot) < count,
+            DeviceCount::Exactly(count) => self.tally(slot).free < count,
             DeviceCount::All => {
                 let devices = self.selected_by_all(slot);
                 devices.is_empty() || devices.iter().any(|&device| !self.is_available(slot, device))
@@ -354,16 +405,7 @@ impl<'a> Search<'a> {
             if self.slots(claim, request).all(is_short)
                 && let Some(last) = self.slots(claim, request).last()
             {
-                let count_where = |is_counted: fn(Verdict) -> bool| {
-                    self.devices.iter().filter(|&&device| is_counted(self.verdict(last, device))).count() as u32
-                };
-                return DeviceFailure::TooFew {
-                    claim: self.claims[claim].position as u32,
-                    request: request as u32,
-                    matching: count_where(|verdict| matches!(verdict, Verdict::Suits | Verdict::Tainted)),
-                    tainted: count_where(|verdict| verdict == Verdict::Tainted),
-                    free: self.count_available(last),
-                };
+                return self.too_few(last, self.tally(last));
             }
         }
         DeviceFailure::NoCombination

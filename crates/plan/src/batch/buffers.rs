@@ -123,7 +123,7 @@ fn by_spec(
             by_percentage = buffer.percentage.map(share);
             workload.pod
         }
-        _ => return Err("it needs either a podTemplateRef or a scalableRef".into()),
+        _ => return Err("it needs exactly one of podTemplateRef and scalableRef".into()),
     };
 
     let asked = buffer.replicas.map(u64::from).max(by_percentage);
@@ -133,7 +133,7 @@ fn by_spec(
         );
     };
     let mut count = count.min(MAX_PODS_PER_OBJECT.into()) as u32;
-    resolved.quota_cut = quotas.take(&pod, count);
+    resolved.quota_cut = quotas.take(&pod, count, snapshot);
     if let Some(cut) = &resolved.quota_cut {
         count = cut.allowed;
     }

@@ -1,10 +1,15 @@
 //! Cuts CapacityBuffers down to what ResourceQuotas leave, since room for pods that would not be admitted is of no use.
 
 use bellows_model::text::some_of;
-use bellows_model::{Labels, Pod, Requirement, ResourceList, ResourceQuota, Resources, Snapshot, Str};
+use bellows_model::{
+    DeviceCount, Labels, ObjectKey, Pod, PodDeviceClaim, Requirement, ResourceList, ResourceQuota, Resources, Snapshot,
+    Str,
+};
 use std::fmt;
 
 const MAX_QUOTAS_NAMED: usize = 3;
+/// A quota counts a request for all devices as the most that a claim can hold.
+const DEVICES_COUNTED_FOR_ALL: u32 = 32;
 
 /// How many pods with these requests stay within `limits`. `None` if they request nothing that is limited.
 pub(super) fn pods_within(limits: &ResourceList, requests: &Resources) -> Option<u64> {
@@ -36,8 +41,8 @@ impl Quotas {
     }
 
     /// Counts as many of `asked` such pods against the quotas as they allow. `None` if that is all of them.
-    pub fn take(&mut self, pod: &Pod, asked: u32) -> Option<QuotaCut> {
-        let requests = &pod.shape.requests;
+    pub fn take(&mut self, pod: &Pod, asked: u32, snapshot: &Snapshot) -> Option<QuotaCut> {
+        let requests = &with_devices(pod, snapshot);
         let applies = |quota: &&mut ResourceQuota| {
             quota.key.namespace == pod.key.namespace && quota.scopes.iter().all(|scope| is_in_scope(pod, scope))
         };
@@ -57,6 +62,30 @@ impl Quotas {
         }
         if cut.quotas.is_empty() { None } else { Some(cut) }
     }
+}
+
+/// The pod's requests, and the devices that its own claims count for. Of a request's alternatives, a quota counts the
+/// largest in each class.
+fn with_devices(pod: &Pod, snapshot: &Snapshot) -> Resources {
+    let mut total = pod.shape.requests.clone();
+    for claim in &pod.device_claims {
+        let PodDeviceClaim::Templated { template, .. } = claim else { continue };
+        let key = ObjectKey::new(pod.key.namespace.clone(), template.clone());
+        let Some(template) = snapshot.resource_claim_templates.get(&key) else { continue };
+        for request in &template.spec.requests {
+            let mut largest = Resources::default();
+            for alternative in &request.alternatives {
+                let entry = format!("{}{}", alternative.class, ResourceQuota::DEVICES_SUFFIX);
+                let count = match alternative.count {
+                    DeviceCount::Exactly(count) => count,
+                    DeviceCount::All => DEVICES_COUNTED_FOR_ALL,
+                };
+                largest.set(&entry, largest.get(&entry).max(count.into()));
+            }
+            total.add(&largest);
+        }
+    }
+    total
 }
 
 /// As under upstream, a buffer's pods count as having no deadline.

@@ -46,7 +46,7 @@ fn suggestion_for(context: &mut PlanningContext, pod: PodId, reason: &Reason) ->
         let changes: Option<Vec<String>> =
             obstacles.iter().map(|obstacle| change_for(context, pod, node, obstacle)).collect();
         if let Some(mut changes) = changes {
-            changes.extend(to_launch.map(change_to_launch));
+            changes.extend(to_launch.map(|obstacle| change_to_launch(obstacle, context.sim.pod(pod))));
             if !changes.is_empty() {
                 by_zone.push((distance, changes));
             }
@@ -57,13 +57,16 @@ fn suggestion_for(context: &mut PlanningContext, pod: PodId, reason: &Reason) ->
     Some(Suggestion { node_group: reason.node_group.clone(), changes })
 }
 
-fn change_to_launch(obstacle: LaunchObstacle) -> String {
+fn change_to_launch(obstacle: LaunchObstacle, pod: &Pod) -> String {
     match obstacle {
         LaunchObstacle::ClosedZone { zone, why } => format!("wait until it can launch in {zone} again ({why})"),
         LaunchObstacle::BackedOff(why) => format!("wait for its backoff to end, or cure the cause ({why})"),
         LaunchObstacle::Unhealthy(why) => format!("repair the group ({why})"),
         LaunchObstacle::ClusterLimit(why) => format!("lift the cluster's limit ({why})"),
         LaunchObstacle::TemplateUnknown => "describe its nodes in --config".into(),
+        LaunchObstacle::AtMax(max_size) if pod.is_simulated() || pod.shape.pod_group.is_some() => {
+            format!("raise its maximum size from {max_size} by enough for all the pods that lack room")
+        }
         LaunchObstacle::AtMax(max_size) => format!("raise its maximum size above {max_size}"),
     }
 }
@@ -136,7 +139,10 @@ fn change_for_filter(context: &PlanningContext, id: PodId, node: NodeId, failure
             format!("give the pod a resource claim of its own ({})", why())
         }
         FilterFailure::Devices(DeviceFailure::TooFew { matching: 0, .. }) => {
-            format!("if its nodes have such devices, declare them in its template ({})", why())
+            format!("correct the pod's selectors, or the devices that the group declares ({})", why())
+        }
+        FilterFailure::Devices(DeviceFailure::Selector(fault)) if fault.is_scheduler_error => {
+            format!("correct the selector, or declare what it reads for the group's devices ({})", why())
         }
         FilterFailure::Devices(_) => format!("change the pod's resource claims ({})", why()),
         FilterFailure::ClassTopology(_) => format!("widen the class's allowedTopologies ({})", why()),

@@ -51,6 +51,7 @@ pub(super) fn classify_unbound_pods(context: &mut PlanningContext, input: &Plann
     let mut pending = Vec::new();
     let mut bindings = Vec::new();
     let mut in_flight = Vec::new();
+    let mut unschedulable = Vec::new();
     for pod in unbound.values().filter(|pod| pod.awaits_binding()) {
         let pod_bindings = binding_in_progress(&context.snapshot, &context.volumes, pod);
         if pod.shape.role != PodRole::Workload {
@@ -80,11 +81,12 @@ pub(super) fn classify_unbound_pods(context: &mut PlanningContext, input: &Plann
             || pod.shape.is_scheduled_by_one_of(&context.options.bypassed_schedulers)
         {
             pending.push(pod);
+        } else if let Some(failure) = device_error(context, pod) {
+            unschedulable.push(unschedulable_pod(pod, failure));
         }
     }
 
     let mut pods = Vec::new();
-    let mut unschedulable = Vec::new();
     for pod in pending {
         free_useless_claims(context, pod);
         match admit(context, pod, input.treatments.get(&pod.key)) {
@@ -94,6 +96,15 @@ pub(super) fn classify_unbound_pods(context: &mut PlanningContext, input: &Plann
     }
     let pending = PodSet { pods, source: PodSource::Pending, ..PodSet::default() };
     UnboundPods { pending, bindings, in_flight, unschedulable }
+}
+
+/// The scheduler marks a pod whose selector fails `SchedulerError`, and never `Unschedulable`. It needs its reason all the same.
+fn device_error(context: &mut PlanningContext, pod: &Arc<Pod>) -> Option<PreFilterFailure> {
+    if !pod.held_by_scheduler || context.snapshot.device_classes.is_empty() {
+        return None;
+    }
+    let id = context.sim.prepare(pod, PodOrigin::Pending);
+    context.sim.pre_filter(id).filter(|failure| failure.code == UnschedulableReason::NoDevice)
 }
 
 /// Whether a pod will not fit the node that it nominates, even once the pods that are stopping normally have gone,

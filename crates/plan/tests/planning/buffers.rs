@@ -1,5 +1,6 @@
 //! CapacityBuffers: their size, the nodes that they buy and keep, and how they yield to real pods.
 
+use crate::device_objects::{exactly, requests};
 use crate::objects::*;
 use crate::planning_input;
 use crate::requests::{Answer, pod_template, request};
@@ -266,6 +267,18 @@ fn quotas_are_shared_out_among_buffers_oldest_first() {
         Answer::to(&cluster(&[], &[of_class, quotas]), buffering()).conditions("spare")[2],
         "Provisioning=False BufferIsEmpty"
     );
+}
+
+#[test]
+fn a_quota_on_devices_cuts_a_buffer_whose_pods_have_claims() {
+    let mut objects = buffer(4, 1);
+    objects[1]["template"]["spec"]["resourceClaims"] = json!([{"name": "gpu", "resourceClaimTemplateName": "two"}]);
+    let spec = json!({"spec": {"devices": requests([exactly(2)])}});
+    objects.push(json!({"kind": "ResourceClaimTemplate", "metadata": {"name": "two"}, "spec": spec}));
+    let entry = "gpu.deviceclass.resource.k8s.io/devices";
+    let (spec, status) = (json!({"hard": {entry: 13}}), json!({"used": {entry: 10}}));
+    objects.push(json!({"kind": "ResourceQuota", "metadata": {"name": "gpus"}, "spec": spec, "status": status}));
+    assert_eq!(plan(&[], &[objects]).capacity_buffers[0].pods, 1);
 }
 
 #[test]

@@ -321,3 +321,17 @@ fn a_claim_that_is_reserved_for_a_pod_group_keeps_its_empty_node() {
         json!([{"apiGroup": "scheduling.k8s.io", "resource": "podgroups", "name": "train"}]);
     assert_eq!(kept(&plan_two_nodes(8, &[reserved]), "a").0, UnremovableReason::DynamicResources);
 }
+
+#[test]
+fn a_pod_with_a_scheduler_error_gets_its_reason_and_no_node() {
+    let plan_for = |expression: &str| {
+        let mut failed = pods("train", 1, 1);
+        failed[0]["status"]["conditions"] =
+            json!([{"type": "PodScheduled", "status": "False", "reason": "SchedulerError"}]);
+        let (objects, groups) = two_nodes(8, &with_own_claims(failed, &requests([selecting(expression)])));
+        decide(&crate::gangs::live(&objects, &groups), &Options::default()).plan
+    };
+    let typo = plan_for("device.attributes['gpu.example.com'].modle == 'a100'");
+    assert_eq!((scale_up_deltas(&typo), refusals(&typo)), (vec![], vec![UnschedulableReason::NoDevice]));
+    assert_eq!(refusals(&plan_for("device.attributes['gpu.example.com'].model == 'a100'")), []);
+}
