@@ -56,6 +56,12 @@ fn a_value_that_cannot_be_read_fails_only_the_selectors_that_read_it() {
     assert!(!matches("$A.firmware.major() == 1").unwrap_err().is_unsupported());
 }
 
+/// Kubernetes 1.34 has no answer to compare with, since its CEL library panics on this.
+#[test]
+fn an_optional_element_that_is_no_optional_is_an_error() {
+    assert!(evaluate("[?$A.three].size() == 1").is_err());
+}
+
 #[test]
 fn a_loop_over_a_map_has_a_fixed_order() {
     assert_eq!(evaluate("$A.map(name, name) == ['flag', 'model', 'three', 'version']"), Ok(true));
