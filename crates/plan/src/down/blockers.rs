@@ -225,8 +225,8 @@ impl Blockers {
 }
 
 /// What stops the drain of `node`: a binding in flight, a reserved resource claim, a bound local volume, a pod that
-/// may not be evicted, or a replica that is needed.
-/// A budget that is used up is not among them, since the drain waits for it to refill.
+/// may not be evicted, or a replica that is needed. A budget that is used up is not among them, since the drain
+/// waits for it to refill.
 pub(super) fn drain_blockers<'a>(
     node: &'a Str,
     volumes: &'a LocalVolumes,

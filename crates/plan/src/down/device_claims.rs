@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// Continues "fits on no node that stays" for a pod that shares a claim.
-pub(crate) const MAY_BE_STRANDED: &str = ", or would not if the scheduler put a pod that shares its resource claim on a node with too little room for the rest";
+pub(crate) const MAY_BE_STRANDED: &str = ", or might not once another pod that shares its resource claim is placed";
 
 /// By ready node: a claim to its devices that is reserved for something other than a pod, such as a PodGroup.
 /// Nothing would free that claim if the node went, so its later pods could never start.

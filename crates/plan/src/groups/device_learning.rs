@@ -147,7 +147,8 @@ pub(super) fn declares_no_devices(declared: &NodeTemplate) -> bool {
 /// The member that the next node is sure to be as good as.
 ///
 /// Within an instance type, a new node that has all its devices shows what a launch gives now, and an older one that has
-/// fewer than another has lost some to a fault. The cloud may launch any of the types, so the one with the fewest devices counts.
+/// fewer than another has lost some to a fault. The cloud may launch any of the types, so the one with the fewest
+/// devices counts.
 fn sample_among<'a>(healthy: &[&'a ObservedMember<'a>]) -> Option<&'a ObservedMember<'a>> {
     let rank = |member: &ObservedMember| (!member.is_past_startup, device_count(member), member.node.created);
     let mut by_type: BTreeMap<Option<&Str>, &ObservedMember> = BTreeMap::new();
