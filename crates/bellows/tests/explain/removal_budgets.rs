@@ -72,7 +72,7 @@ fn a_bad_budget_is_refused_with_its_file_line_and_key() {
         ("{maxNodes: 1, reasons: [Stale]}", "reasons: unknown variant `Stale`, expected one of `Empty`"),
         ("{maxNodes: 1, reasons: []}", "reasons may not be empty"),
         ("{maxNodes: 1, nodeGroups: []}", "nodeGroups may not be empty"),
-        ("{maxNodes: 1, nodeGroups: web}", "nodeGroups: expected sequence"),
+        ("{maxNodes: 1, nodeGroups: web}", "nodeGroups: expected a list"),
         ("{windows: [{start: 22:00, end: 06:00}]}", "timeZone is required with windows"),
         ("{maxNodes: 1, timeZone: Berlin}", "timeZone: \"Berlin\" is not an IANA time zone"),
     ];
