@@ -21,6 +21,12 @@ pub enum PodOrigin {
     },
 }
 
+impl PodOrigin {
+    pub(crate) fn is_moved(self) -> bool {
+        matches!(self, Self::Moved { .. })
+    }
+}
+
 /// Why no node at all can take a pod.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PreFilterFailure {

@@ -6,8 +6,8 @@
 use crate::claims::VolumeNeeds;
 use crate::{PodOrigin, Simulation};
 use bellows_model::{
-    FilterPlugin, LabelSelector, Operator, Pod, PodShape, Requirement, Resources, SchedulerProfile, SchedulerProfiles,
-    Snapshot, SpreadConstraint, Str, Toleration,
+    FilterPlugin, LabelSelector, Pod, PodShape, Requirement, Resources, SchedulerProfile, SchedulerProfiles, Snapshot,
+    SpreadConstraint, Str, Toleration,
 };
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -52,7 +52,7 @@ impl Profiles {
     pub fn apply(&mut self, pod: &Pod, origin: PodOrigin, snapshot: &Snapshot) -> Option<AppliedProfile> {
         let profile = self.profiles.of(&pod.shape)?;
         let original = self.originals.get(&(Arc::as_ptr(&pod.shape) as usize)).unwrap_or(&pod.shape).clone();
-        let is_moved = matches!(origin, PodOrigin::Moved { .. });
+        let is_moved = origin.is_moved();
         let key = (pod.key.namespace.clone(), Arc::as_ptr(&original) as usize, is_moved);
         if let Some(applied) = self.applied.get(&key) {
             return Some(applied.clone());
@@ -137,11 +137,7 @@ fn default_selector(pod: &Pod, snapshot: &Snapshot) -> Option<LabelSelector> {
     let selector =
         snapshot.controller_of(pod).and_then(|controller| controller.selector.clone()).unwrap_or_else(|| {
             let shared = pod.labels.iter().filter(|(key, _)| !PER_POD_LABELS.contains(&key.as_str()));
-            let equal = |(key, value): &(Str, Str)| Requirement {
-                key: key.clone(),
-                operator: Operator::In,
-                values: vec![value.clone()],
-            };
+            let equal = |(key, value): &(Str, Str)| Requirement::equals(key.clone(), value.clone());
             LabelSelector(shared.map(equal).collect())
         });
     if selector.0.is_empty() { None } else { Some(selector) }

@@ -25,6 +25,11 @@ impl ObjectKey {
     pub fn global(name: impl Into<Str>) -> Self {
         Self::new("", name)
     }
+
+    /// The key of another object in the same namespace.
+    pub fn sibling(&self, name: &Str) -> Self {
+        Self::new(self.namespace.clone(), name.clone())
+    }
 }
 
 impl fmt::Display for ObjectKey {

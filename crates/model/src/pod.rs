@@ -88,6 +88,22 @@ impl Pod {
         self.shape.eviction.release.is_some()
     }
 
+    /// The resource claims that the pod names, and those that have been made for it.
+    pub fn device_claim_keys(&self) -> impl Iterator<Item = ObjectKey> {
+        self.device_claims.iter().filter_map(PodDeviceClaim::claim_name).map(|name| self.key.sibling(name))
+    }
+
+    /// What its spec says, without the claims that were made for this very pod. A further replica starts with these.
+    pub fn device_claims_in_spec(&self) -> impl Iterator<Item = PodDeviceClaim> {
+        self.device_claims.iter().filter_map(|claim| match claim {
+            PodDeviceClaim::Named(_) => Some(claim.clone()),
+            PodDeviceClaim::Templated { template, .. } => {
+                Some(PodDeviceClaim::Templated { template: template.clone(), generated: None })
+            }
+            PodDeviceClaim::ExtendedResources(_) => None,
+        })
+    }
+
     /// The ResourceClaims that it names in its spec, and that other pods may name too.
     pub fn named_device_claims(&self) -> impl Iterator<Item = &Str> {
         self.device_claims.iter().filter_map(|reference| match reference {

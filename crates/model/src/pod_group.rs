@@ -69,7 +69,7 @@ impl Snapshot {
     /// The object that the pod names as its pod group.
     pub fn pod_group_of(&self, pod: &Pod) -> Option<&PodGroup> {
         let reference = pod.shape.pod_group.as_deref()?;
-        let key = ObjectKey::new(pod.key.namespace.clone(), reference.name.clone());
+        let key = pod.key.sibling(&reference.name);
         Some(self.pod_groups.get(&reference.kind)?.get(&key)?)
     }
 }

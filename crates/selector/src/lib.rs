@@ -110,8 +110,8 @@ impl Selector {
     }
 
     /// False only if no attribute or capacity of this name, in any domain, can affect the result.
-    pub fn may_read(&self, unqualified_name: &str) -> bool {
-        self.reads.includes(unqualified_name)
+    pub fn may_read(&self, name: &str) -> bool {
+        self.reads.includes(name.split_once('/').map_or(name, |(_domain, unqualified)| unqualified))
     }
 }
 

@@ -3,7 +3,7 @@
 use super::PlanReport;
 use super::outbox::{self, Outbox};
 use crate::Settings;
-use crate::actuation::{ActuationEvent, NodeRef, ObjectRef as Subject, ScaleUpFailure};
+use crate::actuation::{ActuationEvent, NodeRef, ObjectRef, ScaleUpFailure};
 use bellows_cluster::live::Event;
 use bellows_model::text::{count, hourly, some_of};
 use bellows_model::{
@@ -15,7 +15,7 @@ use bellows_plan::disruption::{Outcome, ReplacementOutcome, ReplacementResult};
 /// An Event's message is limited to a kilobyte.
 const MOST_NAMES: usize = 5;
 
-impl Subject {
+impl ObjectRef {
     fn pod(pod: &Pod) -> Self {
         Self { kind: Kind::Pod, key: pod.key.clone(), uid: pod.uid.clone() }
     }
@@ -43,15 +43,15 @@ enum Severity {
 /// Collects Events. Those about the whole cluster go to the status ConfigMap, and are dropped if there is none.
 struct Events {
     all: Vec<Event>,
-    status: Option<Subject>,
+    status: Option<ObjectRef>,
 }
 
 impl Events {
     fn new(settings: &Settings) -> Self {
-        Self { all: Vec::new(), status: settings.state_config_map.clone().map(Subject::config_map) }
+        Self { all: Vec::new(), status: settings.state_config_map.clone().map(ObjectRef::config_map) }
     }
 
-    fn add(&mut self, subject: Subject, severity: Severity, reason: &'static str, message: impl Into<String>) {
+    fn add(&mut self, subject: ObjectRef, severity: Severity, reason: &'static str, message: impl Into<String>) {
         self.all.push(subject.event(severity, reason, message));
     }
 
@@ -69,7 +69,7 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
         ActuationEvent::ScaleUpRequested { group, from, to, max, pods } => {
             let triggered = format!("pod triggered scale-up: [{{{group} {from}->{to} (max: {max})}}]");
             for pod in pods.iter().take(outbox::CAPACITY) {
-                events.add(Subject::pod(pod), Normal, "TriggeredScaleUp", &triggered);
+                events.add(ObjectRef::pod(pod), Normal, "TriggeredScaleUp", &triggered);
             }
             let message = format!("Scale-up: setting group {group} size to {to} instead of {from} (max: {max})");
             events.add_general(Normal, "ScaledUpGroup", message);
@@ -102,7 +102,7 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
             events.add_general(Warning, reason, format!("a scale-up of group {group} failed: {cause}"));
         }
         ActuationEvent::PartialScaleUp { set, group, cause, launches } => {
-            let others = bellows_model::text::count(*launches, "node");
+            let others = count(*launches, "node");
             let message = format!("{set} gives back up to {others}, since a launch in group {group} failed: {cause}");
             events.add_general(Warning, "PartialScaleUp", message);
         }
@@ -122,7 +122,7 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
         ActuationEvent::DisruptionStarted { node, reason, pods } => {
             let state = if reason.is_maintenance() { format!("{reason:?}").to_lowercase() } else { "unneeded".into() };
             let message = format!("the node is {state}, and is being tainted for deletion");
-            events.add(Subject::node(node), Normal, "ScaleDown", message);
+            events.add(ObjectRef::node(node), Normal, "ScaleDown", message);
             if *pods == 0 {
                 events.add_general(
                     Normal,
@@ -138,23 +138,23 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
             }
         }
         ActuationEvent::Evicted { pod } => {
-            events.add(Subject::pod(pod), Normal, "ScaleDown", "evicted, since its node is being removed");
+            events.add(ObjectRef::pod(pod), Normal, "ScaleDown", "evicted, since its node is being removed");
         }
         ActuationEvent::EvictionFailed { pod, uid, cause } => {
-            let subject = Subject { kind: Kind::Pod, key: pod.clone(), uid: uid.clone() };
+            let subject = ObjectRef { kind: Kind::Pod, key: pod.clone(), uid: uid.clone() };
             events.add(subject, Warning, "ScaleDownFailed", format!("it could not be evicted: {cause}"));
         }
         ActuationEvent::VolumesStillAttached { node } => {
             let message = "its volumes did not detach within --volume-detach-timeout";
-            events.add(Subject::node(node), Warning, "VolumesStillAttached", message);
+            events.add(ObjectRef::node(node), Warning, "VolumesStillAttached", message);
         }
         ActuationEvent::DeletionFailed { node, cause, may_have_happened: true } => {
             let message = format!("the cloud did not confirm the deletion of its instance: {cause}");
-            events.add(Subject::node(node), Warning, "ScaleDownUnconfirmed", message);
+            events.add(ObjectRef::node(node), Warning, "ScaleDownUnconfirmed", message);
         }
         ActuationEvent::DeletionFailed { node, cause, may_have_happened: false } => {
             events.add(
-                Subject::node(node),
+                ObjectRef::node(node),
                 Warning,
                 "ScaleDownFailed",
                 format!("the cloud refused to delete its instance: {cause}"),
@@ -171,12 +171,12 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
                     (Warning, "ScaleDownFailed", format!("its removal was rolled back: {why}"))
                 }
             };
-            events.add(Subject::node(node), severity, reason, message);
+            events.add(ObjectRef::node(node), severity, reason, message);
         }
         ActuationEvent::ReplacementStarted { status, old_nodes } => {
             let message = describe_start(status);
             for node in old_nodes {
-                events.add(Subject::node(node), Normal, "Replacing", &message);
+                events.add(ObjectRef::node(node), Normal, "Replacing", &message);
             }
             events.add_general(Normal, "Replacing", message);
         }
@@ -204,19 +204,19 @@ pub(super) fn of_actuation(event: &ActuationEvent, settings: &Settings) -> Vec<E
         }
         ActuationEvent::OrphanedTaintLifted { node } => {
             let message = "lifted a deletion taint that had no removal behind it";
-            events.add(Subject::node(node), Normal, "ClusterAutoscalerCleanup", message);
+            events.add(ObjectRef::node(node), Normal, "ClusterAutoscalerCleanup", message);
         }
         ActuationEvent::OutOfServiceTaintSet { node } => {
             let message =
                 "its instance has terminated, so it gets the out-of-service taint, which releases its pods and volumes";
-            events.add(Subject::node(node), Normal, "OutOfService", message);
+            events.add(ObjectRef::node(node), Normal, "OutOfService", message);
         }
         ActuationEvent::SurgeStarted { pod } => {
             let message = "released from its ReplicaSet; it is evicted once its successor is ready";
-            events.add(Subject::pod(pod), Normal, "SurgeStarted", message);
+            events.add(ObjectRef::pod(pod), Normal, "SurgeStarted", message);
         }
         ActuationEvent::SurgeRefused { pod, why } => {
-            events.add(Subject::pod(pod), Warning, "SurgeRefused", format!("it is not moved, since {why}"));
+            events.add(ObjectRef::pod(pod), Warning, "SurgeRefused", format!("it is not moved, since {why}"));
         }
         ActuationEvent::GroupCreated
         | ActuationEvent::GroupDeleted
@@ -267,11 +267,11 @@ pub(super) fn of_round(report: &PlanReport, settings: &Settings, outbox: &Outbox
     let unhelped = plan.unschedulable.iter().filter(|entry| is_owed_a_node(&entry.reasons));
     for entry in unhelped.filter(|entry| outbox.is_due(&entry.pod, NO_SCALE_UP, input.now)).take(outbox::CAPACITY) {
         if let Some(pod) = input.snapshot.unbound_pods.get(&entry.pod) {
-            events.add(Subject::pod(pod), Severity::Normal, NO_SCALE_UP, summarize(&entry.reasons));
+            events.add(ObjectRef::pod(pod), Severity::Normal, NO_SCALE_UP, summarize(&entry.reasons));
         }
     }
     for (owner, reservation) in plan.reservations().filter(|(_, entry)| entry.state == ReservationState::NoRoom) {
-        if let Some(subject) = Subject::of_owner(owner, &input.snapshot) {
+        if let Some(subject) = ObjectRef::of_owner(owner, &input.snapshot) {
             events.add(subject, Severity::Normal, NO_SCALE_UP, &reservation.message);
         }
     }
@@ -280,7 +280,7 @@ pub(super) fn of_round(report: &PlanReport, settings: &Settings, outbox: &Outbox
             && let Some((severity, reason, message)) = of_due_node(due)
         {
             events.add(
-                Subject::node(&NodeRef { name: node.name.clone(), uid: node.uid.clone() }),
+                ObjectRef::node(&NodeRef { name: node.name.clone(), uid: node.uid.clone() }),
                 severity,
                 reason,
                 message,
@@ -304,7 +304,7 @@ pub(super) fn of_round(report: &PlanReport, settings: &Settings, outbox: &Outbox
             _ => continue,
         };
         let priorities = ObjectKey::new(settings.planning.namespace.clone(), keys::PRIORITY_CONFIG_MAP);
-        events.add(Subject::config_map(priorities), Severity::Warning, reason, warning.to_string());
+        events.add(ObjectRef::config_map(priorities), Severity::Warning, reason, warning.to_string());
     }
     events.all
 }

@@ -28,20 +28,13 @@ pub(super) fn without_unknown_claims(pod: &Arc<Pod>, cluster: &Snapshot) -> Arc<
 /// What the spec of a recorded pod says, without the claims that were made for that pod, and with each name once.
 pub(super) fn claims_of_new_pod(recorded: &Pod) -> Box<[PodDeviceClaim]> {
     let mut claims = Vec::new();
-    for claim in &recorded.device_claims {
-        match claim {
-            PodDeviceClaim::Named(_) if !claims.contains(claim) => claims.push(claim.clone()),
-            PodDeviceClaim::Templated { template, .. } => {
-                claims.push(PodDeviceClaim::Templated { template: template.clone(), generated: None });
-            }
-            PodDeviceClaim::Named(_) | PodDeviceClaim::ExtendedResources(_) => {}
+    for claim in recorded.device_claims_in_spec() {
+        let is_named_again = matches!(claim, PodDeviceClaim::Named(_)) && claims.contains(&claim);
+        if !is_named_again {
+            claims.push(claim);
         }
     }
     claims.into()
-}
-
-fn key_in(pod: &Pod, name: &Str) -> ObjectKey {
-    ObjectKey::new(pod.key.namespace.clone(), name.clone())
 }
 
 impl World {
@@ -93,7 +86,7 @@ impl World {
         for (reference, allocation) in references.iter_mut().zip(&mut allocations) {
             let claim = match reference {
                 PodDeviceClaim::Templated { template, generated } => {
-                    let Some(template) = self.cluster().resource_claim_templates.get(&key_in(pod, template)) else {
+                    let Some(template) = self.cluster().resource_claim_templates.get(&pod.key.sibling(template)) else {
                         continue;
                     };
                     let claim = ResourceClaim { spec: template.spec.clone(), ..self.new_claim_of(pod) };
@@ -101,7 +94,7 @@ impl World {
                     claim
                 }
                 PodDeviceClaim::Named(name) | PodDeviceClaim::ExtendedResources(name) => {
-                    let Some(claim) = self.cluster().resource_claims.get(&key_in(pod, name)) else { continue };
+                    let Some(claim) = self.cluster().resource_claims.get(&pod.key.sibling(name)) else { continue };
                     ResourceClaim::clone(claim)
                 }
             };
@@ -122,7 +115,7 @@ impl World {
 
     fn new_claim_of(&mut self, pod: &Pod) -> ResourceClaim {
         let name = Str::from(format!("replayed-{}", self.next_serial()));
-        ResourceClaim { key: key_in(pod, &name), owner_pod: Some(pod.key.name.clone()), ..ResourceClaim::default() }
+        ResourceClaim { key: pod.key.sibling(&name), owner_pod: Some(pod.key.name.clone()), ..ResourceClaim::default() }
     }
 
     fn reserve(&mut self, mut claim: ResourceClaim, allocation: Allocation, pod: &Pod) {
@@ -133,8 +126,7 @@ impl World {
 
     /// The pod's own claims go with it, and the others are freed if it was their last user.
     pub fn release_device_claims(&mut self, pod: &Pod) {
-        for name in pod.device_claims.iter().filter_map(PodDeviceClaim::claim_name) {
-            let key = key_in(pod, name);
+        for key in pod.device_claim_keys() {
             let Some(claim) = self.cluster().resource_claims.get(&key) else { continue };
             if claim.owner_pod.as_ref() == Some(&pod.key.name) {
                 self.remove(Kind::ResourceClaim, &key);

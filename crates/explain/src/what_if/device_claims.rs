@@ -6,7 +6,6 @@ use bellows_model::{Object, ObjectKey, Pod, PodDeviceClaim, ResourceClaim, Str};
 impl SimulatedCluster {
     /// The claims of a new pod that is made like `pod`. It gets one of its own for each template.
     pub(super) fn generate_device_claims(&mut self, pod: &Pod) -> Box<[PodDeviceClaim]> {
-        let key = |name: &Str| ObjectKey::new(pod.key.namespace.clone(), name.clone());
         let mut claims = Vec::new();
         for (index, claim) in pod.device_claims.iter().enumerate() {
             match claim {
@@ -16,13 +15,16 @@ impl SimulatedCluster {
                 PodDeviceClaim::Templated { template, generated } => {
                     // Where the snapshot lacks the template, an earlier pod's claim has the same spec.
                     let snapshot = self.store.snapshot();
-                    let earlier = generated.as_ref().and_then(|name| snapshot.resource_claims.get(&key(name)));
-                    let of_template = snapshot.resource_claim_templates.get(&key(template)).map(|found| &found.spec);
+                    let earlier =
+                        generated.as_ref().and_then(|name| snapshot.resource_claims.get(&pod.key.sibling(name)));
+                    let of_template =
+                        snapshot.resource_claim_templates.get(&pod.key.sibling(template)).map(|found| &found.spec);
                     let mut generated = None;
                     if let Some(spec) = of_template.or(earlier.map(|earlier| &earlier.spec)).cloned() {
                         let name = Str::from(format!("{}-new-claim-{index}", pod.key.name));
                         let owner_pod = Some(pod.key.name.clone());
-                        let claim = ResourceClaim { key: key(&name), spec, owner_pod, ..ResourceClaim::default() };
+                        let claim =
+                            ResourceClaim { key: pod.key.sibling(&name), spec, owner_pod, ..ResourceClaim::default() };
                         self.store.apply(Object::ResourceClaim(claim));
                         generated = Some(name);
                     }
@@ -35,8 +37,7 @@ impl SimulatedCluster {
 
     /// Frees the claims of which a deleted pod was the last user. Its own claims stay as objects, for their specs.
     pub(super) fn release_device_claims(&mut self, pod: &Pod) {
-        for name in pod.device_claims.iter().filter_map(PodDeviceClaim::claim_name) {
-            let key = ObjectKey::new(pod.key.namespace.clone(), name.clone());
+        for key in pod.device_claim_keys() {
             let Some(claim) = self.store.snapshot().resource_claims.get(&key) else { continue };
             self.store.apply(Object::ResourceClaim(claim.without_user(pod)));
         }
@@ -52,12 +53,5 @@ impl SimulatedCluster {
 
 /// Whether both name the same claims and templates.
 pub(super) fn has_same_device_claims(running: &Pod, desired: &Pod) -> bool {
-    fn in_spec(pod: &Pod) -> impl Iterator<Item = (&Str, bool)> {
-        pod.device_claims.iter().filter_map(|claim| match claim {
-            PodDeviceClaim::Named(name) => Some((name, false)),
-            PodDeviceClaim::Templated { template, .. } => Some((template, true)),
-            PodDeviceClaim::ExtendedResources(_) => None,
-        })
-    }
-    in_spec(running).eq(in_spec(desired))
+    running.device_claims_in_spec().eq(desired.device_claims_in_spec())
 }

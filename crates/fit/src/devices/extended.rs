@@ -5,7 +5,7 @@
 //! with free resources does not rule it out. That amount is an upper bound, and the search has the last word.
 
 use super::Devices;
-use super::needs::{ClaimNeed, key_in};
+use super::needs::ClaimNeed;
 use super::selection::Verdict;
 use crate::{NodeId, PodId, Simulation};
 use bellows_model::{
@@ -42,12 +42,12 @@ pub(super) fn classes_by_resource(snapshot: &Snapshot) -> BTreeMap<Str, Str> {
 /// and the claim's name begins with the pod's.
 pub(super) fn claim_of<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Option<&'a Arc<ResourceClaim>> {
     if let Some(PodDeviceClaim::ExtendedResources(name)) = pod.device_claims.last() {
-        return snapshot.resource_claims.get(&key_in(pod, name));
+        return snapshot.resource_claims.get(&pod.key.sibling(name));
     }
     pod.shape.requests.extended().next()?;
     let prefix: Str = format!("{}-", pod.key.name).chars().take(GENERATED_PREFIX_CHARS).collect();
     let has_prefix = |key: &ObjectKey| key.namespace == pod.key.namespace && key.name.starts_with(prefix.as_str());
-    let with_prefix = snapshot.resource_claims.range(key_in(pod, &prefix)..).take_while(|(key, _)| has_prefix(key));
+    let with_prefix = snapshot.resource_claims.range(pod.key.sibling(&prefix)..).take_while(|(key, _)| has_prefix(key));
     let mut claims = with_prefix.map(|(_, claim)| claim);
     claims.find(|claim| claim.is_for_extended_resources && claim.owner_pod.as_ref() == Some(&pod.key.name))
 }

@@ -1,6 +1,6 @@
 //! Allocated claims: the devices that each holds, where it can be used, and how many pods use it.
 
-use super::needs::{ClaimNeed, key_in};
+use super::needs::ClaimNeed;
 use super::usage::{DeviceRef, PoolUsage};
 use super::{Devices, extended};
 use crate::NodeId;
@@ -137,7 +137,7 @@ impl Devices {
             return;
         }
         let bound_pods = snapshot.bound_pods.values().flat_map(|pods| pods.iter());
-        let in_use: FxHashSet<ObjectKey> = bound_pods.flat_map(|pod| claim_keys(pod)).collect();
+        let in_use: FxHashSet<ObjectKey> = bound_pods.flat_map(|pod| pod.device_claim_keys()).collect();
         let names = self.pools.iter().map(|usage| (&usage.pool.driver, &usage.pool.name));
         let by_name: PoolsByName = names.zip(0..).collect();
         for claim in snapshot.resource_claims.values() {
@@ -145,9 +145,7 @@ impl Devices {
             let holding = Arc::new(Holding::of_snapshot(claim, allocation, &self.pools, &by_name));
             // The controller manager drops the reservations of pods that have gone or finished.
             let outlasts_evictions = |consumer: &ClaimConsumer| match consumer {
-                ClaimConsumer::Pod { name, .. } => {
-                    snapshot.unbound_pods.contains_key(&ObjectKey::new(claim.key.namespace.clone(), name.clone()))
-                }
+                ClaimConsumer::Pod { name, .. } => snapshot.unbound_pods.contains_key(&claim.key.sibling(name)),
                 ClaimConsumer::Other => true,
             };
             let is_kept = !in_use.contains(&claim.key) || claim.reserved_for.iter().any(outlasts_evictions);
@@ -164,7 +162,7 @@ impl Devices {
 
     /// The allocations that the snapshot has for a bound pod.
     pub(super) fn holdings_of_bound(&self, pod: &Pod) -> Box<[Arc<Holding>]> {
-        claim_keys(pod).filter_map(|key| Some(self.held.get(&key)?.holding.clone())).collect()
+        pod.device_claim_keys().filter_map(|key| Some(self.held.get(&key)?.holding.clone())).collect()
     }
 
     /// Counts a pod that comes or goes among the users of its claims. A claim is freed when its last user goes.
@@ -206,12 +204,8 @@ impl Devices {
     }
 }
 
-fn claim_keys(pod: &Pod) -> impl Iterator<Item = ObjectKey> {
-    pod.device_claims.iter().filter_map(|reference| Some(key_in(pod, reference.claim_name()?)))
-}
-
 /// The claims of an unbound pod that exist, with one for its extended resources that its status does not name yet.
 pub(crate) fn claims_of<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Vec<&'a Arc<ResourceClaim>> {
-    let named = claim_keys(pod).filter_map(|key| snapshot.resource_claims.get(&key));
+    let named = pod.device_claim_keys().filter_map(|key| snapshot.resource_claims.get(&key));
     named.filter(|claim| !claim.is_for_extended_resources).chain(extended::claim_of(snapshot, pod)).collect()
 }

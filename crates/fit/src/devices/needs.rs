@@ -125,14 +125,14 @@ impl Devices {
         if let Some(why) = why_device_claims_are_unknown(snapshot, pod) {
             return Err(PreFilterFailure { code: UnschedulableReason::DynamicResources, message: format!("it {why}") });
         }
-        let is_moved = matches!(origin, PodOrigin::Moved { .. });
+        let is_moved = origin.is_moved();
         let mut claims = Vec::new();
         for reference in &pod.device_claims {
             match reference {
                 PodDeviceClaim::Named(name) => claims.push(self.named_claim(snapshot, pod, name)?),
                 PodDeviceClaim::Templated { template, generated } => {
                     let generated =
-                        generated.as_ref().and_then(|name| snapshot.resource_claims.get(&key_in(pod, name)));
+                        generated.as_ref().and_then(|name| snapshot.resource_claims.get(&pod.key.sibling(name)));
                     claims.push(self.templated_claim(snapshot, pod, template, generated, is_moved)?);
                 }
                 PodDeviceClaim::ExtendedResources(_) => {}
@@ -166,7 +166,7 @@ impl Devices {
     }
 
     fn named_claim(&mut self, snapshot: &Snapshot, pod: &Pod, name: &Str) -> Result<ClaimNeed, PreFilterFailure> {
-        let key = key_in(pod, name);
+        let key = pod.key.sibling(name);
         let claim = match snapshot.resource_claims.get(&key) {
             Some(claim) if claim.deleting => return Err(missing(format!("resource claim {key} is being deleted"))),
             Some(claim) => claim,
@@ -195,7 +195,7 @@ impl Devices {
             let is_allocated = self.held.contains_key(&claim.key);
             return Ok(if is_allocated { self.need_of_existing(claim) } else { self.need_of_new(&claim.spec) });
         }
-        let key = key_in(pod, template);
+        let key = pod.key.sibling(template);
         if let Some(template) = snapshot.resource_claim_templates.get(&key) {
             return Ok(self.need_of_new(&template.spec));
         }
@@ -225,7 +225,7 @@ impl Devices {
             let mut users = super::NamedBy::default();
             for pod in snapshot.pods() {
                 for name in pod.named_device_claims() {
-                    users.entry(key_in(pod, name)).or_default().push(pod.key.name.clone());
+                    users.entry(pod.key.sibling(name)).or_default().push(pod.key.name.clone());
                 }
             }
             users
@@ -248,8 +248,4 @@ pub fn why_device_claims_are_unknown(snapshot: &Snapshot, pod: &Pod) -> Option<S
 
 fn missing(message: String) -> PreFilterFailure {
     PreFilterFailure { code: UnschedulableReason::ClaimMissing, message }
-}
-
-pub(super) fn key_in(pod: &Pod, name: &Str) -> ObjectKey {
-    ObjectKey::new(pod.key.namespace.clone(), name.clone())
 }

@@ -23,7 +23,7 @@ impl Simulation {
         needs: &DeviceNeeds,
         origin: PodOrigin,
     ) -> Option<PreFilterFailure> {
-        let is_pending = !matches!(origin, PodOrigin::Moved { .. });
+        let is_pending = !origin.is_moved();
         let rules_address = Arc::as_ptr(&self.prepared[id.index()].rules) as usize;
         let kind = PodKind { rules_address, claims: needs.keys(), is_pending };
         let error = match self.devices.scheduler_errors.get(&kind) {

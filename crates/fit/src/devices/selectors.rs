@@ -128,9 +128,8 @@ fn look_alike(selector: &Selector, a: &PoolDevice, b: &PoolDevice) -> bool {
 }
 
 fn agree_where_read<T: PartialEq>(selector: &Selector, a: &BTreeMap<Str, T>, b: &BTreeMap<Str, T>) -> bool {
-    let is_read = |name: &str| selector.may_read(name.split_once('/').map_or(name, |(_, unqualified)| unqualified));
     a.len() == b.len()
-        && a.iter()
-            .zip(b)
-            .all(|((name, value), (other_name, other))| name == other_name && (value == other || !is_read(name)))
+        && a.iter().zip(b).all(|((name, value), (other_name, other))| {
+            name == other_name && (value == other || !selector.may_read(name))
+        })
 }

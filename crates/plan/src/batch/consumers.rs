@@ -24,7 +24,7 @@ impl ConsumerRule {
         if !options.serves_requests || context.snapshot.is_unavailable(Kind::ProvisioningRequest) {
             return None;
         }
-        let key = ObjectKey::new(pod.key.namespace.clone(), consumed.name.clone());
+        let key = pod.key.sibling(&consumed.name);
         let no_scale_up = |why: &str| Some(Self::NoScaleUp(format!("it consumes ProvisioningRequest {key}, {why}")));
         let adds_no_nodes = "whose class only checks capacity";
         let is_not_served = "which is another autoscaler's to serve";
@@ -61,7 +61,7 @@ impl<'a> Consumers<'a> {
         let mut by_request: FxHashMap<ObjectKey, Vec<&Pod>> = FxHashMap::default();
         for pod in snapshot.pods().filter(|pod| pod.deletion.is_none()) {
             if let Some(consumed) = &pod.shape.consumes {
-                let request = ObjectKey::new(pod.key.namespace.clone(), consumed.name.clone());
+                let request = pod.key.sibling(&consumed.name);
                 by_request.entry(request).or_default().push(pod);
             }
         }

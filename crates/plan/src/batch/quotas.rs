@@ -2,8 +2,7 @@
 
 use bellows_model::text::some_of;
 use bellows_model::{
-    DeviceCount, Labels, ObjectKey, Pod, PodDeviceClaim, Requirement, ResourceList, ResourceQuota, Resources, Snapshot,
-    Str,
+    DeviceCount, Labels, Pod, PodDeviceClaim, Requirement, ResourceList, ResourceQuota, Resources, Snapshot, Str,
 };
 use std::fmt;
 
@@ -70,7 +69,7 @@ fn with_devices(pod: &Pod, snapshot: &Snapshot) -> Resources {
     let mut total = pod.shape.requests.clone();
     for claim in &pod.device_claims {
         let PodDeviceClaim::Templated { template, .. } = claim else { continue };
-        let key = ObjectKey::new(pod.key.namespace.clone(), template.clone());
+        let key = pod.key.sibling(template);
         let Some(template) = snapshot.resource_claim_templates.get(&key) else { continue };
         for request in &template.spec.requests {
             let mut largest = Resources::default();

@@ -5,8 +5,7 @@
 
 use super::simulated_pods::admitted_pod;
 use bellows_model::{
-    CapacityBuffer, EphemeralVolume, Kind, ObjectKey, Owner, Pod, PodDeviceClaim, PodTemplate, ScalableRef, Snapshot,
-    Str,
+    CapacityBuffer, EphemeralVolume, Kind, ObjectKey, Owner, Pod, PodTemplate, ScalableRef, Snapshot, Str,
 };
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -37,6 +36,9 @@ impl<'a> Workloads<'a> {
     pub fn new(snapshot: &'a Snapshot, buffers: impl Iterator<Item = &'a Arc<CapacityBuffer>>) -> Self {
         let mut pods: FxHashMap<Str, FxHashMap<&Owner, OwnedPods>> =
             buffers.map(|buffer| (buffer.key.namespace.clone(), FxHashMap::default())).collect();
+        if pods.is_empty() {
+            return Self { snapshot, pods };
+        }
         for pod in snapshot.pods() {
             let (Some(by_owner), Some(owner)) = (pods.get_mut(&pod.key.namespace), &pod.shape.owner) else { continue };
             let owned = by_owner.entry(owner).or_insert(OwnedPods { newest: pod, count: 0 });
@@ -101,19 +103,12 @@ impl<'a> Workloads<'a> {
             pod.claims.iter().cloned().partition(|name| pod.recreates_claim(name));
         next.claims = shared.into();
         for name in own {
-            if let Some(claim) = self.snapshot.claims.get(&ObjectKey::new(pod.key.namespace.clone(), name.clone())) {
+            if let Some(claim) = self.snapshot.claims.get(&pod.key.sibling(&name)) {
                 let volume = EphemeralVolume { name, claim: claim.spec.clone() };
                 Arc::make_mut(&mut next.shape).ephemeral_volumes.push(volume);
             }
         }
-        let unresolved = |claim: &PodDeviceClaim| match claim {
-            PodDeviceClaim::Named(_) => Some(claim.clone()),
-            PodDeviceClaim::Templated { template, .. } => {
-                Some(PodDeviceClaim::Templated { template: template.clone(), generated: None })
-            }
-            PodDeviceClaim::ExtendedResources(_) => None,
-        };
-        next.device_claims = pod.device_claims.iter().filter_map(unresolved).collect();
+        next.device_claims = pod.device_claims_in_spec().collect();
         next
     }
 }

@@ -55,7 +55,7 @@ pub(super) fn find_template<'a>(snapshot: &'a Snapshot, of: &ObjectKey, name: &S
     if snapshot.is_unavailable(Kind::PodTemplate) {
         return Err("Bellows may not read PodTemplates".into());
     }
-    match snapshot.pod_templates.get(&ObjectKey::new(of.namespace.clone(), name.clone())) {
+    match snapshot.pod_templates.get(&of.sibling(name)) {
         None => Err(format!("its PodTemplate {name} does not exist")),
         Some(template) if template.requests.containers.is_empty() => {
             Err(format!("its PodTemplate {name} has no containers"))

@@ -172,7 +172,7 @@ impl BudgetedPods {
 fn waits_for_other_users_of_claim(pod: &Pod, snapshot: &Snapshot) -> bool {
     let Some(node) = &pod.node else { return false };
     let is_tied_to_node = |name: &Str| {
-        let claim = snapshot.resource_claims.get(&ObjectKey::new(pod.key.namespace.clone(), name.clone()));
+        let claim = snapshot.resource_claims.get(&pod.key.sibling(name));
         claim.and_then(|claim| claim.allocation.as_ref()?.only_node(snapshot)) == Some(node)
     };
     let is_shared = |name: &Str| {

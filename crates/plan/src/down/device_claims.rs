@@ -34,7 +34,7 @@ pub(super) fn strandable_sharer(sim: &mut Simulation, moved: &[PodId], targets: 
     for &id in moved.iter().filter(|&&id| sim.shares_device_claim(id)) {
         let pod = sim.pod(id);
         for name in pod.named_device_claims() {
-            let sharers = by_claim.entry(ObjectKey::new(pod.key.namespace.clone(), name.clone())).or_default();
+            let sharers = by_claim.entry(pod.key.sibling(name)).or_default();
             if !sharers.contains(&id) {
                 sharers.push(id);
             }

@@ -1,7 +1,7 @@
 //! How much of a pool of devices is allocated.
 
 use crate::groups::Pool;
-use bellows_model::{AllocatedDevice, Device, Milli, ObjectKey, Pod, Snapshot, Str};
+use bellows_model::{AllocatedDevice, Device, Milli, Pod, Snapshot, Str};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// What some pods' claims hold. A claim that several of them share counts once, and admin access holds nothing.
@@ -12,8 +12,7 @@ impl<'a> Allocated<'a> {
         let mut seen = FxHashSet::default();
         let mut devices = Vec::new();
         for pod in pods {
-            for name in pod.device_claims.iter().filter_map(|claim| claim.claim_name()) {
-                let key = ObjectKey::new(pod.key.namespace.clone(), name.clone());
+            for key in pod.device_claim_keys() {
                 if let Some(claim) = snapshot.resource_claims.get(&key)
                     && let Some(allocation) = &claim.allocation
                     && seen.insert(&claim.key)

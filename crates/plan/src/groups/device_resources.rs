@@ -71,10 +71,7 @@ impl<'a> ResourceCounter<'a> {
     }
 
     fn matches(&mut self, class: &'a ResourceClass, driver: &'a Str, device: &'a Device) -> bool {
-        let is_read = |name: &str| {
-            let unqualified = name.split_once('/').map_or(name, |(_, unqualified)| unqualified);
-            class.selectors.iter().any(|selector| selector.may_read(unqualified))
-        };
+        let is_read = |name: &str| class.selectors.iter().any(|selector| selector.may_read(name));
         let question = Question {
             resource: &class.resource,
             driver,
