@@ -100,6 +100,10 @@ impl Scenario {
         this.create(json!({"kind": "Namespace", "metadata": {"name": this.id()}})).await?;
 
         let outcome = AssertUnwindSafe(test(&mut this)).catch_unwind().await;
+        if let Ok(Err(error)) = &outcome {
+            // The test harness prints it last, where a log that is cut short loses it.
+            eprintln!("--- failed: {error:#}");
+        }
         if !matches!(outcome, Ok(Ok(()))) {
             this.print_logs()?;
             this.print_objects().await;

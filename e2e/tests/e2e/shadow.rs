@@ -24,8 +24,12 @@ async fn prints(shadow: &Bellows, text: &str) -> Result<()> {
 
 /// `start` runs Bellows with these flags and the provider under test.
 async fn follows_the_other_up_and_down(s: &Scenario, start: impl Fn(&[&str]) -> Result<Bellows>) -> Result<()> {
+    // Creation times are in whole seconds, so the delay can end a second sooner for one pod than for the other. A
+    // priority makes the other autoscaler buy a large node for one pod too.
+    let metadata = json!({"name": "cluster-autoscaler-priority-expander"});
+    s.create(json!({"kind": "ConfigMap", "metadata": metadata, "data": {"priorities": "10: [large]"}})).await?;
     let delay = format!("--new-pod-scale-up-delay={OTHERS_DELAY}s");
-    let _other = start(&[&delay, "--expander=least-nodes", "--scale-down-unneeded-time=25s"])?;
+    let _other = start(&[&delay, "--expander=priority", "--scale-down-unneeded-time=25s"])?;
     let endpoints = Endpoints::on_free_port();
     let flags = ["--dry-run", "--expander=price", "--scan-interval=5s", "--report-address=:0", &endpoints.flag()];
     let mut shadow = start(&flags)?;
