@@ -43,7 +43,12 @@ pub(super) fn nodes_to_soft_taint(
 /// node as the emptiest, and would put the evicted pods there. The room would then be bought again, only for the next
 /// removal to take it again.
 pub(super) fn reserved_nodes(context: &PlanningContext, removed: &[&RemovedNode]) -> Vec<Str> {
-    if removed.iter().all(|removed| removed.candidate.evictions.pods.is_empty()) {
+    // A draining node counts even when it is empty, since the successors of its pods may not be bound yet. A StatefulSet
+    // creates them only once the old pods have gone.
+    let moves_pods = |removed: &&RemovedNode| {
+        !removed.candidate.evictions.pods.is_empty() || context.existing_nodes[removed.candidate.node.index()].draining
+    };
+    if !removed.iter().any(moves_pods) {
         return Vec::new();
     }
     let mut reserved = Vec::new();

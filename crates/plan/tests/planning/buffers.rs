@@ -149,6 +149,14 @@ fn a_node_with_headroom_gets_the_soft_taint_only_while_pods_are_to_move() {
 }
 
 #[test]
+fn a_node_with_headroom_keeps_the_soft_taint_while_an_emptied_node_still_drains() {
+    // The pod of `b` has been evicted, and its successor does not exist yet.
+    let mut input = cluster(&["a", "b", "c"], &[buffer(1, 4), running("web", 1, 1, "a")]);
+    input.fleet.draining.insert("b".into());
+    assert_eq!(Vec::from_iter(crate::decide(&input, &buffering()).steered), ["c"]);
+}
+
+#[test]
 fn a_node_with_headroom_is_still_replaced() {
     let mut spread_out = buffer(1, 1);
     let term = json!({"labelSelector": {"matchLabels": {"app": "chunk"}}, "topologyKey": "kubernetes.io/hostname"});
