@@ -141,10 +141,16 @@ impl Scenario {
         Ok(command)
     }
 
-    pub fn cloud_file(&self, groups: &[Value]) -> Result<PathBuf> {
-        let path = self.folder().join("cloud.json");
-        std::fs::write(&path, json!({"nodeGroups": groups}).to_string())?;
+    /// Writes a file whose name ends in `name`. Each call makes a new one, since a process that is starting may be
+    /// reading the last.
+    pub fn new_file(&self, name: &str, text: impl ToString) -> Result<PathBuf> {
+        let path = self.folder().join(format!("{}-{name}", fastrand::u32(..)));
+        std::fs::write(&path, text.to_string())?;
         Ok(path)
+    }
+
+    pub fn cloud_file(&self, groups: &[Value]) -> Result<PathBuf> {
+        self.new_file("cloud.json", json!({"nodeGroups": groups}))
     }
 
     /// Starts Bellows with the fake cloud.

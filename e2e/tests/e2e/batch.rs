@@ -83,7 +83,8 @@ async fn the_nodes_of_a_request_that_the_cloud_fills_in_part_are_given_back() ->
 async fn a_buffer_gives_its_room_to_real_pods_and_refills() -> Result<()> {
     Scenario::run_on_own(Setup::default(), async |s| {
         s.define_batch_kinds().await?;
-        let groups = [s.group("web", json!({}))];
+        // Both pods are bound before a node that refills the buffer could take one.
+        let groups = [s.group("web", json!({"delays": {"boot": "3s"}}))];
         let flags = ["--capacity-buffer-controller-enabled", "--capacity-buffer-pod-injection-enabled"];
         s.create(s.deployment("web", 0, "3")).await?;
         let spec = json!({"scalableRef": {"apiGroup": "apps", "kind": "Deployment", "name": "web"}, "replicas": 2});

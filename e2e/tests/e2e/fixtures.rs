@@ -45,8 +45,8 @@ impl<'a> ProxiedCloud<'a> {
     }
 
     pub fn autoscale(&self, flags: &[&str]) -> Result<Bellows> {
-        let config = self.s.folder().join("grpc-config.json");
-        std::fs::write(&config, json!({"address": self.provider.address, "grpc_timeout": self.timeout}).to_string())?;
+        let settings = json!({"address": self.provider.address, "grpc_timeout": self.timeout});
+        let config = self.s.new_file("grpc-config.json", settings)?;
         let mut command = self.s.command()?;
         command.args(["--cloud-provider=externalgrpc", &self.endpoints.flag(), "--cloud-config"]).arg(config);
         Bellows::start(command.args(flags), self.s.folder())

@@ -60,7 +60,7 @@ async fn a_gang_of_eight_gives_back_the_six_that_the_cloud_has_and_runs_in_the_n
             "--scale-down-delay-after-add=1h",
         ];
         let bellows = s.bellows(&groups, &flags)?;
-        eventually("Bellows has planned", async || s.status().await.map(|_| true)).await?;
+        eventually("Bellows has planned", async || Ok(s.status().await?["autoscalerStatus"] == "Running")).await?;
         assert_eq!(bellows.logged("the gangs of Volcano").len(), 1, "one note says that the kind is missing");
 
         s.create(pod_group_definition()).await?;

@@ -25,8 +25,7 @@ impl<'a> GrpcCloud<'a> {
     }
 
     fn write(&self, name: &str, text: impl ToString) -> Result<String> {
-        std::fs::write(self.s.folder().join(name), text.to_string())?;
-        Ok(self.s.folder().join(name).display().to_string())
+        Ok(self.s.new_file(name, text)?.display().to_string())
     }
 
     pub fn serve(&self) -> Result<Bellows> {

@@ -20,10 +20,7 @@ fn without_stats(plan: &str) -> Result<Value> {
 }
 
 fn live(s: &Scenario, mut command: Command, groups: &[Value], args: &[&str]) -> Result<Command> {
-    // A file of its own, since a controller that is starting may be reading the scenario's.
-    let cloud = s.folder().join("asked-cloud.json");
-    std::fs::write(&cloud, json!({"nodeGroups": groups}).to_string())?;
-    command.args(args).arg("--cloud-provider=fake").arg("--cloud-config").arg(cloud);
+    command.args(args).arg("--cloud-provider=fake").arg("--cloud-config").arg(s.cloud_file(groups)?);
     command.arg("--kubeconfig").arg(&s.kubeconfig);
     Ok(command)
 }

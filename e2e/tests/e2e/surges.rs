@@ -118,6 +118,9 @@ async fn a_successor_that_a_quota_refuses_costs_no_eviction(s: &mut Scenario) ->
     let bellows = s.bellows(&[s.group("stalling", json!({}))], &[FLAGS[0], FLAGS[1], "--surge-timeout=3s"])?;
     let pod = single_replica(s, json!({})).await?;
     s.create(json!({"kind": "ResourceQuota", "metadata": {"name": "one"}, "spec": {"hard": {"pods": "1"}}})).await?;
+    // Admission goes by the quota's status, which a controller writes.
+    let is_used_up = async || Ok(s.cluster.get("ResourceQuota", "one").await?["status"]["used"]["pods"] == "1");
+    eventually("the quota is in force", is_used_up).await?;
     drift_node_of(s, &pod).await?;
     bellows.logs("was not ready within --surge-timeout=3s").await?;
     until_restored(s, &pod).await?;
