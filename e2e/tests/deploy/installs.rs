@@ -27,8 +27,7 @@ let group = "monitoring.coreos.com";
             "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions},
         })
     });
-    let file = s.folder().join("definitions.json");
-    std::fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": definitions}).to_string())?;
+    let file = s.new_file("definitions.json", json!({"apiVersion": "v1", "kind": "List", "items": definitions}))?;
     for verb in [&["create"][..], &["wait", "--for=condition=Established"]] {
         output_of(Tool::KUBECTL.command()?.env("KUBECONFIG", &s.kubeconfig).args(verb).arg("--filename").arg(&file))?;
     }
@@ -62,8 +61,7 @@ async fn run_as_its_pod(s: &Scenario, name: &str, replacements: &[String]) -> Re
 /// Runs the fake cloud of the release `bellows`. Also returns the flags with which a Bellows on this host reaches it.
 async fn serve_fake_cloud(s: &Scenario, group: Value) -> Result<(Bellows, [String; 2])> {
     let address = format!("127.0.0.1:{}", bellows_testbed::free_port());
-    let client_config = s.folder().join("client.yaml");
-    std::fs::write(&client_config, format!("address: {address}"))?;
+    let client_config = s.new_file("client.yaml", format!("address: {address}"))?;
     let serving = [format!("--cloud-config={}", s.cloud_file(&[group])?.display()), format!("--listen={address}")];
     let cloud = run_as_its_pod(s, "bellows-fake-cloud", &serving).await?;
     cloud.logs("serving the fake cloud").await?;

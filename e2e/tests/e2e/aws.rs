@@ -319,8 +319,7 @@ async fn a_service_override_wins_over_the_endpoint_in_the_environment() -> Resul
             let url = &overriding.url;
             format!("[ServiceOverride \"{service}\"]\nService={service}\nRegion=us-east-1\nURL={url}\nSigningRegion=us-east-1\n")
         };
-        let path = s.folder().join("cloud.conf");
-        std::fs::write(&path, ["autoscaling", "ec2", "eks"].map(section).concat())?;
+        let path = s.new_file("cloud.conf", ["autoscaling", "ec2", "eks"].map(section).concat())?;
         let mut bellows = start(s, &general.url, &["--dry-run", "--once", &format!("--cloud-config={}", path.display())])?;
         assert!(bellows.exit_status().await?.success());
         assert_eq!((overriding.calls("DescribeNodegroup").len(), general.account().calls.len()), (1, 0));

@@ -45,9 +45,7 @@ impl Admin {
             "clusters": [{"name": "a", "cluster": merged(self.cluster.clone(), cluster_changes)}],
             "users": [{"name": "a", "user": user}],
         });
-        let path = s.folder().join("kubeconfig");
-        std::fs::write(&path, file.to_string())?;
-        Ok(path)
+        s.new_file("kubeconfig", file)
     }
 }
 

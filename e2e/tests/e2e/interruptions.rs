@@ -72,8 +72,7 @@ async fn a_spot_warning_through_sqs_buys_and_drains_at_once_and_no_other_message
         add_group(s, &moto, "spot", ZONE, "1", &[])?;
         let old = instances(&moto, "spot")?;
         let simulate = async || simulate_kubelets(s, "spot", &instances(&moto, "spot")?, ZONE, EBS).await;
-        let config = s.folder().join("config.json");
-        std::fs::write(&config, json!({"removalBudgets": [{"maxNodes": 0}]}).to_string())?;
+        let config = s.new_file("config.json", json!({"removalBudgets": [{"maxNodes": 0}]}))?;
         while_repeating(simulate, async {
             s.create(s.deployment("web", 2, "800m")).await?;
             s.until_running("web", 2).await?;

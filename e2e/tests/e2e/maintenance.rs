@@ -30,8 +30,7 @@ async fn pods_that_waited(s: &Scenario) -> Result<Vec<String>> {
 #[tokio::test]
 async fn a_drifted_group_of_ten_under_load_breaks_no_budget_and_no_pod_waits_for_a_node() -> Result<()> {
     Scenario::run(async |s| {
-        let config = s.folder().join("config.json");
-        std::fs::write(&config, json!({"removalBudgets": [{"maxNodes": 3}]}).to_string())?;
+        let config = s.new_file("config.json", json!({"removalBudgets": [{"maxNodes": 3}]}))?;
         // Nodes and pods take a while to start, so that an early eviction would show.
         let group = s.group("web", json!({"maxSize": 14, "delays": {"boot": "2s", "podStart": "500ms"}}));
         create_pending(s, s.deployment("web", 30, "1200m")).await?;

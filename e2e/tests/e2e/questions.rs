@@ -26,9 +26,8 @@ fn live(s: &Scenario, mut command: Command, groups: &[Value], args: &[&str]) -> 
 }
 
 async fn replayed(s: &Scenario, snapshot: &str) -> Result<Value> {
-    let file = s.folder().join("snapshot.json");
+    let file = s.new_file("snapshot.json", snapshot)?;
     let mut command = Bellows::command()?;
-    std::fs::write(&file, snapshot)?;
     command.env_clear().args(["--dry-run", "--output=json", "--snapshot"]).arg(file);
     without_stats(&printed(command).await?)
 }
@@ -51,8 +50,7 @@ async fn a_what_if_plan_is_what_the_autoscaler_then_does() -> Result<()> {
         let class = s.storage_class(DRIVER, json!({})).await?;
         let small = json!({"spec": {"template": {"spec": {"containers": [{"name": "main", "image": "app", "resources": {"requests": {"memory": "1Gi"}}}]}}}});
         let db = merged(merged(s.stateful_set("db", 5, "100m", &class), on("db")), small);
-        let file = s.folder().join("change.json");
-        std::fs::write(&file, json!({"kind": "List", "items": [merged(s.deployment("web", 7, "1"), on("web")), db]}).to_string())?;
+        let file = s.new_file("change.json", json!({"kind": "List", "items": [merged(s.deployment("web", 7, "1"), on("web")), db]}))?;
         let mut command = live(s, s.command()?, &groups, &["--dry-run", "-ojson", "--scale-down-enabled=false", "--what-if-namespace", s.id()])?;
         command.arg("--what-if").arg(file);
         let predicted = without_stats(&printed(command).await?)?["whatIf"].take();

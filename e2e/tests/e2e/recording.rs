@@ -76,8 +76,7 @@ async fn a_full_disk_stops_the_recording_and_nothing_else() -> Result<()> {
 #[tokio::test]
 async fn a_path_that_cannot_be_a_recording_is_refused_at_the_start() -> Result<()> {
     Scenario::run(async |s| {
-        let other = s.folder().join("notes.txt");
-        std::fs::write(&other, "mine")?;
+        let other = s.new_file("notes.txt", "mine")?;
         for (path, cause) in [(other.clone(), "is not a recording"), (s.folder().join("missing/file"), "No such file")]
         {
             let flag = format!("--record={}", path.display());
